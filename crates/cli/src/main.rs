@@ -1,0 +1,3 @@
+//! The `netkiln` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Netkiln's code generators: loop IR to machine code.

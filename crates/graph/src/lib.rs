@@ -1,0 +1,1 @@
+//! Netkiln's tensor IR: types, symbolic dimensions, ops, text form and reference evaluator.

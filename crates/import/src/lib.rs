@@ -1,0 +1,1 @@
+//! Netkiln's importers: model files to the tensor IR.

@@ -1,0 +1,1 @@
+//! Netkiln's linker: a module to a library, an object or an executable.

@@ -1,0 +1,1 @@
+//! Netkiln's lowering: fusion, schedules, weight packing, memory plan and entry points.

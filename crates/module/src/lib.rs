@@ -1,0 +1,1 @@
+//! Netkiln's machine code as plain data: sections, symbols and relocations.

@@ -1,0 +1,1 @@
+//! Netkiln's target-independent rewrites of the tensor IR.

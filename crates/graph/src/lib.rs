@@ -1,1 +1,25 @@
 //! Netkiln's tensor IR: types, symbolic dimensions, ops, text form and reference evaluator.
+
+#![forbid(unsafe_code)]
+
+mod dim;
+mod dtype;
+mod error;
+mod evaluate;
+mod model;
+mod op;
+mod origin;
+mod scalar;
+mod tensor;
+mod types;
+
+pub use dim::{Atom, Dim, Symbol};
+pub use dtype::DType;
+pub use error::{Error, Result};
+pub use evaluate::{Sizes, State, evaluate, evaluate_with_state};
+pub use model::{DefinedExtent, Graph, MAX_NESTING, Model, Node, Port, Quantization, Value, Variable};
+pub use op::{Binary, Compare, Fault, Op, Reduction, Unary, Window, inverse_order, is_identity_order, permute};
+pub use origin::{Origin, Source};
+pub use scalar::{Element, Scalar};
+pub use tensor::Tensor;
+pub use types::{MAX_RANK, MAX_TENSOR_BYTES, Type};

@@ -2,10 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod builder;
+pub mod compose;
 mod dim;
 mod dtype;
 mod error;
 mod evaluate;
+mod expr;
 mod model;
 mod op;
 mod origin;
@@ -13,10 +16,12 @@ mod scalar;
 mod tensor;
 mod types;
 
+pub use builder::Builder;
 pub use dim::{Atom, Dim, Symbol};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use evaluate::{Sizes, State, evaluate, evaluate_with_state};
+pub use expr::{Expr, Operand, resolve_axis};
 pub use model::{DefinedExtent, Graph, MAX_NESTING, Model, Node, Port, Quantization, Value, Variable};
 pub use op::{Binary, Compare, Fault, Op, Reduction, Unary, Window, inverse_order, is_identity_order, permute};
 pub use origin::{Origin, Source};

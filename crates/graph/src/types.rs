@@ -61,6 +61,15 @@ impl Type {
         self.shape.get(axis).ok_or_else(|| crate::invalid!("{self} has no axis {axis}"))
     }
 
+    /// The one axis at which `shape` differs from this type's, if there is exactly one.
+    ///
+    /// A reshape to such a shape only restates an extent that was asserted equal.
+    pub fn restated_axis(&self, shape: &[Dim]) -> Option<usize> {
+        let mut differing = self.shape.iter().zip(shape).enumerate().filter(|(_, (from, to))| from != to);
+        let (axis, _) = differing.next()?;
+        (self.rank() == shape.len() && differing.next().is_none()).then_some(axis)
+    }
+
     /// Refuses a type that passes the stated limits or has a negative extent.
     pub fn check_limits(&self) -> Result<()> {
         ensure!(self.rank() <= MAX_RANK, "a tensor has {} axes, and the limit is {MAX_RANK}", self.rank());

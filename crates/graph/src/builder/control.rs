@@ -1,0 +1,138 @@
+//! Branches and loops.
+
+use super::{Scope, values};
+use crate::{Builder, DType, Dim, Error, Expr, Fault, Graph, MAX_NESTING, Node, Op, Result, Type, ensure, invalid};
+
+impl Builder {
+    /// Builds a region from its parameters. It may read any value of the regions around it.
+    pub fn region<'b, E: From<Error>>(
+        &'b self,
+        param_types: &[Type],
+        build: impl FnOnce(&[Expr<'b>]) -> Result<Vec<Expr<'b>>, E>,
+    ) -> Result<Graph, E> {
+        self.check()?;
+        let params: Vec<Expr> = {
+            let state = &mut *self.state.borrow_mut();
+            ensure!(state.scopes.len() <= MAX_NESTING, "branches and loops nest more than {MAX_NESTING} deep");
+            state.scopes.push(Scope::default());
+            param_types.iter().map(|ty| self.expr(state.new_value(ty.clone()))).collect()
+        };
+        let results = build(&params);
+        let nodes = self.state.borrow_mut().scopes.pop().map_or_else(Vec::new, |scope| scope.graph.nodes);
+        self.check()?;
+        Ok(Graph { params: values(&params), nodes, results: values(&results?) })
+    }
+
+    /// Adds an `If` or a `While` whose output types are already settled.
+    pub fn emit_with_regions(&self, op: Op, inputs: &[Expr], output_types: Vec<Type>) -> Vec<Expr<'_>> {
+        let state = &mut *self.state.borrow_mut();
+        for symbol in output_types.iter().flat_map(|ty| &ty.shape).filter_map(Dim::as_symbol) {
+            state.symbols.reserve(symbol);
+        }
+        let outputs: Vec<Expr> = output_types.into_iter().map(|ty| self.expr(state.new_value(ty))).collect();
+        let node = Node { op, inputs: values(inputs), outputs: values(&outputs), origin: state.origin.clone() };
+        state.scope().graph.nodes.push(node);
+        outputs
+    }
+
+    /// Runs one of two regions that have no parameters. Where their results' extents differ, a symbol arises.
+    pub fn if_else(&self, condition: Expr, then: Graph, otherwise: Graph) -> Result<Vec<Expr<'_>>> {
+        let condition = self.condition(condition)?;
+        ensure!(then.results.len() == otherwise.results.len(), "the branches have different numbers of results");
+        let mut types = Vec::new();
+        for (&first, &second) in then.results.iter().zip(&otherwise.results) {
+            let (mut ty, other) = (self.expr(first).ty(), self.expr(second).ty());
+            ensure!((ty.dtype, ty.rank()) == (other.dtype, other.rank()), "one branch gives {ty}, the other {other}");
+            for (a, b) in ty.shape.iter_mut().zip(&other.shape).filter(|(a, b)| a != b) {
+                let (min, max) = (a.lower_bound().min(b.lower_bound()), a.upper_bound().max(b.upper_bound()));
+                *a = self.fresh_symbol("extent", min.max(0), max)?.into();
+            }
+            types.push(ty);
+        }
+        Ok(self.emit_with_regions(Op::If { then, otherwise }, &[condition], types))
+    }
+
+    /// A branch that stops the call, with results that can stand beside those of `other`.
+    pub fn failing_branch(&self, other: &Graph, message: &str) -> Result<Graph> {
+        self.region(&[], |_| {
+            self.assert(self.scalar(DType::Bool, 0.0), Fault::Dimension, message);
+            let mut defined_inside = Vec::new();
+            other.walk(&mut |node| match &node.op {
+                Op::Size { symbol } => defined_inside.push(symbol.clone()),
+                _ => {
+                    defined_inside.extend(self.state.borrow().model.defined_extents(node).into_iter().map(|d| d.symbol))
+                }
+            });
+            let outside = |extent: &Dim| extent.substitute(&|s| defined_inside.contains(s).then(|| s.min().into()));
+            let zeros = |&result| {
+                let ty = self.expr(result).ty();
+                self.full(ty.dtype, &ty.shape.iter().map(outside).collect::<Vec<_>>(), 0.0)
+            };
+            Ok(other.results.iter().map(zeros).collect())
+        })
+    }
+
+    /// Repeats `body`, which maps the carried values to the next "go on" followed by the next values.
+    ///
+    /// If an extent turns out to change, the body is built again with a symbol there, which the user must bound.
+    pub fn while_loop<'b, E: From<Error>>(
+        &'b self,
+        go_on: Expr<'b>,
+        initial: &[Expr<'b>],
+        mut body: impl FnMut(&[Expr<'b>]) -> Result<Vec<Expr<'b>>, E>,
+    ) -> Result<Vec<Expr<'b>>, E> {
+        let go_on = self.condition(go_on)?;
+        let mut types: Vec<Type> = initial.iter().map(|x| x.ty()).collect();
+        let mut varying: Vec<(usize, usize)> = Vec::new();
+        loop {
+            let names_before = self.state.borrow().symbols.names.len();
+            let mut changed = Vec::new();
+            let graph = self.region(&types, |carried| {
+                let mut next = body(carried)?;
+                ensure!(next.len() == carried.len() + 1, "a loop's body must give a condition and each carried value");
+                next[0] = self.condition(next[0])?;
+                changed = changed_extents(&types, &next[1..])?;
+                self.check_carried_bounds(&types, &varying, &next[1..]);
+                Ok::<_, E>(next)
+            })?;
+            changed.retain(|place| !varying.contains(place));
+            if changed.is_empty() {
+                self.check_carried_bounds(&types, &varying, initial);
+                return Ok(self.emit_with_regions(Op::While { body: graph }, &[&[go_on], initial].concat(), types));
+            }
+            self.state.borrow_mut().symbols.names.truncate(names_before);
+            for &(value, axis) in &changed {
+                types[value].shape[axis] = self.fresh_symbol("extent", 0, i64::MAX)?.into();
+            }
+            varying.append(&mut changed);
+        }
+    }
+
+    fn check_carried_bounds(&self, types: &[Type], varying: &[(usize, usize)], carried: &[Expr]) {
+        for &(value, axis) in varying {
+            let (symbol, extent) = (&types[value].shape[axis], self.dim(carried[value].dim(axis)));
+            let within = extent.less_equal(symbol.upper_bound()) & extent.greater_equal(symbol.lower_bound());
+            self.assert(within, Fault::Bound, format!("{symbol} is outside its bounds"));
+        }
+    }
+
+    fn condition<'b>(&'b self, x: Expr<'b>) -> Result<Expr<'b>> {
+        let condition = x.reshape(&[]);
+        self.check()?;
+        ensure!(condition.dtype() == DType::Bool, "a condition must be a boolean, not {}", x.ty());
+        Ok(condition)
+    }
+}
+
+/// The carried values and axes whose next extent is not the current one.
+fn changed_extents(types: &[Type], next: &[Expr]) -> Result<Vec<(usize, usize)>> {
+    let mut changed = Vec::new();
+    for (value, (ty, next)) in types.iter().zip(next).enumerate() {
+        let next = next.ty();
+        if (ty.dtype, ty.rank()) != (next.dtype, next.rank()) {
+            return Err(invalid!("a loop carries {ty} into an iteration and {next} out of it"));
+        }
+        changed.extend((0..ty.rank()).filter(|&axis| ty.shape[axis] != next.shape[axis]).map(|axis| (value, axis)));
+    }
+    Ok(changed)
+}

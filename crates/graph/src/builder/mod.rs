@@ -1,0 +1,267 @@
+//! Builds a model node by node, inferring types, folding constants and sharing equal nodes.
+//!
+//! Errors are deferred: after the first, every new [`Expr`] is a placeholder, until [`Builder::check`] reports it.
+
+mod control;
+mod fold;
+mod range;
+mod simplify;
+mod symbolic;
+mod symbols;
+
+use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHasher};
+use smallvec::SmallVec;
+
+use crate::{
+    DType, Dim, Error, Expr, Graph, Model, Node, Op, Origin, Port, Result, Scalar, Symbol, Tensor, Type, Value,
+    Variable, ensure,
+};
+
+/// Stands for every value made after an error.
+const PLACEHOLDER: Value = Value(0);
+
+/// Makes a [`Model`]. It is shared by reference among the [`Expr`]s that it hands out.
+pub struct Builder {
+    state: RefCell<State>,
+}
+
+struct State {
+    /// The types and ports so far. Its graph is filled in last.
+    model: Model,
+    facts: Vec<Facts>,
+    /// The open regions, outermost first.
+    scopes: Vec<Scope>,
+    variable_params: Vec<Value>,
+    symbols: symbols::Symbols,
+    origin: Origin,
+    error: Option<Error>,
+}
+
+/// What is known of a value besides its type.
+struct Facts {
+    /// Absent for parameters and for the outputs of branches and loops.
+    node: Option<Rc<Node>>,
+    range: range::Range,
+}
+
+#[derive(Default)]
+struct Scope {
+    graph: Graph,
+    by_fingerprint: FxHashMap<u64, SmallVec<[Rc<Node>; 1]>>,
+}
+
+impl State {
+    fn new_value(&mut self, ty: Type) -> Value {
+        self.facts.push(Facts { node: None, range: range::of_dtype(ty.dtype) });
+        self.model.types.push(ty);
+        Value(u32::try_from(self.facts.len() - 1).expect("memory runs out before value ids do"))
+    }
+
+    fn scope(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("the outermost region is always open")
+    }
+
+    /// Appends a node as it is, unless an equal one is in scope.
+    fn share_or_push(&mut self, op: Op, inputs: Vec<Value>, ty: Option<Type>) -> Option<Value> {
+        let mut hasher = FxHasher::default();
+        op.fingerprint(&mut hasher);
+        inputs.hash(&mut hasher);
+        let fingerprint = hasher.finish();
+        let mut candidates = self.scopes.iter().filter_map(|scope| scope.by_fingerprint.get(&fingerprint)).flatten();
+        if let Some(equal) = candidates.find(|node| node.inputs == inputs && node.op == op && op != Op::Seed) {
+            return equal.outputs.first().copied();
+        }
+        let output = ty.map(|ty| self.new_value(ty));
+        let node = Rc::new(Node { op, inputs, outputs: output.into_iter().collect(), origin: self.origin.clone() });
+        if let Some(output) = output {
+            self.facts[output.index()] = Facts { range: range::of_node(self, &node), node: Some(node.clone()) };
+        }
+        self.scope().graph.nodes.push(Node::clone(&node));
+        self.scope().by_fingerprint.entry(fingerprint).or_default().push(node);
+        output
+    }
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Builder::new()
+    }
+}
+
+impl Builder {
+    pub fn new() -> Builder {
+        let mut state = State {
+            model: Model::default(),
+            facts: Vec::new(),
+            scopes: vec![Scope::default()],
+            variable_params: Vec::new(),
+            symbols: symbols::Symbols::default(),
+            origin: Origin::default(),
+            error: None,
+        };
+        state.new_value(Type::scalar(DType::F32));
+        Builder { state: RefCell::new(state) }
+    }
+
+    /// Sets the origin of the nodes that follow, and returns the one that it replaces.
+    pub fn set_origin(&self, origin: Origin) -> Origin {
+        std::mem::replace(&mut self.state.borrow_mut().origin, origin)
+    }
+
+    /// Records an error, unless one is waiting, and returns a placeholder.
+    pub fn fail(&self, error: Error) -> Expr<'_> {
+        self.state.borrow_mut().error.get_or_insert(error);
+        self.expr(PLACEHOLDER)
+    }
+
+    /// Reports, and forgets, the first error since the last check.
+    pub fn check(&self) -> Result<()> {
+        self.state.borrow_mut().error.take().map_or(Ok(()), Err)
+    }
+
+    /// Runs a composition that may refuse its arguments, and defers its error.
+    pub fn attempt<'b>(&'b self, compose: impl FnOnce() -> Result<Expr<'b>>) -> Expr<'b> {
+        if self.state.borrow().error.is_some() {
+            return self.expr(PLACEHOLDER);
+        }
+        compose().unwrap_or_else(|error| self.fail(error))
+    }
+
+    /// The handle of a value that this builder made.
+    pub fn expr(&self, value: Value) -> Expr<'_> {
+        Expr::new(self, value)
+    }
+
+    pub(crate) fn with_type<T>(&self, value: Value, read: impl FnOnce(&Type) -> T) -> T {
+        read(self.state.borrow().model.type_of(value))
+    }
+
+    pub(crate) fn node_of(&self, value: Value) -> Option<Rc<Node>> {
+        self.state.borrow().facts[value.index()].node.clone()
+    }
+
+    pub(crate) fn range_of(&self, value: Value) -> (i128, i128) {
+        self.state.borrow().facts[value.index()].range
+    }
+
+    /// Adds an input. The symbols in its shape join the free dimensions.
+    pub fn input(&self, port: impl Into<Port>, ty: Type) -> Expr<'_> {
+        self.attempt(|| {
+            ty.check_limits()?;
+            ty.shape.iter().flat_map(Dim::symbols).for_each(|symbol| self.free_dimension(symbol));
+            let state = &mut *self.state.borrow_mut();
+            let value = state.new_value(ty);
+            state.scopes[0].graph.params.push(value);
+            state.model.inputs.push(port.into());
+            Ok(self.expr(value))
+        })
+    }
+
+    /// Adds a free dimension to the signature, unless it is there.
+    pub fn free_dimension(&self, symbol: Symbol) {
+        let state = &mut *self.state.borrow_mut();
+        if state.symbols.reserve(&symbol) {
+            state.model.dims.push(symbol);
+        }
+    }
+
+    /// Adds a variable, and returns its value at the start of a call.
+    pub fn variable(&self, variable: Variable, ty: Type) -> Expr<'_> {
+        let state = &mut *self.state.borrow_mut();
+        for symbol in ty.shape.iter().flat_map(Dim::symbols) {
+            state.symbols.reserve(&symbol);
+        }
+        let value = state.new_value(ty);
+        state.variable_params.push(value);
+        state.model.variables.push(variable);
+        self.expr(value)
+    }
+
+    /// Adds a node that has one output and no regions. Its operands must fit exactly; [`Expr`]'s methods adapt them.
+    pub fn emit<'b>(&'b self, op: Op, inputs: &[Expr<'b>]) -> Expr<'b> {
+        self.attempt(|| {
+            let ty = self.infer(&op, inputs)?.ok_or_else(|| crate::invalid!("{} has no output", op.name()))?;
+            let shorter = simplify::simplify(self, &op, inputs, &ty)
+                .or_else(|| Some(self.push(Op::Constant(fold::fold(&op, inputs, &ty)?), &[], ty.clone())))
+                .or_else(|| symbolic::fold(self, &op, inputs, &ty));
+            Ok(shorter.unwrap_or_else(|| self.push(op, inputs, ty)))
+        })
+    }
+
+    /// Adds a `Size` or an `Assert`.
+    pub fn effect(&self, op: Op, input: Expr) {
+        self.attempt(|| {
+            ensure!(self.infer(&op, &[input])?.is_none(), "{} has an output", op.name());
+            let is_proved = matches!(op, Op::Assert { .. }) && input.as_splat().is_some_and(|x| x.bits() != 0);
+            let state = &mut *self.state.borrow_mut();
+            if let Op::Size { symbol } = &op {
+                state.symbols.reserve(symbol);
+            }
+            if !is_proved {
+                state.share_or_push(op, vec![input.value()], None);
+            }
+            Ok(input)
+        });
+    }
+
+    fn infer(&self, op: &Op, inputs: &[Expr]) -> Result<Option<Type>> {
+        let state = self.state.borrow();
+        op.infer(&inputs.iter().map(|x| state.model.type_of(x.value())).collect::<Vec<_>>())
+    }
+
+    fn push(&self, op: Op, inputs: &[Expr], ty: Type) -> Expr<'_> {
+        let output = self.state.borrow_mut().share_or_push(op, values(inputs), Some(ty));
+        self.expr(output.unwrap_or(PLACEHOLDER))
+    }
+
+    pub fn constant(&self, tensor: impl Into<Tensor>) -> Expr<'_> {
+        self.emit(Op::Constant(tensor.into()), &[])
+    }
+
+    /// A rank-0 constant.
+    pub fn scalar(&self, dtype: DType, value: f64) -> Expr<'_> {
+        self.constant(Scalar::from_f64(dtype, value))
+    }
+
+    /// A tensor whose elements are all `value`.
+    pub fn full(&self, dtype: DType, shape: &[Dim], value: f64) -> Expr<'_> {
+        self.scalar(dtype, value).broadcast_to(shape)
+    }
+
+    /// A rank-0 i64.
+    pub fn dim(&self, value: impl Into<Dim>) -> Expr<'_> {
+        self.emit(Op::Dims { values: vec![value.into()], shape: Vec::new() }, &[])
+    }
+
+    /// A rank-1 i64.
+    pub fn dims(&self, values: &[Dim]) -> Expr<'_> {
+        self.emit(Op::Dims { values: values.to_vec(), shape: vec![values.len()] }, &[])
+    }
+
+    /// The i64 vector `0..length`.
+    pub fn iota(&self, length: impl Into<Dim>) -> Expr<'_> {
+        self.emit(Op::Iota { shape: vec![length.into()], axis: 0 }, &[])
+    }
+
+    /// Ends the model, without its dead code. `next_values` has an entry for each variable.
+    pub fn finish(&self, outputs: Vec<(Port, Expr)>, next_values: &[Expr]) -> Result<Model> {
+        self.check()?;
+        let mut state = self.state.replace(Builder::new().state.into_inner());
+        ensure!(next_values.len() == state.variable_params.len(), "each variable needs a next value");
+        let (ports, results): (Vec<Port>, Vec<Expr>) = outputs.into_iter().unzip();
+        let mut graph = state.scopes.swap_remove(0).graph;
+        graph.params.append(&mut state.variable_params);
+        graph.results = values(&[&results, next_values].concat());
+        let mut model = Model { graph, outputs: ports, ..state.model };
+        model.remove_dead_code();
+        Ok(model)
+    }
+}
+
+fn values(exprs: &[Expr]) -> Vec<Value> {
+    exprs.iter().map(|expr| expr.value()).collect()
+}

@@ -1,0 +1,94 @@
+//! Symbols that arise inside a model, and the checks on sizes that cannot be proved.
+
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+
+use crate::{Builder, DType, Dim, Error, Expr, Fault, Op, Result, Symbol, invalid};
+
+/// A derived bound this large says no more than the element type does, and could not be planned for.
+const USELESS_BOUND: i64 = i32::MAX as i64;
+
+#[derive(Default)]
+pub(super) struct Symbols {
+    /// In order of definition, so that an abandoned region can give its names back.
+    pub(super) names: IndexSet<String>,
+    given_bounds: FxHashMap<String, (i64, i64)>,
+}
+
+impl Symbols {
+    /// Claims a symbol's name, and says whether it was free.
+    pub(super) fn reserve(&mut self, symbol: &Symbol) -> bool {
+        self.names.insert(symbol.name().to_owned())
+    }
+}
+
+impl Builder {
+    /// Gives the user's bounds for a symbol that may arise later.
+    pub fn set_bounds(&self, name: &str, min: i64, max: i64) {
+        self.state.borrow_mut().symbols.given_bounds.insert(name.to_owned(), (min, max));
+    }
+
+    /// Whether a symbol has this name.
+    pub fn has_symbol(&self, name: &str) -> bool {
+        self.state.borrow().symbols.names.contains(name)
+    }
+
+    /// A new symbol, named after the current origin and its `role` there. The user's bounds narrow the derived ones.
+    pub fn fresh_symbol(&self, role: &str, min: i64, max: i64) -> Result<Symbol> {
+        let state = &mut *self.state.borrow_mut();
+        let node = state.origin.sources().first().map_or("", |source| &source.name);
+        let words = node.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let mut name = words.chain([role]).collect::<Vec<_>>().join("_");
+        while state.symbols.names.contains(&name) {
+            name = format!("{name}_{}", state.symbols.names.len());
+        }
+        let (min, max) = match state.symbols.given_bounds.get(&name) {
+            Some(&(least, greatest)) => (min.max(least), max.min(greatest)),
+            None if max >= USELESS_BOUND => return Err(Error::Unbounded { name }),
+            None => (min, max),
+        };
+        crate::ensure!(min <= max, "the bounds given for `{name}` exclude every value that it can take");
+        let symbol = Symbol::new(name, min, max);
+        state.symbols.reserve(&symbol);
+        Ok(symbol)
+    }
+
+    /// A one-element integer tensor as a size that is at least `min`. If the data decides it, it becomes a symbol.
+    pub fn size(&self, x: Expr, role: &str, min: i64) -> Result<Dim> {
+        let x = x.reshape(&[]).cast(DType::I64);
+        self.check()?;
+        if let Some(known) = x.as_dims() {
+            return Ok(known[0].clone());
+        }
+        let (least, greatest) = x.range();
+        let symbol = self.fresh_symbol(role, least.max(min), greatest.max(min))?;
+        self.effect(Op::Size { symbol: symbol.clone() }, x);
+        Ok(symbol.into())
+    }
+
+    /// Stops the call unless a rank-0 boolean holds.
+    pub fn assert(&self, condition: Expr, fault: Fault, message: impl Into<String>) {
+        self.effect(Op::Assert { fault, message: message.into() }, condition);
+    }
+
+    /// Demands `a == b`: an error if that cannot hold, and a check at the call if it may not.
+    pub fn require_equal(&self, a: &Dim, b: &Dim, message: impl FnOnce() -> String) {
+        if a != b {
+            self.require(self.dim(a).equal(self.dim(b)), message());
+        }
+    }
+
+    /// Demands `a <= b`: an error if that cannot hold, and a check at the call if it may not.
+    pub fn require_at_most(&self, a: &Dim, b: &Dim, message: impl FnOnce() -> String) {
+        if !a.at_most(b) {
+            self.require(self.dim(a).less_equal(self.dim(b)), message());
+        }
+    }
+
+    fn require(&self, condition: Expr, message: String) {
+        if condition.as_splat().is_some_and(|holds| holds.bits() == 0) {
+            self.fail(invalid!("{message}"));
+        }
+        self.assert(condition, Fault::Dimension, message);
+    }
+}

@@ -1,0 +1,98 @@
+//! Functions of one element, and the expansions of composite ops.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use crate::{Binary, DType, Expr, Op, Reduction, Unary};
+
+/// The largest whole exponent that is multiplied out.
+const MAX_UNROLLED_POWER: f64 = 8.0;
+
+/// A composite op of `x` in simpler ops, or `None` if the op is not a composite.
+pub fn expand<'b>(op: &Op, x: Expr<'b>) -> Option<Expr<'b>> {
+    Some(match op {
+        Op::Unary(Unary::Gelu) => x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0),
+        Op::Unary(Unary::GeluTanh) => x * 0.5 * (((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0),
+        Op::Unary(Unary::Silu) => x * x.sigmoid(),
+        Op::Unary(Unary::HardSwish) => x * hard_sigmoid(x, 1.0 / 6.0, 0.5),
+        Op::Softmax { axis } => {
+            let raised = (x - x.reduce(Reduction::Max, &[*axis])).exp();
+            raised / raised.sum(&[*axis])
+        }
+        Op::Normalize { axes, epsilon, subtract_mean } => {
+            let centred = if *subtract_mean { x - x.mean(axes) } else { x };
+            centred / ((centred * centred).mean(axes) + f64::from(*epsilon)).sqrt()
+        }
+        _ => return None,
+    })
+}
+
+pub fn relu(x: Expr) -> Expr {
+    x.max(0.0)
+}
+
+/// `x * slope` where `x` is negative.
+pub fn leaky_relu<'b>(x: Expr<'b>, slope: impl crate::Operand<'b>) -> Expr<'b> {
+    x.less(0.0).select(x * slope, x)
+}
+
+/// `alpha * (e^x - 1)` where `x` is negative.
+pub fn elu(x: Expr, alpha: f64) -> Expr {
+    x.less(0.0).select(x.exp_m1() * alpha, x)
+}
+
+pub fn hard_sigmoid(x: Expr, slope: f64, offset: f64) -> Expr {
+    (x * slope + offset).clamp(0.0, 1.0)
+}
+
+/// `ln(1 + e^x)`. The exponent is never positive, so it cannot overflow.
+pub fn softplus(x: Expr) -> Expr {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}
+
+/// -1, 0 or 1; NaN stays NaN.
+pub fn sign(x: Expr) -> Expr {
+    x.greater(0.0).select(x.like(1.0), x.less(0.0).select(x.like(-1.0), x))
+}
+
+pub fn log_softmax(x: Expr, axis: usize) -> Expr {
+    let shifted = x.widen() - x.widen().reduce(Reduction::Max, &[axis]);
+    (shifted - shifted.exp().sum(&[axis]).ln()).cast(x.dtype())
+}
+
+/// The remainder that has the sign of the divisor.
+pub fn floor_mod<'b>(a: Expr<'b>, b: Expr<'b>) -> Expr<'b> {
+    let rest = a % b;
+    if a.range().0 >= 0 && b.range().0 >= 0 {
+        return rest;
+    }
+    (rest.not_equal(0.0) & (rest.less(0.0) ^ b.less(0.0))).select(rest + b, rest)
+}
+
+/// `base` to the power `exponent`, in the type of `base`. Small constant exponents are multiplied out.
+pub fn pow<'b>(base: Expr<'b>, exponent: Expr<'b>) -> Expr<'b> {
+    let is_single = exponent.element_count().is_one();
+    let x = base.with_rank(exponent.rank());
+    match exponent.as_splat().filter(|_| is_single).map(|exponent| exponent.as_f64()) {
+        Some(0.5) if x.dtype().is_float() => x.sqrt(),
+        Some(-0.5) if x.dtype().is_float() => x.sqrt().recip(),
+        Some(-1.0) if x.dtype().is_float() => x.recip(),
+        Some(n) if n.fract() == 0.0 && (1.0..=MAX_UNROLLED_POWER).contains(&n) => (1..n as u32).fold(x, |p, _| p * x),
+        _ if x.dtype().is_float() => x.binary(Binary::Pow, exponent.cast(x.dtype())),
+        _ if exponent.dtype().is_float() => {
+            x.cast(DType::F64).binary(Binary::Pow, exponent.cast(DType::F64)).cast(x.dtype())
+        }
+        _ => integer_pow(x, exponent.cast(DType::I64)),
+    }
+}
+
+/// Squares and multiplies, wrapping. A negative exponent gives the truncated reciprocal.
+fn integer_pow<'b>(base: Expr<'b>, exponent: Expr<'b>) -> Expr<'b> {
+    let (least, greatest) = exponent.range();
+    let bits = u64::BITS - least.unsigned_abs().max(greatest.unsigned_abs()).max(1).leading_zeros();
+    let (mut power, mut square) = (base.like(1), base);
+    for bit in 0..i64::from(bits) {
+        power = ((exponent.abs() >> bit) & 1).not_equal(0).select(power * square, power);
+        square = square * square;
+    }
+    (exponent.less(0) & base.abs().not_equal(1)).select(power.like(0), power)
+}

@@ -1,1 +1,38 @@
 //! Netkiln's code generators: loop IR to machine code.
+//!
+//! `native` holds what all register machines share, and each instruction set has a folder of its own.
+
+#![forbid(unsafe_code)]
+
+mod native;
+mod x86;
+
+use netkiln_kernel::{Isa, Machine, Program};
+use netkiln_module::{Architecture, Module};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the program has {program} lanes, but the machine has {machine}")]
+    Lanes { program: usize, machine: usize },
+    #[error("cannot compile the function `{function}`: {reason}")]
+    Function { function: String, reason: String },
+    #[error("the code and its constants take more than 2 GB")]
+    TooLarge,
+}
+
+/// Compiles every function. The result has no weights yet, and is the same on any number of cores.
+pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
+    if program.lanes != machine.lanes {
+        return Err(Error::Lanes { program: program.lanes, machine: machine.lanes });
+    }
+    match machine.isa {
+        Isa::X86V3 => native::compile::<x86::X86>(program, machine),
+    }
+}
+
+/// A listing for people and for file tests: each function under its name, with labels for its branches.
+pub fn disassemble(module: &Module) -> String {
+    match module.architecture {
+        Architecture::X86_64 => x86::disassemble(module),
+    }
+}

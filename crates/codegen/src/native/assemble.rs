@@ -1,0 +1,83 @@
+//! Joins encoded functions in a module, with one pool for all their constants.
+
+use indexmap::IndexSet;
+use netkiln_kernel::{Global, Program};
+use netkiln_module::{Data, FrameRecord, Function, Line, Module, Place, Relocation, RelocationKind, SECTION_ALIGNMENT};
+
+use super::Target;
+use crate::Error;
+
+/// The lanes of a vector in the pool. A scalar is kept repeated, so that it can be read at any width.
+pub type Constant = [u32; 8];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Symbol {
+    /// For an import, this is the slot that holds its address.
+    Global(Global),
+    Constant(Constant),
+}
+
+pub struct Reference {
+    pub offset: usize,
+    pub kind: RelocationKind,
+    pub symbol: Symbol,
+    pub addend: i64,
+}
+
+/// A function's code, with offsets from its own start.
+#[derive(Default)]
+pub struct Encoded {
+    pub bytes: Vec<u8>,
+    pub references: Vec<Reference>,
+    pub frame: Vec<FrameRecord>,
+    pub lines: Vec<Line>,
+}
+
+pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Module, Error> {
+    let mut constants = Vec::new();
+    let mut data = Vec::new();
+    for item in &program.data {
+        data.push(Data { name: item.name.clone(), offset: constants.len() as u32, size: item.bytes.len() as u32 });
+        constants.extend(&item.bytes);
+        constants.resize(constants.len().next_multiple_of(size_of::<Constant>()), 0);
+    }
+
+    let mut pool = IndexSet::new();
+    let (mut text, mut functions, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
+    for (function, Encoded { bytes, references, frame, lines }) in program.functions.iter().zip(encoded) {
+        text.resize(text.len().next_multiple_of(SECTION_ALIGNMENT), T::TRAP);
+        for Reference { offset, kind, symbol, addend } in references {
+            let (place, start) = match symbol {
+                Symbol::Global(Global::Function(index)) => (Place::Function(index), 0),
+                Symbol::Global(Global::Import(index)) => (Place::ImportSlot(index), 0),
+                Symbol::Global(Global::Data(index)) => (Place::Constants, data[index as usize].offset as usize),
+                Symbol::Global(Global::Weights) => (Place::Weights, 0),
+                Symbol::Constant(lanes) => {
+                    (Place::Constants, constants.len() + pool.insert_full(lanes).0 * size_of::<Constant>())
+                }
+            };
+            relocations.push(Relocation {
+                offset: (text.len() + offset) as u32,
+                kind,
+                place,
+                addend: addend + start as i64,
+            });
+        }
+        let (offset, size) = (text.len() as u32, bytes.len() as u32);
+        functions.push(Function {
+            name: function.name.clone(),
+            exported: function.exported,
+            offset,
+            size,
+            frame,
+            lines,
+        });
+        text.extend(bytes);
+    }
+    constants.extend(pool.iter().flatten().flat_map(|lane| lane.to_le_bytes()));
+    if i32::try_from(text.len() + constants.len()).is_err() {
+        return Err(Error::TooLarge);
+    }
+    let imports = program.imports.iter().map(|import| import.name.clone()).collect();
+    Ok(Module { architecture: T::ARCHITECTURE, text, constants, functions, data, imports, relocations, weights: None })
+}

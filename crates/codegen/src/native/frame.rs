@@ -1,0 +1,63 @@
+//! A function's stack frame. From the stack pointer up: outgoing arguments, spills, locals, saved registers.
+
+use regalloc2::{Edit, Output, PRegSet, SpillSlot};
+
+use super::convention::{Convention, integer};
+
+/// The size of a stack argument, and the unit of spill slots.
+pub const WORD: usize = 8;
+/// Vectors in a frame that is aligned to this never straddle cache lines.
+const CACHE_LINE: usize = 64;
+pub const STACK_ALIGNMENT: usize = 16;
+const LARGEST_FRAME: usize = 1 << 29;
+
+/// What instruction selection asks of the frame.
+#[derive(Default)]
+pub struct Needs {
+    pub outgoing_bytes: usize,
+    local_bytes: usize,
+    pub uses_vectors: bool,
+}
+
+impl Needs {
+    /// Reserves a local, and gives its offset among the locals.
+    pub fn local(&mut self, bytes: usize) -> usize {
+        let offset = self.local_bytes.next_multiple_of(bytes.next_power_of_two().clamp(STACK_ALIGNMENT, CACHE_LINE));
+        self.local_bytes = offset + bytes;
+        offset
+    }
+}
+
+pub struct Frame {
+    /// The preserved registers that the function changes.
+    pub saved: Vec<u8>,
+    /// The size below the saved registers, a multiple of `alignment`.
+    pub bytes: usize,
+    pub alignment: usize,
+    pub locals: usize,
+    spills: usize,
+    pub uses_vectors: bool,
+}
+
+impl Frame {
+    pub fn new(needs: &Needs, allocation: &Output, convention: &Convention) -> Result<Frame, String> {
+        let moved = allocation.edits.iter().map(|(_, Edit::Move { to, .. })| to);
+        let used: PRegSet = allocation.allocs.iter().chain(moved).filter_map(|place| place.as_reg()).collect();
+        let saved = convention.preserved.iter().copied().filter(|&number| used.contains(integer(number))).collect();
+
+        let may_hold_vectors = needs.uses_vectors && allocation.num_spillslots + needs.local_bytes > 0;
+        let alignment = if may_hold_vectors { CACHE_LINE } else { STACK_ALIGNMENT };
+        let spills = needs.outgoing_bytes.next_multiple_of(alignment);
+        let locals = (spills + allocation.num_spillslots * WORD).next_multiple_of(alignment);
+        let bytes = (locals + needs.local_bytes).next_multiple_of(alignment);
+        if bytes > LARGEST_FRAME {
+            return Err(format!("its stack frame takes {bytes} bytes, and the limit is {LARGEST_FRAME}"));
+        }
+        Ok(Frame { saved, bytes, alignment, locals, spills, uses_vectors: needs.uses_vectors })
+    }
+
+    /// A slot's offset from the stack pointer.
+    pub fn spill(&self, slot: SpillSlot) -> usize {
+        self.spills + slot.index() * WORD
+    }
+}

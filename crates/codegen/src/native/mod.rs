@@ -1,0 +1,89 @@
+//! What the back ends for register machines share.
+//!
+//! A function goes through [`usage`] (what can fold into what), [`select`] (regions to [`blocks`] of a target's
+//! instructions), register allocation, and the target's encoder. [`assemble`] joins the results in a module.
+
+pub mod assemble;
+pub mod blocks;
+pub mod convention;
+pub mod frame;
+pub mod select;
+pub mod usage;
+
+use std::num::NonZero;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use netkiln_kernel::{Function, Inst, Machine, Program, System, Value};
+use netkiln_module::{Architecture, Module};
+
+use crate::Error;
+use assemble::Encoded;
+use blocks::{Blocks, Reg};
+use convention::Convention;
+use frame::Frame;
+use select::Selector;
+
+/// An instruction set. Each method that gives a condition leaves it in the flags, for the next instruction to use.
+pub trait Target: Sized {
+    type Inst;
+    type Condition: Copy;
+
+    const ARCHITECTURE: Architecture;
+    /// Fills the gaps between functions.
+    const TRAP: u8;
+
+    fn convention(system: System) -> &'static Convention;
+
+    /// Receives the function's parameters.
+    fn enter(s: &mut Selector<Self>, params: &[Value]) -> Vec<Reg>;
+
+    /// Selects an instruction that has no regions.
+    fn select(s: &mut Selector<Self>, inst: &Inst) -> Option<Reg>;
+
+    /// Whether a `Bool` is true.
+    fn test(s: &mut Selector<Self>, condition: Value) -> Self::Condition;
+
+    fn is_less(s: &mut Selector<Self>, counter: Reg, end: Value) -> Self::Condition;
+
+    fn add(s: &mut Selector<Self>, counter: Reg, step: Value) -> Reg;
+
+    /// The difference, and whether it is positive.
+    fn subtract(s: &mut Selector<Self>, counter: Reg, step: Value) -> (Reg, Self::Condition);
+
+    fn encode(blocks: &Blocks<Self>, allocation: &regalloc2::Output, frame: &Frame) -> Result<Encoded, String>;
+}
+
+pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module, Error> {
+    let results: Vec<_> = program.functions.iter().map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    let work = || {
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(function) = program.functions.get(index) else { break };
+            results[index].get_or_init(|| compile_function::<T>(function, machine));
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(results.len());
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // A thread that cannot start leaves its share to the others.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    let encoded = results.into_iter().zip(&program.functions).map(|(result, function)| {
+        let result = result.into_inner().expect("every function was taken");
+        result.map_err(|reason| Error::Function { function: function.name.clone(), reason })
+    });
+    assemble::module::<T>(program, encoded.collect::<Result<_, _>>()?)
+}
+
+fn compile_function<T: Target>(function: &Function, machine: &Machine) -> Result<Encoded, String> {
+    let convention = T::convention(machine.system);
+    let (blocks, needs) = Selector::<T>::run(function, machine, convention);
+    let allocation = blocks.allocate(convention)?;
+    let frame = Frame::new(&needs, &allocation, convention)?;
+    T::encode(&blocks, &allocation, &frame)
+}

@@ -1,0 +1,229 @@
+//! How each value is used, and so which instructions are better selected as part of their users.
+
+use netkiln_kernel::{Binary, Function, Inst, Op, Region, Type, Unary, Value};
+
+/// The ways to use a value, as bits of a set.
+mod role {
+    pub const ADDRESS: u8 = 1;
+    /// An operand of an `Index` sum, which an addressing mode can scale.
+    pub const TERM: u8 = 2;
+    pub const CONDITION: u8 = 4;
+    pub const MUL_ADD: u8 = 8;
+    /// Any other operand of arithmetic.
+    pub const ARITHMETIC: u8 = 16;
+    pub const NEXT_ITERATION: u8 = 32;
+    pub const OTHER: u8 = 64;
+}
+
+#[derive(Clone, Default)]
+struct Facts<'f> {
+    definition: Option<&'f Inst>,
+    /// The innermost loop around the definition; 0 is none.
+    home: u32,
+    uses: u32,
+    roles: u8,
+    used_in_inner_loop: bool,
+    /// The stretch without writes in which the first use is selected.
+    stretch: u32,
+    /// The loop parameter that this value becomes.
+    becomes: Option<Value>,
+    /// A bit for each argument of the definition that is not needed afterwards.
+    dying_args: u8,
+    deferred: bool,
+    live: bool,
+}
+
+pub struct Usage<'f> {
+    function: &'f Function,
+    facts: Vec<Facts<'f>>,
+    loops: u32,
+    stretch: u32,
+    /// The live values, in the order in which the backward walk met them.
+    live: Vec<Value>,
+}
+
+impl<'f> Usage<'f> {
+    pub fn new(function: &'f Function) -> Self {
+        let facts = vec![Facts::default(); function.types.len()];
+        let mut usage = Usage { function, facts, loops: 0, stretch: 0, live: Vec::new() };
+        usage.define(&function.body, 0);
+        usage.walk_back(&function.body, None, 0);
+        usage
+    }
+
+    /// Whether the value has no register of its own, and each user computes it or folds it in.
+    pub fn is_deferred(&self, value: Value) -> bool {
+        self.facts[value.index()].deferred
+    }
+
+    /// The instruction that gives a deferred value.
+    pub fn deferred(&self, value: Value) -> Option<&'f Inst> {
+        self.definition(value).filter(|_| self.is_deferred(value))
+    }
+
+    pub fn definition(&self, value: Value) -> Option<&'f Inst> {
+        self.facts[value.index()].definition
+    }
+
+    pub fn constant(&self, value: Value) -> Option<i64> {
+        match self.definition(value)?.op {
+            Op::Const(bits) => Some(bits as i64),
+            _ => None,
+        }
+    }
+
+    pub fn is_used(&self, value: Value) -> bool {
+        self.facts[value.index()].uses > 0
+    }
+
+    /// Whether some loop uses the value without changing it.
+    pub fn is_invariant(&self, value: Value) -> bool {
+        self.facts[value.index()].used_in_inner_loop
+    }
+
+    /// Whether `inst` is the last user of its argument at `position`.
+    pub fn dies(&self, inst: &Inst, position: usize) -> bool {
+        self.facts[inst.results[0].index()].dying_args >> position & 1 != 0
+    }
+
+    /// Whether `inst` gives the next iteration's value of its argument at `position`.
+    pub fn updates(&self, inst: &Inst, position: usize) -> bool {
+        self.facts[inst.results[0].index()].becomes == Some(inst.args[position])
+    }
+
+    /// `inst` as a value times 2, 4 or 8.
+    pub fn scaling(&self, inst: &Inst) -> Option<(Value, u8)> {
+        match (inst.op, self.constant(*inst.args.get(1)?)?) {
+            (Op::Binary(Binary::Mul), scale @ (2 | 4 | 8)) => Some((inst.args[0], scale as u8)),
+            (Op::Binary(Binary::Shl), count @ 1..=3) => Some((inst.args[0], 1 << count)),
+            _ => None,
+        }
+    }
+
+    fn define(&mut self, region: &'f Region, home: u32) {
+        for param in &region.params {
+            self.facts[param.index()].home = home;
+        }
+        for inst in &region.insts {
+            for result in &inst.results {
+                self.facts[result.index()].definition = Some(inst);
+                self.facts[result.index()].home = home;
+            }
+            for inner in &inst.regions {
+                self.loops += 1;
+                self.define(inner, if inst.op == Op::If { home } else { self.loops });
+            }
+        }
+    }
+
+    /// Gives whether this is the value's last use.
+    fn note_use(&mut self, value: Value, role: u8, home: u32, stretch: u32) -> bool {
+        let facts = &mut self.facts[value.index()];
+        facts.uses += 1;
+        facts.roles |= role;
+        facts.used_in_inner_loop |= facts.home != home;
+        facts.stretch = stretch;
+        let was_live = std::mem::replace(&mut facts.live, true);
+        if !was_live {
+            self.live.push(value);
+        }
+        !was_live && facts.home == home
+    }
+
+    fn walk_back(&mut self, region: &'f Region, owner: Option<Op>, home: u32) {
+        self.stretch += 1;
+        let is_loop = matches!(owner, Some(Op::For | Op::While));
+        let mut params = region.params.iter().rev().filter(|_| is_loop);
+        for &value in region.yields.iter().rev() {
+            let param = params.next().copied();
+            let role = match param {
+                Some(_) => role::NEXT_ITERATION,
+                None if is_loop => role::CONDITION,
+                None => role::OTHER,
+            };
+            self.facts[value.index()].becomes = param;
+            self.note_use(value, role, home, self.stretch);
+        }
+        for inst in region.insts.iter().rev() {
+            self.walk_regions_back(inst, home);
+            self.visit(inst, home);
+        }
+    }
+
+    fn walk_regions_back(&mut self, inst: &'f Inst, home: u32) {
+        match &inst.regions[..] {
+            [body] => {
+                // A loop with no parameters is rare enough to find its number by its instructions.
+                let mut defined = body.params.iter().chain(body.insts.iter().flat_map(|inst| &inst.results));
+                let inner = defined.next().map_or(u32::MAX, |value| self.facts[value.index()].home);
+                self.walk_back(body, Some(inst.op), inner);
+            }
+            [then, otherwise] => {
+                // A use in one branch does not keep a value alive in the other.
+                let before = self.live.len();
+                self.walk_back(otherwise, Some(inst.op), home);
+                let hidden = self.live.split_off(before);
+                hidden.iter().for_each(|value| self.facts[value.index()].live = false);
+                self.walk_back(then, Some(inst.op), home);
+                for value in hidden {
+                    if !std::mem::replace(&mut self.facts[value.index()].live, true) {
+                        self.live.push(value);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn visit(&mut self, inst: &'f Inst, home: u32) {
+        if !inst.op.is_pure() && !matches!(inst.op, Op::Load(_) | Op::LoadSplat(_) | Op::LoadStrided(_)) {
+            self.stretch += 1;
+        }
+        let mut stretch = self.stretch;
+        if let [result] = inst.results[..]
+            && self.should_defer(inst, result)
+        {
+            let facts = &mut self.facts[result.index()];
+            facts.deferred = true;
+            // An instruction that is selected several times must not take a load with it.
+            stretch = if facts.uses == 1 { facts.stretch } else { 0 };
+        }
+        for (position, &arg) in inst.args.iter().enumerate() {
+            if self.note_use(arg, self.role(inst, position), home, stretch) && inst.op.is_pure() {
+                self.facts[inst.results[0].index()].dying_args |= 1 << position;
+            }
+        }
+    }
+
+    fn role(&self, inst: &Inst, position: usize) -> u8 {
+        match (inst.op, position) {
+            (Op::Load(_) | Op::LoadSplat(_) | Op::Store(_) | Op::Prefetch { .. }, 0) => role::ADDRESS,
+            (Op::If | Op::While | Op::Select, 0) => role::CONDITION,
+            (Op::Binary(Binary::Add), _) if self.function.type_of(inst.results[0]) == Type::Index => role::TERM,
+            (Op::MulAdd, _) => role::MUL_ADD,
+            (Op::Binary(_) | Op::Compare(_) | Op::DotPairs | Op::Convert(_) | Op::Splat, _) => role::ARITHMETIC,
+            _ => role::OTHER,
+        }
+    }
+
+    fn should_defer(&self, inst: &Inst, result: Value) -> bool {
+        let facts = &self.facts[result.index()];
+        let only = |roles: u8| facts.roles & !roles == 0 && !facts.used_in_inner_loop;
+        let ty = self.function.type_of(result);
+        match inst.op {
+            Op::Const(_) | Op::Stack(_) => true,
+            Op::Load(_) => {
+                let movable = inst.args.len() == 1 && facts.uses == 1 && facts.stretch == self.stretch;
+                movable && only(role::ARITHMETIC | role::MUL_ADD)
+            }
+            Op::Compare(_) => ty == Type::Bool && only(role::CONDITION),
+            Op::Unary(Unary::Neg) => facts.uses == 1 && only(role::MUL_ADD),
+            Op::Binary(Binary::Add) if ty == Type::Index => {
+                // A pointer that advances after its last use can stay in its register.
+                let advances = facts.uses == 1 && self.updates(inst, 0) && only(role::NEXT_ITERATION);
+                advances || only(role::ADDRESS)
+            }
+            _ => ty == Type::Index && self.scaling(inst).is_some() && only(role::TERM),
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! Addressing modes, loads and stores. A partial access never touches the bytes of the other lanes.
+
+use std::ops::RangeInclusive;
+
+use iced_x86::Mnemonic::*;
+use netkiln_kernel::{Access, Binary, Element, Inst, Op, Value};
+use regalloc2::Operand;
+
+use super::inst::{Address, Arg, Base, Condition};
+use super::vector::pooled;
+use super::{LANES, Selector, XMM, YMM};
+use crate::native::blocks::Reg;
+
+/// An offset up to this size can be added to an access's own without leaving 32 bits.
+const SMALL_OFFSET: u64 = 1 << 26;
+const TO_NEAREST_EVEN: Arg = Arg::Immediate(0);
+
+fn width(element: Element) -> u8 {
+    element.bytes(8) as u8
+}
+
+/// The `(offset, size)` of pieces that make up fewer than 16 bytes. Each offset is a multiple of its size.
+fn pieces(bytes: u8) -> impl Iterator<Item = (u8, u8)> {
+    [8, 4, 2, 1].into_iter().filter(move |size| bytes & size != 0).map(move |size| (bytes & !(2 * size - 1), size))
+}
+
+impl Selector<'_> {
+    pub(super) fn address(&mut self, value: Value, offset: i32) -> Address {
+        let address = match self.usage.deferred(value) {
+            Some(Inst { op: Op::Binary(Binary::Add), args, .. }) => self.sum(args[0], args[1]),
+            _ => self.base(value),
+        };
+        address.plus(offset.into())
+    }
+
+    fn base(&mut self, value: Value) -> Address {
+        match self.usage.deferred(value) {
+            Some(&Inst { op: Op::Stack(bytes), .. }) => Address::local(self.local(value, bytes)),
+            _ => Address::at(Base::Reg(self.reg(value))),
+        }
+    }
+
+    fn small_constant(&self, value: Value) -> Option<i64> {
+        self.usage.constant(value).filter(|constant| constant.unsigned_abs() <= SMALL_OFFSET)
+    }
+
+    pub(super) fn sum(&mut self, x: Value, y: Value) -> Address {
+        let scaled = |value| self.usage.deferred(value).and_then(|inst| self.usage.scaling(inst));
+        let (base, (index, scale)) = match (scaled(x), scaled(y), self.small_constant(y)) {
+            (Some((index, scale)), _, Some(offset)) => {
+                return Address { base: Base::None, index: Some((self.reg(index), scale)), offset };
+            }
+            (_, _, Some(offset)) => return self.base(x).plus(offset),
+            (_, Some(index), _) => (x, index),
+            (Some(index), ..) => (y, index),
+            _ => (x, (y, 1)),
+        };
+        Address { index: Some((self.reg(index), scale)), ..self.base(base) }
+    }
+
+    /// A deferred load that needs no widening.
+    fn foldable_load(&self, value: Value) -> Option<(Value, Access)> {
+        let inst = self.usage.deferred(value)?;
+        match inst.op {
+            Op::Load(access) if width(access.element) >= 4 => Some((inst.args[0], access)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_foldable_load(&self, value: Value) -> bool {
+        self.foldable_load(value).is_some()
+    }
+
+    fn pooled_constant(&self, value: Value) -> Option<Arg> {
+        let (ty, bits) = (self.ty(value), self.usage.constant(value)?);
+        (self.bytes(ty) >= XMM && bits != 0).then(|| pooled(bits as u64, ty))
+    }
+
+    pub(super) fn is_in_memory(&self, value: Value) -> bool {
+        self.is_foldable_load(value) || self.pooled_constant(value).is_some()
+    }
+
+    /// The value as an operand that may be a register or memory.
+    pub(super) fn operand(&mut self, value: Value) -> Arg {
+        if let Some(constant) = self.pooled_constant(value) {
+            return constant;
+        }
+        if let Some((base, access)) = self.foldable_load(value) {
+            let bytes = if self.ty(value).is_vector() { YMM } else { width(access.element) };
+            return self.address(base, access.offset).sized(bytes);
+        }
+        let reg = self.reg(value);
+        // Where registers run out, a loop does best to read what it never changes from the frame.
+        let may_stay_spilled = self.usage.is_invariant(value) && !self.usage.is_deferred(value);
+        if may_stay_spilled { Arg::Reg(Operand::any_use(reg.id), reg.bytes) } else { reg.into() }
+    }
+
+    pub(super) fn load_scalar(&mut self, base: Value, Access { element, offset }: Access) -> Reg {
+        let address = self.address(base, offset);
+        let mnemonic = match element {
+            Element::I8 | Element::I16 => Movsx,
+            Element::U8 | Element::U16 => Movzx,
+            Element::I32 | Element::I64 | Element::Index => Mov,
+            Element::F32 => Vmovss,
+            Element::F64 => Vmovsd,
+            Element::F16 => {
+                let half = self.load_bytes(address, 2);
+                return self.define(Vcvtph2ps, XMM, &[half.into()]);
+            }
+            Element::I8Pair => unreachable!("pairs are loaded as vectors"),
+        };
+        self.define(mnemonic, self.bytes(element.loaded()), &[address.sized(width(element))])
+    }
+
+    /// From packed elements to lanes.
+    fn widen(&mut self, element: Element, packed: Arg) -> Reg {
+        let mnemonic = match element {
+            Element::I8 => Vpmovsxbd,
+            Element::U8 => Vpmovzxbd,
+            Element::I16 => Vpmovsxwd,
+            Element::U16 => Vpmovzxwd,
+            Element::I8Pair => Vpmovsxbw,
+            Element::F16 => Vcvtph2ps,
+            _ => Vmovups,
+        };
+        self.define(mnemonic, YMM, &[packed])
+    }
+
+    /// From lanes to packed elements.
+    fn narrow(&mut self, element: Element, lanes: Reg) -> Reg {
+        if width(element) == 4 {
+            return lanes;
+        }
+        if element == Element::F16 {
+            return self.define(Vcvtps2ph, XMM, &[lanes.into(), TO_NEAREST_EVEN]);
+        }
+        let high = self.define(Vextracti128, XMM, &[lanes.into(), Arg::Immediate(1)]);
+        let pack = if element == Element::U16 { Vpackusdw } else { Vpackssdw };
+        let words = self.define(pack, XMM, &[lanes.view(XMM).into(), high.into()]);
+        match element {
+            Element::I8 => self.define(Vpacksswb, XMM, &[words.into(), words.into()]),
+            Element::U8 => self.define(Vpackuswb, XMM, &[words.into(), words.into()]),
+            _ => words,
+        }
+    }
+
+    /// The number of lanes of an access with this optional count, if it is known.
+    fn known_count(&self, count: Option<&Value>) -> Option<u8> {
+        count.map_or(Some(LANES as u8), |&count| Some(self.usage.constant(count)?.clamp(1, LANES as i64) as u8))
+    }
+
+    pub(super) fn load_vector(&mut self, inst: &Inst, Access { element, offset }: Access) -> Reg {
+        let address = self.address(inst.args[0], offset);
+        if let Some(count) = self.known_count(inst.args.get(1)) {
+            return self.load_lanes(element, address, count);
+        }
+        let count = self.reg(inst.args[1]);
+        if width(element) < 4 {
+            return self
+                .for_each_count(count, 1..=LANES as u8, &|s, count| vec![s.load_lanes(element, address, count)])[0];
+        }
+        let mask = self.first_lanes(count);
+        self.define(Vmaskmovps, YMM, &[mask.into(), address.sized(YMM)])
+    }
+
+    fn first_lanes(&mut self, count: Reg) -> Reg {
+        let count = self.splat_integer(count);
+        self.define(Vpcmpgtd, YMM, &[count.into(), Arg::constant(std::array::from_fn(|lane| lane as u32))])
+    }
+
+    /// Branches to a copy of `code` for the value that `count` has at run time.
+    fn for_each_count(
+        &mut self,
+        count: Reg,
+        range: RangeInclusive<u8>,
+        code: &dyn Fn(&mut Self, u8) -> Vec<Reg>,
+    ) -> Vec<Reg> {
+        let (low, high) = range.into_inner();
+        if low == high {
+            return code(self, low);
+        }
+        let middle = low.midpoint(high);
+        self.emit(Cmp, &[count.into(), Arg::Immediate(middle.into())]);
+        self.either(
+            Condition::Greater,
+            |s| s.for_each_count(count, middle + 1..=high, code),
+            |s| s.for_each_count(count, low..=middle, code),
+        )
+    }
+
+    fn load_lanes(&mut self, element: Element, address: Address, count: u8) -> Reg {
+        let bytes = count * width(element);
+        if usize::from(count) == LANES {
+            return self.widen(element, address.sized(bytes));
+        }
+        if bytes > XMM {
+            let mask = Arg::constant(std::array::from_fn(|lane| if lane < count.into() { u32::MAX } else { 0 }));
+            let mask = self.define(Vmovups, YMM, &[mask]);
+            return self.define(Vmaskmovps, YMM, &[mask.into(), address.sized(YMM)]);
+        }
+        let packed = self.load_bytes(address, bytes);
+        if width(element) == 4 { packed.view(YMM) } else { self.widen(element, packed.into()) }
+    }
+
+    /// Up to 16 bytes, with zeros in the rest of the register.
+    fn load_bytes(&mut self, address: Address, bytes: u8) -> Reg {
+        let (mut packed, loaded) = match bytes {
+            XMM => return self.define(Vmovups, XMM, &[address.sized(XMM)]),
+            8.. => (self.define(Vmovq, XMM, &[address.sized(8)]), 1),
+            4.. => (self.define(Vmovd, XMM, &[address.sized(4)]), 1),
+            _ => (self.zero(XMM), 0),
+        };
+        for (offset, size) in pieces(bytes).skip(loaded) {
+            packed = self.insert(packed, address.plus(offset.into()), size, offset / size);
+        }
+        packed
+    }
+
+    fn insert(&mut self, packed: Reg, address: Address, size: u8, position: u8) -> Reg {
+        let mnemonic = [Vpinsrb, Vpinsrw, Vpinsrd][size.ilog2() as usize];
+        self.define(mnemonic, XMM, &[packed.into(), address.sized(size), Arg::Immediate(position.into())])
+    }
+
+    pub(super) fn load_splat(&mut self, base: Value, Access { element, offset }: Access) -> Reg {
+        let source = self.address(base, offset).sized(width(element));
+        let packed = match width(element) {
+            1 => self.define(Vpbroadcastb, XMM, &[source]),
+            2 => self.define(Vpbroadcastw, XMM, &[source]),
+            _ => return self.define(Vbroadcastss, YMM, &[source]),
+        };
+        self.widen(element, packed.into())
+    }
+
+    /// Inserts lane by lane, which beats the gather instruction on Zen and on recent Intel microcode.
+    pub(super) fn load_strided(&mut self, base: Value, stride: Value, Access { element, offset }: Access) -> Reg {
+        let (size, known) = (width(element), self.small_constant(stride));
+        let mut pointer = self.reg(base);
+        let at = |pointer| Address::at(Base::Reg(pointer)).plus(offset.into());
+        if (size, known) == (4, Some(8)) {
+            return self.load_every_other(at(pointer));
+        }
+        let stride = known.ok_or_else(|| self.reg(stride));
+        let mut halves: Vec<Reg> = Vec::new();
+        for lane in 0..LANES as u8 {
+            let address = match stride {
+                Ok(stride) => at(pointer).plus(stride * i64::from(lane)),
+                Err(stride) if lane % 2 == 1 => Address { index: Some((stride, 1)), ..at(pointer) },
+                Err(stride) => {
+                    if lane > 0 {
+                        pointer = self.lea(Address::indexed(pointer, stride, 2), 8);
+                    }
+                    at(pointer)
+                }
+            };
+            let position = lane % (XMM / size);
+            let partial = if position == 0 { None } else { halves.pop() };
+            halves.push(match partial {
+                Some(partial) => self.insert(partial, address, size, position),
+                None => self.load_bytes(address, size),
+            });
+        }
+        match halves[..] {
+            [low, high] => self.define(Vinserti128, YMM, &[low.view(YMM).into(), high.into(), Arg::Immediate(1)]),
+            _ => self.widen(element, halves[0].into()),
+        }
+    }
+
+    /// Elements 0, 2, .. 14. The second load starts at 7, so that it ends with the last of them.
+    fn load_every_other(&mut self, address: Address) -> Reg {
+        let first = self.define(Vmovups, YMM, &[address.sized(YMM)]);
+        let pairs =
+            self.define(Vshufps, YMM, &[first.into(), address.plus(28).sized(YMM), Arg::Immediate(0b11_01_10_00)]);
+        self.define(Vpermpd, YMM, &[pairs.into(), Arg::Immediate(0b11_01_10_00)])
+    }
+
+    pub(super) fn store(&mut self, inst: &Inst, Access { element, offset }: Access) {
+        let (value, size) = (self.reg(inst.args[1]), width(element));
+        let address = self.address(inst.args[0], offset);
+        if value.bytes < YMM {
+            return self.store_scalar(element, address, value);
+        }
+        let packed = self.narrow(element, value);
+        if let Some(count) = self.known_count(inst.args.get(2)) {
+            return self.store_bytes(address, packed, count * size);
+        }
+        let count = self.reg(inst.args[2]);
+        let store_lanes = |s: &mut Self, count: u8| {
+            s.store_bytes(address, packed, count * size);
+            Vec::new()
+        };
+        if size < 4 {
+            self.for_each_count(count, 1..=LANES as u8, &store_lanes);
+            return;
+        }
+        // A masked store takes some twenty cycles on Zen, so a whole vector goes around it.
+        self.emit(Cmp, &[count.into(), Arg::Immediate(LANES as i64)]);
+        let masked = |s: &mut Self| {
+            let mask = s.first_lanes(count);
+            s.emit(Vmaskmovps, &[address.sized(YMM), mask.into(), packed.into()]);
+            Vec::new()
+        };
+        self.either(Condition::Less, masked, |s| store_lanes(s, LANES as u8));
+    }
+
+    fn store_scalar(&mut self, element: Element, address: Address, value: Reg) {
+        let size = width(element);
+        match element {
+            Element::F16 => {
+                let half = self.define(Vcvtps2ph, XMM, &[value.into(), TO_NEAREST_EVEN]);
+                self.store_bytes(address, half, size);
+            }
+            Element::F32 => self.emit(Vmovss, &[address.sized(size), value.into()]),
+            Element::F64 => self.emit(Vmovsd, &[address.sized(size), value.into()]),
+            _ => self.emit(Mov, &[address.sized(size), value.view(size).into()]),
+        }
+    }
+
+    fn store_bytes(&mut self, address: Address, packed: Reg, bytes: u8) {
+        if bytes == XMM || bytes == YMM {
+            return self.emit(Vmovups, &[address.sized(bytes), packed.view(bytes).into()]);
+        }
+        if bytes > XMM {
+            self.store_bytes(address, packed, XMM);
+            let high = self.define(Vextractf128, XMM, &[packed.into(), Arg::Immediate(1)]);
+            return self.store_bytes(address.plus(XMM.into()), high, bytes - XMM);
+        }
+        for (offset, size) in pieces(bytes) {
+            let (target, source) = (address.plus(offset.into()).sized(size), packed.view(XMM).into());
+            match (offset, size) {
+                (0, 8) => self.emit(Vmovq, &[target, source]),
+                (0, 4) => self.emit(Vmovd, &[target, source]),
+                _ => {
+                    let mnemonic = [Vpextrb, Vpextrw, Vpextrd][size.ilog2() as usize];
+                    self.emit(mnemonic, &[target, source, Arg::Immediate((offset / size).into())]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! x86-64 with AVX2. Integer code keeps to the baseline, so that it can run before the CPU is checked.
+
+mod assembler;
+mod convert;
+mod encode;
+mod inst;
+mod integer;
+mod layout;
+mod listing;
+mod memory;
+mod system;
+mod vector;
+
+use iced_x86::Mnemonic;
+use netkiln_kernel::{Inst, Op, System, Value};
+use netkiln_module::Architecture;
+
+use crate::native::Target;
+use crate::native::assemble::Encoded;
+use crate::native::blocks::{Blocks, Reg};
+use crate::native::convention::Convention;
+use crate::native::frame::Frame;
+use inst::{Address, Condition, Instruction};
+pub use listing::disassemble;
+
+const RAX: u8 = 0;
+const RCX: u8 = 1;
+const RDX: u8 = 2;
+const RBX: u8 = 3;
+const RSI: u8 = 6;
+const RDI: u8 = 7;
+
+const XMM: u8 = 16;
+const YMM: u8 = 32;
+const LANES: usize = 8;
+
+const SYSTEM_V: Convention = Convention {
+    arguments: &[RDI, RSI, RDX, RCX, 8, 9],
+    result: RAX,
+    volatile: &[RAX, RCX, RDX, RSI, RDI, 8, 9, 10, 11],
+    preserved: &[RBX, 12, 13, 14, 15],
+    vector_registers: 16,
+};
+
+pub struct X86;
+
+type Selector<'f> = crate::native::select::Selector<'f, X86>;
+
+impl Target for X86 {
+    type Inst = Instruction;
+    type Condition = Condition;
+
+    const ARCHITECTURE: Architecture = Architecture::X86_64;
+    const TRAP: u8 = 0xcc;
+
+    fn convention(system: System) -> &'static Convention {
+        match system {
+            System::Linux => &SYSTEM_V,
+        }
+    }
+
+    fn enter(s: &mut Selector, params: &[Value]) -> Vec<Reg> {
+        s.receive(params)
+    }
+
+    fn select(s: &mut Selector, inst: &Inst) -> Option<Reg> {
+        match inst.op {
+            Op::Store(access) => s.store(inst, access),
+            Op::Prefetch { offset } => {
+                let address = s.address(inst.args[0], offset);
+                s.emit(Mnemonic::Prefetcht0, &[address.sized(1)]);
+            }
+            Op::Pause => s.emit(Mnemonic::Pause, &[]),
+            Op::RestoreFloatMode => s.restore_float_mode(inst.args[0]),
+            Op::Call(_) | Op::CallIndirect => return s.call(inst),
+            Op::Atomic(kind) => return s.atomic(kind, &inst.args),
+            _ => return Some(s.value(inst)),
+        }
+        None
+    }
+
+    fn test(s: &mut Selector, condition: Value) -> Condition {
+        s.test(condition)
+    }
+
+    fn is_less(s: &mut Selector, counter: Reg, end: Value) -> Condition {
+        let end = s.integer_operand(end);
+        s.emit(Mnemonic::Cmp, &[counter.into(), end]);
+        Condition::Less
+    }
+
+    fn add(s: &mut Selector, counter: Reg, step: Value) -> Reg {
+        let step = s.integer_operand(step);
+        s.update(Mnemonic::Add, counter, &[step])
+    }
+
+    fn subtract(s: &mut Selector, counter: Reg, step: Value) -> (Reg, Condition) {
+        let step = s.integer_operand(step);
+        (s.update(Mnemonic::Sub, counter, &[step]), Condition::Greater)
+    }
+
+    fn encode(blocks: &Blocks<X86>, allocation: &regalloc2::Output, frame: &Frame) -> Result<Encoded, String> {
+        encode::function(blocks, allocation, frame)
+    }
+}
+
+impl Selector<'_> {
+    /// Selects an instruction that always has one result.
+    fn value(&mut self, inst: &Inst) -> Reg {
+        let (args, ty) = (&inst.args[..], self.ty(inst.results[0]));
+        let is_integer = self.bytes(ty) < XMM;
+        match inst.op {
+            Op::Const(bits) if is_integer => self.integer(bits as i64, self.bytes(ty)),
+            Op::Const(bits) => self.vector_constant(bits, ty),
+            Op::Unary(kind) if is_integer => self.integer_unary(kind, args[0]),
+            Op::Unary(kind) => self.vector_unary(kind, args[0]),
+            Op::Binary(kind) if is_integer => self.integer_binary(kind, inst),
+            Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
+            Op::MulAdd => self.mul_add(inst),
+            Op::DotPairs => self.dot_pairs(args[0], args[1], args[2]),
+            Op::Compare(kind) if is_integer => {
+                let condition = self.compare(kind, args[0], args[1]);
+                self.boolean(condition)
+            }
+            Op::Compare(kind) => self.compare_lanes(kind, args[0], args[1]),
+            Op::Select if is_integer => self.integer_select(args[0], args[1], args[2]),
+            Op::Select => self.blend(args[0], args[1], args[2]),
+            Op::Convert(kind) => self.convert(kind, args[0], ty),
+            Op::Splat => self.splat(args[0]),
+            Op::FirstLane => self.first_lane(args[0]),
+            Op::SwapLanes(distance) => self.swap_lanes(args[0], distance),
+            Op::Zip { high } => self.zip(args[0], args[1], high),
+            Op::Load(access) if ty.is_vector() => self.load_vector(inst, access),
+            Op::Load(access) => self.load_scalar(args[0], access),
+            Op::LoadSplat(access) => self.load_splat(args[0], access),
+            Op::LoadStrided(access) => self.load_strided(args[0], args[1], access),
+            Op::Stack(bytes) => {
+                let offset = self.local(inst.results[0], bytes);
+                self.lea(Address::local(offset), 8)
+            }
+            Op::Address(global) => self.address_of(global),
+            Op::CpuSupported => self.cpu_supported(),
+            Op::EnterFloatMode => self.enter_float_mode(),
+            other => unreachable!("{other:?} does not give one value"),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Calls, atomics, the floating-point mode and the CPU check.
+
+use iced_x86::Mnemonic::*;
+use netkiln_kernel::{Atomic, Global, Inst, Op, Value};
+use regalloc2::{Operand, PRegSet};
+
+use super::inst::{Address, Arg, Base, Condition};
+use super::{LANES, RAX, RBX, RCX, RDX, Selector};
+use crate::native::assemble::Symbol;
+use crate::native::blocks::{Action, Reg};
+use crate::native::convention::integer;
+use crate::native::frame::WORD;
+
+/// MXCSR: round to nearest, mask every exception, and take denormal inputs and results as zero.
+const FLOAT_MODE: u32 = 0x9fc0;
+
+/// CPUID leaf 1, ECX: FMA, OSXSAVE, AVX and F16C.
+const BASIC_FEATURES: i64 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
+/// CPUID leaf 7, EBX: AVX2 and BMI2.
+const EXTENDED_FEATURES: i64 = 1 << 5 | 1 << 8;
+/// XCR0: the system saves both halves of the vector registers.
+const SAVED_STATE: i64 = 0b110;
+
+fn global_address(global: Global) -> Address {
+    Address::at(Base::Symbol(Symbol::Global(global)))
+}
+
+impl Selector<'_> {
+    pub(super) fn receive(&mut self, params: &[Value]) -> Vec<Reg> {
+        let (mut regs, mut operands) = (Vec::new(), Vec::new());
+        for (&param, &number) in params.iter().zip(self.convention.arguments) {
+            let reg = self.blocks.register(self.bytes(self.ty(param)));
+            operands.push(Operand::reg_fixed_def(reg.id, integer(number)));
+            regs.push(reg);
+        }
+        self.blocks.push(Action::Enter, &operands, PRegSet::empty());
+        for (slot, &param) in params[regs.len()..].iter().enumerate() {
+            let bytes = self.bytes(self.ty(param));
+            regs.push(self.define(Mov, bytes, &[Address::at(Base::Incoming).plus((slot * WORD) as i64).sized(bytes)]));
+        }
+        regs
+    }
+
+    pub(super) fn call(&mut self, inst: &Inst) -> Option<Reg> {
+        let passed = &inst.args[usize::from(inst.op == Op::CallIndirect)..];
+        let (in_registers, on_stack) = passed.split_at(passed.len().min(self.convention.arguments.len()));
+        self.needs.outgoing_bytes = self.needs.outgoing_bytes.max(on_stack.len() * WORD);
+        for (slot, &value) in on_stack.iter().enumerate() {
+            let reg = self.reg(value);
+            self.emit(Mov, &[Address::at(Base::Outgoing).plus((slot * WORD) as i64).sized(reg.bytes), reg.into()]);
+        }
+        let mut args = vec![match inst.op {
+            Op::Call(import @ Global::Import(_)) => global_address(import).sized(8),
+            Op::Call(function) => Arg::Callee(function),
+            _ => self.reg(inst.args[0]).into(),
+        }];
+        for (&value, &number) in in_registers.iter().zip(self.convention.arguments) {
+            args.push(Arg::reads(self.reg(value), number));
+        }
+        let mut clobbers = self.convention.changed_by_calls();
+        let result = inst.results.first().map(|&result| self.blocks.register(self.bytes(self.ty(result))));
+        if let Some(result) = result {
+            args.push(Arg::writes(result, self.convention.result));
+            clobbers.remove(integer(self.convention.result));
+        }
+        self.emit_clobbering(Call, args, clobbers);
+        result
+    }
+
+    pub(super) fn address_of(&mut self, global: Global) -> Reg {
+        match global {
+            Global::Import(_) => self.define(Mov, 8, &[global_address(global).sized(8)]),
+            _ => self.lea(global_address(global), 8),
+        }
+    }
+
+    pub(super) fn atomic(&mut self, kind: Atomic, args: &[Value]) -> Option<Reg> {
+        let cell = self.address(args[0], 0).sized(4);
+        let inputs = self.regs(&args[1..]);
+        if kind == Atomic::Load {
+            return Some(self.define(Mov, 4, &[cell]));
+        }
+        let result = self.blocks.register(4);
+        let exchanged = Arg::Tied { result, input: inputs[0] };
+        match kind {
+            // Unlike a plain store, an exchange also orders later loads.
+            Atomic::Store => self.emit(Xchg, &[cell, exchanged]),
+            Atomic::Add => self.emit(Xadd, &[cell, exchanged]),
+            _ => self.emit(Cmpxchg, &[cell, inputs[1].into(), Arg::reads(inputs[0], RAX), Arg::writes(result, RAX)]),
+        }
+        (kind != Atomic::Store).then_some(result)
+    }
+
+    pub(super) fn enter_float_mode(&mut self) -> Reg {
+        let slot = Address::local(self.needs.local(4)).sized(4);
+        self.emit(Stmxcsr, &[slot]);
+        self.emit(Ldmxcsr, &[Arg::constant([FLOAT_MODE; LANES])]);
+        self.define(Mov, 4, &[slot]).view(8)
+    }
+
+    pub(super) fn restore_float_mode(&mut self, mode: Value) {
+        let (slot, mode) = (Address::local(self.needs.local(4)).sized(4), self.reg(mode));
+        self.emit(Mov, &[slot, mode.view(4).into()]);
+        self.emit(Ldmxcsr, &[slot]);
+    }
+
+    pub(super) fn cpu_supported(&mut self) -> Reg {
+        let [highest_leaf, ..] = self.cpuid(0);
+        self.emit(Cmp, &[highest_leaf.into(), Arg::Immediate(7)]);
+        self.and_then(Condition::AboveOrEqual, |s| {
+            let [_, _, features, _] = s.cpuid(1);
+            let has_basics = s.has_all(features, BASIC_FEATURES);
+            // Without OSXSAVE, `xgetbv` would fault.
+            s.and_then(has_basics, |s| {
+                let (which, low, high) = (s.integer(0, 4), s.blocks.register(4), s.blocks.register(4));
+                s.emit(Xgetbv, &[Arg::reads(which, RCX), Arg::writes(low, RAX), Arg::writes(high, RDX)]);
+                let is_saved = s.has_all(low, SAVED_STATE);
+                s.and_then(is_saved, |s| {
+                    let [_, features, ..] = s.cpuid(7);
+                    let has_rest = s.has_all(features, EXTENDED_FEATURES);
+                    s.boolean(has_rest)
+                })
+            })
+        })
+    }
+
+    /// The `Bool` that `rest` gives if the condition holds, and else false.
+    fn and_then(&mut self, condition: Condition, rest: impl FnOnce(&mut Self) -> Reg) -> Reg {
+        self.either(condition, |s| vec![rest(s)], |s| vec![s.integer(0, 4)])[0]
+    }
+
+    fn has_all(&mut self, bits: Reg, wanted: i64) -> Condition {
+        let present = self.update(And, bits, &[Arg::Immediate(wanted)]);
+        self.emit(Cmp, &[present.into(), Arg::Immediate(wanted)]);
+        Condition::Equal
+    }
+
+    /// EAX, EBX, ECX and EDX.
+    fn cpuid(&mut self, leaf: i64) -> [Reg; 4] {
+        let mut args = vec![Arg::reads(self.integer(leaf, 4), RAX), Arg::reads(self.integer(0, 4), RCX)];
+        let results = [RAX, RBX, RCX, RDX].map(|number| {
+            let result = self.blocks.register(4);
+            args.push(Arg::writes(result, number));
+            result
+        });
+        self.emit(Cpuid, &args);
+        results
+    }
+}

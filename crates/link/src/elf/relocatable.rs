@@ -1,0 +1,73 @@
+//! A relocatable object.
+
+use netkiln_module::{Module, Place, RelocationKind};
+use object::elf;
+use object::write::elf::{Rel, SectionHeader};
+
+use super::file::{File, Section};
+use super::symbols::{Home, Symbols};
+use super::{Abi, constants_section, frames_section, loaded, text_section, weights_section};
+use crate::Error;
+use crate::unwind::Frames;
+
+// Section indices.
+const TEXT: u32 = 1;
+const CONSTANTS: u32 = 2;
+const FRAMES: u32 = 3;
+const WEIGHTS: u32 = 4;
+const SYMBOLS: u32 = 5;
+const NAMES: u32 = 6;
+
+pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
+    let (abi, frames) = (Abi::of(module), Frames::new(module)?);
+    let home = |index| Home { index, address: 0 };
+    let mut symbols = Symbols::new(abi);
+    let [text, constants, weights] = [TEXT, CONSTANTS, WEIGHTS].map(|index| symbols.section(home(index)));
+    symbols.definitions(module, home(TEXT), home(CONSTANTS));
+    let imports: Vec<u32> = module.imports.iter().map(|name| symbols.import(name)).collect();
+
+    let in_text = module.relocations.iter().map(|relocation| {
+        let relative = match relocation.kind {
+            RelocationKind::Relative32 => abi.relative,
+        };
+        let (r_sym, r_type, start) = match relocation.place {
+            Place::Function(index) => (text, relative, module.functions[index as usize].offset),
+            Place::ImportSlot(index) => (imports[index as usize], abi.relative_to_slot, 0),
+            Place::Constants => (constants, relative, 0),
+            Place::Weights => (weights, relative, 0),
+        };
+        Rel { r_offset: relocation.offset.into(), r_sym, r_type, r_addend: relocation.addend + i64::from(start) }
+    });
+    let in_frames = frames.fields.iter().zip(&module.functions).map(|(&field, function)| Rel {
+        r_offset: field as u64,
+        r_sym: text,
+        r_type: abi.relative,
+        r_addend: function.offset.into(),
+    });
+
+    let mut sections = vec![
+        text_section(module.text.clone()),
+        constants_section(module),
+        frames_section(frames.bytes().to_vec()),
+        weights_section(".rodata.weights", module),
+    ];
+    sections.extend(symbols.into_sections(NAMES));
+    sections.extend([
+        relocations(abi, ".rela.text", TEXT, in_text),
+        relocations(abi, ".rela.eh_frame", FRAMES, in_frames),
+        // Without this, linkers make the program's stack executable.
+        Section::new(".note.GNU-stack", loaded(elf::SectionFlags::default(), 1), Vec::new()),
+    ]);
+    Ok(File::new(abi, elf::ET_REL, sections, 0))
+}
+
+fn relocations(abi: &Abi, name: &'static str, section: u32, entries: impl Iterator<Item = Rel>) -> Section<'static> {
+    let (encoder, mut bytes) = (abi.encoder(), Vec::new());
+    entries.for_each(|entry| encoder.relocation(&mut bytes, true, &entry));
+    let header = encoder.relocation_section_header(true);
+    Section::new(
+        name,
+        SectionHeader { sh_link: SYMBOLS, sh_info: section, sh_flags: elf::SHF_INFO_LINK, ..header },
+        bytes,
+    )
+}

@@ -1,0 +1,90 @@
+//! DWARF call frame information, by which debuggers, profilers and exceptions get past our functions.
+
+use gimli::write::{
+    Address, CallFrameInstruction, CommonInformationEntry, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable,
+    RelocateWriter, Relocation,
+};
+use gimli::{Encoding, Format, LittleEndian, Register, X86_64, constants};
+use netkiln_module::{Architecture, FrameChange, Module};
+
+use crate::Error;
+
+/// A description's length and its pointer to the common entry come before the function's address.
+const ADDRESS_FIELD: usize = 8;
+
+/// The contents of `.eh_frame`.
+pub struct Frames {
+    bytes: EndianVec<LittleEndian>,
+    /// For each function, the offset of the 32-bit field that takes its distance from that field.
+    pub fields: Vec<usize>,
+}
+
+impl RelocateWriter for Frames {
+    type Writer = EndianVec<LittleEndian>;
+
+    fn writer(&self) -> &Self::Writer {
+        &self.bytes
+    }
+
+    fn writer_mut(&mut self) -> &mut Self::Writer {
+        &mut self.bytes
+    }
+
+    fn relocate(&mut self, relocation: Relocation) {
+        self.fields.push(relocation.offset);
+    }
+}
+
+impl Frames {
+    pub fn new(module: &Module) -> Result<Frames, Error> {
+        let mut table = FrameTable::default();
+        let common = table.add_cie(at_entry(module.architecture));
+        for (symbol, function) in module.functions.iter().enumerate() {
+            let mut description = FrameDescriptionEntry::new(Address::Symbol { symbol, addend: 0 }, function.size);
+            for record in &function.frame {
+                let instruction = match record.change {
+                    FrameChange::Base { register, above } => CallFrameInstruction::Cfa(Register(register), above),
+                    FrameChange::Saved { register, below } => CallFrameInstruction::Offset(Register(register), -below),
+                };
+                description.add_instruction(record.offset, instruction);
+            }
+            table.add_fde(common, description);
+        }
+        let mut section = EhFrame(Frames { bytes: EndianVec::new(LittleEndian), fields: Vec::new() });
+        table.write_eh_frame(&mut section).map_err(|error| Error::Encoding(error.to_string()))?;
+        Ok(section.0)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.slice()
+    }
+
+    /// The contents of `.eh_frame_hdr` at `address`: a table for binary search, given sorted function addresses.
+    pub fn search_table(&self, address: u64, frames_address: u64, functions: impl Iterator<Item = u64>) -> Vec<u8> {
+        let signed = constants::DW_EH_PE_sdata4;
+        let encodings =
+            [constants::DW_EH_PE_pcrel | signed, constants::DW_EH_PE_udata4, constants::DW_EH_PE_datarel | signed];
+        let version = 1;
+        let mut words = vec![frames_address.wrapping_sub(address + 4), self.fields.len() as u64];
+        for (function, field) in functions.zip(&self.fields) {
+            let description = frames_address + (field - ADDRESS_FIELD) as u64;
+            words.extend([function.wrapping_sub(address), description.wrapping_sub(address)]);
+        }
+        let header = [version].into_iter().chain(encodings.map(|encoding| encoding.0));
+        header.chain(words.into_iter().flat_map(|word| (word as u32).to_le_bytes())).collect()
+    }
+}
+
+/// The state of a frame at a function's first instruction.
+fn at_entry(architecture: Architecture) -> CommonInformationEntry {
+    let encoding = Encoding { format: Format::Dwarf32, version: 1, address_size: 8 };
+    match architecture {
+        Architecture::X86_64 => {
+            let mut entry = CommonInformationEntry::new(encoding, 1, -8, X86_64::RA);
+            entry.fde_address_encoding = constants::DW_EH_PE_pcrel | constants::DW_EH_PE_sdata4;
+            entry.add_instruction(CallFrameInstruction::Cfa(X86_64::RSP, 8));
+            entry.add_instruction(CallFrameInstruction::Offset(X86_64::RA, -8));
+            entry
+        }
+    }
+}

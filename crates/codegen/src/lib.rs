@@ -12,6 +12,8 @@ use netkiln_module::{Architecture, Module};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Invalid(#[from] netkiln_kernel::Invalid),
     #[error("the program has {program} lanes, but the machine has {machine}")]
     Lanes { program: usize, machine: usize },
     #[error("cannot compile the function `{function}`: {reason}")]
@@ -25,6 +27,7 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
     if program.lanes != machine.lanes {
         return Err(Error::Lanes { program: program.lanes, machine: machine.lanes });
     }
+    netkiln_kernel::verify(program)?;
     match machine.isa {
         Isa::X86V3 => native::compile::<x86::X86>(program, machine),
     }

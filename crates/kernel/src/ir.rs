@@ -27,6 +27,11 @@ impl Type {
         matches!(self, Type::F32 | Type::F64 | Type::VF32)
     }
 
+    /// Whether this is a scalar integer other than `Bool`.
+    pub fn is_integer(self) -> bool {
+        matches!(self, Type::I32 | Type::I64 | Type::Index)
+    }
+
     /// The type of one lane; a scalar type is its own.
     pub fn lane(self) -> Type {
         match self {
@@ -154,7 +159,7 @@ pub enum Convert {
     /// By value, between any signed integers and floats. Integers wrap when narrowed. Floats truncate to
     /// integers, and give an unspecified one (but never trap) when out of range.
     Signed,
-    /// Between scalar integers, extending with zeros.
+    /// Between scalar integers, extending with zeros. Under this and `Signed`, a `Bool` becomes 0 or 1.
     Unsigned,
     /// From `F32` lanes to the nearest `I32`, ties to even; unspecified when out of range.
     Nearest,
@@ -167,6 +172,8 @@ pub enum Convert {
 pub enum Atomic {
     Load,
     Store,
+    /// A cheaper store that is only ordered after what precedes it.
+    Publish,
     /// Gives the value from before.
     Add,
     /// `(address, expected, new)`; gives the value from before.
@@ -340,6 +347,11 @@ impl Program {
     pub fn add_function(&mut self, function: Function) -> Global {
         self.functions.push(function);
         Global::Function(self.functions.len() as u32 - 1)
+    }
+
+    /// The last function with this name.
+    pub fn function_named(&self, name: &str) -> Option<Global> {
+        self.functions.iter().rposition(|function| function.name == name).map(|index| Global::Function(index as u32))
     }
 
     pub fn add_data(&mut self, name: &str, bytes: Vec<u8>) -> Global {

@@ -4,11 +4,18 @@
 
 mod builder;
 mod fold;
+mod interpret;
 mod ir;
+pub mod math;
 mod target;
+mod text;
 mod val;
+mod verify;
 
 pub use builder::Builder;
+pub use interpret::{Fault, Interpreter};
 pub use ir::*;
 pub use target::{Isa, Machine, System};
+pub use text::{ParseError, parse, parse_into};
 pub use val::{Operand, Val};
+pub use verify::{Invalid, verify};

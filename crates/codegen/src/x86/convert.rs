@@ -42,7 +42,7 @@ impl Selector<'_> {
                 let (mask, one) = (self.reg(value), if to.is_float() { 1f32.to_bits() } else { 1 });
                 return self.define(Vpand, YMM, &[mask.into(), pooled(one.into(), to)]);
             }
-            Convert::Bits => return self.reg(value),
+            Convert::Bits | Convert::Unsigned => return self.reg(value),
             Convert::Nearest => Vcvtps2dq,
             _ if to.is_float() => Vcvtdq2ps,
             _ => Vcvttps2dq,

@@ -80,6 +80,10 @@ impl Selector<'_> {
         if kind == Atomic::Load {
             return Some(self.define(Mov, 4, &[cell]));
         }
+        if kind == Atomic::Publish {
+            self.emit(Mov, &[cell, inputs[0].into()]);
+            return None;
+        }
         let result = self.blocks.register(4);
         let exchanged = Arg::Tied { result, input: inputs[0] };
         match kind {

@@ -14,7 +14,7 @@ pub use relocatable::relocatable;
 pub use shared::shared;
 
 /// What differs between the instruction sets.
-struct Abi {
+pub struct Abi {
     machine: elf::Machine,
     /// The largest page that a kernel may use.
     page: u64,

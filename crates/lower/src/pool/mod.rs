@@ -1,0 +1,43 @@
+//! The thread pool of a built library. It is kernel IR, so that it reaches every target.
+//!
+//! `jobs.kir` shares out tasks, `workers.kir` or `no_workers.kir` supplies the threads, and a small file for each
+//! system wraps its calls.
+
+use netkiln_kernel::{Builder, Global, Machine, Program, System, Val, parse_into};
+
+/// The state starts with what all threads share, and goes on with a record for each.
+const SHARED_BYTES: usize = 512;
+/// Two cache lines, because processors fetch them in pairs.
+const THREAD_BYTES: usize = 128;
+
+/// The pool's functions. All their parameters are `Index`, and `pool` is [`bytes`] of memory, aligned to 64.
+pub struct Pool {
+    /// `(pool, threads, scratch, scratch_stride, parallel_for, user) -> I32`: 0, or 7 if a thread cannot start.
+    /// Given a host's `parallel_for`, it starts none.
+    pub start: Global,
+    /// `(pool)`: joins the workers. It is safe after any `start`, and safe twice.
+    pub stop: Global,
+    /// `(pool, kernel, args, tasks)`: calls `kernel(args, first, end, scratch)` over disjoint ranges that cover
+    /// `0..tasks`, and returns when all are done. Calls that overlap in time get different scratch. The caller's
+    /// own thread keeps its floating-point mode.
+    pub run: Global,
+}
+
+/// The size of the pool's state, for one thread or more.
+pub fn bytes<'b>(b: &'b Builder, threads: Val<'b>) -> Val<'b> {
+    b.index(threads) * THREAD_BYTES + SHARED_BYTES
+}
+
+/// Unless it is `threaded`, the pool imports nothing, and only a host's `parallel_for` gives it threads.
+pub fn add(program: &mut Program, machine: &Machine, threaded: bool) -> Pool {
+    let sizes = format!("const SHARED_BYTES = {SHARED_BYTES}\nconst THREAD_BYTES = {THREAD_BYTES}\n");
+    let system = match machine.system {
+        System::Linux => include_str!("posix.kir"),
+    };
+    let threads = if threaded { [include_str!("workers.kir"), system] } else { [include_str!("no_workers.kir"), ""] };
+    parse_into(program, &[&sizes, include_str!("jobs.kir"), &threads.concat()].concat())
+        .expect("the pool's text is valid");
+    let [start, stop, run] =
+        ["pool_start", "pool_stop", "pool_run"].map(|name| program.function_named(name).expect("the text defines it"));
+    Pool { start, stop, run }
+}

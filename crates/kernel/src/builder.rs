@@ -16,7 +16,6 @@ pub struct Builder {
     state: RefCell<State>,
 }
 
-#[derive(Default)]
 struct State {
     values: Vec<Definition>,
     /// The regions that are being built, outermost first.
@@ -38,6 +37,10 @@ struct Scope {
 }
 
 impl State {
+    fn new() -> State {
+        State { values: Vec::new(), open: vec![Scope::default()], origin: 0 }
+    }
+
     fn define(&mut self, ty: Type, depth: usize, pure: Option<(Op, Args)>) -> Value {
         self.values.push(Definition { ty, depth, pure });
         Value(self.values.len() as u32 - 1)
@@ -60,7 +63,7 @@ impl State {
 
 impl Builder {
     pub fn new(lanes: usize) -> Builder {
-        Builder { lanes, state: RefCell::new(State { open: vec![Scope::default()], ..State::default() }) }
+        Builder { lanes, state: RefCell::new(State::new()) }
     }
 
     pub fn lanes(&self) -> usize {
@@ -79,7 +82,7 @@ impl Builder {
     /// The function so far, without the values that nothing uses. This empties the builder.
     pub fn finish(&self, name: &str, result: Option<Val>) -> Function {
         let mut body = self.close(result.as_slice());
-        let types: Vec<Type> = self.state.take().values.iter().map(|value| value.ty).collect();
+        let types: Vec<Type> = self.state.replace(State::new()).values.iter().map(|value| value.ty).collect();
         drop_unused(&mut body, &mut vec![false; types.len()]);
         Function { name: name.to_owned(), exported: false, types, body }
     }

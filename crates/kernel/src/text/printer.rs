@@ -117,7 +117,9 @@ impl Printer<'_> {
     /// An instruction, up to its regions.
     fn heading(&mut self, inst: &Inst) -> String {
         let (mut op, mut operands) = (inst.op, self.operands(&inst.args));
-        if let (Some(&mut offset @ (..0 | 1..)), Some(address)) = (offset_of(&mut op), operands.first_mut()) {
+        if let (Some(offset), Some(address)) = (offset_of(&mut op), operands.first_mut())
+            && *offset != 0
+        {
             *address += &format!("[{offset}]");
         }
         match op {

@@ -1,0 +1,102 @@
+//! Calls, frames, atomics and the machine's state.
+
+use netkiln_kernel::*;
+
+use crate::harness::*;
+
+fn check(text: &str) {
+    assert_agreement(&parse(text).unwrap(), |_| Random(1).bytes(PAGE));
+}
+
+#[test]
+fn any_number_of_arguments() {
+    let mut program = Program::new(LANES);
+    let ty = |position: usize| [Type::Index, Type::I32, Type::I64][position % 3];
+    for count in [0, 1, 6, 7, 8, 40] {
+        let b = Builder::new(LANES);
+        let params: Vec<Val> = (0..count).map(|position| b.param(ty(position))).collect();
+        let digest = params.iter().fold(b.int(Type::I64, 1), |digest, param| digest * 31 + param.to(Type::I64));
+        let callee = program.add_function(b.finish("digest", Some(digest)));
+
+        let memory = b.param(Type::Index);
+        let (kept, args) = (load(Type::VI32, memory), (0..count).map(|at| load(ty(at), memory + at / 2 * 8)));
+        let args: Vec<Val> = args.collect();
+        store(memory, b.call(callee, &args, Some(Type::I64)).unwrap());
+        store(memory + 8, b.query(Op::CallIndirect, Type::I64, &[&[b.address(callee)], &args[..]].concat()));
+        store(memory + 16, kept);
+        export(&mut program, b.finish(&format!("{count} arguments"), None));
+    }
+    assert_agreement(&program, |_| Random(2).bytes(PAGE));
+}
+
+#[test]
+fn large_frames_and_data() {
+    check(
+        r#"
+        data @first = "abc"
+        data @second = "0123456789\00\ff"
+        export func @frames(%memory: index) {
+          %small: index = stack 24
+          %large: index = stack 300000
+          %x: vi32 = load.i32 %memory
+          store.i32 %large[299968], %x
+          store.i32 %large, %x
+          %text: index = address @second
+          %word: i64 = load.i64 %text[4]
+          store.i64 %small[16], %word
+          call @copy, %memory, %large
+          %y: vi32 = load.i32 %large[299968]
+          store.i32 %memory[64], %y
+          %z: i64 = load.i64 %small[16]
+          store.i64 %memory[128], %z
+          %both: index = or %small, %text
+          %misalignment: index = and %both, 15
+          store.index %memory[136], %misalignment
+        }
+        func @copy(%to: index, %from: index) {
+          %x: i64 = load.i64 %from
+          store.i64 %to[256], %x
+        }"#,
+    );
+}
+
+#[test]
+fn atomics() {
+    check(
+        "export func @atomics(%cell: index) {
+          %start: i32 = atomic.load %cell
+          %added: i32 = atomic.add %cell, -3:i32
+          %missed: i32 = atomic.compare_swap %cell, %start, 9:i32
+          %hit: i32 = atomic.compare_swap %cell, %missed, %missed
+          %swapped: i32 = atomic.compare_swap %cell, %hit, 11:i32
+          %second: index = add %cell, 4
+          atomic.store %second, %added
+          %third: index = add %cell, 8
+          atomic.publish %third, %swapped
+          store.i32 %cell[12], %added
+          pause
+        }",
+    );
+}
+
+#[test]
+fn float_mode_flushes_until_restored() {
+    let text = "
+        export func @halve_twice(%numbers: index) {
+          %mode: i64 = enter_float_mode
+          %x: f32 = load.f32 %numbers
+          %flushed: f32 = mul %x, 0.5:f32
+          store.f32 %numbers, %flushed
+          restore_float_mode %mode
+          %y: f32 = load.f32 %numbers[4]
+          %kept: f32 = mul %y, 0.5:f32
+          store.f32 %numbers[4], %kept
+          %supported: bool = cpu_supported
+          %result: index = convert.unsigned %supported
+          yield %result
+        }";
+    let mut numbers = [f32::MIN_POSITIVE; 2];
+    // SAFETY: the function touches these two numbers only.
+    let supported = unsafe { Loaded::new(&parse(text).unwrap()).call("halve_twice", &[numbers.as_mut_ptr() as usize]) };
+    assert_eq!((numbers, supported), ([0.0, f32::MIN_POSITIVE / 2.0], 1));
+}

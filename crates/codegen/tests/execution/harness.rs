@@ -1,0 +1,159 @@
+//! Loads programs, and compares their machine code with the interpreter.
+
+use std::{ptr, slice};
+
+use netkiln_kernel::*;
+use netkiln_link::Output;
+use netkiln_module::Module;
+
+pub const LANES: usize = 8;
+pub const PAGE: usize = 4096;
+
+pub fn machine() -> Machine {
+    Machine::new(Isa::X86V3, System::Linux)
+}
+
+pub fn compile(program: &Program) -> Module {
+    netkiln_codegen::compile(program, &machine()).unwrap_or_else(|error| panic!("{error}"))
+}
+
+pub fn link(module: &Module, output: &Output) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    netkiln_link::write(module, output, &mut bytes).unwrap();
+    bytes
+}
+
+pub fn export(program: &mut Program, function: Function) {
+    program.add_function(Function { exported: true, ..function });
+}
+
+pub struct Loaded {
+    library: libloading::Library,
+    /// The loader takes a file with the same inode for the same library, so the file stays.
+    _file: tempfile::NamedTempFile,
+}
+
+impl Loaded {
+    pub fn new(program: &Program) -> Loaded {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, link(&compile(program), &Output::default())).unwrap();
+        // SAFETY: our libraries have no initializers.
+        Loaded { library: unsafe { libloading::Library::new(file.path()) }.unwrap(), _file: file }
+    }
+
+    /// # Safety
+    ///
+    /// The function must be sound for these arguments, of which there are at most six.
+    pub unsafe fn call(&self, name: &str, args: &[usize]) -> usize {
+        let arg = |position: usize| args.get(position).copied().unwrap_or(0);
+        type Entry = extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+        // SAFETY: a function ignores the argument registers that it has no parameters for.
+        let function = unsafe { self.library.get::<Entry>(name) }.unwrap();
+        function(arg(0), arg(1), arg(2), arg(3), arg(4), arg(5))
+    }
+}
+
+/// Whole pages between two that fault when touched.
+struct Guarded(&'static mut [u8]);
+
+impl Guarded {
+    fn new(contents: &[u8]) -> Guarded {
+        let (bytes, flags) = (contents.len(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and the slice covers its accessible part until `drop`.
+        let memory = unsafe {
+            let mapping = libc::mmap(ptr::null_mut(), bytes + 2 * PAGE, libc::PROT_NONE, flags, -1, 0);
+            assert_ne!(mapping, libc::MAP_FAILED);
+            assert_eq!(libc::mprotect(mapping.add(PAGE), bytes, libc::PROT_READ | libc::PROT_WRITE), 0);
+            slice::from_raw_parts_mut(mapping.add(PAGE).cast(), bytes)
+        };
+        memory.copy_from_slice(contents);
+        Guarded(memory)
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made.
+        unsafe { libc::munmap(self.0.as_mut_ptr().sub(PAGE).cast(), self.0.len() + 2 * PAGE) };
+    }
+}
+
+/// Requires each exported function, given the address of its `memory`, to change it as the interpreter does.
+pub fn assert_agreement(program: &Program, memory: impl Fn(usize) -> Vec<u8>) {
+    let loaded = Loaded::new(program);
+    let mut interpreter = Interpreter::new(program, &[]).unwrap();
+    let mut failures = Vec::new();
+    for (index, Function { name, .. }) in program.functions.iter().enumerate().filter(|entry| entry.1.exported) {
+        let mut before = memory(index);
+        before.resize(before.len().next_multiple_of(PAGE), 0);
+        let address = interpreter.allocate(&before);
+        interpreter.call(Global::Function(index as u32), &[address]).unwrap_or_else(|fault| panic!("{name}: {fault}"));
+        let (expected, actual) = (interpreter.memory(address, before.len()).unwrap(), Guarded::new(&before));
+        // SAFETY: the function ran without a fault in the interpreter, and the guards stop it if it strays here.
+        unsafe { loaded.call(name, &[actual.0.as_mut_ptr() as usize]) };
+        if let Some(at) = (0..before.len()).find(|&at| expected[at] != actual.0[at]) {
+            let word = at / 8 * 8..at / 8 * 8 + 8;
+            failures.push(format!(
+                "{name}: at {word:?}, {:02x?} for {:02x?}",
+                &actual.0[word.clone()],
+                &expected[word.clone()]
+            ));
+        }
+    }
+    assert!(failures.is_empty(), "{} functions differ:\n{}", failures.len(), failures.join("\n"));
+}
+
+pub fn element(ty: Type) -> Element {
+    match ty.lane() {
+        Type::I64 => Element::I64,
+        Type::Index => Element::Index,
+        Type::F32 => Element::F32,
+        Type::F64 => Element::F64,
+        _ => Element::I32,
+    }
+}
+
+pub fn load(ty: Type, address: Val) -> Val {
+    let b = address.builder;
+    let value = if ty.is_vector() { b.load_vector(element(ty), address, None) } else { b.load(element(ty), address) };
+    if ty.lane() == Type::Bool { (value & 1).ne(0) } else { value }
+}
+
+/// Stores every NaN alike, because its sign and payload are not specified.
+pub fn store<'b>(address: Val<'b>, value: Val<'b>) {
+    let stored = match value.ty().lane() {
+        Type::Bool => value.to(Type::I32),
+        Type::F32 | Type::F64 => value.eq(value).select(value, f64::NAN),
+        _ => value,
+    };
+    address.builder.store(element(value.ty()), address, stored);
+}
+
+/// SplitMix64.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn bits(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    pub fn below(&mut self, bound: usize) -> usize {
+        (self.bits() % bound as u64) as usize
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
+    /// From -1 to 1.
+    pub fn signed_unit(&mut self) -> f64 {
+        self.bits() as i64 as f64 / i64::MAX as f64
+    }
+
+    pub fn bytes(&mut self, count: usize) -> Vec<u8> {
+        (0..count).map(|_| self.bits() as u8).collect()
+    }
+}

@@ -1,0 +1,13 @@
+//! Runs generated code in this process, and judges it by the interpreter and by `libm`.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod control;
+mod harness;
+mod linking;
+mod math;
+mod memory;
+mod operations;
+#[path = "../../../lower/src/pool/mod.rs"]
+mod pool;
+mod random;

@@ -1,0 +1,105 @@
+//! The inner loops of register-blocked products have no spill and no move, whatever surrounds them.
+
+use netkiln_kernel::*;
+
+const UNROLL: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+struct Tile {
+    ty: Type,
+    rows: usize,
+    vectors: usize,
+    /// Whether the rows are a run-time stride apart, which takes an integer register for each.
+    strided: bool,
+    /// Whether a vector and many integers are alive across the loops.
+    crowded: bool,
+}
+
+impl Tile {
+    fn element(self) -> Element {
+        if self.ty == Type::VF32 { Element::F32 } else { Element::I32 }
+    }
+
+    /// One iteration, which carries two pointers and then the accumulators.
+    fn step<'b>(self, b: &'b Builder, mut carried: Vec<Val<'b>>, stride: Val<'b>) -> Vec<Val<'b>> {
+        let (left, right) = (carried[0], carried[1]);
+        (carried[0], carried[1]) = (left + UNROLL * 4, right + UNROLL * self.vectors * 32);
+        for k in 0..UNROLL {
+            let column = |v| b.load_vector(self.element(), right + (k * self.vectors + v) * 32, None);
+            let columns: Vec<Val> = (0..self.vectors).map(column).collect();
+            for (row, sums) in carried[2..].chunks_mut(self.vectors).enumerate() {
+                let x = b.load_splat(self.element(), left + stride * row + k * 4);
+                let op = if self.ty == Type::VF32 { Op::MulAdd } else { Op::DotPairs };
+                sums.iter_mut().zip(&columns).for_each(|(sum, &y)| *sum = b.pure(op, self.ty, &[x, y, *sum]));
+            }
+        }
+        carried
+    }
+
+    /// The shape of a convolution: tiles, then the taps of the filter, then the channels.
+    fn emit<'b>(self, b: &'b Builder, [input, weights, output, count, stride]: [Val<'b>; 5]) {
+        let extra: Vec<Val> =
+            (0..12 * usize::from(self.crowded)).map(|at| b.load(Element::Index, input + at * 8)).collect();
+        let floor = if self.crowded { b.load_splat(Element::F32, input) } else { b.float(Type::VF32, 0.0) };
+        b.each((0, count, 1), |tile| {
+            let bias: Vec<Val> =
+                (0..self.vectors).map(|v| b.load_vector(self.element(), weights + v * 32, None)).collect();
+            let sums = b.fold((0, 3, 1), &bias.repeat(self.rows), |y, sums| {
+                b.fold((0, count, 1), &sums, |x, sums| {
+                    let pointers = [input + tile * 1000 + y * stride + x * 256, weights + y * 512 + x * stride];
+                    let stride = if self.strided { stride } else { b.index(512) };
+                    let carried = [&pointers[..], &sums].concat();
+                    b.fold((0, count, UNROLL), &carried, |_, carried| self.step(b, carried, stride)).split_off(2)
+                })
+            });
+            for (position, sum) in sums.into_iter().enumerate() {
+                let offset = extra.get(position).copied().unwrap_or(stride);
+                b.store(
+                    Element::F32,
+                    output + tile * 64 + offset + position * 32,
+                    math::silu(sum.to(Type::F32)).max(floor),
+                );
+            }
+        });
+    }
+}
+
+/// The instructions of each loop that has no label inside it.
+fn innermost_loops(listing: &str) -> Vec<Vec<&str>> {
+    let bodies = listing.split("\n.L").filter_map(|block| {
+        let (label, code) = block.split_once(":\n")?;
+        let end = code.lines().position(|line| line.ends_with(&format!(" .L{label}")))?;
+        Some(code.lines().take(end + 1).collect::<Vec<_>>())
+    });
+    bodies.collect()
+}
+
+#[test]
+fn inner_loops_are_clean() {
+    let shapes = [(Type::VF32, 6, 2), (Type::VF32, 4, 3), (Type::VF32, 14, 1), (Type::VI32, 5, 2), (Type::VI32, 6, 2)];
+    let mut failures = Vec::new();
+    for (ty, rows, vectors) in shapes {
+        for (strided, crowded) in [(false, false), (false, true), (rows <= 6, false), (rows <= 6, true)] {
+            let tile = Tile { ty, rows, vectors, strided, crowded };
+            let b = Builder::new(8);
+            let params = [(); 5].map(|()| b.param(Type::Index));
+            // A whole tile and a lower one, as a product with a remainder has.
+            let tiles = [tile, Tile { rows: rows - 1, ..tile }];
+            b.each((0, params[3], 1), |_| tiles.iter().for_each(|tile| tile.emit(&b, params)));
+            let program = Program { functions: vec![b.finish("product", None)], ..Program::new(8) };
+            let module = netkiln_codegen::compile(&program, &Machine::new(Isa::X86V3, System::Linux)).unwrap();
+            let listing = netkiln_codegen::disassemble(&module);
+            let loops = innermost_loops(&listing);
+            assert_eq!(loops.len(), tiles.len(), "{listing}");
+            for (tile, body) in tiles.into_iter().zip(loops) {
+                let updates = tile.rows * vectors * if ty == Type::VF32 { 1 } else { 2 };
+                // Two pointers advance, a counter falls, and a branch goes back.
+                let least = UNROLL * (vectors + tile.rows + updates) + 4;
+                if body.len() > least || body.iter().any(|line| line.contains("rsp")) {
+                    failures.push(format!("{tile:?}: {} instructions for {least}:\n{}", body.len(), body.join("\n")));
+                }
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}

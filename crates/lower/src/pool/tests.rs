@@ -1,0 +1,168 @@
+//! The pool's machine code under stress, with a kernel that checks its promises.
+
+use std::hint::black_box;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::thread;
+use std::time::Duration;
+
+use netkiln_kernel::{Builder, Global, Isa, Machine, Program, System};
+
+use super::{SHARED_BYTES, THREAD_BYTES};
+
+const MOST_THREADS: usize = 16;
+
+#[repr(align(64))]
+struct State([u8; SHARED_BYTES + MOST_THREADS * THREAD_BYTES]);
+
+type Task = extern "C" fn(usize, i32);
+type ParallelFor = extern "C" fn(usize, Task, usize, i32);
+type Kernel = extern "C" fn(&Job, usize, usize, &AtomicBool);
+
+struct Job {
+    visits: Vec<AtomicU8>,
+    /// Task 0 waits for the last one, which only another thread can then reach.
+    needs_company: bool,
+    must_flush: bool,
+}
+
+fn flushes_denormals() -> bool {
+    (black_box(f32::MIN_POSITIVE) / 2.0).to_bits() == 0
+}
+
+extern "C" fn kernel(job: &Job, first: usize, end: usize, scratch_in_use: &AtomicBool) {
+    assert!(first < end && !scratch_in_use.swap(true, SeqCst));
+    assert!(!job.must_flush || flushes_denormals());
+    while job.needs_company && first == 0 && job.visits[job.visits.len() - 1].load(SeqCst) == 0 {
+        thread::yield_now();
+    }
+    job.visits[first..end].iter().for_each(|visits| _ = visits.fetch_add(1, SeqCst));
+    scratch_in_use.store(false, SeqCst);
+}
+
+extern "C" fn backwards_on_one_thread(_user: usize, task: Task, arg: usize, count: i32) {
+    (0..count).rev().for_each(|number| task(arg, number));
+    assert!(!flushes_denormals());
+}
+
+extern "C" fn on_new_threads(_user: usize, task: Task, arg: usize, count: i32) {
+    thread::scope(|scope| (0..count).for_each(|number| _ = scope.spawn(move || task(arg, number))));
+}
+
+struct Running {
+    library: libloading::Library,
+    _file: tempfile::NamedTempFile,
+    state: *mut State,
+    scratch: Box<[AtomicBool]>,
+    has_host: bool,
+}
+
+fn program(threaded: bool) -> Program {
+    let mut program = Program::new(8);
+    let pool = super::add(&mut program, &Machine::new(Isa::X86V3, System::Linux), threaded);
+    for (index, function) in (0..).zip(&mut program.functions) {
+        function.exported = [pool.start, pool.stop, pool.run].contains(&Global::Function(index));
+    }
+    program
+}
+
+impl Running {
+    fn start(program: &Program, threads: usize, host: Option<ParallelFor>) -> (Running, i32) {
+        let module = netkiln_codegen::compile(program, &Machine::new(Isa::X86V3, System::Linux)).unwrap();
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        netkiln_link::write(&module, &Default::default(), &mut file).unwrap();
+        // SAFETY: the library has no initializers.
+        let library = unsafe { libloading::Library::new(file.path()) }.unwrap();
+        let b = Builder::new(8);
+        assert!(super::bytes(&b, b.index(threads)).as_int().unwrap() <= size_of::<State>() as i64);
+        let mut state = Box::new(State([0; _]));
+        state.0.fill(0xa5);
+        let (state, scratch) = (Box::into_raw(state), (0..threads).map(|_| AtomicBool::new(false)).collect());
+        let pool = Running { library, _file: file, state, scratch, has_host: host.is_some() };
+        type Start = extern "C" fn(*mut State, usize, *const AtomicBool, usize, Option<ParallelFor>, usize) -> i32;
+        // SAFETY: that is its signature, and the state and the scratch outlive the workers.
+        let start = unsafe { pool.library.get::<Start>("pool_start") }.unwrap();
+        let status = start(state, threads, pool.scratch.as_ptr(), 1, host, 0);
+        (pool, status)
+    }
+
+    fn run(&self, tasks: usize, needs_company: bool) {
+        let visits = (0..tasks).map(|_| AtomicU8::new(0)).collect();
+        let job = Job { visits, needs_company, must_flush: self.has_host && tasks > 1 };
+        // SAFETY: that is its signature.
+        let run = unsafe { self.library.get::<extern "C" fn(*mut State, Kernel, &Job, usize)>("pool_run") }.unwrap();
+        run(self.state, kernel, &job, tasks);
+        assert!(job.visits.iter().all(|visits| visits.load(SeqCst) == 1), "{tasks} tasks");
+    }
+
+    fn stop(&self) {
+        // SAFETY: that is its signature.
+        (unsafe { self.library.get::<extern "C" fn(*mut State)>("pool_stop") }.unwrap())(self.state);
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop();
+        // SAFETY: it came from a box, and no worker is left to use it.
+        drop(unsafe { Box::from_raw(self.state) });
+    }
+}
+
+#[test]
+fn every_task_runs_once() {
+    for threads in [1, 2, 3, MOST_THREADS] {
+        let (pool, status) = Running::start(&program(true), threads, None);
+        assert_eq!(status, 0);
+        (0..20_000).for_each(|round| pool.run(round * 7 % 41, false));
+        [32_767, 32_768, 65_535, 1_000_003].into_iter().for_each(|tasks| pool.run(tasks, false));
+        pool.stop();
+    }
+}
+
+#[test]
+fn sleeping_workers_are_woken() {
+    let (pool, _) = Running::start(&program(true), 3, None);
+    for round in 0..300 {
+        // The pauses straddle the moment at which workers fall asleep.
+        thread::sleep(Duration::from_micros(round % 30 * 15));
+        pool.run(2, true);
+    }
+}
+
+#[test]
+fn a_host_may_run_tasks_as_it_likes() {
+    for (threaded, host) in [(true, backwards_on_one_thread as ParallelFor), (false, on_new_threads)] {
+        let (pool, _) = Running::start(&program(threaded), 4, Some(host));
+        (0..200).for_each(|tasks| pool.run(tasks, false));
+    }
+}
+
+#[test]
+fn without_threads_there_is_no_import() {
+    assert_eq!(program(false).imports, []);
+    Running::start(&program(false), 4, None).0.run(100, false);
+}
+
+#[test]
+fn a_failed_start_is_undone() {
+    // The fourth thread is refused.
+    let real = "call @os_thread_start";
+    let stand_in = format!(
+        "func @flaky(%handle: index, %entry: index, %record: index) {{
+          %number: index = load.index %record[80]
+          %allowed: bool = lt %number, 3
+          %status: i32 = if %allowed {{
+            %started: i32 = {real}, %handle, %entry, %record
+            yield %started
+          }} else {{
+            yield 11:i32
+          }}
+          yield %status
+        }}"
+    );
+    let text = program(true).to_string().replace(real, "call @flaky") + &stand_in;
+    let (pool, status) = Running::start(&netkiln_kernel::parse(&text).unwrap(), 6, None);
+    assert_eq!(status, 7);
+    pool.run(10, false);
+}

@@ -106,15 +106,18 @@ impl Builder {
 
     /// A pure operation, simplified where possible.
     pub fn pure<'b>(&'b self, op: Op, ty: Type, args: &[Val<'b>]) -> Val<'b> {
-        if let Some(simpler) = fold::simplify(self, op, ty, args) {
-            return simpler;
-        }
+        fold::simplify(self, op, ty, args)
+            .unwrap_or_else(|| self.shared(op, ty, args, |state, args| state.depth_for(op, ty, args)))
+    }
+
+    /// The value of an equal instruction that is in scope, or else of a new one in the region at `depth`.
+    fn shared(&self, op: Op, ty: Type, args: &[Val], depth: impl FnOnce(&State, &[Value]) -> usize) -> Val<'_> {
         let key = (op, ty, args.iter().map(|arg| arg.id).collect::<Args>());
         let mut state = self.state.borrow_mut();
         if let Some(&known) = state.open.iter().find_map(|scope| scope.shared.get(&key)) {
             return self.val(known);
         }
-        let depth = state.depth_for(op, ty, &key.2);
+        let depth = depth(&state, &key.2);
         let value = state.define(ty, depth, Some((op, key.2.clone())));
         let origin = state.origin;
         let scope = &mut state.open[depth];
@@ -176,6 +179,12 @@ impl Builder {
     pub fn load<'b>(&'b self, element: Element, address: Val<'b>) -> Val<'b> {
         let (base, access) = access(element, address);
         self.query(Op::Load(access), element.loaded(), &[base])
+    }
+
+    /// A load that is made once, before every loop and branch that is open. `base` is defined outside them all.
+    pub fn load_at_entry<'b>(&'b self, element: Element, base: Val<'b>, offset: usize) -> Val<'b> {
+        let op = Op::Load(Access { element, offset: offset as i32 });
+        self.shared(op, element.loaded(), &[base], |_, _| 0)
     }
 
     /// A whole vector, or its first `count` lanes.

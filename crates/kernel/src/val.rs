@@ -50,6 +50,15 @@ impl<'b> Val<'b> {
         matches!(self.builder.definition(self.id), Some((Op::Const(_), _)))
     }
 
+    /// Whether this is a float constant other than NaN.
+    pub fn is_number(self) -> bool {
+        match self.builder.definition(self.id) {
+            Some((Op::Const(bits), _)) if self.ty() == Type::F64 => !f64::from_bits(bits).is_nan(),
+            Some((Op::Const(bits), _)) => !f32::from_bits(bits as u32).is_nan(),
+            _ => false,
+        }
+    }
+
     /// The number, if this is a scalar integer or `Bool` constant.
     pub fn as_int(self) -> Option<i64> {
         match self.builder.definition(self.id)? {

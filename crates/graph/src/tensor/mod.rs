@@ -168,7 +168,7 @@ impl Tensor {
     }
 
     /// Feeds a hasher in constant time: equal large tensors agree only if they are the same view.
-    pub(crate) fn fingerprint(&self, state: &mut impl Hasher) {
+    pub fn fingerprint(&self, state: &mut impl Hasher) {
         (self.dtype, &self.shape).hash(state);
         if self.len() <= HASHED_ELEMENTS {
             self.scalars().for_each(|element| element.hash(state));

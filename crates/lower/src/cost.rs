@@ -1,0 +1,127 @@
+//! The cost model: what tiles and algorithms take, in cycles, from shapes and the machine alone.
+
+use netkiln_graph::Dim;
+use netkiln_kernel::Machine;
+
+use crate::plan::affine::most;
+
+/// Vector multiply-adds that start in one cycle; loads go at the same rate.
+const ISSUE_WIDTH: f64 = 2.0;
+
+/// What one core reads from main memory in a cycle.
+const MEMORY_BYTES: f64 = 5.0;
+
+/// More rows than this in a tile gain nothing, and cost address registers.
+const MOST_ROWS: usize = 12;
+
+/// `count` things cut into runs of at most `limit` that differ by at most one: `(size, runs)`, longer first.
+pub fn even_runs(count: usize, limit: usize) -> [(usize, usize); 2] {
+    let runs = count.div_ceil(limit).max(1);
+    let (short, longer) = (count / runs, count % runs);
+    [(short + 1, longer), (short, runs - longer)]
+}
+
+/// The register tiles of a contraction.
+#[derive(Clone, Copy)]
+pub struct Tiles<'a> {
+    pub machine: &'a Machine,
+    pub integer: bool,
+}
+
+impl Tiles<'_> {
+    /// The rows that fit beside `vectors` columns of vectors: the accumulators, the shorter side's operands, one
+    /// operand of the longer side, and for integers one product.
+    pub fn most_rows(self, vectors: usize) -> usize {
+        let registers = self.machine.vector_registers - 1 - usize::from(self.integer);
+        (1..=MOST_ROWS).rev().find(|&rows| rows * vectors + rows.min(vectors) <= registers).unwrap_or(1)
+    }
+
+    /// One step of depth in one tile.
+    fn step(self, rows: usize, vectors: usize) -> f64 {
+        let latency = if self.integer { 1 } else { self.machine.accumulators_in_flight };
+        let slots = (rows * vectors).max(rows + vectors).max(latency) as f64;
+        // Loads are not free even when they hide, and the panel's come from further away than the rows'.
+        (slots + 0.03 * rows as f64 + 0.12 * vectors as f64) / ISSUE_WIDTH
+    }
+
+    /// One step of depth over all the rows of one panel.
+    pub fn panel(self, rows: usize, vectors: usize) -> f64 {
+        let runs = even_runs(rows, self.most_rows(vectors));
+        runs.iter().map(|&(size, count)| self.step(size, vectors) * count as f64).sum()
+    }
+
+    /// One step of depth over everything, with panels of `vectors`.
+    pub fn all(self, rows: usize, columns: usize, vectors: usize) -> f64 {
+        let needed = columns.div_ceil(self.machine.lanes);
+        let whole = columns / (self.machine.lanes * vectors);
+        let rest = needed - whole * vectors;
+        self.panel(rows, vectors) * whole as f64 + if rest > 0 { self.panel(rows, rest) } else { 0.0 }
+    }
+
+    /// The best width of a panel, in vectors.
+    pub fn choose_vectors(self, rows: &Dim, columns: &Dim) -> usize {
+        // Columns left over at run time go one vector at a time, so narrow panels waste least.
+        let widest = if columns.as_const().is_some() { self.machine.vector_registers / 2 } else { 2 };
+        let cost = |vectors: &usize| self.all(most(rows), most(columns), *vectors);
+        let widths = 1..=widest.min(most(columns).div_ceil(self.machine.lanes));
+        widths.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(1)
+    }
+}
+
+/// A dense 3×3 convolution with stride one.
+pub struct Convolution {
+    pub images: usize,
+    pub height: usize,
+    pub width: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+}
+
+impl Convolution {
+    /// Of the weights, taken directly (`None`) or transformed for a Winograd tile.
+    pub fn weight_bytes(&self, tile: Option<usize>) -> usize {
+        tile.map_or(9, |tile| (tile + 2).pow(2)) * self.inputs * self.outputs * 4
+    }
+
+    pub fn cycles(&self, tile: Option<usize>, machine: &Machine) -> f64 {
+        let tiles = Tiles { machine, integer: false };
+        let product = |rows: usize, times: usize| {
+            let vectors = tiles.choose_vectors(&rows.into(), &self.outputs.into());
+            let arithmetic = tiles.all(rows, self.outputs, vectors) * times as f64;
+            let memory = self.weight_bytes(tile) as f64 / MEMORY_BYTES;
+            // Prefetching hides most of the lesser behind the greater.
+            arithmetic.max(memory) + 0.3 * arithmetic.min(memory)
+        };
+        let Some(tile) = tile else {
+            return product(self.width, self.images.saturating_mul(self.height * 9 * self.inputs));
+        };
+        let count = self.images.saturating_mul(self.height.div_ceil(tile) * self.width.div_ceil(tile));
+        let points = (tile + 2).pow(2);
+        let vectors = self.inputs.div_ceil(machine.lanes) + self.outputs.div_ceil(machine.lanes);
+        // Each point of each vector is transformed along two axes, stored, and loaded again.
+        product(count, points * self.inputs) + count as f64 * (points * vectors) as f64 * 4.5
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use netkiln_kernel::{Isa, System};
+
+    use super::*;
+
+    #[test]
+    fn runs_cover_the_count_evenly() {
+        assert_eq!(even_runs(56, 6), [(6, 6), (5, 4)]);
+        assert_eq!(even_runs(12, 6), [(7, 0), (6, 2)]);
+    }
+
+    #[test]
+    fn tiles_fit_the_registers_and_the_shape() {
+        let machine = Machine::new(Isa::X86V3, System::Linux);
+        let tiles = Tiles { machine: &machine, integer: false };
+        assert_eq!([2, 3, 4].map(|vectors| tiles.most_rows(vectors)), [6, 4, 3]);
+        assert_eq!(tiles.choose_vectors(&600.into(), &256.into()), 2);
+        assert_eq!(tiles.choose_vectors(&600.into(), &24.into()), 3);
+        assert_eq!(tiles.choose_vectors(&1.into(), &256.into()), 8);
+    }
+}

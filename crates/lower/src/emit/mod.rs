@@ -1,0 +1,10 @@
+//! What all schedules emit with: a frame of addresses and sizes, and formulas as code.
+
+pub mod arithmetic;
+mod body;
+pub mod context;
+mod frame;
+
+pub use arithmetic::fits_lane;
+pub use body::{Body, Lanes, Point, varying};
+pub use frame::{Argument, ArgumentBlock, Frame};

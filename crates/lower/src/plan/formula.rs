@@ -1,0 +1,240 @@
+//! What a kernel computes for one element: a small expression over loads at linear positions.
+
+use netkiln_graph::{Binary, Compare, DType, Dim, Scalar, Unary};
+
+use super::affine::Affine;
+use super::{BufferId, SiteId};
+
+/// Elements of a buffer, by coordinates.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    pub buffer: BufferId,
+    pub dtype: DType,
+    pub at: Affine,
+}
+
+impl View {
+    pub fn with(&self, at: Affine) -> View {
+        View { buffer: self.buffer, dtype: self.dtype, at }
+    }
+}
+
+pub type TermId = usize;
+
+/// A view, and further steps through its buffer that the data decides, as `(count, stride)`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub view: View,
+    pub indirect: Vec<(TermId, Dim)>,
+}
+
+impl From<View> for Place {
+    fn from(view: View) -> Place {
+        Place { view, indirect: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Term {
+    Constant(Scalar),
+    /// A linear function of the coordinates, as a number.
+    Position(Affine),
+    Load(Place),
+    /// What the kernel's own work gives for this element: a sum of products, say.
+    Result,
+    Unary(Unary, TermId),
+    Binary(Binary, TermId, TermId),
+    Compare(Compare, TermId, TermId),
+    Select(TermId, TermId, TermId),
+    Cast(TermId),
+    Bitcast(TermId),
+    /// The index if it lies in `0..limit`. Otherwise the call fails, and this is zero so that nothing is overrun.
+    InRange {
+        index: TermId,
+        limit: Dim,
+        site: SiteId,
+    },
+    Store(Place, TermId),
+}
+
+impl Term {
+    pub fn place(&self) -> Option<&Place> {
+        match self {
+            Term::Load(place) | Term::Store(place, _) => Some(place),
+            _ => None,
+        }
+    }
+
+    pub fn affine(&self) -> Option<&Affine> {
+        match self {
+            Term::Position(at) => Some(at),
+            _ => self.place().map(|place| &place.view.at),
+        }
+    }
+
+    pub fn operands(&self) -> Vec<TermId> {
+        let mut operands = Vec::new();
+        self.clone().each_operand(|operand| operands.push(*operand));
+        operands
+    }
+
+    fn each_operand(&mut self, mut visit: impl FnMut(&mut TermId)) {
+        match self {
+            Term::Constant(_) | Term::Position(_) | Term::Result => {}
+            Term::Load(place) => place.indirect.iter_mut().for_each(|(index, _)| visit(index)),
+            Term::Unary(_, x) | Term::Cast(x) | Term::Bitcast(x) | Term::InRange { index: x, .. } => visit(x),
+            Term::Binary(_, x, y) | Term::Compare(_, x, y) => [x, y].into_iter().for_each(visit),
+            Term::Select(condition, x, y) => [condition, x, y].into_iter().for_each(visit),
+            Term::Store(place, value) => {
+                place.indirect.iter_mut().for_each(|(index, _)| visit(index));
+                visit(value);
+            }
+        }
+    }
+}
+
+/// Terms, each after its operands and each only once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Formula {
+    pub terms: Vec<(Term, DType)>,
+    pub root: TermId,
+}
+
+impl Formula {
+    pub fn leaf(term: Term, dtype: DType) -> Formula {
+        Formula { terms: vec![(term, dtype)], root: 0 }
+    }
+
+    pub fn load(view: View) -> Formula {
+        let dtype = view.dtype;
+        Formula::leaf(Term::Load(view.into()), dtype)
+    }
+
+    pub fn constant(value: Scalar) -> Formula {
+        Formula::leaf(Term::Constant(value), value.dtype())
+    }
+
+    /// The term that `make` builds from the roots of `operands`.
+    pub fn combine(operands: &[&Formula], dtype: DType, make: impl FnOnce(&[TermId]) -> Term) -> Formula {
+        let mut combined = Formula::default();
+        let roots: Vec<TermId> = operands.iter().map(|operand| combined.include(operand)).collect();
+        combined.push(make(&roots), dtype);
+        combined
+    }
+
+    pub fn binary(&self, kind: Binary, other: &Formula) -> Formula {
+        Formula::combine(&[self, other], self.dtype(), |roots| Term::Binary(kind, roots[0], roots[1]))
+    }
+
+    pub fn cast(&self, dtype: DType) -> Formula {
+        if dtype == self.dtype() { self.clone() } else { Formula::combine(&[self], dtype, |root| Term::Cast(root[0])) }
+    }
+
+    pub fn stored(&self, view: View) -> Formula {
+        Formula::combine(&[self], self.dtype(), |root| Term::Store(view.into(), root[0]))
+    }
+
+    /// Makes `term` the root.
+    pub fn push(&mut self, term: Term, dtype: DType) -> TermId {
+        let entry = (term, dtype);
+        self.root = self.terms.iter().position(|known| *known == entry).unwrap_or_else(|| {
+            self.terms.push(entry);
+            self.terms.len() - 1
+        });
+        self.root
+    }
+
+    pub fn include(&mut self, other: &Formula) -> TermId {
+        self.include_with(other, |term| term)
+    }
+
+    /// Adds the terms of `other`, each as `change` leaves it, and gives its root.
+    pub fn include_with(&mut self, other: &Formula, mut change: impl FnMut(Term) -> Term) -> TermId {
+        let mut ids = Vec::with_capacity(other.terms.len());
+        for (term, dtype) in &other.terms {
+            let mut term = term.clone();
+            term.each_operand(|operand| *operand = ids[*operand]);
+            ids.push(self.push(change(term), *dtype));
+        }
+        self.root = ids[other.root];
+        self.root
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.terms[self.root].1
+    }
+
+    pub fn root_term(&self) -> &Term {
+        &self.terms[self.root].0
+    }
+
+    /// The view, if all that this does is read one.
+    pub fn as_view(&self) -> Option<&View> {
+        match self.root_term() {
+            Term::Load(place) if place.indirect.is_empty() => Some(&place.view),
+            _ => None,
+        }
+    }
+
+    /// Where the root stores.
+    pub fn target(&self) -> &View {
+        match self.root_term() {
+            Term::Store(place, _) => &place.view,
+            _ => unreachable!("a kernel's formula ends in a store"),
+        }
+    }
+
+    pub fn has(&self, wanted: impl Fn(&Term) -> bool) -> bool {
+        self.terms.iter().any(|(term, _)| wanted(term))
+    }
+
+    pub fn affines(&self) -> impl Iterator<Item = &Affine> {
+        self.terms.iter().filter_map(|(term, _)| term.affine())
+    }
+
+    pub fn affines_mut(&mut self) -> impl Iterator<Item = &mut Affine> {
+        self.terms.iter_mut().filter_map(|(term, _)| match term {
+            Term::Position(at) => Some(at),
+            Term::Load(place) | Term::Store(place, _) => Some(&mut place.view.at),
+            _ => None,
+        })
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.terms.iter().filter_map(|(term, _)| term.place()).map(|place| &place.view)
+    }
+
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        self.terms.iter_mut().filter_map(|(term, _)| match term {
+            Term::Load(place) | Term::Store(place, _) => Some(&mut place.view),
+            _ => None,
+        })
+    }
+
+    pub fn moved(&self, change: impl Fn(&Affine) -> Affine) -> Formula {
+        let mut moved = self.clone();
+        moved.affines_mut().for_each(|at| *at = change(at));
+        moved
+    }
+
+    pub fn reshape(&self, from: &[Dim], to: &[Dim]) -> Option<Formula> {
+        let mut reshaped = self.clone();
+        for at in reshaped.affines_mut() {
+            *at = at.reshape(from, to)?;
+        }
+        Some(reshaped)
+    }
+
+    /// Roughly the instructions that one element, or one vector of them, takes.
+    pub fn cost(&self) -> usize {
+        let cost = |term: &Term| match term {
+            Term::Constant(_) | Term::Result => 0,
+            Term::Unary(Unary::Neg | Unary::Abs | Unary::Not | Unary::Floor | Unary::Ceil | Unary::Round, _) => 1,
+            Term::Unary(Unary::HardSwish | Unary::Sqrt, _) | Term::Binary(Binary::Div, ..) | Term::Cast(_) => 4,
+            Term::Unary(..) | Term::InRange { .. } => 16,
+            Term::Binary(Binary::Pow | Binary::Rem, ..) => 48,
+            _ => 1,
+        };
+        self.terms.iter().map(|(term, _)| cost(term)).sum()
+    }
+}

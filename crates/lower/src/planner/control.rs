@@ -1,0 +1,169 @@
+//! Branches, loops, and the sizes and checks that a call finds as it runs.
+
+use netkiln_graph::{DType, Dim, Fault, Graph, Node, Symbol, Value};
+
+use super::elementwise::size_formula;
+use super::{Lazy, Planner, in_place};
+use crate::Result;
+use crate::plan::affine::dim;
+use crate::plan::{Action, Affine, Formula, Kernel, View};
+
+/// A tensor that a loop, or the model from call to call, carries.
+pub(super) struct Carried {
+    /// Each growing axis has its greatest extent here, so that an element stays where it is as the tensor grows.
+    pub now: View,
+    pub next: View,
+    pub param: Value,
+    pub result: Value,
+    /// The axes whose extent changes, each with its symbol.
+    pub growing: Vec<(usize, Symbol)>,
+}
+
+/// `view` for a tensor of `shape` at its corner.
+pub(super) fn corner(view: &View, shape: &[Dim]) -> View {
+    view.with(view.at.window(&vec![dim(0); shape.len()], shape))
+}
+
+/// The symbols of `growing`, set to the extents of `shape`.
+pub(super) fn sizes_from(growing: &[(usize, Symbol)], shape: &[Dim]) -> Vec<(Symbol, Formula)> {
+    growing.iter().map(|(axis, symbol)| (symbol.clone(), size_formula(&shape[*axis]))).collect()
+}
+
+impl Planner<'_> {
+    pub(super) fn bind(&mut self, sizes: Vec<(Symbol, Formula)>) {
+        if !sizes.is_empty() {
+            self.bound.extend(sizes.iter().map(|(symbol, _)| symbol.clone()));
+            let site = self.site();
+            self.push(Action::Bind { sizes, site });
+        }
+    }
+
+    pub(super) fn size(&mut self, node: &Node, symbol: &Symbol) -> Result<()> {
+        let size = self.stored_if(node.inputs[0], |_| true)?.formula;
+        self.bind(vec![(symbol.clone(), size)]);
+        Ok(())
+    }
+
+    pub(super) fn assert(&mut self, node: &Node, fault: Fault) -> Result<()> {
+        let holds = self.plain(node.inputs[0])?.formula;
+        self.check(holds, fault);
+        Ok(())
+    }
+
+    pub(super) fn seed(&mut self) -> Result<Lazy> {
+        let view = self.allocate(DType::U64, &[])?;
+        self.push(Action::Seed(view.clone()));
+        Ok(self.lazy(&[], Formula::load(view)))
+    }
+
+    /// The axes of one output of `node` whose extent the node defines.
+    fn growing(&self, node: &Node, output: usize) -> Vec<(usize, Symbol)> {
+        let defined = self.model.defined_extents(node).into_iter().filter(|extent| extent.output == output);
+        defined.map(|extent| (extent.axis, extent.symbol)).collect()
+    }
+
+    pub(super) fn branch(&mut self, node: &Node, graphs: [&Graph; 2]) -> Result<()> {
+        let condition = self.plain(node.inputs[0])?.formula;
+        let growing: Vec<_> = (0..node.outputs.len()).map(|output| self.growing(node, output)).collect();
+        let mut places = Vec::new();
+        for (index, &output) in node.outputs.iter().enumerate() {
+            let given = graphs.map(|graph| self.shape(graph.results[index]));
+            let room = room_for(&self.shape(output), &growing[index], &given);
+            places.push(if growing[index].is_empty() {
+                self.home_or_new(output)?
+            } else {
+                self.allocate(self.dtype(output), &room)?
+            });
+        }
+        // Where the branches differ in size, each writes its result densely.
+        let place = |index: usize, shape: &[Dim]| match growing[index].is_empty() {
+            true => places[index].clone(),
+            false => places[index].with(Affine::dense(shape)),
+        };
+        let mut arm = |graph: &Graph| {
+            self.apart(|planner| {
+                let shapes: Vec<Vec<Dim>> = graph.results.iter().map(|&result| planner.shape(result)).collect();
+                let targets: Vec<View> = shapes.iter().enumerate().map(|(index, shape)| place(index, shape)).collect();
+                planner.region(graph, &targets)?;
+                planner.bind(growing.iter().zip(&shapes).flat_map(|(axes, shape)| sizes_from(axes, shape)).collect());
+                Ok(())
+            })
+        };
+        let (then, otherwise) = (arm(graphs[0])?, arm(graphs[1])?);
+        self.push(Action::If { condition, then, otherwise });
+        for (index, &output) in node.outputs.iter().enumerate() {
+            self.define(output, place(index, &self.shape(output)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn repeat(&mut self, node: &Node, body: &Graph) -> Result<()> {
+        let go_on = self.allocate(DType::Bool, &[])?;
+        self.put(node.inputs[0], &go_on)?;
+        let (mut carried, mut sizes) = (Vec::new(), Vec::new());
+        for (index, (&initial, &param)) in node.inputs[1..].iter().zip(&body.params).enumerate() {
+            let shape = self.shape(initial);
+            let value = self.carry(param, body.results[index + 1], self.growing(node, index), &shape)?;
+            self.put(initial, &corner(&value.now, &shape))?;
+            sizes.extend(sizes_from(&value.growing, &shape));
+            carried.push(value);
+        }
+        self.bind(sizes);
+        let steps = self.apart(|planner| planner.iteration(body, vec![go_on.clone()], &carried, |_| {}))?;
+        self.push(Action::While { go_on: Formula::load(go_on), body: steps });
+        for (&output, value) in node.outputs.iter().zip(&carried) {
+            self.define(output, corner(&value.now, &self.shape(output)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn carry(
+        &mut self,
+        param: Value,
+        result: Value,
+        growing: Vec<(usize, Symbol)>,
+        initial: &[Dim],
+    ) -> Result<Carried> {
+        let room = room_for(&self.shape(param), &growing, &[initial.to_vec(), self.shape(result)]);
+        let dtype = self.dtype(param);
+        Ok(Carried { now: self.allocate(dtype, &room)?, next: self.allocate(dtype, &room)?, param, result, growing })
+    }
+
+    /// Plans `graph`, whose results go to `targets` and then to `carried`. `finish` runs just before the carried
+    /// values and their sizes change.
+    pub(super) fn iteration(
+        &mut self,
+        graph: &Graph,
+        mut targets: Vec<View>,
+        carried: &[Carried],
+        finish: impl FnOnce(&mut Self),
+    ) -> Result<()> {
+        for value in carried {
+            self.define(value.param, corner(&value.now, &self.shape(value.param)));
+            targets.push(corner(&value.next, &self.shape(value.result)));
+        }
+        self.region(graph, &targets)?;
+        finish(self);
+        let updated = in_place::update(&mut self.steps, carried);
+        let mut sizes = Vec::new();
+        for value in carried {
+            let shape = self.shape(value.result);
+            sizes.extend(sizes_from(&value.growing, &shape));
+            if !updated.contains_key(&value.next.buffer) {
+                let copy = Formula::load(corner(&value.next, &shape)).stored(corner(&value.now, &shape));
+                self.run(Kernel::map(shape, copy));
+            }
+        }
+        self.bind(sizes);
+        Ok(())
+    }
+}
+
+/// `shape`, with each growing axis as long as any of `given` can be: they are stored before their size is checked.
+fn room_for(shape: &[Dim], growing: &[(usize, Symbol)], given: &[Vec<Dim>]) -> Vec<Dim> {
+    let mut room = shape.to_vec();
+    for &(axis, _) in growing {
+        room[axis] = dim(given.iter().map(|given| given[axis].upper_bound()).fold(shape[axis].upper_bound(), i64::max));
+    }
+    room
+}

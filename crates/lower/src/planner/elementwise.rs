@@ -1,0 +1,103 @@
+//! Leaves and elementwise ops, which grow formulas.
+
+use std::rc::Rc;
+
+use netkiln_graph::{DType, Dim, Node, Op, Scalar, Tensor};
+
+use super::{Lazy, Planner};
+use crate::Result;
+use crate::plan::affine::dim;
+use crate::plan::{Affine, Buffer, Formula, Kernel, Term, View};
+use crate::weights::{Piece, Source};
+
+/// The longest formula that an operand may bring along, which bounds both code size and the cost of planning.
+pub(super) const MOST_TERMS: usize = 40;
+
+/// A size as a formula of no coordinates.
+pub(super) fn size_formula(size: &Dim) -> Formula {
+    Formula::leaf(Term::Position(Affine::constant(size.clone(), 0)), DType::I64)
+}
+
+pub(super) fn tensor_shape(tensor: &Tensor) -> Vec<Dim> {
+    tensor.shape().iter().map(|&extent| extent.into()).collect()
+}
+
+/// Where the elements of `tensor` are in its own memory.
+fn tensor_layout(tensor: &Tensor) -> Affine {
+    let stride = |(&stride, &extent): (&usize, &usize)| if extent == 1 { dim(0) } else { stride.into() };
+    Affine { offset: dim(0), strides: tensor.strides().iter().zip(tensor.shape()).map(stride).collect() }
+}
+
+impl Planner<'_> {
+    pub(super) fn empty(&mut self, node: &Node) -> Lazy {
+        let output = node.outputs[0];
+        self.lazy(&self.shape(output), Formula::constant(Scalar::from_i64(self.dtype(output), 0)))
+    }
+
+    pub(super) fn constant(&mut self, node: &Node, tensor: &Tensor) -> Lazy {
+        self.tensors.insert(node.outputs[0], tensor.clone());
+        let formula = self.tensor_formula(tensor);
+        self.lazy(&tensor_shape(tensor), formula)
+    }
+
+    pub(super) fn tensor_formula(&mut self, tensor: &Tensor) -> Formula {
+        if let Some(value) = tensor.as_splat() {
+            return Formula::constant(value);
+        }
+        let mut tensor = tensor.without_broadcast();
+        if tensor.dtype().is_packed() {
+            let byte = if tensor.dtype().is_signed() { DType::I8 } else { DType::U8 };
+            tensor = Tensor::from_scalars(byte, tensor.shape(), tensor.scalars().map(|value| value.cast(byte)));
+        }
+        let (shape, dtype, elements) = (tensor_shape(&tensor), tensor.dtype(), tensor.len());
+        let at = Affine::dense(&shape);
+        let pieces = (!tensor.is_dense()).then(|| vec![Piece { shape, from: tensor_layout(&tensor), to: at.clone() }]);
+        Formula::load(View { buffer: self.constant_buffer(Source::Tensor(tensor), pieces, elements), dtype, at })
+    }
+
+    /// A constant as it lies in the model, to be packed from.
+    pub(super) fn unpacked(&mut self, tensor: &Tensor) -> View {
+        let buffer = self.plan.add_buffer(Buffer::Unpacked(Source::Tensor(tensor.clone())));
+        View { buffer, dtype: tensor.dtype(), at: tensor_layout(tensor) }
+    }
+
+    pub(super) fn dims(&mut self, node: &Node, values: &[Dim]) -> Result<Lazy> {
+        let shape = self.shape(node.outputs[0]);
+        if let [value] = values {
+            let position = Term::Position(Affine::constant(value.clone(), shape.len()));
+            return Ok(self.lazy(&shape, Formula::leaf(position, DType::I64)));
+        }
+        let view = self.allocate(DType::I64, &shape)?;
+        for (index, value) in values.iter().enumerate() {
+            self.run(Kernel::map(Vec::new(), size_formula(value).stored(view.with(Affine::constant(index.into(), 0)))));
+        }
+        Ok(self.lazy(&shape, Formula::load(view)))
+    }
+
+    pub(super) fn elementwise(&mut self, node: &Node) -> Result<Lazy> {
+        let (shape, dtype) = (self.shape(node.outputs[0]), self.dtype(node.outputs[0]));
+        for &input in &node.inputs {
+            self.stored_if(input, |lazy| lazy.shape != shape || lazy.formula.terms.len() > MOST_TERMS)?;
+        }
+        // A kernel does one piece of work. The latest takes the rest as its epilogue, since it can run last.
+        let latest = node.inputs.iter().filter(|&&input| self.get(input).anchor.is_some()).max();
+        let anchor = latest.and_then(|&input| self.get(input).anchor);
+        let mut operands = Vec::new();
+        for &input in &node.inputs {
+            let other = |lazy: &Lazy| lazy.anchor.as_ref().zip(anchor.as_ref()).is_some_and(|(a, b)| !Rc::ptr_eq(a, b));
+            operands.push(self.stored_if(input, other)?);
+        }
+        let formulas: Vec<&Formula> = operands.iter().map(|operand| &operand.formula).collect();
+        let formula = Formula::combine(&formulas, dtype, |x| match node.op {
+            Op::Unary(kind) => Term::Unary(kind, x[0]),
+            Op::Binary(kind) => Term::Binary(kind, x[0], x[1]),
+            Op::Compare(kind) => Term::Compare(kind, x[0], x[1]),
+            Op::Select => Term::Select(x[0], x[1], x[2]),
+            Op::Cast(_) => Term::Cast(x[0]),
+            _ => Term::Bitcast(x[0]),
+        });
+        operands.sort_by_key(|operand| operand.anchor.is_none());
+        let earlier = operands.iter().skip(1).fold(operands[0].origin.clone(), |all, next| all.merged(&next.origin));
+        Ok(Lazy { shape, formula, anchor, origin: earlier.merged(&node.origin) })
+    }
+}

@@ -1,0 +1,157 @@
+//! A pass backwards over a region, which finds the values that must be in memory, and where.
+//!
+//! A value whose user would only copy it (into a concatenation, a padded input or an output) gets that place as its
+//! home, so that its own kernel writes it there.
+
+use netkiln_graph::{Graph, Model, Node, Op, Value};
+use rustc_hash::FxHashMap;
+
+use super::Planner;
+use super::movement::concat_parts;
+use crate::Result;
+use crate::plan::affine::{inverse, is};
+use crate::plan::{Affine, View};
+
+/// The kernels that read a value.
+#[derive(Clone, Copy, PartialEq)]
+enum Readers {
+    None,
+    /// Only the one that computes this value.
+    One(Value),
+    Several,
+}
+
+pub struct Placement {
+    homes: FxHashMap<Value, View>,
+    readers: Vec<Readers>,
+    use_counts: Vec<u32>,
+    /// The padded input of each window, by the window's result.
+    pub padded: FxHashMap<Value, View>,
+}
+
+impl Placement {
+    pub fn new(model: &Model) -> Placement {
+        let readers = vec![Readers::None; model.value_count()];
+        Placement { homes: FxHashMap::default(), readers, use_counts: model.use_counts(), padded: FxHashMap::default() }
+    }
+
+    pub fn home(&self, value: Value) -> Option<View> {
+        self.homes.get(&value).cloned()
+    }
+
+    pub fn set_home(&mut self, value: Value, view: View) {
+        self.homes.insert(value, view);
+    }
+
+    pub fn is_shared(&self, value: Value) -> bool {
+        self.readers[value.index()] == Readers::Several
+    }
+
+    fn read(&mut self, value: Value, reader: Readers) {
+        let known = &mut self.readers[value.index()];
+        *known = if *known == Readers::None || *known == reader { reader } else { Readers::Several };
+    }
+
+    /// Notes which kernels read the inputs of `node`, all of whose users have been seen.
+    fn read_inputs(&mut self, node: &Node, model: &Model) {
+        let fuses = node.op.is_elementwise() || matches!(node.op, Op::Reshape { .. });
+        let reader = match node.outputs[..] {
+            [output] if fuses && !self.homes.contains_key(&output) && !self.is_shared(output) => {
+                self.readers[output.index()]
+            }
+            [output] => Readers::One(output),
+            _ => Readers::Several,
+        };
+        for &input in &node.inputs {
+            let repeated =
+                node.op.is_elementwise() && model.type_of(input).shape != model.type_of(node.outputs[0]).shape;
+            let twice = !fuses && node.inputs.len() == 2 && node.inputs[0] == node.inputs[1];
+            self.read(input, if repeated || twice { Readers::Several } else { reader });
+        }
+    }
+
+    /// What a branch or loop reads from outside is computed before it.
+    fn read_from_outside(&mut self, region: &Graph, producers: &FxHashMap<Value, &Node>) {
+        let mut read = |values: &[Value]| {
+            values
+                .iter()
+                .filter(|value| producers.contains_key(value))
+                .for_each(|&value| self.read(value, Readers::Several));
+        };
+        read(&region.results);
+        region.walk(&mut |node| {
+            read(&node.inputs);
+            node.op.regions().for_each(|inner| read(&inner.results));
+        });
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn place(&mut self, graph: &Graph, targets: &[View]) -> Result<()> {
+        let producers: FxHashMap<Value, &Node> =
+            graph.nodes.iter().flat_map(|node| node.outputs.iter().map(move |&output| (output, node))).collect();
+        for (&result, target) in graph.results.iter().zip(targets).filter(|(result, _)| producers.contains_key(result))
+        {
+            self.offer(result, target.clone());
+            self.placement.read(result, Readers::Several);
+        }
+        for node in graph.nodes.iter().rev() {
+            self.origin = node.origin.clone();
+            for (input, view) in self.wishes(node, &producers)? {
+                if producers.contains_key(&input) {
+                    self.offer(input, view);
+                }
+            }
+            self.placement.read_inputs(node, self.model);
+            node.op.regions().for_each(|region| self.placement.read_from_outside(region, &producers));
+        }
+        Ok(())
+    }
+
+    /// Where `node` would have its inputs be.
+    fn wishes(&mut self, node: &Node, producers: &FxHashMap<Value, &Node>) -> Result<Vec<(Value, View)>> {
+        let (Some(&input), &[output]) = (node.inputs.first(), &node.outputs[..]) else { return Ok(Vec::new()) };
+        let (from, home) = (self.shape(input), self.placement.home(output));
+        let producer = producers.get(&input).map(|producer| &producer.op);
+        let wish = match &node.op {
+            Op::Concat { axis } => return Ok(concat_parts(self.model, node, *axis, &self.home_or_new(output)?)),
+            Op::Pad { before, .. } => Some(self.home_or_new(output)?).map(|all| all.with(all.at.window(before, &from))),
+            Op::Scatter { .. } if self.placement.use_counts[input.index()] == 1 => Some(self.home_or_new(output)?),
+            Op::Transpose { order } => home.map(|home| home.with(home.at.permute(&inverse(order)))),
+            Op::Reshape { shape } => match (home, producer) {
+                (Some(home), _) => home.at.reshape(shape, &from).map(|at| home.with(at)),
+                // Merging transposed axes takes a copy, unless they were written in their new order.
+                (None, Some(Op::Transpose { order })) => {
+                    let transposed = Affine::dense(&self.shape(producers[&input].inputs[0])).permute(order);
+                    transposed
+                        .reshape(&from, shape)
+                        .is_none()
+                        .then(|| self.allocate(self.dtype(input), &from))
+                        .transpose()?
+                }
+                _ => None,
+            },
+            Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. }
+                if !matches!(producer, None | Some(Op::Transpose { .. })) =>
+            {
+                self.reserve_padded(node)?
+            }
+            _ => None,
+        };
+        Ok(wish.map(|view| (input, view)).into_iter().collect())
+    }
+
+    /// Makes `view` the home of `value`, if it has none and its kernel can write there at full speed.
+    fn offer(&mut self, value: Value, view: View) {
+        let shape = self.shape(value);
+        let innermost = shape.iter().rposition(|extent| !is(extent, 1));
+        // A size that the data decides may not be known yet when the value is computed.
+        let known = |symbol: &netkiln_graph::Symbol| {
+            self.bound.contains(symbol) || shape.iter().any(|extent| extent.symbols().contains(symbol))
+        };
+        let in_time = view.at.strides.iter().chain([&view.at.offset]).all(|dim| dim.symbols().iter().all(known));
+        if in_time && innermost.is_none_or(|axis| is(&view.at.strides[axis], 1)) {
+            self.placement.homes.entry(value).or_insert(view);
+        }
+    }
+}

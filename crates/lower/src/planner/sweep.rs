@@ -1,0 +1,40 @@
+//! Ops that pass along axes.
+
+use netkiln_graph::{Dim, Node, Op};
+
+use super::{Lazy, Planner};
+use crate::Result;
+use crate::plan::{Formula, Kernel, Sweep, SweepKind, Work};
+
+/// The kernel that sweeps `axes` of `shape`. Both formulas are over `shape`.
+pub(super) fn sweep_kernel(shape: &[Dim], axes: &[usize], kind: SweepKind, input: Formula, store: Formula) -> Kernel {
+    let mut kernel =
+        Kernel { shape: shape.to_vec(), work: Work::Sweep(Sweep { kind, input, axes: axes.len() }), store };
+    let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
+    kernel.permute(&kept.chain(axes.iter().copied()).collect::<Vec<_>>());
+    kernel
+}
+
+impl Planner<'_> {
+    pub(super) fn sweep(&mut self, node: &Node) -> Result<Lazy> {
+        let (input, output) = (node.inputs[0], node.outputs[0]);
+        let shape = self.shape(input);
+        let (kind, axes) = match node.op {
+            Op::Reduce { kind, ref axes } => (SweepKind::Reduce(kind), axes.clone()),
+            Op::Cumulative { kind, axis } => (SweepKind::Cumulative(kind), vec![axis]),
+            Op::ArgSort { descending } => (SweepKind::ArgSort { descending }, vec![shape.len() - 1]),
+            Op::Softmax { axis } => (SweepKind::Softmax, vec![axis]),
+            Op::Normalize { ref axes, epsilon, subtract_mean } => {
+                (SweepKind::Normalize { epsilon, subtract_mean }, axes.clone())
+            }
+            _ => unreachable!("the op is a sweep"),
+        };
+        let reads_again = matches!(kind, SweepKind::Softmax | SweepKind::Normalize { .. });
+        let Lazy { formula, origin, .. } = self.stored_if(input, |lazy| reads_again || lazy.anchor.is_some())?;
+        let finish = move |planner: &mut Planner, store| {
+            planner.run(sweep_kernel(&shape, &axes, kind, formula.clone(), store));
+            Ok(())
+        };
+        Ok(Lazy { origin: node.origin.merged(&origin), ..self.anchored(output, self.shape(output), Box::new(finish)) })
+    }
+}

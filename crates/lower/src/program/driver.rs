@@ -1,0 +1,204 @@
+//! Steps as functions of `(context, inputs, outputs)`. A failure is left in the context, and skips what follows.
+
+use netkiln_graph::{Fault, Origin, Symbol};
+use netkiln_kernel::{Binary, Builder, Element, Global, Op, Type, Val};
+
+use super::task::Tasks;
+use super::{Generator, size};
+use crate::StepInfo;
+use crate::emit::context::{self, Field};
+use crate::emit::{Argument, Body, Frame, Point};
+use crate::plan::{Action, Buffer, Formula, SiteId, Step};
+
+/// The most steps, or calls of further drivers, in one function. Register allocation is slow on long ones.
+const MOST_STEPS: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Threads {
+    All,
+    /// Only the caller's, which leaves the pool untouched.
+    One,
+}
+
+/// A step whose own functions have been made.
+enum Ready<'a> {
+    Tasks(Tasks, usize),
+    Call(Global),
+    Inline(&'a Action, Vec<Global>),
+}
+
+struct Driver<'a, 'b> {
+    generator: &'a Generator<'a>,
+    frame: Frame<'b>,
+    /// The context, the inputs and the outputs.
+    params: [Val<'b>; 3],
+    block: Val<'b>,
+    threads: Threads,
+}
+
+fn may_fail(step: &Step) -> bool {
+    match &step.action {
+        Action::Run(kernel) => kernel.may_fault(),
+        Action::Chain(chain) => chain.links.iter().any(may_fail),
+        Action::Fill { .. } | Action::Seed(_) => false,
+        _ => true,
+    }
+}
+
+impl Generator<'_> {
+    pub(super) fn driver(&self, steps: &[Step], threads: Threads) -> Global {
+        let ready: Vec<(Ready, bool)> = if steps.len() <= MOST_STEPS {
+            steps.iter().map(|step| (self.prepare(step, threads), may_fail(step))).collect()
+        } else {
+            let parts = steps.chunks(steps.len().div_ceil(MOST_STEPS).max(MOST_STEPS));
+            parts.map(|part| (Ready::Call(self.driver(part, threads)), part.iter().any(may_fail))).collect()
+        };
+        let b = self.builder();
+        let params = [Type::Index; 3].map(|ty| b.param(ty));
+        let resolve = |argument| self.resolve(&b, params, argument);
+        let block_bytes =
+            |(step, _): &(Ready, bool)| if let Ready::Tasks(tasks, _) = step { tasks.block_bytes() } else { 0 };
+        let block = b.stack(ready.iter().map(block_bytes).fold(8, usize::max));
+        Driver { generator: self, frame: self.frame(&b, &resolve), params, block, threads }.sequence(&ready);
+        self.add(&b, "steps", &Origin::default())
+    }
+
+    fn prepare<'a>(&self, step: &'a Step, threads: Threads) -> Ready<'a> {
+        let tasks = match &step.action {
+            Action::Run(kernel) => self.kernel_tasks(kernel, &step.origin),
+            Action::Chain(chain) => self.chain_tasks(chain, &step.origin),
+            Action::Fill { value, boxes } => self.fill_tasks(*value, boxes, &step.origin),
+            action => {
+                return Ready::Inline(action, step.inner().iter().map(|inner| self.driver(inner, threads)).collect());
+            }
+        };
+        self.scratch_bytes.set(self.scratch_bytes.get().max(tasks.scratch_bytes));
+        let mut steps = self.steps.borrow_mut();
+        steps.push(StepInfo::new(step, &self.plan.buffers, tasks.description.clone()));
+        Ready::Tasks(tasks, steps.len() - 1)
+    }
+
+    pub(super) fn symbol<'b>(&self, context: Val<'b>, symbol: &Symbol) -> Val<'b> {
+        context.builder.load(Element::Index, context + self.memory.symbol_offset(symbol))
+    }
+
+    fn resolve<'b>(&self, b: &'b Builder, [context, inputs, outputs]: [Val<'b>; 3], argument: Argument) -> Val<'b> {
+        let evaluate = |size| size::evaluate(b, size, &|symbol| self.symbol(context, symbol));
+        let listed = |list: Val<'b>, index: usize| b.load(Element::Index, list + index * self.machine.address_bytes);
+        match &argument {
+            Argument::Context => context,
+            Argument::Site(site) => b.address(self.site_names) + self.site_offsets[site.0],
+            Argument::Size(size) => evaluate(size),
+            Argument::Address(buffer, offset) => {
+                let base = match self.plan.buffers[buffer.0] {
+                    Buffer::Input(index) => listed(inputs, index),
+                    Buffer::Output(index) => listed(outputs, index),
+                    Buffer::Constant(_) => Field::Weights.read(context),
+                    _ => context,
+                };
+                base + self.memory.offsets[buffer.0] + evaluate(offset)
+            }
+        }
+    }
+}
+
+impl<'b> Driver<'_, 'b> {
+    fn context(&self) -> Val<'b> {
+        self.params[0]
+    }
+
+    fn is_well(&self) -> Val<'b> {
+        Field::Status.read(self.context()).eq(0)
+    }
+
+    fn sequence(&self, steps: &[(Ready, bool)]) {
+        for (index, (step, may_fail)) in steps.iter().enumerate() {
+            match step {
+                Ready::Tasks(tasks, number) => self.run(tasks, *number),
+                Ready::Call(driver) => self.call(*driver),
+                Ready::Inline(action, inner) => self.inline(action, inner),
+            }
+            if *may_fail && index + 1 < steps.len() {
+                return self.frame.b.when(self.is_well(), || self.sequence(&steps[index + 1..]));
+            }
+        }
+    }
+
+    fn call(&self, driver: Global) {
+        self.frame.b.call(driver, &self.params, None);
+    }
+
+    fn run(&self, tasks: &Tasks, number: usize) {
+        let (b, context) = (self.frame.b, self.context());
+        if self.generator.options.trace {
+            let hook = Field::Trace.read(context);
+            b.when(hook.ne(0), || b.effect(Op::CallIndirect, &[hook, Field::TraceUser.read(context), b.index(number)]));
+        }
+        if tasks.is_small || self.threads == Threads::One {
+            return tasks.run_here(&self.frame, self.block, Field::Scratch.read(context));
+        }
+        tasks.write_arguments(&self.frame, self.block);
+        let arguments =
+            [Field::Pool.read(context), b.address(tasks.function), self.block, self.frame.size(&tasks.count)];
+        b.call(self.generator.pool.run, &arguments, None);
+    }
+
+    fn value(&self, formula: &Formula) -> Val<'b> {
+        Body::new(&self.frame, formula).value(&Point::scalar(Vec::new()))
+    }
+
+    fn fail(&self, fault: Fault, site: SiteId) {
+        context::fail(self.context(), fault, (self.frame.resolve)(Argument::Site(site)));
+    }
+
+    fn inline(&self, action: &Action, inner: &[Global]) {
+        let (b, context) = (self.frame.b, self.context());
+        match action {
+            Action::Check { holds, fault, site } => b.when(!self.value(holds), || self.fail(*fault, *site)),
+            Action::Bind { sizes, site } => {
+                let values: Vec<Val> = sizes.iter().map(|(_, size)| self.value(size)).collect();
+                let within = |((symbol, _), value): (&(Symbol, Formula), &Val<'b>)| {
+                    value.ge(symbol.min()) & value.le(symbol.max())
+                };
+                let all_within =
+                    sizes.iter().zip(&values).map(within).reduce(|all, one| all & one).expect("some are bound");
+                b.when(!all_within, || self.fail(Fault::Bound, *site));
+                b.when(all_within, || {
+                    for ((symbol, _), value) in sizes.iter().zip(&values) {
+                        b.store(
+                            Element::Index,
+                            context + self.generator.memory.symbol_offset(symbol),
+                            value.to(Type::Index),
+                        );
+                    }
+                });
+            }
+            Action::Seed(view) => {
+                let state = Field::Generator.read(context) + 0x9e37_79b9_7f4a_7c15_u64 as i64;
+                Field::Generator.write(context, state);
+                b.store(Element::I64, self.frame.address(view, &[]), split_mix(state));
+            }
+            Action::If { condition, .. } => {
+                let arm = |index: usize| {
+                    self.call(inner[index]);
+                    Vec::new()
+                };
+                let condition = self.value(condition);
+                b.when(self.is_well(), || drop(b.branch(condition, || arm(0), || arm(1))));
+            }
+            Action::While { go_on, .. } => {
+                b.repeat_while(self.value(go_on), &[], |carried| {
+                    self.call(inner[0]);
+                    (self.is_well() & self.value(go_on), carried)
+                });
+            }
+            Action::Run(_) | Action::Chain(_) | Action::Fill { .. } => unreachable!("these have tasks"),
+        }
+    }
+}
+
+/// SplitMix64's finalizer, which turns a counter into well-mixed bits.
+fn split_mix(state: Val) -> Val {
+    let rounds: [(i32, u64); 3] = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)];
+    rounds.into_iter().fold(state, |x, (shift, factor)| (x ^ x.binary(Binary::ShrU, shift)) * factor as i64)
+}

@@ -1,0 +1,117 @@
+//! Kernels as functions of `(arguments, first task, end task, scratch)`, which any thread may call.
+
+use netkiln_graph::{Dim, Origin, Scalar, Symbol};
+use netkiln_kernel::{Element, Global, Type, Val};
+
+use super::{Generator, size};
+use crate::emit::{Argument, ArgumentBlock, Frame};
+use crate::plan::affine::{count, dim};
+use crate::plan::{Action, Buffer, Chain, Formula, Kernel, View};
+use crate::schedule::{self, unravel};
+
+pub struct Tasks {
+    pub function: Global,
+    pub arguments: Vec<Argument>,
+    pub count: Dim,
+    /// Whether one thread should do them all.
+    pub is_small: bool,
+    pub scratch_bytes: usize,
+    pub description: String,
+}
+
+impl Tasks {
+    /// Lays out the arguments in `block`.
+    pub fn write_arguments<'b>(&self, frame: &Frame<'b>, block: Val<'b>) {
+        for (slot, argument) in self.arguments.iter().enumerate() {
+            frame.b.store(
+                Element::Index,
+                block + slot * frame.machine.address_bytes,
+                (frame.resolve)(argument.clone()),
+            );
+        }
+    }
+
+    pub fn block_bytes(&self) -> usize {
+        self.arguments.len() * 8
+    }
+
+    pub fn run_here<'b>(&self, frame: &Frame<'b>, block: Val<'b>, scratch: Val<'b>) {
+        self.write_arguments(frame, block);
+        frame.b.call(self.function, &[block, frame.b.index(0), frame.size(&self.count), scratch], None);
+    }
+}
+
+impl Generator<'_> {
+    /// The function whose every task is `task(frame, number, scratch)`, and the arguments that it wants.
+    fn task_function(
+        &self,
+        kind: &str,
+        origin: &Origin,
+        task: &dyn for<'b> Fn(&Frame<'b>, Val<'b>, Val<'b>),
+    ) -> (Global, Vec<Argument>) {
+        let (b, wanted) = (self.builder(), ArgumentBlock::default());
+        let [block, first, end, scratch] = [Type::Index; 4].map(|ty| b.param(ty));
+        let resolve = |argument| wanted.read(block, argument, self.machine);
+        b.each((first, end, 1), |number| task(&self.frame(&b, &resolve), number, scratch));
+        (self.add(&b, kind, origin), wanted.take())
+    }
+
+    pub(super) fn kernel_tasks(&self, kernel: &Kernel, origin: &Origin) -> Tasks {
+        let scheduled = schedule::choose(kernel, self.machine);
+        let (function, arguments) = self.task_function(&kernel.kind(), origin, &|frame, number, scratch| {
+            scheduled.schedule.emit(frame, number, scratch)
+        });
+        let description = format!("{} {:?}: {}", kernel.kind(), kernel.shape, scheduled.schedule.describe());
+        let (is_small, scratch_bytes) = (scheduled.is_small(), scheduled.scratch_bytes);
+        Tasks { function, arguments, count: scheduled.tasks, is_small, scratch_bytes, description }
+    }
+
+    /// One task that fills all the boxes.
+    pub(super) fn fill_tasks(&self, value: Scalar, boxes: &[(Vec<Dim>, View)], origin: &Origin) -> Tasks {
+        let (function, arguments) = self.task_function("fill", origin, &|frame, _, scratch| {
+            for (shape, view) in boxes {
+                let fill = Kernel::map(shape.clone(), Formula::constant(value).stored(view.clone()));
+                let scheduled = schedule::choose(&fill, self.machine);
+                frame
+                    .b
+                    .each((0, frame.size(&scheduled.tasks), 1), |task| scheduled.schedule.emit(frame, task, scratch));
+            }
+        });
+        Tasks { function, arguments, count: dim(1), is_small: true, scratch_bytes: 0, description: "fill".to_owned() }
+    }
+
+    /// A task for each block, which runs all the links on it.
+    pub(super) fn chain_tasks(&self, chain: &Chain, origin: &Origin) -> Tasks {
+        let link_tasks = |link: &crate::plan::Step| match &link.action {
+            Action::Run(kernel) => self.kernel_tasks(kernel, &link.origin),
+            _ => unreachable!("links are kernels"),
+        };
+        let links: Vec<Tasks> = chain.links.iter().map(link_tasks).collect();
+        let counts: Vec<Dim> = chain.blocks.iter().map(|(_, count)| count.clone()).collect();
+        let (function, arguments) = self.task_function("chain", origin, &|outer, number, scratch| {
+            let numbers = unravel(outer, number, &counts);
+            let symbol = |symbol: &Symbol| match chain.blocks.iter().position(|(own, _)| own == symbol) {
+                Some(axis) => numbers[axis],
+                None => outer.size(&symbol.clone().into()),
+            };
+            let resolve = |argument| match argument {
+                Argument::Size(size) => size::evaluate(outer.b, &size, &symbol),
+                Argument::Address(buffer, offset) => {
+                    let base = match self.plan.buffers[buffer.0] {
+                        Buffer::Scratch { offset } => scratch + offset,
+                        _ => (outer.resolve)(Argument::Address(buffer, dim(0))),
+                    };
+                    base + size::evaluate(outer.b, &offset, &symbol)
+                }
+                other => (outer.resolve)(other),
+            };
+            let block = outer.b.stack(links.iter().map(Tasks::block_bytes).max().unwrap_or(0));
+            let frame = Frame { resolve: &resolve, ..*outer };
+            links.iter().for_each(|link| link.run_here(&frame, block, scratch + chain.scratch_bytes));
+        });
+        let scratch_bytes = chain.scratch_bytes + links.iter().map(|link| link.scratch_bytes).max().unwrap_or(0);
+        let described: Vec<&str> = links.iter().map(|link| link.description.as_str()).collect();
+        let description = format!("chain over {counts:?} of {}", described.join("; "));
+        Tasks { function, arguments, count: count(&counts), is_small: false, scratch_bytes, description }
+    }
+}

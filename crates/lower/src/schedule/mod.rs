@@ -1,0 +1,74 @@
+//! Schedules: how each kind of work is cut into tasks, blocks and register tiles, and the code for one task.
+
+mod contract;
+mod loops;
+mod map;
+mod sort;
+mod sweep;
+mod window;
+mod winograd;
+
+use netkiln_graph::Dim;
+use netkiln_kernel::{Machine, Val};
+
+pub use self::loops::unravel;
+use crate::emit::Frame;
+use crate::plan::{Kernel, Work};
+
+pub trait Schedule {
+    /// The choices that were made, for people to read.
+    fn describe(&self) -> String;
+
+    /// Every element is computed by one task, in a way that does not depend on which thread runs it.
+    fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, scratch: Val<'b>);
+}
+
+pub struct Scheduled {
+    pub tasks: Dim,
+    /// An estimate, at the largest sizes.
+    pub cycles: usize,
+    /// What each thread needs for itself.
+    pub scratch_bytes: usize,
+    pub schedule: Box<dyn Schedule>,
+}
+
+impl Scheduled {
+    fn new(tasks: Dim, cycles: usize, schedule: impl Schedule + 'static) -> Scheduled {
+        Scheduled { tasks, cycles, scratch_bytes: 0, schedule: Box::new(schedule) }
+    }
+
+    /// Whether waking other threads would cost more than they save.
+    pub fn is_small(&self) -> bool {
+        self.cycles < 2 * loops::TASK_CYCLES || self.tasks.upper_bound() <= 1
+    }
+}
+
+pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
+    let choose = match kernel.work {
+        Work::Map | Work::Scatter => map::choose,
+        Work::Sweep(_) => sweep::choose,
+        Work::Contraction(_) => contract::choose,
+        Work::Window(_) => window::choose,
+        Work::WinogradInput { .. } | Work::WinogradOutput { .. } => winograd::choose,
+    };
+    choose(kernel.clone(), machine)
+}
+
+/// Takes a tile of results through a kernel's formula, given the way to do so for one row of them.
+///
+/// A long formula would spill the tile anyway, so then the tile goes to the stack, and the formula is emitted for one
+/// row, in a loop.
+fn finish_tile<'b>(frame: &Frame<'b>, cost: usize, tile: &[Val<'b>], width: usize, row: &dyn Fn(Val<'b>, &[Val<'b>])) {
+    const LONG_FORMULA: usize = 12;
+    let (b, bytes) = (frame.b, frame.machine.vector_bytes());
+    if cost < LONG_FORMULA || tile.len() == width {
+        return tile.chunks(width).enumerate().for_each(|(index, results)| row(b.index(index), results));
+    }
+    let element = if tile[0].ty().is_float() { netkiln_kernel::Element::F32 } else { netkiln_kernel::Element::I32 };
+    let saved = b.stack(tile.len() * bytes);
+    tile.iter().enumerate().for_each(|(index, &result)| b.store(element, saved + index * bytes, result));
+    b.each((0, tile.len() / width, 1), |index| {
+        let result = |column: usize| b.load_vector(element, saved + index * (width * bytes) + column * bytes, None);
+        row(index, &(0..width).map(result).collect::<Vec<_>>());
+    });
+}

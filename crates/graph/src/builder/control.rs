@@ -23,6 +23,19 @@ impl Builder {
         Ok(Graph { params: values(&params), nodes, results: values(&results?) })
     }
 
+    /// Builds a region only to learn about its results, which must not be used in any node.
+    pub fn probe<'b, E: From<Error>>(
+        &'b self,
+        param_types: &[Type],
+        build: impl FnOnce(&[Expr<'b>]) -> Result<Vec<Expr<'b>>, E>,
+    ) -> Result<Vec<Expr<'b>>, E> {
+        let names_before = self.state.borrow().symbols.names.len();
+        let results = self.region(param_types, build)?.results;
+        let results: Vec<Expr> = results.into_iter().map(|value| self.expr(value)).collect();
+        self.state.borrow_mut().symbols.names.truncate(names_before);
+        Ok(results)
+    }
+
     /// Adds an `If` or a `While` whose output types are already settled.
     pub fn emit_with_regions(&self, op: Op, inputs: &[Expr], output_types: Vec<Type>) -> Vec<Expr<'_>> {
         let state = &mut *self.state.borrow_mut();

@@ -3,5 +3,17 @@
 //! Like [`Expr`](crate::Expr)'s methods they defer errors to the builder, except those that return a `Result`.
 
 mod activation;
+mod indexing;
+mod quantize;
+mod recurrent;
+mod resize;
+mod search;
+mod window;
 
 pub use activation::*;
+pub use indexing::*;
+pub use quantize::*;
+pub use recurrent::*;
+pub use resize::*;
+pub use search::*;
+pub use window::*;

@@ -1,0 +1,116 @@
+//! Resampling, one axis at a time, so that it works in any layout and with free sizes.
+
+use crate::{DType, Dim, Expr};
+
+/// How an output index maps to a position in the input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coordinates {
+    /// `i / scale`
+    Asymmetric,
+    /// `(i + 0.5) / scale - 0.5`
+    HalfPixel,
+    /// As `HalfPixel`, but centred when the output's extent was rounded.
+    HalfPixelSymmetric,
+    /// As `HalfPixel`, but 0 for an output of one element.
+    HalfPixelOrZero,
+    /// `(i + 0.5) / scale`
+    HalfPixelUnshifted,
+    /// The first and last elements coincide.
+    AlignCorners,
+}
+
+/// Which neighbour a position between two elements takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    Floor,
+    Ceil,
+    HalfDown,
+    HalfUp,
+}
+
+/// How a value is read at a position.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interpolation {
+    Nearest(Rounding),
+    Linear,
+    /// Keys' cubic with parameter `a`. Taps beyond the edge repeat it, or are left out of the weights.
+    Cubic {
+        a: f64,
+        exclude_outside: bool,
+    },
+}
+
+/// Resamples one axis to `extent`. `scale` is a rank-0 f32: the ratio of the extents before any rounding.
+pub fn resize_axis<'b>(
+    x: Expr<'b>,
+    axis: usize,
+    extent: &Dim,
+    scale: Expr<'b>,
+    coordinates: Coordinates,
+    interpolation: Interpolation,
+) -> Expr<'b> {
+    let (b, source) = (x.builder(), x.dim(axis));
+    if let Interpolation::Nearest(rounding) = interpolation
+        && let Some(factor) = repetition(&source, extent, scale, coordinates, rounding)
+    {
+        return x.gather(axis, b.iota(extent) / factor);
+    }
+    let at = positions(&source, extent, scale, coordinates);
+    let read = |x: Expr<'b>, index: Expr<'b>| x.gather(axis, index.cast(DType::I64).clamp(0, &(&source - 1)));
+    let real = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
+    let weight = |weights: Expr<'b>| weights.cast(real.dtype()).along(axis, x.rank());
+    match interpolation {
+        Interpolation::Nearest(Rounding::Floor) => read(x, at.floor()),
+        Interpolation::Nearest(Rounding::Ceil) => read(x, at.ceil()),
+        Interpolation::Nearest(Rounding::HalfDown) => read(x, (at - 0.5).ceil()),
+        Interpolation::Nearest(Rounding::HalfUp) => read(x, (at + 0.5).floor()),
+        Interpolation::Linear => {
+            let at = at.clamp(0.0, &(&source - 1));
+            let (low, fraction) = (at.floor(), at - at.floor());
+            read(real, low) * weight(at.like(1.0) - fraction) + read(real, low + 1.0) * weight(fraction)
+        }
+        Interpolation::Cubic { a, exclude_outside } => {
+            let taps = [-1.0, 0.0, 1.0, 2.0].map(|offset| at.floor() + offset);
+            let mut weights = taps.map(|tap| cubic_weight((at - tap).abs(), a));
+            if exclude_outside {
+                let inside = |i: usize| (taps[i].greater_equal(0.0) & taps[i].less(&source)).select(weights[i], 0.0);
+                let kept = [0, 1, 2, 3].map(inside);
+                weights = kept.map(|weight| weight / (kept[0] + kept[1] + kept[2] + kept[3]));
+            }
+            let term = |i: usize| read(real, taps[i]) * weight(weights[i]);
+            term(0) + term(1) + term(2) + term(3)
+        }
+    }
+}
+
+/// The whole factor by which each element is simply repeated, if that is what happens.
+fn repetition(source: &Dim, extent: &Dim, scale: Expr, coordinates: Coordinates, rounding: Rounding) -> Option<i64> {
+    let factor = extent.exact_div(source)?.as_const()?;
+    let repeats = matches!(
+        (coordinates, rounding),
+        (Coordinates::Asymmetric | Coordinates::HalfPixelUnshifted, Rounding::Floor)
+            | (Coordinates::HalfPixel | Coordinates::HalfPixelOrZero, Rounding::HalfDown | Rounding::HalfUp)
+    );
+    (repeats && scale.as_splat()?.as_f64() == factor as f64).then_some(factor)
+}
+
+fn positions<'b>(source: &Dim, extent: &Dim, scale: Expr<'b>, coordinates: Coordinates) -> Expr<'b> {
+    let index = scale.builder().iota(extent).cast(DType::F32);
+    let (from, to) = (scale.like(source), scale.like(extent));
+    let half_pixel = (index + 0.5) / scale - 0.5;
+    match coordinates {
+        Coordinates::Asymmetric => index / scale,
+        Coordinates::HalfPixel => half_pixel,
+        Coordinates::HalfPixelSymmetric => half_pixel + (from - to / scale) * 0.5,
+        Coordinates::HalfPixelOrZero => to.greater(1.0).select(half_pixel, 0.0),
+        Coordinates::HalfPixelUnshifted => (index + 0.5) / scale,
+        Coordinates::AlignCorners => index * (from - 1.0) / (to - 1.0).max(1.0),
+    }
+}
+
+/// The weight of a tap at a distance of at most 2.
+fn cubic_weight(distance: Expr, a: f64) -> Expr {
+    let near = (distance * (a + 2.0) - (a + 3.0)) * distance * distance + 1.0;
+    let far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a;
+    distance.less_equal(1.0).select(near, far)
+}

@@ -1,0 +1,23 @@
+//! Files as shared bytes.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use bytes::Bytes;
+use memmap2::Mmap;
+
+use crate::{Error, Result};
+
+/// Maps a file read-only, for as long as any view of it lives.
+pub(crate) fn map(path: &Path) -> Result<Bytes> {
+    let open = || {
+        // Checked first, since opening a pipe would wait for a writer.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the mapping is only read. As with any compiler's input, the file must not change during the build.
+        unsafe { Mmap::map(&File::open(path)?) }
+    };
+    open().map(Bytes::from_owner).map_err(|cause| Error::Read { path: path.to_owned(), cause })
+}

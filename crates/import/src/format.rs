@@ -1,0 +1,33 @@
+//! Tells a file's format from its first bytes.
+
+use crate::{Error, Result};
+
+pub(crate) enum Format {
+    Onnx,
+}
+
+/// Files that are mistaken for models: where their mark is, the mark, and what to tell the user.
+const OTHER_FILES: &[(usize, &[u8], &str)] = &[
+    (0, b"version https://git-lfs", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"),
+    (0, b"PK\x03\x04", "it is a zip archive, such as a PyTorch or Keras checkpoint; export the model to ONNX"),
+    (0, b"\x80\x02", "it is a Python pickle, such as a PyTorch checkpoint; export it with torch.onnx.export"),
+    (0, b"\x89HDF", "it is an HDF5 file, such as a Keras model; export the model to ONNX"),
+    (0, b"\x93NUMPY", "it is a NumPy array; pass arrays with --input"),
+    (0, b"GGUF", "it is a GGUF file, which holds weights but no graph; export the model to ONNX"),
+    (0, b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
+    (8, b"{\"", "it is a safetensors file, which holds weights but no graph; export the model to ONNX"),
+    (4, b"TFL3", "it is a TFLite model, which this version does not import; convert it to ONNX"),
+];
+
+pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
+    let has = |offset: usize, mark: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(mark));
+    if let Some((_, _, advice)) = OTHER_FILES.iter().find(|(offset, mark, _)| has(*offset, mark)) {
+        return Err(Error::NotAModel((*advice).to_owned()));
+    }
+    match bytes.first() {
+        None => Err(Error::NotAModel("it is empty".to_owned())),
+        // The tag of an ONNX model's first field: its IR version, its producer or its graph.
+        Some(0x08 | 0x12 | 0x3a) => Ok(Format::Onnx),
+        Some(_) => Err(Error::NotAModel("its content is neither ONNX nor Netkiln's text form".to_owned())),
+    }
+}

@@ -1,0 +1,195 @@
+//! Settles each input's type from the file, the options and the samples.
+
+use std::collections::BTreeMap;
+
+use netkiln_graph::{DType, Dim, Expr, Port, Symbol, Tensor, Type};
+
+use super::{Interface, listed};
+use crate::{Error, Extent, Result};
+
+/// An input as its file declares it.
+#[derive(Clone, Debug)]
+pub(crate) struct DeclaredInput {
+    pub port: Port,
+    pub dtype: DType,
+    /// Absent if even the rank is unknown. An absent extent is open and has no name.
+    pub shape: Option<Vec<Option<Extent>>>,
+}
+
+impl DeclaredInput {
+    /// An input of a type that is already known.
+    pub fn of_type(name: &str, ty: &Type) -> DeclaredInput {
+        let extent = |dim: &Dim| {
+            dim.as_usize().map(Extent::Fixed).or_else(|| Some(Extent::Named(dim.as_symbol()?.name().to_owned())))
+        };
+        DeclaredInput { port: name.into(), dtype: ty.dtype, shape: Some(ty.shape.iter().map(extent).collect()) }
+    }
+}
+
+fn spelled(shape: &[Option<Extent>]) -> String {
+    let spell = |extent: &Option<Extent>| match extent {
+        Some(Extent::Fixed(size)) => size.to_string(),
+        Some(Extent::Named(name)) => name.clone(),
+        None => "?".to_owned(),
+    };
+    shape.iter().map(spell).collect::<Vec<_>>().join(",")
+}
+
+/// What `--shape` says of the file's named dimensions, which carries over to the other inputs that share them.
+type Renamed<'a> = BTreeMap<&'a str, &'a Extent>;
+
+impl Interface<'_> {
+    /// Adds the inputs to the model, in order, except those that become constants. Returns the value of each.
+    ///
+    /// `unused` names inputs of the file that were cut off, for which options are accepted and ignored.
+    pub fn declare_inputs(&self, declared: &[DeclaredInput], unused: &[&str]) -> Result<Vec<Expr<'_>>> {
+        self.check_names(declared, unused)?;
+        let mut renamed = Renamed::new();
+        for input in declared {
+            let given = self.options.shapes.get(&input.port.name).into_iter().flatten();
+            for (old, new) in input.shape.iter().flatten().zip(given) {
+                if let Some(Extent::Named(old)) = old {
+                    renamed.entry(old).or_insert(new);
+                }
+            }
+            for extent in input.shape.iter().flatten().flatten() {
+                self.note_dimension(extent);
+            }
+        }
+        self.options.shapes.values().flatten().for_each(|extent| self.note_dimension(extent));
+        let (mut values, mut problems) = (Vec::new(), Vec::new());
+        for input in declared {
+            match self.declare(input, &renamed) {
+                Ok(value) => values.push(value),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        if !problems.is_empty() {
+            return Err(Error::Options(problems.join("\n")));
+        }
+        self.builder.check()?;
+        Ok(values)
+    }
+
+    fn note_dimension(&self, extent: &Extent) {
+        if let Extent::Named(name) = extent {
+            self.dimension_names.borrow_mut().insert(name.clone());
+        }
+    }
+
+    fn check_names(&self, declared: &[DeclaredInput], unused: &[&str]) -> Result<()> {
+        let options = self.options;
+        let names = || declared.iter().map(|input| input.port.name.as_str());
+        let mut given = (options.shapes.keys().map(|name| ("--shape", name)))
+            .chain(options.consts.keys().map(|name| ("--const", name)))
+            .chain(options.samples.keys().map(|name| ("the given data", name)));
+        if let Some((source, name)) = given.find(|(_, name)| !names().chain(unused.iter().copied()).any(|n| n == *name))
+        {
+            let inputs = listed(names());
+            return Err(Error::Options(format!(
+                "{source} names `{name}`, which is not an input; the inputs are {inputs}, and --feed makes another"
+            )));
+        }
+        match options.dims.iter().find(|(_, bounds)| *bounds.start() < 0 || bounds.is_empty()) {
+            Some((name, _)) => Err(Error::Options(format!("--dim {name} needs bounds MIN..MAX with 0 <= MIN <= MAX"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The input's value, or else what is wrong.
+    fn declare(&self, input: &DeclaredInput, renamed: &Renamed) -> Result<Expr<'_>, String> {
+        let name = &input.port.name;
+        let constant = self.options.consts.get(name);
+        let data = constant.or(self.options.samples.get(name));
+        let shape = self.expected_shape(input, renamed, data)?;
+        let extents: Vec<Option<Dim>> = shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();
+        let extents = match data {
+            Some(data) => fit_to_data(input, &shape, extents, data)?,
+            None => extents.into_iter().collect::<Option<_>>().ok_or_else(|| self.open_dimensions(name, &shape))?,
+        };
+        if let Some(data) = data.filter(|_| constant.is_some() || self.frozen.contains(name)) {
+            return Ok(self.builder.constant(data.clone()));
+        }
+        let value = self.builder.input(input.port.clone(), Type { dtype: input.dtype, shape: extents });
+        self.input_names.borrow_mut().insert(value.value(), name.clone());
+        Ok(value)
+    }
+
+    fn expected_shape(
+        &self,
+        input: &DeclaredInput,
+        renamed: &Renamed,
+        data: Option<&Tensor>,
+    ) -> Result<Vec<Option<Extent>>, String> {
+        let name = &input.port.name;
+        let carry_over = |extent: &Option<Extent>| match extent {
+            Some(Extent::Named(old)) if data.is_none() && !self.options.dims.contains_key(old) => {
+                renamed.get(old.as_str()).copied().or(extent.as_ref()).cloned()
+            }
+            _ => extent.clone(),
+        };
+        match (self.options.shapes.get(name), &input.shape, data) {
+            (Some(given), Some(declared), _) if given.len() != declared.len() => Err(format!(
+                "--shape gives `{name}` {} axes, but the model declares {}: [{}]",
+                given.len(),
+                declared.len(),
+                spelled(declared)
+            )),
+            (Some(given), _, _) => Ok(given.iter().cloned().map(Some).collect()),
+            (None, Some(declared), _) => Ok(declared.iter().map(carry_over).collect()),
+            (None, None, Some(data)) => Ok(vec![None; data.shape().len()]),
+            (None, None, None) => Err(format!("the input `{name}` has no shape; give one with --shape {name}=SIZE,..")),
+        }
+    }
+
+    fn resolve(&self, extent: &Extent) -> Option<Dim> {
+        match extent {
+            Extent::Fixed(size) => Some((*size).into()),
+            Extent::Named(name) => {
+                let (min, max) = self.options.dims.get(name)?.clone().into_inner();
+                Some(if min == max { min.into() } else { Symbol::new(name, min, max).into() })
+            }
+        }
+    }
+
+    fn open_dimensions(&self, name: &str, shape: &[Option<Extent>]) -> String {
+        let mut advice = format!("give its sizes with --shape {name}={}", spelled(shape));
+        let flag = |extent: &Option<Extent>| match extent {
+            Some(named @ Extent::Named(dim)) if self.resolve(named).is_none() => Some(format!("--dim {dim}=N")),
+            _ => None,
+        };
+        if !shape.contains(&None) {
+            let flags: Vec<String> = shape.iter().filter_map(flag).collect();
+            advice = format!("{advice}, or use {} (N or MIN..MAX)", flags.join(" "));
+        }
+        format!("the input `{name}` has the shape [{}], which leaves a dimension open; {advice}", spelled(shape))
+    }
+}
+
+/// Fills the open extents from actual data, which must agree with the others.
+fn fit_to_data(
+    input: &DeclaredInput,
+    shape: &[Option<Extent>],
+    extents: Vec<Option<Dim>>,
+    data: &Tensor,
+) -> Result<Vec<Dim>, String> {
+    let allows = |(extent, &size): (&Option<Dim>, &usize)| {
+        extent.as_ref().is_none_or(|extent| !extent.differs_from(&size.into()))
+    };
+    if data.dtype() != input.dtype || data.shape().len() != shape.len() || !extents.iter().zip(data.shape()).all(allows)
+    {
+        let settled = |(named, extent): (&Option<Extent>, &Option<Dim>)| match extent.as_ref().map(Dim::as_symbol) {
+            Some(Some(symbol)) => Some(Extent::Named(format!("{symbol:?}"))),
+            _ => extent.as_ref().and_then(Dim::as_usize).map(Extent::Fixed).or(named.clone()),
+        };
+        let expected = spelled(&shape.iter().zip(&extents).map(settled).collect::<Vec<_>>());
+        let found = spelled(&data.shape().iter().map(|&size| Some(Extent::Fixed(size))).collect::<Vec<_>>());
+        return Err(format!(
+            "the input `{}` must be {} [{expected}], but the data is {} [{found}]",
+            input.port.name,
+            input.dtype.numpy_name(),
+            data.dtype().numpy_name(),
+        ));
+    }
+    Ok(extents.into_iter().zip(data.shape()).map(|(extent, &size)| extent.unwrap_or_else(|| size.into())).collect())
+}

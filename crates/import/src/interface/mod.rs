@@ -1,0 +1,150 @@
+//! What every importer does with the user's options: declares inputs, and learns the values that decide shapes.
+
+mod inputs;
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Tensor, Value, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub(crate) use inputs::DeclaredInput;
+
+use crate::{Error, Options, Result};
+
+/// A sample is frozen to settle a size only if it has at most this many elements; a larger one is data.
+const MAX_FROZEN_ELEMENTS: usize = 64;
+
+/// The most entries in a list of sizes that the data decides: the pads of a tensor of the highest rank.
+const MAX_COMPUTED_SIZES: usize = 2 * netkiln_graph::MAX_RANK;
+
+/// One attempt at translating a model.
+pub(crate) struct Interface<'a> {
+    pub builder: Builder,
+    pub options: &'a Options,
+    /// The samples that have become constants.
+    frozen: &'a BTreeSet<String>,
+    input_names: RefCell<FxHashMap<Value, String>>,
+    /// The names of dimensions that the inputs mention.
+    dimension_names: RefCell<BTreeSet<String>>,
+}
+
+/// Runs a translation, again with more samples frozen each time that it needs their values.
+pub(crate) fn translate(options: &Options, attempt: impl Fn(&Interface) -> Result<Model>) -> Result<Model> {
+    let mut frozen = BTreeSet::new();
+    loop {
+        let interface = Interface {
+            builder: Builder::new(),
+            options,
+            frozen: &frozen,
+            input_names: RefCell::default(),
+            dimension_names: RefCell::default(),
+        };
+        for (name, bounds) in &options.dims {
+            interface.builder.set_bounds(name, *bounds.start(), *bounds.end());
+        }
+        let error = match attempt(&interface) {
+            Ok(model) => return Ok(model),
+            Err(error) => error,
+        };
+        match error.root() {
+            Error::NotConstant { inputs, .. } if interface.has_samples_for(inputs) => frozen.extend(inputs.clone()),
+            _ => return Err(error),
+        }
+    }
+}
+
+impl Interface<'_> {
+    fn has_samples_for(&self, inputs: &[String]) -> bool {
+        !inputs.is_empty() && inputs.iter().all(|input| self.options.samples.contains_key(input))
+    }
+
+    /// The inputs whose values `x` is computed from, and whether that takes no more than light arithmetic.
+    fn deciding_inputs(&self, x: Expr) -> (Vec<String>, bool) {
+        let (mut inputs, mut is_light) = (BTreeSet::new(), true);
+        let (mut pending, mut seen) = (vec![x.value()], FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            let expr = self.builder.expr(value);
+            if let Some(node) = expr.node() {
+                is_light &= !matches!(node.op, Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Seed);
+                pending.extend(node.inputs.iter().filter(|&&input| seen.insert(input)));
+            } else if let Some(name) = self.input_names.borrow().get(&value) {
+                is_light &= expr.element_count().upper_bound() <= MAX_FROZEN_ELEMENTS as i64;
+                inputs.insert(name.clone());
+            } else {
+                return (Vec::new(), false);
+            }
+        }
+        (inputs.into_iter().collect(), is_light)
+    }
+
+    /// The value of something that only a constant can be, such as an axis.
+    pub fn constant(&self, x: Expr, what: &str) -> Result<Tensor> {
+        self.builder.check()?;
+        x.as_constant().ok_or_else(|| Error::NotConstant { what: what.to_owned(), inputs: self.deciding_inputs(x).0 })
+    }
+
+    /// Asks for a new attempt if small samples would make `x` a constant.
+    pub fn prefer_constant(&self, x: Expr, what: &str) -> Result<()> {
+        self.builder.check()?;
+        match self.deciding_inputs(x) {
+            (inputs, true) if self.has_samples_for(&inputs) => {
+                Err(Error::NotConstant { what: what.to_owned(), inputs })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// An integer tensor's elements as sizes of at least `min`. Each that the data decides is a symbol named for `role`.
+    pub fn sizes(&self, x: Expr, role: &str, min: i64) -> Result<Vec<Dim>> {
+        let x = x.cast(DType::I64).flatten();
+        if let Some(known) = x.as_dims() {
+            return Ok(known);
+        }
+        self.prefer_constant(x, role)?;
+        let count = x.dim(0).as_usize().filter(|&count| count <= MAX_COMPUTED_SIZES || x.as_constant().is_some());
+        let count = count.ok_or_else(|| Error::Unsupported(format!("a {role} of type {}", x.ty())))?;
+        let role = |index| if count == 1 { role.to_owned() } else { format!("{role}{index}") };
+        (0..count).map(|index| Ok(self.builder.size(element(x, index), &role(index), min)?)).collect()
+    }
+
+    /// A single size, as [`Interface::sizes`] finds it.
+    pub fn size(&self, x: Expr, role: &str) -> Result<Dim> {
+        let mut sizes = self.sizes(x, role, 0)?;
+        ensure!(sizes.len() == 1, "the {role} must be one number, not {}", x.ty());
+        Ok(sizes.swap_remove(0))
+    }
+
+    /// Ends the model, after checking that each `--dim` named something.
+    pub fn finish(&self, outputs: Vec<(Port, Expr)>) -> Result<Model> {
+        let names = self.dimension_names.borrow();
+        match self.options.dims.keys().find(|&name| !names.contains(name) && !self.builder.has_symbol(name)) {
+            Some(name) => Err(Error::Options(format!(
+                "--dim names `{name}`, which is no dimension of the model; its inputs have {}",
+                listed(names.iter())
+            ))),
+            None => Ok(self.builder.finish(outputs, &[])?),
+        }
+    }
+}
+
+/// One element of a vector. It looks through a concatenation, where known sizes often stand beside a computed one.
+fn element(vector: Expr, index: usize) -> Expr {
+    let mut start = 0;
+    for &part in vector.node().iter().filter(|node| matches!(node.op, Op::Concat { .. })).flat_map(|node| &node.inputs)
+    {
+        let part = vector.builder().expr(part);
+        let Some(length) = part.dim(0).as_usize() else { break };
+        if index < start + length {
+            return part.at(0, index - start);
+        }
+        start += length;
+    }
+    vector.at(0, index)
+}
+
+/// Names for a message.
+pub(crate) fn listed(names: impl Iterator<Item = impl std::fmt::Display>) -> String {
+    let names: Vec<String> = names.map(|name| format!("`{name}`")).collect();
+    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}

@@ -1,0 +1,160 @@
+//! ONNX. This file handles the model's interface; `scope` walks graphs, and `ops` has a table row for each operator.
+
+mod call;
+mod ops;
+mod order;
+mod proto;
+mod scope;
+mod tensor;
+
+use std::path::Path;
+
+use bytes::Bytes;
+use netkiln_graph::Model;
+use prost::Message;
+use rustc_hash::FxHashSet;
+
+pub use ops::operators;
+
+use crate::interface::{self, DeclaredInput, Interface};
+use crate::{Error, Extent, Options, Result};
+use scope::{Importer, Item, Scope};
+use tensor::TensorReader;
+
+pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+    let damaged = |cause: String| Error::Malformed(format!("the ONNX file is truncated or damaged: {cause}"));
+    let model = proto::Model::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
+    let graph = model.graph.as_ref().ok_or_else(|| damaged("it has no graph".to_owned()))?;
+    if model.opsets.is_empty() {
+        return Err(damaged("it names no operator set".to_owned()));
+    }
+    if options.signature.is_some() {
+        return Err(Error::Options("an ONNX model has one entry point; leave out --signature".to_owned()));
+    }
+    let mut imported = File { model: &model, graph, tensors: TensorReader::new(folder) }.translate(options)?;
+    imported.metadata = model.metadata.into_iter().map(|entry| (entry.key, entry.value)).collect();
+    Ok(imported)
+}
+
+struct File<'a> {
+    model: &'a proto::Model,
+    graph: &'a proto::Graph,
+    tensors: TensorReader<'a>,
+}
+
+impl File<'_> {
+    fn translate(&self, options: &Options) -> Result<Model> {
+        self.check_tensor_names(options)?;
+        let outputs: Vec<&str> = match &options.fetches[..] {
+            [] => self.graph.outputs.iter().map(|output| output.name.as_str()).collect(),
+            fetches => fetches.iter().map(String::as_str).collect(),
+        };
+        if outputs.is_empty() {
+            return Err(Error::Options("the model declares no outputs; name some with --fetch".to_owned()));
+        }
+        let nodes = order::schedule(&self.graph.nodes, &outputs, &options.feeds)?;
+        ops::check_support(self.model, &nodes)?;
+        let read: FxHashSet<&str> = nodes.iter().flat_map(|node| node.reads()).chain(outputs.iter().copied()).collect();
+        let (inputs, unused) = self.inputs(options, &read)?;
+        interface::translate(options, |interface| self.attempt(interface, &inputs, &unused, &nodes, &outputs))
+    }
+
+    fn attempt(
+        &self,
+        interface: &Interface,
+        inputs: &[DeclaredInput],
+        unused: &[&str],
+        nodes: &[&proto::Node],
+        outputs: &[&str],
+    ) -> Result<Model> {
+        let importer = Importer::new(interface, self.model, &self.tensors);
+        let mut scope = Scope::outermost(&importer);
+        scope.add_initializers(self.graph)?;
+        for (input, value) in inputs.iter().zip(interface.declare_inputs(inputs, unused)?) {
+            scope.pin(&input.port.name, Item::Tensor(value));
+        }
+        scope.run(nodes)?;
+        let output = |&name: &&str| match scope.get(name)? {
+            Item::Tensor(value) => Ok((name.into(), value)),
+            _ => Err(Error::Unsupported(format!("the output `{name}`, which is not a tensor,"))),
+        };
+        interface.finish(outputs.iter().map(output).collect::<Result<_>>()?)
+    }
+
+    fn initializer(&self, name: &str) -> Option<&proto::Tensor> {
+        self.graph.initializers.iter().find(|tensor| tensor.name == name)
+    }
+
+    fn check_tensor_names(&self, options: &Options) -> Result<()> {
+        let exists = |name: &String| {
+            self.initializer(name).is_some()
+                || self.graph.inputs.iter().any(|input| input.name == *name)
+                || self.graph.nodes.iter().any(|node| node.outputs.contains(name))
+        };
+        for (flag, names) in [("--feed", &options.feeds), ("--fetch", &options.fetches)] {
+            if let Some(name) = names.iter().find(|name| !exists(name)) {
+                return Err(Error::Options(format!("{flag} names `{name}`, which is no tensor of the model")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The inputs of the result, and the names of the declared ones that feeding has cut off.
+    fn inputs(&self, options: &Options, read: &FxHashSet<&str>) -> Result<(Vec<DeclaredInput>, Vec<&str>)> {
+        let initialized: FxHashSet<&str> = self.graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
+        let (mut inputs, mut unused) = (Vec::new(), Vec::new());
+        for input in &self.graph.inputs {
+            let name = &input.name;
+            let is_given = options.samples.contains_key(name) || options.consts.contains_key(name);
+            if initialized.contains(name.as_str()) && !is_given {
+                continue;
+            }
+            if options.feeds.is_empty() || read.contains(name.as_str()) {
+                inputs.push(declared(input)?);
+            } else {
+                unused.push(name.as_str());
+            }
+        }
+        for name in &options.feeds {
+            if !inputs.iter().any(|input| input.port.name == *name) {
+                inputs.push(self.fed_input(name, options)?);
+            }
+        }
+        Ok((inputs, unused))
+    }
+
+    /// The type of a fed tensor: that of its data, or as declared, or else as the nodes before it compute it.
+    fn fed_input(&self, name: &str, options: &Options) -> Result<DeclaredInput> {
+        if let Some(data) = options.consts.get(name).or(options.samples.get(name)) {
+            return Ok(DeclaredInput::of_type(name, &data.ty()));
+        }
+        if let Some(initializer) = self.initializer(name) {
+            return Ok(DeclaredInput::of_type(name, &self.tensors.read(initializer)?.ty()));
+        }
+        let mut infos = self.graph.inputs.iter().chain(&self.graph.value_infos).chain(&self.graph.outputs);
+        if let Some(info) = infos.find(|info| info.name == name && info.ty.is_some()) {
+            return declared(info);
+        }
+        let mut upstream = Options { feeds: Vec::new(), fetches: vec![name.to_owned()], ..options.clone() };
+        upstream.shapes.retain(|name, _| !options.feeds.contains(name));
+        upstream.consts.retain(|name, _| !options.feeds.contains(name));
+        upstream.samples.retain(|name, _| !options.feeds.contains(name));
+        let model = self.translate(&upstream)?;
+        Ok(DeclaredInput::of_type(name, model.type_of(model.graph.results[0])))
+    }
+}
+
+fn declared(info: &proto::ValueInfo) -> Result<DeclaredInput> {
+    let ty = info.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
+    let ty = ty.ok_or_else(|| Error::Unsupported(format!("the input `{}`, which is not a tensor,", info.name)))?;
+    let extent = |dim: &proto::Dimension| match dim.value {
+        Some(value) => value.try_into().ok().map(Extent::Fixed),
+        None if matches!(dim.name.as_str(), "" | "?" | "-1") => None,
+        None => Some(Extent::Named(dim.name.clone())),
+    };
+    Ok(DeclaredInput {
+        port: info.name.as_str().into(),
+        dtype: tensor::dtype(ty.element.into()).map_err(|error| error.in_node(format!("input `{}`", info.name)))?,
+        shape: ty.shape.as_ref().map(|shape| shape.dims.iter().map(extent).collect()),
+    })
+}

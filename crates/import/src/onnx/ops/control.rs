@@ -1,0 +1,176 @@
+//! If, Loop and Scan.
+
+use netkiln_graph::compose::{scan, stack_for, write_row};
+use netkiln_graph::{DType, Dim, Expr, Fault, Graph, Op, Symbol, Type, ensure, resolve_axis};
+
+use super::{Call, Item, Operator, items, many};
+use crate::onnx::proto;
+use crate::{Error, Result};
+
+pub(super) const OPERATORS: &[Operator] =
+    &[items("If", 1, branch), items("Loop", 1, repeat), many("Scan", 9, scan_axes)];
+
+/// The most iterations that are written out.
+const MAX_UNROLLED: i64 = 4096;
+
+/// Translates a subgraph that takes and gives only tensors.
+fn call<'b>(n: &Call<'_, 'b>, graph: &'b proto::Graph, inputs: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
+    let tensor = |item| match item {
+        Item::Tensor(x) => Ok(x),
+        _ => Err(Error::Unsupported("a sequence or optional that depends on a branch or a loop".to_owned())),
+    };
+    n.scope.call_graph(graph, as_items(inputs))?.into_iter().map(tensor).collect()
+}
+
+fn as_items<'b>(tensors: &[Expr<'b>]) -> Vec<Item<'b>> {
+    tensors.iter().copied().map(Item::Tensor).collect()
+}
+
+fn known_truth(condition: Expr) -> Option<bool> {
+    condition.as_splat().map(|value| value.bits() != 0)
+}
+
+fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let (b, condition) = (n.builder, n.input(0)?.reshape(&[]));
+    let graphs = [n.graph("then_branch")?, n.graph("else_branch")?];
+    if let Some(holds) = known_truth(condition) {
+        return n.scope.call_graph(graphs[usize::from(!holds)], Vec::new());
+    }
+    let is_shape_error = |error: &Error| matches!(error.root(), Error::Invalid(_));
+    let failing = |other: &Graph, error: Error| b.failing_branch(other, &error.to_string());
+    let joined = match graphs.map(|graph| b.region(&[], |_| call(n, graph, &[]))) {
+        [Ok(then), Ok(otherwise)] => b.if_else(condition, then, otherwise).map_err(Error::from),
+        [Ok(then), Err(error)] if is_shape_error(&error) => {
+            let otherwise = failing(&then, error)?;
+            Ok(b.if_else(condition, then, otherwise)?)
+        }
+        [Err(error), Ok(otherwise)] if is_shape_error(&error) => {
+            Ok(b.if_else(condition, failing(&otherwise, error)?, otherwise)?)
+        }
+        [Err(first), Err(second)] => Err(if is_shape_error(&first) { second } else { first }),
+        [Err(error), _] | [_, Err(error)] => Err(error),
+    };
+    // Branches that cannot be compiled together still serve a run whose inputs choose one.
+    joined.map(|outputs| as_items(&outputs)).or_else(|error| {
+        n.interface.prefer_constant(condition, "its condition")?;
+        Err(error)
+    })
+}
+
+fn repeat<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let (b, body) = (n.builder, n.graph("body")?);
+    let (limit, condition) = (n.optional(0)?.map(|x| x.reshape(&[])), n.optional(1)?.map(|x| x.reshape(&[])));
+    let carried = n.inputs.len().saturating_sub(2);
+    ensure!(body.outputs.len() > carried, "its body must give a condition and each carried value");
+    if n.inputs.iter().skip(2).any(|item| !matches!(item, Item::Tensor(_))) {
+        return unroll(n, body, limit, condition);
+    }
+    let state: Vec<Expr> = (0..carried).map(|index| n.input(2 + index)).collect::<Result<_>>()?;
+    let yes = b.scalar(DType::Bool, 1.0);
+    // The body's condition, its next state and its outputs. Without a first condition, the body's is ignored.
+    let step = |index: Expr<'b>, state: &[Expr<'b>]| {
+        let mut results = call(n, body, &[&[index, yes], state].concat())?;
+        results[0] = if condition.is_some() { results[0].reshape(&[]) } else { yes };
+        Ok::<_, Error>(results)
+    };
+    let goes_on = |index: Expr<'b>, wanted: Expr<'b>| limit.map_or(wanted, |limit| wanted & index.less(limit));
+
+    let mut initial = [&[b.dim(0)], &state[..]].concat();
+    let mut count = None;
+    if body.outputs.len() > carried + 1 {
+        let types: Vec<Type> = initial.iter().map(|x| x.ty()).collect();
+        let probed = b.probe(&types, |params| step(params[0], &params[1..]))?;
+        let runs_to_limit = known_truth(probed[0]) == Some(true) && known_truth(condition.unwrap_or(yes)) == Some(true);
+        let room = match limit {
+            Some(limit) if runs_to_limit => n.interface.size(limit.max(0), "iterations")?,
+            _ => count.insert(iteration_symbol(n, limit)?).bounds().1.into(),
+        };
+        for output in &probed[1 + carried..] {
+            initial.push(stack_for(b, &output.ty(), &room)?);
+        }
+    }
+    let mut results = b.while_loop(goes_on(b.dim(0), condition.unwrap_or(yes)), &initial, |values| {
+        let (index, stacks) = (values[0], &values[1 + carried..]);
+        if let Some(count) = &count {
+            b.assert(index.less(count.max()), Fault::Bound, format!("{count} is above {}", count.max()));
+        }
+        let mut next = step(index, &values[1..=carried])?;
+        for (output, stack) in next[1 + carried..].iter_mut().zip(stacks) {
+            *output = write_row(*stack, index, *output);
+        }
+        Ok::<_, Error>([&[goes_on(index + 1, next[0]), index + 1], &next[1..]].concat())
+    })?;
+    if let Some(count) = count {
+        b.effect(Op::Size { symbol: count.clone() }, results[0]);
+        results[1 + carried..].iter_mut().for_each(|stack| *stack = stack.narrow(0, 0, count.clone()));
+    }
+    Ok(as_items(&results[1..]))
+}
+
+/// The symbol for how often a loop that may stop early has run.
+fn iteration_symbol(n: &Call, limit: Option<Expr>) -> Result<Symbol> {
+    limit.map_or(Ok(()), |limit| n.interface.prefer_constant(limit, "its trip count"))?;
+    Ok(n.builder.fresh_symbol("iterations", 0, limit.map_or(i64::MAX, |limit| limit.range().1.max(0)))?)
+}
+
+/// Writes out each iteration of a loop that carries sequences, so that their lengths stay known.
+fn unroll<'b>(
+    n: &Call<'_, 'b>,
+    body: &'b proto::Graph,
+    limit: Option<Expr<'b>>,
+    mut condition: Option<Expr<'b>>,
+) -> Result<Vec<Item<'b>>> {
+    let known = |x: Expr, what: &str| {
+        let value = n.interface.constant(x.reshape(&[]), &format!("the {what} of a loop that carries a sequence"))?;
+        Ok::<_, Error>(value.get(&[]).as_i64())
+    };
+    let mut state = n.inputs[2..].to_vec();
+    let mut rows = vec![Vec::new(); body.outputs.len() - 1 - state.len()];
+    for index in 0..limit.map_or(Ok(i64::MAX), |limit| known(limit, "trip count"))? {
+        if condition.map_or(Ok(1), |condition| known(condition, "condition"))? == 0 {
+            break;
+        }
+        let inputs = [as_items(&[n.builder.dim(index), n.builder.scalar(DType::Bool, 1.0)]), state.clone()].concat();
+        let mut results = n.scope.call_graph(body, inputs)?;
+        for (rows, output) in rows.iter_mut().zip(results.split_off(1 + state.len())) {
+            let Item::Tensor(row) = output else { return Err(Error::Malformed("it stacks a sequence".to_owned())) };
+            rows.push(row);
+        }
+        state = results.split_off(1);
+        if let (Some(condition), Item::Tensor(next)) = (&mut condition, &results[0]) {
+            *condition = *next;
+        }
+        if index >= MAX_UNROLLED {
+            return Err(Error::Unsupported(format!("carrying a sequence through over {MAX_UNROLLED} iterations")));
+        }
+    }
+    if rows.iter().any(Vec::is_empty) {
+        return Err(Error::Unsupported("stacking no iterations in a loop that carries a sequence".to_owned()));
+    }
+    Ok(state.into_iter().chain(rows.iter().map(|rows| Item::Tensor(Expr::stack(rows, 0)))).collect())
+}
+
+fn scan_axes<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let (body, inputs, scanned) = (n.graph("body")?, n.all_inputs()?, n.count("num_scan_inputs", 0)?);
+    ensure!((1..=inputs.len()).contains(&scanned), "it cannot scan {scanned} of {} inputs", inputs.len());
+    let (state, scanned) = inputs.split_at(inputs.len() - scanned);
+    ensure!(body.outputs.len() >= state.len(), "its body must give each carried value");
+    let entry = |name, index: usize| n.ints(name).and_then(|list| list.get(index).copied()).unwrap_or(0);
+    let turned = |x: Expr<'b>, name, index| if entry(name, index) != 0 { x.reverse(0) } else { x };
+
+    let mut sources = Vec::new();
+    for (index, x) in scanned.iter().enumerate() {
+        sources.push(turned(x.move_axis(x.axis(entry("scan_input_axes", index))?, 0), "scan_input_directions", index));
+    }
+    let length: Dim = sources[0].dim(0);
+    sources.iter_mut().for_each(|source| *source = source.with_extent(0, &length));
+    let mut results = scan(n.builder, &length, state, |index, state| {
+        let rows = sources.iter().map(|source| source.gather(0, index));
+        call(n, body, &state.iter().copied().chain(rows).collect::<Vec<_>>())
+    })?;
+    for (index, stack) in results[state.len()..].iter_mut().enumerate() {
+        let axis = resolve_axis(entry("scan_output_axes", index), stack.rank())?;
+        *stack = turned(*stack, "scan_output_directions", index).move_axis(0, axis);
+    }
+    Ok(results)
+}

@@ -1,0 +1,64 @@
+//! Operators that follow indices or find them.
+
+use netkiln_graph::compose::{self, positions_along};
+use netkiln_graph::{Binary, DType, Expr, resolve_axis};
+
+use super::{Call, Operator, many, one};
+use crate::Result;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Compress", 9, compress),
+    one("Gather", 1, |n| Ok(compose::take(n.input(0)?, n.axis(0)?, n.input(1)?))),
+    one("GatherElements", 11, |n| Ok(compose::gather_elements(n.input(0)?, n.axis(0)?, n.input(1)?))),
+    one("GatherND", 11, |n| Ok(compose::gather_nd(n.input(0)?, n.input(1)?, n.count("batch_dims", 0)?))),
+    one("NonZero", 9, |n| Ok(compose::non_zero(n.input(0)?))),
+    one("OneHot", 9, one_hot),
+    one("Scatter", 9, scatter_elements),
+    one("ScatterElements", 11, scatter_elements),
+    one("ScatterND", 11, |n| Ok(compose::scatter_nd(n.input(0)?, n.input(1)?, n.input(2)?, combination(n)?))),
+    many("TopK", 1, top_k),
+    one("Trilu", 14, triangle),
+];
+
+fn compress<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, kept) = (n.input(0)?, compose::true_positions(n.input(1)?));
+    Ok(if n.attribute("axis").is_some() { x.gather(n.axis(0)?, kept) } else { x.flatten().gather(0, kept) })
+}
+
+fn one_hot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (indices, depth, values) = (n.input(0)?.cast(DType::I64), n.interface.size(n.input(1)?, "depth")?, n.input(2)?);
+    let axis = resolve_axis(n.int("axis", -1), indices.rank() + 1)?;
+    let indices = if n.opset >= 11 { compose::wrap_indices(indices, &depth) } else { indices };
+    Ok(compose::one_hot(indices, &depth, axis).select(values.at(0, 1), values.at(0, 0)))
+}
+
+fn combination(n: &Call) -> Result<Option<Binary>> {
+    let [add, mul, max, min] = [Binary::Add, Binary::Mul, Binary::Max, Binary::Min].map(Some);
+    n.choice("reduction", &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)])
+}
+
+fn scatter_elements<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    Ok(compose::scatter_elements(n.input(0)?, n.axis(0)?, n.input(1)?, n.input(2)?, combination(n)?))
+}
+
+fn top_k<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let (x, axis) = (n.input(0)?, n.axis(-1)?);
+    // Sorted results also serve where any order would do.
+    n.ignore(&["sorted"]);
+    let k = match n.optional(1)? {
+        // One past the extent is enough to be refused, and gives a computed k a bound.
+        Some(k) if k.as_dims().is_none() => n.interface.size(k.min(x.dim(axis).upper_bound() + 1), "k")?,
+        Some(k) => n.interface.size(k, "k")?,
+        None => n.required("k")?.int.into(),
+    };
+    let (values, indices) = compose::top_k(x, axis, &k, n.flag("largest", true));
+    Ok(vec![values, indices])
+}
+
+fn triangle<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let diagonal = positions_along(x, x.axis(-1)?) - positions_along(x, x.axis(-2)?);
+    let first = n.optional(1)?.map_or(n.builder.dim(0), |k| k.reshape(&[]));
+    let kept = if n.flag("upper", true) { diagonal.greater_equal(first) } else { diagonal.less_equal(first) };
+    Ok(kept.select(x, 0.0))
+}

@@ -1,0 +1,106 @@
+//! Elementwise operators.
+
+use netkiln_graph::compose::{elu, floor_mod, hard_sigmoid, leaky_relu, pow, relu, sign, softplus};
+use netkiln_graph::{Binary, DType, Expr, Unary};
+
+use super::{Call, Operator, one};
+use crate::Result;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Abs", 6, |n| Ok(n.input(0)?.abs())),
+    one("Add", 7, |n| chain(n, Binary::Add)),
+    one("And", 7, |n| chain(n, Binary::And)),
+    one("Atan", 7, |n| Ok(n.input(0)?.atan())),
+    one("BitShift", 11, |n| chain(n, n.choice("direction", &[("LEFT", Binary::Shl), ("RIGHT", Binary::Shr)])?)),
+    one("BitwiseAnd", 18, |n| chain(n, Binary::And)),
+    one("BitwiseNot", 18, |n| Ok(!n.input(0)?)),
+    one("BitwiseOr", 18, |n| chain(n, Binary::Or)),
+    one("BitwiseXor", 18, |n| chain(n, Binary::Xor)),
+    one("Cast", 6, |n| cast(n, crate::onnx::tensor::dtype(n.required("to")?.int)?)),
+    one("CastLike", 15, |n| cast(n, n.input(1)?.dtype())),
+    one("Ceil", 6, |n| Ok(n.input(0)?.ceil())),
+    one("Celu", 12, |n| Ok(elu(n.input(0)? / n.float("alpha", 1.0), 1.0) * n.float("alpha", 1.0))),
+    one("Clip", 6, |n| Ok(n.input(0)?.clamp(n.float("min", f32::MIN), n.float("max", f32::MAX)))),
+    one("Clip", 11, clip),
+    one("Cos", 7, |n| Ok(n.input(0)?.cos())),
+    one("Div", 7, |n| chain(n, Binary::Div)),
+    one("Elu", 6, |n| Ok(elu(n.input(0)?, n.float("alpha", 1.0)))),
+    one("Equal", 7, |n| Ok(n.input(0)?.equal(n.input(1)?))),
+    one("Erf", 9, |n| Ok(n.input(0)?.erf())),
+    one("Exp", 6, |n| Ok(n.input(0)?.exp())),
+    one("Floor", 6, |n| Ok(n.input(0)?.floor())),
+    one("Gelu", 20, gelu),
+    one("Greater", 7, |n| Ok(n.input(0)?.greater(n.input(1)?))),
+    one("GreaterOrEqual", 12, |n| Ok(n.input(0)?.greater_equal(n.input(1)?))),
+    one("HardSigmoid", 6, |n| Ok(hard_sigmoid(n.input(0)?, n.float("alpha", 0.2), n.float("beta", 0.5)))),
+    one("HardSwish", 14, |n| Ok(n.input(0)?.unary(Unary::HardSwish))),
+    one("IsInf", 10, is_infinite),
+    one("IsNaN", 9, |n| n.input(0).map(|x| x.not_equal(x))),
+    one("LeakyRelu", 6, |n| Ok(leaky_relu(n.input(0)?, n.float("alpha", 0.01)))),
+    one("Less", 7, |n| Ok(n.input(0)?.less(n.input(1)?))),
+    one("LessOrEqual", 12, |n| Ok(n.input(0)?.less_equal(n.input(1)?))),
+    one("Log", 6, |n| Ok(n.input(0)?.ln())),
+    one("Max", 6, |n| chain(n, Binary::Max)),
+    one("Mean", 6, |n| Ok(chain(n, Binary::Add)? / n.inputs.len() as f64)),
+    one("Min", 6, |n| chain(n, Binary::Min)),
+    one("Mish", 18, |n| n.input(0).map(|x| x * softplus(x).tanh())),
+    one("Mod", 10, modulo),
+    one("Mul", 7, |n| chain(n, Binary::Mul)),
+    one("Neg", 6, |n| Ok(-n.input(0)?)),
+    one("Not", 1, |n| Ok(!n.input(0)?)),
+    one("Or", 7, |n| chain(n, Binary::Or)),
+    one("PRelu", 7, |n| Ok(leaky_relu(n.input(0)?, n.input(1)?))),
+    one("Pow", 7, |n| Ok(pow(n.input(0)?, n.input(1)?))),
+    one("Reciprocal", 6, |n| Ok(n.input(0)?.recip())),
+    one("Relu", 6, |n| Ok(relu(n.input(0)?))),
+    one("Round", 11, |n| Ok(n.input(0)?.round())),
+    one("Selu", 6, |n| Ok(elu(n.input(0)?, n.float("alpha", 1.673_263_2)) * n.float("gamma", 1.050_701))),
+    one("Sigmoid", 6, |n| Ok(n.input(0)?.sigmoid())),
+    one("Sign", 9, |n| Ok(sign(n.input(0)?))),
+    one("Sin", 7, |n| Ok(n.input(0)?.sin())),
+    one("Softplus", 1, |n| Ok(softplus(n.input(0)?))),
+    one("Softsign", 1, |n| n.input(0).map(|x| x / (x.abs() + 1.0))),
+    one("Sqrt", 6, |n| Ok(n.input(0)?.sqrt())),
+    one("Sub", 7, |n| chain(n, Binary::Sub)),
+    one("Sum", 6, |n| chain(n, Binary::Add)),
+    one("Swish", 24, |n| n.input(0).map(|x| x * (x * n.float("alpha", 1.0)).sigmoid())),
+    one("Tan", 7, |n| n.input(0).map(|x| (x.widen().sin() / x.widen().cos()).cast(x.dtype()))),
+    one("Tanh", 6, |n| Ok(n.input(0)?.tanh())),
+    one("ThresholdedRelu", 10, |n| n.input(0).map(|x| x.greater(n.float("alpha", 1.0)).select(x, 0.0))),
+    one("Where", 9, |n| Ok(n.input(0)?.select(n.input(1)?, n.input(2)?))),
+    one("Xor", 7, |n| chain(n, Binary::Xor)),
+];
+
+/// Joins all the inputs, from the left.
+fn chain<'b>(n: &Call<'_, 'b>, op: Binary) -> Result<Expr<'b>> {
+    let inputs = n.all_inputs()?;
+    Ok(inputs[1..].iter().fold(inputs[0], |total, &next| total.binary(op, next)))
+}
+
+fn cast<'b>(n: &Call<'_, 'b>, dtype: DType) -> Result<Expr<'b>> {
+    // These concern only the 8-bit floats, which are refused.
+    n.ignore(&["saturate", "round_mode"]);
+    Ok(n.input(0)?.cast(dtype))
+}
+
+fn clip<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let x = n.optional(1)?.map_or(x, |low| x.max(low.reshape(&[])));
+    Ok(n.optional(2)?.map_or(x, |high| x.min(high.reshape(&[]))))
+}
+
+fn gelu<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    Ok(n.input(0)?.unary(n.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)])?))
+}
+
+fn is_infinite<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    // Nothing equals NaN.
+    let sought = |name, infinity| if n.flag(name, true) { infinity } else { f64::NAN };
+    Ok(x.equal(sought("detect_positive", f64::INFINITY)) | x.equal(sought("detect_negative", f64::NEG_INFINITY)))
+}
+
+fn modulo<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (a, b) = (n.input(0)?, n.input(1)?);
+    Ok(if n.flag("fmod", false) { a % b } else { floor_mod(a, b) })
+}

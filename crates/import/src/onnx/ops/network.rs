@@ -1,0 +1,127 @@
+//! Products and normalizations.
+
+use netkiln_graph::{DType, Dim, Expr, Reduction, compose};
+
+use super::{Call, Operator, many, one};
+use crate::{Error, Result};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("BatchNormalization", 7, batch_norm),
+    many("Dropout", 7, dropout),
+    one("Gemm", 7, gemm),
+    one("GroupNormalization", 18, group_norm),
+    one("Hardmax", 1, |n| along_rows(n, hardmax)),
+    one("InstanceNormalization", 6, instance_norm),
+    many("LayerNormalization", 1, layer_norm),
+    one("LogSoftmax", 1, |n| along_rows(n, compose::log_softmax)),
+    one("MatMul", 1, |n| Ok(product(n.input(0)?, n.input(1)?))),
+    one("RMSNormalization", 23, rms_norm),
+    one("Softmax", 1, |n| along_rows(n, Expr::softmax)),
+];
+
+/// Unsigned products wrap as signed ones of the same width do.
+fn product<'b>(a: Expr<'b>, b: Expr<'b>) -> Expr<'b> {
+    let signed = |x: Expr<'b>| match x.dtype() {
+        DType::U32 => x.cast(DType::I32),
+        DType::U64 => x.cast(DType::I64),
+        _ => x,
+    };
+    signed(a).matmul(signed(b)).cast(a.dtype())
+}
+
+fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let operand =
+        |index, name| n.input(index).map(|x| x.transpose(if n.flag(name, false) { &[1, 0] } else { &[0, 1] }));
+    let scaled = |x: Expr<'b>, factor: f64| match factor {
+        1.0 => x,
+        _ if x.dtype().is_float() => x * factor,
+        _ => (x.cast(DType::F64) * factor).cast(x.dtype()),
+    };
+    let (a, b, beta) = (operand(0, "transA")?, operand(1, "transB")?, n.float("beta", 1.0));
+    let y = scaled(product(a.widen(), b.widen()), n.float("alpha", 1.0));
+    let bias = n.optional(2)?.filter(|_| beta != 0.0);
+    Ok(bias.map_or(y, |bias| y + scaled(bias.widen(), beta)).cast(a.dtype()))
+}
+
+/// Before opset 13, a row is all the axes from `axis` on.
+fn along_rows<'b>(n: &Call<'_, 'b>, compute: fn(Expr<'b>, usize) -> Expr<'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    if n.opset >= 13 {
+        return Ok(compute(x, n.axis(-1)?));
+    }
+    let (axis, shape) = (n.axis(1)?, x.shape());
+    let rows = x.reshape(&[&shape[..axis], &[Dim::product(&shape[axis..])]].concat());
+    Ok(compute(rows, axis).reshape(&shape))
+}
+
+fn hardmax(x: Expr, axis: usize) -> Expr {
+    compose::arg_extreme(x, Reduction::Max, axis, false).equal(compose::positions_along(x, axis)).cast(x.dtype())
+}
+
+fn dropout<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let x = n.input(0)?;
+    n.ignore(&["ratio", "seed"]);
+    let is_zero = |index, name, default| match n.optional(index)? {
+        Some(value) => Ok::<_, Error>(n.known(value, name)?.to_f64s() == [0.0]),
+        None => Ok(default),
+    };
+    if !is_zero(2, "training_mode", true)? && !is_zero(1, "ratio", false)? {
+        return Err(Error::Unsupported("training mode".to_owned()));
+    }
+    Ok(vec![x, n.builder.full(if n.opset >= 10 { DType::Bool } else { x.dtype() }, &x.shape(), 1.0)])
+}
+
+fn epsilon(n: &Call) -> f32 {
+    n.float("epsilon", 1e-5) as f32
+}
+
+/// An input that has an entry for each channel of `x`.
+fn per_channel<'b>(n: &Call<'_, 'b>, index: usize, x: Expr<'b>) -> Result<Expr<'b>> {
+    Ok(n.input(index)?.cast(x.dtype()).along(1, x.rank()))
+}
+
+fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    n.ignore(&["momentum"]);
+    n.only("training_mode", 0)?;
+    n.only("spatial", 1)?;
+    let x = n.input(0)?.widen();
+    let scale = per_channel(n, 1, x)? / (per_channel(n, 4, x)? + f64::from(epsilon(n))).sqrt();
+    let shift = per_channel(n, 2, x)? - per_channel(n, 3, x)? * scale;
+    Ok((x * scale + shift).cast(n.input(0)?.dtype()))
+}
+
+fn instance_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?.widen();
+    let normalized = x.normalize(&(2..x.rank()).collect::<Vec<_>>(), epsilon(n), true);
+    Ok((normalized * per_channel(n, 1, x)? + per_channel(n, 2, x)?).cast(n.input(0)?.dtype()))
+}
+
+fn group_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    n.only("stash_type", 1)?;
+    let (x, groups) = (n.input(0)?.widen(), Dim::from(n.required("num_groups")?.int));
+    let shape = x.shape();
+    let members = Dim::product(shape.iter().skip(1)).floor_div(&groups);
+    let grouped = x.reshape(&[x.dim(0), groups, members]).normalize(&[2], epsilon(n), true);
+    // The scale and bias were given for each group before opset 21, and are for each channel since.
+    let y = if n.opset >= 21 { grouped.reshape(&shape) } else { grouped };
+    Ok((y * per_channel(n, 1, y)? + per_channel(n, 2, y)?).reshape(&shape).cast(n.input(0)?.dtype()))
+}
+
+fn trailing_axes(n: &Call) -> Result<Vec<usize>> {
+    n.only("stash_type", 1)?;
+    Ok((n.axis(-1)?..n.input(0)?.rank()).collect())
+}
+
+fn layer_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let (x, axes) = (n.input(0)?.widen(), trailing_axes(n)?);
+    let scaled = x.normalize(&axes, epsilon(n), true) * n.input(1)?.widen();
+    let y = n.optional(2)?.map_or(scaled, |bias| scaled + bias.widen());
+    let centred = x - x.mean(&axes);
+    let inverse_deviation = ((centred * centred).mean(&axes) + f64::from(epsilon(n))).sqrt().recip();
+    Ok(vec![y.cast(n.input(0)?.dtype()), x.mean(&axes).cast(DType::F32), inverse_deviation.cast(DType::F32)])
+}
+
+fn rms_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let scale = n.input(1)?;
+    Ok(n.input(0)?.normalize(&trailing_axes(n)?, epsilon(n), false).cast(scale.dtype()) * scale)
+}

@@ -1,0 +1,89 @@
+//! Quantization, and contractions of quantized tensors.
+
+use netkiln_graph::compose::{centred, centred_weights, dequantize, quantize};
+use netkiln_graph::{DType, Expr, Reduction};
+
+use super::{Call, Operator, many, one, window};
+use crate::Result;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("ConvInteger", 10, |n| integer_conv(n, [0, 2, 1, 3])),
+    one("DequantizeLinear", 10, dequantize_linear),
+    many("DynamicQuantizeLinear", 11, dynamic_quantize),
+    one("MatMulInteger", 10, |n| integer_product(n, [0, 2, 1, 3])),
+    one("QLinearConv", 10, quantized_conv),
+    one("QLinearMatMul", 10, quantized_product),
+    one("QuantizeLinear", 10, quantize_linear),
+];
+
+fn zero_point<'b>(n: &Call<'_, 'b>, index: usize) -> Result<Expr<'b>> {
+    Ok(n.optional(index)?.unwrap_or_else(|| n.builder.scalar(DType::U8, 0.0)))
+}
+
+/// A scale or zero point, given for the tensor, along an axis or by blocks, in a shape that broadcasts against `x`.
+fn spread<'b>(n: &Call<'_, 'b>, parameter: Expr<'b>) -> Result<Expr<'b>> {
+    let (x, block) = (n.input(0)?, n.int("block_size", 0));
+    let parameter = if parameter.dtype().is_packed() { parameter.cast(DType::I8) } else { parameter };
+    n.ignore(&["axis"]);
+    Ok(match block {
+        _ if parameter.element_count().is_one() => parameter.reshape(&[]),
+        0 => parameter.along(n.axis(1)?, x.rank()),
+        _ => parameter.gather(n.axis(1)?, n.builder.iota(x.dim(n.axis(1)?)) / block),
+    })
+}
+
+fn dequantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let scale = spread(n, n.input(1)?)?;
+    let scale = scale.cast(n.dtype("output_dtype")?.unwrap_or(scale.dtype()));
+    Ok(dequantize(n.input(0)?, scale, spread(n, zero_point(n, 2)?)?))
+}
+
+fn quantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    // This concerns only the 8-bit floats, which are refused.
+    n.ignore(&["saturate"]);
+    let (scale, zero) = (spread(n, n.input(1)?)?, zero_point(n, 2)?);
+    let scale = scale.cast(n.dtype("precision")?.unwrap_or(scale.dtype()));
+    Ok(quantize(n.input(0)?, scale, spread(n, zero)?, n.dtype("output_dtype")?.unwrap_or(zero.dtype())))
+}
+
+fn dynamic_quantize<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let x = n.input(0)?;
+    let extreme = |kind| x.reduce(kind, &(0..x.rank()).collect::<Vec<_>>()).reshape(&[]);
+    let (least, greatest) = (extreme(Reduction::Min).min(0.0), extreme(Reduction::Max).max(0.0));
+    let scale = least.equal(greatest).select(x.like(1.0), (greatest - least) / 255.0);
+    let zero = (-least / scale).round().cast(DType::U8);
+    Ok(vec![quantize(x, scale, zero, DType::U8), scale, zero])
+}
+
+/// A vector of parameters for the left operand of a product has one for each row.
+fn per_row(parameter: Expr) -> Expr {
+    if parameter.rank() == 1 && !parameter.dim(0).is_one() { parameter.unsqueeze(&[1]) } else { parameter }
+}
+
+/// `at` gives the positions of the left operand, its zero point, the right operand and its zero point.
+fn integer_product<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<Expr<'b>> {
+    let left = centred(n.input(at[0])?, per_row(zero_point(n, at[1])?));
+    Ok(left.matmul(centred_weights(n.input(at[2])?, zero_point(n, at[3])?)))
+}
+
+/// `at` is as for [`integer_product`].
+fn integer_conv<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<Expr<'b>> {
+    let (x, weights) = (centred(n.input(at[0])?, zero_point(n, at[1])?.reshape(&[])), n.input(at[2])?);
+    window::conv(n, x, centred_weights(weights, zero_point(n, at[3])?.along(0, weights.rank())))
+}
+
+/// Scales integer sums to the output's scale and zero point, which are inputs 6 and 7.
+fn requantize<'b>(n: &Call<'_, 'b>, sums: Expr<'b>, scale: Expr<'b>) -> Result<Expr<'b>> {
+    let (multiplier, zero) = (scale / n.input(6)?.widen(), n.input(7)?);
+    Ok(((sums.cast(DType::F32) * multiplier).round() + zero.cast(DType::F32)).cast(zero.dtype()))
+}
+
+fn quantized_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    requantize(n, integer_product(n, [0, 2, 3, 5])?, per_row(n.input(1)?.widen()) * n.input(4)?.widen())
+}
+
+fn quantized_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let sums = integer_conv(n, [0, 2, 3, 5])?;
+    let biased = n.optional(8)?.map_or(sums, |bias| sums + bias.along(1, sums.rank()));
+    requantize(n, biased, (n.input(1)?.widen() * n.input(4)?.widen()).along(1, sums.rank()))
+}

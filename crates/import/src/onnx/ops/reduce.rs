@@ -1,0 +1,65 @@
+//! Reductions and scans.
+
+use netkiln_graph::{Dim, Expr, Reduction, compose, ensure};
+
+use super::{Call, Operator, one};
+use crate::Result;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("ArgMax", 1, |n| arg_extreme(n, Reduction::Max)),
+    one("ArgMin", 1, |n| arg_extreme(n, Reduction::Min)),
+    one("CumSum", 11, cumulative_sum),
+    one("ReduceL1", 1, |n| reduce(n, |x, axes| x.abs().sum(axes))),
+    one("ReduceL2", 1, |n| reduce(n, |x, axes| real((x * x).sum(axes)).sqrt())),
+    one("ReduceLogSum", 1, |n| reduce(n, |x, axes| real(x.sum(axes)).ln())),
+    one("ReduceLogSumExp", 1, |n| reduce(n, |x, axes| log_sum_exp(real(x), axes))),
+    one("ReduceMax", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Max, axes))),
+    one("ReduceMean", 1, |n| reduce(n, |x, axes| x.mean(axes))),
+    one("ReduceMin", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Min, axes))),
+    one("ReduceProd", 1, |n| reduce(n, |x, axes| x.reduce(Reduction::Product, axes))),
+    one("ReduceSum", 1, |n| reduce(n, |x, axes| x.sum(axes))),
+    one("ReduceSumSquare", 1, |n| reduce(n, |x, axes| (x * x).sum(axes))),
+];
+
+fn real(x: Expr) -> Expr {
+    if x.dtype().is_float() { x } else { x.cast(netkiln_graph::DType::F64) }
+}
+
+fn log_sum_exp<'b>(x: Expr<'b>, axes: &[usize]) -> Expr<'b> {
+    let greatest = x.reduce(Reduction::Max, axes);
+    // Subtracting an infinity from itself would give NaN.
+    let shift = greatest.abs().less(f64::INFINITY).select(greatest, 0.0);
+    (x - shift).exp().sum(axes).ln() + shift
+}
+
+fn reduce<'b>(n: &Call<'_, 'b>, compute: fn(Expr<'b>, &[usize]) -> Expr<'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let mut axes = n.axes(1, x.rank())?.unwrap_or_default();
+    if !n.flag("noop_with_empty_axes", false) && axes.is_empty() {
+        axes = (0..x.rank()).collect();
+    }
+    let reduced = compute(x.widen(), &axes).cast(x.dtype());
+    Ok(if n.flag("keepdims", true) { reduced } else { reduced.squeeze(&axes) })
+}
+
+fn arg_extreme<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
+    let (x, axis) = (n.input(0)?, n.axis(0)?);
+    n.builder.require_at_most(&Dim::ONE, &x.dim(axis), || "an empty axis has no extreme element".to_owned());
+    let indices = compose::arg_extreme(x, kind, axis, n.flag("select_last_index", false));
+    Ok(if n.flag("keepdims", true) { indices } else { indices.squeeze(&[axis]) })
+}
+
+fn cumulative_sum<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, axis) = (n.input(0)?, n.known(n.input(1)?, "axis")?.to_vec::<i64>());
+    ensure!(axis.len() == 1, "it needs exactly one axis");
+    let axis = x.axis(axis[0])?;
+    let turn = |x: Expr<'b>| if n.flag("reverse", false) { x.reverse(axis) } else { x };
+    let mut sums = turn(x).cumulative(Reduction::Sum, axis);
+    if n.flag("exclusive", false) {
+        let zeros = vec![Dim::ZERO; x.rank()];
+        let mut before = zeros.clone();
+        before[axis] = Dim::ONE;
+        sums = sums.pad(&before, &zeros, 0.0).narrow(axis, 0, x.dim(axis));
+    }
+    Ok(turn(sums))
+}

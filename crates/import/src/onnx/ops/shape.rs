@@ -1,0 +1,218 @@
+//! Operators that make tensors, or rearrange them.
+
+use netkiln_graph::compose::{self, Border};
+use netkiln_graph::{DType, Dim, Expr, Scalar, Tensor, ensure, invalid};
+
+use super::{Call, Operator, items, many, one};
+use crate::{Error, Result};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Concat", 4, |n| Ok(Expr::concat(&n.all_inputs()?, n.input(0)?.axis(n.required("axis")?.int)?))),
+    one("Constant", 1, constant),
+    one("ConstantOfShape", 9, constant_of_shape),
+    one("DepthToSpace", 1, depth_to_space),
+    one("Expand", 8, expand),
+    one("Flatten", 1, flatten),
+    items("Identity", 1, |n| Ok(vec![n.item(0)])),
+    one("Pad", 2, pad),
+    one("Range", 11, range),
+    one("Reshape", 5, reshape),
+    one("Shape", 1, shape),
+    one("Size", 1, |n| Ok(n.builder.dim(n.input(0)?.element_count()))),
+    one("Slice", 1, slice),
+    one("SpaceToDepth", 1, space_to_depth),
+    many("Split", 2, split),
+    one("Squeeze", 1, squeeze),
+    one("Tile", 6, tile),
+    one("Transpose", 1, transpose),
+    one("Unsqueeze", 1, unsqueeze),
+];
+
+fn constant<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let tensor = (n.tensor("value")?)
+        .or_else(|| n.attribute("value_float").map(|a| Tensor::from_slice(&[], &[a.float])))
+        .or_else(|| n.attribute("value_int").map(|a| Tensor::from_slice(&[], &[a.int])))
+        .or_else(|| n.attribute("value_floats").map(|a| Tensor::from_slice(&[a.floats.len()], &a.floats)))
+        .or_else(|| n.attribute("value_ints").map(|a| Tensor::from_slice(&[a.ints.len()], &a.ints)));
+    Ok(n.builder.constant(tensor.ok_or_else(|| Error::Unsupported("a sparse or string constant".to_owned()))?))
+}
+
+fn constant_of_shape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let value = n.tensor("value")?.unwrap_or_else(|| Scalar::from_f64(DType::F32, 0.0).into());
+    Ok(n.builder.constant(value).reshape(&[]).broadcast_to(&n.shape(0)?))
+}
+
+/// The extents of an image `[n, c, h, w]`, and the node's block size.
+fn image_and_block(n: &Call) -> Result<([Dim; 4], Dim)> {
+    let extents = n.input(0)?.shape().try_into().map_err(|_| invalid!("its input must have four axes"))?;
+    Ok((extents, n.required("blocksize")?.int.into()))
+}
+
+fn depth_to_space<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let ([batch, channels, height, width], block) = image_and_block(n)?;
+    let depth = channels.floor_div(&(&block * &block));
+    let (parts, order) = if n.choice("mode", &[("DCR", true), ("CRD", false)])? {
+        ([&batch, &block, &block, &depth, &height, &width], [0, 3, 4, 1, 5, 2])
+    } else {
+        ([&batch, &depth, &block, &block, &height, &width], [0, 1, 4, 2, 5, 3])
+    };
+    let moved = n.input(0)?.reshape(&parts.map(Dim::clone)).transpose(&order);
+    Ok(moved.reshape(&[batch, depth, height * &block, width * &block]))
+}
+
+fn space_to_depth<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let ([batch, channels, height, width], block) = image_and_block(n)?;
+    let (rows, columns) = (height.floor_div(&block), width.floor_div(&block));
+    let parts = [&batch, &channels, &rows, &block, &columns, &block].map(Dim::clone);
+    let order = n.choice("mode", &[("DCR", [0, 3, 5, 1, 2, 4]), ("CRD", [0, 1, 3, 5, 2, 4])])?;
+    Ok(n.input(0)?.reshape(&parts).transpose(&order).reshape(&[batch, channels * &block * &block, rows, columns]))
+}
+
+fn expand<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let wanted = n.shape(1)?;
+    let x = n.input(0)?.with_rank(wanted.len());
+    let mut shape = x.shape();
+    for (extent, wanted) in shape.iter_mut().rev().zip(wanted.into_iter().rev()).filter(|(_, wanted)| !wanted.is_one())
+    {
+        *extent = wanted;
+    }
+    Ok(x.broadcast_to(&shape))
+}
+
+fn flatten<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let axis = if n.int("axis", 1) == x.rank() as i64 { x.rank() } else { n.axis(1)? };
+    let shape = x.shape();
+    Ok(x.reshape(&[Dim::product(&shape[..axis]), Dim::product(&shape[axis..])]))
+}
+
+fn pad<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let fill = n.optional(2)?.unwrap_or_else(|| x.like(n.float("value", 0.0)));
+    let modes = [
+        ("constant", Border::Fill(fill)),
+        ("reflect", Border::Reflect),
+        ("edge", Border::Edge),
+        ("wrap", Border::Wrap),
+    ];
+    let amounts = n.list("pads", 1)?.ok_or_else(|| invalid!("it has no pads"))?;
+    let amounts = n.interface.sizes(amounts, "pad", 0)?;
+    let axes = n.axes(3, x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
+    ensure!(amounts.len() == 2 * axes.len(), "{} pads do not fit {} axes", amounts.len(), axes.len());
+    let (mut before, mut after) = (vec![Dim::ZERO; x.rank()], vec![Dim::ZERO; x.rank()]);
+    for (position, &axis) in axes.iter().enumerate() {
+        (before[axis], after[axis]) = (amounts[position].clone(), amounts[axes.len() + position].clone());
+    }
+    Ok(compose::pad(x, &before, &after, n.choice("mode", &modes)?))
+}
+
+fn range<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    n.only("stash_type", 1)?;
+    let [start, limit, step] = [n.input(0)?, n.input(1)?, n.input(2)?].map(|x| x.reshape(&[]));
+    ensure!(step.as_splat().is_none_or(|step| step.as_f64() != 0.0), "its step is zero");
+    let length = n.interface.size(compose::range_length(start, limit, step), "length")?;
+    Ok((n.builder.iota(length).cast(start.widen().dtype()) * step.widen() + start.widen()).cast(start.dtype()))
+}
+
+fn reshape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, mut shape) = (n.input(0)?, n.shape(1)?);
+    if !n.flag("allowzero", false) {
+        for (axis, extent) in shape.iter_mut().enumerate().filter(|(_, extent)| extent.is_zero()) {
+            *extent = x.dim(axis);
+        }
+    }
+    if let Some(open) = shape.iter().position(|extent| extent.as_const() == Some(-1)) {
+        shape[open] = Dim::ONE;
+        let (count, known) = (x.element_count(), Dim::product(&shape));
+        shape[open] = count.exact_div(&known).unwrap_or_else(|| count.floor_div(&known));
+    }
+    Ok(x.reshape(&shape))
+}
+
+fn shape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let extents = n.builder.dims(&n.input(0)?.shape());
+    Ok(compose::slice(extents, 0, &n.int("start", 0).into(), &n.int("end", i64::MAX).into(), 1))
+}
+
+fn slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    // A computed index is limited to where it can matter, which gives its symbol bounds.
+    let reach = x.shape().iter().map(Dim::upper_bound).max().unwrap_or(0) + 1;
+    let indices = |name, index| {
+        let list = n.list(name, index)?.ok_or_else(|| invalid!("it has no {name}"))?.cast(DType::I64);
+        let list = if list.as_dims().is_some() { list } else { list.clamp(-reach, reach) };
+        n.interface.sizes(list, name, -reach)
+    };
+    let (starts, ends) = (indices("starts", 1)?, indices("ends", 2)?);
+    let axes = n.axes(3, x.rank())?.unwrap_or_else(|| (0..starts.len()).collect());
+    let steps = match n.optional(4)? {
+        Some(steps) => n.known(steps, "steps")?.to_vec::<i64>(),
+        None => vec![1; starts.len()],
+    };
+    ensure!(
+        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
+        "its starts, ends, axes and steps differ in length"
+    );
+    ensure!(!steps.contains(&0), "a step is zero");
+    Ok((0..starts.len()).fold(x, |x, i| compose::slice(x, axes[i], &starts[i], &ends[i], steps[i])))
+}
+
+/// Cuts an axis into parts whose sizes add up to it.
+pub(super) fn split_by<'b>(x: Expr<'b>, axis: usize, sizes: &[Dim]) -> Vec<Expr<'b>> {
+    let mut end = Dim::ZERO;
+    let part = |size: &Dim| {
+        end = &end + size;
+        x.narrow(axis, &end - size, size)
+    };
+    let parts = sizes.iter().map(part).collect();
+    x.builder().require_equal(&end, &x.dim(axis), || format!("the parts {sizes:?} do not add up to {}", x.dim(axis)));
+    parts
+}
+
+fn split<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let (x, axis) = (n.input(0)?, n.axis(0)?);
+    n.only("num_outputs", n.output_count as i64)?;
+    let sizes = match n.list("split", 1)?.filter(|sizes| !sizes.element_count().is_zero()) {
+        Some(sizes) => n.interface.sizes(sizes, "split", 0)?,
+        None => {
+            let share = x.dim(axis).ceil_div(&n.output_count.into());
+            let end = |part: usize| (&share * part).minimum(&x.dim(axis));
+            (0..n.output_count).map(|part| end(part + 1) - end(part)).collect()
+        }
+    };
+    Ok(split_by(x, axis, &sizes))
+}
+
+fn squeeze<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    if let Some(axes) = n.axes(1, x.rank())?.filter(|axes| !axes.is_empty()) {
+        return Ok(x.squeeze(&axes));
+    }
+    // The rank is settled here, so a free extent is taken not to be 1, and the call checks that.
+    for extent in x.shape().iter().filter(|extent| !extent.is_one()) {
+        let message = format!("a Squeeze without axes needs {extent} not to be 1");
+        n.builder.assert(n.builder.dim(extent).not_equal(1), netkiln_graph::Fault::Dimension, message);
+    }
+    Ok(x.squeeze(&(0..x.rank()).filter(|&axis| x.dim(axis).is_one()).collect::<Vec<_>>()))
+}
+
+fn tile<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, repeats) = (n.input(0)?, n.interface.sizes(n.input(1)?, "repeats", 0)?);
+    ensure!(repeats.len() == x.rank(), "it needs a count for each axis");
+    Ok(compose::tile(x, &repeats))
+}
+
+fn transpose<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let order: Vec<usize> = match n.ints("perm") {
+        Some(order) => order.iter().map(|&axis| x.axis(axis)).collect::<Result<_, _>>()?,
+        None => (0..x.rank()).rev().collect(),
+    };
+    Ok(x.transpose(&order))
+}
+
+fn unsqueeze<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let added = n.known(n.list("axes", 1)?.ok_or_else(|| invalid!("it has no axes"))?, "axes")?.len();
+    Ok(x.unsqueeze(&n.axes(1, x.rank() + added)?.unwrap_or_default()))
+}

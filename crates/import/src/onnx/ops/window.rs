@@ -1,0 +1,140 @@
+//! Convolution and pooling. ONNX puts channels first and the IR puts them last, so each is wrapped in transposes.
+
+use netkiln_graph::compose::{self, OddPadding};
+use netkiln_graph::{Dim, Expr, Reduction, Window, ensure, invalid};
+
+use super::{Call, Operator, one};
+use crate::Result;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("AveragePool", 1, average_pool),
+    one("Conv", 1, |n| with_bias(n, conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)),
+    one("ConvTranspose", 1, |n| with_bias(n, conv_transpose(n)?)),
+    one("GlobalAveragePool", 1, |n| n.input(0).map(|x| x.mean(&spatial_axes(x)))),
+    one("GlobalMaxPool", 1, |n| n.input(0).map(|x| x.reduce(Reduction::Max, &spatial_axes(x)))),
+    one("MaxPool", 1, max_pool),
+];
+
+fn spatial_axes(x: Expr) -> Vec<usize> {
+    (2..x.rank()).collect()
+}
+
+fn channels_last(x: Expr) -> Expr {
+    x.move_axis(1, x.rank())
+}
+
+fn channels_first(x: Expr) -> Expr {
+    x.move_axis(x.rank().saturating_sub(1), 1)
+}
+
+fn trailing_extents(x: Expr) -> Vec<Dim> {
+    x.shape().into_iter().skip(2).collect()
+}
+
+fn dims(values: &[i64]) -> Vec<Dim> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+fn counts(name: &str, values: &[i64]) -> Result<Vec<usize>> {
+    let counts = values.iter().map(|&value| value.try_into()).collect::<Result<_, _>>();
+    Ok(counts.map_err(|_| invalid!("its `{name}` has a negative entry"))?)
+}
+
+/// The window that the attributes spell out, and where the odd padding goes if they ask for "same" padding instead.
+fn given_window(n: &Call, x: Expr, kernel: &[Dim]) -> Result<(Window, Option<OddPadding>)> {
+    let mut window = Window::unit(kernel.len());
+    let given = |name| n.ints(name).filter(|values| !values.is_empty());
+    for (name, steps) in [("strides", &mut window.strides), ("dilations", &mut window.dilations)] {
+        if let Some(values) = given(name) {
+            *steps = counts(name, values)?;
+        }
+    }
+    let [upper, lower] = [OddPadding::After, OddPadding::Before].map(Some);
+    let rules = [("NOTSET", (true, None)), ("", (true, None)), ("VALID", (false, None))];
+    let (is_explicit, same) = n.choice(
+        "auto_pad",
+        &[&rules[..], &[("SAME_UPPER", (false, upper)), ("SAME_LOWER", (false, lower))]].concat(),
+    )?;
+    if let Some(pads) = given("pads").filter(|_| is_explicit) {
+        let (before, after) = pads.split_at(pads.len() / 2);
+        (window.before, window.after) = (dims(before), dims(after));
+    }
+    window.check(&x.ty(), kernel)?;
+    Ok((window, same))
+}
+
+fn forward_window(n: &Call, x: Expr, kernel: &[Dim]) -> Result<Window> {
+    let (mut window, same) = given_window(n, x, kernel)?;
+    if let Some(odd) = same {
+        window.pad_same(&trailing_extents(x), kernel, odd);
+    }
+    Ok(window)
+}
+
+fn kernel_of(n: &Call, weights: Expr) -> Result<Vec<Dim>> {
+    let kernel = trailing_extents(weights);
+    let declared = n.ints("kernel_shape").map_or(kernel.clone(), dims);
+    let agrees = declared.len() == kernel.len() && !declared.iter().zip(&kernel).any(|(a, b)| a.differs_from(b));
+    ensure!(agrees, "its kernel_shape {declared:?} is not that of its weights");
+    Ok(kernel)
+}
+
+/// Convolves `[n, c, spatial..]` with `[out, c / groups, kernel..]`.
+pub(super) fn conv<'b>(n: &Call<'_, 'b>, x: Expr<'b>, weights: Expr<'b>) -> Result<Expr<'b>> {
+    let window = forward_window(n, x, &kernel_of(n, weights)?)?;
+    let weights = weights.transpose(&[spatial_axes(weights), vec![1, 0]].concat());
+    Ok(channels_first(channels_last(x).conv(weights, window, n.count("group", 1)?)))
+}
+
+fn with_bias<'b>(n: &Call<'_, 'b>, y: Expr<'b>) -> Result<Expr<'b>> {
+    Ok(n.optional(2)?.map_or(y, |bias| y + bias.widen().along(1, y.rank())).cast(n.input(0)?.dtype()))
+}
+
+fn conv_transpose<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, weights, groups) = (n.input(0)?.widen(), n.input(1)?.widen(), n.count("group", 1)?);
+    let (kernel, extents) = (kernel_of(n, weights)?, trailing_extents(x));
+    let (mut window, same) = given_window(n, x, &kernel)?;
+    let extra = n.ints("output_padding").map_or(vec![Dim::ZERO; kernel.len()], dims);
+    let wanted = n.ints("output_shape").map(|shape| dims(&shape[shape.len().saturating_sub(kernel.len())..]));
+    let fits = extra.len() == kernel.len() && wanted.as_ref().is_none_or(|wanted| wanted.len() == kernel.len());
+    ensure!(fits, "its output_padding and output_shape need an entry for each spatial axis");
+    for (axis, extent) in extents.iter().enumerate() {
+        let stride = window.strides[axis];
+        let full = (extent - 1) * stride + window.span(axis, &kernel[axis]) + &extra[axis];
+        if let Some(wanted) = wanted.as_ref().map(|wanted| wanted[axis].clone()).or(same.map(|_| extent * stride)) {
+            window.split_padding(axis, &(&full - &wanted).maximum(&Dim::ZERO), same.unwrap_or(OddPadding::Before));
+            window.after[axis] = full - wanted - &window.before[axis];
+        }
+        window.after[axis] = &window.after[axis] - &extra[axis];
+    }
+    // [groups * in, out, kernel..] becomes [kernel.., in, groups * out].
+    let (depth, outputs) = (weights.dim(0).floor_div(&groups.into()), weights.dim(1));
+    let grouped = weights.reshape(&[&[groups.into(), depth.clone(), outputs.clone()], &kernel[..]].concat());
+    let order: Vec<usize> = (3..grouped.rank()).chain([1, 0, 2]).collect();
+    let weights = grouped.transpose(&order).reshape(&[kernel, vec![depth, outputs * groups]].concat());
+    Ok(channels_first(channels_last(x).conv_transpose(weights, window, groups)))
+}
+
+/// A pool's size, its window as padded by the attributes, and that window as extended by `ceil_mode`.
+fn pool_windows(n: &Call, x: Expr) -> Result<(Vec<usize>, Window, Window)> {
+    let size = &n.required("kernel_shape")?.ints;
+    let padded = forward_window(n, x, &dims(size))?;
+    let is_rounded_up = n.flag("ceil_mode", false);
+    let extended = if is_rounded_up { padded.rounded_up(&trailing_extents(x), &dims(size)) } else { padded.clone() };
+    Ok((counts("kernel_shape", size)?, padded, extended))
+}
+
+fn average_pool<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let (size, padded, window) = pool_windows(n, x)?;
+    let counted = if n.flag("count_include_pad", false) { padded } else { Window::unit(size.len()) };
+    Ok(channels_first(compose::average_pool(channels_last(x), &size, &window, &counted)))
+}
+
+fn max_pool<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    // This concerns only the second output, which is refused.
+    n.ignore(&["storage_order"]);
+    let x = n.input(0)?;
+    let (size, _, window) = pool_windows(n, x)?;
+    Ok(channels_first(channels_last(x).pool(Reduction::Max, &size, window)))
+}

@@ -1,0 +1,183 @@
+//! Walks graphs and functions, and keeps what each name stands for.
+
+use std::cell::Cell;
+
+use netkiln_graph::{Expr, MAX_NESTING, Origin, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::call::Call;
+use super::tensor::TensorReader;
+use super::{ops, order, proto};
+use crate::interface::Interface;
+use crate::{Error, Result};
+
+/// The most nodes that are translated, counting each expansion of a function or a body.
+const MAX_TRANSLATED_NODES: usize = 1 << 22;
+
+/// What an ONNX value is while it is imported.
+#[derive(Clone, Debug)]
+pub(super) enum Item<'b> {
+    Tensor(Expr<'b>),
+    /// A sequence whose length is known.
+    Sequence(Vec<Expr<'b>>),
+    /// An omitted input, or an optional that is empty. One that is not empty is just its content.
+    Absent,
+}
+
+/// What all scopes of one translation share.
+pub(super) struct Importer<'b> {
+    pub interface: &'b Interface<'b>,
+    pub tensors: &'b TensorReader<'b>,
+    model: &'b proto::Model,
+    translated: Cell<usize>,
+}
+
+impl<'b> Importer<'b> {
+    pub fn new(interface: &'b Interface<'b>, model: &'b proto::Model, tensors: &'b TensorReader<'b>) -> Self {
+        Importer { interface, tensors, model, translated: Cell::new(0) }
+    }
+}
+
+/// The names of one graph or function.
+pub(super) struct Scope<'s, 'b> {
+    pub importer: &'s Importer<'b>,
+    parent: Option<&'s Scope<'s, 'b>>,
+    items: FxHashMap<&'b str, Item<'b>>,
+    /// Names that keep their value even if a node computes them too.
+    pinned: FxHashSet<&'b str>,
+    initializers: FxHashMap<&'b str, &'b proto::Tensor>,
+    opsets: &'b [proto::Opset],
+    /// In a function, the attributes of its call.
+    arguments: Vec<(&'b str, &'b proto::Attribute)>,
+    depth: usize,
+}
+
+impl<'s, 'b> Scope<'s, 'b> {
+    pub fn outermost(importer: &'s Importer<'b>) -> Self {
+        Scope {
+            importer,
+            parent: None,
+            items: FxHashMap::default(),
+            pinned: FxHashSet::default(),
+            initializers: FxHashMap::default(),
+            opsets: &importer.model.opsets,
+            arguments: Vec::new(),
+            depth: 0,
+        }
+    }
+
+    fn inner(&self) -> Result<Scope<'_, 'b>> {
+        if self.depth >= MAX_NESTING {
+            return Err(Error::Unsupported(format!("nesting graphs and functions more than {MAX_NESTING} deep")));
+        }
+        let (opsets, arguments) = (self.opsets, self.arguments.clone());
+        Ok(Scope { parent: Some(self), opsets, arguments, depth: self.depth + 1, ..Scope::outermost(self.importer) })
+    }
+
+    pub fn add_initializers(&mut self, graph: &'b proto::Graph) -> Result<()> {
+        if !graph.sparse_initializers.is_empty() {
+            return Err(Error::Unsupported("a sparse initializer".to_owned()));
+        }
+        self.initializers.extend(graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)));
+        Ok(())
+    }
+
+    pub fn pin(&mut self, name: &'b str, item: Item<'b>) {
+        self.pinned.insert(name);
+        self.items.insert(name, item);
+    }
+
+    pub fn get(&self, name: &str) -> Result<Item<'b>> {
+        if name.is_empty() {
+            return Ok(Item::Absent);
+        }
+        for scope in std::iter::successors(Some(self), |scope| scope.parent) {
+            if let Some(item) = scope.items.get(name) {
+                return Ok(item.clone());
+            }
+            if let Some(tensor) = scope.initializers.get(name) {
+                return Ok(Item::Tensor(self.importer.interface.builder.constant(self.importer.tensors.read(tensor)?)));
+            }
+        }
+        Err(Error::Malformed(format!("nothing computes `{name}`")))
+    }
+
+    /// Translates nodes that are in a valid order.
+    pub fn run(&mut self, nodes: &[&'b proto::Node]) -> Result<()> {
+        let builder = &self.importer.interface.builder;
+        for node in nodes {
+            let outer = builder.set_origin(Origin::new(node.label(), &node.operator));
+            let outputs = self.translate(node);
+            // The builder's error came first, and the translation's may be only its consequence.
+            let outputs = builder.check().map_err(Error::from).and(outputs);
+            builder.set_origin(outer);
+            let outputs = outputs.map_err(|error| error.in_node(self.describe(node)))?;
+            let named = node.outputs.iter().map(String::as_str).zip(outputs);
+            self.items.extend(named.filter(|(name, _)| !self.pinned.contains(name)));
+        }
+        Ok(())
+    }
+
+    fn describe(&self, node: &proto::Node) -> String {
+        let operand = |name: &String| match self.get(name) {
+            Ok(Item::Tensor(x)) => x.ty().to_string(),
+            Ok(Item::Sequence(_)) => "sequence".to_owned(),
+            _ => "none".to_owned(),
+        };
+        let operands: Vec<String> = node.inputs.iter().map(operand).collect();
+        format!("node `{}`, {}({})", node.label(), node.operator, operands.join(", "))
+    }
+
+    fn translate(&self, node: &'b proto::Node) -> Result<Vec<Item<'b>>> {
+        if self.importer.translated.replace(self.importer.translated.get() + 1) >= MAX_TRANSLATED_NODES {
+            return Err(Error::Unsupported(format!("a model that expands to over {MAX_TRANSLATED_NODES} nodes")));
+        }
+        let inputs: Vec<Item> = node.inputs.iter().map(|name| self.get(name)).collect::<Result<_>>()?;
+        let resolve = |attribute: &'b proto::Attribute| match attribute.reference.as_str() {
+            "" => Some((attribute.name.as_str(), attribute)),
+            reference => Some((attribute.name.as_str(), self.arguments.iter().find(|(name, _)| *name == reference)?.1)),
+        };
+        let attributes: Vec<_> = node.attributes.iter().filter_map(resolve).collect();
+        let outputs = match ops::function_for(self.importer.model, node) {
+            Some(function) => self.call_function(function, inputs, attributes)?,
+            None => {
+                let (operator, opset) = ops::find(self.opsets, node).map_err(Error::Unsupported)?;
+                let call = Call::new(self, node, opset, inputs, attributes);
+                let outputs = operator.translate(&call)?;
+                call.refuse_unread_attributes()?;
+                outputs
+            }
+        };
+        match node.outputs.iter().skip(outputs.len()).find(|name| !name.is_empty()) {
+            Some(name) => Err(Error::Unsupported(format!("its output `{name}`"))),
+            None => Ok(outputs),
+        }
+    }
+
+    fn call_function(
+        &self,
+        function: &'b proto::Function,
+        inputs: Vec<Item<'b>>,
+        mut arguments: Vec<(&'b str, &'b proto::Attribute)>,
+    ) -> Result<Vec<Item<'b>>> {
+        arguments.extend(function.defaults.iter().map(|default| (default.name.as_str(), default)));
+        let mut scope = Scope { parent: None, opsets: &function.opsets, arguments, ..self.inner()? };
+        let inputs = inputs.into_iter().chain(std::iter::repeat(Item::Absent));
+        scope.items.extend(function.inputs.iter().map(String::as_str).zip(inputs));
+        scope.results(&function.nodes, function.outputs.iter().map(String::as_str).collect())
+    }
+
+    /// Translates a branch or a loop's body into the builder's current region.
+    pub fn call_graph(&self, graph: &'b proto::Graph, inputs: Vec<Item<'b>>) -> Result<Vec<Item<'b>>> {
+        ensure!(inputs.len() <= graph.inputs.len(), "a subgraph with {} inputs is given more", graph.inputs.len());
+        let mut scope = self.inner()?;
+        scope.add_initializers(graph)?;
+        scope.items.extend(graph.inputs.iter().map(|input| input.name.as_str()).zip(inputs));
+        scope.results(&graph.nodes, graph.outputs.iter().map(|output| output.name.as_str()).collect())
+    }
+
+    fn results(&mut self, nodes: &'b [proto::Node], outputs: Vec<&str>) -> Result<Vec<Item<'b>>> {
+        self.run(&order::schedule(nodes, &outputs, &[])?)?;
+        outputs.into_iter().map(|name| self.get(name)).collect()
+    }
+}

@@ -1,0 +1,34 @@
+//! The user's choices about a model's inputs, outputs and sizes.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use netkiln_graph::Tensor;
+
+/// One axis of an input's shape.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Fixed(usize),
+    /// A dimension, which [`Options::dims`] fixes or bounds.
+    Named(String),
+}
+
+/// How to read a model. The defaults take it as its file declares it.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// `--shape`: inputs' shapes, in place of the declared ones.
+    pub shapes: BTreeMap<String, Vec<Extent>>,
+    /// `--dim`: the bounds of named dimensions. Equal bounds fix one.
+    pub dims: BTreeMap<String, RangeInclusive<i64>>,
+    /// `--const`: inputs that become constants and leave the signature.
+    pub consts: BTreeMap<String, Tensor>,
+    /// `--feed`: tensors that become inputs.
+    pub feeds: Vec<String>,
+    /// `--fetch`: the outputs, in place of the declared ones.
+    pub fetches: Vec<String>,
+    /// `--signature`: which of a model's entry points to take.
+    pub signature: Option<String>,
+    /// The actual inputs of one run. They settle open dimensions. One whose values decide a shape, an axis or the
+    /// like becomes a constant and leaves the signature.
+    pub samples: BTreeMap<String, Tensor>,
+}

@@ -14,7 +14,9 @@ mod op;
 mod origin;
 mod scalar;
 mod tensor;
+mod text;
 mod types;
+mod verify;
 
 pub use builder::Builder;
 pub use dim::{Atom, Dim, Symbol};
@@ -27,4 +29,6 @@ pub use op::{Binary, Compare, Fault, Op, Reduction, Unary, Window, inverse_order
 pub use origin::{Origin, Source};
 pub use scalar::{Element, Scalar};
 pub use tensor::Tensor;
+pub use text::{is_kiln, read_kiln, write_kiln};
 pub use types::{MAX_RANK, MAX_TENSOR_BYTES, Type};
+pub use verify::verify;

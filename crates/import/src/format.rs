@@ -3,6 +3,7 @@
 use crate::{Error, Result};
 
 pub(crate) enum Format {
+    Kiln,
     Onnx,
 }
 
@@ -28,6 +29,7 @@ pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
         None => Err(Error::NotAModel("it is empty".to_owned())),
         // The tag of an ONNX model's first field: its IR version, its producer or its graph.
         Some(0x08 | 0x12 | 0x3a) => Ok(Format::Onnx),
+        Some(_) if netkiln_graph::is_kiln(bytes) => Ok(Format::Kiln),
         Some(_) => Err(Error::NotAModel("its content is neither ONNX nor Netkiln's text form".to_owned())),
     }
 }

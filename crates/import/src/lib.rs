@@ -7,6 +7,7 @@ mod error;
 mod file;
 mod format;
 mod interface;
+mod kiln;
 mod onnx;
 mod options;
 
@@ -34,6 +35,7 @@ pub fn load_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
 
 fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
     match format::detect(&bytes)? {
+        Format::Kiln => kiln::import(bytes, options),
         Format::Onnx => onnx::import(bytes, folder, options),
     }
 }

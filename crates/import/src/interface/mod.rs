@@ -30,7 +30,7 @@ pub(crate) struct Interface<'a> {
 }
 
 /// Runs a translation, again with more samples frozen each time that it needs their values.
-pub(crate) fn translate(options: &Options, attempt: impl Fn(&Interface) -> Result<Model>) -> Result<Model> {
+pub(crate) fn translate<T>(options: &Options, attempt: impl Fn(&Interface) -> Result<T>) -> Result<T> {
     let mut frozen = BTreeSet::new();
     loop {
         let interface = Interface {

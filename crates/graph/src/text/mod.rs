@@ -1,0 +1,69 @@
+//! The text form, and the `.kiln` file that holds it.
+//!
+//! A file is the text. If it has large constants, a zero byte follows, and then their bytes from the next multiple of
+//! 64 on; the text names each by `@offset` from there. A statement is one line, and `//` starts a comment.
+//!
+//! ```text
+//! kiln 1
+//! dim seq min=1 max=512
+//! input %x "tokens": f32[seq,2]
+//! %w = constant f32[2,1] [0.5, -1.0]
+//! %y = matmul %x, %w : f32[seq,1] from "dense" "Gemm"
+//! output "scores" = %y
+//! ```
+//!
+//! An op's attributes follow its operands, in a fixed order. The type may be left out, except after `if` and `while`.
+//! `dim` declares a free dimension, and `symbol` one that a node defines.
+
+mod cursor;
+mod parse;
+mod parse_op;
+mod print;
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+
+use crate::{Model, Result, invalid, verify};
+
+/// The version of the text form that is written and read.
+const VERSION: u32 = 1;
+
+/// What each constant's offset in the file is a multiple of.
+const ALIGNMENT: usize = 64;
+
+/// Whether some bytes start as the text form does, after any blank lines and comments.
+pub fn is_kiln(bytes: &[u8]) -> bool {
+    let mut lines = bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    lines.find(|line| !line.is_empty() && !line.starts_with(b"//")).is_some_and(|line| line.starts_with(b"kiln "))
+}
+
+/// Reads and verifies a `.kiln` file, or the text alone. Large constants stay views of `bytes`.
+pub fn read_kiln(bytes: impl Into<Bytes>) -> Result<Model> {
+    let bytes: Bytes = bytes.into();
+    let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
+    let text = str::from_utf8(&bytes[..end]).map_err(|cause| invalid!("the text is damaged: {cause}"))?;
+    let model = parse::parse(text, bytes.slice((end + 1).next_multiple_of(ALIGNMENT).min(bytes.len())..))?;
+    verify(&model)?;
+    Ok(model)
+}
+
+/// Writes a `.kiln` file. A model's `Display` is the text of it.
+pub fn write_kiln(model: &Model, out: &mut impl Write) -> io::Result<()> {
+    let (text, constants) = print::print(model);
+    out.write_all(text.as_bytes())?;
+    let mut padding = (text.len() + 1).next_multiple_of(ALIGNMENT) - text.len();
+    for constant in constants {
+        let bytes = constant.to_dense_bytes();
+        out.write_all(&[0; ALIGNMENT][..padding])?;
+        out.write_all(&bytes)?;
+        padding = bytes.len().next_multiple_of(ALIGNMENT) - bytes.len();
+    }
+    Ok(())
+}
+
+impl std::fmt::Display for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&print::print(self).0)
+    }
+}

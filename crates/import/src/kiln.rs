@@ -1,0 +1,33 @@
+//! Netkiln's own files, whose inputs, outputs and bounds are already settled.
+
+use bytes::Bytes;
+use netkiln_graph::{Model, read_kiln};
+
+use crate::interface::{self, DeclaredInput};
+use crate::{Error, Options, Result};
+
+pub(crate) fn import(bytes: Bytes, options: &Options) -> Result<Model> {
+    let model = read_kiln(bytes).map_err(|cause| Error::Malformed(cause.to_string()))?;
+    let flags = [
+        ("--shape", options.shapes.is_empty()),
+        ("--dim", options.dims.is_empty()),
+        ("--const", options.consts.is_empty()),
+        ("--feed", options.feeds.is_empty()),
+        ("--fetch", options.fetches.is_empty()),
+        ("--signature", options.signature.is_none()),
+    ];
+    if let Some((flag, _)) = flags.iter().find(|(_, is_absent)| !is_absent) {
+        return Err(Error::Options(format!("{flag} cannot change a .kiln file; give it when building that file")));
+    }
+    // Declaring the inputs again checks the samples against them.
+    let inputs = model.inputs.iter().zip(&model.graph.params);
+    let declared: Vec<_> =
+        inputs.map(|(port, &value)| DeclaredInput::of_type(&port.name, model.type_of(value))).collect();
+    if !options.samples.is_empty() {
+        let dims = model.dims.iter().map(|dim| (dim.name().to_owned(), dim.min()..=dim.max())).collect();
+        interface::translate(&Options { dims, ..options.clone() }, |interface| {
+            interface.declare_inputs(&declared, &[]).map(drop)
+        })?;
+    }
+    Ok(model)
+}

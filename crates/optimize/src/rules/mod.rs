@@ -1,0 +1,34 @@
+//! The rules, and the order in which they run.
+
+mod activation;
+mod algebra;
+mod movement;
+mod norm;
+mod transpose;
+mod weights;
+
+use crate::site::Rule;
+
+pub(crate) const PASSES: &[&[Rule]] = &[
+    // Recognition comes before constants are combined, which would blur the patterns.
+    &[
+        norm::RECOGNIZE_NORM,
+        norm::RECOGNIZE_SOFTMAX,
+        activation::RECOGNIZE_ACTIVATION,
+        algebra::REMOVE_IDENTITY,
+        algebra::DIVIDE_AS_MULTIPLY,
+        algebra::SUBTRACT_AS_ADD,
+    ],
+    &[transpose::SINK_TRANSPOSE],
+    // With the transposes gone, a convolution meets its neighbours.
+    &[
+        transpose::TRANSPOSE_AS_RESHAPE,
+        algebra::REMOVE_IDENTITY,
+        algebra::COMBINE_CONSTANTS,
+        weights::FOLD_OUTPUT_SCALE,
+        weights::FOLD_INPUT_AFFINE,
+        movement::FOLD_PAD_INTO_CONV,
+        movement::FLATTEN_CONCAT,
+        movement::MERGE_SLICES,
+    ],
+];

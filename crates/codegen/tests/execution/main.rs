@@ -8,6 +8,8 @@ mod linking;
 mod math;
 mod memory;
 mod operations;
+// The pool is private to the lowering, and needs nothing of it.
 #[path = "../../../lower/src/pool/mod.rs"]
 mod pool;
 mod random;
+mod threads;

@@ -3,9 +3,6 @@
 //! `jobs.kir` shares out tasks, `workers.kir` or `no_workers.kir` supplies the threads, and a small file for each
 //! system wraps its calls.
 
-#[cfg(all(test, target_os = "linux", target_arch = "x86_64"))]
-mod tests;
-
 use netkiln_kernel::{Builder, Global, Machine, Program, System, Val, parse_into};
 
 /// The state starts with what all threads share, and goes on with a record for each.

@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::thread;
 use std::time::Duration;
 
-use netkiln_kernel::{Builder, Global, Isa, Machine, Program, System};
+use netkiln_kernel::{Builder, Global, Program};
 
-use super::{SHARED_BYTES, THREAD_BYTES};
-
-const MOST_THREADS: usize = 16;
+use crate::harness::*;
+use crate::pool;
 
 #[repr(align(64))]
-struct State([u8; SHARED_BYTES + MOST_THREADS * THREAD_BYTES]);
+struct State([u8; PAGE]);
 
 type Task = extern "C" fn(usize, i32);
 type ParallelFor = extern "C" fn(usize, Task, usize, i32);
@@ -50,16 +49,16 @@ extern "C" fn on_new_threads(_user: usize, task: Task, arg: usize, count: i32) {
 }
 
 struct Running {
-    library: libloading::Library,
-    _file: tempfile::NamedTempFile,
+    library: Loaded,
+    /// The workers write to it, so it is held by address.
     state: *mut State,
     scratch: Box<[AtomicBool]>,
     has_host: bool,
 }
 
 fn program(threaded: bool) -> Program {
-    let mut program = Program::new(8);
-    let pool = super::add(&mut program, &Machine::new(Isa::X86V3, System::Linux), threaded);
+    let mut program = Program::new(LANES);
+    let pool = pool::add(&mut program, &machine(), threaded);
     for (index, function) in (0..).zip(&mut program.functions) {
         function.exported = [pool.start, pool.stop, pool.run].contains(&Global::Function(index));
     }
@@ -68,36 +67,29 @@ fn program(threaded: bool) -> Program {
 
 impl Running {
     fn start(program: &Program, threads: usize, host: Option<ParallelFor>) -> (Running, i32) {
-        let module = netkiln_codegen::compile(program, &Machine::new(Isa::X86V3, System::Linux)).unwrap();
-        let mut file = tempfile::NamedTempFile::new().unwrap();
-        netkiln_link::write(&module, &Default::default(), &mut file).unwrap();
-        // SAFETY: the library has no initializers.
-        let library = unsafe { libloading::Library::new(file.path()) }.unwrap();
-        let b = Builder::new(8);
-        assert!(super::bytes(&b, b.index(threads)).as_int().unwrap() <= size_of::<State>() as i64);
-        let mut state = Box::new(State([0; _]));
-        state.0.fill(0xa5);
-        let (state, scratch) = (Box::into_raw(state), (0..threads).map(|_| AtomicBool::new(false)).collect());
-        let pool = Running { library, _file: file, state, scratch, has_host: host.is_some() };
-        type Start = extern "C" fn(*mut State, usize, *const AtomicBool, usize, Option<ParallelFor>, usize) -> i32;
-        // SAFETY: that is its signature, and the state and the scratch outlive the workers.
-        let start = unsafe { pool.library.get::<Start>("pool_start") }.unwrap();
-        let status = start(state, threads, pool.scratch.as_ptr(), 1, host, 0);
-        (pool, status)
+        let b = Builder::new(LANES);
+        assert!(pool::bytes(&b, b.index(threads)).as_int().unwrap() <= size_of::<State>() as i64);
+        let state = Box::into_raw(Box::new(State([0xa5; PAGE])));
+        let scratch = (0..threads).map(|_| AtomicBool::new(false)).collect();
+        let pool = Running { library: Loaded::new(program), state, scratch, has_host: host.is_some() };
+        let args = [state as usize, threads, pool.scratch.as_ptr() as usize, 1, host.map_or(0, |host| host as usize)];
+        // SAFETY: the state and the scratch outlive the workers.
+        let status = unsafe { pool.library.call("pool_start", &args) };
+        (pool, status as i32)
     }
 
     fn run(&self, tasks: usize, needs_company: bool) {
         let visits = (0..tasks).map(|_| AtomicU8::new(0)).collect();
         let job = Job { visits, needs_company, must_flush: self.has_host && tasks > 1 };
-        // SAFETY: that is its signature.
-        let run = unsafe { self.library.get::<extern "C" fn(*mut State, Kernel, &Job, usize)>("pool_run") }.unwrap();
-        run(self.state, kernel, &job, tasks);
+        let args = [self.state as usize, kernel as Kernel as usize, &raw const job as usize, tasks];
+        // SAFETY: the kernel takes this job, which the pool is done with when it returns.
+        unsafe { self.library.call("pool_run", &args) };
         assert!(job.visits.iter().all(|visits| visits.load(SeqCst) == 1), "{tasks} tasks");
     }
 
     fn stop(&self) {
-        // SAFETY: that is its signature.
-        (unsafe { self.library.get::<extern "C" fn(*mut State)>("pool_stop") }.unwrap())(self.state);
+        // SAFETY: the pool was started.
+        unsafe { self.library.call("pool_stop", &[self.state as usize]) };
     }
 }
 
@@ -111,7 +103,7 @@ impl Drop for Running {
 
 #[test]
 fn every_task_runs_once() {
-    for threads in [1, 2, 3, MOST_THREADS] {
+    for threads in [1, 2, 3, 16] {
         let (pool, status) = Running::start(&program(true), threads, None);
         assert_eq!(status, 0);
         (0..20_000).for_each(|round| pool.run(round * 7 % 41, false));

@@ -20,13 +20,14 @@ pub(crate) fn simplify<'b>(b: &'b Builder, op: Op, ty: Type, args: &[Val<'b>]) -
 
 /// `value` as a sum of a value and a constant.
 pub(crate) fn split_constant(value: Val) -> (Val, i64) {
+    split_off(Binary::Add, value).unwrap_or((value, 0))
+}
+
+/// The operands of `value`, if it applies `kind` to a value and a constant.
+fn split_off(kind: Binary, value: Val) -> Option<(Val, i64)> {
     let b = value.builder;
-    if let Some((Op::Binary(Binary::Add), args)) = b.definition(value.id)
-        && let Some(constant) = b.val(args[1]).as_int()
-    {
-        return (b.val(args[0]), constant);
-    }
-    (value, 0)
+    let (_, args) = b.definition(value.id).filter(|(op, _)| *op == Op::Binary(kind))?;
+    Some((b.val(args[0]), b.val(args[1]).as_int()?))
 }
 
 fn binary<'b>(b: &'b Builder, kind: Binary, x: Val<'b>, y: Val<'b>) -> Option<Val<'b>> {
@@ -44,6 +45,9 @@ fn binary<'b>(b: &'b Builder, kind: Binary, x: Val<'b>, y: Val<'b>) -> Option<Va
         }
         (Binary::Sub, ..) if x_rest.id == y_rest.id => Some(b.int(x.ty(), x_constant.wrapping_sub(y_constant))),
         (Binary::Mul, _, Some(known)) if x_constant != 0 => Some(x_rest * known + x_constant.wrapping_mul(known)),
+        (Binary::Mul, _, Some(known)) => {
+            split_off(Binary::Mul, x).map(|(rest, factor)| rest * factor.wrapping_mul(known))
+        }
         (Binary::DivU, _, Some(known)) if known > 0 && known.count_ones() == 1 => {
             Some(x.binary(Binary::ShrU, i64::from(known.trailing_zeros())))
         }

@@ -12,7 +12,9 @@ use crate::harness::*;
 use crate::pool;
 
 #[repr(align(64))]
-struct State([u8; PAGE]);
+struct State {
+    _bytes: [u8; PAGE],
+}
 
 type Task = extern "C" fn(usize, i32);
 type ParallelFor = extern "C" fn(usize, Task, usize, i32);
@@ -69,7 +71,7 @@ impl Running {
     fn start(program: &Program, threads: usize, host: Option<ParallelFor>) -> (Running, i32) {
         let b = Builder::new(LANES);
         assert!(pool::bytes(&b, b.index(threads)).as_int().unwrap() <= size_of::<State>() as i64);
-        let state = Box::into_raw(Box::new(State([0xa5; PAGE])));
+        let state = Box::into_raw(Box::new(State { _bytes: [0xa5; PAGE] }));
         let scratch = (0..threads).map(|_| AtomicBool::new(false)).collect();
         let pool = Running { library: Loaded::new(program), state, scratch, has_host: host.is_some() };
         let args = [state as usize, threads, pool.scratch.as_ptr() as usize, 1, host.map_or(0, |host| host as usize)];

@@ -76,6 +76,8 @@ impl Unary {
             Unary::Sin => libm::sin(x),
             Unary::Cos => libm::cos(x),
             Unary::Atan => libm::atan(x),
+            // These take their limit, where their expansions multiply infinity by zero.
+            Unary::Gelu | Unary::GeluTanh | Unary::Silu if x == f64::NEG_INFINITY => -0.0,
             Unary::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
             Unary::GeluTanh => 0.5 * x * (1.0 + libm::tanh(FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x))),
             Unary::Silu => x * sigmoid(),

@@ -1,0 +1,117 @@
+//! The flags that several commands share.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use netkiln::{BuildOptions, Extent, Model, ModelOptions, Target};
+
+use crate::arrays;
+
+#[derive(Args)]
+pub struct ModelArguments {
+    /// An ONNX, TFLite or GraphDef file, a SavedModel folder, or a .kiln file
+    pub model: PathBuf,
+    /// An input's shape, in numbers or names of dimensions: x=1,3,48,width
+    #[arg(long, value_name = "INPUT=SHAPE", value_parser = shape, help_heading = "Model options")]
+    shape: Vec<(String, Vec<Extent>)>,
+    /// Fix a named dimension (seq=128), or leave it free between bounds (seq=1..512)
+    #[arg(long, value_name = "NAME=SIZE", value_parser = bounds, help_heading = "Model options")]
+    dim: Vec<(String, RangeInclusive<i64>)>,
+    /// Turn an input into a constant
+    #[arg(long = "const", value_name = "INPUT=FILE.npy", value_parser = named_file, help_heading = "Model options")]
+    constant: Vec<(String, PathBuf)>,
+    /// Make any tensor an input
+    #[arg(long, value_name = "TENSOR", help_heading = "Model options")]
+    feed: Vec<String>,
+    /// Make these tensors, and only these, the outputs
+    #[arg(long, value_name = "TENSOR", help_heading = "Model options")]
+    fetch: Vec<String>,
+    /// Which of the model's entry points to take [default: serving_default]
+    #[arg(long, value_name = "KEY", help_heading = "Model options")]
+    signature: Option<String>,
+}
+
+impl ModelArguments {
+    pub fn options(&self) -> Result<ModelOptions> {
+        let mut options = ModelOptions::new();
+        for (input, file) in &self.constant {
+            options = options.constant(input, arrays::read_npy(file)?);
+        }
+        options = self.shape.iter().fold(options, |options, (input, shape)| options.shape(input, shape.clone()));
+        options = self.dim.iter().fold(options, |options, (name, bounds)| options.dim(name, bounds.clone()));
+        options = self.feed.iter().fold(options, |options, tensor| options.feed(tensor));
+        options = self.fetch.iter().fold(options, |options, tensor| options.fetch(tensor));
+        Ok(self.signature.iter().fold(options, |options, key| options.signature(key)))
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        Ok(Model::load(&self.model, &self.options()?)?)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Goal {
+    Speed,
+    /// Keep weights at their original size
+    Size,
+}
+
+#[derive(Args)]
+pub struct CodeArguments {
+    /// What to favour where the two pull apart
+    #[arg(long, value_name = "GOAL", default_value = "speed")]
+    optimize: Goal,
+}
+
+impl CodeArguments {
+    pub fn options(&self) -> BuildOptions {
+        BuildOptions::new().optimize_for_size(self.optimize == Goal::Size)
+    }
+}
+
+#[derive(Args)]
+pub struct TargetArguments {
+    /// The system to build for, as Rust spells it [default: this one]
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// The level of CPU to build for, or `native` [default: one that is safe to ship]
+    #[arg(long, value_name = "LEVEL")]
+    cpu: Option<String>,
+}
+
+impl TargetArguments {
+    pub fn target(&self) -> Result<Target> {
+        Ok(Target::new(self.target.as_deref(), self.cpu.as_deref())?)
+    }
+}
+
+/// A tensor's name may hold `=`, so it ends at the last one.
+fn split(text: &str) -> Result<(String, &str), String> {
+    text.rsplit_once('=').map(|(name, value)| (name.to_owned(), value)).ok_or_else(|| "it has no `=`".to_owned())
+}
+
+pub fn named_file(text: &str) -> Result<(String, PathBuf), String> {
+    split(text).map(|(name, file)| (name, file.into()))
+}
+
+fn shape(text: &str) -> Result<(String, Vec<Extent>), String> {
+    let (name, extents) = split(text)?;
+    let extent = |text: &str| match text.parse() {
+        Ok(fixed) => Ok(Extent::Fixed(fixed)),
+        Err(_) if text.starts_with(|c: char| c.is_alphabetic() || c == '_') => Ok(Extent::Named(text.to_owned())),
+        Err(_) => Err(format!("`{text}` is neither a size nor the name of a dimension; write a shape as 1,3,224,224")),
+    };
+    Ok((name, extents.split_terminator(',').map(str::trim).map(extent).collect::<Result<_, _>>()?))
+}
+
+fn bounds(text: &str) -> Result<(String, RangeInclusive<i64>), String> {
+    let (name, value) = split(text)?;
+    let (least, greatest) = value.split_once("..").unwrap_or((value, value));
+    let size = |text: &str| text.trim().parse().ok().filter(|&size: &i64| size >= 0);
+    match (size(least), size(greatest)) {
+        (Some(least), Some(greatest)) if least <= greatest => Ok((name, least..=greatest)),
+        _ => Err("give a size such as 128, or rising bounds such as 1..512".to_owned()),
+    }
+}

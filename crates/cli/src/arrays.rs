@@ -1,0 +1,86 @@
+//! NumPy's `.npy` and `.npz` files.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use netkiln::{DType, Tensor, unstable};
+use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
+
+/// The types that NumPy has, by its letter for their kind.
+const KINDS: [(&str, &[DType]); 4] = [
+    ("b", &[DType::Bool]),
+    ("i", &[DType::I8, DType::I16, DType::I32, DType::I64]),
+    ("u", &[DType::U8, DType::U16, DType::U32, DType::U64]),
+    ("f", &[DType::F16, DType::F32, DType::F64]),
+];
+
+pub fn read_npy(path: &Path) -> Result<Tensor> {
+    let read = || read_array(BufReader::new(File::open(path)?));
+    read().with_context(|| format!("cannot read {} as a .npy file", path.display()))
+}
+
+pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    let read = || -> Result<Vec<(String, Tensor)>> {
+        let mut archive = zip::ZipArchive::new(BufReader::new(File::open(path)?))?;
+        let count = archive.len();
+        let entry = |index: usize| {
+            let entry = archive.by_index(index)?;
+            let name = entry.name()?.into_owned();
+            let name = name.strip_suffix(".npy").unwrap_or(&name);
+            Ok((name.to_owned(), read_array(entry).with_context(|| format!("in its array `{name}`"))?))
+        };
+        (0..count).map(entry).collect()
+    };
+    read().with_context(|| format!("cannot read {} as a .npz file", path.display()))
+}
+
+fn read_array(mut from: impl Read) -> Result<Tensor> {
+    let header = NpyHeader::from_reader(&mut from)?;
+    let npyz::DType::Plain(ty) = header.dtype() else { bail!("its elements are records, not numbers") };
+    let of_kind = KINDS.iter().filter(|(kind, _)| *kind == ty.type_char().to_str()).flat_map(|(_, dtypes)| *dtypes);
+    let Some(dtype) = of_kind.copied().find(|dtype| dtype.size() as u64 == ty.size_field()) else {
+        bail!("its elements are `{ty}`, and only booleans, integers and floats can be given");
+    };
+    let mut bytes = Vec::new();
+    from.read_to_end(&mut bytes)?;
+    if ty.endianness() == Endianness::Big {
+        bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    let mut shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
+    if header.order() == Order::C {
+        return Ok(Tensor::from_bytes(dtype, &shape, bytes)?);
+    }
+    shape.reverse();
+    let reversed: Vec<usize> = (0..shape.len()).rev().collect();
+    Ok(unstable::tensor(&unstable::view_of(&Tensor::from_bytes(dtype, &shape, bytes)?).transposed(&reversed)))
+}
+
+/// Replaces `path` only once the new file is whole.
+pub fn write_npz(path: &Path, arrays: &[(&str, &Tensor)]) -> Result<()> {
+    let write = || -> Result<()> {
+        let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        let mut written = std::collections::HashSet::new();
+        for &(name, tensor) in arrays.iter().filter(|(name, _)| written.insert(*name)) {
+            ensure!(!name.contains('\0') && name.len() < 65_000, "a .npz file cannot hold the name {name:?}");
+            archive.start_file(format!("{name}.npy"), stored.large_file(tensor.as_bytes().len() >= 1 << 31))?;
+            write_array(BufWriter::new(&mut archive), tensor).with_context(|| format!("for the output `{name}`"))?;
+        }
+        Ok(unstable::replace_file(path, archive.finish()?.get_ref())?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write_array(mut out: impl Write, tensor: &Tensor) -> Result<()> {
+    let Some((kind, _)) = KINDS.iter().find(|(_, dtypes)| dtypes.contains(&tensor.dtype())) else {
+        bail!("NumPy has no type {}", tensor.dtype().numpy_name());
+    };
+    let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
+    let dtype = npyz::DType::Plain(format!("{order}{kind}{}", tensor.dtype().size()).parse()?);
+    let shape: Vec<u64> = tensor.shape().iter().map(|&extent| extent as u64).collect();
+    npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut out).write_header_only()?;
+    out.write_all(tensor.as_bytes())?;
+    Ok(out.flush()?)
+}

@@ -1,0 +1,116 @@
+//! The inputs of commands that run a model, and a model that fits them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use netkiln::unstable::graph::{self, Scalar};
+use netkiln::{Error, Extent, Model, ModelOptions, Port, Signature, Tensor, unstable};
+
+use crate::arguments::{CodeArguments, ModelArguments, named_file};
+use crate::arrays;
+
+/// The first bound that is tried for a size that the data decides, how it grows, and the last.
+const FIRST_ROOM: i64 = 1 << 10;
+const ROOM_GROWTH: i64 = 16;
+const MOST_ROOM: i64 = 1 << 30;
+
+/// The status of a call that passed a bound.
+const BOUND_PASSED: i32 = 5;
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub model: ModelArguments,
+    /// The inputs, keyed by name
+    #[arg(long, value_name = "IN.npz")]
+    inputs: Option<PathBuf>,
+    /// One input
+    #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
+    input: Vec<(String, PathBuf)>,
+    /// How many threads to run on
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: u16,
+    #[command(flatten)]
+    pub code: CodeArguments,
+}
+
+/// What to do about an input that is not given.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Missing {
+    Refuse,
+    Invent,
+}
+
+impl RunArguments {
+    /// Calls `attempt` with the model's options, the model and its inputs in order. Sizes that the data decides get
+    /// more room each time that it runs out.
+    pub fn with_model<T>(
+        &self,
+        missing: Missing,
+        attempt: impl Fn(&ModelOptions, &Model, &[Tensor]) -> netkiln::Result<T>,
+    ) -> Result<T> {
+        let given = self.given()?;
+        let options =
+            given.iter().fold(self.model.options()?, |options, (name, value)| options.sample(name, value.clone()));
+        let (mut open, mut room) = (Vec::<String>::new(), FIRST_ROOM);
+        loop {
+            let options = open.iter().fold(options.clone(), |options, name| options.dim(name, 0..=room));
+            let model = match Model::load(&self.model.model, &options) {
+                Err(Error::Unbounded(name)) if !open.contains(&name) => {
+                    open.push(name);
+                    continue;
+                }
+                loaded => loaded?,
+            };
+            match attempt(&options, &model, &in_order(&model.signature(), &given, missing)?) {
+                Err(Error::Status { status: BOUND_PASSED, .. }) if !open.is_empty() && room < MOST_ROOM => {
+                    room *= ROOM_GROWTH
+                }
+                done => return Ok(done?),
+            }
+        }
+    }
+
+    fn given(&self) -> Result<BTreeMap<String, Tensor>> {
+        let mut given = BTreeMap::new();
+        if let Some(file) = &self.inputs {
+            given.extend(arrays::read_npz(file)?);
+        }
+        for (name, file) in &self.input {
+            given.insert(name.clone(), arrays::read_npy(file)?);
+        }
+        Ok(given)
+    }
+}
+
+fn in_order(signature: &Signature, given: &BTreeMap<String, Tensor>, missing: Missing) -> Result<Vec<Tensor>> {
+    let input = |port: &Port| match given.get(&port.name).or_else(|| given.get(&format!("{}:0", port.name))) {
+        Some(value) => Ok(value.clone()),
+        None if missing == Missing::Invent => Ok(invent(signature, port)),
+        None => bail!(
+            "the input `{0}`, {1}, is not given; give it with --inputs or --input {0}=FILE.npy",
+            port.name,
+            port.type_text()
+        ),
+    };
+    signature.inputs.iter().map(input).collect()
+}
+
+/// Floats from -1 to 1, any bytes, and otherwise zeros and ones, which are valid as masks and as indices.
+/// A free dimension is at its greatest.
+fn invent(signature: &Signature, port: &Port) -> Tensor {
+    let extent = |extent: &Extent| match extent {
+        Extent::Fixed(fixed) => *fixed,
+        Extent::Named(name) => signature.dims.iter().find(|dim| dim.name == *name).map_or(1, |dim| dim.max as usize),
+    };
+    let (dtype, shape): (_, Vec<usize>) = (port.dtype, port.shape.iter().map(extent).collect());
+    let mut random = fastrand::Rng::with_seed(port.name.bytes().map(u64::from).sum());
+    let element = |_: &[usize]| match dtype {
+        _ if dtype.is_float() => Scalar::from_f64(dtype, random.f64() * 2.0 - 1.0),
+        netkiln::DType::I8 | netkiln::DType::U8 => Scalar::from_bits(dtype, random.u8(..).into()),
+        _ => Scalar::from_i64(dtype, random.i64(0..=1)),
+    };
+    unstable::tensor(&graph::Tensor::from_fn(dtype, &shape, element))
+}

@@ -1,0 +1,61 @@
+//! The way from an optimized graph to machine code.
+
+use std::io;
+use std::sync::Arc;
+
+use netkiln_kernel::Program;
+use netkiln_lower::{Plan, StepInfo, Weights};
+use netkiln_module::{Blob, Module};
+
+use crate::{BuildOptions, Error, Model, Result, Target};
+
+/// Code reaches the weights by a 32-bit distance, and so must a program's other code reach past them.
+const MOST_EMBEDDED_BYTES: usize = 2_000_000_000;
+
+pub struct Lowered {
+    pub target: Target,
+    pub plan: Plan,
+    pub program: Program,
+    pub steps: Vec<StepInfo>,
+}
+
+struct PackedWeights(Weights);
+
+impl Blob for PackedWeights {
+    fn size(&self) -> u64 {
+        self.0.size() as u64
+    }
+
+    fn write_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        self.0.write_to(out)
+    }
+}
+
+pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) -> Result<Lowered> {
+    let options = netkiln_lower::Options {
+        name: name.to_owned(),
+        signature: serde_json::to_string(&model.signature()).map_err(Error::internal)?,
+        threads: !options.without_threads,
+        small_weights: options.small_weights,
+        trace: options.trace,
+        weights_header: None,
+    };
+    let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;
+    let (program, steps) = plan.emit(&model.graph, &target.machine, &options);
+    Ok(Lowered { target, plan, program, steps })
+}
+
+impl Lowered {
+    pub fn module(&self) -> Result<Module> {
+        let weights = self.plan.weights();
+        if weights.size() > MOST_EMBEDDED_BYTES {
+            return Err(Error::Refused(format!(
+                "the weights take {} bytes, and a library holds at most 2 GB",
+                weights.size()
+            )));
+        }
+        let mut module = netkiln_codegen::compile(&self.program, &self.target.machine).map_err(Error::internal)?;
+        module.weights = (weights.size() > 0).then(|| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
+        Ok(module)
+    }
+}

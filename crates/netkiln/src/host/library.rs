@@ -1,0 +1,89 @@
+//! A compiled model in this process.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
+use std::sync::Arc;
+
+use netkiln_link::{Kind, Output};
+use netkiln_lower::StepInfo;
+use netkiln_module::Module;
+
+use super::Session;
+use crate::output::Staged;
+use crate::{Error, Result, Signature};
+
+pub(super) type Context = *mut c_void;
+pub(crate) type Hook = unsafe extern "C" fn(*mut c_void, usize);
+
+/// A compiled model, loaded into this process. Cloning shares its code and weights.
+#[derive(Clone)]
+pub struct Library(pub(crate) Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    signature: Signature,
+    pub(crate) steps: Vec<StepInfo>,
+    pub(super) context_size: unsafe extern "C" fn(i32) -> usize,
+    pub(super) init: unsafe extern "C" fn(Context, i32) -> i32,
+    pub(super) call: unsafe extern "C" fn(Context, *const *const u8, *const *mut u8, *const i64) -> i32,
+    pub(super) output_shape: unsafe extern "C" fn(Context, i32, *mut i64) -> i32,
+    pub(super) reset: unsafe extern "C" fn(Context),
+    pub(super) close: unsafe extern "C" fn(Context),
+    pub(super) error: unsafe extern "C" fn(i32) -> *const c_char,
+    pub(super) error_node: unsafe extern "C" fn(Context) -> *const c_char,
+    pub(super) trace: Option<unsafe extern "C" fn(Context, Hook, *mut c_void)>,
+    _code: libloading::Library,
+    /// The file stays for as long as its code, so that debuggers and profilers find its symbols.
+    _folder: tempfile::TempDir,
+}
+
+impl Library {
+    pub(crate) fn from_module(module: &Module, name: &str, steps: Vec<StepInfo>) -> Result<Library> {
+        let folder =
+            tempfile::Builder::new().prefix("netkiln-").tempdir().map_err(Error::file(std::env::temp_dir()))?;
+        let path = folder.path().join(libloading::library_filename(name));
+        Staged::module(&path, module, &Output { kind: Kind::Shared, soname: None })?.commit()?;
+        // SAFETY: the file is the one just written: it has no initializer, and its functions have these types.
+        unsafe { Library::open(&path, name, steps, folder) }
+    }
+
+    /// # Safety
+    /// `path` is a library that Netkiln built under `name`.
+    unsafe fn open(path: &Path, name: &str, steps: Vec<StepInfo>, folder: tempfile::TempDir) -> Result<Library> {
+        let unloadable = |cause: libloading::Error| Error::file(path)(std::io::Error::other(format!("{cause:?}")));
+        // SAFETY: by the caller's promise, each symbol is the function of the C interface with that name.
+        unsafe {
+            let code = libloading::Library::new(path).map_err(unloadable)?;
+            macro_rules! function {
+                ($suffix:literal) => {
+                    code.get(format!("{name}_{}", $suffix).as_bytes()).map(|symbol| *symbol).map_err(unloadable)
+                };
+            }
+            let signature: unsafe extern "C" fn() -> *const c_char = function!("signature")?;
+            Ok(Library(Arc::new(Loaded {
+                signature: serde_json::from_slice(CStr::from_ptr(signature()).to_bytes()).map_err(Error::internal)?,
+                steps,
+                context_size: function!("context_size")?,
+                init: function!("init")?,
+                call: function!("call")?,
+                output_shape: function!("output_shape")?,
+                reset: function!("reset")?,
+                close: function!("close")?,
+                error: function!("error")?,
+                error_node: function!("error_node")?,
+                trace: function!("trace").ok(),
+                _code: code,
+                _folder: folder,
+            })))
+        }
+    }
+
+    /// Its inputs, outputs and free dimensions.
+    pub fn signature(&self) -> &Signature {
+        &self.0.signature
+    }
+
+    /// Starts a context whose calls use this many threads, counting the caller's.
+    pub fn session(&self, threads: usize) -> Result<Session> {
+        Session::new(self.clone(), threads)
+    }
+}

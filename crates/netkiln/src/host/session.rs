@@ -1,0 +1,161 @@
+//! One context of a loaded library.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use memmap2::{MmapMut, MmapOptions};
+use netkiln_lower::MAX_THREADS;
+
+use super::library::{Context, Library};
+use crate::{Error, Extent, Port, Result, Signature, Tensor};
+
+/// The memory, threads and variables for one call at a time.
+pub struct Session {
+    library: Library,
+    threads: i32,
+    context: MmapMut,
+    /// Room for each output at its largest. Only the pages that calls write are real.
+    outputs: Vec<MmapMut>,
+}
+
+fn reserve(bytes: usize) -> Result<MmapMut> {
+    let reserved = MmapOptions::new().len(bytes.max(1)).map_anon();
+    reserved.map_err(|cause| Error::Refused(format!("cannot reserve {bytes} bytes to run the model: {cause}")))
+}
+
+impl Session {
+    pub(super) fn new(library: Library, threads: usize) -> Result<Session> {
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Error::Refused(format!(
+                "the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
+            )));
+        }
+        // SAFETY: the function only does arithmetic.
+        let context = reserve(unsafe { (library.0.context_size)(threads as i32) })?;
+        let outputs = library.signature().outputs.iter().map(|port| reserve(port.bytes)).collect::<Result<_>>()?;
+        let mut session = Session { library, threads: threads as i32, context, outputs };
+        session.init()?;
+        Ok(session)
+    }
+
+    fn init(&mut self) -> Result<()> {
+        // SAFETY: the context has the size that was asked for and no workers, and a mapping never moves.
+        let status = unsafe { (self.library.0.init)(self.context(), self.threads) };
+        self.check(status)
+    }
+
+    fn close(&mut self) {
+        // SAFETY: init has been called on the context, and closing is safe even if it failed.
+        unsafe { (self.library.0.close)(self.context()) }
+    }
+
+    pub(crate) fn poison(&mut self) -> Result<()> {
+        self.close();
+        self.outputs.iter_mut().chain([&mut self.context]).for_each(|memory| memory.fill(0xff));
+        self.init()
+    }
+
+    fn context(&mut self) -> Context {
+        self.context.as_mut_ptr().cast()
+    }
+
+    fn check(&mut self, status: i32) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: both functions give static text or null, and init has been called on the context.
+        unsafe {
+            let text =
+                |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
+            let node = text((self.library.0.error_node)(self.context())).filter(|node| !node.is_empty());
+            Err(Error::Status { status, message: text((self.library.0.error)(status)).unwrap_or_default(), node })
+        }
+    }
+
+    /// Runs the model on `inputs`, in the signature's order. Their shapes give the free dimensions.
+    pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.prepare(inputs)?()?;
+        (0..self.outputs.len()).map(|index| self.output(index)).collect()
+    }
+
+    /// Gives the model's variables their first values again.
+    pub fn reset(&mut self) {
+        // SAFETY: the context is initialized, and no call is running.
+        unsafe { (self.library.0.reset)(self.context()) }
+    }
+
+    /// Checks `inputs`, and gives a call on them that leaves its outputs in the session.
+    pub(crate) fn prepare<'a>(&'a mut self, inputs: &'a [Tensor]) -> Result<impl FnMut() -> Result<()> + 'a> {
+        let dims = dims_of(self.library.signature(), inputs)?;
+        let sources: Vec<*const u8> = inputs.iter().map(|input| input.as_bytes().as_ptr()).collect();
+        let targets: Vec<*mut u8> = self.outputs.iter_mut().map(|output| output.as_mut_ptr()).collect();
+        Ok(move || {
+            // SAFETY: each input has the type and shape that the signature gives for `dims`, and each output has
+            // room for its largest. Both are borrowed for as long as this closure lives.
+            let status =
+                unsafe { (self.library.0.call)(self.context(), sources.as_ptr(), targets.as_ptr(), dims.as_ptr()) };
+            self.check(status)
+        })
+    }
+
+    /// Runs once, calling `visit` before each step. The library must have been built for tracing.
+    pub(crate) fn trace(&mut self, inputs: &[Tensor], mut visit: &mut dyn FnMut(usize)) -> Result<()> {
+        unsafe extern "C" fn forward(user: *mut c_void, step: usize) {
+            // SAFETY: `user` is null, or the closure below, which outlives the call.
+            if let Some(visit) = unsafe { user.cast::<&mut dyn FnMut(usize)>().as_mut() } {
+                visit(step);
+            }
+        }
+        let trace = self.library.0.trace.ok_or_else(|| Error::internal("the library was not built for tracing"))?;
+        // SAFETY: the context is initialized, and the pointer is taken back before `visit` ends.
+        unsafe { trace(self.context(), forward, (&raw mut visit).cast()) };
+        let done = self.prepare(inputs).and_then(|mut call| call());
+        // SAFETY: as above.
+        unsafe { trace(self.context(), forward, std::ptr::null_mut()) };
+        done
+    }
+
+    fn output(&mut self, index: usize) -> Result<Tensor> {
+        let port = &self.library.signature().outputs[index];
+        let (dtype, mut shape) = (port.dtype, vec![0; port.shape.len()]);
+        // SAFETY: `shape` has room for the output's rank.
+        let status = unsafe { (self.library.0.output_shape)(self.context(), index as i32, shape.as_mut_ptr()) };
+        self.check(status)?;
+        let shape: Vec<usize> = shape.into_iter().map(|extent| extent as usize).collect();
+        Tensor::from_bytes(dtype, &shape, self.outputs[index][..dtype.bytes_for(shape.iter().product())].to_vec())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// The free dimensions that `inputs` have, if they fit the signature.
+fn dims_of(signature: &Signature, inputs: &[Tensor]) -> Result<Vec<i64>> {
+    if inputs.len() != signature.inputs.len() {
+        return Err(Error::Refused(format!("the model takes {} inputs, not {}", signature.inputs.len(), inputs.len())));
+    }
+    let mut dims: Vec<Option<usize>> = vec![None; signature.dims.len()];
+    for (port, input) in signature.inputs.iter().zip(inputs) {
+        let fits = |(extent, &given): (&Extent, &usize)| match extent {
+            Extent::Fixed(fixed) => *fixed == given,
+            Extent::Named(name) => {
+                let index = signature.dims.iter().position(|dim| dim.name == *name);
+                index.is_some_and(|index| *dims[index].get_or_insert(given) == given)
+            }
+        };
+        if port.dtype != input.dtype()
+            || port.shape.len() != input.shape().len()
+            || !port.shape.iter().zip(input.shape()).all(fits)
+        {
+            return Err(mismatch(port, input));
+        }
+    }
+    Ok(dims.iter().zip(&signature.dims).map(|(value, dim)| value.map_or(dim.max, |value| value as i64)).collect())
+}
+
+fn mismatch(port: &Port, input: &Tensor) -> Error {
+    let given = format!("{}{:?}", input.dtype().numpy_name(), input.shape());
+    Error::Refused(format!("the input `{}` is {given}, but the model takes {}", port.name, port.type_text()))
+}

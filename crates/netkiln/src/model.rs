@@ -1,0 +1,63 @@
+//! A model that has been read and optimized.
+
+use std::path::Path;
+
+use crate::c_name::library_name;
+use crate::output::{Request, Staged};
+use crate::{BuildOptions, Error, Library, ModelOptions, Result, Signature, Target, compile, header};
+
+/// A model that has been read and optimized, for no target in particular.
+pub struct Model {
+    pub(crate) graph: netkiln_graph::Model,
+}
+
+impl Model {
+    /// Reads a model's file or folder. Its format is told from its content.
+    pub fn load(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
+        Model::optimized(netkiln_import::load(path, &options.import).map_err(Error::import)?, options)
+    }
+
+    /// Reads a model from memory. It cannot refer to other files.
+    pub fn from_bytes(bytes: Vec<u8>, options: &ModelOptions) -> Result<Model> {
+        Model::optimized(netkiln_import::load_bytes(bytes, &options.import).map_err(Error::import)?, options)
+    }
+
+    fn optimized(graph: netkiln_graph::Model, options: &ModelOptions) -> Result<Model> {
+        let (graph, _) = netkiln_optimize::optimize(graph, &options.rewrites).map_err(Error::refused)?;
+        Ok(Model { graph })
+    }
+
+    /// Its inputs, outputs and free dimensions.
+    pub fn signature(&self) -> Signature {
+        Signature::of(&self.graph)
+    }
+
+    /// Writes the kind of file that `path` names, with the header `NAME.h` beside it.
+    /// If this fails, existing files are left as they were.
+    pub fn build(&self, path: impl AsRef<Path>, options: &BuildOptions) -> Result<()> {
+        let path = path.as_ref();
+        let request = Request::of(path)?;
+        let Some(kind) = request.kind else {
+            let write = |mut out: &mut dyn std::io::Write| {
+                netkiln_graph::write_kiln(&self.graph, &mut out).map_err(Error::file(path))
+            };
+            return Staged::write(path, false, write)?.commit();
+        };
+        let name = library_name(options.name.as_deref().unwrap_or(request.stem))?;
+        let target = options.target.clone().map_or_else(|| Target::new(None, None), Ok)?;
+        let module = compile::lower(self, &name, target, options)?.module()?;
+        let library =
+            Staged::module(path, &module, &netkiln_link::Output { kind, soname: Some(request.file_name.to_owned()) })?;
+        let text = header::header(&name, &self.signature());
+        Staged::bytes(&path.with_file_name(format!("{name}.h")), text.as_bytes())?.commit()?;
+        library.commit()
+    }
+
+    /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code into this process.
+    pub fn compile(&self, options: &BuildOptions) -> Result<Library> {
+        let target = options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
+        let name = library_name(options.name.as_deref().unwrap_or("model"))?;
+        let lowered = compile::lower(self, &name, target, options)?;
+        Library::from_module(&lowered.module()?, &name, lowered.steps)
+    }
+}

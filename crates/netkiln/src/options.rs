@@ -1,0 +1,127 @@
+//! How to read a model, and how to build it.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Target, Tensor};
+
+/// The length of one axis.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Extent {
+    /// The same in every call.
+    Fixed(usize),
+    /// The name of a dimension. In a signature also an expression of dimensions, or `?` where the data decides.
+    Named(String),
+}
+
+impl std::fmt::Display for Extent {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Extent::Fixed(extent) => extent.fmt(f),
+            Extent::Named(name) => name.fmt(f),
+        }
+    }
+}
+
+/// Choices about a model's inputs, outputs and sizes. The defaults take it as its file declares it.
+#[derive(Clone, Debug, Default)]
+pub struct ModelOptions {
+    pub(crate) import: netkiln_import::Options,
+    pub(crate) rewrites: netkiln_optimize::Options,
+}
+
+impl ModelOptions {
+    /// The defaults.
+    pub fn new() -> ModelOptions {
+        ModelOptions::default()
+    }
+
+    /// Gives an input its shape, in place of the declared one.
+    pub fn shape(mut self, input: &str, shape: impl IntoIterator<Item = Extent>) -> ModelOptions {
+        let extent = |extent| match extent {
+            Extent::Fixed(extent) => netkiln_import::Extent::Fixed(extent),
+            Extent::Named(name) => netkiln_import::Extent::Named(name),
+        };
+        self.import.shapes.insert(input.to_owned(), shape.into_iter().map(extent).collect());
+        self
+    }
+
+    /// Leaves a named dimension free between bounds, or fixes it if they are equal.
+    pub fn dim(mut self, name: &str, bounds: RangeInclusive<i64>) -> ModelOptions {
+        self.import.dims.insert(name.to_owned(), bounds);
+        self
+    }
+
+    /// Turns an input into a constant. It leaves the signature.
+    pub fn constant(mut self, input: &str, value: Tensor) -> ModelOptions {
+        self.import.consts.insert(input.to_owned(), value.0);
+        self
+    }
+
+    /// Makes any tensor an input. Inputs that are then unused go.
+    pub fn feed(mut self, tensor: &str) -> ModelOptions {
+        self.import.feeds.push(tensor.to_owned());
+        self
+    }
+
+    /// Makes a tensor an output. Once this is used, only such tensors are.
+    pub fn fetch(mut self, tensor: &str) -> ModelOptions {
+        self.import.fetches.push(tensor.to_owned());
+        self
+    }
+
+    /// Chooses among a model's entry points.
+    pub fn signature(mut self, key: &str) -> ModelOptions {
+        self.import.signature = Some(key.to_owned());
+        self
+    }
+
+    /// Specializes the model for an input like this one. If its values decide a shape, it becomes a constant.
+    pub fn sample(mut self, input: &str, value: Tensor) -> ModelOptions {
+        self.import.samples.insert(input.to_owned(), value.0);
+        self
+    }
+}
+
+/// Choices about the code that is built.
+#[derive(Clone, Debug, Default)]
+pub struct BuildOptions {
+    pub(crate) name: Option<String>,
+    pub(crate) target: Option<Target>,
+    pub(crate) without_threads: bool,
+    pub(crate) small_weights: bool,
+    pub(crate) trace: bool,
+}
+
+impl BuildOptions {
+    /// The defaults: for this host, with threads, and as fast as can be.
+    pub fn new() -> BuildOptions {
+        BuildOptions::default()
+    }
+
+    /// What the library's functions begin with, and its header is called. By default it comes from the file's name.
+    pub fn name(mut self, name: &str) -> BuildOptions {
+        self.name = Some(name.to_owned());
+        self
+    }
+
+    /// The system and CPU to build for.
+    pub fn target(mut self, target: Target) -> BuildOptions {
+        self.target = Some(target);
+        self
+    }
+
+    /// Whether the library can start threads. Without them it imports nothing, and can still use a host's.
+    pub fn threads(mut self, threads: bool) -> BuildOptions {
+        self.without_threads = !threads;
+        self
+    }
+
+    /// Whether to keep weights at their original size, though larger ones would be faster.
+    pub fn optimize_for_size(mut self, small: bool) -> BuildOptions {
+        self.small_weights = small;
+        self
+    }
+}

@@ -1,0 +1,74 @@
+//! Branches, loops, and sizes that the data decides.
+
+use netkiln::unstable::graph::{DType, Error, Expr, Fault, Tensor, Unary, compose};
+
+use crate::problem::{Problem, trials};
+
+fn count(p: &Problem, most: usize) -> Expr<'_> {
+    p.given(&[], Tensor::from_slice(&[], &[p.number(0..=most) as i64]))
+}
+
+#[test]
+fn branches_read_outer_values_and_differ_in_size() {
+    trials(20, |p| {
+        let x = p.input(DType::F32, &[p.size(2..=9), p.size(1..=20)]);
+        let outer = x.unary(Unary::Tanh);
+        let then = p.b.region::<Error>(&[], |_| Ok(vec![Expr::concat(&[outer, x], 1), outer])).unwrap();
+        let otherwise = p.b.region::<Error>(&[], |_| Ok(vec![outer.narrow(0, 1, 1) * 2.0, x + outer])).unwrap();
+        let results = p.b.if_else(p.input(DType::Bool, &[]), then, otherwise).unwrap();
+        vec![results[0], results[0].sum(&[0]), results[1] + outer]
+    });
+}
+
+#[test]
+fn loops_swap_update_and_nest() {
+    trials(20, |p| {
+        let (x, turns) = (p.input(DType::F32, &[6.into(), p.size(1..=20)]), count(p, 6));
+        let (start, outer) = (p.b.dim(0), x.unary(Unary::Sigmoid));
+        let body = |carried: &[_]| -> Result<Vec<Expr>, Error> {
+            let &[turn, a, b, stack] = carried else { unreachable!() };
+            let inner = p.b.while_loop::<Error>(start.less(turn), &[start, a], |inner| {
+                Ok(vec![(inner[0] + 1.0).less(turn), inner[0] + 1.0, inner[1].reverse(0) * outer])
+            })?;
+            let row: Expr = b.gather(0, turn);
+            Ok(vec![(turn + 1.0).less(turns), turn + 1.0, b, inner[1], compose::write_row(stack, turn, row)])
+        };
+        p.b.while_loop(start.less(turns), &[start, x, outer, x], body).unwrap()
+    });
+}
+
+#[test]
+fn a_loop_grows_a_tensor_up_to_its_bound() {
+    trials(20, |p| {
+        let (x, turns) = (p.input(DType::F32, &[2.into(), 1.into(), p.size(1..=20)]), count(p, 9));
+        let start = p.b.dim(0);
+        let grow = || {
+            p.b.while_loop::<Error>(start.less(turns), &[start, x], |carried| {
+                let next = carried[1].sum(&[1]).unary(Unary::Tanh);
+                Ok(vec![(carried[0] + 1.0).less(turns), carried[0] + 1.0, Expr::concat(&[carried[1], next], 1)])
+            })
+        };
+        let Err(Error::Unbounded { name }) = grow() else { panic!("the length has no bound") };
+        p.b.set_bounds(&name, 0, 8);
+        grow().unwrap()
+    });
+}
+
+#[test]
+fn the_data_decides_sizes() {
+    trials(20, |p| {
+        let x = p.input(DType::F32, &[p.size(1..=6), p.size(4..=20)]);
+        let k = p.b.size(count(p, 4).min(4.0), "k", 0).unwrap();
+        let (values, positions) = compose::top_k(x, 1, &k, p.one_in(2));
+        vec![compose::non_zero(x.greater(0.3)), Expr::concat(&[x.unary(Unary::Exp), values], 1), positions]
+    });
+}
+
+#[test]
+fn an_assertion_is_a_status() {
+    trials(6, |p| {
+        let x = p.input(DType::F32, &[5.into()]);
+        p.b.assert(x.sum(&[0]).squeeze(&[0]).greater(0.0), Fault::Assertion, "the sum is positive");
+        vec![x * 2.0]
+    });
+}

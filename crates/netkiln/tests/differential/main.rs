@@ -1,0 +1,10 @@
+//! Compiled code against the graph's evaluator, on seeded random problems.
+//!
+//! `NETKILN_TRIALS=100` runs a hundred times as many, and `NETKILN_SEED=N` runs only the one that failed.
+
+mod contractions;
+mod control;
+mod elementwise;
+mod graphs;
+mod problem;
+mod sweeps;

@@ -1,0 +1,175 @@
+//! Builds a random problem, and judges its compiled code.
+
+use std::cell::RefCell;
+use std::ops::RangeInclusive;
+
+use netkiln::unstable::graph::{self, Builder, DType, Dim, Expr, Port, Scalar, Symbol, Tensor, Type};
+use netkiln::unstable::{self, optimize};
+use netkiln::{BuildOptions, Error};
+
+/// An extent as the graph has it, and as the call has it.
+#[derive(Clone)]
+pub struct Size {
+    pub dim: Dim,
+    pub value: usize,
+}
+
+impl From<usize> for Size {
+    fn from(value: usize) -> Size {
+        Size { dim: value.into(), value }
+    }
+}
+
+pub fn fixed(extents: &[usize]) -> Vec<Size> {
+    extents.iter().map(|&extent| extent.into()).collect()
+}
+
+pub struct Problem {
+    pub b: Builder,
+    random: RefCell<fastrand::Rng>,
+    inputs: RefCell<Vec<Tensor>>,
+}
+
+impl Problem {
+    pub fn number(&self, range: RangeInclusive<usize>) -> usize {
+        self.random.borrow_mut().usize(range)
+    }
+
+    pub fn one_in(&self, odds: usize) -> bool {
+        self.number(1..=odds) == 1
+    }
+
+    pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
+        choices[self.number(0..=choices.len() - 1)].clone()
+    }
+
+    pub fn order(&self, rank: usize) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..rank).collect();
+        self.random.borrow_mut().shuffle(&mut order);
+        order
+    }
+
+    /// An extent that is given at run time.
+    pub fn free(&self, range: RangeInclusive<usize>) -> Size {
+        let name = format!("d{}", self.random.borrow_mut().u32(..));
+        Size {
+            dim: Symbol::new(name, *range.start() as i64, *range.end() as i64 + 3).into(),
+            value: self.number(range),
+        }
+    }
+
+    /// An extent that is sometimes given at run time.
+    pub fn size(&self, range: RangeInclusive<usize>) -> Size {
+        if self.one_in(4) { self.free(range) } else { self.number(range).into() }
+    }
+
+    /// Floats from -1 to 1, and integers over their whole range.
+    pub fn values(&self, dtype: DType, shape: &[usize]) -> Tensor {
+        let mut random = self.random.borrow_mut();
+        Tensor::from_fn(dtype, shape, |_| match dtype {
+            _ if dtype.is_float() => Scalar::from_f64(dtype, random.f64() * 2.0 - 1.0),
+            DType::Bool => Scalar::from_i64(dtype, random.i64(0..=1)),
+            _ => Scalar::from_i64(dtype, random.i64(..)),
+        })
+    }
+
+    pub fn given(&self, shape: &[Size], value: Tensor) -> Expr<'_> {
+        let name = format!("x{}", self.inputs.borrow().len());
+        let input = self.b.input(name.as_str(), Type::new(value.dtype(), shape.iter().map(|size| size.dim.clone())));
+        self.inputs.borrow_mut().push(value);
+        input
+    }
+
+    pub fn input(&self, dtype: DType, shape: &[Size]) -> Expr<'_> {
+        self.given(shape, self.values(dtype, &shape.iter().map(|size| size.value).collect::<Vec<_>>()))
+    }
+
+    pub fn constant(&self, dtype: DType, shape: &[usize]) -> Expr<'_> {
+        self.b.constant(self.values(dtype, shape))
+    }
+
+    /// A constant if it can be and chance has it so, and otherwise an input.
+    pub fn operand(&self, dtype: DType, shape: &[Size]) -> Expr<'_> {
+        match shape.iter().map(|size| size.dim.as_usize()).collect::<Option<Vec<_>>>() {
+            Some(shape) if !self.one_in(3) => self.constant(dtype, &shape),
+            _ => self.input(dtype, shape),
+        }
+    }
+}
+
+/// Runs `count` problems, each as it is built and after rewrites, on one thread and on several.
+pub fn trials(count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
+    let setting = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
+    let seeds =
+        setting("NETKILN_SEED").map_or(0..count * setting("NETKILN_TRIALS").unwrap_or(1), |seed| seed..seed + 1);
+    let mut failures = Vec::new();
+    for seed in seeds {
+        let problem =
+            Problem { b: Builder::new(), random: fastrand::Rng::with_seed(seed).into(), inputs: RefCell::default() };
+        let outputs = build(&problem).into_iter().enumerate().map(|(index, y)| (Port::from(&*format!("y{index}")), y));
+        let model = problem.b.finish(outputs.collect(), &[]).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let inputs = problem.inputs.take();
+        let judged = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| judge(&model, &inputs)));
+        if let Err(why) = judged.unwrap_or(Err("a panic".to_owned())) {
+            failures.push(if failures.is_empty() {
+                format!("seed {seed}: {why}\n{model}")
+            } else {
+                format!("seed {seed}: {why}")
+            });
+        }
+    }
+    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
+    let expected = graph::evaluate(model, inputs);
+    let inputs: Vec<netkiln::Tensor> = inputs.iter().map(unstable::tensor).collect();
+    let (rewritten, _) =
+        optimize::optimize(model.clone(), &optimize::Options::default()).map_err(|error| error.to_string())?;
+    for (form, model) in [("as built", model.clone()), ("rewritten", rewritten)] {
+        let library =
+            unstable::model(model).compile(&BuildOptions::new()).map_err(|error| format!("{form}: {error}"))?;
+        let run = |threads: usize| {
+            let mut session = library.session(threads)?;
+            unstable::poison(&mut session)?;
+            session.run(&inputs)
+        };
+        match (run(1), &expected) {
+            (Ok(actual), Ok(expected)) => {
+                for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+                    compare(unstable::view_of(actual), expected)
+                        .map_err(|why| format!("{form}: output {index} {why}"))?;
+                }
+                if run(3).ok().as_ref() != Some(&actual) {
+                    return Err(format!("{form}: three threads give other bits than one"));
+                }
+            }
+            (Err(Error::Status { status, .. }), Err(graph::Error::Fault { fault, .. })) if status == fault.status() => {
+            }
+            (actual, expected) => return Err(format!("{form}: {:?}, not {:?}", actual.err(), expected.as_ref().err())),
+        }
+    }
+    Ok(())
+}
+
+/// Integers are exact. Floats may differ by rounding, which for a sum is relative to its largest terms.
+fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
+    if actual.ty() != expected.ty() {
+        return Err(format!("is {}, not {}", actual.ty(), expected.ty()));
+    }
+    let tolerance = match expected.dtype() {
+        DType::F64 => 1e-11,
+        DType::F32 => 3e-5,
+        DType::F16 => 2e-3,
+        _ => 2e-2,
+    };
+    let scale = expected.to_f64s().into_iter().map(f64::abs).filter(|size| *size < 1e4).fold(1.0, f64::max);
+    let close = |a: f64, e: f64| {
+        a == e || (a.is_nan() && e.is_nan()) || (a - e).abs() <= tolerance * scale.max(e.abs().min(f64::MAX))
+    };
+    let same = |a: Scalar, e: Scalar| if e.dtype().is_float() { close(a.as_f64(), e.as_f64()) } else { a == e };
+    match actual.scalars().zip(expected.scalars()).enumerate().find(|&(_, (a, e))| !same(a, e)) {
+        Some((at, (actual, wanted))) => Err(format!("of {} is {actual} at {at}, not {wanted}", expected.ty())),
+        None => Ok(()),
+    }
+}

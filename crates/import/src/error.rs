@@ -22,7 +22,7 @@ pub enum Error {
     /// The options do not fit the model, or leave something open.
     #[error("{0}")]
     Options(String),
-    #[error("the model uses operators that are not supported:{}", .0.iter().map(|op| format!("\n  {op}")).collect::<String>())]
+    #[error("the model uses operators that are not supported:{}", indented_lines(.0))]
     UnsupportedOperators(Vec<UnsupportedOperator>),
     /// A valid use of an operator, or a type, that is not implemented.
     #[error("{0} is not supported")]
@@ -53,6 +53,10 @@ impl Error {
     pub(crate) fn in_node(self, node: String) -> Error {
         if matches!(self, Error::Unbounded { .. }) { self } else { Error::InNode { node, cause: Box::new(self) } }
     }
+}
+
+fn indented_lines(operators: &[UnsupportedOperator]) -> String {
+    operators.iter().map(|operator| format!("\n  {operator}")).collect()
 }
 
 fn freezing_advice(inputs: &[String]) -> String {

@@ -32,6 +32,7 @@ fn passed_up<'m>(model: &Model, node: &'m Node, own: &Demand<'m>) -> Demand<'m> 
     let transposed = match &node.op {
         Op::Transpose { order } => Some(&order[..]),
         Op::Concat { .. } | Op::Slice { .. } | Op::Pad { .. } | Op::Reduce { .. } => own.transposed,
+        Op::Cumulative { .. } | Op::Softmax { .. } | Op::Normalize { .. } => own.transposed,
         Op::Gather { .. } if model.type_of(node.inputs[1]).rank() == 1 => own.transposed,
         Op::Reshape { shape } if model.type_of(node.inputs[0]).restated_axis(shape).is_some() => own.transposed,
         op if op.is_elementwise() => own.transposed,

@@ -52,6 +52,8 @@ struct Facts {
 struct Scope {
     graph: Graph,
     by_fingerprint: FxHashMap<u64, SmallVec<[Rc<Node>; 1]>>,
+    /// The rank-0 values that a `Size` here has given a symbol.
+    sizes: FxHashMap<Value, Dim>,
 }
 
 impl State {

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use crate::{Builder, DType, Dim, Error, Expr, Fault, Op, Result, Symbol, invalid};
+use crate::{Binary, Builder, DType, Dim, Error, Expr, Fault, Op, Result, Symbol, Value, invalid};
 
 /// A derived bound this large says no more than the element type does, and could not be planned for.
 const USELESS_BOUND: i64 = i32::MAX as i64;
@@ -60,9 +60,20 @@ impl Builder {
         if let Some(known) = x.as_dims() {
             return Ok(known[0].clone());
         }
+        let named = |x: Value| self.state.borrow().scopes.iter().find_map(|scope| scope.sizes.get(&x).cloned());
+        if let Some(size) = named(x.value()) {
+            return Ok(size);
+        }
+        // With `i` named, `i + 1` needs no symbol, and the slice between the two is seen to have one element.
+        if let Some(node) = x.node().filter(|node| node.op == Op::Binary(Binary::Add))
+            && let (Some(base), Some(offset)) = (named(node.inputs[0]), self.expr(node.inputs[1]).as_dims())
+        {
+            return Ok(base + &offset[0]);
+        }
         let (least, greatest) = x.range();
         let symbol = self.fresh_symbol(role, least.max(min), greatest.max(min))?;
         self.effect(Op::Size { symbol: symbol.clone() }, x);
+        self.state.borrow_mut().scope().sizes.insert(x.value(), symbol.clone().into());
         Ok(symbol.into())
     }
 

@@ -56,7 +56,11 @@ pub fn sign(x: Expr) -> Expr {
 
 pub fn log_softmax(x: Expr, axis: usize) -> Expr {
     let shifted = x.widen() - x.widen().reduce(Reduction::Max, &[axis]);
-    (shifted - shifted.exp().sum(&[axis]).ln()).cast(x.dtype())
+    // The greatest element adds exactly 1 to the sum. Leaving that out keeps the digits of a probability near 1.
+    let is_greatest = shifted.equal(0.0);
+    let ties = is_greatest.cast(shifted.dtype()).sum(&[axis]) - 1.0;
+    let others = (!is_greatest).select(shifted.exp(), 0.0).sum(&[axis]);
+    (shifted - (others + ties).ln_1p()).cast(x.dtype())
 }
 
 /// The remainder that has the sign of the divisor.

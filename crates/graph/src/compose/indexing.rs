@@ -63,14 +63,17 @@ pub enum Border<'b> {
 pub fn pad<'b>(x: Expr<'b>, before: &[Dim], after: &[Dim], border: Border<'b>) -> Expr<'b> {
     let grown = |amounts: &[Dim]| amounts.iter().map(|amount| amount.maximum(&Dim::ZERO)).collect::<Vec<_>>();
     let (added_before, added_after) = (grown(before), grown(after));
-    let mut x = x;
-    for axis in 0..before.len() {
-        let (front, back) = (&added_before[axis] - &before[axis], &added_after[axis] - &after[axis]);
-        x = x.narrow(axis, &front, x.dim(axis) - &front - back);
-    }
+    let crop = |x: Expr<'b>| {
+        (0..before.len()).fold(x, |x, axis| {
+            let (front, back) = (&added_before[axis] - &before[axis], &added_after[axis] - &after[axis]);
+            x.narrow(axis, &front, x.dim(axis) - &front - back)
+        })
+    };
+    // A crop may reach into the other end's fill, while the other borders are made from what the crop leaves.
     if let Border::Fill(fill) = border {
-        return x.pad(&added_before, &added_after, fill);
+        return crop(x.pad(&added_before, &added_after, fill));
     }
+    let mut x = crop(x);
     for (axis, (before, after)) in added_before.iter().zip(&added_after).enumerate() {
         if before.is_zero() && after.is_zero() {
             continue;

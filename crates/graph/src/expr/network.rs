@@ -46,7 +46,7 @@ impl<'b> Expr<'b> {
         if self.dtype().is_float() { result.cast(self.dtype()) } else { result }
     }
 
-    /// The matrix product as NumPy defines it: batches broadcast, and a vector is a row on the left or a column on the right.
+    /// The matrix product as NumPy defines it: batches broadcast, and a vector stands for a row or a column.
     pub fn matmul(self, other: Self) -> Self {
         self.builder().attempt(|| {
             ensure!(self.rank() > 0 && other.rank() > 0, "a scalar has no matrix product");

@@ -7,7 +7,7 @@ use super::named_enum;
 use crate::{DType, Scalar};
 
 named_enum! {
-    /// A function of one element. The last four are composites; [`compose::expand`](crate::compose::expand) spells them out.
+    /// A function of one element. The last four are composites, which [`crate::compose::expand`] spells out.
     Unary {
         Neg "neg",
         Abs "abs",

@@ -128,7 +128,7 @@ pub enum Op {
     Gather {
         axis: usize,
     },
-    /// Inputs: data `[n, ..]`, indices `[m]` and updates `[m, ..]`, applied in order. An index outside `0..n` is a fault.
+    /// Inputs: data `[n, ..]`, indices `[m]` and updates `[m, ..]`, applied in order. Indices fault as in `Gather`.
     Scatter {
         combine: Option<Binary>,
     },

@@ -153,9 +153,13 @@ impl Interface<'_> {
     }
 
     fn open_dimensions(&self, name: &str, shape: &[Option<Extent>]) -> String {
-        let mut advice = format!("give its sizes with --shape {name}={}", spelled(shape));
+        let is_settled = |extent: &Extent| self.resolve(extent).is_some();
+        let placeholder =
+            |extent: &Option<Extent>| extent.clone().filter(is_settled).or(Some(Extent::Named("N".into())));
+        let placeholders: Vec<_> = shape.iter().map(placeholder).collect();
+        let mut advice = format!("give its sizes with --shape {name}={}", spelled(&placeholders));
         let flag = |extent: &Option<Extent>| match extent {
-            Some(named @ Extent::Named(dim)) if self.resolve(named).is_none() => Some(format!("--dim {dim}=N")),
+            Some(named @ Extent::Named(dim)) if !is_settled(named) => Some(format!("--dim {dim}=N")),
             _ => None,
         };
         if !shape.contains(&None) {

@@ -95,7 +95,7 @@ impl Interface<'_> {
         }
     }
 
-    /// An integer tensor's elements as sizes of at least `min`. Each that the data decides is a symbol named for `role`.
+    /// An integer tensor's elements as sizes of at least `min`. Those that the data decides are named for `role`.
     pub fn sizes(&self, x: Expr, role: &str, min: i64) -> Result<Vec<Dim>> {
         let x = x.cast(DType::I64).flatten();
         if let Some(known) = x.as_dims() {

@@ -6,6 +6,8 @@ mod order;
 mod proto;
 mod scope;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

@@ -69,6 +69,8 @@ fn repeat<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let yes = b.scalar(DType::Bool, 1.0);
     // The body's condition, its next state and its outputs. Without a first condition, the body's is ignored.
     let step = |index: Expr<'b>, state: &[Expr<'b>]| {
+        // Restating the index's range lets sizes that are computed from it have bounds.
+        let index = index.clamp(0, limit.map_or(i64::MAX, |limit| limit.range().1.max(1)) - 1);
         let mut results = call(n, body, &[&[index, yes], state].concat())?;
         results[0] = if condition.is_some() { results[0].reshape(&[]) } else { yes };
         Ok::<_, Error>(results)

@@ -30,8 +30,10 @@ fn product<'b>(a: Expr<'b>, b: Expr<'b>) -> Expr<'b> {
 }
 
 fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let operand =
-        |index, name| n.input(index).map(|x| x.transpose(if n.flag(name, false) { &[1, 0] } else { &[0, 1] }));
+    let operand = |index, name| -> Result<Expr<'b>> {
+        let x = n.input(index)?;
+        Ok(if n.flag(name, false) { x.move_axis(x.axis(-1)?, x.axis(-2)?) } else { x })
+    };
     let scaled = |x: Expr<'b>, factor: f64| match factor {
         1.0 => x,
         _ if x.dtype().is_float() => x * factor,

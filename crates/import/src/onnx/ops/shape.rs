@@ -140,7 +140,12 @@ fn slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let reach = x.shape().iter().map(Dim::upper_bound).max().unwrap_or(0) + 1;
     let indices = |name, index| {
         let list = n.list(name, index)?.ok_or_else(|| invalid!("it has no {name}"))?.cast(DType::I64);
-        let list = if list.as_dims().is_some() { list } else { list.clamp(-reach, reach) };
+        let (least, greatest) = list.range();
+        let list = if list.as_dims().is_some() || (-reach <= least && greatest <= reach) {
+            list
+        } else {
+            list.clamp(-reach, reach)
+        };
         n.interface.sizes(list, name, -reach)
     };
     let (starts, ends) = (indices("starts", 1)?, indices("ends", 2)?);

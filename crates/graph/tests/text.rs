@@ -1,0 +1,80 @@
+//! The text form, the file around it, and the verifier.
+
+use netkiln_graph::{Builder, Model, State, Tensor, evaluate_with_state, read_kiln, write_kiln};
+
+const STATEFUL: &str = r#"kiln 1
+metadata "note" = "a \"quote\",\nand \u{1b}"
+dim "n / 2" min=1 max=8
+symbol kept min=0 max=99
+symbol taken min=1 max=16
+input %0 "x" scale=[0.5] zero_point=[-3] axis=0: i8["n / 2"]
+input %1 "twice": bool[]
+variable %2 "history": i8[kept] = i8[0] []
+%3 = if %1 : i8[taken] from "choose" "If" {
+  %4 = concat %0, %0 axis=0 : i8[2*"n / 2"]
+  yield %4
+} else {
+  yield %0
+}
+%5 = concat %2, %3 axis=0 : i8[kept + taken]
+%6 = constant f32[2,3] stored=[1, 3] [0x7fc00001, -inf, 1e-40]
+%7 = dims values=[-taken + floordiv(kept + 1, 2), min(5, kept)] shape=[2] : i64[2]
+output "all" = %5
+output "odd" = %6
+output "sizes" = %7
+next "history" = %5
+"#;
+
+#[test]
+fn text_reads_back_as_it_was_written() {
+    assert_eq!(read_kiln(STATEFUL).unwrap().to_string(), STATEFUL);
+}
+
+#[test]
+fn a_variable_grows_from_call_to_call() {
+    let model = read_kiln(STATEFUL).unwrap();
+    let mut state = State::new(&model);
+    let mut call = |x: i8, twice: bool| {
+        let inputs = [Tensor::from_slice(&[1], &[x]), Tensor::from_slice(&[], &[twice])];
+        evaluate_with_state(&model, &inputs, &mut state).unwrap()[0].to_vec::<i8>()
+    };
+    assert_eq!((call(1, true), call(2, false)), (vec![1, 1], vec![1, 1, 2]));
+}
+
+fn file_of(model: &Model) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write_kiln(model, &mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn large_constants_follow_the_text_and_any_truncation_is_noticed() {
+    let b = Builder::new();
+    let weights = b.constant(Tensor::from_slice(&[9, 11], &(0..99u8).collect::<Vec<_>>()));
+    let model = b.finish(vec![("a".into(), weights), ("b".into(), weights.transpose(&[1, 0]))], &[]).unwrap();
+    let bytes = file_of(&model);
+    let read = read_kiln(bytes.clone()).unwrap();
+    assert!(read.graph.nodes.iter().map(|node| &node.op).eq(model.graph.nodes.iter().map(|node| &node.op)));
+    assert_eq!((bytes.len() - 99) % 64, 0);
+    assert_eq!(file_of(&read), bytes);
+    assert!((0..bytes.len()).all(|length| read_kiln(bytes[..length].to_vec()).is_err()));
+}
+
+#[test]
+fn broken_text_is_refused_with_its_cause() {
+    let cases = [
+        ("kiln 1", "kiln 2", "version 2"),
+        ("concat %2, %3", "concat %2, %9", "line 15: %9 is not defined"),
+        ("concat %2, %3 axis=0 : i8[kept + taken]", "concat %2, %4 axis=0", "outside its scope"),
+        ("i8[kept + taken]", "i8[kept]", "not [i8[kept]]"),
+        ("yield %0", "yield %1", "cannot become the outputs"),
+        ("if %1", "if %0", "a condition must be a rank-0 bool"),
+        ("symbol taken", "dim taken", "taken is defined twice"),
+        ("i8[0] []", "u8[0] []", "`history` does not stay i8[kept]"),
+        ("next \"history\" = %5", "", "the results are not the outputs and variables"),
+    ];
+    for (old, new, cause) in cases {
+        let message = read_kiln(STATEFUL.replace(old, new)).unwrap_err().to_string();
+        assert!(message.contains(cause), "`{new}` gave: {message}");
+    }
+}

@@ -1,0 +1,193 @@
+//! Small ONNX files, built field by field: options, refusals and control flow.
+
+use netkiln_graph::{Element, Fault, Model, Tensor, evaluate, verify};
+use prost::Message;
+
+use super::proto::{self, Attribute, Graph, Node, ValueInfo};
+use crate::{Error, Extent, Options, Result, load_bytes};
+
+const FLOAT: i32 = 1;
+const INT64: i32 = 7;
+const BOOL: i32 = 9;
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(|word| word.replace('_', "")).collect()
+}
+
+/// `_` marks an omitted input.
+fn node(outputs: &str, operator: &str, inputs: &str, attributes: Vec<Attribute>) -> Node {
+    Node { outputs: words(outputs), operator: operator.into(), inputs: words(inputs), attributes, ..Node::default() }
+}
+
+fn int(name: &str, int: i64) -> Attribute {
+    Attribute { name: name.into(), int, ..Attribute::default() }
+}
+
+fn ints(name: &str, ints: &[i64]) -> Attribute {
+    Attribute { name: name.into(), ints: ints.to_vec(), ..Attribute::default() }
+}
+
+fn input(name: &str, element: i32, shape: &str) -> ValueInfo {
+    let dims = words(shape).into_iter().map(|name| proto::Dimension { value: name.parse().ok(), name }).collect();
+    let tensor = proto::TensorType { element, shape: Some(proto::Shape { dims }) };
+    ValueInfo { name: name.into(), ty: Some(proto::Type { tensor: Some(tensor) }) }
+}
+
+fn untyped(names: &str) -> Vec<ValueInfo> {
+    words(names).into_iter().map(|name| ValueInfo { name, ty: None }).collect()
+}
+
+fn subgraph(name: &str, inputs: &str, nodes: Vec<Node>, outputs: &str) -> Attribute {
+    let graph = Graph { inputs: untyped(inputs), nodes, outputs: untyped(outputs), ..Graph::default() };
+    Attribute { name: name.into(), graph: Some(graph.into()), ..Attribute::default() }
+}
+
+/// A model whose output is `y`.
+fn file(inputs: Vec<ValueInfo>, nodes: Vec<Node>) -> Vec<u8> {
+    let graph = Some(Graph { inputs, nodes, outputs: untyped("y"), ..Graph::default() });
+    let opsets = vec![proto::Opset { domain: String::new(), version: 18 }];
+    proto::Model { ir_version: 9, graph, opsets, ..proto::Model::default() }.encode_to_vec()
+}
+
+fn load(file: &[u8], configure: impl FnOnce(&mut Options)) -> Result<Model> {
+    let mut options = Options::default();
+    configure(&mut options);
+    load_bytes(file.to_vec(), &options).inspect(|model| verify(model).unwrap())
+}
+
+fn refusal(file: &[u8], configure: impl FnOnce(&mut Options)) -> String {
+    load(file, configure).unwrap_err().to_string()
+}
+
+fn vector<T: Element>(elements: &[T]) -> Tensor {
+    Tensor::from_slice(&[elements.len()], elements)
+}
+
+fn scalar(element: impl Element) -> Tensor {
+    element.to_scalar().into()
+}
+
+fn run(model: &Model, inputs: &[Tensor]) -> Vec<f64> {
+    evaluate(model, inputs).unwrap()[0].to_f64s()
+}
+
+/// `y = -(a + b)`, with its nodes out of order.
+fn negated_sum() -> Vec<u8> {
+    let nodes = vec![node("y", "Neg", "sum", vec![]), node("sum", "Add", "a b", vec![])];
+    file(vec![input("a", FLOAT, "n"), input("b", FLOAT, "n")], nodes)
+}
+
+#[test]
+fn dimensions_are_fixed_bounded_or_named_as_open() {
+    let file = negated_sum();
+    assert!(refusal(&file, |_| ()).contains("--dim n=N"));
+    let free = load(&file, |o| o.dims.extend([("n".into(), 1..=4)])).unwrap();
+    assert_eq!((free.dims.len(), run(&free, &[vector(&[1f32, 2.]), vector(&[3f32, 4.])])), (1, vec![-4., -6.]));
+    let fixed = load(&file, |o| o.shapes.extend([("a".into(), vec![Extent::Fixed(3)])])).unwrap();
+    assert_eq!(fixed.type_of(fixed.graph.params[1]).to_string(), "f32[3]");
+}
+
+#[test]
+fn options_that_fit_nothing_are_named() {
+    let file = negated_sum();
+    assert!(refusal(&file, |o| o.shapes.extend([("c".into(), vec![])])).contains("the inputs are `a`, `b`"));
+    assert!(refusal(&file, |o| o.dims.extend([("n".into(), 2..=2), ("m".into(), 2..=2)])).contains("`m`"));
+    assert!(refusal(&file, |o| o.fetches.push("z".into())).contains("--fetch names `z`"));
+    let message = refusal(&file, |o| o.samples.extend([("a".into(), vector(&[1f64]))]));
+    assert!(message.contains("must be float32 [n], but the data is float64 [1]"), "{message}");
+}
+
+#[test]
+fn feeding_a_tensor_drops_what_came_before_it() {
+    let configure = |o: &mut Options| {
+        o.dims.insert("n".into(), 1..=4);
+        o.feeds.push("sum".into());
+    };
+    let model = load(&negated_sum(), configure).unwrap();
+    assert_eq!((&model.inputs[..], run(&model, &[vector(&[5f32])])), (&["sum".into()][..], vec![-5.]));
+}
+
+#[test]
+fn damaged_and_foreign_files_are_refused() {
+    let file = negated_sum();
+    for length in 1..file.len() {
+        assert!(refusal(&file[..length], |_| ()).contains("truncated"), "cut at {length}");
+    }
+    assert!(refusal(b"version https://git-lfs.github.com/spec/v1", |_| ()).contains("git lfs pull"));
+    assert!(refusal(b"", |_| ()).contains("empty"));
+    assert!(refusal(&self::file(vec![], vec![node("y", "Neg", "y", vec![])]), |_| ()).contains("depends on itself"));
+}
+
+#[test]
+fn unsupported_operators_are_listed_at_once_and_attributes_by_name() {
+    let x = || vec![input("x", FLOAT, "1")];
+    let nodes = vec![node("a", "Frob", "x", vec![]), node("b", "Twiddle", "a", vec![]), node("y", "Frob", "b", vec![])];
+    assert!(refusal(&file(x(), nodes), |_| ()).ends_with("Frob, at `a`, `y`\n  Twiddle, at `b`"));
+    let message = refusal(&file(x(), vec![node("y", "Relu", "x", vec![int("leak", 1)])]), |_| ());
+    assert_eq!(message, "node `y`, Relu(f32[1]): its attribute `leak` is not supported");
+}
+
+#[test]
+fn a_sample_is_frozen_only_if_it_decides_a_shape() {
+    let file =
+        file(vec![input("x", FLOAT, "2"), input("axes", INT64, "1")], vec![node("y", "Unsqueeze", "x axes", vec![])]);
+    assert!(refusal(&file, |_| ()).contains("--const axes=FILE.npy"));
+    let samples = [("x".into(), vector(&[1f32, 2.])), ("axes".into(), vector(&[-1i64]))];
+    let model = load(&file, |o| o.samples.extend(samples)).unwrap();
+    assert_eq!((model.inputs.len(), model.type_of(model.graph.results[0]).to_string()), (1, "f32[2,1]".into()));
+}
+
+#[test]
+fn a_branch_that_cannot_fit_becomes_a_fault() {
+    let then = subgraph("then_branch", "", vec![node("t", "Neg", "x", vec![])], "t");
+    let otherwise = subgraph("else_branch", "", vec![node("e", "Transpose", "x", vec![ints("perm", &[1, 0])])], "e");
+    let file =
+        file(vec![input("x", FLOAT, "1"), input("c", BOOL, "")], vec![node("y", "If", "c", vec![then, otherwise])]);
+    let model = load(&file, |_| ()).unwrap();
+    assert_eq!(run(&model, &[vector(&[2f32]), scalar(true)]), [-2.]);
+    let outcome = evaluate(&model, &[vector(&[2f32]), scalar(false)]);
+    assert!(matches!(outcome, Err(netkiln_graph::Error::Fault { fault: Fault::Dimension, .. })));
+}
+
+#[test]
+fn a_loop_that_stops_by_itself_needs_a_bound_on_what_it_stacks() {
+    let nodes = vec![node("next", "Add", "v v", vec![]), node("more", "Less", "next limit", vec![])];
+    let body = subgraph("body", "i go v", nodes, "more next v");
+    let inputs = vec![input("x", FLOAT, ""), input("limit", FLOAT, ""), input("start", BOOL, "")];
+    let file = file(inputs, vec![node("last y", "Loop", "_ start x", vec![body])]);
+    assert!(matches!(load(&file, |_| ()), Err(Error::Unbounded { name }) if name == "last_iterations"));
+    let model = load(&file, |o| o.dims.extend([("last_iterations".into(), 0..=4)])).unwrap();
+    assert_eq!(run(&model, &[scalar(1f32), scalar(7f32), scalar(true)]), [1., 2., 4.]);
+    assert_eq!(run(&model, &[scalar(1f32), scalar(7f32), scalar(false)]), [0f64; 0]);
+    let outcome = evaluate(&model, &[scalar(1f32), scalar(99f32), scalar(true)]);
+    assert!(matches!(outcome, Err(netkiln_graph::Error::Fault { fault: Fault::Bound, .. })));
+}
+
+#[test]
+fn a_scan_runs_backward_over_a_free_length() {
+    let body = subgraph("body", "total row", vec![node("sum", "Add", "total row", vec![])], "sum sum");
+    let attributes = vec![body, int("num_scan_inputs", 1), ints("scan_input_directions", &[1])];
+    let file = file(
+        vec![input("start", FLOAT, ""), input("x", FLOAT, "n")],
+        vec![node("end y", "Scan", "start x", attributes)],
+    );
+    let model = load(&file, |o| o.dims.extend([("n".into(), 0..=9)])).unwrap();
+    assert_eq!(run(&model, &[scalar(10f32), vector(&[1f32, 2., 3.])]), [13., 15., 16.]);
+}
+
+#[test]
+fn a_slice_that_follows_the_iteration_has_a_fixed_size() {
+    let constant = |name, value| node(name, "Constant", "", vec![int("value_int", value)]);
+    let nodes = vec![
+        constant("zero", 0),
+        constant("one", 1),
+        node("next", "Add", "i one", vec![]),
+        node("start", "Unsqueeze", "i zero", vec![]),
+        node("end", "Unsqueeze", "next zero", vec![]),
+        node("row", "Slice", "x start end", vec![]),
+    ];
+    let repeat = node("y", "Loop", "count _", vec![subgraph("body", "i go", nodes, "go row")]);
+    let model = load(&file(vec![input("x", FLOAT, "3")], vec![constant("count", 3), repeat]), |_| ()).unwrap();
+    assert_eq!(model.type_of(model.graph.results[0]).to_string(), "f32[3,1]");
+    assert_eq!(run(&model, &[vector(&[4f32, 5., 6.])]), [4., 5., 6.]);
+}

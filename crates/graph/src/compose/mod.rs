@@ -3,17 +3,23 @@
 //! Like [`Expr`](crate::Expr)'s methods they defer errors to the builder, except those that return a `Result`.
 
 mod activation;
+mod attention;
 mod indexing;
 mod quantize;
 mod recurrent;
 mod resize;
+mod sample;
 mod search;
+mod spectrum;
 mod window;
 
 pub use activation::*;
+pub use attention::*;
 pub use indexing::*;
 pub use quantize::*;
 pub use recurrent::*;
 pub use resize::*;
+pub use sample::*;
 pub use search::*;
+pub use spectrum::*;
 pub use window::*;

@@ -55,7 +55,38 @@ pub fn resize_axis<'b>(
     {
         return x.gather(axis, b.iota(extent) / factor);
     }
-    let at = positions(&source, extent, scale, coordinates);
+    interpolate_axis(x, axis, positions(&source, extent, scale, coordinates), interpolation)
+}
+
+/// As [`resize_axis`] for a scale below 1, with the filter stretched so that every element counts.
+pub fn shrink_axis_smoothly<'b>(
+    x: Expr<'b>,
+    axis: usize,
+    extent: &Dim,
+    scale: f64,
+    coordinates: Coordinates,
+    cubic: Option<f64>,
+    exclude_outside: bool,
+) -> Expr<'b> {
+    let (b, source) = (x.builder(), x.dim(axis));
+    let at = positions(&source, extent, b.scalar(DType::F32, scale), coordinates).unsqueeze(&[1]);
+    let reach = (if cubic.is_some() { 2.0 } else { 1.0 } / scale).ceil() as i32;
+    let taps = at.floor() + (b.iota(2 * i64::from(reach)) + (1 - i64::from(reach))).cast(DType::F32);
+    let distance = (taps - at).abs() * scale;
+    let mut weights = cubic.map_or((at.like(1.0) - distance).max(0.0), |a| cubic_weight(distance.min(2.0), a));
+    if exclude_outside {
+        weights = (taps.greater_equal(0.0) & taps.less(&source)).select(weights, 0.0);
+    }
+    let real = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
+    let weights = (weights / weights.sum(&[1])).cast(real.dtype());
+    let weights = weights.unsqueeze(&(2..=x.rank() - axis).collect::<Vec<_>>());
+    let values = real.gather(axis, taps.cast(DType::I64).clamp(0, &(&source - 1)));
+    (values * weights).sum(&[axis + 1]).squeeze(&[axis + 1])
+}
+
+/// Reads one axis at an f32 vector of positions.
+pub fn interpolate_axis<'b>(x: Expr<'b>, axis: usize, at: Expr<'b>, interpolation: Interpolation) -> Expr<'b> {
+    let source = x.dim(axis);
     let read = |x: Expr<'b>, index: Expr<'b>| x.gather(axis, index.cast(DType::I64).clamp(0, &(&source - 1)));
     let real = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
     let weight = |weights: Expr<'b>| weights.cast(real.dtype()).along(axis, x.rank());
@@ -109,7 +140,7 @@ fn positions<'b>(source: &Dim, extent: &Dim, scale: Expr<'b>, coordinates: Coord
 }
 
 /// The weight of a tap at a distance of at most 2.
-fn cubic_weight(distance: Expr, a: f64) -> Expr {
+pub(super) fn cubic_weight(distance: Expr, a: f64) -> Expr {
     let near = (distance * (a + 2.0) - (a + 3.0)) * distance * distance + 1.0;
     let far = (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a;
     distance.less_equal(1.0).select(near, far)

@@ -161,6 +161,11 @@ impl<'s, 'b> Call<'s, 'b> {
         Ok(tensor)
     }
 
+    /// An optional input that is one integer, whose value must be known.
+    pub fn known_int(&self, index: usize, name: &str) -> Result<Option<i64>> {
+        self.optional(index)?.map(|x| Ok(self.known(x.reshape(&[]), name)?.get(&[]).as_i64())).transpose()
+    }
+
     /// The `axes` attribute or input, for a tensor of some rank.
     pub fn axes(&self, index: usize, rank: usize) -> Result<Option<Vec<usize>>> {
         let Some(list) = self.list("axes", index)? else { return Ok(None) };

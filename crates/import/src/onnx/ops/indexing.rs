@@ -8,11 +8,13 @@ use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Compress", 9, compress),
+    one("EyeLike", 9, eye),
     one("Gather", 1, |n| Ok(compose::take(n.input(0)?, n.axis(0)?, n.input(1)?))),
     one("GatherElements", 11, |n| Ok(compose::gather_elements(n.input(0)?, n.axis(0)?, n.input(1)?))),
     one("GatherND", 11, |n| Ok(compose::gather_nd(n.input(0)?, n.input(1)?, n.count("batch_dims", 0)?))),
     one("NonZero", 9, |n| Ok(compose::non_zero(n.input(0)?))),
     one("OneHot", 9, one_hot),
+    one("ReverseSequence", 10, reverse_sequence),
     one("Scatter", 9, scatter_elements),
     one("ScatterElements", 11, scatter_elements),
     one("ScatterND", 11, |n| Ok(compose::scatter_nd(n.input(0)?, n.input(1)?, n.input(2)?, combination(n)?))),
@@ -61,4 +63,18 @@ fn triangle<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let first = n.optional(1)?.map_or(n.builder.dim(0), |k| k.reshape(&[]));
     let kept = if n.flag("upper", true) { diagonal.greater_equal(first) } else { diagonal.less_equal(first) };
     Ok(kept.select(x, 0.0))
+}
+
+fn eye<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let diagonal = positions_along(x, x.axis(1)?) - positions_along(x, 0);
+    Ok(diagonal.equal(n.int("k", 0)).cast(n.dtype("dtype")?.unwrap_or(x.dtype())))
+}
+
+fn reverse_sequence<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?;
+    let (time, lengths) =
+        (x.axis(n.int("time_axis", 0))?, n.input(1)?.along(x.axis(n.int("batch_axis", 1))?, x.rank()));
+    let at = positions_along(x, time);
+    Ok(compose::gather_elements(x, time, at.less(lengths).select(lengths - 1 - at, at).broadcast_to(&x.shape())))
 }

@@ -11,6 +11,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Add", 7, |n| chain(n, Binary::Add)),
     one("And", 7, |n| chain(n, Binary::And)),
     one("Atan", 7, |n| Ok(n.input(0)?.atan())),
+    one("BitCast", 26, |n| Ok(n.input(0)?.bitcast(crate::onnx::tensor::dtype(n.required("to")?.int)?))),
     one("BitShift", 11, |n| chain(n, n.choice("direction", &[("LEFT", Binary::Shl), ("RIGHT", Binary::Shr)])?)),
     one("BitwiseAnd", 18, |n| chain(n, Binary::And)),
     one("BitwiseNot", 18, |n| Ok(!n.input(0)?)),
@@ -28,8 +29,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Equal", 7, |n| Ok(n.input(0)?.equal(n.input(1)?))),
     one("Erf", 9, |n| Ok(n.input(0)?.erf())),
     one("Exp", 6, |n| Ok(n.input(0)?.exp())),
+    one("Expm1", 29, |n| Ok(n.input(0)?.exp_m1())),
     one("Floor", 6, |n| Ok(n.input(0)?.floor())),
-    one("Gelu", 20, gelu),
+    one("GeGLU", 29, |n| gated(n, gelu(n, n.input(0)?.widen())?)),
+    one("Gelu", 20, |n| gelu(n, n.input(0)?)),
     one("Greater", 7, |n| Ok(n.input(0)?.greater(n.input(1)?))),
     one("GreaterOrEqual", 12, |n| Ok(n.input(0)?.greater_equal(n.input(1)?))),
     one("HardSigmoid", 6, |n| Ok(hard_sigmoid(n.input(0)?, n.float("alpha", 0.2), n.float("beta", 0.5)))),
@@ -40,6 +43,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Less", 7, |n| Ok(n.input(0)?.less(n.input(1)?))),
     one("LessOrEqual", 12, |n| Ok(n.input(0)?.less_equal(n.input(1)?))),
     one("Log", 6, |n| Ok(n.input(0)?.ln())),
+    one("Log1p", 29, |n| Ok(n.input(0)?.ln_1p())),
     one("Max", 6, |n| chain(n, Binary::Max)),
     one("Mean", 6, |n| Ok(chain(n, Binary::Add)? / n.inputs.len() as f64)),
     one("Min", 6, |n| chain(n, Binary::Min)),
@@ -55,6 +59,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Relu", 6, |n| Ok(relu(n.input(0)?))),
     one("Round", 11, |n| Ok(n.input(0)?.round())),
     one("Selu", 6, |n| Ok(elu(n.input(0)?, n.float("alpha", 1.673_263_2)) * n.float("gamma", 1.050_701))),
+    one("Shrink", 9, shrink),
     one("Sigmoid", 6, |n| Ok(n.input(0)?.sigmoid())),
     one("Sign", 9, |n| Ok(sign(n.input(0)?))),
     one("Sin", 7, |n| Ok(n.input(0)?.sin())),
@@ -63,7 +68,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Sqrt", 6, |n| Ok(n.input(0)?.sqrt())),
     one("Sub", 7, |n| chain(n, Binary::Sub)),
     one("Sum", 6, |n| chain(n, Binary::Add)),
-    one("Swish", 24, |n| n.input(0).map(|x| x * (x * n.float("alpha", 1.0)).sigmoid())),
+    one("SwiGLU", 28, |n| gated(n, swish(n, n.input(0)?.widen()))),
+    one("Swish", 24, |n| Ok(swish(n, n.input(0)?))),
     one("Tan", 7, |n| n.input(0).map(|x| (x.widen().sin() / x.widen().cos()).cast(x.dtype()))),
     one("Tanh", 6, |n| Ok(n.input(0)?.tanh())),
     one("ThresholdedRelu", 10, |n| n.input(0).map(|x| x.greater(n.float("alpha", 1.0)).select(x, 0.0))),
@@ -89,8 +95,8 @@ fn clip<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     Ok(n.optional(2)?.map_or(x, |high| x.min(high.reshape(&[]))))
 }
 
-fn gelu<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    Ok(n.input(0)?.unary(n.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)])?))
+fn gelu<'b>(n: &Call, x: Expr<'b>) -> Result<Expr<'b>> {
+    Ok(x.unary(n.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)])?))
 }
 
 fn is_infinite<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -103,4 +109,19 @@ fn is_infinite<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn modulo<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (a, b) = (n.input(0)?, n.input(1)?);
     Ok(if n.flag("fmod", false) { a % b } else { floor_mod(a, b) })
+}
+
+fn swish<'b>(n: &Call, x: Expr<'b>) -> Expr<'b> {
+    x * (x * n.float("alpha", 1.0)).sigmoid()
+}
+
+fn gated<'b>(n: &Call<'_, 'b>, gate: Expr<'b>) -> Result<Expr<'b>> {
+    let value = n.input(1)?;
+    Ok((gate * value.widen().with_extents(&gate.shape())).cast(value.dtype()))
+}
+
+fn shrink<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, bias, limit) = (n.input(0)?, n.float("bias", 0.0), n.float("lambd", 0.5));
+    let real = if x.dtype().is_float() { x } else { x.cast(DType::F64) };
+    Ok(real.less(-limit).select(real + bias, real.greater(limit).select(real - bias, 0.0)).cast(x.dtype()))
 }

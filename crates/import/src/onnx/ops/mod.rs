@@ -1,15 +1,21 @@
 //! The operator tables. A row translates an operator from some opset on, until a later row for it takes over.
 
+mod attention;
 mod control;
 mod indexing;
+mod loss;
 mod math;
 mod network;
+mod packing;
+mod patches;
 mod quantized;
 mod recurrent;
 mod reduce;
 mod resize;
+mod sample;
 mod sequence;
 mod shape;
+mod signal;
 mod window;
 
 use std::collections::BTreeMap;
@@ -25,17 +31,24 @@ use crate::{Error, Result, UnsupportedOperator};
 
 /// The tables, each with its domain. The standard domain is the empty one.
 const TABLES: &[(&str, &[Operator])] = &[
+    ("", attention::OPERATORS),
     ("", control::OPERATORS),
     ("", indexing::OPERATORS),
+    ("", loss::OPERATORS),
     ("", math::OPERATORS),
     ("", network::OPERATORS),
+    ("", packing::OPERATORS),
+    ("", patches::OPERATORS),
     ("", quantized::OPERATORS),
     ("", recurrent::OPERATORS),
     ("", reduce::OPERATORS),
     ("", resize::OPERATORS),
+    ("", sample::OPERATORS),
     ("", sequence::OPERATORS),
     ("", shape::OPERATORS),
+    ("", signal::OPERATORS),
     ("", window::OPERATORS),
+    ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
 ];
 
 /// The rows for each domain and name.

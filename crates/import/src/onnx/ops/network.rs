@@ -6,7 +6,8 @@ use super::{Call, Operator, many, one};
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("BatchNormalization", 7, batch_norm),
+    many("BatchNormalization", 7, batch_norm),
+    one("Det", 11, determinant),
     many("Dropout", 7, dropout),
     one("Gemm", 7, gemm),
     one("GroupNormalization", 18, group_norm),
@@ -14,7 +15,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("InstanceNormalization", 6, instance_norm),
     many("LayerNormalization", 1, layer_norm),
     one("LogSoftmax", 1, |n| along_rows(n, compose::log_softmax)),
+    one("LpNormalization", 1, lp_norm),
     one("MatMul", 1, |n| Ok(product(n.input(0)?, n.input(1)?))),
+    one("MeanVarianceNormalization", 9, mean_variance_norm),
     one("RMSNormalization", 23, rms_norm),
     one("Softmax", 1, |n| along_rows(n, Expr::softmax)),
 ];
@@ -82,14 +85,56 @@ fn per_channel<'b>(n: &Call<'_, 'b>, index: usize, x: Expr<'b>) -> Result<Expr<'
     Ok(n.input(index)?.cast(x.dtype()).along(1, x.rank()))
 }
 
-fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    n.ignore(&["momentum"]);
-    n.only("training_mode", 0)?;
+fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     n.only("spatial", 1)?;
+    let (x, momentum) = (n.input(0)?.widen(), n.float("momentum", 0.9));
+    let mut moments = [per_channel(n, 3, x)?, per_channel(n, 4, x)?];
+    let mut running = Vec::new();
+    if n.flag("training_mode", false) {
+        let measured = mean_and_variance(x, &(0..x.rank()).filter(|&axis| axis != 1).collect::<Vec<_>>());
+        for (index, (old, new)) in moments.into_iter().zip(measured).enumerate() {
+            running.push((old * momentum + new * (1.0 - momentum)).flatten().cast(n.input(3 + index)?.dtype()));
+        }
+        moments = measured;
+    }
+    let scale = per_channel(n, 1, x)? / (moments[1] + f64::from(epsilon(n))).sqrt();
+    let shift = per_channel(n, 2, x)? - moments[0] * scale;
+    Ok([vec![(x * scale + shift).cast(n.input(0)?.dtype())], running].concat())
+}
+
+fn mean_and_variance<'b>(x: Expr<'b>, axes: &[usize]) -> [Expr<'b>; 2] {
+    let centred = x - x.mean(axes);
+    [x.mean(axes), (centred * centred).mean(axes)]
+}
+
+fn mean_variance_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?.widen();
-    let scale = per_channel(n, 1, x)? / (per_channel(n, 4, x)? + f64::from(epsilon(n))).sqrt();
-    let shift = per_channel(n, 2, x)? - per_channel(n, 3, x)? * scale;
-    Ok((x * scale + shift).cast(n.input(0)?.dtype()))
+    let axes = n.axes(usize::MAX, x.rank())?.unwrap_or(vec![0, 2, 3]);
+    let [mean, variance] = mean_and_variance(x, &if axes.is_empty() { (0..x.rank()).collect() } else { axes });
+    Ok(((x - mean) / (variance.sqrt() + n.float("epsilon", 1e-9))).cast(n.input(0)?.dtype()))
+}
+
+fn lp_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let norm = super::window::norm_of(n, |powers| Ok(powers.sum(&[n.axis(-1)?])))?;
+    Ok(norm.not_equal(0.0).select(n.input(0)? / norm, 0.0))
+}
+
+/// Gaussian elimination with partial pivoting, a column in each iteration.
+fn determinant<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)?.widen();
+    let (batch, size) = (x.shape()[..x.axis(-2)?].to_vec(), x.dim(x.axis(-1)?));
+    let matrices = x.reshape(&[Dim::product(&batch), size.clone(), size.clone()]);
+    let ones = n.builder.full(x.dtype(), &[matrices.dim(0), Dim::ONE, Dim::ONE], 1.0);
+    let results = compose::scan(n.builder, &size, &[matrices, ones], |step, state| {
+        let (a, rows, step) = (state[0], compose::positions_along(state[0], 1), step.unsqueeze(&[0]));
+        let candidates = rows.greater_equal(step).select(a.gather(2, step).abs(), -1.0);
+        let best = compose::arg_extreme(candidates, Reduction::Max, 1, false);
+        let pivot_row = rows.equal(best).select(a, 0.0).sum(&[1]);
+        let (pivot, rest) = (pivot_row.gather(2, step), rows.equal(best).select(a.gather(1, step), a));
+        let factors = pivot.not_equal(0.0).select(rest.gather(2, step) / pivot, 0.0);
+        Ok::<_, Error>(vec![rest - factors * pivot_row, state[1] * best.equal(step).select(pivot, -pivot)])
+    })?;
+    Ok(results[1].reshape(&batch).cast(n.input(0)?.dtype()))
 }
 
 fn instance_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -118,9 +163,9 @@ fn layer_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let (x, axes) = (n.input(0)?.widen(), trailing_axes(n)?);
     let scaled = x.normalize(&axes, epsilon(n), true) * n.input(1)?.widen();
     let y = n.optional(2)?.map_or(scaled, |bias| scaled + bias.widen());
-    let centred = x - x.mean(&axes);
-    let inverse_deviation = ((centred * centred).mean(&axes) + f64::from(epsilon(n))).sqrt().recip();
-    Ok(vec![y.cast(n.input(0)?.dtype()), x.mean(&axes).cast(DType::F32), inverse_deviation.cast(DType::F32)])
+    let [mean, variance] = mean_and_variance(x, &axes);
+    let inverse_deviation = (variance + f64::from(epsilon(n))).sqrt().recip();
+    Ok(vec![y.cast(n.input(0)?.dtype()), mean.cast(DType::F32), inverse_deviation.cast(DType::F32)])
 }
 
 fn rms_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

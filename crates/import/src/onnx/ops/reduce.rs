@@ -8,7 +8,9 @@ use crate::Result;
 pub(super) const OPERATORS: &[Operator] = &[
     one("ArgMax", 1, |n| arg_extreme(n, Reduction::Max)),
     one("ArgMin", 1, |n| arg_extreme(n, Reduction::Min)),
-    one("CumSum", 11, cumulative_sum),
+    one("CumProd", 26, |n| cumulative(n, Reduction::Product)),
+    one("CumSum", 11, |n| cumulative(n, Reduction::Sum)),
+    one("LogCumSumExp", 29, log_cumulative_sum_exp),
     one("ReduceL1", 1, |n| reduce(n, |x, axes| x.abs().sum(axes))),
     one("ReduceL2", 1, |n| reduce(n, |x, axes| real((x * x).sum(axes)).sqrt())),
     one("ReduceLogSum", 1, |n| reduce(n, |x, axes| real(x.sum(axes)).ln())),
@@ -49,17 +51,33 @@ fn arg_extreme<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
     Ok(if n.flag("keepdims", true) { indices } else { indices.squeeze(&[axis]) })
 }
 
-fn cumulative_sum<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+fn cumulative<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
     let (x, axis) = (n.input(0)?, n.known(n.input(1)?, "axis")?.to_vec::<i64>());
     ensure!(axis.len() == 1, "it needs exactly one axis");
     let axis = x.axis(axis[0])?;
     let turn = |x: Expr<'b>| if n.flag("reverse", false) { x.reverse(axis) } else { x };
-    let mut sums = turn(x).cumulative(Reduction::Sum, axis);
+    let mut sums = turn(x).cumulative(kind, axis);
     if n.flag("exclusive", false) {
         let zeros = vec![Dim::ZERO; x.rank()];
         let mut before = zeros.clone();
         before[axis] = Dim::ONE;
-        sums = sums.pad(&before, &zeros, 0.0).narrow(axis, 0, x.dim(axis));
+        sums = sums.pad(&before, &zeros, n.builder.constant(kind.identity(x.dtype()))).narrow(axis, 0, x.dim(axis));
     }
     Ok(turn(sums))
+}
+
+/// Each prefix has a shift of its own, since one for the whole axis would let the early sums underflow.
+fn log_cumulative_sum_exp<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, axis) = (n.input(0)?, n.axis(0)?);
+    if x.element_count().is_zero() {
+        return Ok(x);
+    }
+    let rows = x.widen().move_axis(axis, 0);
+    let empty = n.builder.full(rows.dtype(), &rows.shape()[1..], f64::NEG_INFINITY);
+    let results = compose::scan(n.builder, &rows.dim(0), &[empty], |index, state| {
+        let (total, row) = (state[0], rows.gather(0, index));
+        let gap = total.not_equal(row).select((total - row).abs(), 0.0);
+        Ok::<_, crate::Error>(vec![total.max(row) + (-gap).exp().ln_1p(); 2])
+    })?;
+    Ok(results[1].move_axis(0, axis).cast(x.dtype()))
 }

@@ -1,7 +1,9 @@
 //! Resize and Upsample.
 
-use netkiln_graph::compose::{Coordinates, Interpolation, Rounding, resize_axis};
-use netkiln_graph::{DType, Dim, Expr, Tensor, ensure, invalid};
+use netkiln_graph::compose::{
+    Coordinates, Interpolation, Rounding, interpolate_axis, resize_axis, shrink_axis_smoothly,
+};
+use netkiln_graph::{Binary, DType, Dim, Expr, Tensor, ensure, invalid};
 
 use super::{Call, Operator, one};
 use crate::{Error, Result};
@@ -28,6 +30,9 @@ const ROUNDINGS: &[(&str, Rounding)] = &[
     ("ceil", Rounding::Ceil),
 ];
 
+const ASPECT_POLICIES: &[(&str, Option<Binary>)] =
+    &[("stretch", None), ("not_larger", Some(Binary::Min)), ("not_smaller", Some(Binary::Max))];
+
 /// An axis, its new extent and its scale.
 type Target<'b> = (usize, Dim, Expr<'b>);
 
@@ -48,11 +53,9 @@ fn legacy_resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    // This concerns only tf_crop_and_resize, which is refused.
-    n.ignore(&["extrapolation_value"]);
-    n.only("antialias", 0)?;
-    n.choice("keep_aspect_ratio_policy", &[("stretch", ())])?;
-    let coordinates = n.choice("coordinate_transformation_mode", COORDINATES)?;
+    let mappings: Vec<_> = COORDINATES.iter().map(|&(name, coordinates)| (name, Some(coordinates))).collect();
+    let mappings = [&mappings[..], &[("tf_crop_and_resize", None)]].concat();
+    let coordinates = n.choice("coordinate_transformation_mode", &mappings)?;
     let nearest = Interpolation::Nearest(n.choice("nearest_mode", ROUNDINGS)?);
     let cubic =
         Interpolation::Cubic { a: n.float("cubic_coeff_a", -0.75), exclude_outside: n.flag("exclude_outside", false) };
@@ -62,12 +65,54 @@ fn resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
     let axes = n.axes(usize::MAX, x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
     let given = |index| n.optional(index).map(|list| list.filter(|list| !list.element_count().is_zero()));
+    let policy = n.choice("keep_aspect_ratio_policy", ASPECT_POLICIES)?;
     let targets = match (given(2)?, given(3)?) {
-        (_, Some(sizes)) => by_sizes(n, &axes, sizes)?,
+        (_, Some(sizes)) => keep_aspect(n, by_sizes(n, &axes, sizes)?, policy)?,
         (Some(scales), None) => by_scales(n, &axes, scales)?,
         (None, None) => return Err(invalid!("it has neither scales nor sizes").into()),
     };
-    Ok(targets.into_iter().fold(x, |x, target| resample(x, target, coordinates, interpolation)).cast(x.dtype()))
+    let beyond = n.float("extrapolation_value", 0.0);
+    let Some(coordinates) = coordinates else { return crop(n, targets, interpolation, beyond) };
+    let smooths = n.flag("antialias", false) && interpolation != nearest;
+    let mut y = x;
+    for (axis, extent, scale) in targets {
+        let factor = if smooths { n.known(scale, "scale")?.get(&[]).as_f64() } else { 1.0 };
+        y = if factor < 1.0 {
+            let a = (interpolation == cubic).then(|| n.float("cubic_coeff_a", -0.75));
+            shrink_axis_smoothly(y, axis, &extent, factor, coordinates, a, n.flag("exclude_outside", false))
+        } else {
+            resample(y, (axis, extent, scale), coordinates, interpolation)
+        };
+    }
+    Ok(y.cast(x.dtype()))
+}
+
+/// Resamples the region that input 1 gives, with `beyond` outside the image.
+fn crop<'b>(n: &Call<'_, 'b>, targets: Vec<Target<'b>>, interpolation: Interpolation, beyond: f64) -> Result<Expr<'b>> {
+    n.only("antialias", 0)?;
+    let (x, region) = (n.input(0)?, n.input(1)?.cast(DType::F32).reshape(&[2.into(), targets.len().into()]));
+    let (mut y, mut inside) = (x, n.builder.scalar(DType::Bool, 1.0));
+    for (index, (axis, extent, _)) in targets.into_iter().enumerate() {
+        let [start, end] = [0, 1].map(|side| region.at(0, side).at(0, index));
+        let (last, steps) = (start.like(&(x.dim(axis) - 1)), start.like(&(&extent - 1)));
+        let spread = n.builder.iota(extent).cast(DType::F32) * (end - start) * last / steps;
+        let at = steps.greater(0.0).select(spread, (end - start) * last * 0.5) + start * last;
+        inside = inside & (at.greater_equal(0.0) & at.less_equal(last)).along(axis, x.rank());
+        y = interpolate_axis(y, axis, at, interpolation);
+    }
+    Ok(inside.select(y, beyond).cast(x.dtype()))
+}
+
+/// Gives all axes the least or the greatest of their scales, if a policy says which.
+fn keep_aspect<'b>(n: &Call<'_, 'b>, targets: Vec<Target<'b>>, policy: Option<Binary>) -> Result<Vec<Target<'b>>> {
+    let scale = policy.and_then(|op| targets.iter().map(|target| target.2).reduce(|a, b| a.binary(op, b)));
+    let (x, Some(scale)) = (n.input(0)?, scale) else { return Ok(targets) };
+    let target = |(axis, wanted, _): Target| {
+        let size = (scale * &x.dim(axis) + 0.5).cast(DType::I64);
+        let size = if policy == Some(Binary::Min) { size.min(&wanted) } else { size };
+        Ok((axis, n.interface.size(size, "size")?, scale))
+    };
+    targets.into_iter().map(target).collect()
 }
 
 fn resample<'b>(x: Expr<'b>, target: Target<'b>, coordinates: Coordinates, interpolation: Interpolation) -> Expr<'b> {

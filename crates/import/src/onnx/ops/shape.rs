@@ -7,6 +7,7 @@ use super::{Call, Operator, items, many, one};
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
+    one("CenterCropPad", 18, centre_crop_pad),
     one("Concat", 4, |n| Ok(Expr::concat(&n.all_inputs()?, n.input(0)?.axis(n.required("axis")?.int)?))),
     one("Constant", 1, constant),
     one("ConstantOfShape", 9, constant_of_shape),
@@ -220,4 +221,18 @@ fn unsqueeze<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
     let added = n.known(n.list("axes", 1)?.ok_or_else(|| invalid!("it has no axes"))?, "axes")?.len();
     Ok(x.unsqueeze(&n.axes(1, x.rank() + added)?.unwrap_or_default()))
+}
+
+fn centre_crop_pad<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, wanted) = (n.input(0)?, n.shape(1)?);
+    let axes = n.axes(usize::MAX, x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
+    ensure!(wanted.len() == axes.len(), "{} sizes do not fit {} axes", wanted.len(), axes.len());
+    let (mut before, mut after) = (vec![Dim::ZERO; x.rank()], vec![Dim::ZERO; x.rank()]);
+    for (axis, wanted) in axes.into_iter().zip(wanted) {
+        let half = |amount: &Dim| amount.maximum(&Dim::ZERO).floor_div(&2.into());
+        let growth = wanted - x.dim(axis);
+        before[axis] = half(&growth) - half(&-&growth);
+        after[axis] = growth - &before[axis];
+    }
+    Ok(compose::pad(x, &before, &after, Border::Fill(x.like(0.0))))
 }

@@ -3,7 +3,7 @@
 use netkiln_graph::compose::{self, OddPadding};
 use netkiln_graph::{Dim, Expr, Reduction, Window, ensure, invalid};
 
-use super::{Call, Operator, one};
+use super::{Call, Operator, many, one, patches};
 use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -11,27 +11,29 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Conv", 1, |n| with_bias(n, conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)),
     one("ConvTranspose", 1, |n| with_bias(n, conv_transpose(n)?)),
     one("GlobalAveragePool", 1, |n| n.input(0).map(|x| x.mean(&spatial_axes(x)))),
+    one("GlobalLpPool", 2, |n| norm_of(n, |powers| Ok(powers.sum(&spatial_axes(powers))))),
     one("GlobalMaxPool", 1, |n| n.input(0).map(|x| x.reduce(Reduction::Max, &spatial_axes(x)))),
-    one("MaxPool", 1, max_pool),
+    one("LpPool", 2, |n| norm_of(n, |powers| sum_pool(n, powers))),
+    many("MaxPool", 1, max_pool),
 ];
 
 fn spatial_axes(x: Expr) -> Vec<usize> {
     (2..x.rank()).collect()
 }
 
-fn channels_last(x: Expr) -> Expr {
+pub(super) fn channels_last(x: Expr) -> Expr {
     x.move_axis(1, x.rank())
 }
 
-fn channels_first(x: Expr) -> Expr {
+pub(super) fn channels_first(x: Expr) -> Expr {
     x.move_axis(x.rank().saturating_sub(1), 1)
 }
 
-fn trailing_extents(x: Expr) -> Vec<Dim> {
+pub(super) fn trailing_extents(x: Expr) -> Vec<Dim> {
     x.shape().into_iter().skip(2).collect()
 }
 
-fn dims(values: &[i64]) -> Vec<Dim> {
+pub(super) fn dims(values: &[i64]) -> Vec<Dim> {
     values.iter().map(|&value| value.into()).collect()
 }
 
@@ -63,7 +65,7 @@ fn given_window(n: &Call, x: Expr, kernel: &[Dim]) -> Result<(Window, Option<Odd
     Ok((window, same))
 }
 
-fn forward_window(n: &Call, x: Expr, kernel: &[Dim]) -> Result<Window> {
+pub(super) fn forward_window(n: &Call, x: Expr, kernel: &[Dim]) -> Result<Window> {
     let (mut window, same) = given_window(n, x, kernel)?;
     if let Some(odd) = same {
         window.pad_same(&trailing_extents(x), kernel, odd);
@@ -71,7 +73,7 @@ fn forward_window(n: &Call, x: Expr, kernel: &[Dim]) -> Result<Window> {
     Ok(window)
 }
 
-fn kernel_of(n: &Call, weights: Expr) -> Result<Vec<Dim>> {
+pub(super) fn kernel_of(n: &Call, weights: Expr) -> Result<Vec<Dim>> {
     let kernel = trailing_extents(weights);
     let declared = n.ints("kernel_shape").map_or(kernel.clone(), dims);
     let agrees = declared.len() == kernel.len() && !declared.iter().zip(&kernel).any(|(a, b)| a.differs_from(b));
@@ -131,10 +133,24 @@ fn average_pool<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     Ok(channels_first(compose::average_pool(channels_last(x), &size, &window, &counted)))
 }
 
-fn max_pool<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    // This concerns only the second output, which is refused.
-    n.ignore(&["storage_order"]);
-    let x = n.input(0)?;
+fn max_pool<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let (x, is_column_major) = (n.input(0)?, n.flag("storage_order", false));
     let (size, _, window) = pool_windows(n, x)?;
-    Ok(channels_first(channels_last(x).pool(Reduction::Max, &size, window)))
+    let y = channels_first(channels_last(x).pool(Reduction::Max, &size, window.clone()));
+    let kernel: Vec<Dim> = size.into_iter().map(Dim::from).collect();
+    n.builder.check()?;
+    let positions = (n.output_count > 1).then(|| patches::maximum_positions(x, y, &window, &kernel, is_column_major));
+    Ok([y].into_iter().chain(positions).collect())
+}
+
+fn sum_pool<'b>(n: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
+    let (size, _, window) = pool_windows(n, x)?;
+    Ok(channels_first(channels_last(x).pool(Reduction::Sum, &size, window)))
+}
+
+/// The `p`-norm of the groups of the first input that `sum` adds up.
+pub(super) fn norm_of<'b>(n: &Call<'_, 'b>, sum: impl FnOnce(Expr<'b>) -> Result<Expr<'b>>) -> Result<Expr<'b>> {
+    let (x, p) = (n.input(0)?.widen(), n.int("p", 2) as f64);
+    ensure!(p > 0.0, "its p must be positive");
+    Ok(compose::pow(sum(compose::pow(x.abs(), x.like(p)))?, x.like(p.recip())).cast(n.input(0)?.dtype()))
 }

@@ -28,6 +28,9 @@ pub struct ModelArguments {
     /// Make these tensors, and only these, the outputs
     #[arg(long, value_name = "TENSOR", help_heading = "Model options")]
     fetch: Vec<String>,
+    /// Keep an output in the context, as an input's value for the next call
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = name_pair, help_heading = "Model options")]
+    state: Vec<(String, String)>,
     /// Which of the model's entry points to take [default: serving_default]
     #[arg(long, value_name = "KEY", help_heading = "Model options")]
     signature: Option<String>,
@@ -43,6 +46,7 @@ impl ModelArguments {
         options = self.dim.iter().fold(options, |options, (name, bounds)| options.dim(name, bounds.clone()));
         options = self.feed.iter().fold(options, |options, tensor| options.feed(tensor));
         options = self.fetch.iter().fold(options, |options, tensor| options.fetch(tensor));
+        options = self.state.iter().fold(options, |options, (output, input)| options.state(output, input));
         Ok(self.signature.iter().fold(options, |options, key| options.signature(key)))
     }
 
@@ -94,6 +98,10 @@ fn split(text: &str) -> Result<(String, &str), String> {
 
 pub fn named_file(text: &str) -> Result<(String, PathBuf), String> {
     split(text).map(|(name, file)| (name, file.into()))
+}
+
+fn name_pair(text: &str) -> Result<(String, String), String> {
+    split(text).map(|(output, input)| (output, input.to_owned()))
 }
 
 fn shape(text: &str) -> Result<(String, Vec<Extent>), String> {

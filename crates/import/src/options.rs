@@ -26,6 +26,8 @@ pub struct Options {
     pub feeds: Vec<String>,
     /// `--fetch`: the outputs, in place of the declared ones.
     pub fetches: Vec<String>,
+    /// `--state`: pairs of an output and an input that leave the signature and become one variable, zeros at first.
+    pub states: Vec<(String, String)>,
     /// `--signature`: which of a model's entry points to take.
     pub signature: Option<String>,
     /// The actual inputs of one run. They settle open dimensions. One whose values decide a shape, an axis or the

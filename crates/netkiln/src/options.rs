@@ -72,6 +72,12 @@ impl ModelOptions {
         self
     }
 
+    /// Turns an output and an input into one variable, which is zeros at first and persists from call to call.
+    pub fn state(mut self, output: &str, input: &str) -> ModelOptions {
+        self.import.states.push((output.to_owned(), input.to_owned()));
+        self
+    }
+
     /// Chooses among a model's entry points.
     pub fn signature(mut self, key: &str) -> ModelOptions {
         self.import.signature = Some(key.to_owned());

@@ -183,6 +183,10 @@ impl Builder {
         self.expr(value)
     }
 
+    pub fn variable_count(&self) -> usize {
+        self.state.borrow().variable_params.len()
+    }
+
     /// Adds a node that has one output and no regions. Its operands must fit exactly; [`Expr`]'s methods adapt them.
     pub fn emit<'b>(&'b self, op: Op, inputs: &[Expr<'b>]) -> Expr<'b> {
         self.attempt(|| {

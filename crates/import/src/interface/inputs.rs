@@ -82,6 +82,7 @@ impl Interface<'_> {
         let names = || declared.iter().map(|input| input.port.name.as_str());
         let mut given = (options.shapes.keys().map(|name| ("--shape", name)))
             .chain(options.consts.keys().map(|name| ("--const", name)))
+            .chain(options.states.iter().map(|(_, name)| ("--state", name)))
             .chain(options.samples.keys().map(|name| ("the given data", name)));
         if let Some((source, name)) = given.find(|(_, name)| !names().chain(unused.iter().copied()).any(|n| n == *name))
         {
@@ -107,6 +108,12 @@ impl Interface<'_> {
             Some(data) => fit_to_data(input, &shape, extents, data)?,
             None => extents.into_iter().collect::<Option<_>>().ok_or_else(|| self.open_dimensions(name, &shape))?,
         };
+        if self.is_state(name) {
+            return match data {
+                Some(_) => Err(format!("--state makes `{name}` a variable, so it takes no data")),
+                None => self.declare_state(name, Type { dtype: input.dtype, shape: extents }),
+            };
+        }
         if let Some(data) = data.filter(|_| constant.is_some() || self.frozen.contains(name)) {
             return Ok(self.builder.constant(data.clone()));
         }

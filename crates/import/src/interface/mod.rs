@@ -1,6 +1,7 @@
 //! What every importer does with the user's options: declares inputs, and learns the values that decide shapes.
 
 mod inputs;
+mod state;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -27,6 +28,7 @@ pub(crate) struct Interface<'a> {
     input_names: RefCell<FxHashMap<Value, String>>,
     /// The names of dimensions that the inputs mention.
     dimension_names: RefCell<BTreeSet<String>>,
+    states: RefCell<Vec<state::StateInput>>,
 }
 
 /// Runs a translation, again with more samples frozen each time that it needs their values.
@@ -39,6 +41,7 @@ pub(crate) fn translate<T>(options: &Options, attempt: impl Fn(&Interface) -> Re
             frozen: &frozen,
             input_names: RefCell::default(),
             dimension_names: RefCell::default(),
+            states: RefCell::default(),
         };
         for (name, bounds) in &options.dims {
             interface.builder.set_bounds(name, *bounds.start(), *bounds.end());
@@ -115,15 +118,24 @@ impl Interface<'_> {
         Ok(sizes.swap_remove(0))
     }
 
-    /// Ends the model, after checking that each `--dim` named something.
+    /// Ends a model that has no variables of its own.
     pub fn finish(&self, outputs: Vec<(Port, Expr)>) -> Result<Model> {
+        self.finish_with_state(outputs, &[])
+    }
+
+    /// Ends the model, after checking that each `--dim` named something.
+    ///
+    /// `next_values` has an entry for each variable that the importer added, in order.
+    pub fn finish_with_state<'b>(&self, mut outputs: Vec<(Port, Expr<'b>)>, next_values: &[Expr<'b>]) -> Result<Model> {
+        let mut next_values = next_values.to_vec();
+        self.close_states(&mut outputs, &mut next_values)?;
         let names = self.dimension_names.borrow();
         match self.options.dims.keys().find(|&name| !names.contains(name) && !self.builder.has_symbol(name)) {
             Some(name) => Err(Error::Options(format!(
                 "--dim names `{name}`, which is no dimension of the model; its inputs have {}",
                 listed(names.iter())
             ))),
-            None => Ok(self.builder.finish(outputs, &[])?),
+            None => Ok(self.builder.finish(outputs, &next_values)?),
         }
     }
 }

@@ -68,6 +68,19 @@ impl<'s, 'b> Call<'s, 'b> {
         self.optional(index)?.ok_or_else(|| Error::Malformed(format!("its input {index} is missing")))
     }
 
+    /// `x` plus an input, if that is given.
+    pub fn plus_optional(&self, x: Expr<'b>, index: usize) -> Result<Expr<'b>> {
+        Ok(self.optional(index)?.map_or(x, |addend| x + addend.cast(x.dtype())))
+    }
+
+    /// Refuses any input from position `first` on.
+    pub fn refuse_inputs_from(&self, first: usize) -> Result<()> {
+        match (first..self.inputs.len()).find(|&index| !matches!(self.inputs[index], Item::Absent)) {
+            Some(index) => Err(Error::Unsupported(format!("its input {index}"))),
+            None => Ok(()),
+        }
+    }
+
     /// All the inputs, of which there is at least one.
     pub fn all_inputs(&self) -> Result<Vec<Expr<'b>>> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()

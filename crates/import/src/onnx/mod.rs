@@ -138,6 +138,7 @@ impl File<'_> {
             return declared(info);
         }
         let mut upstream = Options { feeds: Vec::new(), fetches: vec![name.to_owned()], ..options.clone() };
+        upstream.states.clear();
         upstream.shapes.retain(|name, _| !options.feeds.contains(name));
         upstream.consts.retain(|name, _| !options.feeds.contains(name));
         upstream.samples.retain(|name, _| !options.feeds.contains(name));

@@ -1,7 +1,11 @@
 //! The operator tables. A row translates an operator from some opset on, until a later row for it takes over.
 
 mod attention;
+mod classical;
 mod control;
+mod fused;
+mod fused_attention;
+mod fused_quantized;
 mod indexing;
 mod loss;
 mod math;
@@ -48,7 +52,11 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", shape::OPERATORS),
     ("", signal::OPERATORS),
     ("", window::OPERATORS),
+    ("ai.onnx.ml", classical::OPERATORS),
     ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
+    ("com.microsoft", fused::OPERATORS),
+    ("com.microsoft", fused_attention::OPERATORS),
+    ("com.microsoft", fused_quantized::OPERATORS),
 ];
 
 /// The rows for each domain and name.

@@ -19,6 +19,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MatMul", 1, |n| Ok(product(n.input(0)?, n.input(1)?))),
     one("MeanVarianceNormalization", 9, mean_variance_norm),
     one("RMSNormalization", 23, rms_norm),
+    one("SimplifiedLayerNormalization", 1, rms_norm),
     one("Softmax", 1, |n| along_rows(n, Expr::softmax)),
 ];
 
@@ -32,7 +33,7 @@ fn product<'b>(a: Expr<'b>, b: Expr<'b>) -> Expr<'b> {
     signed(a).matmul(signed(b)).cast(a.dtype())
 }
 
-fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+pub(super) fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let operand = |index, name| -> Result<Expr<'b>> {
         let x = n.input(index)?;
         Ok(if n.flag(name, false) { x.move_axis(x.axis(-1)?, x.axis(-2)?) } else { x })

@@ -9,14 +9,14 @@ use crate::Result;
 pub(super) const OPERATORS: &[Operator] = &[
     one("ConvInteger", 10, |n| integer_conv(n, [0, 2, 1, 3])),
     one("DequantizeLinear", 10, dequantize_linear),
-    many("DynamicQuantizeLinear", 11, dynamic_quantize),
+    many("DynamicQuantizeLinear", 11, |n| Ok(dynamic_quantize(n.input(0)?).to_vec())),
     one("MatMulInteger", 10, |n| integer_product(n, [0, 2, 1, 3])),
     one("QLinearConv", 10, quantized_conv),
     one("QLinearMatMul", 10, quantized_product),
     one("QuantizeLinear", 10, quantize_linear),
 ];
 
-fn zero_point<'b>(n: &Call<'_, 'b>, index: usize) -> Result<Expr<'b>> {
+pub(super) fn zero_point<'b>(n: &Call<'_, 'b>, index: usize) -> Result<Expr<'b>> {
     Ok(n.optional(index)?.unwrap_or_else(|| n.builder.scalar(DType::U8, 0.0)))
 }
 
@@ -32,13 +32,13 @@ fn spread<'b>(n: &Call<'_, 'b>, parameter: Expr<'b>) -> Result<Expr<'b>> {
     })
 }
 
-fn dequantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+pub(super) fn dequantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let scale = spread(n, n.input(1)?)?;
     let scale = scale.cast(n.dtype("output_dtype")?.unwrap_or(scale.dtype()));
     Ok(dequantize(n.input(0)?, scale, spread(n, zero_point(n, 2)?)?))
 }
 
-fn quantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+pub(super) fn quantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     // This concerns only the 8-bit floats, which are refused.
     n.ignore(&["saturate"]);
     let (scale, zero) = (spread(n, n.input(1)?)?, zero_point(n, 2)?);
@@ -46,13 +46,13 @@ fn quantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     Ok(quantize(n.input(0)?, scale, spread(n, zero)?, n.dtype("output_dtype")?.unwrap_or(zero.dtype())))
 }
 
-fn dynamic_quantize<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
-    let x = n.input(0)?;
+/// `x` as u8 over its own range, with the scale and the zero point.
+pub(super) fn dynamic_quantize(x: Expr) -> [Expr; 3] {
     let extreme = |kind| x.reduce(kind, &(0..x.rank()).collect::<Vec<_>>()).reshape(&[]);
     let (least, greatest) = (extreme(Reduction::Min).min(0.0), extreme(Reduction::Max).max(0.0));
     let scale = least.equal(greatest).select(x.like(1.0), (greatest - least) / 255.0);
     let zero = (-least / scale).round().cast(DType::U8);
-    Ok(vec![quantize(x, scale, zero, DType::U8), scale, zero])
+    [quantize(x, scale, zero, DType::U8), scale, zero]
 }
 
 /// A vector of parameters for the left operand of a product has one for each row.
@@ -61,7 +61,7 @@ fn per_row(parameter: Expr) -> Expr {
 }
 
 /// `at` gives the positions of the left operand, its zero point, the right operand and its zero point.
-fn integer_product<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<Expr<'b>> {
+pub(super) fn integer_product<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<Expr<'b>> {
     let left = centred(n.input(at[0])?, per_row(zero_point(n, at[1])?));
     Ok(left.matmul(centred_weights(n.input(at[2])?, zero_point(n, at[3])?)))
 }

@@ -7,7 +7,7 @@ use super::{Call, Operator, many, one, patches};
 use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("AveragePool", 1, average_pool),
+    one("AveragePool", 1, |n| average_pool(n, n.input(0)?)),
     one("Conv", 1, |n| with_bias(n, conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)),
     one("ConvTranspose", 1, |n| with_bias(n, conv_transpose(n)?)),
     one("GlobalAveragePool", 1, |n| n.input(0).map(|x| x.mean(&spatial_axes(x)))),
@@ -88,7 +88,7 @@ pub(super) fn conv<'b>(n: &Call<'_, 'b>, x: Expr<'b>, weights: Expr<'b>) -> Resu
     Ok(channels_first(channels_last(x).conv(weights, window, n.count("group", 1)?)))
 }
 
-fn with_bias<'b>(n: &Call<'_, 'b>, y: Expr<'b>) -> Result<Expr<'b>> {
+pub(super) fn with_bias<'b>(n: &Call<'_, 'b>, y: Expr<'b>) -> Result<Expr<'b>> {
     Ok(n.optional(2)?.map_or(y, |bias| y + bias.widen().along(1, y.rank())).cast(n.input(0)?.dtype()))
 }
 
@@ -126,8 +126,7 @@ fn pool_windows(n: &Call, x: Expr) -> Result<(Vec<usize>, Window, Window)> {
     Ok((counts("kernel_shape", size)?, padded, extended))
 }
 
-fn average_pool<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let x = n.input(0)?;
+pub(super) fn average_pool<'b>(n: &Call, x: Expr<'b>) -> Result<Expr<'b>> {
     let (size, padded, window) = pool_windows(n, x)?;
     let counted = if n.flag("count_include_pad", false) { padded } else { Window::unit(size.len()) };
     Ok(channels_first(compose::average_pool(channels_last(x), &size, &window, &counted)))

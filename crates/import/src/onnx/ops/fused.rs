@@ -1,0 +1,98 @@
+//! The fused float operators of the `com.microsoft` domain.
+
+use netkiln_graph::compose::{elu, hard_sigmoid, leaky_relu, relu, softplus};
+use netkiln_graph::{DType, Expr, Unary, ensure};
+
+use super::{Call, Operator, many, network, one, window};
+use crate::{Error, Result};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("BiasAdd", 1, |n| Ok(n.input(0)? + n.input(1)? + n.input(2)?)),
+    one("BiasGelu", 1, |n| Ok((n.input(0)? + n.input(1)?).unary(Unary::Gelu))),
+    many("EmbedLayerNormalization", 1, embed_and_normalize),
+    one("FastGelu", 1, |n| Ok(n.plus_optional(n.input(0)?, 1)?.unary(Unary::GeluTanh))),
+    one("FusedConv", 1, fused_conv),
+    one("FusedGemm", 1, fused_gemm),
+    one("FusedMatMul", 1, fused_matmul),
+    one("Gelu", 1, |n| Ok(n.input(0)?.unary(Unary::Gelu))),
+    one("QuickGelu", 1, |n| n.input(0).map(|x| x * (x * n.float("alpha", 1.702)).sigmoid())),
+    many("SkipLayerNormalization", 1, |n| skip_and_normalize(n, true)),
+    many("SkipSimplifiedLayerNormalization", 1, |n| skip_and_normalize(n, false)),
+];
+
+fn epsilon(n: &Call) -> f32 {
+    n.float("epsilon", 1e-12) as f32
+}
+
+fn skip_and_normalize<'b>(n: &Call<'_, 'b>, subtract_mean: bool) -> Result<Vec<Expr<'b>>> {
+    let (dtype, axes) = (n.input(0)?.dtype(), [n.input(0)?.axis(-1)?]);
+    let sum = n.plus_optional(n.input(0)?.widen() + n.input(1)?.widen(), if subtract_mean { 4 } else { 3 })?;
+    let scaled = sum.normalize(&axes, epsilon(n), subtract_mean) * n.input(2)?.widen();
+    let y = if subtract_mean { n.plus_optional(scaled, 3)? } else { scaled };
+    let mean = sum.mean(&axes);
+    let centred = if subtract_mean { sum - mean } else { sum };
+    let inverse_deviation = ((centred * centred).mean(&axes) + f64::from(epsilon(n))).sqrt().recip();
+    Ok(vec![y.cast(dtype), mean.cast(DType::F32), inverse_deviation.cast(DType::F32), sum.cast(dtype)])
+}
+
+fn embed_and_normalize<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    // This says only whether the second output is used.
+    n.ignore(&["mask_index_type"]);
+    let (ids, words) = (n.input(0)?, n.input(2)?);
+    let positions = n.optional(8)?.unwrap_or_else(|| n.builder.iota(ids.dim(1)));
+    let mut sum = words.gather(0, ids).widen() + n.input(3)?.gather(0, positions).widen();
+    if let Some(segments) = n.optional(1)? {
+        sum = sum + n.input(4)?.gather(0, segments).widen();
+    }
+    let y = n.plus_optional(sum.normalize(&[2], epsilon(n), true) * n.input(5)?.widen(), 6)?;
+    let lengths = match n.optional(7)? {
+        Some(mask) => mask.equal(1).cast(DType::I32).sum(&[1]).squeeze(&[1]),
+        None => n.builder.full(DType::I32, &[ids.dim(0)], 0.0),
+    };
+    Ok(vec![y.cast(words.dtype()), lengths, sum.cast(words.dtype())])
+}
+
+fn fused_matmul<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let operand = |index, swaps, rotates| {
+        let (mut x, swaps, rotates) = (n.input(index)?.widen(), n.flag(swaps, false), n.flag(rotates, false));
+        if rotates {
+            x = x.move_axis(0, x.axis(-2)?);
+        }
+        Ok::<_, Error>(if swaps && x.rank() > 1 { x.move_axis(x.rank() - 1, x.rank() - 2) } else { x })
+    };
+    let y = operand(0, "transA", "transBatchA")?.matmul(operand(1, "transB", "transBatchB")?);
+    Ok((y * n.float("alpha", 1.0)).cast(n.input(0)?.dtype()))
+}
+
+/// Applies the function that the `activation` attribute names.
+fn activate<'b>(n: &Call, x: Expr<'b>, [alpha, beta]: [f64; 2]) -> Result<Expr<'b>> {
+    Ok(match n.attribute("activation").map_or(&[][..], |name| &name.string) {
+        b"" => x,
+        b"Clip" => x.clamp(alpha, beta),
+        b"Elu" => elu(x, alpha),
+        b"HardSigmoid" => hard_sigmoid(x, alpha, beta),
+        b"HardSwish" => x.unary(Unary::HardSwish),
+        b"LeakyRelu" => leaky_relu(x, alpha),
+        b"Relu" => relu(x),
+        b"Sigmoid" => x.sigmoid(),
+        b"Softplus" => softplus(x),
+        b"Tanh" => x.tanh(),
+        other => return Err(Error::Unsupported(format!("activation = {}", other.escape_ascii()))),
+    })
+}
+
+fn fused_gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let default_alpha = match n.attribute("activation").map(|name| &name.string[..]) {
+        Some(b"LeakyRelu") => 0.01,
+        Some(b"HardSigmoid") => 0.2,
+        _ => 1.0,
+    };
+    activate(n, network::gemm(n)?, [n.float("activation_alpha", default_alpha), n.float("activation_beta", 0.5)])
+}
+
+fn fused_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let given = n.attribute("activation_params").map_or(&[][..], |list| &list.floats);
+    ensure!(given.len() <= 2, "it has too many activation_params");
+    let y = window::with_bias(n, window::conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)?;
+    activate(n, n.plus_optional(y, 3)?, [0, 1].map(|index| given.get(index).map_or(0.0, |&x| x.into())))
+}

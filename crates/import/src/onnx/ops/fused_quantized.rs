@@ -1,0 +1,148 @@
+//! The quantized operators of the `com.microsoft` domain.
+
+use netkiln_graph::compose::{self, centred, centred_weights, dequantize, quantize};
+use netkiln_graph::{Binary, DType, Dim, Expr, Tensor, ensure};
+
+use super::quantized::{self, zero_point};
+use super::{Call, Operator, one, window};
+use crate::Result;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("DequantizeLinear", 1, quantized::dequantize_linear),
+    one("DynamicQuantizeMatMul", 1, dynamic_product),
+    one("GatherBlockQuantized", 1, gather_blocks),
+    one("MatMulIntegerToFloat", 1, product_to_float),
+    one("MatMulNBits", 1, narrow_product),
+    one("QGemm", 1, gemm),
+    one("QLinearAdd", 1, |n| binary(n, Binary::Add)),
+    one("QLinearAveragePool", 1, |n| pool(n, |x| window::average_pool(n, x))),
+    one("QLinearConcat", 1, concat),
+    one("QLinearGlobalAveragePool", 1, |n| pool(n, |x| Ok(x.mean(&(2..x.rank()).collect::<Vec<_>>())))),
+    one("QLinearLeakyRelu", 1, |n| unary(n, compose::leaky_relu(real(n, 0)?, n.float("alpha", 0.01)))),
+    one("QLinearMul", 1, |n| binary(n, Binary::Mul)),
+    one("QLinearSigmoid", 1, |n| unary(n, real(n, 0)?.sigmoid())),
+    one("QLinearSoftmax", 1, softmax),
+    one("QLinearWhere", 1, |n| stored(n, n.input(0)?.select(real(n, 1)?, real(n, 4)?), 7, n.input(1)?.dtype())),
+    one("QuantizeLinear", 1, quantized::quantize_linear),
+];
+
+/// The real numbers of an input that its scale and zero point follow.
+fn real<'b>(n: &Call<'_, 'b>, index: usize) -> Result<Expr<'b>> {
+    Ok(dequantize(n.input(index)?, n.input(index + 1)?.reshape(&[]), zero_point(n, index + 2)?.reshape(&[])))
+}
+
+/// Quantizes by the scale in input `index` and the zero point after it.
+fn stored<'b>(n: &Call<'_, 'b>, y: Expr<'b>, index: usize, dtype: DType) -> Result<Expr<'b>> {
+    Ok(quantize(y, n.input(index)?.reshape(&[]), zero_point(n, index + 1)?.reshape(&[]), dtype))
+}
+
+fn unary<'b>(n: &Call<'_, 'b>, y: Expr<'b>) -> Result<Expr<'b>> {
+    stored(n, y, 3, n.input(0)?.dtype())
+}
+
+fn binary<'b>(n: &Call<'_, 'b>, op: Binary) -> Result<Expr<'b>> {
+    stored(n, real(n, 0)?.binary(op, real(n, 3)?), 6, n.input(0)?.dtype())
+}
+
+fn pool<'b>(n: &Call<'_, 'b>, compute: impl Fn(Expr<'b>) -> Result<Expr<'b>>) -> Result<Expr<'b>> {
+    let (x, is_last) = (real(n, 0)?, n.flag("channels_last", false));
+    unary(n, if is_last { window::channels_last(compute(window::channels_first(x))?) } else { compute(x)? })
+}
+
+fn softmax<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, axis) = (real(n, 0)?, n.axis(-1)?);
+    let shape = x.shape();
+    let is_flattened = n.required("opset")?.int < 13;
+    let rows = if is_flattened { x.reshape(&[&shape[..axis], &[Dim::product(&shape[axis..])]].concat()) } else { x };
+    unary(n, rows.softmax(axis).reshape(&shape))
+}
+
+fn concat<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let first = n.input(2)?;
+    let parts = (2..n.inputs.len()).step_by(3).map(|index| stored(n, real(n, index)?, 0, first.dtype()));
+    Ok(Expr::concat(&parts.collect::<Result<Vec<_>>>()?, first.axis(n.required("axis")?.int)?))
+}
+
+fn dynamic_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let [x, scale, zero] = quantized::dynamic_quantize(n.input(0)?);
+    let sums = centred(x, zero).matmul(centred_weights(n.input(1)?, zero_point(n, 3)?));
+    n.plus_optional(sums.cast(DType::F32) * (scale * n.input(2)?), 4)
+}
+
+fn product_to_float<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (sums, scale) = (quantized::integer_product(n, [0, 4, 1, 5])?, n.input(2)?);
+    Ok(n.plus_optional(sums.cast(DType::F32) * (scale.widen() * n.input(3)?.widen()), 6)?.cast(scale.dtype()))
+}
+
+fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let turned = |x: Expr<'b>, name| if n.flag(name, false) { x.transpose(&[1, 0]) } else { x };
+    let left = centred(turned(n.input(0)?, "transA"), zero_point(n, 2)?);
+    let sums = n.plus_optional(left.matmul(centred_weights(turned(n.input(3)?, "transB"), zero_point(n, 5)?)), 6)?;
+    let y = sums.cast(DType::F32) * (n.input(1)? * n.input(4)? * n.float("alpha", 1.0));
+    if n.optional(7)?.is_some() { stored(n, y, 7, n.input(8)?.dtype()) } else { Ok(y) }
+}
+
+fn code_bits(n: &Call) -> Result<usize> {
+    let bits = n.count("bits", 4)?;
+    ensure!(matches!(bits, 2 | 4 | 8), "its bits must be 2, 4 or 8");
+    Ok(bits)
+}
+
+/// The codes in the bytes along the last axis, lowest bits first.
+fn codes(bytes: Expr, bits: usize) -> Result<Expr> {
+    let (b, last, mut shape) = (bytes.builder(), bytes.axis(-1)?, bytes.shape());
+    ensure!(bytes.dtype() == DType::U8, "packed codes must be u8, not {}", bytes.dtype());
+    shape[last] = &shape[last] * (8 / bits);
+    let shifts = (b.iota(8 / bits) * bits as i64).cast(DType::U8);
+    Ok(match (bits, bytes.as_constant(), bytes.ty().with_shape(shape.clone()).fixed_shape()) {
+        (8, ..) => bytes,
+        (4, Some(data), Some(shape)) => {
+            b.constant(Tensor::from_bytes(DType::U4, &shape, data.to_dense_bytes())?).cast(DType::U8)
+        }
+        _ => ((bytes.unsqueeze(&[last + 1]) >> shifts) & ((1i64 << bits) - 1)).reshape(&shape),
+    })
+}
+
+fn narrow_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    // This permits a less exact product.
+    n.ignore(&["accuracy_level"]);
+    let [depth, columns, block] =
+        [n.required("K")?, n.required("N")?, n.required("block_size")?].map(|a| Dim::from(a.int));
+    let (x, bits, blocks) = (n.input(0)?, code_bits(n)?, depth.ceil_div(&block));
+    let by_column = |x: Expr<'b>| x.reshape(&[columns.clone(), x.element_count().floor_div(&columns)]);
+    let zeros = match n.optional(3)?.map(by_column) {
+        Some(zeros) if zeros.dtype() == DType::U8 => codes(zeros, bits)?.narrow(1, 0, &blocks),
+        Some(zeros) => zeros,
+        None => n.builder.full(DType::U8, &[columns.clone(), blocks.clone()], f64::from(1 << (bits - 1))),
+    };
+    let (values, scales) = (by_column(codes(n.input(1)?, bits)?), by_column(n.input(2)?).widen());
+    let weights = match n.optional(4)? {
+        Some(groups) => {
+            let [scales, zeros] = [scales, zeros].map(|x| x.gather(1, groups.narrow(0, 0, &depth)));
+            dequantize(values.narrow(1, 0, &depth), scales, zeros)
+        }
+        None => {
+            let values = values.reshape(&[columns.clone(), blocks, block]);
+            by_column(dequantize(values, scales.unsqueeze(&[2]), zeros.unsqueeze(&[2]))).narrow(1, 0, &depth)
+        }
+    };
+    Ok(n.plus_optional(x.widen().matmul(weights.transpose(&[1, 0])), 5)?.cast(x.dtype()))
+}
+
+fn gather_blocks<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (data, indices, bits, block) = (n.input(0)?, n.input(1)?, code_bits(n)?, n.int("block_size", 128));
+    let (axis, blocked) = (data.axis(n.int("gather_axis", 0))?, data.axis(n.int("quantize_axis", 1))?);
+    ensure!(block > 0, "its block_size must be positive");
+    let is_bytes = data.dtype() == DType::U8;
+    let unpacked = |x: Expr<'b>| if is_bytes { codes(x, bits) } else { Ok(x.cast(DType::I8)) };
+    let values = unpacked(data)?;
+    let owners = n.builder.iota(values.dim(blocked)) / block;
+    // Picking the rows first keeps the work in proportion to the result.
+    let picked = |x: Expr<'b>| match blocked > axis {
+        true => compose::take(x, axis, indices).gather(blocked + indices.rank() - 1, owners),
+        false => compose::take(x.gather(blocked, owners), axis, indices),
+    };
+    let middle = n.builder.scalar(DType::U8, if is_bytes { f64::from(1 << (bits - 1)) } else { 0.0 });
+    let zeros = n.optional(3)?.map(unpacked).transpose()?.map_or(middle, picked);
+    Ok(dequantize(compose::take(values, axis, indices), picked(n.input(2)?), zeros))
+}

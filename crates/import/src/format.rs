@@ -5,6 +5,9 @@ use crate::{Error, Result};
 pub(crate) enum Format {
     Kiln,
     Onnx,
+    GraphDef,
+    TextGraphDef,
+    SavedModel,
 }
 
 /// Files that are mistaken for models: where their mark is, the mark, and what to tell the user.
@@ -27,9 +30,14 @@ pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
     }
     match bytes.first() {
         None => Err(Error::NotAModel("it is empty".to_owned())),
+        Some(_) if crate::tensorflow::is_text_graph(bytes) => Ok(Format::TextGraphDef),
+        // Schema version 1, then a meta graph.
+        Some(_) if has(0, b"\x08\x01\x12") => Ok(Format::SavedModel),
         // The tag of an ONNX model's first field: its IR version, its producer or its graph.
         Some(0x08 | 0x12 | 0x3a) => Ok(Format::Onnx),
         Some(_) if netkiln_graph::is_kiln(bytes) => Ok(Format::Kiln),
-        Some(_) => Err(Error::NotAModel("its content is neither ONNX nor Netkiln's text form".to_owned())),
+        // The tag of a GraphDef's nodes or of its versions.
+        Some(0x0a | 0x22) => Ok(Format::GraphDef),
+        Some(_) => Err(Error::NotAModel("its content is not ONNX, TensorFlow or Netkiln's text form".to_owned())),
     }
 }

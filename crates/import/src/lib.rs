@@ -10,6 +10,7 @@ mod interface;
 mod kiln;
 mod onnx;
 mod options;
+mod tensorflow;
 
 use std::path::Path;
 
@@ -19,12 +20,20 @@ use netkiln_graph::Model;
 pub use error::{Error, Result, UnsupportedOperator};
 pub use onnx::operators as onnx_operators;
 pub use options::{Extent, Options};
+pub use tensorflow::operators as tensorflow_operators;
 
 use format::Format;
 
 /// Reads a model file, whose format is told from its content. Constants stay views of the mapped file.
 pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     let path = path.as_ref();
+    if path.is_dir() {
+        return tensorflow::import_saved_model(
+            file::map(&path.join(tensorflow::SAVED_MODEL_FILE))?,
+            Some(path),
+            options,
+        );
+    }
     import(file::map(path)?, path.parent(), options)
 }
 
@@ -36,6 +45,9 @@ pub fn load_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
 fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
     match format::detect(&bytes)? {
         Format::Kiln => kiln::import(bytes, options),
+        Format::GraphDef => tensorflow::import_graph(bytes, options),
+        Format::TextGraphDef => tensorflow::import_text_graph(&bytes, options),
+        Format::SavedModel => tensorflow::import_saved_model(bytes, folder, options),
         Format::Onnx => onnx::import(bytes, folder, options),
     }
 }

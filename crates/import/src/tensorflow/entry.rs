@@ -1,0 +1,220 @@
+//! The model's interface: which tensors are fed and fetched, under which names and with which types.
+
+use std::collections::BTreeMap;
+
+use netkiln_graph::{DType, Model};
+use rustc_hash::FxHashSet;
+
+use super::importer::{Importer, Variables};
+use super::item::Item;
+use super::program::{Body, Edge, Program};
+use super::proto::{self, Value};
+use super::walk::Walk;
+use super::{ops, tensor};
+use crate::interface::{self, DeclaredInput, Interface};
+use crate::{Error, Options, Result};
+
+/// Before this version of the format, a placeholder with no axes was one of unknown shape.
+const FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS: i32 = 22;
+
+/// A tensor and the user's name for it.
+type Named = (String, Edge);
+
+pub(super) struct Entry<'p> {
+    body: &'p Body<'p>,
+    signature: Option<&'p proto::Signature>,
+    variables: &'p Variables,
+    version: i32,
+}
+
+/// The part of the graph between the inputs and the outputs.
+struct Cut<'p> {
+    program: Program<'p>,
+    inputs: Vec<Named>,
+    /// The inputs that no output needs.
+    unused: Vec<Named>,
+    outputs: Vec<Named>,
+}
+
+impl<'p> Entry<'p> {
+    pub fn new(
+        graph: &proto::Graph,
+        body: &'p Body<'p>,
+        signature: Option<&'p proto::Signature>,
+        variables: &'p Variables,
+    ) -> Self {
+        Entry { body, signature, variables, version: graph.versions.as_ref().map_or(0, |versions| versions.producer) }
+    }
+
+    /// Refuses unknown names and unsupported operators.
+    pub fn check_support(&self, options: &Options) -> Result<()> {
+        self.cut(&without_port_zero(options)).map(drop)
+    }
+
+    pub fn translate(&self, options: &Options) -> Result<Model> {
+        let options = &without_port_zero(options);
+        let cut = self.cut(options)?;
+        let declared: Vec<_> = cut.inputs.iter().map(|input| self.declare(input, options)).collect::<Result<_>>()?;
+        loop {
+            let assigned = self.variables.assigned.borrow().len();
+            let model = interface::translate(options, |interface| self.attempt(interface, &cut, &declared));
+            if self.variables.assigned.borrow().len() == assigned {
+                return model;
+            }
+        }
+    }
+
+    fn attempt(&self, interface: &Interface, cut: &Cut, declared: &[DeclaredInput]) -> Result<Model> {
+        let unused: Vec<&str> = cut.unused.iter().map(|(name, _)| name.as_str()).collect();
+        let values = interface.declare_inputs(declared, &unused)?.into_iter().map(Item::Tensor);
+        let importer = Importer::new(interface, &cut.program, self.variables);
+        let fed = cut.inputs.iter().map(|&(_, edge)| edge).zip(values).collect();
+        let walk = Walk::through(&importer, &cut.program.main, fed)?;
+        let are_chosen = self.signature.is_some() || !interface.options.fetches.is_empty();
+        let mut outputs = Vec::new();
+        for (name, edge) in &cut.outputs {
+            // Conditionals and lists leave loose ends, which are no outputs unless the user asks for them.
+            if are_chosen || matches!(walk.item(*edge)?, Some(Item::Tensor(_) | Item::Reference(_))) {
+                let value = importer.tensor(&walk.result(*edge)?);
+                outputs.push((name.as_str().into(), value.map_err(|error| error.in_node(format!("output `{name}`")))?));
+            }
+        }
+        if outputs.is_empty() {
+            return Err(Error::Options("the graph has no outputs; name some with --fetch".to_owned()));
+        }
+        interface.finish_with_state(outputs, &importer.state())
+    }
+
+    fn cut(&self, options: &Options) -> Result<Cut<'p>> {
+        let (outputs, checks) = match (&options.fetches[..], self.signature) {
+            ([], Some(signature)) => (self.bound(&signature.outputs)?, Vec::new()),
+            ([], None) => self.loose_ends(),
+            (names, signature) => (self.named("--fetch", names, signature.map(|s| &s.outputs[..]))?, Vec::new()),
+        };
+        let mut candidates = self.signature.map_or(Ok(Vec::new()), |signature| self.bound(&signature.inputs))?;
+        let always_kept = if options.feeds.is_empty() && options.fetches.is_empty() { candidates.len() } else { 0 };
+        let feeds = self.named("--feed", &options.feeds, self.signature.map(|signature| &signature.inputs[..]))?;
+        let is_given = |name| {
+            options.samples.contains_key(name) || options.consts.contains_key(name) || options.shapes.contains_key(name)
+        };
+        for (node, definition) in self.body.nodes.iter().enumerate() {
+            let has_default = definition.op == "PlaceholderWithDefault";
+            if matches!(definition.op.as_str(), "Placeholder" | "PlaceholderV2")
+                || has_default && is_given(&definition.name)
+            {
+                candidates.push((definition.name.clone(), Edge { node, port: 0 }));
+            }
+        }
+        candidates.extend(feeds.iter().cloned());
+        let mut seen = FxHashSet::default();
+        candidates.retain(|&(_, edge)| seen.insert(edge));
+
+        let fed: Vec<Edge> = candidates.iter().map(|&(_, edge)| edge).collect();
+        let targets: Vec<Edge> = checks.into_iter().chain(outputs.iter().map(|&(_, edge)| edge)).collect();
+        let program = Program::new(self.body, &fed, &targets)?;
+        let read = program.main.steps.iter().flat_map(|step| &step.inputs).chain(&targets);
+        let kept: FxHashSet<&Edge> =
+            read.chain(fed.iter().take(always_kept)).chain(feeds.iter().map(|(_, edge)| edge)).collect();
+        let (inputs, unused) = candidates.into_iter().partition(|(_, edge)| kept.contains(edge));
+        Ok(Cut { program, inputs, unused, outputs })
+    }
+
+    /// A signature's tensors, sorted by key.
+    fn bound(&self, bindings: &[proto::Binding]) -> Result<Vec<Named>> {
+        let mut named = BTreeMap::new();
+        for proto::Binding { key, tensor } in bindings {
+            let composite = || Error::Unsupported(format!("the signature's `{key}`, which is no dense tensor,"));
+            named.insert(key.clone(), self.body.find(&tensor.name).ok_or_else(composite)?);
+        }
+        Ok(named.into_iter().collect())
+    }
+
+    /// The tensors that a flag names, by a signature's keys or by their own names.
+    fn named(&self, flag: &str, names: &[String], bindings: Option<&[proto::Binding]>) -> Result<Vec<Named>> {
+        let find = |name: &String| {
+            let binding = bindings.into_iter().flatten().find(|binding| binding.key == *name);
+            let edge = self.body.find(binding.map_or(name, |binding| &binding.tensor.name));
+            let missing = || Error::Options(format!("{flag} names `{name}`, which is no tensor of the model"));
+            Ok((name.clone(), edge.ok_or_else(missing)?))
+        };
+        names.iter().map(find).collect()
+    }
+
+    /// The nodes that nothing consumes: those with a value, and the assertions.
+    fn loose_ends(&self) -> (Vec<Named>, Vec<Edge>) {
+        let names = self.body.nodes.iter().flat_map(|node| &node.inputs);
+        let sources = names.filter_map(|name| self.body.find(name.trim_start_matches('^')));
+        let consumed: FxHashSet<usize> = sources.map(|edge| edge.node).collect();
+        let (mut outputs, mut checks) = (Vec::new(), Vec::new());
+        for (index, node) in self.body.nodes.iter().enumerate().filter(|(index, _)| !consumed.contains(index)) {
+            let edge = Edge { node: index, port: 0 };
+            if node.op == "Assert" {
+                checks.push(edge);
+            } else if ops::find(&node.op).is_none_or(ops::Operator::has_outputs) {
+                outputs.push((node.name.clone(), edge));
+            }
+        }
+        (outputs, checks)
+    }
+
+    fn declare(&self, (name, edge): &Named, options: &Options) -> Result<DeclaredInput> {
+        let node = &self.body.nodes[edge.node];
+        let declared = |code: i32, shape: Option<&proto::Shape>| {
+            let dtype = tensor::dtype(code).map_err(|error| error.in_node(format!("input `{name}`")))?;
+            Ok(DeclaredInput { port: name.as_str().into(), dtype, shape: shape.and_then(tensor::partial_shape) })
+        };
+        if let Some(binding) = self.signature.iter().flat_map(|s| &s.inputs).find(|binding| binding.key == *name) {
+            return declared(binding.tensor.dtype, binding.tensor.shape.as_ref());
+        }
+        let data = options.consts.get(name).or(options.samples.get(name));
+        let has_shape = data.is_some() || options.shapes.contains_key(name);
+        match (node.attribute("dtype"), node.attribute("shape"), node.attribute("value")) {
+            (Some(&Value::Type(code)), shape, _) if node.op.starts_with("Placeholder") => {
+                let shape = if let Some(Value::Shape(shape)) = shape { Some(shape) } else { None };
+                let means_unknown = has_shape && self.version < FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS;
+                declared(code, shape.filter(|shape| !(shape.dims.is_empty() && means_unknown)))
+            }
+            (_, _, Some(Value::Tensor(value))) => {
+                declared(value.dtype, Some(&value.shape.clone().unwrap_or_default()).filter(|_| !has_shape))
+            }
+            _ => Ok(match data {
+                Some(data) => DeclaredInput::of_type(name, &data.ty()),
+                None => self.declare_inner(name, node, options),
+            }),
+        }
+    }
+
+    /// The type of a fed tensor as the nodes before it compute it. Feeding is also the way around nodes that cannot
+    /// be translated, so failing that, the element type is the one that the node states and `--shape` gives the rest.
+    fn declare_inner(&self, name: &str, node: &proto::Node, options: &Options) -> DeclaredInput {
+        let mut upstream = Options { feeds: Vec::new(), fetches: vec![name.to_owned()], ..options.clone() };
+        upstream.shapes.retain(|name, _| !options.feeds.contains(name));
+        upstream.consts.retain(|name, _| !options.feeds.contains(name));
+        upstream.samples.retain(|name, _| !options.feeds.contains(name));
+        if let Ok(model) = self.translate(&upstream) {
+            return DeclaredInput::of_type(name, model.type_of(model.graph.results[0]));
+        }
+        let stated = ["DstT", "out_type", "output_type", "dtype", "Tparams", "T"].iter().find_map(|key| {
+            if let Value::Type(code) = node.attribute(key)? { tensor::dtype(*code).ok() } else { None }
+        });
+        DeclaredInput { port: name.into(), dtype: stated.unwrap_or(DType::F32), shape: None }
+    }
+}
+
+/// The options with each `node:0` spelled `node`.
+fn without_port_zero(options: &Options) -> Options {
+    fn plain(name: &str) -> String {
+        name.strip_suffix(":0").unwrap_or(name).to_owned()
+    }
+    fn rekeyed<T: Clone>(map: &BTreeMap<String, T>) -> BTreeMap<String, T> {
+        map.iter().map(|(name, value)| (plain(name), value.clone())).collect()
+    }
+    Options {
+        shapes: rekeyed(&options.shapes),
+        consts: rekeyed(&options.consts),
+        samples: rekeyed(&options.samples),
+        feeds: options.feeds.iter().map(|name| plain(name)).collect(),
+        fetches: options.fetches.iter().map(|name| plain(name)).collect(),
+        ..options.clone()
+    }
+}

@@ -1,0 +1,132 @@
+//! What one attempt at translating shares among all graphs: functions and variables.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use netkiln_graph::{Expr, Tensor, Variable, ensure};
+
+use super::checkpoint::Checkpoint;
+use super::item::Item;
+use super::program::{Function, Program};
+use super::walk::Walk;
+use crate::interface::Interface;
+use crate::{Error, Result};
+
+/// The deepest that calls, branches and loops may nest together.
+const MAX_DEPTH: usize = 64;
+
+/// The most nodes that are translated, with every call written out.
+const MAX_TRANSLATED: usize = 1 << 22;
+
+/// A graph's variables, by name.
+#[derive(Default)]
+pub(super) struct Variables {
+    /// The values from the checkpoint.
+    pub stored: RefCell<BTreeMap<String, Tensor>>,
+    /// Those that an attempt has seen assigned. The next attempt makes them state, and freezes only the others.
+    pub assigned: RefCell<BTreeSet<String>>,
+}
+
+pub(super) struct Importer<'b> {
+    pub interface: &'b Interface<'b>,
+    /// Present while the graph that restores the variables runs.
+    pub checkpoint: Option<&'b Checkpoint>,
+    program: &'b Program<'b>,
+    variables: &'b Variables,
+    /// The present values of the variables that are state.
+    state: RefCell<BTreeMap<String, Expr<'b>>>,
+    depth: Cell<usize>,
+    translated: Cell<usize>,
+}
+
+impl<'b> Importer<'b> {
+    pub fn new(interface: &'b Interface, program: &'b Program, variables: &'b Variables) -> Self {
+        let mut state = BTreeMap::new();
+        for name in variables.assigned.borrow().iter() {
+            if let Some(initial) = variables.stored.borrow().get(name) {
+                let variable = Variable { name: name.clone(), initial: initial.clone() };
+                state.insert(name.clone(), interface.builder.variable(variable, initial.ty()));
+            }
+        }
+        let (depth, translated) = Default::default();
+        Importer { interface, checkpoint: None, program, variables, state: state.into(), depth, translated }
+    }
+
+    /// Counts a node against the limit.
+    pub fn count_node(&self) -> Result<()> {
+        self.translated.set(self.translated.get() + 1);
+        ensure!(self.translated.get() <= MAX_TRANSLATED, "with its calls written out, the graph passes 2^22 nodes");
+        Ok(())
+    }
+
+    /// Translates something one level further in.
+    pub fn nested<T>(&self, translate: impl FnOnce() -> Result<T>) -> Result<T> {
+        let depth = self.depth.get();
+        ensure!(depth < MAX_DEPTH, "calls, branches and loops nest more than {MAX_DEPTH} deep, or a function recurses");
+        self.depth.set(depth + 1);
+        let result = translate();
+        self.depth.set(depth);
+        result
+    }
+
+    pub fn function(&self, name: &str) -> Result<&'b Function<'b>> {
+        let missing = || Error::Malformed(format!("the function `{name}` is not in the graph's library"));
+        self.program.functions.get(name).ok_or_else(missing)
+    }
+
+    /// Writes out a function's body.
+    pub fn call(&self, function: &'b Function<'b>, arguments: &[Item<'b>]) -> Result<Vec<Item<'b>>> {
+        let (given, taken) = (arguments.len(), function.parameters.len());
+        ensure!(given == taken, "it gives {given} arguments to a function that takes {taken}");
+        let fed = function.parameters.iter().copied().zip(arguments.iter().cloned()).collect();
+        self.nested(|| {
+            let walk = Walk::through(self, &function.plan, fed)?;
+            function.results.iter().map(|&edge| walk.result(edge)).collect()
+        })
+    }
+
+    /// An item as a tensor.
+    pub fn tensor(&self, item: &Item<'b>) -> Result<Expr<'b>> {
+        match item {
+            Item::Tensor(x) => Ok(*x),
+            Item::Reference(name) => self.read(name),
+            other => Err(Error::Unsupported(format!("computing with {}", other.description()))),
+        }
+    }
+
+    pub fn read(&self, name: &str) -> Result<Expr<'b>> {
+        if let Some(&value) = self.state.borrow().get(name) {
+            return Ok(value);
+        }
+        match self.variables.stored.borrow().get(name) {
+            Some(value) => Ok(self.interface.builder.constant(value.clone())),
+            None => Err(Error::Malformed(format!(
+                "the file holds no value for the variable `{name}`; freeze the graph, or export it as a SavedModel"
+            ))),
+        }
+    }
+
+    pub fn assign(&self, name: &str, value: Expr<'b>) -> Result<()> {
+        if self.checkpoint.is_some() {
+            let value = self.interface.constant(value, "a restored value")?;
+            self.variables.stored.borrow_mut().insert(name.to_owned(), value);
+            return Ok(());
+        }
+        let current = self.read(name)?;
+        ensure!(current.dtype() == value.dtype(), "it assigns {} to `{name}`, which is {}", value.ty(), current.ty());
+        self.variables.assigned.borrow_mut().insert(name.to_owned());
+        if let Some(slot) = self.state.borrow_mut().get_mut(name) {
+            *slot = value.with_extents(&current.shape());
+        }
+        Ok(())
+    }
+
+    /// The present values of the model's variables, in order.
+    pub fn state(&self) -> Vec<Expr<'b>> {
+        self.state.borrow().values().copied().collect()
+    }
+
+    pub fn set_state(&self, values: &[Expr<'b>]) {
+        self.state.borrow_mut().values_mut().zip(values).for_each(|(slot, &value)| *slot = value);
+    }
+}

@@ -1,0 +1,54 @@
+//! TensorFlow's GraphDef and SavedModel.
+//!
+//! `entry` cuts the graph at its inputs and outputs, `plan` orders what lies between, `walk` goes through it, and
+//! `ops` has a table row for each operator.
+
+mod call;
+mod checkpoint;
+mod control;
+mod entry;
+mod importer;
+mod item;
+mod ops;
+mod plan;
+mod program;
+mod proto;
+mod saved_model;
+mod tensor;
+mod text;
+mod walk;
+
+use bytes::Bytes;
+use netkiln_graph::Model;
+use prost::Message;
+
+pub use ops::operators;
+pub(crate) use saved_model::import as import_saved_model;
+pub(crate) use text::is_text_graph;
+
+use crate::{Error, Options, Result};
+use entry::Entry;
+use importer::Variables;
+use program::{Body, Library};
+
+/// The file in a SavedModel's folder that holds its graphs.
+pub(crate) const SAVED_MODEL_FILE: &str = "saved_model.pb";
+
+pub(crate) fn import_graph(bytes: Bytes, options: &Options) -> Result<Model> {
+    let damaged = |cause| Error::Malformed(format!("the GraphDef is truncated or damaged: {cause}"));
+    let graph = proto::Graph::decode(bytes).map_err(damaged)?;
+    if options.signature.is_some() {
+        return Err(Error::Options("a GraphDef has no signatures; choose its outputs with --fetch".to_owned()));
+    }
+    let library = library(&graph);
+    Entry::new(&graph, &Body::new(&graph.nodes, &[], &library)?, None, &Variables::default()).translate(options)
+}
+
+pub(crate) fn import_text_graph(bytes: &[u8], options: &Options) -> Result<Model> {
+    import_graph(text::to_binary(bytes)?, options)
+}
+
+fn library(graph: &proto::Graph) -> Library<'_> {
+    let functions = graph.library.iter().flat_map(|library| &library.functions);
+    functions.map(|function| (function.signature.name.as_str(), function)).collect()
+}

@@ -20,7 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     items("PreventGradient Print", "", identity),
     items("If StatelessIf", "", branch),
     // Inside its loop the condition holds.
-    one("LoopCond", |n| n.input(0)),
+    one("LoopCond", |n| Ok(n.builder.scalar(DType::Bool, 1.0))),
     items("NextIteration RefNextIteration RefIdentity", "", |n| Ok(n.items.clone())),
     effect("NoOp ControlTrigger", |_| Ok(())),
     items("OptionalFromValue OptionalNone", "", |_| Ok(vec![Item::Opaque("an optional")])),

@@ -4,22 +4,30 @@
 
 mod activation;
 mod attention;
+mod boxes;
+mod einsum;
 mod indexing;
 mod quantize;
+mod random;
 mod recurrent;
 mod resize;
 mod sample;
 mod search;
 mod spectrum;
+mod trigonometry;
 mod window;
 
 pub use activation::*;
 pub use attention::*;
+pub use boxes::*;
+pub use einsum::*;
 pub use indexing::*;
 pub use quantize::*;
+pub use random::*;
 pub use recurrent::*;
 pub use resize::*;
 pub use sample::*;
 pub use search::*;
 pub use spectrum::*;
+pub use trigonometry::*;
 pub use window::*;

@@ -59,7 +59,9 @@ impl<'s, 'b> Call<'s, 'b> {
     pub fn optional(&self, index: usize) -> Result<Option<Expr<'b>>> {
         match self.inputs.get(index) {
             Some(Item::Tensor(x)) => Ok(Some(*x)),
-            Some(Item::Sequence(_)) => Err(Error::Unsupported(format!("a sequence as its input {index}"))),
+            Some(Item::Sequence(_) | Item::Rows(_)) => {
+                Err(Error::Unsupported(format!("a sequence as its input {index}")))
+            }
             Some(Item::Absent) | None => Ok(None),
         }
     }

@@ -20,8 +20,26 @@ pub(super) enum Item<'b> {
     Tensor(Expr<'b>),
     /// A sequence whose length is known.
     Sequence(Vec<Expr<'b>>),
+    /// A sequence whose length is known only in the call, as its elements stacked along a first axis.
+    Rows(Expr<'b>),
     /// An omitted input, or an optional that is empty. One that is not empty is just its content.
     Absent,
+}
+
+impl<'b> Item<'b> {
+    /// The one tensor that stands for this in a branch's or a loop's results.
+    pub fn as_tensor(&self) -> Result<Expr<'b>> {
+        match self {
+            Item::Tensor(x) | Item::Rows(x) => Ok(*x),
+            Item::Sequence(elements) if !elements.is_empty() => Ok(Expr::stack(elements, 0)),
+            _ => Err(Error::Unsupported("an empty sequence or optional that a branch or a loop decides".to_owned())),
+        }
+    }
+
+    /// The inverse of [`Item::as_tensor`], for an item of this kind.
+    pub fn with_tensor(&self, x: Expr<'b>) -> Item<'b> {
+        if matches!(self, Item::Tensor(_)) { Item::Tensor(x) } else { Item::Rows(x) }
+    }
 }
 
 /// What all scopes of one translation share.
@@ -121,7 +139,7 @@ impl<'s, 'b> Scope<'s, 'b> {
     fn describe(&self, node: &proto::Node) -> String {
         let operand = |name: &String| match self.get(name) {
             Ok(Item::Tensor(x)) => x.ty().to_string(),
-            Ok(Item::Sequence(_)) => "sequence".to_owned(),
+            Ok(Item::Sequence(_) | Item::Rows(_)) => "sequence".to_owned(),
             _ => "none".to_owned(),
         };
         let operands: Vec<String> = node.inputs.iter().map(operand).collect();

@@ -191,3 +191,32 @@ fn a_slice_that_follows_the_iteration_has_a_fixed_size() {
     assert_eq!(model.type_of(model.graph.results[0]).to_string(), "f32[3,1]");
     assert_eq!(run(&model, &[vector(&[4f32, 5., 6.])]), [4., 5., 6.]);
 }
+
+#[test]
+fn a_state_grows_from_call_to_call_until_its_bound() {
+    let nodes = vec![node("all", "Concat", "past x", vec![int("axis", 0)]), node("y", "ReduceSum", "all", vec![])];
+    let file = file(vec![input("past", FLOAT, "n"), input("x", FLOAT, "1")], nodes);
+    let keep = |o: &mut Options, output: &str| {
+        o.fetches = words("y all");
+        o.dims.insert("n".into(), 0..=2);
+        o.states.push((output.into(), "past".into()));
+    };
+    let model = load(&file, |o| keep(o, "all")).unwrap();
+    assert_eq!((model.inputs.len(), model.outputs.len(), model.dims.len()), (1, 1, 0));
+    let mut state = netkiln_graph::State::new(&model);
+    let mut call = |x: f32| netkiln_graph::evaluate_with_state(&model, &[vector(&[x])], &mut state);
+    assert_eq!(call(3.0).unwrap()[0].to_f64s(), [3.0]);
+    assert_eq!(call(4.0).unwrap()[0].to_f64s(), [7.0]);
+    assert!(matches!(call(5.0), Err(netkiln_graph::Error::Fault { fault: Fault::Bound, .. })));
+    assert!(refusal(&file, |o| keep(o, "z")).contains("--state names `z`"));
+}
+
+#[test]
+fn random_numbers_have_their_distributions_moments() {
+    for (operator, mean, square) in [("RandomUniform", 0.5, 1.0 / 3.0), ("RandomNormal", 0.0, 1.0)] {
+        let file = file(vec![], vec![node("y", operator, "", vec![ints("shape", &[10_000])])]);
+        let draws = run(&load(&file, |_| ()).unwrap(), &[]);
+        let moment = |power| draws.iter().map(|x| x.powi(power)).sum::<f64>() / 1e4;
+        assert!((moment(1) - mean).abs() < 0.05 && (moment(2) - square).abs() < 0.05, "{operator}");
+    }
+}

@@ -13,13 +13,14 @@ pub(super) const OPERATORS: &[Operator] =
 /// The most iterations that are written out.
 const MAX_UNROLLED: i64 = 4096;
 
-/// Translates a subgraph that takes and gives only tensors.
-fn call<'b>(n: &Call<'_, 'b>, graph: &'b proto::Graph, inputs: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
-    let tensor = |item| match item {
-        Item::Tensor(x) => Ok(x),
-        _ => Err(Error::Unsupported("a sequence or optional that depends on a branch or a loop".to_owned())),
-    };
-    n.scope.call_graph(graph, as_items(inputs))?.into_iter().map(tensor).collect()
+fn as_tensors<'b>(items: &[Item<'b>]) -> Result<Vec<Expr<'b>>> {
+    items.iter().map(Item::as_tensor).collect()
+}
+
+/// Tensors as items of the given kinds, and any further ones as they are.
+fn restored<'b>(kinds: &[Item<'b>], tensors: &[Expr<'b>]) -> Vec<Item<'b>> {
+    let restore = |(index, &x): (usize, _)| kinds.get(index).map_or(Item::Tensor(x), |kind| kind.with_tensor(x));
+    tensors.iter().enumerate().map(restore).collect()
 }
 
 fn as_items<'b>(tensors: &[Expr<'b>]) -> Vec<Item<'b>> {
@@ -38,7 +39,14 @@ fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     }
     let is_shape_error = |error: &Error| matches!(error.root(), Error::Invalid(_));
     let failing = |other: &Graph, error: Error| b.failing_branch(other, &error.to_string());
-    let joined = match graphs.map(|graph| b.region(&[], |_| call(n, graph, &[]))) {
+    let mut kinds = Vec::new();
+    let regions = graphs.map(|graph| {
+        b.region(&[], |_| {
+            kinds = n.scope.call_graph(graph, Vec::new())?;
+            as_tensors(&kinds)
+        })
+    });
+    let joined = match regions {
         [Ok(then), Ok(otherwise)] => b.if_else(condition, then, otherwise).map_err(Error::from),
         [Ok(then), Err(error)] if is_shape_error(&error) => {
             let otherwise = failing(&then, error)?;
@@ -51,27 +59,61 @@ fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         [Err(error), _] | [_, Err(error)] => Err(error),
     };
     // Branches that cannot be compiled together still serve a run whose inputs choose one.
-    joined.map(|outputs| as_items(&outputs)).or_else(|error| {
+    joined.map(|outputs| restored(&kinds, &outputs)).or_else(|error| {
         n.interface.prefer_constant(condition, "its condition")?;
         Err(error)
     })
 }
 
 fn repeat<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    let (b, body) = (n.builder, n.graph("body")?);
+    let body = n.graph("body")?;
     let (limit, condition) = (n.optional(0)?.map(|x| x.reshape(&[])), n.optional(1)?.map(|x| x.reshape(&[])));
     let carried = n.inputs.len().saturating_sub(2);
     ensure!(body.outputs.len() > carried, "its body must give a condition and each carried value");
-    if n.inputs.iter().skip(2).any(|item| !matches!(item, Item::Tensor(_))) {
-        return unroll(n, body, limit, condition);
+    if n.inputs.iter().skip(2).all(|item| matches!(item, Item::Tensor(_) | Item::Rows(_))) {
+        return run_loop(n, body, limit, condition);
     }
-    let state: Vec<Expr> = (0..carried).map(|index| n.input(2 + index)).collect::<Result<_>>()?;
+    // Only a loop that is written out can carry elements of different shapes.
+    unroll(n, body, limit, condition).or_else(|first| match first.root() {
+        Error::NotConstant { .. } | Error::Unsupported(_) => run_loop(n, body, limit, condition)
+            .map_err(|second| if matches!(second, Error::Unbounded { .. }) { second } else { first }),
+        _ => Err(first),
+    })
+}
+
+/// The carried values as tensors. An empty sequence takes its element type from what the body makes of it.
+fn initial_state<'b>(n: &Call<'_, 'b>, body: &'b proto::Graph, given: &[Item<'b>]) -> Result<Vec<Expr<'b>>> {
+    let is_empty = |item: &Item| matches!(item, Item::Sequence(elements) if elements.is_empty());
+    if !given.iter().any(is_empty) {
+        return as_tensors(given);
+    }
+    let b = n.builder;
+    let next = b.probe(&[], |_| {
+        let counters = as_items(&[b.dim(0), b.scalar(DType::Bool, 1.0)]);
+        as_tensors(&n.scope.call_graph(body, [&counters, given].concat())?)
+    })?;
+    let initial = |(item, next): (&Item<'b>, &Expr)| {
+        let row = Type::new(next.dtype(), next.shape().into_iter().skip(1));
+        if is_empty(item) { Ok(stack_for(b, &row, &Dim::ZERO)?) } else { item.as_tensor() }
+    };
+    given.iter().zip(&next[1..]).map(initial).collect()
+}
+
+fn run_loop<'b>(
+    n: &Call<'_, 'b>,
+    body: &'b proto::Graph,
+    limit: Option<Expr<'b>>,
+    condition: Option<Expr<'b>>,
+) -> Result<Vec<Item<'b>>> {
+    let (b, kinds) = (n.builder, n.inputs.get(2..).unwrap_or_default());
+    let (state, carried) = (initial_state(n, body, kinds)?, kinds.len());
     let yes = b.scalar(DType::Bool, 1.0);
     // The body's condition, its next state and its outputs. Without a first condition, the body's is ignored.
     let step = |index: Expr<'b>, state: &[Expr<'b>]| {
         // Restating the index's range lets sizes that are computed from it have bounds.
         let index = index.clamp(0, limit.map_or(i64::MAX, |limit| limit.range().1.max(1)) - 1);
-        let mut results = call(n, body, &[&[index, yes], state].concat())?;
+        let mut results =
+            as_tensors(&n.scope.call_graph(body, [as_items(&[index, yes]), restored(kinds, state)].concat())?)?;
         results[0] = if condition.is_some() { results[0].reshape(&[]) } else { yes };
         Ok::<_, Error>(results)
     };
@@ -106,7 +148,7 @@ fn repeat<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         b.effect(Op::Size { symbol: count.clone() }, results[0]);
         results[1 + carried..].iter_mut().for_each(|stack| *stack = stack.narrow(0, 0, count.clone()));
     }
-    Ok(as_items(&results[1..]))
+    Ok(restored(kinds, &results[1..]))
 }
 
 /// The symbol for how often a loop that may stop early has run.
@@ -168,7 +210,7 @@ fn scan_axes<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     sources.iter_mut().for_each(|source| *source = source.with_extent(0, &length));
     let mut results = scan(n.builder, &length, state, |index, state| {
         let rows = sources.iter().map(|source| source.gather(0, index));
-        call(n, body, &state.iter().copied().chain(rows).collect::<Vec<_>>())
+        as_tensors(&n.scope.call_graph(body, state.iter().copied().chain(rows).map(Item::Tensor).collect())?)
     })?;
     for (index, stack) in results[state.len()..].iter_mut().enumerate() {
         let axis = resolve_axis(entry("scan_output_axes", index), stack.rank())?;

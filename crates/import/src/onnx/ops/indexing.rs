@@ -17,7 +17,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ReverseSequence", 10, reverse_sequence),
     one("Scatter", 9, scatter_elements),
     one("ScatterElements", 11, scatter_elements),
-    one("ScatterND", 11, |n| Ok(compose::scatter_nd(n.input(0)?, n.input(1)?, n.input(2)?, combination(n)?))),
+    one("ScatterND", 11, |n| scatter(n, compose::scatter_nd)),
     many("TopK", 1, top_k),
     one("Trilu", 14, triangle),
 ];
@@ -34,13 +34,29 @@ fn one_hot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     Ok(compose::one_hot(indices, &depth, axis).select(values.at(0, 1), values.at(0, 0)))
 }
 
-fn combination(n: &Call) -> Result<Option<Binary>> {
+/// Runs a scatter of the data, the indices and the updates, with the node's reduction.
+fn scatter<'b>(
+    n: &Call<'_, 'b>,
+    write: impl Fn(Expr<'b>, Expr<'b>, Expr<'b>, Option<Binary>) -> Expr<'b>,
+) -> Result<Expr<'b>> {
+    let (data, indices, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
     let [add, mul, max, min] = [Binary::Add, Binary::Mul, Binary::Max, Binary::Min].map(Some);
-    n.choice("reduction", &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)])
+    if n.attribute("reduction").is_none_or(|name| name.string != "mean") {
+        let combine =
+            n.choice("reduction", &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)])?;
+        return Ok(write(data, indices, updates, combine));
+    }
+    let wide = if data.dtype().is_float() { DType::F64 } else { DType::I64 };
+    let ones = |x: Expr| n.builder.full(wide, &x.shape(), 1.0);
+    let sums = write(data.cast(wide), indices, updates.cast(wide), add);
+    let counts = write(ones(data), indices, ones(updates), add);
+    let rounded = if wide.is_float() { sums } else { sums - compose::floor_mod(sums, counts) };
+    Ok((rounded / counts).cast(data.dtype()))
 }
 
 fn scatter_elements<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    Ok(compose::scatter_elements(n.input(0)?, n.axis(0)?, n.input(1)?, n.input(2)?, combination(n)?))
+    let axis = n.axis(0)?;
+    scatter(n, |data, indices, updates, combine| compose::scatter_elements(data, axis, indices, updates, combine))
 }
 
 fn top_k<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {

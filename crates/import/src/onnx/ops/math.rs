@@ -1,6 +1,6 @@
 //! Elementwise operators.
 
-use netkiln_graph::compose::{elu, floor_mod, hard_sigmoid, leaky_relu, pow, relu, sign, softplus};
+use netkiln_graph::compose::{self, elu, floor_mod, hard_sigmoid, leaky_relu, pow, relu, sign, softplus};
 use netkiln_graph::{Binary, DType, Expr, Unary};
 
 use super::{Call, Operator, one};
@@ -8,9 +8,14 @@ use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Abs", 6, |n| Ok(n.input(0)?.abs())),
+    one("Acos", 7, |n| widened(n, compose::acos)),
+    one("Acosh", 9, |n| widened(n, compose::acosh)),
     one("Add", 7, |n| chain(n, Binary::Add)),
     one("And", 7, |n| chain(n, Binary::And)),
+    one("Asin", 7, |n| widened(n, compose::asin)),
+    one("Asinh", 9, |n| widened(n, compose::asinh)),
     one("Atan", 7, |n| Ok(n.input(0)?.atan())),
+    one("Atanh", 9, |n| widened(n, compose::atanh)),
     one("BitCast", 26, |n| Ok(n.input(0)?.bitcast(crate::onnx::tensor::dtype(n.required("to")?.int)?))),
     one("BitShift", 11, |n| chain(n, n.choice("direction", &[("LEFT", Binary::Shl), ("RIGHT", Binary::Shr)])?)),
     one("BitwiseAnd", 18, |n| chain(n, Binary::And)),
@@ -24,6 +29,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Clip", 6, |n| Ok(n.input(0)?.clamp(n.float("min", f32::MIN), n.float("max", f32::MAX)))),
     one("Clip", 11, clip),
     one("Cos", 7, |n| Ok(n.input(0)?.cos())),
+    one("Cosh", 9, |n| widened(n, compose::cosh)),
     one("Div", 7, |n| chain(n, Binary::Div)),
     one("Elu", 6, |n| Ok(elu(n.input(0)?, n.float("alpha", 1.0)))),
     one("Equal", 7, |n| Ok(n.input(0)?.equal(n.input(1)?))),
@@ -63,6 +69,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Sigmoid", 6, |n| Ok(n.input(0)?.sigmoid())),
     one("Sign", 9, |n| Ok(sign(n.input(0)?))),
     one("Sin", 7, |n| Ok(n.input(0)?.sin())),
+    one("Sinh", 9, |n| widened(n, compose::sinh)),
     one("Softplus", 1, |n| Ok(softplus(n.input(0)?))),
     one("Softsign", 1, |n| n.input(0).map(|x| x / (x.abs() + 1.0))),
     one("Sqrt", 6, |n| Ok(n.input(0)?.sqrt())),
@@ -124,4 +131,8 @@ fn shrink<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, bias, limit) = (n.input(0)?, n.float("bias", 0.0), n.float("lambd", 0.5));
     let real = if x.dtype().is_float() { x } else { x.cast(DType::F64) };
     Ok(real.less(-limit).select(real + bias, real.greater(limit).select(real - bias, 0.0)).cast(x.dtype()))
+}
+
+fn widened<'b>(n: &Call<'_, 'b>, compute: fn(Expr<'b>) -> Expr<'b>) -> Result<Expr<'b>> {
+    n.input(0).map(|x| compute(x.widen()).cast(x.dtype()))
 }

@@ -10,13 +10,16 @@ mod indexing;
 mod loss;
 mod math;
 mod network;
+mod ngrams;
 mod packing;
 mod patches;
 mod quantized;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
 mod sample;
+mod selection;
 mod sequence;
 mod shape;
 mod signal;
@@ -41,13 +44,16 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", loss::OPERATORS),
     ("", math::OPERATORS),
     ("", network::OPERATORS),
+    ("", ngrams::OPERATORS),
     ("", packing::OPERATORS),
     ("", patches::OPERATORS),
     ("", quantized::OPERATORS),
+    ("", random::OPERATORS),
     ("", recurrent::OPERATORS),
     ("", reduce::OPERATORS),
     ("", resize::OPERATORS),
     ("", sample::OPERATORS),
+    ("", selection::OPERATORS),
     ("", sequence::OPERATORS),
     ("", shape::OPERATORS),
     ("", signal::OPERATORS),

@@ -1,6 +1,6 @@
 //! Products and normalizations.
 
-use netkiln_graph::{DType, Dim, Expr, Reduction, compose};
+use netkiln_graph::{DType, Dim, Expr, Reduction, Window, compose};
 
 use super::{Call, Operator, many, one};
 use crate::{Error, Result};
@@ -8,11 +8,12 @@ use crate::{Error, Result};
 pub(super) const OPERATORS: &[Operator] = &[
     many("BatchNormalization", 7, batch_norm),
     one("Det", 11, determinant),
-    many("Dropout", 7, dropout),
+    one("Einsum", 12, einsum),
     one("Gemm", 7, gemm),
     one("GroupNormalization", 18, group_norm),
     one("Hardmax", 1, |n| along_rows(n, hardmax)),
     one("InstanceNormalization", 6, instance_norm),
+    one("LRN", 1, local_response_norm),
     many("LayerNormalization", 1, layer_norm),
     one("LogSoftmax", 1, |n| along_rows(n, compose::log_softmax)),
     one("LpNormalization", 1, lp_norm),
@@ -64,17 +65,21 @@ fn hardmax(x: Expr, axis: usize) -> Expr {
     compose::arg_extreme(x, Reduction::Max, axis, false).equal(compose::positions_along(x, axis)).cast(x.dtype())
 }
 
-fn dropout<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
-    let x = n.input(0)?;
-    n.ignore(&["ratio", "seed"]);
-    let is_zero = |index, name, default| match n.optional(index)? {
-        Some(value) => Ok::<_, Error>(n.known(value, name)?.to_f64s() == [0.0]),
-        None => Ok(default),
-    };
-    if !is_zero(2, "training_mode", true)? && !is_zero(1, "ratio", false)? {
-        return Err(Error::Unsupported("training mode".to_owned()));
-    }
-    Ok(vec![x, n.builder.full(if n.opset >= 10 { DType::Bool } else { x.dtype() }, &x.shape(), 1.0)])
+fn einsum<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let dtype = n.input(0)?.dtype();
+    let wide = |x: Expr<'b>| if dtype.is_float() || dtype == DType::I32 { x.widen() } else { x.cast(DType::I64) };
+    let inputs: Vec<Expr> = n.all_inputs()?.into_iter().map(wide).collect();
+    Ok(compose::einsum(&String::from_utf8_lossy(&n.required("equation")?.string), &inputs)?.cast(dtype))
+}
+
+fn local_response_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, size) = (n.input(0)?.widen(), n.count("size", 0)?);
+    let mut window = Window::unit(1);
+    window.split_padding(0, &(Dim::from(size) - 1), compose::OddPadding::After);
+    let squares = (x * x).reshape(&[x.dim(0), x.dim(1), Dim::product(x.shape().iter().skip(2))]);
+    let sums = squares.pool(Reduction::Sum, &[size], window).reshape(&x.shape());
+    let base = sums * (n.float("alpha", 1e-4) / size as f64) + n.float("bias", 1.0);
+    Ok((x * compose::pow(base, x.like(-n.float("beta", 0.75)))).cast(n.input(0)?.dtype()))
 }
 
 fn epsilon(n: &Call) -> f32 {

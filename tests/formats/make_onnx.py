@@ -1,0 +1,413 @@
+"""Writes the ONNX operator cases into cases/, with ONNX Runtime's answers.
+
+Needs numpy, onnx and onnxruntime. Every node's outputs are outputs of its case.
+"""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime  # type: ignore[import-untyped]
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper, parser
+
+Array = NDArray[Any]
+CASES = Path(__file__).parent / "cases"
+
+
+class Case:
+    """A model under construction, and its inputs."""
+
+    def __init__(self) -> None:
+        self.random = np.random.default_rng(0)
+        self.opset = 21
+        self.is_external = False
+        self.inputs: dict[str, Array] = {}
+        self.constants: list[onnx.TensorProto] = []
+        self.nodes: list[onnx.NodeProto] = []
+        self.functions: list[onnx.FunctionProto] = []
+        self.sequences: set[str] = set()
+
+    def given(self, value: Any, dtype: str = "float32") -> str:
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = np.asarray(value, dtype)
+        return name
+
+    def fixed(self, value: Any, dtype: str = "int64") -> str:
+        name = f"c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def real(self, *shape: int) -> str:
+        return self.given(self.random.normal(size=shape))
+
+    def weight(self, *shape: int) -> str:
+        return self.fixed(self.random.normal(size=shape) / 2, "float32")
+
+    def codes(self, *shape: int) -> str:
+        return self.given(self.random.integers(0, 256, shape), "uint8")
+
+    def packed(self, *shape: int) -> str:
+        return self.fixed(self.random.integers(0, 256, shape), "uint8")
+
+    def signed(self, *shape: int) -> str:
+        # Larger weights saturate in ONNX Runtime's AVX2 kernels.
+        return self.fixed(self.random.integers(-63, 64, shape), "int8")
+
+    def scaling(self, scale: float, zero: int, dtype: str = "uint8") -> list[str]:
+        return [self.fixed(scale, "float32"), self.fixed(zero, dtype)]
+
+    def op(self, name: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
+        """Adds a node and returns its first output. A domain may precede the name."""
+        domain, _, name = name.rpartition(".")
+        domain = {"ms": "com.microsoft", "ml": "ai.onnx.ml"}.get(domain, domain)
+        names = [f"{name}_{len(self.nodes)}_{index}" for index in range(outputs)]
+        node = helper.make_node(name, inputs, names, domain=domain, **attributes)
+        self.nodes.append(node)
+        return names[0]
+
+    def sequence(self, name: str, *inputs: str, **attributes: Any) -> str:
+        output = self.op(name, *inputs, **attributes)
+        self.sequences.add(output)
+        return output
+
+    def write(self, folder: Path) -> None:
+        names = [y for node in self.nodes for y in node.output]
+        names = [name for name in names if name not in self.sequences]
+        inputs = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+            )
+            for name, x in self.inputs.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in names]
+        opsets = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": 1, "local": 1}
+        model = helper.make_model(
+            helper.make_graph(self.nodes, "case", inputs, outputs, self.constants),
+            opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
+            functions=self.functions,
+            ir_version=10,
+        )
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        onnx.save_model(
+            model,
+            folder / "model.onnx",
+            save_as_external_data=self.is_external,
+            location="weights.data",
+            size_threshold=0,
+        )
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.graph_optimization_level = (
+            onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        )
+        session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+        expected = dict(zip(names, session.run(names, self.inputs)))
+        for file, arrays in [("inputs.npz", self.inputs), ("expected.npz", expected)]:
+            np.savez_compressed(folder / file, allow_pickle=False, **arrays)
+
+
+RECIPES: list[Callable[[Case], None]] = []
+case = RECIPES.append
+
+
+@case
+def elementwise(c: Case) -> None:
+    x, y = c.real(2, 5), c.real(5)
+    for name in ["Elu", "Selu", "Celu", "Mish", "Softsign", "HardSwish", "Shrink"]:
+        c.op(name, x)
+    for name in ["Sub", "Div", "Max", "PRelu", "Less"]:
+        c.op(name, x, y)
+    c.op("Mod", c.given([-7, 7, 5], "int32"), c.given([3, -3, 5], "int32"))
+
+
+@case
+def reductions(c: Case) -> None:
+    x = c.real(2, 3, 3)
+    for name in ["L1", "L2", "LogSumExp", "Mean", "Prod", "Min"]:
+        c.op("Reduce" + name, x, c.fixed([0, -1]), keepdims=0)
+    c.op("CumSum", x, c.fixed(1), exclusive=1, reverse=1)
+    c.op("TopK", x, c.fixed([2]), outputs=2, axis=1, largest=0)
+    c.op("Det", x)
+
+
+@case
+def old_defaults(c: Case) -> None:
+    c.opset = 9
+    x = c.real(1, 2, 3, 3)
+    c.op("Softmax", x)
+    c.op("Clip", x, min=-0.5)
+    c.op("Pad", x, pads=[0, 0, 1, 0, 0, 0, 0, 2], mode="reflect")
+    c.op("Slice", x, starts=[1], ends=[99], axes=[2])
+    c.op("Upsample", x, c.fixed([1, 1, 2, 1.5], "float32"), mode="linear")
+
+
+@case
+def indexing(c: Case) -> None:
+    x, at = c.real(3, 4), c.given([[0, -1], [2, 1]], "int64")
+    c.op("GatherND", x, at)
+    c.op("ScatterElements", x, at, c.real(2, 2), axis=1, reduction="add")
+    c.op("ReverseSequence", x, c.given([1, 3, 2, 3], "int64"))
+    c.op("CenterCropPad", x, c.fixed([6, 1]))
+    c.op("EyeLike", x, k=1)
+    c.op("NonZero", c.op("Relu", x))
+
+
+@case
+def normalization(c: Case) -> None:
+    x, scale, bias = c.real(2, 4, 2, 3), c.weight(4), c.weight(4)
+    c.op("InstanceNormalization", x, scale, bias)
+    c.op("GroupNormalization", x, scale, bias, num_groups=2)
+    c.op("LayerNormalization", x, c.weight(2, 3), outputs=3, axis=2)
+    c.op("LpNormalization", x, p=1, axis=1)
+    c.op("MeanVarianceNormalization", x)
+
+
+@case
+def windows(c: Case) -> None:
+    x = c.real(2, 2, 5, 4)
+    c.op("Conv", x, c.weight(4, 1, 3, 2), group=2, auto_pad="SAME_LOWER")
+    c.op("ConvTranspose", x, c.weight(2, 1, 2, 3), strides=[2, 1], pads=[0, 1, 1, 0])
+    c.op("LpPool", x, kernel_shape=[2, 3], p=3)
+    for order in [0, 1]:
+        window: dict[str, Any] = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1]}
+        c.op("MaxPool", x, outputs=2, strides=[2, 2], storage_order=order, **window)
+    c.op("Col2Im", c.real(1, 8, 9), c.fixed([3, 3]), c.fixed([2, 2]), pads=[1, 0, 0, 1])
+
+
+@case
+def resizing(c: Case) -> None:
+    x, sizes = c.real(1, 1, 7, 9), c.fixed([1, 1, 3, 4])
+    for mode in ["linear", "cubic"]:
+        c.op("Resize", x, "", "", sizes, mode=mode, antialias=1)
+        c.op("Resize", x, "", "", sizes, mode=mode)
+
+
+@case
+def sampling(c: Case) -> None:
+    x, grid = c.real(2, 2, 5, 6), c.real(2, 2, 3, 2)
+    for mode in ["linear", "nearest", "cubic"]:
+        c.op("GridSample", x, grid, mode=mode)
+    for border in ["border", "reflection"]:
+        c.op("GridSample", x, grid, padding_mode=border, align_corners=1)
+    boxes = np.array([[0.2, 0.4, 4.8, 3.9], [1, 2, 2.5, 7]])
+    regions = [c.given(boxes), c.given([1, 0], "int64")]
+    c.op("RoiAlign", x, *regions, output_height=2, output_width=3)
+    c.op("RoiAlign", x, *regions, mode="max", sampling_ratio=2)
+    c.op("MaxRoiPool", x, c.given(np.c_[[1, 0], boxes]), pooled_shape=[2, 2])
+
+
+@case
+def spectra(c: Case) -> None:
+    c.op("DFT", c.real(1, 6, 2), c.fixed(8), inverse=1)
+    c.op("STFT", c.real(1, 20, 1), c.fixed(3), c.op("HannWindow", c.fixed(8)))
+    c.op("BlackmanWindow", c.fixed(7), periodic=0)
+
+
+@case
+def recurrent(c: Case) -> None:
+    x, lengths = c.real(4, 2, 3), c.given([4, 2], "int32")
+    for name, gates, outputs in [("RNN", 1, 2), ("GRU", 3, 2), ("LSTM", 4, 3)]:
+        rows = 2 * gates
+        weights = [c.weight(2, rows, 3), c.weight(2, rows, 2), c.weight(2, 2 * rows)]
+        options: dict[str, Any] = {"hidden_size": 2, "direction": "bidirectional"}
+        c.op(name, x, *weights, lengths, c.real(2, 2, 2), outputs=outputs, **options)
+
+
+@case
+def summation(c: Case) -> None:
+    x, y = c.real(2, 3, 3), c.real(3, 4)
+    c.op("Einsum", x, y, c.real(4, 2), equation="bij,jk,kb->ib")
+    c.op("Einsum", x, y, equation="...ii,ik->k...")
+    c.op("Einsum", y, c.real(5), equation="ca,b")
+    c.op("LRN", c.real(1, 5, 2, 2), size=3, alpha=0.5)
+
+
+@case
+def selection(c: Case) -> None:
+    boxes = c.given(c.random.uniform(size=(2, 9, 4)))
+    limits = [c.fixed(4), c.fixed(0.2, "float32"), c.fixed(-0.3, "float32")]
+    c.op("NonMaxSuppression", boxes, c.real(2, 3, 9), *limits)
+    x = c.given(c.random.integers(0, 3, (9, 2)), "int64")
+    c.op("Unique", x, outputs=4, axis=0, sorted=0)
+    c.op("Unique", x, outputs=4)
+
+
+@case
+def external_data(c: Case) -> None:
+    c.is_external = True
+    c.op("Gemm", c.real(2, 3), c.weight(4, 3), c.weight(4), transB=1, alpha=0.5)
+
+
+@case
+def local_functions(c: Case) -> None:
+    text = """<domain: "local", opset_import: ["": 21]>
+        Leak <slope> (x) => (y) { n = Neg(x) y = LeakyRelu <alpha: float = @slope> (n) }"""
+    c.functions.append(parser.parse_function(text))
+    c.op("local.Leak", c.op("local.Leak", c.real(6), slope=0.5), slope=3.0)
+
+
+@case
+def sequences(c: Case) -> None:
+    x = c.real(2, 3)
+    body = f"""body (int64 i, bool go, seq(float[2, 3]) s)
+        => (bool more, seq(float[2, 3]) t) {{
+        f = Cast <to = 1> (i) row = Add({x}, f) t = SequenceInsert(s, row)
+        top = ReduceMax <keepdims = 0> (row) more = Less(top, {c.given(4.5)}) }}"""
+    start = ["", c.fixed(True, "bool"), c.sequence("SequenceEmpty")]
+    rows = c.sequence("Loop", *start, body=parser.parse_graph(body))
+    c.op("SequenceLength", rows)
+    c.op("SequenceAt", rows, c.fixed(-2))
+    rows = c.sequence("SequenceInsert", rows, x, c.fixed(1))
+    c.op("ConcatFromSequence", c.sequence("SequenceErase", rows, c.fixed(2)), axis=1)
+
+
+@case
+def classical(c: Case) -> None:
+    x, rows = c.real(4, 2), [1.0, -2.0, 0.5, 0.25, -1.0, 1.5]
+    c.op("ml.Scaler", x, offset=[1.0, 2.0], scale=[0.5, 3.0])
+    for norm in ["MAX", "L1", "L2"]:
+        c.op("ml.Normalizer", x, norm=norm)
+    model: dict[str, Any] = {"coefficients": rows, "intercepts": rows[:3]}
+    c.op("ml.LinearRegressor", x, targets=3, **model)
+    model |= {"classlabels_ints": [5, 7, 9], "post_transform": "SOFTMAX"}
+    c.op("ml.LinearClassifier", x, outputs=2, **model)
+
+
+@case
+def attention(c: Case) -> None:
+    c.opset = 23
+    query, key, value = c.real(2, 4, 3, 4), c.real(2, 2, 3, 4), c.real(2, 2, 3, 2)
+    c.op("Attention", query, key, value, is_causal=1)
+    c.op("Attention", query, key, value, c.real(3, 3), scale=0.3)
+    c.op("RotaryEmbedding", key, c.real(2, 3, 2), c.real(2, 3, 2), interleaved=1)
+    c.op("RMSNormalization", key, c.weight(4))
+
+
+@case
+def fused_attention(c: Case) -> None:
+    x = [c.real(2, 3, 4), c.weight(4, 12), c.weight(12)]
+    for mask in [[3, 2], [3, 2, 1, 0], [[1, 1, 0], [1, 0, 1]]]:
+        c.op("ms.Attention", *x, c.given(mask, "int32"), num_heads=2)
+    past = c.real(2, 2, 2, 2, 2)
+    c.op("ms.Attention", *x, "", past, outputs=2, num_heads=2, unidirectional=1)
+    c.op("ms.Attention", *x, "", "", c.real(1, 2, 3, 3), num_heads=2, scale=0.2)
+    scales = [c.fixed(0.01, "float32"), c.fixed(0.02, "float32")]
+    operands = [c.codes(2, 3, 4), c.signed(4, 12), x[2], *scales]
+    c.op("ms.QAttention", *operands, "", c.fixed(120, "uint8"), num_heads=2)
+
+
+@case
+def multi_head_attention(c: Case) -> None:
+    name, query = "ms.MultiHeadAttention", c.real(2, 3, 4)
+    pair, past = [c.real(2, 3, 4) for _ in "kv"], [c.real(2, 2, 2, 2) for _ in "kv"]
+    mask = c.given([[1, 1, 0], [1, 1, 1]], "int32")
+    c.op(name, query, *pair, c.weight(12), mask, c.real(2, 2, 3, 3), num_heads=2)
+    c.op(name, query, *pair, "", "", "", *past, outputs=3, num_heads=2)
+    c.op(name, query, *pair, num_heads=2, unidirectional=1)
+    c.op(name, query, *past, num_heads=2)
+
+
+@case
+def group_query_attention(c: Case) -> None:
+    name = "ms.GroupQueryAttention"
+    heads: dict[str, Any] = {"outputs": 3, "num_heads": 2, "kv_num_heads": 1}
+    prompt = [c.real(1, 4, 16), c.real(1, 4, 8), c.real(1, 4, 8), "", ""]
+    prompt += [c.given([3], "int32"), c.fixed(4, "int32")]
+    c.op(name, *prompt, local_window_size=2, softcap=1.5, **heads)
+    c.op(name, *prompt, smooth_softmax=1, **heads)
+    step = [c.real(1, 1, 64), "", "", c.real(1, 1, 2, 16), c.real(1, 1, 2, 16)]
+    step += [c.given([2], "int32"), c.fixed(3, "int32")]
+    c.op(name, *step, c.weight(4, 8), c.weight(4, 8), do_rotary=1, **heads)
+
+
+@case
+def fused_rotation(c: Case) -> None:
+    x, tables = c.real(2, 3, 8), [c.weight(6, 2), c.weight(6, 2)]
+    c.op("ms.RotaryEmbedding", x, c.given([2], "int64"), *tables)
+    positions = c.given([[0, 1, 2], [5, 3, 1]], "int64")
+    options: dict[str, Any] = {"num_heads": 1, "rotary_embedding_dim": 4}
+    c.op("ms.RotaryEmbedding", x, positions, *tables, interleaved=1, **options)
+
+
+@case
+def fused_normalization(c: Case) -> None:
+    x, skip, scale, bias = c.real(2, 3, 4), c.real(2, 3, 4), c.weight(4), c.weight(4)
+    c.op("ms.SkipLayerNormalization", x, skip, scale, bias, c.weight(4))
+    c.op("ms.SkipSimplifiedLayerNormalization", x, skip, scale, bias)
+    c.op("SimplifiedLayerNormalization", x, scale)
+    ids, flags = c.given([[4, 0, 2]], "int32"), c.given([[1, 1, 0]], "int32")
+    tables = [c.weight(5, 4), c.weight(6, 4), c.weight(2, 4), scale, bias]
+    c.op("ms.EmbedLayerNormalization", ids, flags, *tables, flags, outputs=3)
+
+
+@case
+def fused_products(c: Case) -> None:
+    x, image = c.real(3, 4), c.real(1, 2, 3, 3)
+    for name in ["ms.Gelu", "ms.QuickGelu"]:
+        c.op(name, x)
+    for name in ["ms.FastGelu", "ms.BiasGelu"]:
+        c.op(name, x, c.weight(4))
+    pair = [c.real(4, 2, 3), c.real(2, 5, 4)]
+    c.op(
+        "ms.FusedMatMul",
+        pair[0],
+        c.real(4, 2, 5),
+        transBatchA=1,
+        transBatchB=1,
+        transA=1,
+    )
+    c.op("ms.FusedMatMul", x, pair[1], transB=1, alpha=0.5)
+    c.op(
+        "ms.FusedGemm", x, c.weight(4, 2), activation="LeakyRelu", activation_alpha=0.2
+    )
+    operands = [image, c.weight(2, 2, 1, 1), c.weight(2), image]
+    c.op("ms.FusedConv", *operands, activation="Clip", activation_params=[-0.5, 1.0])
+
+
+@case
+def narrow_weights(c: Case) -> None:
+    x, scales = c.real(2, 40), c.weight(3, 3)
+    sizes: dict[str, Any] = {"K": 40, "N": 3, "block_size": 16}
+    c.op("ms.MatMulNBits", x, c.packed(3, 3, 8), scales, bits=4, **sizes)
+    c.op("ms.MatMulNBits", x, c.packed(3, 3, 8), scales, c.packed(3, 2), **sizes)
+    table = [c.packed(4, 16), c.given([[3, 0]], "int64"), c.weight(4, 2)]
+    c.op("ms.GatherBlockQuantized", *table, block_size=16)
+    c.op("ms.GatherBlockQuantized", *table, c.packed(4, 1), block_size=16)
+
+
+@case
+def quantized_products(c: Case) -> None:
+    x, weights = c.codes(3, 5), c.signed(5, 4)
+    left, right = c.scaling(0.02, 120), c.scaling(0.01, 0, "int8")
+    result = c.scaling(0.037, 131)
+    c.op("MatMulInteger", x, weights, left[1])
+    c.op("QLinearMatMul", x, *left, weights, *right, *result)
+    c.op("ms.DynamicQuantizeMatMul", c.real(3, 5), weights, *right, c.weight(4))
+    c.op("ms.MatMulIntegerToFloat", x, weights, left[0], right[0], left[1], right[1])
+    operands = [x, *left, weights, *right, c.fixed([900, -50, 0, 7], "int32")]
+    c.op("ms.QGemm", *operands, alpha=0.5)
+    c.op("ms.QGemm", *operands, *result)
+
+
+@case
+def quantized_elementwise(c: Case) -> None:
+    x = [c.codes(1, 2, 3, 3), *c.scaling(0.0213, 120)]
+    y, result = [c.codes(1, 2, 3, 3), *c.scaling(0.0171, 99)], c.scaling(0.0307, 110)
+    for name in ["Add", "Mul"]:
+        c.op("ms.QLinear" + name, *x, *y, *result)
+    for name in ["Sigmoid", "LeakyRelu", "GlobalAveragePool"]:
+        c.op("ms.QLinear" + name, *x, *result)
+    c.op("ms.QLinearAveragePool", *x, *result, kernel_shape=[2, 2], channels_last=1)
+    c.op("ms.QLinearConcat", *result, *x, *y, axis=1)
+
+
+if __name__ == "__main__":
+    for recipe in RECIPES:
+        built = Case()
+        recipe(built)
+        built.write(CASES / ("onnx-" + recipe.__name__.replace("_", "-")))

@@ -107,6 +107,17 @@ def loops(x: Any) -> list[Any]:
     return [sums, *tf.while_loop(lambda total: total < 50, lambda total: [total * 2], [tf.abs(x[0, 0, 0, 0]) + 1])]
 
 
+def growing(x: Any) -> list[Any]:
+    rows = tf.TensorArray(tf.float32, 0, dynamic_size=True)
+    _, rows = tf.while_loop(lambda i, _: i < 3, lambda i, rows: (i + 1, rows.write(i, x[0, i])), [0, rows])
+    return [rows.stack()]
+
+
+def checks(x: Any) -> list[Any]:
+    with tf.control_dependencies([tf.debugging.assert_less(x, 2.0)]):
+        return [tf.debugging.check_numerics(x[0, 0], "a row"), tf.searchsorted(tf.sort(x[0, 0]), x[1, 0])]
+
+
 def fresh_folder(name: str) -> Path:
     folder = CASES / f"tensorflow-{name}"
     shutil.rmtree(folder, ignore_errors=True)
@@ -143,13 +154,14 @@ def write_saved_model() -> None:
 
 def main() -> None:
     cases = [unary, binary, reductions, segments, slices, gathers, blocks, convolutions, pools, norms, images]
-    for case in [*cases, searches, matrices, conditionals, loops]:
+    for case in [*cases, searches, matrices, conditionals, loops, growing, checks]:
         write_graph(case.__name__, case)
     write_graph("quantization", quantization, as_text=True)
     write_saved_model()
     v1.disable_control_flow_v2()
     write_graph("switch-conditionals", conditionals)
     write_graph("switch-loops", loops)
+    write_graph("switch-growing", growing)
 
 
 if __name__ == "__main__":

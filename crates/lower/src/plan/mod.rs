@@ -74,6 +74,8 @@ pub enum Action {
     },
     While {
         go_on: Formula,
+        /// What passes between iterations. It is in use from the start, even if it starts empty and nothing fills it.
+        carried: Vec<View>,
         body: Vec<Step>,
     },
 }
@@ -147,9 +149,8 @@ impl Step {
             Action::Fill { boxes, .. } => boxes.iter().map(|(_, view)| view).collect(),
             Action::Bind { sizes, .. } => sizes.iter().flat_map(|(_, size)| size.views()).collect(),
             Action::Seed(view) => vec![view],
-            Action::Check { holds: formula, .. }
-            | Action::If { condition: formula, .. }
-            | Action::While { go_on: formula, .. } => formula.views().collect(),
+            Action::Check { holds: formula, .. } | Action::If { condition: formula, .. } => formula.views().collect(),
+            Action::While { go_on, carried, .. } => go_on.views().chain(carried).collect(),
         }
     }
 
@@ -166,9 +167,10 @@ impl Step {
             Action::Fill { boxes, .. } => boxes.iter_mut().for_each(|(_, view)| visit(view)),
             Action::Bind { sizes, .. } => sizes.iter_mut().flat_map(|(_, size)| size.views_mut()).for_each(&mut *visit),
             Action::Seed(view) => visit(view),
-            Action::Check { holds: formula, .. }
-            | Action::If { condition: formula, .. }
-            | Action::While { go_on: formula, .. } => formula.views_mut().for_each(&mut *visit),
+            Action::Check { holds: formula, .. } | Action::If { condition: formula, .. } => {
+                formula.views_mut().for_each(&mut *visit)
+            }
+            Action::While { go_on, carried, .. } => go_on.views_mut().chain(carried).for_each(&mut *visit),
         }
         self.inner_mut().into_iter().flatten().for_each(|step| step.each_view(visit));
     }

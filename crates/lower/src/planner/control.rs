@@ -110,7 +110,8 @@ impl Planner<'_> {
         }
         self.bind(sizes);
         let steps = self.apart(|planner| planner.iteration(body, vec![go_on.clone()], &carried, |_| {}))?;
-        self.push(Action::While { go_on: Formula::load(go_on), body: steps });
+        let places = carried.iter().map(|value| value.now.clone()).collect();
+        self.push(Action::While { go_on: Formula::load(go_on), carried: places, body: steps });
         for (&output, value) in node.outputs.iter().zip(&carried) {
             self.define(output, corner(&value.now, &self.shape(output)));
         }

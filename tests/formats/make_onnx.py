@@ -279,6 +279,32 @@ def classical(c: Case) -> None:
 
 
 @case
+def trees(c: Case) -> None:
+    x = c.given([[0, 1], [0.5, -1], [2, 0], [np.nan, 3], [1, np.nan]])
+    modes = ["BRANCH_LEQ", "LEAF", "BRANCH_GT", "LEAF", "LEAF", "LEAF"]
+    nodes: dict[str, Any] = {
+        "nodes_treeids": [0, 0, 0, 0, 0, 1],
+        "nodes_nodeids": [0, 1, 2, 3, 4, 0],
+        "nodes_modes": modes,
+        "nodes_featureids": [0, 0, 1, 0, 0, 0],
+        "nodes_values": [0.5, 0.0, 1.0, 0.0, 0.0, 0.0],
+        "nodes_truenodeids": [1, 0, 3, 0, 0, 0],
+        "nodes_falsenodeids": [2, 0, 4, 0, 0, 0],
+        "nodes_missing_value_tracks_true": [1, 0, 0, 0, 0, 0],
+        "base_values": [0.1, 0.2, 0.3],
+    }
+    # Each target gets a weight: ONNX Runtime leaves out the base of one that has none.
+    leaves: dict[str, Any] = {"treeids": [0, 0, 0, 1, 1, 1]}
+    leaves |= {"nodeids": [1, 3, 4, 0, 0, 0], "ids": [0, 1, 2, 0, 1, 2]}
+    leaves |= {"weights": [1.0, 2.0, 3.0, 0.25, 0.5, -0.25]}
+    targets = {"target_" + key: value for key, value in leaves.items()}
+    c.op("ml.TreeEnsembleRegressor", x, n_targets=3, **nodes, **targets)
+    nodes |= {"class_" + key: value for key, value in leaves.items()}
+    nodes |= {"classlabels_int64s": [5, 7, 9], "post_transform": "SOFTMAX"}
+    c.op("ml.TreeEnsembleClassifier", x, outputs=2, **nodes)
+
+
+@case
 def attention(c: Case) -> None:
     c.opset = 23
     query, key, value = c.real(2, 4, 3, 4), c.real(2, 2, 3, 4), c.real(2, 2, 3, 2)

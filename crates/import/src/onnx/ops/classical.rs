@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Scaler", 1, |n| Ok((n.input(0)?.cast(DType::F32) - floats(n, "offset")?) * floats(n, "scale")?)),
 ];
 
-fn floats<'b>(n: &Call<'_, 'b>, name: &str) -> Result<Expr<'b>> {
+pub(super) fn floats<'b>(n: &Call<'_, 'b>, name: &str) -> Result<Expr<'b>> {
     let values = &n.required(name)?.floats;
     Ok(n.builder.constant(Tensor::from_slice(&[values.len()], values)))
 }
@@ -39,18 +39,21 @@ fn linear<'b>(n: &Call<'_, 'b>, count: usize) -> Result<Expr<'b>> {
     Ok(if n.attribute("intercepts").is_some() { y + floats(n, "intercepts")? } else { y })
 }
 
-fn transformed<'b>(n: &Call, scores: Expr<'b>) -> Result<Expr<'b>> {
+pub(super) fn transformed<'b>(n: &Call, scores: Expr<'b>) -> Result<Expr<'b>> {
     n.choice("post_transform", &[("NONE", scores), ("SOFTMAX", scores.softmax(1)), ("LOGISTIC", scores.sigmoid())])
 }
 
 fn classify<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     // This records how the model was trained.
     n.ignore(&["multi_class"]);
-    let labels = n.list("classlabels_ints", usize::MAX)?;
-    let labels = labels.ok_or_else(|| crate::Error::Unsupported("a classifier without integer labels".to_owned()))?;
+    let labels = integer_labels(n, "classlabels_ints")?;
     let count = n.required("intercepts")?.floats.len();
     ensure!(labels.dim(0) == count.into(), "it needs a row of coefficients for each label");
     let scores = linear(n, count)?;
     let best = compose::arg_extreme(scores, Reduction::Max, 1, false).squeeze(&[1]);
     Ok(vec![labels.gather(0, best), transformed(n, scores)?])
+}
+
+pub(super) fn integer_labels<'b>(n: &Call<'_, 'b>, name: &str) -> Result<Expr<'b>> {
+    n.list(name, usize::MAX)?.ok_or_else(|| crate::Error::Unsupported("a classifier without integer labels".to_owned()))
 }

@@ -7,8 +7,12 @@ use super::{Call, Item, Operator, items, many};
 use crate::onnx::proto;
 use crate::{Error, Result};
 
-pub(super) const OPERATORS: &[Operator] =
-    &[items("If", 1, branch), items("Loop", 1, repeat), many("Scan", 9, scan_axes)];
+pub(super) const OPERATORS: &[Operator] = &[
+    items("If", 1, branch),
+    items("Loop", 1, repeat),
+    many("Scan", 8, scan_batches),
+    many("Scan", 9, |n| scan_axes(n, &n.all_inputs()?, "scan_input_directions")),
+];
 
 /// The most iterations that are written out.
 const MAX_UNROLLED: i64 = 4096;
@@ -194,8 +198,20 @@ fn unroll<'b>(
     Ok(state.into_iter().chain(rows.iter().map(|rows| Item::Tensor(Expr::stack(rows, 0)))).collect())
 }
 
-fn scan_axes<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
-    let (body, inputs, scanned) = (n.graph("body")?, n.all_inputs()?, n.count("num_scan_inputs", 0)?);
+/// In opset 8, every tensor has a leading batch axis.
+fn scan_batches<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    if n.optional(0)?.is_some() {
+        return Err(Error::Unsupported("its sequence_lens".to_owned()));
+    }
+    let inputs: Vec<Expr> = (1..n.inputs.len()).map(|index| n.input(index)).collect::<Result<_>>()?;
+    scan(n.builder, &n.input(1)?.dim(0), &[], |entry, _| {
+        scan_axes(n, &inputs.iter().map(|x| x.gather(0, entry)).collect::<Vec<_>>(), "directions")
+    })
+}
+
+/// `directions` names the attribute that says which inputs are read backward.
+fn scan_axes<'b>(n: &Call<'_, 'b>, inputs: &[Expr<'b>], directions: &'static str) -> Result<Vec<Expr<'b>>> {
+    let (body, scanned) = (n.graph("body")?, n.count("num_scan_inputs", 0)?);
     ensure!((1..=inputs.len()).contains(&scanned), "it cannot scan {scanned} of {} inputs", inputs.len());
     let (state, scanned) = inputs.split_at(inputs.len() - scanned);
     ensure!(body.outputs.len() >= state.len(), "its body must give each carried value");
@@ -204,7 +220,7 @@ fn scan_axes<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 
     let mut sources = Vec::new();
     for (index, x) in scanned.iter().enumerate() {
-        sources.push(turned(x.move_axis(x.axis(entry("scan_input_axes", index))?, 0), "scan_input_directions", index));
+        sources.push(turned(x.move_axis(x.axis(entry("scan_input_axes", index))?, 0), directions, index));
     }
     let length: Dim = sources[0].dim(0);
     sources.iter_mut().for_each(|source| *source = source.with_extent(0, &length));

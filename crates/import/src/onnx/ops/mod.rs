@@ -23,6 +23,7 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod trees;
 mod window;
 
 use std::collections::BTreeMap;
@@ -59,6 +60,7 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", signal::OPERATORS),
     ("", window::OPERATORS),
     ("ai.onnx.ml", classical::OPERATORS),
+    ("ai.onnx.ml", trees::OPERATORS),
     ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
     ("com.microsoft", fused::OPERATORS),
     ("com.microsoft", fused_attention::OPERATORS),

@@ -20,7 +20,12 @@ enum Command {
     Run(commands::run::Run),
     Bench(commands::bench::Bench),
     Profile(commands::profile::Profile),
+    Inspect(commands::inspect::Inspect),
+    Explain(commands::explain::Explain),
+    Verify(commands::verify::Verify),
     Opt(commands::opt::Opt),
+    Ops(commands::ops::Ops),
+    Targets(commands::targets::Targets),
 }
 
 fn main() -> ExitCode {
@@ -29,7 +34,12 @@ fn main() -> ExitCode {
         Command::Run(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Profile(command) => command.run(),
+        Command::Inspect(command) => command.run(),
+        Command::Explain(command) => command.run(),
+        Command::Verify(command) => command.run(),
         Command::Opt(command) => command.run(),
+        Command::Ops(command) => command.run(),
+        Command::Targets(command) => command.run(),
     };
     let Err(error) = done else { return ExitCode::SUCCESS };
     // A reader that has had enough, such as `head`, is no failure.

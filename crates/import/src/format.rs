@@ -5,6 +5,7 @@ use crate::{Error, Result};
 pub(crate) enum Format {
     Kiln,
     Onnx,
+    Tflite,
     GraphDef,
     TextGraphDef,
     SavedModel,
@@ -20,16 +21,16 @@ const OTHER_FILES: &[(usize, &[u8], &str)] = &[
     (0, b"GGUF", "it is a GGUF file, which holds weights but no graph; export the model to ONNX"),
     (0, b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
     (8, b"{\"", "it is a safetensors file, which holds weights but no graph; export the model to ONNX"),
-    (4, b"TFL3", "it is a TFLite model, which this version does not import; convert it to ONNX"),
 ];
 
 pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
     let has = |offset: usize, mark: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(mark));
-    if let Some((_, _, advice)) = OTHER_FILES.iter().find(|(offset, mark, _)| has(*offset, mark)) {
+    if let Some((_, _, advice)) = OTHER_FILES.iter().find(|(offset, mark, _)| has(*offset, mark) && !has(4, b"TFL3")) {
         return Err(Error::NotAModel((*advice).to_owned()));
     }
     match bytes.first() {
         None => Err(Error::NotAModel("it is empty".to_owned())),
+        Some(_) if has(4, b"TFL3") => Ok(Format::Tflite),
         Some(_) if crate::tensorflow::is_text_graph(bytes) => Ok(Format::TextGraphDef),
         // Schema version 1, then a meta graph.
         Some(_) if has(0, b"\x08\x01\x12") => Ok(Format::SavedModel),
@@ -38,6 +39,8 @@ pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
         Some(_) if netkiln_graph::is_kiln(bytes) => Ok(Format::Kiln),
         // The tag of a GraphDef's nodes or of its versions.
         Some(0x0a | 0x22) => Ok(Format::GraphDef),
-        Some(_) => Err(Error::NotAModel("its content is not ONNX, TensorFlow or Netkiln's text form".to_owned())),
+        Some(_) => {
+            Err(Error::NotAModel("its content is not ONNX, TFLite, TensorFlow or Netkiln's text form".to_owned()))
+        }
     }
 }

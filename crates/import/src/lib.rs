@@ -11,6 +11,7 @@ mod kiln;
 mod onnx;
 mod options;
 mod tensorflow;
+mod tflite;
 
 use std::path::Path;
 
@@ -21,6 +22,7 @@ pub use error::{Error, Result, UnsupportedOperator};
 pub use onnx::operators as onnx_operators;
 pub use options::{Extent, Options};
 pub use tensorflow::operators as tensorflow_operators;
+pub use tflite::operators as tflite_operators;
 
 use format::Format;
 
@@ -45,6 +47,7 @@ pub fn load_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
 fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
     match format::detect(&bytes)? {
         Format::Kiln => kiln::import(bytes, options),
+        Format::Tflite => tflite::import(bytes, options),
         Format::GraphDef => tensorflow::import_graph(bytes, options),
         Format::TextGraphDef => tensorflow::import_text_graph(&bytes, options),
         Format::SavedModel => tensorflow::import_saved_model(bytes, folder, options),

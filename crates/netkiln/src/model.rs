@@ -14,16 +14,16 @@ pub struct Model {
 impl Model {
     /// Reads a model's file or folder. Its format is told from its content.
     pub fn load(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(netkiln_import::load(path, &options.import).map_err(Error::import)?, options)
+        Model::optimized(netkiln_import::load(path, &options.import).map_err(Error::import)?)
     }
 
     /// Reads a model from memory. It cannot refer to other files.
     pub fn from_bytes(bytes: Vec<u8>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(netkiln_import::load_bytes(bytes, &options.import).map_err(Error::import)?, options)
+        Model::optimized(netkiln_import::load_bytes(bytes, &options.import).map_err(Error::import)?)
     }
 
-    fn optimized(graph: netkiln_graph::Model, options: &ModelOptions) -> Result<Model> {
-        let (graph, _) = netkiln_optimize::optimize(graph, &options.rewrites).map_err(Error::refused)?;
+    fn optimized(graph: netkiln_graph::Model) -> Result<Model> {
+        let (graph, _) = netkiln_optimize::optimize(graph, &Default::default()).map_err(Error::refused)?;
         Ok(Model { graph })
     }
 

@@ -29,7 +29,6 @@ impl std::fmt::Display for Extent {
 #[derive(Clone, Debug, Default)]
 pub struct ModelOptions {
     pub(crate) import: netkiln_import::Options,
-    pub(crate) rewrites: netkiln_optimize::Options,
 }
 
 impl ModelOptions {

@@ -73,3 +73,8 @@ pub fn replace_file(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
 pub fn poison(session: &mut Session) -> Result<()> {
     session.poison()
 }
+
+/// The steps that a library would have, without generating its machine code.
+pub fn planned_steps(model: &Model, target: Target, options: &BuildOptions) -> Result<Vec<StepInfo>> {
+    Ok(compile::lower(model, "model", target, options)?.steps)
+}

@@ -48,7 +48,7 @@ impl Profile {
         let total: f64 = rows.iter().map(|row| row.median_ms).sum();
         if self.timing.json {
             let layer = |row: &Row| {
-                let nodes: Vec<&str> = row.step.origin.sources().iter().map(|source| &*source.name).collect();
+                let nodes = super::node_names(&row.step);
                 let StepInfo { description, operations, bytes, .. } = &row.step;
                 json!({ "nodes": nodes, "kernel": description, "runs": row.runs, "ms": row.median_ms, "operations": operations, "bytes": bytes })
             };

@@ -14,6 +14,7 @@ mod plan;
 mod program;
 mod proto;
 mod saved_model;
+mod standalone;
 mod tensor;
 mod text;
 mod walk;
@@ -24,6 +25,7 @@ use prost::Message;
 
 pub use ops::operators;
 pub(crate) use saved_model::import as import_saved_model;
+pub(crate) use standalone::{Attribute, Standalone};
 pub(crate) use text::is_text_graph;
 
 use crate::{Error, Options, Result};

@@ -33,6 +33,7 @@ pub(super) struct Frame {
     parent: usize,
 }
 
+#[derive(Default)]
 pub(super) struct Plan<'p> {
     pub nodes: &'p [proto::Node],
     /// A step for each node, empty unless the node is needed.

@@ -99,6 +99,7 @@ impl<'p> Function<'p> {
 }
 
 /// All that computing some tensors takes.
+#[derive(Default)]
 pub(super) struct Program<'p> {
     pub main: Plan<'p>,
     pub functions: IndexMap<&'p str, Function<'p>>,

@@ -3,12 +3,12 @@
 //! Any formula can be asked for as a vector. A term that is the same in every lane is computed once, and one with
 //! no vector form is computed lane by lane.
 
-use netkiln_graph::{Binary, DType, Fault};
-use netkiln_kernel::{Compare, Type, Val};
+use netkiln_graph::{DType, Fault};
+use netkiln_kernel::{Compare, Convert, Type, Val};
 
 use super::arithmetic::{self, decode, element, encode, fits_lane};
-use super::context;
 use super::frame::{Argument, Frame};
+use super::{context, idioms};
 use crate::plan::affine::is;
 use crate::plan::{Formula, Place, Term, TermId};
 
@@ -189,8 +189,13 @@ impl<'a, 'b> Evaluation<'a, 'b> {
     /// The terms that are alike for scalars and vectors.
     fn compute(&mut self, id: TermId, get: &mut dyn FnMut(&mut Self, TermId) -> Val<'b>) -> Val<'b> {
         let (term, dtype) = &self.formula.terms[id];
-        if let Some((x, y, addend)) = self.as_multiply_add(id) {
+        if let Some((x, y, addend)) = idioms::multiply_add(self.formula, id) {
             return get(self, x).mul_add(get(self, y), get(self, addend));
+        }
+        if let Some((x, low, high)) = idioms::rounding_to_integer(self.formula, id) {
+            let real = get(self, x);
+            let real = if idioms::is_finite(self.formula, x) { real } else { real.eq(real).select(real, 0.0) };
+            return real.max(low).min(high).convert(Convert::Nearest, Type::I32);
         }
         match *term {
             Term::Unary(kind, x) => arithmetic::unary(kind, *dtype, get(self, x)),
@@ -204,22 +209,6 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             Term::Bitcast(x) => arithmetic::bitcast(self.dtype(x), *dtype, get(self, x)),
             _ => unreachable!("a leaf is handled by the caller, and a result is given"),
         }
-    }
-
-    /// A sum with a product by a constant, as in a scale and a bias. Other products stay apart, since fusing
-    /// would change which way `floor(x * y + z)` falls for coordinates that models compute.
-    fn as_multiply_add(&self, id: TermId) -> Option<(TermId, TermId, TermId)> {
-        let terms = &self.formula.terms;
-        let (Term::Binary(Binary::Add, left, right), DType::F32) = terms[id] else { return None };
-        let rounds = |term: &Term| {
-            use netkiln_graph::Unary::{Ceil, Floor, Round, Trunc};
-            matches!(term, Term::Position(_) | Term::Unary(Floor | Ceil | Round | Trunc, _))
-        };
-        let product = |term: TermId, addend: TermId| match terms[term].0 {
-            Term::Binary(Binary::Mul, x, y) => Some((x, y, addend)),
-            _ => None,
-        };
-        product(left, right).or_else(|| product(right, left)).filter(|_| !self.formula.has(rounds))
     }
 
     fn has_vector_form(&self, id: TermId, lanes: Lanes) -> bool {

@@ -4,6 +4,7 @@ pub mod arithmetic;
 mod body;
 pub mod context;
 mod frame;
+mod idioms;
 
 pub use arithmetic::fits_lane;
 pub use body::{Body, Lanes, Point, varying};

@@ -107,6 +107,14 @@ impl Affine {
         self.slice(start, &vec![1; size.len()], size)
     }
 
+    /// Keeps `size` coordinates of one axis, from `start`.
+    pub fn narrow(&mut self, axis: usize, start: &Dim, size: &Dim) {
+        self.offset = &self.offset + start * &self.strides[axis];
+        if is(size, 1) {
+            self.strides[axis] = dim(0);
+        }
+    }
+
     /// Whether stepping off the end of the axis `inner` is one step along `outer`.
     pub fn runs_on(&self, outer: usize, inner: usize, inner_extent: &Dim) -> bool {
         self.strides[outer] == self.strides[inner].clone() * inner_extent.clone()

@@ -225,12 +225,31 @@ impl Formula {
         Some(reshaped)
     }
 
+    /// Takes out a load that is all that is first done with the result, if it is added to it and does not vary along
+    /// `axis`. A sum can start from such a bias, and so save its addition.
+    pub fn take_bias(&mut self, axis: usize) -> Option<Formula> {
+        let result = self.terms.iter().position(|(term, _)| *term == Term::Result)?;
+        let users: Vec<&Term> =
+            self.terms.iter().map(|(term, _)| term).filter(|term| term.operands().contains(&result)).collect();
+        let [sum @ &Term::Binary(Binary::Add, x, y)] = users[..] else { return None };
+        let (bias, dtype) = &self.terms[if x == result { y } else { x }];
+        let Term::Load(Place { view, indirect }) = bias else { return None };
+        if !indirect.is_empty() || view.at.varies(axis) {
+            return None;
+        }
+        let (bias, mut rest) = (Formula::leaf(bias.clone(), *dtype), Formula::default());
+        rest.include_with(self, |term| if term == *sum { Term::Result } else { term });
+        *self = rest;
+        Some(bias)
+    }
+
     /// Roughly the instructions that one element, or one vector of them, takes.
     pub fn cost(&self) -> usize {
         let cost = |term: &Term| match term {
             Term::Constant(_) | Term::Result => 0,
             Term::Unary(Unary::Neg | Unary::Abs | Unary::Not | Unary::Floor | Unary::Ceil | Unary::Round, _) => 1,
-            Term::Unary(Unary::HardSwish | Unary::Sqrt, _) | Term::Binary(Binary::Div, ..) | Term::Cast(_) => 4,
+            Term::Cast(_) => 1,
+            Term::Unary(Unary::HardSwish | Unary::Sqrt, _) | Term::Binary(Binary::Div, ..) => 4,
             Term::Unary(..) | Term::InRange { .. } => 16,
             Term::Binary(Binary::Pow | Binary::Rem, ..) => 48,
             _ => 1,

@@ -179,6 +179,7 @@ impl Kernel {
         let points = |transform: &TileTransform| ((transform.tile + 2).pow(2).into(), transform.point_pitch.clone());
         match &self.work {
             Work::Map | Work::Sweep(_) => {}
+            Work::Window(window) if !std::ptr::eq(view, &window.input) => {}
             Work::Contraction(product) if std::ptr::eq(view, &product.left) => axes.extend(product.depth.clone()),
             Work::Contraction(product) if !std::ptr::eq(view, &product.right) => {}
             Work::WinogradInput { transform, .. } if is_target => axes.push(points(transform)),

@@ -116,7 +116,12 @@ impl Planner<'_> {
         let wish = match &node.op {
             Op::Concat { axis } => return Ok(concat_parts(self.model, node, *axis, &self.home_or_new(output)?)),
             Op::Pad { before, .. } => Some(self.home_or_new(output)?).map(|all| all.with(all.at.window(before, &from))),
-            Op::Scatter { .. } if self.placement.use_counts[input.index()] == 1 => Some(self.home_or_new(output)?),
+            // A scatter overwrites its input, so only another's result, which is part of nothing else, can be there.
+            Op::Scatter { .. }
+                if matches!(producer, Some(Op::Scatter { .. })) && self.placement.use_counts[input.index()] == 1 =>
+            {
+                Some(self.home_or_new(output)?)
+            }
             Op::Transpose { order } => home.map(|home| home.with(home.at.permute(&inverse(order)))),
             Op::Reshape { shape } => match (home, producer) {
                 (Some(home), _) => home.at.reshape(shape, &from).map(|at| home.with(at)),

@@ -64,13 +64,8 @@ impl Generator<'_> {
     }
 
     fn prepare<'a>(&self, step: &'a Step, threads: Threads) -> Ready<'a> {
-        let tasks = match &step.action {
-            Action::Run(kernel) => self.kernel_tasks(kernel, &step.origin),
-            Action::Chain(chain) => self.chain_tasks(chain, &step.origin),
-            Action::Fill { value, boxes } => self.fill_tasks(*value, boxes, &step.origin),
-            action => {
-                return Ready::Inline(action, step.inner().iter().map(|inner| self.driver(inner, threads)).collect());
-            }
+        let Some(tasks) = self.tasks(step) else {
+            return Ready::Inline(&step.action, step.inner().iter().map(|inner| self.driver(inner, threads)).collect());
         };
         self.scratch_bytes.set(self.scratch_bytes.get().max(tasks.scratch_bytes));
         let mut steps = self.steps.borrow_mut();

@@ -6,7 +6,7 @@ use netkiln_kernel::{Element, Global, Type, Val};
 use super::{Generator, size};
 use crate::emit::{Argument, ArgumentBlock, Frame};
 use crate::plan::affine::{count, dim};
-use crate::plan::{Action, Buffer, Chain, Formula, Kernel, View};
+use crate::plan::{Action, Buffer, Chain, Formula, Kernel, Step, View};
 use crate::schedule::{self, unravel};
 
 pub struct Tasks {
@@ -56,7 +56,17 @@ impl Generator<'_> {
         (self.add(&b, kind, origin), wanted.take())
     }
 
-    pub(super) fn kernel_tasks(&self, kernel: &Kernel, origin: &Origin) -> Tasks {
+    /// The tasks of a step, unless it is one that a driver does itself.
+    pub(super) fn tasks(&self, step: &Step) -> Option<Tasks> {
+        match &step.action {
+            Action::Run(kernel) => Some(self.kernel_tasks(kernel, &step.origin)),
+            Action::Chain(chain) => Some(self.chain_tasks(chain, &step.origin)),
+            Action::Fill { value, boxes } => Some(self.fill_tasks(*value, boxes, &step.origin)),
+            _ => None,
+        }
+    }
+
+    fn kernel_tasks(&self, kernel: &Kernel, origin: &Origin) -> Tasks {
         let scheduled = schedule::choose(kernel, self.machine);
         let (function, arguments) = self.task_function(&kernel.kind(), origin, &|frame, number, scratch| {
             scheduled.schedule.emit(frame, number, scratch)
@@ -67,7 +77,7 @@ impl Generator<'_> {
     }
 
     /// One task that fills all the boxes.
-    pub(super) fn fill_tasks(&self, value: Scalar, boxes: &[(Vec<Dim>, View)], origin: &Origin) -> Tasks {
+    fn fill_tasks(&self, value: Scalar, boxes: &[(Vec<Dim>, View)], origin: &Origin) -> Tasks {
         let (function, arguments) = self.task_function("fill", origin, &|frame, _, scratch| {
             for (shape, view) in boxes {
                 let fill = Kernel::map(shape.clone(), Formula::constant(value).stored(view.clone()));
@@ -81,12 +91,8 @@ impl Generator<'_> {
     }
 
     /// A task for each block, which runs all the links on it.
-    pub(super) fn chain_tasks(&self, chain: &Chain, origin: &Origin) -> Tasks {
-        let link_tasks = |link: &crate::plan::Step| match &link.action {
-            Action::Run(kernel) => self.kernel_tasks(kernel, &link.origin),
-            _ => unreachable!("links are kernels"),
-        };
-        let links: Vec<Tasks> = chain.links.iter().map(link_tasks).collect();
+    fn chain_tasks(&self, chain: &Chain, origin: &Origin) -> Tasks {
+        let links: Vec<Tasks> = chain.links.iter().filter_map(|link| self.tasks(link)).collect();
         let counts: Vec<Dim> = chain.blocks.iter().map(|(_, count)| count.clone()).collect();
         let (function, arguments) = self.task_function("chain", origin, &|outer, number, scratch| {
             let numbers = unravel(outer, number, &counts);

@@ -25,6 +25,8 @@ const SHORT_RUN: usize = 9;
 struct Contract {
     shape: Vec<Dim>,
     product: Contraction,
+    /// What the sums start from.
+    bias: Option<Formula>,
     store: Formula,
     batches: usize,
     rows: Rows,
@@ -36,8 +38,11 @@ struct Contract {
 
 pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let batches = kernel.arrange_contraction();
-    let Kernel { shape, work: Work::Contraction(product), store } = kernel else { unreachable!("chosen by its work") };
+    let Kernel { shape, work: Work::Contraction(product), mut store } = kernel else {
+        unreachable!("chosen by its work")
+    };
     let (row_axis, column_axis) = (shape.len() - 2, shape.len() - 1);
+    let bias = store.take_bias(row_axis);
     let tiles = Tiles { machine, integer: !product.left.dtype.is_float() };
     let (height, width) = (tiles.most_rows(product.vectors), product.vectors * machine.lanes);
     let depth = product.depth.iter().fold(1, |depth: usize, (extent, _)| depth.saturating_mul(most(extent)));
@@ -71,7 +76,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
         (product.right_stride.is_none() && all_right_bytes > machine.l1_bytes && passes > 1).then_some(passes);
     let cycles = (most_count(&shape) / machine.lanes).saturating_mul(steps + store.cost()) / 2;
     let cycles = cycles.max(all_right_bytes / 16);
-    Scheduled::new(grid.tasks(), cycles, Contract { shape, product, store, batches, rows, grid, prefetch_tiles })
+    Scheduled::new(grid.tasks(), cycles, Contract { shape, product, bias, store, batches, rows, grid, prefetch_tiles })
 }
 
 impl Schedule for Contract {
@@ -151,7 +156,7 @@ impl<'a, 'b> Panel<'a, 'b> {
     /// Computes and stores one tile. `ahead` holds where prefetching has got to, and is given back moved on.
     fn tile(&self, at: &[Val<'b>], tile: Tile<'b>, ahead: Vec<Val<'b>>) -> Vec<Val<'b>> {
         let (frame, b) = (self.frame, self.frame.b);
-        let Contract { product: Contraction { left, depth, .. }, store, .. } = self.schedule;
+        let Contract { product: Contraction { left, depth, .. }, bias, store, .. } = self.schedule;
         let (row_axis, axis) = (at.len() - 2, at.len() - 1);
         let mut at = at.to_vec();
         at[row_axis] = tile.start;
@@ -161,7 +166,10 @@ impl<'a, 'b> Panel<'a, 'b> {
 
         let count = tile.height * self.columns.len();
         let zero = b.int(if self.tiles.integer { Type::VI32 } else { Type::VF32 }, 0);
-        let start = [vec![zero; count], vec![self.first], ahead].concat();
+        let point = |column: &Point<'b>| Point { at: [&at[..axis], &column.at[axis..]].concat(), ..*column };
+        let first = |column| bias.as_ref().map_or(zero, |bias| Body::new(frame, bias).value(&point(column)));
+        let start =
+            [self.columns.iter().map(first).collect::<Vec<_>>().repeat(tile.height), vec![self.first], ahead].concat();
         let (run, outer) = depth.split_last().expect("there is at least one axis of depth");
         let spans: Vec<Span> = outer.iter().map(|(extent, _)| Span::whole(frame, extent)).collect();
         let mut end = fold_nest(&spans, &start, &|taps, carried| {
@@ -172,9 +180,7 @@ impl<'a, 'b> Panel<'a, 'b> {
         let body = Body::new(frame, store);
         finish_tile(frame, store.cost(), &end[..count], self.columns.len(), &|row, results| {
             for (column, &result) in self.columns.iter().zip(results) {
-                let mut point = Point { at: at.clone(), ..*column };
-                (point.at[row_axis], point.at[axis]) = (tile.row(row), column.at[axis]);
-                body.store(&point, Some(result));
+                body.store(&point(column).with(row_axis, tile.row(row)), Some(result));
             }
         });
         end.split_off(count + 1)

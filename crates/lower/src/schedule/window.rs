@@ -19,6 +19,8 @@ const HELD_TAPS: usize = 7;
 struct Windows {
     shape: Vec<Dim>,
     window: Window,
+    /// What weighted sums start from.
+    bias: Option<Formula>,
     store: Formula,
     pixels: Rows,
     /// The most pixels in a tile.
@@ -28,8 +30,9 @@ struct Windows {
 }
 
 pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
-    let Kernel { shape, work: Work::Window(window), store } = kernel else { unreachable!("chosen by its work") };
+    let Kernel { shape, work: Work::Window(window), mut store } = kernel else { unreachable!("chosen by its work") };
     let (pixel_axis, channel_axis) = (shape.len() - 2, shape.len() - 1);
+    let bias = matches!(window.combine, Combine::Weighted(_)).then(|| store.take_bias(pixel_axis)).flatten();
     let across = window.taps[window.taps.len() - 1].size;
     let run = (machine.vector_registers - 2 - if across <= HELD_TAPS { across } else { 1 }).min(10);
     let taps = window.taps.iter().fold(1, |taps: usize, axis| taps.saturating_mul(axis.size));
@@ -43,7 +46,7 @@ pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
     let blocks = [Grid::filled(&shape[..pixel_axis], lines, 1).blocks, vec![1, most(&shape[channel_axis])]].concat();
     let grid = Grid { extents, blocks };
     let cycles = most_count(&shape[..channel_axis]).saturating_mul(pixel_cycles);
-    Scheduled::new(grid.tasks(), cycles, Windows { shape, window, store, pixels, run, grid })
+    Scheduled::new(grid.tasks(), cycles, Windows { shape, window, bias, store, pixels, run, grid })
 }
 
 impl Schedule for Windows {
@@ -87,7 +90,10 @@ impl Windows {
             Combine::Pool(kind) => (constant(b, identity(*kind, input.dtype)).splat(), None),
             Combine::Weighted(weights) => {
                 let zero = b.int(if input.dtype.is_float() { Type::VF32 } else { Type::VI32 }, 0);
-                (zero, Some((weights, frame.address(weights, &point.at))))
+                (
+                    self.bias.as_ref().map_or(zero, |bias| Body::new(frame, bias).value(point)),
+                    Some((weights, frame.address(weights, &point.at))),
+                )
             }
         };
         let held = if across.size <= HELD_TAPS { across.size } else { 1 };

@@ -159,3 +159,18 @@ fn attention_by_blocks() {
         if p.one_in(2) { vec![mixed, weights] } else { vec![mixed] }
     });
 }
+
+#[test]
+fn mobile_layers_by_bands_of_rows() {
+    trials(10, |p| {
+        let mut x = p.input(DType::F32, &[p.size(1..=2), p.size(60..=75), p.size(50..=64), 4.into()]);
+        let pointwise =
+            |x, inputs, outputs| Expr::conv(x, p.constant(DType::F32, &[1, 1, inputs, outputs]), Window::unit(2), 1);
+        for _ in 0..p.number(1..=2) {
+            let (wide, size) = (p.number(44..=56), p.pick(&[3, 3, 5]));
+            let filters = p.constant(DType::F32, &[size, size, 1, wide]) * 0.2;
+            x = pointwise(pointwise(x, 4, wide).max(0.0).conv(filters, window(p, 2), wide).max(0.0), wide, 4) * 0.2;
+        }
+        vec![x]
+    });
+}

@@ -107,3 +107,13 @@ fn an_index_out_of_range_is_a_status() {
         vec![table.gather(0, p.given(&[3.into()], index))]
     });
 }
+
+#[test]
+fn a_scatter_leaves_its_input_for_other_readers() {
+    trials(4, |p| {
+        let x = p.input(DType::F32, &[3.into(), 4.into()]).tanh();
+        let scattered =
+            x.unsqueeze(&[1]).scatter(indices(p, 3, 2), p.input(DType::F32, &[2.into(), 1.into(), 4.into()]), None);
+        vec![scattered.squeeze(&[1]) * x]
+    });
+}

@@ -1,0 +1,10 @@
+//! The `netkiln` command as its users meet it.
+
+mod arrays;
+mod bad_input;
+mod c_interface;
+mod formats;
+mod instructions;
+mod layers;
+mod library;
+mod support;

@@ -1,0 +1,74 @@
+//! A scratch folder in which to run the command, and the tools that check what it makes.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub struct Folder(tempfile::TempDir);
+
+impl Folder {
+    /// It holds the example's `digits.onnx`, `sample.npy` and `main.c`.
+    pub fn new() -> Folder {
+        let folder = Folder(tempfile::tempdir().unwrap());
+        for name in ["digits.onnx", "sample.npy", "main.c"] {
+            std::fs::copy(repository().join("examples/digits").join(name), folder.path(name)).unwrap();
+        }
+        folder
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    /// With an empty `PATH`, so that it can lean on no other tool.
+    pub fn attempt<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Output {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_netkiln"));
+        command.args(arguments).env("PATH", "").current_dir(self.0.path()).output().unwrap()
+    }
+
+    /// The standard output of a command that must succeed.
+    pub fn netkiln(&self, arguments: &str) -> String {
+        succeeded(arguments, self.attempt(arguments.split_whitespace()))
+    }
+
+    /// The message of a command that must be refused.
+    pub fn refusal(&self, arguments: &str) -> String {
+        let output = self.attempt(arguments.split_whitespace());
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{arguments}: {message}");
+        message
+    }
+
+    pub fn shell(&self, script: &str) -> String {
+        succeeded(script, Command::new("sh").args(["-ec", script]).current_dir(self.0.path()).output().unwrap())
+    }
+}
+
+fn succeeded(what: &str, output: Output) -> String {
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{what}: {}\n{text}{}", output.status, String::from_utf8_lossy(&output.stderr));
+    text
+}
+
+/// A `.npy` file, from the fields of its header and its data.
+pub fn npy(descr: &str, fortran_order: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+    let order = if fortran_order { "True" } else { "False" };
+    let header = format!("{:117}\n", format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}"));
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    assert!(words.iter().all(|word| text.contains(word)), "expected all of {words:?} in:\n{text}");
+}

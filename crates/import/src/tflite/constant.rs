@@ -1,0 +1,81 @@
+//! Constant tensors, dense and sparse.
+
+use netkiln_graph::{MAX_RANK, Tensor, ensure};
+
+use super::flat::Table;
+use super::schema::TensorInfo;
+use crate::{Error, Result};
+
+/// The most that a sparse constant may take once it is dense.
+const MAX_DENSE_BYTES: usize = 1 << 30;
+
+/// The value of a tensor that has data, or no elements.
+pub(super) fn read(info: &TensorInfo) -> Result<Tensor> {
+    let (dtype, data) = (info.dtype()?, info.data.clone().unwrap_or_default());
+    let Some(sparsity) = info.sparsity else { return Ok(Tensor::from_bytes(dtype, &info.shape, data)?) };
+    let bytes = info.shape.iter().try_fold(dtype.size(), |bytes, &extent| bytes.checked_mul(extent));
+    let Some(bytes) = bytes.filter(|&bytes| bytes <= MAX_DENSE_BYTES && !dtype.is_packed()) else {
+        return Err(Error::Unsupported(format!("a sparse {dtype} tensor of shape {:?}", info.shape)));
+    };
+    let (mut dense, size) = (vec![0; bytes], dtype.size());
+    let positions = positions(sparsity, &info.shape, data.len() / size)?;
+    for (value, position) in data.chunks_exact(size).zip(positions) {
+        let place = dense.get_mut(position.saturating_mul(size)..).and_then(|rest| rest.get_mut(..size));
+        place.ok_or_else(|| Error::Malformed("a sparse index is out of range".to_owned()))?.copy_from_slice(value);
+    }
+    Ok(Tensor::from_bytes(dtype, &info.shape, dense.into())?)
+}
+
+/// Where each of `count` stored values goes in the dense tensor.
+///
+/// The tensor is cut into blocks along some axes, and then stored as a tree with a level for each axis of blocks and
+/// each axis within one. A level lists either all of its coordinates, or for each parent those that are present.
+fn positions(sparsity: Table, shape: &[usize], count: usize) -> Result<Vec<usize>> {
+    let (order, blocked, levels) = (sparsity.list::<i32>(0)?, sparsity.list::<i32>(1)?, sparsity.tables(2)?);
+    let rank = shape.len();
+    ensure!(
+        rank <= MAX_RANK && order.len() == rank + blocked.len() && levels.len() == order.len(),
+        "its sparse layout is incomplete"
+    );
+    let mut strides: Vec<usize> = (0..rank).map(|axis| shape[axis + 1..].iter().product()).collect();
+    for (block, &axis) in blocked.iter().enumerate() {
+        let level = order.iter().position(|&walked| walked as usize == rank + block).filter(|_| (axis as usize) < rank);
+        let level = level.ok_or_else(|| Error::Malformed("its sparse blocks name no axis".to_owned()))?;
+        strides.push(strides[axis as usize]);
+        strides[axis as usize] = strides[axis as usize].saturating_mul(levels[level].get::<i32>(1)? as usize);
+    }
+    let mut positions = vec![0usize];
+    for (level, axis) in levels.into_iter().zip(order) {
+        let stride =
+            *strides.get(axis as usize).ok_or_else(|| Error::Malformed("its sparse order names no axis".to_owned()))?;
+        let child = |parent: usize, coordinate: usize| parent.saturating_add(coordinate.saturating_mul(stride));
+        positions = if level.get::<i8>(0)? == 0 {
+            let extent = level.get::<i32>(1)? as usize;
+            ensure!(
+                positions.len().saturating_mul(extent) <= shape.iter().product(),
+                "its sparse levels outgrow its shape"
+            );
+            positions.iter().flat_map(|&parent| (0..extent).map(move |coordinate| child(parent, coordinate))).collect()
+        } else {
+            let (bounds, present) = (indices(level, 2)?, indices(level, 4)?);
+            let rising = bounds.is_sorted() && bounds.last().is_some_and(|&end| end <= present.len());
+            ensure!(rising && bounds.len() == positions.len() + 1, "its sparse segments do not fit its indices");
+            let children = positions.iter().zip(bounds.windows(2));
+            children
+                .flat_map(|(&parent, run)| present[run[0]..run[1]].iter().map(move |&at| child(parent, at)))
+                .collect()
+        };
+    }
+    ensure!(positions.len() == count, "it has {count} values for {} sparse positions", positions.len());
+    Ok(positions)
+}
+
+/// A list whose width is told by the field before it.
+fn indices(level: Table, type_field: usize) -> Result<Vec<usize>> {
+    let list: Table = level.get(type_field + 1)?;
+    Ok(match level.get::<u8>(type_field)? {
+        1 => list.list::<i32>(0)?.into_iter().map(|index| index as usize).collect(),
+        2 => list.list::<u16>(0)?.into_iter().map(usize::from).collect(),
+        _ => list.get::<&[u8]>(0)?.iter().copied().map(usize::from).collect(),
+    })
+}

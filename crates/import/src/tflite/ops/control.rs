@@ -1,0 +1,162 @@
+//! Branches, loops, variables and hash tables.
+
+use std::collections::BTreeMap;
+
+use netkiln_graph::{DType, Expr, Tensor, ensure};
+
+use super::{Call, Code, Item, Row, items, one};
+use crate::tflite::variables::resource_name;
+use crate::{Error, Result};
+
+const IF: i32 = 118;
+const WHILE: i32 = 119;
+const COMPOSITE: i32 = 206;
+pub(in crate::tflite) const CALL_ONCE: i32 = 129;
+pub(in crate::tflite) const VAR_HANDLE: i32 = 142;
+pub(in crate::tflite) const READ_VARIABLE: i32 = 143;
+pub(in crate::tflite) const ASSIGN_VARIABLE: i32 = 144;
+
+pub(super) const OPERATORS: &[Row] = &[
+    items(IF, "IF", branch),
+    items(WHILE, "WHILE", repeat),
+    items(COMPOSITE, "STABLEHLO_COMPOSITE", |n| n.scope.importer.call(subgraph(n, 1)?, &arguments(n, 0)?)),
+    // Initializers have run by the time that variables are declared.
+    items(CALL_ONCE, "CALL_ONCE", |_| Ok(Vec::new())),
+    items(VAR_HANDLE, "VAR_HANDLE", |n| Ok(vec![Item::Resource(resource_name(n.operator)?)])),
+    one(READ_VARIABLE, "READ_VARIABLE", read),
+    items(ASSIGN_VARIABLE, "ASSIGN_VARIABLE", assign),
+    items(136, "HASHTABLE", |n| Ok(vec![Item::Resource(format!("table {}", n.option::<i32>(0)?))])),
+    items(138, "HASHTABLE_IMPORT", fill_table),
+    one(137, "HASHTABLE_FIND", find),
+    one(139, "HASHTABLE_SIZE", |n| Ok(n.builder.dims(&[table(n)?.0.len().into()]))),
+];
+
+/// The fields of an operator's options that name subgraphs.
+pub(super) fn subgraph_fields(code: Code) -> &'static [usize] {
+    match code {
+        Code::Builtin(IF | WHILE) => &[0, 1],
+        Code::Builtin(CALL_ONCE) => &[0],
+        Code::Builtin(COMPOSITE) => &[1],
+        _ => &[],
+    }
+}
+
+fn subgraph(n: &Call, field: usize) -> Result<usize> {
+    Ok(n.option::<i32>(field)? as usize)
+}
+
+fn arguments<'b>(n: &Call<'_, 'b>, first: usize) -> Result<Vec<Item<'b>>> {
+    (first..n.count()).map(|input| n.item(input)).collect()
+}
+
+/// Which values flow through a region: the tensors among some items, and then every variable.
+struct Flow<'b> {
+    items: Vec<Item<'b>>,
+    variables: BTreeMap<String, Expr<'b>>,
+}
+
+impl<'b> Flow<'b> {
+    fn now(n: &Call<'_, 'b>, items: Vec<Item<'b>>) -> Flow<'b> {
+        Flow { items, variables: n.scope.importer.variables.borrow().clone() }
+    }
+
+    fn values(&self) -> Vec<Expr<'b>> {
+        let tensors = self.items.iter().filter_map(|item| if let Item::Tensor(x) = item { Some(*x) } else { None });
+        tensors.chain(self.variables.values().copied()).collect()
+    }
+
+    /// Takes up `values` in place of its own: sets the variables, and gives the items.
+    fn resume(&self, n: &Call<'_, 'b>, values: &[Expr<'b>]) -> Vec<Item<'b>> {
+        let (mut items, mut variables) = (self.items.clone(), self.variables.clone());
+        let tensors = items.iter_mut().filter_map(|item| if let Item::Tensor(x) = item { Some(x) } else { None });
+        tensors.chain(variables.values_mut()).zip(values).for_each(|(place, &value)| *place = value);
+        n.scope.importer.variables.replace(variables);
+        items
+    }
+}
+
+fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let (importer, condition, arguments) = (n.scope.importer, n.held(0)?.reshape(&[]), arguments(n, 1)?);
+    if let Some(known) = condition.as_splat() {
+        return importer.call(subgraph(n, usize::from(known.bits() == 0))?, &arguments);
+    }
+    let (before, mut after) = (Flow::now(n, Vec::new()), Flow::now(n, Vec::new()));
+    let mut arm = |field: usize| {
+        n.builder.region(&[], |_| {
+            before.resume(n, &before.values());
+            after = Flow::now(n, importer.call(subgraph(n, field)?, &arguments)?);
+            Ok::<_, Error>(after.values())
+        })
+    };
+    let (then, otherwise) = (arm(0)?, arm(1)?);
+    Ok(after.resume(n, &n.builder.if_else(condition, then, otherwise)?))
+}
+
+fn repeat<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let importer = n.scope.importer;
+    let goes_on = |items: &[Item<'b>]| match importer.call(subgraph(n, 0)?, items)?[..] {
+        [Item::Tensor(condition)] => Ok(condition.reshape(&[])),
+        _ => Err(Error::Malformed("its condition is not one tensor".to_owned())),
+    };
+    let arguments = arguments(n, 0)?;
+    let (first, flow) = (goes_on(&arguments)?, Flow::now(n, arguments));
+    let results = n.builder.while_loop(first, &flow.values(), |values| {
+        let next = importer.call(subgraph(n, 1)?, &flow.resume(n, values))?;
+        Ok::<_, Error>([vec![goes_on(&next)?], Flow::now(n, next).values()].concat())
+    })?;
+    Ok(flow.resume(n, &results))
+}
+
+fn resource(n: &Call) -> Result<String> {
+    match n.item(0)? {
+        Item::Resource(name) => Ok(name),
+        Item::Tensor(_) => Err(Error::Malformed("its first input is not a resource".to_owned())),
+    }
+}
+
+fn read<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let name = resource(n)?;
+    let value = n.scope.importer.variables.borrow().get(&name).copied();
+    value.ok_or_else(|| Error::Malformed(format!("the variable `{name}` has no value")))
+}
+
+fn assign<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let value = n.held(1)?;
+    n.scope.importer.variables.borrow_mut().insert(resource(n)?, value);
+    Ok(Vec::new())
+}
+
+/// A table takes only its first contents.
+fn fill_table<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let keys = n.interface().constant(n.held(1)?.flatten(), "a table's keys")?;
+    let values = n.interface().constant(n.held(2)?.flatten(), "a table's values")?;
+    ensure!(keys.len() == values.len(), "it has {} keys for {} values", keys.len(), values.len());
+    let mut entries: Vec<_> = keys.scalars().map(|key| key.as_i64()).zip(values.scalars()).collect();
+    entries.sort_by_key(|entry| entry.0);
+    if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        return Err(Error::Invalid(format!("the hash table has the key {} twice", pair[0].0)));
+    }
+    let (keys, sorted): (Vec<i64>, Vec<_>) = entries.into_iter().unzip();
+    let table = (Tensor::from_slice(&[keys.len()], &keys), Tensor::from_scalars(values.dtype(), &[keys.len()], sorted));
+    n.scope.importer.tables.borrow_mut().entry(resource(n)?).or_insert(table);
+    Ok(Vec::new())
+}
+
+fn table(n: &Call) -> Result<(Tensor, Tensor)> {
+    let table = n.scope.importer.tables.borrow().get(&resource(n)?).cloned();
+    table.ok_or_else(|| Error::Malformed("its hash table is never filled".to_owned()))
+}
+
+fn find<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let ((keys, values), wanted, absent) = (table(n)?, n.held(1)?.cast(DType::I64), n.held(2)?.flatten().at(0, 0));
+    if keys.is_empty() {
+        return Ok(absent.broadcast_to(&wanted.shape()));
+    }
+    // A binary search for the last key that is not above the wanted one.
+    let (last, bits, keys) = (keys.len() as i64 - 1, keys.len().ilog2(), n.builder.constant(keys));
+    let at = (0..=bits).rev().fold(wanted.like(0).broadcast_to(&wanted.shape()), |at, bit| {
+        let further = (at + (1i64 << bit)).min(last);
+        keys.gather(0, further).less_equal(wanted).select(further, at)
+    });
+    Ok(keys.gather(0, at).equal(wanted).select(n.builder.constant(values).gather(0, at), absent))
+}

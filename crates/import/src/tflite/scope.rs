@@ -1,0 +1,155 @@
+//! Runs the operators of one subgraph.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use netkiln_graph::{Expr, MAX_NESTING, Origin, Tensor, ensure};
+
+use super::call::Call;
+use super::quantized::Coding;
+use super::schema::{File, Operator, Subgraph};
+use super::{constant, ops};
+use crate::interface::Interface;
+use crate::{Error, Result};
+
+/// Subgraphs are translated where they are called, so a small file could otherwise make any amount of work.
+const MAX_TRANSLATED: usize = 1 << 22;
+
+#[derive(Clone)]
+pub(super) enum Item<'b> {
+    /// In steps, if it is quantized.
+    Tensor(Expr<'b>),
+    /// The name of a variable or a table.
+    Resource(String),
+}
+
+/// What lasts from one operator to another, in any subgraph.
+pub(super) struct Importer<'b> {
+    pub interface: &'b Interface<'b>,
+    pub file: &'b File<'b>,
+    /// The present value of each variable.
+    pub variables: RefCell<BTreeMap<String, Expr<'b>>>,
+    /// The keys and values of each hash table.
+    pub tables: RefCell<BTreeMap<String, (Tensor, Tensor)>>,
+    /// How deep the calls are, and how many operators have been translated.
+    progress: RefCell<(usize, usize)>,
+}
+
+pub(super) struct Scope<'s, 'b> {
+    pub importer: &'s Importer<'b>,
+    pub number: usize,
+    pub graph: &'b Subgraph<'b>,
+    items: Vec<Option<Item<'b>>>,
+}
+
+/// The name of the variable in which a recurrent operator keeps its state.
+pub(super) fn state_name(subgraph: usize, tensor: usize) -> String {
+    format!("state/{subgraph}/{tensor}")
+}
+
+impl<'b> Importer<'b> {
+    pub fn new(interface: &'b Interface<'b>, file: &'b File<'b>) -> Importer<'b> {
+        Importer {
+            interface,
+            file,
+            variables: RefCell::default(),
+            tables: RefCell::default(),
+            progress: RefCell::default(),
+        }
+    }
+
+    pub fn scope(&self, number: usize) -> Result<Scope<'_, 'b>> {
+        let graph = self
+            .file
+            .subgraphs
+            .get(number)
+            .ok_or_else(|| Error::Malformed(format!("there is no subgraph {number}")))?;
+        Ok(Scope { importer: self, number, graph, items: vec![None; graph.tensors.len()] })
+    }
+
+    /// Translates a subgraph in place.
+    pub fn call(&self, number: usize, arguments: &[Item<'b>]) -> Result<Vec<Item<'b>>> {
+        let mut scope = self.scope(number)?;
+        let graph = scope.graph;
+        ensure!(
+            graph.inputs.len() == arguments.len(),
+            "subgraph {number} takes {} inputs, not {}",
+            graph.inputs.len(),
+            arguments.len()
+        );
+        graph.inputs.iter().zip(arguments).for_each(|(&input, argument)| scope.set(input, argument.clone()));
+        ensure!(self.progress.borrow().0 < MAX_NESTING, "subgraphs call each other more than {MAX_NESTING} deep");
+        self.progress.borrow_mut().0 += 1;
+        let done = scope.run(&graph.operators.iter().collect::<Vec<_>>());
+        self.progress.borrow_mut().0 -= 1;
+        done.and_then(|()| graph.outputs.iter().map(|&output| scope.get(output)).collect())
+    }
+}
+
+impl<'b> Scope<'_, 'b> {
+    pub fn set(&mut self, tensor: usize, item: Item<'b>) {
+        self.items[tensor] = Some(item);
+    }
+
+    pub fn get(&self, tensor: usize) -> Result<Item<'b>> {
+        let info = &self.graph.tensors[tensor];
+        if let Some(item) = &self.items[tensor] {
+            return Ok(item.clone());
+        } else if let Some(&state) = self.importer.variables.borrow().get(&state_name(self.number, tensor)) {
+            return Ok(Item::Tensor(state));
+        }
+        let stored = self
+            .constant(tensor)?
+            .ok_or_else(|| Error::Malformed(format!("`{}` is read before it is computed", info.name)))?;
+        Ok(Item::Tensor(Coding::of(info)?.map_or(stored, |coding| coding.hold(stored))))
+    }
+
+    /// A tensor as the file stores it, if it does and nothing is fed in its place.
+    pub fn constant(&self, tensor: usize) -> Result<Option<Expr<'b>>> {
+        let info = &self.graph.tensors[tensor];
+        if self.items[tensor].is_some() || (info.data.is_none() && !info.shape.contains(&0) && info.sparsity.is_none())
+        {
+            return Ok(None);
+        }
+        let value = constant::read(info).map_err(|error| error.in_node(format!("tensor `{}`", info.name)))?;
+        Ok(Some(self.importer.interface.builder.constant(value)))
+    }
+
+    pub fn run(&mut self, operators: &[&'b Operator<'b>]) -> Result<()> {
+        let builder = &self.importer.interface.builder;
+        self.importer.progress.borrow_mut().1 += operators.len() + self.items.len();
+        ensure!(
+            self.importer.progress.borrow().1 <= MAX_TRANSLATED,
+            "its subgraphs add up to more than {MAX_TRANSLATED} nodes"
+        );
+        for operator in operators {
+            let (name, kind) = (self.graph.name_of(operator), ops::name(operator.code));
+            let outer = builder.set_origin(Origin::new(name, &kind));
+            let made = ops::translate(&Call { scope: self, operator, builder });
+            let results = builder.check().map_err(Error::from).and(made).and_then(|results| {
+                ensure!(
+                    results.len() == operator.outputs.len(),
+                    "it has {} outputs, not {}",
+                    operator.outputs.len(),
+                    results.len()
+                );
+                Ok(results)
+            });
+            builder.set_origin(outer);
+            let results = results.map_err(|error| error.in_node(format!("node `{name}` ({kind})")))?;
+            // A tensor that is fed keeps its value.
+            for (&output, item) in operator.outputs.iter().zip(results) {
+                self.items[output].get_or_insert(item);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Subgraph<'a> {
+    /// Operators have no names, so each goes by its first output's.
+    pub fn name_of(&self, operator: &Operator) -> &'a str {
+        let named = operator.outputs.first().or(operator.inputs.iter().flatten().next());
+        named.map_or("", |&tensor| self.tensors[tensor].name)
+    }
+}

@@ -1,0 +1,181 @@
+"""Write the TFLite cases, with LiteRT's answers.
+
+pip install ai-edge-litert tensorflow-cpu
+python make_tflite.py
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from flatbuffers import flexbuffers
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+CASES = Path(__file__).parent / "cases"
+random = np.random.default_rng(0)
+
+
+def values(*shape: int) -> Array:
+    return random.uniform(-1, 1, shape).astype(np.float32)
+
+
+def save(name: str, model: bytes, kernels: Any = OpResolverType.BUILTIN_REF) -> None:
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    inputs = {}
+    for port in interpreter.get_input_details():
+        scale, zero_point = port["quantization"]
+        real = values(*port["shape"])
+        inputs[port["name"]] = (real * 0.9 / scale + zero_point if scale else real).astype(port["dtype"])
+        interpreter.set_tensor(port["index"], inputs[port["name"]])
+    interpreter.invoke()
+    folder = CASES / f"tflite-{name}"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "model.tflite").write_bytes(model)
+    np.savez_compressed(folder / "inputs.npz", **inputs)
+    outputs = {port["name"]: interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()}
+    np.savez_compressed(folder / "expected.npz", **outputs)
+
+
+def convert(function: Callable[[Any], Any], shape: list[int], owner: Any = None, **settings: Any) -> bytes:
+    concrete = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape, name="x"))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], owner)
+    converter.target_spec.supported_ops = settings.pop("ops", [tf.lite.OpsSet.TFLITE_BUILTINS])
+    converter.target_spec.supported_types = settings.pop("types", [])
+    for key, value in settings.items():
+        setattr(converter, key, value)
+    return bytes(converter.convert())
+
+
+def assemble(code: int, custom: str, options: Any, inputs: list[Any], outputs: list[list[int]]) -> bytes:
+    """A model of one float operator. Each input is a constant, a shape, a tuple for a variable's shape, or None."""
+    model, graph = schema.ModelT(), schema.SubGraphT()
+    operator, kind = schema.OperatorT(), schema.OperatorCodeT()
+    model.version, model.subgraphs, model.operatorCodes, model.buffers = 3, [graph], [kind], [schema.BufferT()]
+    kind.builtinCode, kind.deprecatedBuiltinCode, kind.customCode = code, code, custom
+    graph.tensors, graph.operators = [], [operator]
+    for number, given in enumerate([*inputs, *outputs]):
+        tensor = schema.TensorT()
+        tensor.name, tensor.isVariable = f"t{number}", isinstance(given, tuple)
+        tensor.shape = list(given.shape if isinstance(given, np.ndarray) else given or [])
+        if isinstance(given, np.ndarray):
+            model.buffers.append(schema.BufferT())
+            tensor.buffer, model.buffers[-1].data = len(model.buffers) - 1, given.view(np.uint8).ravel()
+        graph.tensors.append(tensor)
+    operator.inputs = [-1 if given is None else number for number, given in enumerate(inputs)]
+    graph.inputs = [number for number, given in enumerate(inputs) if isinstance(given, list)]
+    graph.outputs = operator.outputs = list(range(len(inputs), len(graph.tensors)))
+    if custom:
+        operator.customOptions = list(options)
+    else:
+        operator.builtinOptions = options
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def networks() -> None:
+    first, depthwise, mix, dense = values(3, 3, 3, 8) / 3, values(3, 3, 8, 1) / 2, values(1, 1, 8, 8), values(16, 70)
+    bias, up = values(8), values(2, 2, 4, 8)
+
+    def network(x: Any) -> Any:
+        y = tf.nn.relu6(tf.nn.conv2d(x, first, 2, "SAME") + bias)
+        z = tf.nn.conv2d(tf.nn.relu(tf.nn.depthwise_conv2d(y, depthwise, [1] * 4, "SAME")), mix / 3, 1, "SAME") + y
+        joined = tf.concat([tf.nn.max_pool2d(z, 2, 2, "SAME"), tf.nn.avg_pool2d(y, 3, 2, "SAME")], 3)
+        return tf.matmul(tf.reduce_mean(joined, [1, 2]), dense), tf.nn.conv2d_transpose(y, up, [1, 10, 12, 4], 2)
+
+    shape, small = [1, 9, 11, 3], [tf.lite.Optimize.DEFAULT]
+    calibrated = {"optimizations": small, "representative_dataset": lambda: ([values(*shape)] for _ in range(20))}
+    save("network", convert(network, shape))
+    save("network-half", convert(network, shape, optimizations=small, types=[tf.float16]))
+    for dtype in (tf.int8, tf.uint8):
+        ends = {"inference_input_type": dtype, "inference_output_type": dtype}
+        save(f"{dtype.name}-quantized", convert(network, shape, **calibrated, **ends))
+    wide = [tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8]
+    ends = {"inference_input_type": tf.int16, "inference_output_type": tf.int16}
+    save("int16-quantized", convert(lambda x: tf.nn.conv2d(x, first, 2, "SAME"), shape, ops=wide, **calibrated, **ends))
+    holes = values(16, 32) * np.repeat(random.random((4, 32)) < 0.15, 4, 0)
+    save("sparse", convert(lambda x: x @ holes, [2, 16], optimizations=[tf.lite.Optimize.EXPERIMENTAL_SPARSITY]))
+
+
+def structure() -> None:
+    def operators(x: Any) -> Any:
+        image, order = tf.reshape(x, [1, 4, 6, 2]), tf.argsort(x[0])
+        return [
+            tf.image.resize(image, [7, 5]),
+            tf.compat.v1.image.resize_nearest_neighbor(image, [7, 9], align_corners=True),
+            tf.nn.local_response_normalization(image, 1, 1.5, 0.3, 0.75),
+            tf.nn.space_to_depth(tf.pad(image, [[0, 0], [1, 1], [2, 0], [0, 0]], "REFLECT"), 2),
+            tf.math.l2_normalize(x, 1) + tf.nn.gelu(x) + tf.nn.log_softmax(x) + tf.cumsum(x, 1, True, True),
+            tf.gather(x, tf.stack([order[:3]] * 4), batch_dims=1),
+            tf.one_hot(tf.argmax(x, 1), 12) * x[::-1, None, 1],
+            tf.matmul(x, x, transpose_b=True),
+        ]
+
+    def flow(x: Any) -> Any:
+        def step(turn: Any, y: Any) -> Any:
+            return turn + 1, tf.cond(tf.reduce_sum(y) > 0, lambda: y - 0.4, lambda: tf.tanh(y) + 0.5)
+
+        return tf.while_loop(lambda turn, _: turn < 5, step, [0, x])[1]
+
+    owner = tf.Module()
+    owner.total = tf.Variable(values(3))
+
+    def remember(x: Any) -> Any:
+        owner.total.assign_add(x)
+        return owner.total * 2
+
+    save("operators", convert(operators, [4, 12]))
+    save("flow", convert(flow, [5]))
+    save("variable", convert(remember, [3], owner))
+
+
+def recurrent() -> None:
+    codes, tanh = schema.BuiltinOperator, schema.ActivationFunctionType.TANH
+
+    def gates(outputs: int) -> list[Any]:
+        return [*values(4, 5, 3), *values(4, 5, outputs), *values(3, 5), *values(4, 5)]
+
+    lstm = schema.UnidirectionalSequenceLSTMOptionsT(fusedActivationFunction=tanh, cellClip=0.7)
+    inputs = [[2, 6, 3], *gates(4), values(4, 5), values(4), (2, 4), (2, 5)]
+    save("lstm", assemble(codes.UNIDIRECTIONAL_SEQUENCE_LSTM, "", lstm, inputs, [[2, 6, 4]]))
+    normed = [*inputs, *values(4, 5)]
+    normed[1] = normed[5] = normed[9] = normed[12] = normed[20] = None
+    save("lstm-normed", assemble(codes.UNIDIRECTIONAL_SEQUENCE_LSTM, "", lstm, normed, [[2, 6, 4]]))
+    both = schema.BidirectionalSequenceLSTMOptionsT(fusedActivationFunction=tanh, mergeOutputs=True)
+    inputs = [[6, 2, 3], *gates(5), None, None, *gates(5), None, None, *[(2, 5)] * 4, *[None] * 9]
+    save("lstm-both-ways", assemble(codes.BIDIRECTIONAL_SEQUENCE_LSTM, "", both, inputs, [[6, 2, 10]]))
+    rnn = schema.SequenceRNNOptionsT(fusedActivationFunction=tanh)
+    inputs = [[2, 6, 3], values(5, 3), values(5, 5), values(5), (2, 5)]
+    save("rnn", assemble(codes.UNIDIRECTIONAL_SEQUENCE_RNN, "", rnn, inputs, [[2, 6, 5]]))
+    inputs = [[2, 3], values(8, 3), values(8, 5), values(4), (2, 40)]
+    save("svdf", assemble(codes.SVDF, "", schema.SVDFOptionsT(rank=2), inputs, [[2, 4]]))
+
+
+def custom() -> None:
+    code = schema.BuiltinOperator.CUSTOM
+    inputs = [[1, 3, 4, 2], values(5, 2, 2, 2), values(5)]
+    model = assemble(code, "Convolution2DTransposeBias", np.int32([1, 2, 2]).tobytes(), inputs, [[1, 6, 8, 5]])
+    save("transpose-bias", model, OpResolverType.AUTO)
+    scales = {"y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0}
+    limits = {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.4, "max_detections": 6, "num_classes": 3}
+    inputs = [[1, 40, 4], [1, 40, 4], values(40, 4) * np.float32(0.2) + np.float32(0.5)]
+    for name, regular in (("detection", False), ("detection-by-class", True)):
+        options = flexbuffers.Dumps(scales | limits | {"max_classes_per_detection": 1, "use_regular_nms": regular})
+        outputs = [[1, 6, 4], [1, 6], [1, 6], [1]]
+        save(name, assemble(code, "TFLite_Detection_PostProcess", options, inputs, outputs), OpResolverType.AUTO)
+
+
+if __name__ == "__main__":
+    networks()
+    structure()
+    recurrent()
+    custom()

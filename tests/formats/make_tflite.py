@@ -133,7 +133,8 @@ def structure() -> None:
         owner.total.assign_add(x)
         return owner.total * 2
 
-    save("operators", convert(operators, [4, 12]))
+    # The reference kernel of the local response norm leaves out the last channel of each window.
+    save("operators", convert(operators, [4, 12]), OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     save("flow", convert(flow, [5]))
     save("variable", convert(remember, [3], owner))
 

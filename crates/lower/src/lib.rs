@@ -78,7 +78,3 @@ impl std::fmt::Display for Plan {
         self.plan.fmt(f)
     }
 }
-
-pub(crate) fn tune(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}

@@ -1,6 +1,6 @@
 //! Padding rules and pooling, for channels-last tensors.
 
-use crate::{Dim, Expr, Reduction, Window};
+use crate::{DType, Dim, Expr, Reduction, Window};
 
 /// Where the odd element of a split padding goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +41,12 @@ impl Window {
 }
 
 /// The mean of each window. Of the padding, only as much as `counted` has adds to the divisor.
+/// Integers are summed as they are, and give an f32.
 pub fn average_pool<'b>(x: Expr<'b>, size: &[usize], window: &Window, counted: &Window) -> Expr<'b> {
     let (b, rank) = (x.builder(), x.rank());
+    let real = if x.dtype().is_float() { x.dtype() } else { DType::F32 };
     let sums = x.widen().pool(Reduction::Sum, size, window.clone());
+    let sums = if x.dtype().is_float() { sums } else { sums.cast(real) };
     let mut counts = sums.like(1.0);
     for (axis, &taps) in size.iter().enumerate() {
         let (before, after) = (&counted.before[axis], &counted.after[axis]);
@@ -56,5 +59,5 @@ pub fn average_pool<'b>(x: Expr<'b>, size: &[usize], window: &Window, counted: &
         let inside = at.greater_equal(&-before) & at.less(&(x.dim(axis + 1) + after));
         counts = counts * inside.cast(sums.dtype()).sum(&[1]).along(axis + 1, rank);
     }
-    (sums * counts.recip()).cast(x.dtype())
+    (sums * counts.recip()).cast(real)
 }

@@ -11,11 +11,17 @@ use netkiln_kernel::Machine;
 use crate::memory::ALIGNMENT;
 use crate::plan::affine::{dim, is, most, most_count};
 use crate::plan::{Action, Buffer, BufferId, Chain, Kernel, Plan, Step, View, Work, own_symbol};
-use crate::{schedule, tune};
+use crate::schedule;
 use links::{Link, ROWS, Reads, SAME_ROW, kernel};
 
 /// Fewer blocks than this would leave threads idle.
 const FEWEST_BLOCKS: usize = 4;
+
+/// The bytes of a tensor that cost one cycle to write to the outer cache and read back.
+const PASSED_BYTES: f64 = 8.0;
+
+/// The bytes of weights that cost one cycle to read again. They are prefetched, so most of that hides.
+const REREAD_BYTES: f64 = 48.0;
 
 pub fn form(plan: &mut Plan, machine: &Machine) {
     let mut uses = vec![0; plan.buffers.len()];
@@ -92,8 +98,7 @@ impl Former<'_> {
             |axis: usize, block: usize| private.iter().map(|private| block_bytes(private, axis, block)).sum::<usize>();
 
         // The outermost axis of which one slice fits, or failing that the innermost.
-        let (shape, budget) =
-            (&kernels[kernels.len() - 1].1.shape, self.machine.l2_bytes * tune("BUDGET", 5.0) as usize / 8);
+        let (shape, budget) = (&kernels[kernels.len() - 1].1.shape, self.machine.l2_bytes * 5 / 8);
         let axes: Vec<usize> = (0..links[links.len() - 1].axes).filter(|&axis| !is(&shape[axis], 1)).collect();
         let axis = *axes.iter().find(|&&axis| all_bytes(axis, 1) <= budget).or(axes.last())?;
         let (extent, outer) = (most(&shape[axis]), most_count(&shape[..axis]));
@@ -110,7 +115,7 @@ impl Former<'_> {
             (most(&view.at.strides[axis]) * view.dtype.size()) as f64 * extent as f64
         };
         let kept: f64 = private.iter().map(whole_bytes).sum::<f64>() * outer as f64;
-        if kept <= self.machine.l2_bytes as f64 * tune("KEPT", 1.0) || outer.saturating_mul(blocks) < FEWEST_BLOCKS {
+        if kept <= self.machine.l2_bytes as f64 || outer.saturating_mul(blocks) < FEWEST_BLOCKS {
             return None;
         }
         let cost = |&(at, kernel): &(usize, &Kernel)| {
@@ -120,11 +125,10 @@ impl Former<'_> {
             } else {
                 0.0
             };
-            again + (outer * blocks - 1) as f64 * weight_bytes(kernel, axis) as f64 / tune("REREAD", 48.0)
+            again + (outer * blocks - 1) as f64 * weight_bytes(kernel, axis) as f64 / REREAD_BYTES
         };
         let spill = if all_bytes(axis, block) > self.machine.l2_bytes { 0.5 } else { 1.0 };
-        let gain =
-            spill * kept / tune(if overlaps { "BAND" } else { "SAVE" }, 8.0) - kernels.iter().map(cost).sum::<f64>();
+        let gain = spill * kept / PASSED_BYTES - kernels.iter().map(cost).sum::<f64>();
         let private = private.iter().map(|private| (private.1.buffer, block_bytes(private, axis, block))).collect();
         (gain > 0.0).then(|| Cut { links: links.to_vec(), axis, block, private, gain })
     }

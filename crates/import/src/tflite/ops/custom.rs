@@ -31,12 +31,12 @@ fn deconvolve<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     ensure!(x.rank() == 4 && w.rank() == 4, "it needs an image and its filters");
     let (mut window, mut shape) = (Window { strides: vec![down, across], ..Window::unit(2) }, x.shape());
     for axis in 0..2 {
-        let (extent, stride) = (x.dim(axis + 1), window.strides[axis] as i64);
-        // This is not TensorFlow's rule for SAME: it is what a convolution of the input would be padded by.
-        let last = &extent - 1 - (&extent - 1).floor_div(&stride.into()) * stride;
-        let total = if padding == SAME_PADDING { (w.dim(axis) - last - 1).maximum(&Dim::ZERO) } else { Dim::ZERO };
-        window.split_padding(axis, &total, OddPadding::After);
-        shape[axis + 1] = (extent - 1) * stride + w.dim(axis) - total;
+        let spread = x.dim(axis + 1) * window.strides[axis] as i64;
+        shape[axis + 1] =
+            if padding == SAME_PADDING { spread } else { spread + w.dim(axis) - window.strides[axis] as i64 };
+    }
+    if padding == SAME_PADDING {
+        window.pad_same(&shape[1..3], &w.shape()[..2], OddPadding::After);
     }
     Ok(vec![transposed(x, w, window, &shape)? + n.real(2)?])
 }

@@ -5,9 +5,10 @@
 #![forbid(unsafe_code)]
 
 mod native;
+pub mod wasm;
 mod x86;
 
-use netkiln_kernel::{Isa, Machine, Program};
+use netkiln_kernel::{Isa, Machine, Program, System};
 use netkiln_module::{Architecture, Module};
 
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +21,8 @@ pub enum Error {
     Function { function: String, reason: String },
     #[error("the code and its constants take more than 2 GB")]
     TooLarge,
+    #[error("there is no native code generator for {isa:?} on {system:?}")]
+    Unsupported { isa: Isa, system: System },
 }
 
 /// Compiles every function. The result has no weights yet, and is the same on any number of cores.
@@ -28,8 +31,9 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
         return Err(Error::Lanes { program: program.lanes, machine: machine.lanes });
     }
     netkiln_kernel::verify(program)?;
-    match machine.isa {
-        Isa::X86V3 => native::compile::<x86::X86>(program, machine),
+    match (machine.isa, machine.system) {
+        (Isa::X86V3, System::Linux | System::Apple) => native::compile::<x86::X86>(program, machine),
+        (isa, system) => Err(Error::Unsupported { isa, system }),
     }
 }
 
@@ -37,5 +41,6 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
 pub fn disassemble(module: &Module) -> String {
     match module.architecture {
         Architecture::X86_64 => x86::disassemble(module),
+        Architecture::Arm64 => String::new(),
     }
 }

@@ -4,12 +4,22 @@
 pub enum Isa {
     /// x86-64 with AVX2, FMA, F16C and BMI2.
     X86V3,
+    /// x86-64 with AVX-512 (F, BW, DQ and VL) and VNNI.
+    X86V4,
+    /// ARMv8-A with NEON.
+    Arm64,
+    /// 32-bit WebAssembly with 128-bit SIMD.
+    Wasm,
 }
 
 /// Decides the calling convention, and how threads start and sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum System {
     Linux,
+    Apple,
+    Windows,
+    /// No operating system, and so no threads.
+    Bare,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,17 +38,23 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(isa: Isa, system: System) -> Machine {
+        let x86 = Machine {
+            isa,
+            system,
+            address_bytes: 8,
+            lanes: 8,
+            vector_registers: 16,
+            accumulators_in_flight: 8,
+            l1_bytes: 32 << 10,
+            l2_bytes: 512 << 10,
+        };
         match isa {
-            Isa::X86V3 => Machine {
-                isa,
-                system,
-                address_bytes: 8,
-                lanes: 8,
-                vector_registers: 16,
-                accumulators_in_flight: 8,
-                l1_bytes: 32 << 10,
-                l2_bytes: 512 << 10,
-            },
+            Isa::X86V3 => x86,
+            Isa::X86V4 => Machine { lanes: 16, vector_registers: 32, l2_bytes: 1 << 20, ..x86 },
+            Isa::Arm64 => {
+                Machine { lanes: 4, vector_registers: 32, accumulators_in_flight: 16, l1_bytes: 64 << 10, ..x86 }
+            }
+            Isa::Wasm => Machine { address_bytes: 4, lanes: 4, ..x86 },
         }
     }
 

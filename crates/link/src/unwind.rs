@@ -45,6 +45,7 @@ impl Frames {
                 let instruction = match record.change {
                     FrameChange::Base { register, above } => CallFrameInstruction::Cfa(Register(register), above),
                     FrameChange::Saved { register, below } => CallFrameInstruction::Offset(Register(register), -below),
+                    FrameChange::Prologue(_) => continue,
                 };
                 description.add_instruction(record.offset, instruction);
             }
@@ -86,5 +87,6 @@ fn at_entry(architecture: Architecture) -> CommonInformationEntry {
             entry.add_instruction(CallFrameInstruction::Offset(X86_64::RA, -8));
             entry
         }
+        Architecture::Arm64 => unreachable!("no target has this architecture"),
     }
 }

@@ -11,6 +11,7 @@ pub const SECTION_ALIGNMENT: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
     X86_64,
+    Arm64,
 }
 
 /// Bytes that are produced as they are written, because there may be too many to hold.
@@ -89,9 +90,28 @@ pub enum FrameChange {
     Base { register: u16, above: i32 },
     /// The caller's `register` is kept this far below the base.
     Saved { register: u16, below: i32 },
+    /// An instruction of a Windows prologue has just ended. Code for Windows has these records and no others.
+    Prologue(PrologueStep),
 }
 
-/// A field at `offset` in [`Module::text`] that refers to `addend` bytes past `place`.
+/// The x86-64 prologue on Windows, a step for each unwind code. Registers have their hardware numbers.
+///
+/// It is `push rbp`, a `push` for each other preserved register, `sub rsp, bytes` (unless that is 0), `mov rbp, rsp`,
+/// and `movaps [rbp+offset], xmm` for each preserved vector register. It ends at the last record, within 255 bytes.
+/// The body then probes and allocates the rest of the frame as `alloca` would, which needs no code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PrologueStep {
+    /// `UWOP_PUSH_NONVOL`.
+    Push { register: u8 },
+    /// `UWOP_ALLOC_SMALL` up to 128 bytes, and `UWOP_ALLOC_LARGE` for the most there can be, 168.
+    Allocate { bytes: u8 },
+    /// `UWOP_SET_FPREG`: the frame register is `rbp`, and the frame offset 0.
+    SetFramePointer,
+    /// `UWOP_SAVE_XMM128`, at a multiple of 16 bytes above `rbp`.
+    SaveVector { register: u8, offset: u8 },
+}
+
+/// A field at `offset` in [`Module::text`] that refers to `addend` bytes past `place`. The field holds zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Relocation {
     pub offset: u32,
@@ -104,6 +124,14 @@ pub struct Relocation {
 pub enum RelocationKind {
     /// The signed 32-bit distance from the field itself.
     Relative32,
+    /// In an `adrp`: the distance from the instruction's 4 KB page to the target's.
+    Page21,
+    /// In an `add`: the target's low 12 bits. Never to an import's slot.
+    PageOffset12,
+    /// In a 64-bit `ldr`: the target's low 12 bits, over 8. Only to an import's slot.
+    PageOffset12Load64,
+    /// In a `bl`: the distance from the instruction, over 4. Only to a function.
+    Branch26,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

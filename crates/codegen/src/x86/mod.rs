@@ -55,7 +55,8 @@ impl Target for X86 {
 
     fn convention(system: System) -> &'static Convention {
         match system {
-            System::Linux => &SYSTEM_V,
+            System::Linux | System::Apple | System::Bare => &SYSTEM_V,
+            System::Windows => unreachable!("`compile` refuses it"),
         }
     }
 

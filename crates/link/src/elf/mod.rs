@@ -38,6 +38,7 @@ impl Abi {
                 base_version: "GLIBC_2.2.5",
                 condition_version: "GLIBC_2.3.2",
             },
+            Architecture::Arm64 => unreachable!("no target has this architecture"),
         }
     }
 

@@ -29,6 +29,7 @@ pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
     let in_text = module.relocations.iter().map(|relocation| {
         let relative = match relocation.kind {
             RelocationKind::Relative32 => abi.relative,
+            _ => unreachable!("no target has this relocation"),
         };
         let (r_sym, r_type, start) = match relocation.place {
             Place::Function(index) => (text, relative, module.functions[index as usize].offset),

@@ -70,6 +70,7 @@ impl<'m> Library<'m> {
                 RelocationKind::Relative32 => {
                     patch(&mut text, self.address(".text"), relocation.offset as usize, target)?
                 }
+                _ => unreachable!("no target has this relocation"),
             }
         }
 

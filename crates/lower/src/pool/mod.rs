@@ -32,7 +32,8 @@ pub fn bytes<'b>(b: &'b Builder, threads: Val<'b>) -> Val<'b> {
 pub fn add(program: &mut Program, machine: &Machine, threaded: bool) -> Pool {
     let sizes = format!("const SHARED_BYTES = {SHARED_BYTES}\nconst THREAD_BYTES = {THREAD_BYTES}\n");
     let system = match machine.system {
-        System::Linux => include_str!("posix.kir"),
+        System::Linux | System::Apple => include_str!("posix.kir"),
+        System::Windows | System::Bare => unreachable!("no target has this system"),
     };
     let threads = if threaded { [include_str!("workers.kir"), system] } else { [include_str!("no_workers.kir"), ""] };
     parse_into(program, &[&sizes, include_str!("jobs.kir"), &threads.concat()].concat())

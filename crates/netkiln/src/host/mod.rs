@@ -15,7 +15,6 @@ pub fn can_run(isa: Isa) -> bool {
         Isa::X86V3 => {
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("bmi2")
         }
-        #[cfg(not(target_arch = "x86_64"))]
         _ => false,
     }
 }

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arm64;
 mod native;
 pub mod wasm;
 mod x86;
@@ -32,7 +33,8 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
     }
     netkiln_kernel::verify(program)?;
     match (machine.isa, machine.system) {
-        (Isa::X86V3, System::Linux | System::Apple) => native::compile::<x86::X86>(program, machine),
+        (Isa::X86V3, _) => native::compile::<x86::X86>(program, machine),
+        (Isa::Arm64, System::Linux | System::Apple | System::Bare) => native::compile::<arm64::Arm64>(program, machine),
         (isa, system) => Err(Error::Unsupported { isa, system }),
     }
 }
@@ -41,6 +43,6 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
 pub fn disassemble(module: &Module) -> String {
     match module.architecture {
         Architecture::X86_64 => x86::disassemble(module),
-        Architecture::Arm64 => String::new(),
+        Architecture::Arm64 => arm64::disassemble(module),
     }
 }

@@ -127,6 +127,7 @@ pub enum Binary {
     Rem,
     RemU,
     /// A NaN second operand gives NaN. A NaN first operand gives NaN or the second, by target.
+    /// Between zeros of opposite signs, either may be the result.
     Min,
     /// As `Min`.
     Max,

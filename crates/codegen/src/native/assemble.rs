@@ -15,6 +15,8 @@ pub enum Symbol {
     /// For an import, this is the slot that holds its address.
     Global(Global),
     Constant(Constant),
+    /// The start of the function's own [`Encoded::table`].
+    Table,
 }
 
 pub struct Reference {
@@ -29,6 +31,8 @@ pub struct Reference {
 pub struct Encoded {
     pub bytes: Vec<u8>,
     pub references: Vec<Reference>,
+    /// Constants that the code reaches from one base address.
+    pub table: Vec<u8>,
     pub frame: Vec<FrameRecord>,
     pub lines: Vec<Line>,
 }
@@ -42,9 +46,18 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
         constants.resize(constants.len().next_multiple_of(size_of::<Constant>()), 0);
     }
 
+    let mut tables = Vec::new();
+    for function in &encoded {
+        tables.push(constants.len());
+        constants.extend(&function.table);
+    }
+    constants.resize(constants.len().next_multiple_of(size_of::<Constant>()), 0);
+
     let mut pool = IndexSet::new();
     let (mut text, mut functions, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
-    for (function, Encoded { bytes, references, frame, lines }) in program.functions.iter().zip(encoded) {
+    for ((function, table), Encoded { bytes, references, frame, lines, .. }) in
+        program.functions.iter().zip(tables).zip(encoded)
+    {
         text.resize(text.len().next_multiple_of(SECTION_ALIGNMENT), T::TRAP);
         for Reference { offset, kind, symbol, addend } in references {
             let (place, start) = match symbol {
@@ -52,6 +65,7 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
                 Symbol::Global(Global::Import(index)) => (Place::ImportSlot(index), 0),
                 Symbol::Global(Global::Data(index)) => (Place::Constants, data[index as usize].offset as usize),
                 Symbol::Global(Global::Weights) => (Place::Weights, 0),
+                Symbol::Table => (Place::Constants, table),
                 Symbol::Constant(lanes) => {
                     (Place::Constants, constants.len() + pool.insert_full(lanes).0 * size_of::<Constant>())
                 }
@@ -80,4 +94,18 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
     }
     let imports = program.imports.iter().map(|import| import.name.clone()).collect();
     Ok(Module { architecture: T::ARCHITECTURE, text, constants, functions, data, imports, relocations, weights: None })
+}
+
+/// What a listing calls the byte at `offset` in a place.
+pub fn place_name(module: &Module, place: Place, offset: i64) -> String {
+    let name = match place {
+        Place::Function(index) => &module.functions[index as usize].name,
+        Place::ImportSlot(index) => &module.imports[index as usize],
+        Place::Weights => "weights",
+        Place::Constants => match module.data.iter().find(|data| i64::from(data.offset) == offset) {
+            Some(data) => &data.name,
+            None => return format!("constants+{offset:#x}"),
+        },
+    };
+    name.escape_debug().to_string()
 }

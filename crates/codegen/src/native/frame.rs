@@ -1,14 +1,19 @@
 //! A function's stack frame. From the stack pointer up: outgoing arguments, spills, locals, saved registers.
 
+use netkiln_kernel::System;
 use regalloc2::{Edit, Output, PRegSet, SpillSlot};
 
-use super::convention::{Convention, integer};
+use super::convention::{Convention, integer, vector};
 
 /// The size of a stack argument, and the unit of spill slots.
 pub const WORD: usize = 8;
 /// Vectors in a frame that is aligned to this never straddle cache lines.
 const CACHE_LINE: usize = 64;
 pub const STACK_ALIGNMENT: usize = 16;
+/// The smallest guard below a stack.
+pub const PAGE: usize = 4096;
+/// The return address and the caller's frame pointer lie at the top of each frame.
+pub const LINKAGE: usize = 16;
 const LARGEST_FRAME: usize = 1 << 29;
 
 /// What instruction selection asks of the frame.
@@ -31,19 +36,23 @@ impl Needs {
 pub struct Frame {
     /// The preserved registers that the function changes.
     pub saved: Vec<u8>,
+    pub saved_vectors: Vec<u8>,
     /// The size below the saved registers, a multiple of `alignment`.
     pub bytes: usize,
     pub alignment: usize,
     pub locals: usize,
     spills: usize,
     pub uses_vectors: bool,
+    pub system: System,
 }
 
 impl Frame {
-    pub fn new(needs: &Needs, allocation: &Output, convention: &Convention) -> Result<Frame, String> {
+    pub fn new(needs: &Needs, allocation: &Output, convention: &Convention, system: System) -> Result<Frame, String> {
         let moved = allocation.edits.iter().map(|(_, Edit::Move { to, .. })| to);
         let used: PRegSet = allocation.allocs.iter().chain(moved).filter_map(|place| place.as_reg()).collect();
         let saved = convention.preserved.iter().copied().filter(|&number| used.contains(integer(number))).collect();
+        let saved_vectors =
+            convention.preserved_vectors.clone().filter(|&number| used.contains(vector(number))).collect();
 
         let may_hold_vectors = needs.uses_vectors && allocation.num_spillslots + needs.local_bytes > 0;
         let alignment = if may_hold_vectors { CACHE_LINE } else { STACK_ALIGNMENT };
@@ -53,7 +62,7 @@ impl Frame {
         if bytes > LARGEST_FRAME {
             return Err(format!("its stack frame takes {bytes} bytes, and the limit is {LARGEST_FRAME}"));
         }
-        Ok(Frame { saved, bytes, alignment, locals, spills, uses_vectors: needs.uses_vectors })
+        Ok(Frame { saved, saved_vectors, bytes, alignment, locals, spills, uses_vectors: needs.uses_vectors, system })
     }
 
     /// A slot's offset from the stack pointer.

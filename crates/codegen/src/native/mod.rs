@@ -1,12 +1,16 @@
 //! What the back ends for register machines share.
 //!
 //! A function goes through [`usage`] (what can fold into what), [`select`] (regions to [`blocks`] of a target's
-//! instructions), register allocation, and the target's encoder. [`assemble`] joins the results in a module.
+//! instructions), register allocation, and [`emit`]. [`assemble`] joins the results in a module.
 
 pub mod assemble;
 pub mod blocks;
+pub mod call;
 pub mod convention;
+pub mod emit;
 pub mod frame;
+pub mod layout;
+pub mod partial;
 pub mod select;
 pub mod usage;
 
@@ -28,16 +32,22 @@ use select::Selector;
 /// An instruction set. Each method that gives a condition leaves it in the flags, for the next instruction to use.
 pub trait Target: Sized {
     type Inst;
-    type Condition: Copy;
+    /// As a number, it is the encoding that [`layout`] takes.
+    type Condition: Copy + Into<u8>;
 
     const ARCHITECTURE: Architecture;
     /// Fills the gaps between functions.
     const TRAP: u8;
+    /// Whether arithmetic can read memory, and an address can have both an index and an offset.
+    const HAS_MEMORY_OPERANDS: bool;
 
     fn convention(system: System) -> &'static Convention;
 
-    /// Receives the function's parameters.
-    fn enter(s: &mut Selector<Self>, params: &[Value]) -> Vec<Reg>;
+    /// Reads one of this function's stack arguments.
+    fn load_argument(s: &mut Selector<Self>, offset: usize, bytes: u8) -> Reg;
+
+    /// Writes a stack argument of the next call.
+    fn store_argument(s: &mut Selector<Self>, offset: usize, value: Reg);
 
     /// Selects an instruction that has no regions.
     fn select(s: &mut Selector<Self>, inst: &Inst) -> Option<Reg>;
@@ -46,6 +56,8 @@ pub trait Target: Sized {
     fn test(s: &mut Selector<Self>, condition: Value) -> Self::Condition;
 
     fn is_less(s: &mut Selector<Self>, counter: Reg, end: Value) -> Self::Condition;
+
+    fn exceeds(s: &mut Selector<Self>, count: Reg, limit: u8) -> Self::Condition;
 
     fn add(s: &mut Selector<Self>, counter: Reg, step: Value) -> Reg;
 
@@ -84,6 +96,6 @@ fn compile_function<T: Target>(function: &Function, machine: &Machine) -> Result
     let convention = T::convention(machine.system);
     let (blocks, needs) = Selector::<T>::run(function, machine, convention);
     let allocation = blocks.allocate(convention)?;
-    let frame = Frame::new(&needs, &allocation, convention)?;
+    let frame = Frame::new(&needs, &allocation, convention, machine.system)?;
     T::encode(&blocks, &allocation, &frame)
 }

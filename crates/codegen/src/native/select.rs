@@ -25,7 +25,7 @@ impl<'f, T: Target> Selector<'f, T> {
     pub fn run(function: &'f Function, machine: &Machine, convention: &'static Convention) -> (Blocks<T>, Needs) {
         let mut s = Selector {
             blocks: Blocks::new(machine.vector_bytes()),
-            usage: Usage::new(function),
+            usage: Usage::new(function, T::HAS_MEMORY_OPERANDS),
             needs: Needs::default(),
             convention,
             function,
@@ -34,7 +34,7 @@ impl<'f, T: Target> Selector<'f, T> {
             locals: FxHashMap::default(),
         };
         s.needs.uses_vectors = function.types.iter().any(|ty| ty.is_vector());
-        let params = T::enter(&mut s, &function.body.params);
+        let params = s.receive(&function.body.params);
         s.bind(&function.body.params, &params);
         let result = s.region(&function.body);
         let result = result.first().map(|reg| Operand::reg_fixed_use(reg.id, integer(convention.result)));
@@ -45,6 +45,10 @@ impl<'f, T: Target> Selector<'f, T> {
 
     pub fn ty(&self, value: Value) -> Type {
         self.function.type_of(value)
+    }
+
+    pub fn lanes(&self) -> u8 {
+        self.vector_bytes / 4
     }
 
     /// The width of the register that holds a type.

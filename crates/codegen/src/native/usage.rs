@@ -4,15 +4,20 @@ use netkiln_kernel::{Binary, Function, Inst, Op, Region, Type, Unary, Value};
 
 /// The ways to use a value, as bits of a set.
 mod role {
-    pub const ADDRESS: u8 = 1;
+    pub const ADDRESS: u16 = 1;
     /// An operand of an `Index` sum, which an addressing mode can scale.
-    pub const TERM: u8 = 2;
-    pub const CONDITION: u8 = 4;
-    pub const MUL_ADD: u8 = 8;
+    pub const TERM: u16 = 2;
+    pub const CONDITION: u16 = 4;
+    /// The first or second operand of a `MulAdd`.
+    pub const FACTOR: u16 = 8;
+    pub const ADDEND: u16 = 16;
+    pub const MUL_ADD: u16 = FACTOR | ADDEND;
+    /// The first or second operand of a `DotPairs`.
+    pub const PAIRS: u16 = 32;
     /// Any other operand of arithmetic.
-    pub const ARITHMETIC: u8 = 16;
-    pub const NEXT_ITERATION: u8 = 32;
-    pub const OTHER: u8 = 64;
+    pub const ARITHMETIC: u16 = 64;
+    pub const NEXT_ITERATION: u16 = 128;
+    pub const OTHER: u16 = 256;
 }
 
 #[derive(Clone, Default)]
@@ -21,7 +26,7 @@ struct Facts<'f> {
     /// The innermost loop around the definition; 0 is none.
     home: u32,
     uses: u32,
-    roles: u8,
+    roles: u16,
     used_in_inner_loop: bool,
     /// The stretch without writes in which the first use is selected.
     stretch: u32,
@@ -35,6 +40,7 @@ struct Facts<'f> {
 
 pub struct Usage<'f> {
     function: &'f Function,
+    has_memory_operands: bool,
     facts: Vec<Facts<'f>>,
     loops: u32,
     stretch: u32,
@@ -43,9 +49,9 @@ pub struct Usage<'f> {
 }
 
 impl<'f> Usage<'f> {
-    pub fn new(function: &'f Function) -> Self {
+    pub fn new(function: &'f Function, has_memory_operands: bool) -> Self {
         let facts = vec![Facts::default(); function.types.len()];
-        let mut usage = Usage { function, facts, loops: 0, stretch: 0, live: Vec::new() };
+        let mut usage = Usage { function, has_memory_operands, facts, loops: 0, stretch: 0, live: Vec::new() };
         usage.define(&function.body, 0);
         usage.walk_back(&function.body, None, 0);
         usage
@@ -74,6 +80,19 @@ impl<'f> Usage<'f> {
 
     pub fn is_used(&self, value: Value) -> bool {
         self.facts[value.index()].uses > 0
+    }
+
+    /// Whether all that uses the value multiplies by it, in a `MulAdd` or a `DotPairs`.
+    pub fn is_only_multiplied(&self, value: Value) -> bool {
+        matches!(self.facts[value.index()].roles, role::FACTOR | role::PAIRS)
+    }
+
+    /// The operands of a `MulAdd`, each with whether it is to be negated.
+    pub fn signed_operands(&self, inst: &Inst) -> [(Value, bool); 3] {
+        [0, 1, 2].map(|position| match self.deferred(inst.args[position]) {
+            Some(Inst { op: Op::Unary(Unary::Neg), args, .. }) => (args[0], true),
+            _ => (inst.args[position], false),
+        })
     }
 
     /// Whether some loop uses the value without changing it.
@@ -117,7 +136,7 @@ impl<'f> Usage<'f> {
     }
 
     /// Gives whether this is the value's last use.
-    fn note_use(&mut self, value: Value, role: u8, home: u32, stretch: u32) -> bool {
+    fn note_use(&mut self, value: Value, role: u16, home: u32, stretch: u32) -> bool {
         let facts = &mut self.facts[value.index()];
         facts.uses += 1;
         facts.roles |= role;
@@ -195,12 +214,14 @@ impl<'f> Usage<'f> {
         }
     }
 
-    fn role(&self, inst: &Inst, position: usize) -> u8 {
+    fn role(&self, inst: &Inst, position: usize) -> u16 {
         match (inst.op, position) {
             (Op::Load(_) | Op::LoadSplat(_) | Op::Store(_) | Op::Prefetch { .. }, 0) => role::ADDRESS,
             (Op::If | Op::While | Op::Select, 0) => role::CONDITION,
             (Op::Binary(Binary::Add), _) if self.function.type_of(inst.results[0]) == Type::Index => role::TERM,
-            (Op::MulAdd, _) => role::MUL_ADD,
+            (Op::MulAdd, 2) => role::ADDEND,
+            (Op::MulAdd, _) => role::FACTOR,
+            (Op::DotPairs, 0 | 1) => role::PAIRS,
             (Op::Binary(_) | Op::Compare(_) | Op::DotPairs | Op::Convert(_) | Op::Splat, _) => role::ARITHMETIC,
             _ => role::OTHER,
         }
@@ -208,20 +229,21 @@ impl<'f> Usage<'f> {
 
     fn should_defer(&self, inst: &Inst, result: Value) -> bool {
         let facts = &self.facts[result.index()];
-        let only = |roles: u8| facts.roles & !roles == 0 && !facts.used_in_inner_loop;
+        let only = |roles: u16| facts.roles & !roles == 0 && !facts.used_in_inner_loop;
         let ty = self.function.type_of(result);
         match inst.op {
             Op::Const(_) | Op::Stack(_) => true,
             Op::Load(_) => {
                 let movable = inst.args.len() == 1 && facts.uses == 1 && facts.stretch == self.stretch;
-                movable && only(role::ARITHMETIC | role::MUL_ADD)
+                self.has_memory_operands && movable && only(role::ARITHMETIC | role::MUL_ADD | role::PAIRS)
             }
             Op::Compare(_) => ty == Type::Bool && only(role::CONDITION),
             Op::Unary(Unary::Neg) => facts.uses == 1 && only(role::MUL_ADD),
             Op::Binary(Binary::Add) if ty == Type::Index => {
                 // A pointer that advances after its last use can stay in its register.
                 let advances = facts.uses == 1 && self.updates(inst, 0) && only(role::NEXT_ITERATION);
-                advances || only(role::ADDRESS)
+                let is_free = self.has_memory_operands || facts.uses == 1 || self.constant(inst.args[1]).is_some();
+                advances || is_free && only(role::ADDRESS)
             }
             _ => ty == Type::Index && self.scaling(inst).is_some() && only(role::TERM),
         }

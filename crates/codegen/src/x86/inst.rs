@@ -112,6 +112,12 @@ pub enum Condition {
     Greater = 15,
 }
 
+impl From<Condition> for u8 {
+    fn from(condition: Condition) -> u8 {
+        condition as u8
+    }
+}
+
 impl Condition {
     /// The conditional set and the conditional move.
     pub fn mnemonics(self) -> (Mnemonic, Mnemonic) {

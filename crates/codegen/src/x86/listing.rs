@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind};
-use netkiln_module::{Function, Module, Place};
+use netkiln_module::{Function, Module};
+
+use crate::native::assemble::place_name;
 
 pub fn disassemble(module: &Module) -> String {
     let mut formatter = IntelFormatter::new();
@@ -62,14 +64,5 @@ fn referent(module: &Module, inst: &Instruction) -> Option<String> {
     let next = module.relocations.partition_point(|relocation| u64::from(relocation.offset) < inst.ip());
     let relocation = module.relocations.get(next).filter(|relocation| u64::from(relocation.offset) < inst.next_ip())?;
     let offset = relocation.addend + (inst.next_ip() - u64::from(relocation.offset)) as i64;
-    let name = match relocation.place {
-        Place::Function(index) => &module.functions[index as usize].name,
-        Place::ImportSlot(index) => &module.imports[index as usize],
-        Place::Weights => "weights",
-        Place::Constants => match module.data.iter().find(|data| i64::from(data.offset) == offset) {
-            Some(data) => &data.name,
-            None => return Some(format!("constants+{offset:#x}")),
-        },
-    };
-    Some(name.escape_debug().to_string())
+    Some(place_name(module, relocation.place, offset))
 }

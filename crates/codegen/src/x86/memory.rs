@@ -1,7 +1,5 @@
 //! Addressing modes, loads and stores. A partial access never touches the bytes of the other lanes.
 
-use std::ops::RangeInclusive;
-
 use iced_x86::Mnemonic::*;
 use netkiln_kernel::{Access, Binary, Element, Inst, Op, Value};
 use regalloc2::Operand;
@@ -10,19 +8,11 @@ use super::inst::{Address, Arg, Base, Condition};
 use super::vector::pooled;
 use super::{LANES, Selector, XMM, YMM};
 use crate::native::blocks::Reg;
+use crate::native::partial::{pieces, width};
 
 /// An offset up to this size can be added to an access's own without leaving 32 bits.
 const SMALL_OFFSET: u64 = 1 << 26;
 const TO_NEAREST_EVEN: Arg = Arg::Immediate(0);
-
-fn width(element: Element) -> u8 {
-    element.bytes(8) as u8
-}
-
-/// The `(offset, size)` of pieces that make up fewer than 16 bytes. Each offset is a multiple of its size.
-fn pieces(bytes: u8) -> impl Iterator<Item = (u8, u8)> {
-    [8, 4, 2, 1].into_iter().filter(move |size| bytes & size != 0).map(move |size| (bytes & !(2 * size - 1), size))
-}
 
 impl Selector<'_> {
     pub(super) fn address(&mut self, value: Value, offset: i32) -> Address {
@@ -144,11 +134,6 @@ impl Selector<'_> {
         }
     }
 
-    /// The number of lanes of an access with this optional count, if it is known.
-    fn known_count(&self, count: Option<&Value>) -> Option<u8> {
-        count.map_or(Some(LANES as u8), |&count| Some(self.usage.constant(count)?.clamp(1, LANES as i64) as u8))
-    }
-
     pub(super) fn load_vector(&mut self, inst: &Inst, Access { element, offset }: Access) -> Reg {
         let address = self.address(inst.args[0], offset);
         if let Some(count) = self.known_count(inst.args.get(1)) {
@@ -156,8 +141,7 @@ impl Selector<'_> {
         }
         let count = self.reg(inst.args[1]);
         if width(element) < 4 {
-            return self
-                .for_each_count(count, 1..=LANES as u8, &|s, count| vec![s.load_lanes(element, address, count)])[0];
+            return self.for_each_count(count, &|s, count| vec![s.load_lanes(element, address, count)])[0];
         }
         let mask = self.first_lanes(count);
         self.define(Vmaskmovps, YMM, &[mask.into(), address.sized(YMM)])
@@ -166,26 +150,6 @@ impl Selector<'_> {
     fn first_lanes(&mut self, count: Reg) -> Reg {
         let count = self.splat_integer(count);
         self.define(Vpcmpgtd, YMM, &[count.into(), Arg::constant(std::array::from_fn(|lane| lane as u32))])
-    }
-
-    /// Branches to a copy of `code` for the value that `count` has at run time.
-    fn for_each_count(
-        &mut self,
-        count: Reg,
-        range: RangeInclusive<u8>,
-        code: &dyn Fn(&mut Self, u8) -> Vec<Reg>,
-    ) -> Vec<Reg> {
-        let (low, high) = range.into_inner();
-        if low == high {
-            return code(self, low);
-        }
-        let middle = low.midpoint(high);
-        self.emit(Cmp, &[count.into(), Arg::Immediate(middle.into())]);
-        self.either(
-            Condition::Greater,
-            |s| s.for_each_count(count, middle + 1..=high, code),
-            |s| s.for_each_count(count, low..=middle, code),
-        )
     }
 
     fn load_lanes(&mut self, element: Element, address: Address, count: u8) -> Reg {
@@ -289,7 +253,7 @@ impl Selector<'_> {
             Vec::new()
         };
         if size < 4 {
-            self.for_each_count(count, 1..=LANES as u8, &store_lanes);
+            self.for_each_count(count, &store_lanes);
             return;
         }
         // A masked store takes some twenty cycles on Zen, so a whole vector goes around it.

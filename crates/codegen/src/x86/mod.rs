@@ -5,9 +5,10 @@ mod convert;
 mod encode;
 mod inst;
 mod integer;
-mod layout;
+mod jump;
 mod listing;
 mod memory;
+mod prologue;
 mod system;
 mod vector;
 
@@ -15,12 +16,12 @@ use iced_x86::Mnemonic;
 use netkiln_kernel::{Inst, Op, System, Value};
 use netkiln_module::Architecture;
 
-use crate::native::Target;
 use crate::native::assemble::Encoded;
 use crate::native::blocks::{Blocks, Reg};
 use crate::native::convention::Convention;
 use crate::native::frame::Frame;
-use inst::{Address, Condition, Instruction};
+use crate::native::{Target, emit};
+use inst::{Address, Arg, Base, Condition, Instruction};
 pub use listing::disassemble;
 
 const RAX: u8 = 0;
@@ -40,6 +41,20 @@ const SYSTEM_V: Convention = Convention {
     volatile: &[RAX, RCX, RDX, RSI, RDI, 8, 9, 10, 11],
     preserved: &[RBX, 12, 13, 14, 15],
     vector_registers: 16,
+    preferred_vectors: 0..16,
+    preserved_vectors: 0..0,
+    shadow_bytes: 0,
+    packs_arguments: false,
+};
+
+const WINDOWS: Convention = Convention {
+    arguments: &[RCX, RDX, 8, 9],
+    volatile: &[RAX, RCX, RDX, 8, 9, 10, 11],
+    preserved: &[RBX, RSI, RDI, 12, 13, 14, 15],
+    preserved_vectors: 6..16,
+    preferred_vectors: 0..6,
+    shadow_bytes: 32,
+    ..SYSTEM_V
 };
 
 pub struct X86;
@@ -52,16 +67,21 @@ impl Target for X86 {
 
     const ARCHITECTURE: Architecture = Architecture::X86_64;
     const TRAP: u8 = 0xcc;
+    const HAS_MEMORY_OPERANDS: bool = true;
 
     fn convention(system: System) -> &'static Convention {
         match system {
             System::Linux | System::Apple | System::Bare => &SYSTEM_V,
-            System::Windows => unreachable!("`compile` refuses it"),
+            System::Windows => &WINDOWS,
         }
     }
 
-    fn enter(s: &mut Selector, params: &[Value]) -> Vec<Reg> {
-        s.receive(params)
+    fn load_argument(s: &mut Selector, offset: usize, bytes: u8) -> Reg {
+        s.define(Mnemonic::Mov, bytes, &[Address::at(Base::Incoming).plus(offset as i64).sized(bytes)])
+    }
+
+    fn store_argument(s: &mut Selector, offset: usize, value: Reg) {
+        s.emit(Mnemonic::Mov, &[Address::at(Base::Outgoing).plus(offset as i64).sized(value.bytes), value.into()]);
     }
 
     fn select(s: &mut Selector, inst: &Inst) -> Option<Reg> {
@@ -90,6 +110,11 @@ impl Target for X86 {
         Condition::Less
     }
 
+    fn exceeds(s: &mut Selector, count: Reg, limit: u8) -> Condition {
+        s.emit(Mnemonic::Cmp, &[count.into(), Arg::Immediate(limit.into())]);
+        Condition::Greater
+    }
+
     fn add(s: &mut Selector, counter: Reg, step: Value) -> Reg {
         let step = s.integer_operand(step);
         s.update(Mnemonic::Add, counter, &[step])
@@ -101,7 +126,7 @@ impl Target for X86 {
     }
 
     fn encode(blocks: &Blocks<X86>, allocation: &regalloc2::Output, frame: &Frame) -> Result<Encoded, String> {
-        encode::function(blocks, allocation, frame)
+        emit::function(encode::Emitter::new(frame), blocks, allocation)
     }
 }
 

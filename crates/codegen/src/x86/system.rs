@@ -2,14 +2,11 @@
 
 use iced_x86::Mnemonic::*;
 use netkiln_kernel::{Atomic, Global, Inst, Op, Value};
-use regalloc2::{Operand, PRegSet};
 
 use super::inst::{Address, Arg, Base, Condition};
 use super::{LANES, RAX, RBX, RCX, RDX, Selector};
 use crate::native::assemble::Symbol;
-use crate::native::blocks::{Action, Reg};
-use crate::native::convention::integer;
-use crate::native::frame::WORD;
+use crate::native::blocks::Reg;
 
 /// MXCSR: round to nearest, mask every exception, and take denormal inputs and results as zero.
 const FLOAT_MODE: u32 = 0x9fc0;
@@ -26,45 +23,16 @@ fn global_address(global: Global) -> Address {
 }
 
 impl Selector<'_> {
-    pub(super) fn receive(&mut self, params: &[Value]) -> Vec<Reg> {
-        let (mut regs, mut operands) = (Vec::new(), Vec::new());
-        for (&param, &number) in params.iter().zip(self.convention.arguments) {
-            let reg = self.blocks.register(self.bytes(self.ty(param)));
-            operands.push(Operand::reg_fixed_def(reg.id, integer(number)));
-            regs.push(reg);
-        }
-        self.blocks.push(Action::Enter, &operands, PRegSet::empty());
-        for (slot, &param) in params[regs.len()..].iter().enumerate() {
-            let bytes = self.bytes(self.ty(param));
-            regs.push(self.define(Mov, bytes, &[Address::at(Base::Incoming).plus((slot * WORD) as i64).sized(bytes)]));
-        }
-        regs
-    }
-
     pub(super) fn call(&mut self, inst: &Inst) -> Option<Reg> {
-        let passed = &inst.args[usize::from(inst.op == Op::CallIndirect)..];
-        let (in_registers, on_stack) = passed.split_at(passed.len().min(self.convention.arguments.len()));
-        self.needs.outgoing_bytes = self.needs.outgoing_bytes.max(on_stack.len() * WORD);
-        for (slot, &value) in on_stack.iter().enumerate() {
-            let reg = self.reg(value);
-            self.emit(Mov, &[Address::at(Base::Outgoing).plus((slot * WORD) as i64).sized(reg.bytes), reg.into()]);
-        }
+        let call = self.prepare_call(inst);
         let mut args = vec![match inst.op {
             Op::Call(import @ Global::Import(_)) => global_address(import).sized(8),
             Op::Call(function) => Arg::Callee(function),
             _ => self.reg(inst.args[0]).into(),
         }];
-        for (&value, &number) in in_registers.iter().zip(self.convention.arguments) {
-            args.push(Arg::reads(self.reg(value), number));
-        }
-        let mut clobbers = self.convention.changed_by_calls();
-        let result = inst.results.first().map(|&result| self.blocks.register(self.bytes(self.ty(result))));
-        if let Some(result) = result {
-            args.push(Arg::writes(result, self.convention.result));
-            clobbers.remove(integer(self.convention.result));
-        }
-        self.emit_clobbering(Call, args, clobbers);
-        result
+        args.extend(call.operands.into_iter().map(Arg::Implicit));
+        self.emit_clobbering(Call, args, call.clobbers);
+        call.result
     }
 
     pub(super) fn address_of(&mut self, global: Global) -> Reg {

@@ -150,11 +150,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn mul_add(&mut self, inst: &Inst) -> Reg {
-        let [(a, a_negated), (b, b_negated), (c, c_negated)] =
-            [0, 1, 2].map(|position| match self.usage.deferred(inst.args[position]) {
-                Some(Inst { op: Op::Unary(Unary::Neg), args, .. }) => (args[0], true),
-                _ => (inst.args[position], false),
-            });
+        let [(a, a_negated), (b, b_negated), (c, c_negated)] = self.usage.signed_operands(inst);
         let values = [a, b, c];
         // The result overwrites one operand. The best is a carried value that it replaces, then one that dies in
         // a register, then one that has to be loaded anyway. The addend, being last, wins ties.

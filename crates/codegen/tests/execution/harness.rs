@@ -1,20 +1,43 @@
 //! Loads programs, and compares their machine code with the interpreter.
 
-use std::{ptr, slice};
+use std::io::{self, Write};
+use std::{env, ptr, slice, thread};
 
 use netkiln_kernel::*;
 use netkiln_link::Output;
 use netkiln_module::Module;
 
-pub const LANES: usize = 8;
+use crate::emulator;
+
 pub const PAGE: usize = 4096;
 
 pub fn machine() -> Machine {
     Machine::new(Isa::X86V3, System::Linux)
 }
 
-pub fn compile(program: &Program) -> Module {
-    netkiln_codegen::compile(program, &machine()).unwrap_or_else(|error| panic!("{error}"))
+/// Whether to run what needs an emulator. If not, this says so, past the capture of the test's output.
+pub fn emulates() -> bool {
+    let wanted = env::var_os("NETKILN_ALL_TARGETS").is_some_and(|value| value == "1");
+    if !wanted {
+        let test = thread::current().name().unwrap_or_default().to_owned();
+        writeln!(io::stderr(), "SKIPPED on emulated targets, without NETKILN_ALL_TARGETS=1: {test}").unwrap();
+    }
+    wanted
+}
+
+pub fn instruction_sets() -> Vec<Machine> {
+    let emulated = if emulates() { &[Isa::Arm64][..] } else { &[] };
+    [Isa::X86V3].iter().chain(emulated).map(|&isa| Machine::new(isa, System::Linux)).collect()
+}
+
+/// Code that imports nothing needs no more of its system than a caller that keeps the convention.
+pub fn conventions() -> Vec<Machine> {
+    let other = |isa| Machine::new(isa, if isa == Isa::Arm64 { System::Apple } else { System::Windows });
+    instruction_sets().into_iter().flat_map(|machine| [other(machine.isa), machine]).collect()
+}
+
+pub fn compile(program: &Program, machine: &Machine) -> Module {
+    netkiln_codegen::compile(program, machine).unwrap_or_else(|error| panic!("{error}"))
 }
 
 pub fn link(module: &Module, output: &Output) -> Vec<u8> {
@@ -35,8 +58,12 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(program: &Program) -> Loaded {
+        Loaded::from_bytes(&link(&compile(program, &machine()), &Output::default()))
+    }
+
+    fn from_bytes(library: &[u8]) -> Loaded {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, link(&compile(program), &Output::default())).unwrap();
+        std::fs::write(&file, library).unwrap();
         // SAFETY: our libraries have no initializers.
         Loaded { library: unsafe { libloading::Library::new(file.path()) }.unwrap(), _file: file }
     }
@@ -78,29 +105,70 @@ impl Drop for Guarded {
     }
 }
 
+/// A function that takes the address of some memory, and keeps within it.
+pub struct Call {
+    pub name: String,
+    pub memory: Vec<u8>,
+}
+
+impl Call {
+    pub fn new(name: &str, mut memory: Vec<u8>) -> Call {
+        memory.resize(memory.len().next_multiple_of(PAGE), 0);
+        Call { name: name.to_owned(), memory }
+    }
+}
+
+/// Makes each call, with its memory between pages that fault.
+pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
+    let library = link(&compile(program, machine), &Output::default());
+    if machine.isa == Isa::Arm64 {
+        return emulator::run_arm64(&library, calls);
+    }
+    let Loaded { library, .. } = &Loaded::from_bytes(&library);
+    for Call { name, memory } in calls {
+        let (guarded, name) = (Guarded::new(memory), name.as_str());
+        // SAFETY: the function was compiled for this convention, and the guards stop it if it strays.
+        unsafe {
+            match machine.system {
+                System::Windows => library.get::<extern "win64" fn(*mut u8)>(name).unwrap()(guarded.0.as_mut_ptr()),
+                _ => library.get::<extern "C" fn(*mut u8)>(name).unwrap()(guarded.0.as_mut_ptr()),
+            }
+        }
+        memory.copy_from_slice(guarded.0);
+    }
+}
+
 /// Requires each exported function, given the address of its `memory`, to change it as the interpreter does.
-pub fn assert_agreement(program: &Program, memory: impl Fn(usize) -> Vec<u8>) {
-    let loaded = Loaded::new(program);
+pub fn assert_agreement(machine: &Machine, program: &Program, memory: impl Fn(usize) -> Vec<u8>) {
     let mut interpreter = Interpreter::new(program, &[]).unwrap();
-    let mut failures = Vec::new();
+    let (mut calls, mut addresses) = (Vec::new(), Vec::new());
     for (index, Function { name, .. }) in program.functions.iter().enumerate().filter(|entry| entry.1.exported) {
-        let mut before = memory(index);
-        before.resize(before.len().next_multiple_of(PAGE), 0);
-        let address = interpreter.allocate(&before);
+        let call = Call::new(name, memory(index));
+        let address = interpreter.allocate(&call.memory);
         interpreter.call(Global::Function(index as u32), &[address]).unwrap_or_else(|fault| panic!("{name}: {fault}"));
-        let (expected, actual) = (interpreter.memory(address, before.len()).unwrap(), Guarded::new(&before));
-        // SAFETY: the function ran without a fault in the interpreter, and the guards stop it if it strays here.
-        unsafe { loaded.call(name, &[actual.0.as_mut_ptr() as usize]) };
-        if let Some(at) = (0..before.len()).find(|&at| expected[at] != actual.0[at]) {
+        calls.push(call);
+        addresses.push(address);
+    }
+    run(machine, program, &mut calls);
+    let mut failures = Vec::new();
+    for (Call { name, memory }, address) in calls.iter().zip(addresses) {
+        let expected = interpreter.memory(address, memory.len()).unwrap();
+        if let Some(at) = (0..memory.len()).find(|&at| expected[at] != memory[at]) {
             let word = at / 8 * 8..at / 8 * 8 + 8;
             failures.push(format!(
                 "{name}: at {word:?}, {:02x?} for {:02x?}",
-                &actual.0[word.clone()],
+                &memory[word.clone()],
                 &expected[word.clone()]
             ));
         }
     }
-    assert!(failures.is_empty(), "{} functions differ:\n{}", failures.len(), failures.join("\n"));
+    let Machine { isa, system, .. } = machine;
+    assert!(
+        failures.is_empty(),
+        "{} functions differ for {isa:?} on {system:?}:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
 }
 
 pub fn element(ty: Type) -> Element {

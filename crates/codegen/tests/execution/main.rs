@@ -1,8 +1,9 @@
-//! Runs generated code in this process, and judges it by the interpreter and by `libm`.
+//! Runs generated code in this process or under an emulator, and judges it by the interpreter and by `libm`.
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 mod control;
+mod emulator;
 mod harness;
 mod linking;
 mod math;

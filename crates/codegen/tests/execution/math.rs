@@ -66,30 +66,35 @@ fn arguments() -> Vec<(f64, f64)> {
 }
 
 /// Runs a kernel on pairs that its type can hold.
-fn evaluate(kernel: Kernel, ty: Type, pairs: &[(f64, f64)]) -> Vec<f64> {
-    let (b, size) = (Builder::new(LANES), element(ty).bytes(8));
-    let [xs, ys] = [(); 2].map(|()| b.param(Type::Index));
-    let padded = pairs.len().next_multiple_of(LANES);
-    b.each((0, padded * size, if ty.is_vector() { LANES * size } else { size }), |at| {
+fn evaluate(machine: &Machine, kernel: Kernel, ty: Type, pairs: &[(f64, f64)]) -> Vec<f64> {
+    let (b, size) = (Builder::new(machine.lanes), element(ty).bytes(8));
+    let padded = pairs.len().next_multiple_of(machine.lanes);
+    let xs = b.param(Type::Index);
+    let ys = xs + padded * size;
+    b.each((0, padded * size, if ty.is_vector() { machine.lanes * size } else { size }), |at| {
         store(xs + at, kernel(load(ty, xs + at), load(ty, ys + at)));
     });
-    let mut program = Program::new(LANES);
+    let mut program = Program::new(machine.lanes);
     export(&mut program, b.finish("map", None));
 
     let encode =
         |value: f64| if size == 8 { value.to_le_bytes().to_vec() } else { (value as f32).to_le_bytes().to_vec() };
     let column = |part: fn(&(f64, f64)) -> f64| pairs.iter().cycle().take(padded).map(part).flat_map(encode).collect();
-    let (mut xs, ys): (Vec<u8>, Vec<u8>) = (column(|pair| pair.0), column(|pair| pair.1));
-    // SAFETY: the function keeps within the padded columns.
-    unsafe { Loaded::new(&program).call("map", &[xs.as_mut_ptr() as usize, ys.as_ptr() as usize]) };
+    let columns: [Vec<u8>; 2] = [column(|pair| pair.0), column(|pair| pair.1)];
+    let mut calls = [Call::new("map", columns.concat())];
+    run(machine, &program, &mut calls);
     let decode = |bytes: &[u8]| match bytes.try_into() {
         Ok(double) => f64::from_le_bytes(double),
         Err(_) => f32::from_le_bytes(bytes.try_into().unwrap()).into(),
     };
-    xs.chunks(size).take(pairs.len()).map(decode).collect()
+    calls[0].memory.chunks(size).take(pairs.len()).map(decode).collect()
 }
 
 fn check(case: Case) {
+    instruction_sets().iter().for_each(|machine| check_on(machine, &case));
+}
+
+fn check_on(machine: &Machine, case: &Case) {
     for ty in [Type::F32, Type::VF32, Type::F64] {
         let round = |value: f64| if ty == Type::F64 { value } else { f64::from(value as f32) };
         let (epsilon, least) = match ty {
@@ -98,7 +103,7 @@ fn check(case: Case) {
         };
         let pairs = arguments().into_iter().map(|(x, y)| (round(x), round(y)));
         let pairs: Vec<_> = pairs.filter(|&(x, _)| x.is_nan() || (case.domain)(x)).collect();
-        let errors = pairs.iter().zip(evaluate(case.kernel, ty, &pairs)).map(|(&(x, y), actual)| {
+        let errors = pairs.iter().zip(evaluate(machine, case.kernel, ty, &pairs)).map(|(&(x, y), actual)| {
             let expected = (case.reference)(x, y);
             let ulp = libm::scalbn(epsilon, libm::ilogb(expected.abs().max(least)));
             let slack = (case.slack)(x, epsilon, least);
@@ -113,7 +118,7 @@ fn check(case: Case) {
             (error.abs(), x, y, actual, expected)
         });
         let (error, x, y, actual, expected) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-        let report = format!("{ty:?}: {error:.2} ULP at ({x:e}, {y:e}): {actual:e} for {expected:e}");
+        let report = format!("{:?} {ty:?}: {error:.2} ULP at ({x:e}, {y:e}): {actual:e} for {expected:e}", machine.isa);
         println!("{report}");
         assert!(error <= case.ulps, "{report}");
     }

@@ -26,6 +26,8 @@ enum Source {
 
 #[derive(Clone, Debug)]
 struct Case {
+    isa: Isa,
+    lanes: usize,
     op: Op,
     args: Vec<Type>,
     result: Type,
@@ -45,6 +47,10 @@ fn extremes(ty: Type) -> Vec<u64> {
     }
 }
 
+fn float(ty: Type, bits: u64) -> f64 {
+    if ty == Type::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+}
+
 impl Case {
     /// Whether the result is specified for these lanes.
     fn allows(&self, lanes: &[u64]) -> bool {
@@ -54,11 +60,14 @@ impl Case {
                 let least = if is_narrow { i32::MIN.into() } else { i64::MIN };
                 lanes[1] != 0 && (lanes[0] as i64, lanes[1] as i64) != (least, -1)
             }
+            // Targets differ on a NaN first operand, and on which zero is the lesser.
+            Op::Binary(Binary::Min | Binary::Max) if ty.is_float() && self.isa == Isa::Arm64 => {
+                let (x, y) = (float(ty, lanes[0]), float(ty, lanes[1]));
+                y.is_nan() || !x.is_nan() && (x != y || lanes[0] == lanes[1])
+            }
             Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU) => lanes[1] < if is_narrow { 32 } else { 64 },
             Op::Convert(Convert::Signed | Convert::Nearest) if ty.is_float() && !self.result.is_float() => {
-                let value =
-                    if ty == Type::F32 { f32::from_bits(lanes[0] as u32).into() } else { f64::from_bits(lanes[0]) };
-                value.abs() < 2e9
+                float(ty, lanes[0]).abs() < 2e9
             }
             _ => true,
         }
@@ -88,7 +97,7 @@ impl Case {
         for (record, bytes) in memory.chunks_mut(RECORD).enumerate() {
             for (position, &ty) in self.args.iter().enumerate() {
                 let size = element(ty).bytes(8);
-                for lane in 0..if ty.is_vector() { LANES } else { 1 } {
+                for lane in 0..if ty.is_vector() { self.lanes } else { 1 } {
                     let bits = rows[(record + lane * 5) % rows.len()][position];
                     bytes[position * SLOT + lane * size..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
                 }
@@ -98,7 +107,7 @@ impl Case {
     }
 
     fn function(&self) -> Function {
-        let b = Builder::new(LANES);
+        let b = Builder::new(self.lanes);
         let memory = b.param(Type::Index);
         b.each((0, self.rows().len() * RECORD, RECORD), |offset| {
             let at = |slot: usize| memory + offset + slot * SLOT;
@@ -124,36 +133,46 @@ impl Case {
     }
 
     fn is_valid(&self) -> bool {
-        let b = Builder::new(LANES);
+        let b = Builder::new(self.lanes);
         let operand = |(position, &ty): (usize, &Type)| match self.source {
             Source::Constant { position: fixed, bits } if fixed == position => b.bits(ty, bits),
             _ => b.query(Op::Unary(if ty.is_float() { Unary::Neg } else { Unary::Not }), ty, &[b.int(ty, 1)]),
         };
         let args: Vec<Val> = self.args.iter().enumerate().map(operand).collect();
         store(b.stack(SLOT), b.query(self.op, self.result, &args));
-        verify(&Program { functions: vec![b.finish("probe", None)], ..Program::new(LANES) }).is_ok()
+        verify(&Program { functions: vec![b.finish("probe", None)], ..Program::new(self.lanes) }).is_ok()
     }
 }
 
 /// Tries each operation on all types, and lets the verifier say which it takes.
 fn check(ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
-    let mut cases = Vec::new();
-    for &op in ops {
-        let before = cases.len();
-        for (args, result) in TYPES.into_iter().flat_map(&signatures) {
-            let constants = args.iter().enumerate().flat_map(|(position, &ty)| {
-                let wanted = if position == 1 && matches!(op, Op::Binary(_)) { usize::MAX } else { 3 };
-                extremes(ty).into_iter().take(wanted).map(move |bits| Source::Constant { position, bits })
-            });
-            let sources = [Source::Memory, Source::Live, Source::Same].into_iter().chain(constants);
-            cases.extend(sources.map(|source| Case { op, args: args.clone(), result, source }).filter(Case::is_valid));
+    for machine in &instruction_sets() {
+        let Machine { isa, lanes, .. } = *machine;
+        let mut cases = Vec::new();
+        for &op in ops {
+            let before = cases.len();
+            for (args, result) in TYPES.into_iter().flat_map(&signatures) {
+                let constants = args.iter().enumerate().flat_map(|(position, &ty)| {
+                    let wanted = if position == 1 && matches!(op, Op::Binary(_)) { usize::MAX } else { 3 };
+                    extremes(ty).into_iter().take(wanted).map(move |bits| Source::Constant { position, bits })
+                });
+                let sources = [Source::Memory, Source::Live, Source::Same].into_iter().chain(constants);
+                cases.extend(
+                    sources
+                        .map(|source| Case { isa, lanes, op, args: args.clone(), result, source })
+                        .filter(Case::is_valid),
+                );
+            }
+            assert!(
+                cases.len() > before || matches!(op, Op::SwapLanes(distance) if usize::from(distance) >= lanes),
+                "{op:?} takes no type"
+            );
         }
-        assert!(cases.len() > before, "{op:?} takes no type");
+        let mut program = Program::new(lanes);
+        cases.iter().for_each(|case| export(&mut program, case.function()));
+        assert_agreement(machine, &program, |index| [cases[index].memory(), vec![0; RECORD]].concat());
+        assert_eq!(parse(&program.to_string()).unwrap().to_string(), program.to_string());
     }
-    let mut program = Program::new(LANES);
-    cases.iter().for_each(|case| export(&mut program, case.function()));
-    assert_agreement(&program, |index| [cases[index].memory(), vec![0; RECORD]].concat());
-    assert_eq!(parse(&program.to_string()).unwrap().to_string(), program.to_string());
 }
 
 #[test]

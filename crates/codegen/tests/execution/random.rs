@@ -35,6 +35,7 @@ impl<'b> Generator<'b> {
         match self.below(8) {
             0 => self.b.int(ty, self.below(10) as i64 - 2),
             2.. if !candidates.is_empty() => self.pick(&candidates),
+            1 if ty.is_vector() && self.below(2) == 0 => self.b.load_splat(element(ty), self.address(&[])),
             _ => load(ty, self.address(&[])),
         }
     }
@@ -59,7 +60,13 @@ impl<'b> Generator<'b> {
             3 if ty == Type::I32 => self.operand(Type::Index, known).to(ty),
             4 if ty.is_vector() => self.operand(ty.lane(), known).splat(),
             4 if ty.vector().is_some() => self.operand(ty.vector().unwrap(), known).first_lane(),
-            _ => operand().binary(self.pick(&[Add, Add, Sub, Mul, Min, Max]), operand()),
+            5 if ty.is_float() => {
+                // Targets differ on a NaN first operand, and on which zero is the lesser.
+                let first = operand();
+                first.abs().gt(0.0).select(first, 1.0).binary(self.pick(&[Min, Max]), operand())
+            }
+            5 => operand().binary(self.pick(&[Min, Max]), operand()),
+            _ => operand().binary(self.pick(&[Add, Add, Sub, Mul]), operand()),
         }
     }
 
@@ -107,25 +114,28 @@ impl<'b> Generator<'b> {
 
 #[test]
 fn random_programs() {
-    let mut program = parse(
-        "func @exchange(%at: index, %new: index) {
+    for machine in &conventions() {
+        let mut program = parse(
+            "func @exchange(%at: index, %new: index) {
           %old: index = load.index %at
           store.index %at, %new
           yield %old
         }",
-    )
-    .unwrap();
-    for seed in 0..400 {
-        let b = Builder::new(LANES);
-        let (memory, random) = (b.param(Type::Index), RefCell::new(Random(seed)));
-        let generator = Generator { b: &b, memory, callee: Global::Function(0), random };
-        let inputs: Vec<Val> = (0..generator.below(50)).map(|_| generator.arithmetic(&[])).collect();
-        for (slot, result) in generator.region(inputs.clone(), &inputs, 0).into_iter().enumerate() {
-            store(memory + 1024 + slot * 32, result);
+        )
+        .unwrap();
+        program.lanes = machine.lanes;
+        for seed in 0..400 {
+            let b = Builder::new(machine.lanes);
+            let (memory, random) = (b.param(Type::Index), RefCell::new(Random(seed)));
+            let generator = Generator { b: &b, memory, callee: Global::Function(0), random };
+            let inputs: Vec<Val> = (0..generator.below(50)).map(|_| generator.arithmetic(&[])).collect();
+            for (slot, result) in generator.region(inputs.clone(), &inputs, 0).into_iter().enumerate() {
+                store(memory + 1024 + slot * 32, result);
+            }
+            export(&mut program, b.finish(&format!("seed_{seed}"), None));
         }
-        export(&mut program, b.finish(&format!("seed_{seed}"), None));
+        assert_agreement(machine, &program, |index| Random(index as u64).bytes(PAGE));
+        assert!(compile(&program, machine).text == compile(&program, machine).text);
+        assert!(parse(&program.to_string()).unwrap().to_string() == program.to_string());
     }
-    assert_agreement(&program, |index| Random(index as u64).bytes(PAGE));
-    assert!(compile(&program).text == compile(&program).text);
-    assert!(parse(&program.to_string()).unwrap().to_string() == program.to_string());
 }

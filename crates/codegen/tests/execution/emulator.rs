@@ -1,0 +1,36 @@
+//! Runs ARM64 libraries under `qemu-user`, from a host that a C compiler built.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::harness::Call;
+
+pub const ARM64_COMPILER: &str = "aarch64-linux-gnu-gcc";
+pub const ARM64_EMULATOR: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
+
+/// Runs a command that has to succeed without a warning.
+pub fn shell(folder: &Path, command: &str) -> Vec<u8> {
+    let output = Command::new("sh").args(["-c", command]).current_dir(folder).output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && errors.is_empty(), "{command}: {}\n{errors}", output.status);
+    output.stdout
+}
+
+pub fn run_arm64(library: &[u8], calls: &mut [Call]) {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let mut input = Vec::new();
+    for Call { name, memory } in calls.iter() {
+        input.extend(format!("{name}\n{}\n", memory.len()).bytes());
+        input.extend(memory);
+    }
+    for (name, bytes) in [("host.c", &include_bytes!("host.c")[..]), ("library.so", library), ("input", &input)] {
+        fs::write(folder.join(name), bytes).unwrap();
+    }
+    let output = shell(folder, &format!("{ARM64_COMPILER} host.c -o host && {ARM64_EMULATOR} ./host < input"));
+    let mut rest = &output[..];
+    for call in calls {
+        call.memory = rest.split_off(..call.memory.len()).unwrap().to_vec();
+    }
+}

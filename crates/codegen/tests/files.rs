@@ -1,23 +1,34 @@
-//! Compiles each file in `files/`, and matches the listing against the file's `check:` comments.
+//! Compiles each file under `files/`, and matches the listing against the file's `check:` comments.
 
 use std::fs;
 
 use filecheck::{CheckerBuilder, NO_VARIABLES};
-use netkiln_kernel::{Isa, Machine, System};
+use netkiln_kernel::{Isa, Machine, Program, System};
+
+/// Each folder, and the machine that its files are compiled for.
+const FOLDERS: [(&str, Isa, System); 4] = [
+    ("x86", Isa::X86V3, System::Linux),
+    ("x86-windows", Isa::X86V3, System::Windows),
+    ("arm64", Isa::Arm64, System::Linux),
+    ("arm64-apple", Isa::Arm64, System::Apple),
+];
 
 #[test]
 fn listings_match() {
     let mut failures = Vec::new();
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/files")).unwrap() {
-        let path = entry.unwrap().path();
-        let text = fs::read_to_string(&path).unwrap();
-        let program = netkiln_kernel::parse(&text).unwrap();
-        let module = netkiln_codegen::compile(&program, &Machine::new(Isa::X86V3, System::Linux)).unwrap();
-        let checker = CheckerBuilder::new().text(&text).unwrap().finish();
-        assert!(!checker.is_empty(), "{} checks nothing", path.display());
-        let (matches, explanation) = checker.explain(&netkiln_codegen::disassemble(&module), NO_VARIABLES).unwrap();
-        if !matches {
-            failures.push(format!("{}:\n{explanation}", path.display()));
+    for (folder, isa, system) in FOLDERS {
+        let machine = Machine::new(isa, system);
+        for entry in fs::read_dir(format!("{}/tests/files/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+            let path = entry.unwrap().path();
+            let text = fs::read_to_string(&path).unwrap();
+            let program = Program { lanes: machine.lanes, ..netkiln_kernel::parse(&text).unwrap() };
+            let listing = netkiln_codegen::disassemble(&netkiln_codegen::compile(&program, &machine).unwrap());
+            let checker = CheckerBuilder::new().text(&text).unwrap().finish();
+            assert!(!checker.is_empty(), "{} checks nothing", path.display());
+            let (matches, explanation) = checker.explain(&listing, NO_VARIABLES).unwrap();
+            if !matches {
+                failures.push(format!("{}:\n{explanation}", path.display()));
+            }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));

@@ -23,9 +23,9 @@ impl Tile {
     /// One iteration, which carries two pointers and then the accumulators.
     fn step<'b>(self, b: &'b Builder, mut carried: Vec<Val<'b>>, stride: Val<'b>) -> Vec<Val<'b>> {
         let (left, right) = (carried[0], carried[1]);
-        (carried[0], carried[1]) = (left + UNROLL * 4, right + UNROLL * self.vectors * 32);
+        (carried[0], carried[1]) = (left + UNROLL * 4, right + UNROLL * self.vectors * b.lanes() * 4);
         for k in 0..UNROLL {
-            let column = |v| b.load_vector(self.element(), right + (k * self.vectors + v) * 32, None);
+            let column = |v| b.load_vector(self.element(), right + (k * self.vectors + v) * b.lanes() * 4, None);
             let columns: Vec<Val> = (0..self.vectors).map(column).collect();
             for (row, sums) in carried[2..].chunks_mut(self.vectors).enumerate() {
                 let x = b.load_splat(self.element(), left + stride * row + k * 4);
@@ -43,7 +43,7 @@ impl Tile {
         let floor = if self.crowded { b.load_splat(Element::F32, input) } else { b.float(Type::VF32, 0.0) };
         b.each((0, count, 1), |tile| {
             let bias: Vec<Val> =
-                (0..self.vectors).map(|v| b.load_vector(self.element(), weights + v * 32, None)).collect();
+                (0..self.vectors).map(|v| b.load_vector(self.element(), weights + v * b.lanes() * 4, None)).collect();
             let sums = b.fold((0, 3, 1), &bias.repeat(self.rows), |y, sums| {
                 b.fold((0, count, 1), &sums, |x, sums| {
                     let pointers = [input + tile * 1000 + y * stride + x * 256, weights + y * 512 + x * stride];
@@ -56,7 +56,7 @@ impl Tile {
                 let offset = extra.get(position).copied().unwrap_or(stride);
                 b.store(
                     Element::F32,
-                    output + tile * 64 + offset + position * 32,
+                    output + tile * 64 + offset + position * b.lanes() * 4,
                     math::silu(sum.to(Type::F32)).max(floor),
                 );
             }
@@ -74,32 +74,48 @@ fn innermost_loops(listing: &str) -> Vec<Vec<&str>> {
     bodies.collect()
 }
 
-#[test]
-fn inner_loops_are_clean() {
-    let shapes = [(Type::VF32, 6, 2), (Type::VF32, 4, 3), (Type::VF32, 14, 1), (Type::VI32, 5, 2), (Type::VI32, 6, 2)];
+/// `instructions` gives the most that one step of a tile may take.
+fn check(isa: Isa, shapes: &[(Type, usize, usize)], instructions: impl Fn(Tile) -> usize) {
+    let machine = Machine::new(isa, System::Linux);
     let mut failures = Vec::new();
-    for (ty, rows, vectors) in shapes {
-        for (strided, crowded) in [(false, false), (false, true), (rows <= 6, false), (rows <= 6, true)] {
+    for &(ty, rows, vectors) in shapes {
+        let can_stride = rows <= 6 || isa == Isa::Arm64;
+        for (strided, crowded) in [(false, false), (false, true), (can_stride, false), (can_stride, true)] {
             let tile = Tile { ty, rows, vectors, strided, crowded };
-            let b = Builder::new(8);
+            let b = Builder::new(machine.lanes);
             let params = [(); 5].map(|()| b.param(Type::Index));
             // A whole tile and a lower one, as a product with a remainder has.
             let tiles = [tile, Tile { rows: rows - 1, ..tile }];
             b.each((0, params[3], 1), |_| tiles.iter().for_each(|tile| tile.emit(&b, params)));
-            let program = Program { functions: vec![b.finish("product", None)], ..Program::new(8) };
-            let module = netkiln_codegen::compile(&program, &Machine::new(Isa::X86V3, System::Linux)).unwrap();
-            let listing = netkiln_codegen::disassemble(&module);
+            let program = Program { functions: vec![b.finish("product", None)], ..Program::new(machine.lanes) };
+            let listing = netkiln_codegen::disassemble(&netkiln_codegen::compile(&program, &machine).unwrap());
             let loops = innermost_loops(&listing);
             assert_eq!(loops.len(), tiles.len(), "{listing}");
             for (tile, body) in tiles.into_iter().zip(loops) {
-                let updates = tile.rows * vectors * if ty == Type::VF32 { 1 } else { 2 };
-                // Two pointers advance, a counter falls, and a branch goes back.
-                let least = UNROLL * (vectors + tile.rows + updates) + 4;
-                if body.len() > least || body.iter().any(|line| line.contains("rsp")) {
+                // Two pointers advance, a counter falls, and a branch goes back. ARM64 adds up each row's address.
+                let least = UNROLL * instructions(tile) + 4 + if strided && isa == Isa::Arm64 { tile.rows } else { 0 };
+                if body.len() > least || body.iter().any(|line| line.contains("[rsp") || line.contains("[sp")) {
                     failures.push(format!("{tile:?}: {} instructions for {least}:\n{}", body.len(), body.join("\n")));
                 }
             }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn x86_inner_loops_are_clean() {
+    let shapes = [(Type::VF32, 6, 2), (Type::VF32, 4, 3), (Type::VF32, 14, 1), (Type::VI32, 5, 2), (Type::VI32, 6, 2)];
+    check(Isa::X86V3, &shapes, |Tile { ty, rows, vectors, .. }| {
+        vectors + rows + rows * vectors * if ty == Type::VF32 { 1 } else { 2 }
+    });
+}
+
+#[test]
+fn arm64_inner_loops_are_clean() {
+    let floats = [(6, 4), (9, 3), (12, 2), (5, 5)].map(|(rows, vectors)| (Type::VF32, rows, vectors));
+    check(Isa::Arm64, &floats, |Tile { rows, vectors, .. }| vectors.div_ceil(2) + rows + rows * vectors);
+    // Each vector of the panel takes two more instructions, which separate its halves.
+    let integers = [(6, 4), (9, 3), (12, 2), (5, 5)].map(|(rows, vectors)| (Type::VI32, rows, vectors));
+    check(Isa::Arm64, &integers, |Tile { rows, vectors, .. }| 3 * vectors + rows + 2 * rows * vectors);
 }

@@ -118,6 +118,26 @@ impl Call {
     }
 }
 
+/// Also requires the function to restore the registers that only Windows preserves.
+///
+/// # Safety
+///
+/// The function must be sound for this argument.
+unsafe fn call_as_windows(function: extern "win64" fn(*mut u8), memory: *mut u8) {
+    let before: [u64; 12] = std::array::from_fn(|position| 0x0123_4567_89ab_cd00 + position as u64);
+    let mut r = before;
+    // SAFETY: the callee gets its shadow space, and all that it may change is declared.
+    unsafe {
+        std::arch::asm!(
+            "sub rsp, 32", "call rax", "add rsp, 32", in("rax") function, in("rcx") memory,
+            inout("rsi") r[0], inout("rdi") r[1], inout("xmm6") r[2], inout("xmm7") r[3], inout("xmm8") r[4],
+            inout("xmm9") r[5], inout("xmm10") r[6], inout("xmm11") r[7], inout("xmm12") r[8], inout("xmm13") r[9],
+            inout("xmm14") r[10], inout("xmm15") r[11], clobber_abi("win64"),
+        );
+    }
+    assert_eq!(r, before);
+}
+
 /// Makes each call, with its memory between pages that fault.
 pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     let library = link(&compile(program, machine), &Output::default());
@@ -130,7 +150,7 @@ pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
         // SAFETY: the function was compiled for this convention, and the guards stop it if it strays.
         unsafe {
             match machine.system {
-                System::Windows => library.get::<extern "win64" fn(*mut u8)>(name).unwrap()(guarded.0.as_mut_ptr()),
+                System::Windows => call_as_windows(*library.get(name).unwrap(), guarded.0.as_mut_ptr()),
                 _ => library.get::<extern "C" fn(*mut u8)>(name).unwrap()(guarded.0.as_mut_ptr()),
             }
         }

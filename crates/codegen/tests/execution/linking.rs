@@ -1,14 +1,15 @@
 //! Our files among the system's tools: its C compiler, linker, loader, unwinder and `strip`.
 
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::{fs, io};
 
+use netkiln_kernel::{Isa, Machine, Program};
 use netkiln_link::{Error, Kind, Output};
 use netkiln_module::{Blob, Module};
 
-use crate::harness::*;
+use crate::emulator::{ARM64_COMPILER, ARM64_EMULATOR, shell};
+use crate::harness::{compile, instruction_sets, link, machine};
 
 const MODEL: &str = r#"
     import @pthread_self() -> index
@@ -50,32 +51,40 @@ const HOST: &str = r#"
         printf("%d %d", first, second);
     }"#;
 
-fn model(name: &str, weight: u8) -> Module {
-    let module = compile(&netkiln_kernel::parse(&MODEL.replace("NAME", name)).unwrap());
-    Module { weights: Some(Arc::new(vec![weight; 9001])), ..module }
+fn model(machine: &Machine, name: &str, weight: u8) -> Module {
+    let program = Program { lanes: machine.lanes, ..netkiln_kernel::parse(&MODEL.replace("NAME", name)).unwrap() };
+    Module { weights: Some(Arc::new(vec![weight; 9001])), ..compile(&program, machine) }
 }
 
-/// Runs a command that has to succeed without a warning.
 fn run(folder: &Path, command: &str) -> String {
-    let output = Command::new("sh").args(["-c", command]).current_dir(folder).output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{command}: {output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    String::from_utf8(shell(folder, command)).unwrap()
 }
 
 #[test]
 fn two_models_link_into_one_program() {
-    for (kind, extension) in [(Kind::Shared, "so"), (Kind::Object, "o"), (Kind::Archive, "a")] {
-        let folder = tempfile::tempdir().unwrap();
-        let folder = folder.path();
-        for (name, weight) in [("first", 2), ("second", 4)] {
-            let file = format!("{name}.{extension}");
-            fs::write(folder.join(&file), link(&model(name, weight), &Output { kind, soname: Some(file) })).unwrap();
-        }
-        fs::write(folder.join("host.c"), HOST).unwrap();
-        run(folder, &format!("cc -pthread -pie -fPIE host.c first.{extension} second.{extension} -o host"));
-        assert_eq!(run(folder, "LD_LIBRARY_PATH=. ./host"), "11 21", "{kind:?}");
-        if kind == Kind::Shared {
-            assert_eq!(run(folder, "strip first.so second.so && LD_LIBRARY_PATH=. ./host"), "11 21");
+    for machine in &instruction_sets() {
+        let (cc, emulator) = if machine.isa == Isa::Arm64 { (ARM64_COMPILER, ARM64_EMULATOR) } else { ("cc", "") };
+        let host = format!("LD_LIBRARY_PATH=. {emulator} ./host");
+        for (kind, extension) in [(Kind::Shared, "so"), (Kind::Object, "o"), (Kind::Archive, "a")] {
+            let folder = tempfile::tempdir().unwrap();
+            let folder = folder.path();
+            for (name, weight) in [("first", 2), ("second", 4)] {
+                let file = format!("{name}.{extension}");
+                fs::write(
+                    folder.join(&file),
+                    link(&model(machine, name, weight), &Output { kind, soname: Some(file) }),
+                )
+                .unwrap();
+            }
+            fs::write(folder.join("host.c"), HOST).unwrap();
+            run(folder, &format!("{cc} -pthread -pie -fPIE host.c first.{extension} second.{extension} -o host"));
+            assert_eq!(run(folder, &host), "11 21", "{kind:?}");
+            if kind == Kind::Shared {
+                assert_eq!(
+                    run(folder, &format!("$({cc} -print-prog-name=strip) first.so second.so && {host}")),
+                    "11 21"
+                );
+            }
         }
     }
 }
@@ -83,7 +92,7 @@ fn two_models_link_into_one_program() {
 #[test]
 fn a_shared_library_is_hardened_and_needs_only_old_glibc() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("model.so"), link(&model("model", 1), &Output::default())).unwrap();
+    fs::write(folder.path().join("model.so"), link(&model(&machine(), "model", 1), &Output::default())).unwrap();
     let report = run(folder.path(), "readelf --wide --all --debug-dump=frames model.so");
     let lines = |word: &str| report.lines().filter(|line| line.contains(word)).collect::<Vec<_>>().join("\n");
     assert_eq!(
@@ -108,7 +117,7 @@ fn faulty_modules_are_refused() {
         }
     }
     let write = |module: &Module| netkiln_link::write(module, &Output::default(), &mut io::sink());
-    let mut module = Module { weights: Some(Arc::new(Short)), ..model("model", 1) };
+    let mut module = Module { weights: Some(Arc::new(Short)), ..model(&machine(), "model", 1) };
     assert!(matches!(write(&module), Err(Error::WeightsSize { promised: 2, written: 1 })));
     module.functions[0] = module.functions[1].clone();
     assert!(matches!(write(&module), Err(Error::DuplicateExport(_))));

@@ -204,10 +204,12 @@ fn bfloat16_rounds_to_even() {
         (0x7fff_ffff, 0x7fff),
     ];
     let pairs = cases.map(|(bits, _)| (f64::from(f32::from_bits(bits)), 0.0));
-    for ty in [Type::F32, Type::VF32] {
-        assert_eq!(
-            evaluate(|x, _| math::to_bf16_bits(x).to(Type::F32), ty, &pairs),
-            cases.map(|case| f64::from(case.1))
-        );
+    for machine in &instruction_sets() {
+        for ty in [Type::F32, Type::VF32] {
+            assert_eq!(
+                evaluate(machine, |x, _| math::to_bf16_bits(x).to(Type::F32), ty, &pairs),
+                cases.map(|case| f64::from(case.1))
+            );
+        }
     }
 }

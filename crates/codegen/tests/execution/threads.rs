@@ -59,7 +59,7 @@ struct Running {
 }
 
 fn program(threaded: bool) -> Program {
-    let mut program = Program::new(LANES);
+    let mut program = Program::new(machine().lanes);
     let pool = pool::add(&mut program, &machine(), threaded);
     for (index, function) in (0..).zip(&mut program.functions) {
         function.exported = [pool.start, pool.stop, pool.run].contains(&Global::Function(index));
@@ -69,7 +69,7 @@ fn program(threaded: bool) -> Program {
 
 impl Running {
     fn start(program: &Program, threads: usize, host: Option<ParallelFor>) -> (Running, i32) {
-        let b = Builder::new(LANES);
+        let b = Builder::new(machine().lanes);
         assert!(pool::bytes(&b, b.index(threads)).as_int().unwrap() <= size_of::<State>() as i64);
         let state = Box::into_raw(Box::new(State { _bytes: [0xa5; PAGE] }));
         let scratch = (0..threads).map(|_| AtomicBool::new(false)).collect();

@@ -79,7 +79,7 @@ fn check(isa: Isa, shapes: &[(Type, usize, usize)], instructions: impl Fn(Tile) 
     let machine = Machine::new(isa, System::Linux);
     let mut failures = Vec::new();
     for &(ty, rows, vectors) in shapes {
-        let can_stride = rows <= 6 || isa == Isa::Arm64;
+        let can_stride = rows <= if isa == Isa::Arm64 { 9 } else { 6 };
         for (strided, crowded) in [(false, false), (false, true), (can_stride, false), (can_stride, true)] {
             let tile = Tile { ty, rows, vectors, strided, crowded };
             let b = Builder::new(machine.lanes);

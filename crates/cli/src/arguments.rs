@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use netkiln::{BuildOptions, Extent, Model, ModelOptions, Target};
+use netkiln::{BuildOptions, Extent, Model, ModelOptions, Target, Weights};
 
 use crate::arrays;
 
@@ -31,9 +31,19 @@ pub struct ModelArguments {
     /// Keep an output in the context, as an input's value for the next call
     #[arg(long, value_name = "OUTPUT=INPUT", value_parser = name_pair, help_heading = "Model options")]
     state: Vec<(String, String)>,
+    /// Store float weights in fewer bits
+    #[arg(long, value_name = "WIDTH", help_heading = "Model options")]
+    weights: Option<Width>,
     /// Which of the model's entry points to take [default: serving_default]
     #[arg(long, value_name = "KEY", help_heading = "Model options")]
     signature: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Width {
+    F16,
+    Int8,
+    Int4,
 }
 
 impl ModelArguments {
@@ -42,6 +52,12 @@ impl ModelArguments {
         for (input, file) in &self.constant {
             options = options.constant(input, arrays::read_npy(file)?);
         }
+        options = match self.weights {
+            None => options,
+            Some(Width::F16) => options.weights(Weights::F16),
+            Some(Width::Int8) => options.weights(Weights::Int8),
+            Some(Width::Int4) => options.weights(Weights::Int4),
+        };
         options = self.shape.iter().fold(options, |options, (input, shape)| options.shape(input, shape.clone()));
         options = self.dim.iter().fold(options, |options, (name, bounds)| options.dim(name, bounds.clone()));
         options = self.feed.iter().fold(options, |options, tensor| options.feed(tensor));
@@ -67,11 +83,15 @@ pub struct CodeArguments {
     /// What to favour where the two pull apart
     #[arg(long, value_name = "GOAL", default_value = "speed")]
     optimize: Goal,
+    /// Override the cost model for matching nodes: direct, winograd2, winograd4, panel1 to panel4, or unchained
+    #[arg(long, value_name = "PATTERN=CHOICE", value_parser = pinned)]
+    pin: Vec<(String, String)>,
 }
 
 impl CodeArguments {
     pub fn options(&self) -> BuildOptions {
-        BuildOptions::new().optimize_for_size(self.optimize == Goal::Size)
+        let options = BuildOptions::new().optimize_for_size(self.optimize == Goal::Size);
+        self.pin.iter().fold(options, |options, (pattern, choice)| options.pin(pattern, choice))
     }
 }
 
@@ -94,6 +114,10 @@ impl TargetArguments {
 /// A tensor's name may hold `=`, so it ends at the last one.
 fn split(text: &str) -> Result<(String, &str), String> {
     text.rsplit_once('=').map(|(name, value)| (name.to_owned(), value)).ok_or_else(|| "it has no `=`".to_owned())
+}
+
+fn pinned(text: &str) -> Result<(String, String), String> {
+    split(text).map(|(pattern, choice)| (pattern, choice.to_owned()))
 }
 
 pub fn named_file(text: &str) -> Result<(String, PathBuf), String> {

@@ -11,6 +11,9 @@ const ISSUE_WIDTH: f64 = 2.0;
 /// What one core reads from main memory in a cycle.
 const MEMORY_BYTES: f64 = 5.0;
 
+/// How many times as fast as floats 16-bit pairs multiply.
+const INTEGER_SPEED: f64 = 1.55;
+
 /// More rows than this in a tile gain nothing, and cost address registers.
 const MOST_ROWS: usize = 12;
 
@@ -75,19 +78,23 @@ pub struct Convolution {
     pub width: usize,
     pub inputs: usize,
     pub outputs: usize,
+    /// Whether its weights are bytes.
+    pub integer: bool,
 }
 
 impl Convolution {
     /// Of the weights, taken directly (`None`) or transformed for a Winograd tile.
     pub fn weight_bytes(&self, tile: Option<usize>) -> usize {
-        tile.map_or(9, |tile| (tile + 2).pow(2)) * self.inputs * self.outputs * 4
+        let (direct, transformed) = if self.integer { (1, 2) } else { (4, 4) };
+        tile.map_or(9 * direct, |tile| (tile + 2).pow(2) * transformed) * self.inputs * self.outputs
     }
 
     pub fn cycles(&self, tile: Option<usize>, machine: &Machine) -> f64 {
-        let tiles = Tiles { machine, integer: false };
+        let tiles = Tiles { machine, integer: self.integer };
+        let speed = if self.integer { INTEGER_SPEED } else { 1.0 };
         let product = |rows: usize, times: usize| {
             let vectors = tiles.choose_vectors(&rows.into(), &self.outputs.into());
-            let arithmetic = tiles.all(rows, self.outputs, vectors) * times as f64;
+            let arithmetic = tiles.all(rows, self.outputs, vectors) * times as f64 / speed;
             let memory = self.weight_bytes(tile) as f64 / MEMORY_BYTES;
             // Prefetching hides most of the lesser behind the greater.
             arithmetic.max(memory) + 0.3 * arithmetic.min(memory)

@@ -9,6 +9,7 @@ mod chain;
 mod cost;
 mod emit;
 mod memory;
+mod pin;
 mod plan;
 mod planner;
 mod pool;
@@ -16,19 +17,24 @@ mod program;
 mod report;
 mod schedule;
 mod weights;
+mod weights_file;
 mod winograd;
 
 use netkiln_graph::Model;
 use netkiln_kernel::{Machine, Program};
 
+pub use pin::Pin;
 pub use program::{ENTRY_POINTS, MAX_THREADS, STATUS_TEXTS};
 pub use report::StepInfo;
 pub use weights::Weights;
+pub use weights_file::Checksum;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot compile {what}{}", if node.is_empty() { String::new() } else { format!(", at {node}") })]
     Unsupported { node: String, what: String },
+    #[error("in --pin, {0}")]
+    Pin(String),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -43,10 +49,11 @@ pub struct Options {
     pub threads: bool,
     /// Keeps weights at their original size, though that rules out faster algorithms.
     pub small_weights: bool,
+    pub pins: Vec<Pin>,
     /// Exports `NAME_trace(context, hook, user)`, which has `hook(user, step)` called before each step.
     pub trace: bool,
-    /// If the weights come in a file of their own, the bytes that it begins with: a multiple of 64.
-    pub weights_header: Option<Vec<u8>>,
+    /// If the weights come in a file of their own, their [`Weights::checksum`].
+    pub weights_file: Option<Checksum>,
 }
 
 /// Which kernels run, in which order, on which memory. It prints.
@@ -57,8 +64,9 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(model: &Model, machine: &Machine, options: &Options) -> Result<Plan> {
+        pin::check(&options.pins, model)?;
         let mut plan = planner::plan(model, machine, options)?;
-        chain::form(&mut plan, machine);
+        chain::form(&mut plan, machine, &options.pins);
         Ok(Plan { memory: memory::Memory::plan(&plan, &model.dims), plan })
     }
 
@@ -74,7 +82,8 @@ impl Plan {
 
 impl std::fmt::Display for Plan {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        writeln!(f, "context {} bytes, weights {} bytes", self.memory.context_bytes, self.memory.weights.size())?;
+        let memory::Memory { context_bytes, live_bytes, weights, .. } = &self.memory;
+ writeln!(f, "context {context_bytes} bytes, weights {} bytes, at most {live_bytes} bytes live", weights.size())?;
         self.plan.fmt(f)
     }
 }

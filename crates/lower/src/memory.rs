@@ -13,12 +13,17 @@ use crate::weights::Weights;
 /// A cache line, so that no two buffers share one.
 pub const ALIGNMENT: usize = 64;
 
+/// Placing buffers by size packs them more tightly, but takes quadratic time.
+const MOST_SORTED: usize = 2048;
+
 pub struct Memory {
     /// Of each buffer that is in the context or in the weights.
     pub offsets: Vec<usize>,
     symbols: IndexSet<Symbol>,
     /// Up to the end of the workspace.
     pub context_bytes: usize,
+    /// The most that the workspace holds at one time, which no placement can go below.
+    pub live_bytes: usize,
     pub weights: Weights,
 }
 
@@ -47,10 +52,11 @@ impl Memory {
             }
         }
         let requests: Vec<(usize, Life)> = temporaries.iter().map(|&(_, bytes, life)| (bytes, life)).collect();
-        let (places, size) = share(&requests);
+        let by_size = (requests.len() <= MOST_SORTED).then(|| share_by_size(&requests));
+ let (places, size) = by_size.into_iter().fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
         temporaries.iter().zip(places).for_each(|(&(id, ..), place)| offsets[id] = end + place);
         // A pair of integers may be read from a buffer's last element.
-        Memory { offsets, symbols: survey.symbols, context_bytes: end.saturating_add(size + ALIGNMENT), weights }
+        Memory { offsets, symbols: survey.symbols, context_bytes: end.saturating_add(size + ALIGNMENT), live_bytes: peak(&requests), weights }
     }
 
     /// Where in the context a symbol's value is.
@@ -121,6 +127,30 @@ fn share(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
     (requests.iter().map(&mut place).collect(), arena.size)
 }
 
+/// As [`share`], but the largest first, each at the lowest place that is free for its whole life.
+fn share_by_size(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..requests.len()).collect();
+    order.sort_by_key(|&index| std::cmp::Reverse(requests[index].0));
+    let (mut offsets, mut placed) = (vec![0; requests.len()], BTreeSet::<(usize, usize, Life)>::new());
+    for index in order {
+        let (bytes, (birth, death)) = requests[index];
+        for &(start, end, _) in placed.iter().filter(|(.., life)| life.0 <= death && birth <= life.1) {
+            if offsets[index] + bytes > start {
+                offsets[index] = end.max(offsets[index]);
+            }
+        }
+        placed.insert((offsets[index], offsets[index] + bytes, (birth, death)));
+    }
+    (offsets, placed.iter().map(|place| place.1).max().unwrap_or(0))
+}
+
+fn peak(requests: &[(usize, Life)]) -> usize {
+    let change = |&(bytes, (birth, death)): &(usize, Life)| [(birth, bytes as i64), (death + 1, -(bytes as i64))];
+    let mut changes: Vec<(usize, i64)> = requests.iter().flat_map(change).collect();
+    changes.sort_unstable();
+    changes.iter().fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change))).1 as usize
+}
+
 /// Best fit, over holes that are kept both by place and by size.
 #[derive(Default)]
 struct Arena {
@@ -180,13 +210,15 @@ mod tests {
         let scramble = |index: usize, range: usize| index.wrapping_mul(2_654_435_761) / 7 % range;
         let requests: Vec<_> =
             (0..500).map(|i| (64 * (1 + scramble(i, 40)), (i / 2, i / 2 + scramble(i + 1, 9)))).collect();
-        let (offsets, size) = share(&requests);
+        for (offsets, size) in [share(&requests), share_by_size(&requests)] {
+ assert!(size >= peak(&requests) && size < peak(&requests) * 3 / 2);
         for (i, &(bytes, (_, death))) in requests.iter().enumerate() {
             assert!(offsets[i] + bytes <= size);
             for (j, &(other, (birth, _))) in requests.iter().enumerate().skip(i + 1) {
                 assert!(birth > death || offsets[i] + bytes <= offsets[j] || offsets[j] + other <= offsets[i]);
             }
         }
+}
     }
 
     #[test]

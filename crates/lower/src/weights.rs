@@ -53,7 +53,10 @@ pub struct Packing {
 
 impl Packing {
     pub fn dtype(&self) -> DType {
-        self.source.tensor().dtype()
+        match &self.source {
+            Source::Tensor(tensor) => tensor.dtype(),
+            Source::Winograd { filters, .. } => winograd::transformed_dtype(filters.dtype()),
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -66,7 +69,7 @@ impl Packing {
             Source::Tensor(tensor) => tensor.raw(),
             Source::Winograd { filters, tile } => {
                 transformed = winograd::transform_filters(filters, *tile);
-                bytemuck::cast_slice(&transformed)
+                &transformed
             }
         };
         let Some(pieces) = &self.pieces else { return out.write_all(&source[..self.bytes()]) };

@@ -1,41 +1,61 @@
 //! The three transforms of Winograd's 3×3 convolution, for tiles of 2 and of 4, along one axis.
 //!
 //! The points are 0, ±1, ±2 and infinity. Larger tiles save little more, and lose accuracy quickly.
+//!
+//! In integers it is exact. The filters' transform is scaled to be whole, sums wrap, and [`unscale`] divides the scale
+//! out again, which needs the true sum to be below [`integer_limit`].
 
-use netkiln_graph::Tensor;
+use netkiln_graph::{DType, Tensor};
 use netkiln_kernel::Val;
 
 pub const TILES: [usize; 2] = [2, 4];
 
-fn filter_matrix(tile: usize) -> &'static [[f32; 3]] {
-    const SIXTH: f32 = 1.0 / 6.0;
+/// The greatest input whose transform fits 16 bits, for either tile.
+pub const GREATEST_INTEGER_INPUT: i64 = 255;
+
+/// The filters' transform, and what it is to be divided by. The last row for tiles of 4 is a quarter of its size, so
+/// that transformed bytes fit 16 bits; [`transform_output`] makes up for that.
+fn filter_matrix(tile: usize) -> (&'static [[f32; 3]], f32) {
     match tile {
-        2 => &[[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0.0, 0.0, 1.0]],
-        _ => &[
-            [0.25, 0.0, 0.0],
-            [-SIXTH, -SIXTH, -SIXTH],
-            [-SIXTH, SIXTH, -SIXTH],
-            [SIXTH / 4.0, SIXTH / 2.0, SIXTH],
-            [SIXTH / 4.0, -SIXTH / 2.0, SIXTH],
-            [0.0, 0.0, 1.0],
-        ],
+        2 => (&[[2., 0., 0.], [1., 1., 1.], [1., -1., 1.], [0., 0., 2.]], 2.),
+        _ => (&[[6., 0., 0.], [-4., -4., -4.], [-4., 4., -4.], [1., 2., 4.], [1., -2., 4.], [0., 0., 6.]], 24.),
     }
 }
 
-/// `[3, 3, inputs, outputs]` to `[points, inputs, outputs]`.
-pub fn transform_filters(filters: &Tensor, tile: usize) -> Vec<f32> {
+/// The type that filters of `dtype` have once they are transformed.
+pub fn transformed_dtype(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::I16 }
+}
+
+/// `[3, 3, inputs, outputs]` to the bytes of `[points, inputs, outputs]`.
+pub fn transform_filters(filters: &Tensor, tile: usize) -> Vec<u8> {
     fn mix<'a>(weights: &'a [f32; 3], planes: &'a [f32]) -> impl Iterator<Item = f32> + 'a {
         let (first, rest) = planes.split_at(planes.len() / 3);
         let (second, third) = rest.split_at(first.len());
         first.iter().zip(second).zip(third).map(|((a, b), c)| weights[0] * a + weights[1] * b + weights[2] * c)
     }
-    let (matrix, filters) = (filter_matrix(tile), filters.to_vec::<f32>());
-    let mut transformed = Vec::with_capacity(filters.len() / 9 * matrix.len() * matrix.len());
+    let ((matrix, divisor), values) = (filter_matrix(tile), filters.to_vec::<f32>());
+    let mut bytes =
+        Vec::with_capacity(values.len() / 9 * matrix.len().pow(2) * transformed_dtype(filters.dtype()).size());
     for down in matrix {
-        let row: Vec<f32> = mix(down, &filters).collect();
-        matrix.iter().for_each(|across| transformed.extend(mix(across, &row)));
+        let row: Vec<f32> = mix(down, &values).collect();
+        for point in matrix.iter().map(|across| mix(across, &row)) {
+            match filters.dtype().is_float() {
+                true => bytes.extend(point.flat_map(|value| (value / (divisor * divisor)).to_le_bytes())),
+                false => bytes.extend(point.flat_map(|value| (value as i16).to_le_bytes())),
+            }
+        }
     }
-    transformed
+    bytes
+}
+
+/// `addend + x * factor`, where the factor is a power of two or its negative.
+fn add_times<'b>(addend: Val<'b>, x: Val<'b>, factor: i32) -> Val<'b> {
+    match (x.ty().is_float(), factor.unsigned_abs().ilog2() as usize) {
+        (true, _) => x.mul_add(factor, addend),
+        (false, shift) if factor > 0 => addend + (x << shift),
+        (false, shift) => addend - (x << shift),
+    }
 }
 
 /// `tile + 2` neighbouring inputs to as many points.
@@ -43,15 +63,15 @@ pub fn transform_input<'b>(d: &[Val<'b>]) -> Vec<Val<'b>> {
     if d.len() == 4 {
         return vec![d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]];
     }
-    let (even, odd) = (d[2].mul_add(-4.0, d[4]), d[1].mul_add(-4.0, d[3]));
+    let (even, odd) = (add_times(d[4], d[2], -4), add_times(d[3], d[1], -4));
     let (wide_even, wide_odd) = (d[4] - d[2], d[3] - d[1]);
     vec![
-        (d[0] - d[2]).mul_add(4.0, wide_even),
+        add_times(wide_even, d[0] - d[2], 4),
         even + odd,
         even - odd,
-        wide_odd.mul_add(2.0, wide_even),
-        wide_odd.mul_add(-2.0, wide_even),
-        wide_odd.mul_add(-4.0, d[5] - d[3]),
+        add_times(wide_even, wide_odd, 2),
+        add_times(wide_even, wide_odd, -2),
+        add_times(d[5] - d[3], wide_odd, -4),
     ]
 }
 
@@ -64,8 +84,22 @@ pub fn transform_output<'b>(m: &[Val<'b>]) -> Vec<Val<'b>> {
     let (wide_sum, wide_difference) = (m[3] + m[4], m[3] - m[4]);
     vec![
         m[0] + sum + wide_sum,
-        wide_difference.mul_add(2.0, difference),
-        wide_sum.mul_add(4.0, sum),
-        wide_difference.mul_add(8.0, difference) + m[5],
+        add_times(difference, wide_difference, 2),
+        add_times(sum, wide_sum, 4),
+        add_times(add_times(difference, wide_difference, 8), m[5], 4),
     ]
+}
+
+/// The true sum, from one that both axes' transforms have scaled.
+pub fn unscale(sum: Val, tile: usize) -> Val {
+    const INVERSE_OF_NINE: i32 = 0x38e3_8e39;
+    match tile {
+        _ if sum.ty().is_float() => sum,
+        2 => sum >> 2,
+        _ => (sum * INVERSE_OF_NINE) >> 6,
+    }
+}
+
+pub fn integer_limit(tile: usize) -> i64 {
+    if tile == 2 { 1 << 29 } else { 1 << 25 }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use netkiln_kernel::Program;
-use netkiln_lower::{Plan, StepInfo, Weights};
+use netkiln_lower::{Pin, Plan, StepInfo, Weights};
 use netkiln_module::{Blob, Module};
 
 use crate::{BuildOptions, Error, Model, Result, Target};
@@ -37,8 +37,13 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         signature: serde_json::to_string(&model.signature()).map_err(Error::internal)?,
         threads: !options.without_threads,
         small_weights: options.small_weights,
+        pins: options
+            .pins
+            .iter()
+            .map(|(pattern, choice)| Pin::new(pattern, choice).map_err(Error::refused))
+            .collect::<Result<_>>()?,
         trace: options.trace,
-        weights_header: None,
+        weights_file: None,
     };
     let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;
     let (program, steps) = plan.emit(&model.graph, &target.machine, &options);

@@ -34,7 +34,7 @@ pub use error::{Error, Result};
 pub use host::{Library, Session};
 pub use model::Model;
 pub use netkiln_graph::{DType, Element};
-pub use options::{BuildOptions, Extent, ModelOptions};
+pub use options::{BuildOptions, Extent, ModelOptions, Weights};
 pub use signature::{FreeDim, Port, Signature};
 pub use target::Target;
 pub use tensor::Tensor;

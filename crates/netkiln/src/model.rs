@@ -14,17 +14,18 @@ pub struct Model {
 impl Model {
     /// Reads a model's file or folder. Its format is told from its content.
     pub fn load(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(netkiln_import::load(path, &options.import).map_err(Error::import)?)
+        Model::optimized(netkiln_import::load(path, &options.import).map_err(Error::import)?, options)
     }
 
     /// Reads a model from memory. It cannot refer to other files.
     pub fn from_bytes(bytes: Vec<u8>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(netkiln_import::load_bytes(bytes, &options.import).map_err(Error::import)?)
+        Model::optimized(netkiln_import::load_bytes(bytes, &options.import).map_err(Error::import)?, options)
     }
 
-    fn optimized(graph: netkiln_graph::Model) -> Result<Model> {
+    fn optimized(graph: netkiln_graph::Model, options: &ModelOptions) -> Result<Model> {
         let (graph, _) = netkiln_optimize::optimize(graph, &Default::default()).map_err(Error::refused)?;
-        Ok(Model { graph })
+        let Some(narrow) = options.narrow else { return Ok(Model { graph }) };
+        Ok(Model { graph: netkiln_optimize::narrow_weights(&graph, narrow).map_err(Error::refused)? })
     }
 
     /// Its inputs, outputs and free dimensions.

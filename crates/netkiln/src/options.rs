@@ -25,10 +25,23 @@ impl std::fmt::Display for Extent {
     }
 }
 
+/// What float weights can be narrowed to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Weights {
+    /// Half precision.
+    F16,
+    /// Bytes, with a scale for each output channel.
+    Int8,
+    /// Four bits, with a scale for each block of up to 32.
+    Int4,
+}
+
 /// Choices about a model's inputs, outputs and sizes. The defaults take it as its file declares it.
 #[derive(Clone, Debug, Default)]
 pub struct ModelOptions {
     pub(crate) import: netkiln_import::Options,
+    pub(crate) narrow: Option<netkiln_optimize::Narrow>,
 }
 
 impl ModelOptions {
@@ -77,6 +90,16 @@ impl ModelOptions {
         self
     }
 
+    /// Stores float weights in fewer bits. The arithmetic stays in floats.
+    pub fn weights(mut self, width: Weights) -> ModelOptions {
+        self.narrow = Some(match width {
+            Weights::F16 => netkiln_optimize::Narrow::F16,
+            Weights::Int8 => netkiln_optimize::Narrow::Int8,
+            Weights::Int4 => netkiln_optimize::Narrow::Int4,
+        });
+        self
+    }
+
     /// Chooses among a model's entry points.
     pub fn signature(mut self, key: &str) -> ModelOptions {
         self.import.signature = Some(key.to_owned());
@@ -97,6 +120,7 @@ pub struct BuildOptions {
     pub(crate) target: Option<Target>,
     pub(crate) without_threads: bool,
     pub(crate) small_weights: bool,
+    pub(crate) pins: Vec<(String, String)>,
     pub(crate) trace: bool,
 }
 
@@ -121,6 +145,12 @@ impl BuildOptions {
     /// Whether the library can start threads. Without them it imports nothing, and can still use a host's.
     pub fn threads(mut self, threads: bool) -> BuildOptions {
         self.without_threads = !threads;
+        self
+    }
+
+    /// Overrides the cost model for the nodes whose names match a glob. A later pin wins over an earlier one.
+    pub fn pin(mut self, pattern: &str, choice: &str) -> BuildOptions {
+        self.pins.push((pattern.to_owned(), choice.to_owned()));
         self
     }
 

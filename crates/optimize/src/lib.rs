@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod demand;
+mod narrow;
+pub mod quantize;
 mod rewriter;
 mod rules;
 mod site;
@@ -13,6 +15,7 @@ mod site;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use narrow::{Narrow, narrow_weights};
 use netkiln_graph::{Model, Origin, Result, ensure};
 
 /// What to rewrite. The defaults apply every rule.

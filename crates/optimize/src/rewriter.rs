@@ -4,13 +4,27 @@ use std::cell::RefCell;
 
 use netkiln_graph::{Builder, Expr, Graph, Model, Node, Op, Result, Type, Value, invalid};
 
+use crate::Options;
 use crate::demand::{Demand, demands};
 use crate::site::{Ledger, Pass, Rule, Site};
 
 /// The one rule that replaces a node with a whole region, and so is the rewriter's own.
 pub(crate) const INLINE_BRANCH: (&str, &str) = ("inline-branch", "an `if` on a constant becomes the branch taken");
 
+/// Builds something from a node of the old model and its new inputs.
+type Hook<'h> = &'h dyn for<'b> Fn(&Node, &[Expr<'b>]) -> Option<Expr<'b>>;
+
 pub(crate) fn rebuild(model: &Model, rules: &[Rule], ledger: &Ledger) -> Result<Model> {
+    copy(model, rules, ledger, &|_, _| None, None)
+}
+
+/// The model with what `replacement` gives in place of each node. With a `probe`, the one output is a stack of what
+/// that gives for each node.
+pub(crate) fn replace(model: &Model, replacement: Hook, probe: Option<Hook>) -> Result<Model> {
+    copy(model, &[], &Ledger::new(&Options::default()), replacement, probe)
+}
+
+fn copy(model: &Model, rules: &[Rule], ledger: &Ledger, replacement: Hook, probe: Option<Hook>) -> Result<Model> {
     let builder = Builder::new();
     model.dims.iter().for_each(|symbol| builder.free_dimension(symbol.clone()));
     let mut types = model.graph.params.iter().map(|&param| model.type_of(param).clone());
@@ -24,10 +38,17 @@ pub(crate) fn rebuild(model: &Model, rules: &[Rule], ledger: &Ledger) -> Result<
         use_counts: model.use_counts(),
         demands: demands(model),
         copies: vec![None; model.value_count()],
+        replacement,
+        probe,
+        probed: Vec::new(),
     };
     let mut results = rewriter.copy_graph(&model.graph, &params)?;
     let next_values = results.split_off(model.outputs.len());
-    let mut rebuilt = builder.finish(model.outputs.iter().cloned().zip(results).collect(), &next_values)?;
+    let outputs = match probe {
+        Some(_) => vec![("probed".into(), Expr::stack(&rewriter.probed, 0))],
+        None => model.outputs.iter().cloned().zip(results).collect(),
+    };
+    let mut rebuilt = builder.finish(outputs, &next_values)?;
     rebuilt.metadata = model.metadata.clone();
     Ok(rebuilt)
 }
@@ -39,6 +60,9 @@ struct Rewriter<'b> {
     use_counts: Vec<u32>,
     demands: Vec<Demand<'b>>,
     copies: Vec<Option<Expr<'b>>>,
+    replacement: Hook<'b>,
+    probe: Option<Hook<'b>>,
+    probed: Vec<Expr<'b>>,
 }
 
 impl<'b> Rewriter<'b> {
@@ -46,7 +70,10 @@ impl<'b> Rewriter<'b> {
         self.define(&graph.params, params, &[]);
         for node in &graph.nodes {
             let inputs = self.copies_of(&node.inputs)?;
-            let outputs = self.copy_node(node, &inputs)?;
+            self.pass.builder.set_origin(node.origin.clone());
+            self.probed.extend(self.probe.and_then(|probe| probe(node, &inputs)));
+            let outputs =
+                (self.replacement)(node, &inputs).map_or_else(|| self.copy_node(node, &inputs), |y| Ok(vec![y]))?;
             self.pass.builder.check().map_err(|error| invalid!("{}: {error}", node.origin))?;
             self.define(&node.outputs, &outputs, &inputs);
         }

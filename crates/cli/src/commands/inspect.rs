@@ -58,7 +58,12 @@ impl Inspect {
         let Census { operators, parameters, multiply_adds } = census(&graph);
         let signature = unstable::model(graph).signature();
         if self.json {
-            let report = json!({ "signature": signature, "operators": operators, "parameters": parameters, "multiply_adds": multiply_adds });
+            let report = json!({
+                "signature": signature,
+                "operators": operators,
+                "parameters": parameters,
+                "multiply_adds": multiply_adds,
+            });
             return Ok(table::print_json(&report)?);
         }
         let port = |role: &'static str| {

@@ -7,6 +7,7 @@ pub mod inspect;
 pub mod ops;
 pub mod opt;
 pub mod profile;
+pub mod quantize;
 pub mod run;
 pub mod targets;
 pub mod verify;

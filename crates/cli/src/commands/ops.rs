@@ -10,6 +10,9 @@ use crate::table;
 
 const WIDTH: usize = 100;
 
+const PAGE_HEAD: &str =
+    "# Operators\n\n`netkiln ops --markdown` writes this page. [Models](models.md) has each format's limits.\n";
+
 /// List the operators that each format's importer supports
 #[derive(Args)]
 pub struct Ops {
@@ -37,7 +40,7 @@ impl Ops {
         }
         let mut sections = Vec::new();
         if self.markdown {
-            sections.push("# Operators\n\n`netkiln ops --markdown` writes this page. [Models](models.md) has each format's limits.\n".to_owned());
+            sections.push(PAGE_HEAD.to_owned());
         }
         for (format, names) in formats {
             let (mark, quote) = if self.markdown { ("## ", "`") } else { ("", "") };

@@ -50,7 +50,14 @@ impl Profile {
             let layer = |row: &Row| {
                 let nodes = super::node_names(&row.step);
                 let StepInfo { description, operations, bytes, .. } = &row.step;
-                json!({ "nodes": nodes, "kernel": description, "runs": row.runs, "ms": row.median_ms, "operations": operations, "bytes": bytes })
+                json!({
+                    "nodes": nodes,
+                    "kernel": description,
+                    "runs": row.runs,
+                    "ms": row.median_ms,
+                    "operations": operations,
+                    "bytes": bytes,
+                })
             };
             return Ok(table::print_json(
                 &json!({ "total_ms": total, "layers": rows.iter().map(layer).collect::<Vec<_>>() }),

@@ -40,7 +40,8 @@ fn error(actual: &graph::Tensor, expected: &graph::Tensor) -> f64 {
         apart if apart.is_nan() => f64::INFINITY,
         apart => apart,
     };
-    let scale = wanted.iter().map(|value| value.abs()).filter(|size| size.is_finite()).fold(1e-6, f64::max);
+    let scale =
+        wanted.iter().map(|value| value.abs()).filter(|size| size.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
     if actual.ty() == expected.ty() {
         got.iter().zip(&wanted).map(difference).fold(0.0, f64::max) / scale
     } else {

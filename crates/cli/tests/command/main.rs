@@ -7,4 +7,6 @@ mod formats;
 mod instructions;
 mod layers;
 mod library;
+mod quantizing;
+mod reports;
 mod support;

@@ -13,7 +13,7 @@ const MAX_WORK: usize = 1 << 24;
 
 /// The node's value, if its operands are constants and the value is worth storing.
 pub(super) fn fold(op: &Op, inputs: &[Expr], ty: &Type) -> Option<Tensor> {
-    if op.has_effects() || matches!(op, Op::Constant(_)) {
+    if op.has_effects() || matches!(op, Op::Constant(_) | Op::Unary(crate::Unary::Keep)) {
         return None;
     }
     let shape = ty.fixed_shape()?;

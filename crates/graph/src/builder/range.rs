@@ -15,9 +15,22 @@ pub(super) fn of_dtype(dtype: DType) -> Range {
 pub(super) fn of_node(state: &State, node: &Node) -> Range {
     let dtype = state.model.type_of(node.outputs[0]).dtype;
     let whole = of_dtype(dtype);
-    let derived = if dtype.is_float() { None } else { derive(state, node) };
+    let derived = if dtype.is_float() { limits_of_float(state, node) } else { derive(state, node) };
     // A result that might wrap could be anything.
     derived.filter(|range| whole.0 <= range.0 && range.1 <= whole.1).unwrap_or(whole)
+}
+
+/// Only a clamp is followed, so that a quantized value keeps its range. Zero is inside, since NaN is cast to it.
+fn limits_of_float(state: &State, node: &Node) -> Option<Range> {
+    let range = match &node.op {
+        Op::Constant(tensor) if tensor.len() == 1 => {
+            let x = Some(tensor.as_splat()?.as_f64()).filter(|x| x.abs() < 1e9)?;
+            Some((x.floor() as i128, x.ceil() as i128))
+        }
+        Op::Binary(Binary::Min | Binary::Max) => derive(state, node),
+        _ => None,
+    };
+    hull([range?, (0, 0)])
 }
 
 fn hull(ranges: impl IntoIterator<Item = Range>) -> Option<Range> {

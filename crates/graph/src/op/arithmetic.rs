@@ -37,6 +37,8 @@ named_enum! {
         Silu "silu",
         /// `x * clamp(x / 6 + 1 / 2, 0, 1)`
         HardSwish "hard_swish",
+        /// The operand itself. It is never folded, so a narrow constant behind it stays narrow.
+        Keep "keep",
     }
 }
 
@@ -46,6 +48,7 @@ impl Unary {
         match self {
             Unary::Neg | Unary::Abs => dtype != DType::Bool,
             Unary::Not => !dtype.is_float(),
+            Unary::Keep => true,
             _ => dtype.is_float(),
         }
     }
@@ -55,6 +58,7 @@ impl Unary {
         let (dtype, x) = (operand.dtype(), operand.as_f64());
         let sigmoid = || 1.0 / (1.0 + libm::exp(-x));
         let y = match self {
+            Unary::Keep => return operand,
             Unary::Not if dtype == DType::Bool => return Scalar::from_bits(dtype, operand.bits() ^ 1),
             Unary::Not => return Scalar::from_bits(dtype, !operand.bits()),
             Unary::Neg if dtype.is_integer() => return Scalar::from_i128(dtype, -operand.as_i128()),

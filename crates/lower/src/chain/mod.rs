@@ -9,6 +9,7 @@ use netkiln_graph::{Dim, Origin};
 use netkiln_kernel::Machine;
 
 use crate::memory::ALIGNMENT;
+use crate::pin::{self, Choice, Pin};
 use crate::plan::affine::{dim, is, most, most_count};
 use crate::plan::{Action, Buffer, BufferId, Chain, Kernel, Plan, Step, View, Work, own_symbol};
 use crate::schedule;
@@ -23,20 +24,21 @@ const PASSED_BYTES: f64 = 8.0;
 /// The bytes of weights that cost one cycle to read again. They are prefetched, so most of that hides.
 const REREAD_BYTES: f64 = 48.0;
 
-pub fn form(plan: &mut Plan, machine: &Machine) {
+pub fn form(plan: &mut Plan, machine: &Machine, pins: &[Pin]) {
     let mut uses = vec![0; plan.buffers.len()];
     plan.steps.iter().flat_map(Step::buffers).for_each(|buffer| uses[buffer.0] += 1);
     let steps = std::mem::take(&mut plan.steps);
-    plan.steps = Former { buffers: &mut plan.buffers, uses, machine }.region(steps);
+    plan.steps = Former { buffers: &mut plan.buffers, uses, machine, pins }.region(steps);
 }
 
 struct Former<'a> {
     buffers: &'a mut [Buffer],
     uses: Vec<usize>,
     machine: &'a Machine,
+    pins: &'a [Pin],
 }
 
-/// How a run of links is cut: one coordinate at a time of the axes before `axis`, and of that one `block` in the last link.
+/// How links are cut: one coordinate at a time of the axes before `axis`, and `block` of that one in the last link.
 struct Cut {
     links: Vec<Link>,
     axis: usize,
@@ -75,6 +77,12 @@ impl Former<'_> {
     }
 
     fn cut(&self, steps: &[Step], links: &[Link]) -> Option<Cut> {
+        if links
+            .iter()
+            .any(|link| pin::choices(self.pins, &steps[link.index].origin).any(|choice| choice == Choice::Unchained))
+        {
+            return None;
+        }
         let touched: Vec<BufferId> = links.iter().flat_map(|link| steps[link.index].buffers()).collect();
         let kernels: Vec<(usize, &Kernel)> =
             (0..links.len()).filter_map(|at| Some((at, kernel(&steps[links[at].index])?))).collect();

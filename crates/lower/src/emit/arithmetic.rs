@@ -83,6 +83,7 @@ pub fn unary(kind: Unary, dtype: DType, x: Val) -> Val {
         Unary::Not => wrap(dtype, !x),
         Unary::Abs if dtype.is_float() || dtype.is_signed() => wrap(dtype, x.abs()),
         _ if !dtype.is_float() => x,
+        Unary::Keep => x,
         Unary::Abs => x.abs(),
         Unary::Floor => x.unary(k::Unary::Floor),
         Unary::Ceil => x.unary(k::Unary::Ceil),

@@ -12,6 +12,7 @@ use crate::emit::arithmetic::{fits_lane, identity};
 use crate::plan::affine::{count, dim, inverse, is, most, permuted};
 use crate::plan::{Affine, Buffer, Combine, Formula, Kernel, SweepKind, Taps, Term, TileTransform, View, Window, Work};
 use crate::weights::Source;
+use crate::winograd::transformed_dtype;
 
 /// With fewer channels than this, vectors across them are mostly empty.
 const FEWEST_CHANNELS: usize = 3;
@@ -225,13 +226,14 @@ impl Planner<'_> {
         let tiles = [result[0].clone(), result[1].ceil_div(&tile.into()), result[2].ceil_div(&tile.into())];
         let size = [result[1].clone(), result[2].clone()];
         let layout = [points.clone(), inputs.clone(), outputs.clone()];
+        let (dtype, sums) = (transformed_dtype(filters.dtype()), self.dtype(node.outputs[0]));
         let buffer = self.plan.add_buffer(Buffer::Unpacked(Source::Winograd { filters, tile }));
-        let weights = View { buffer, dtype: DType::F32, at: Affine::dense(&layout) };
+        let weights = View { buffer, dtype, at: Affine::dense(&layout) };
         let before = window.before.clone();
         let finish = move |planner: &mut Planner, store: Formula| {
             let over = |last: &[&Dim]| -> Vec<Dim> { tiles.iter().chain(last.iter().copied()).cloned().collect() };
-            let (transformed, in_pitch) = planner.allocate_points(&tiles, &points, &inputs)?;
-            let (products, out_pitch) = planner.allocate_points(&tiles, &points, &outputs)?;
+            let (transformed, in_pitch) = planner.allocate_points(dtype, &tiles, &points, &inputs)?;
+            let (products, out_pitch) = planner.allocate_points(sums, &tiles, &points, &outputs)?;
             let without_points = |view: &View| view.with(view.at.permute(&[0, 1, 2, 4]));
             let pixel_pitch = [input.at.strides[1].clone(), input.at.strides[2].clone()];
 
@@ -239,15 +241,15 @@ impl Planner<'_> {
             let start = [dim(0), -&before[0], -&before[1], dim(0)];
             let corners = input.with(input.at.slice(&start, &[1, tile as i64, tile as i64, 1], &shape));
             let transform = TileTransform { tile, point_pitch: in_pitch, pixel_pitch };
-            let result = Formula::leaf(Term::Result, DType::F32);
+            let result = |dtype| Formula::leaf(Term::Result, dtype);
             let work = Work::WinogradInput { input: corners, transform: transform.clone() };
-            planner.run(Kernel { shape, work, store: result.stored(without_points(&transformed)) });
+            planner.run(Kernel { shape, work, store: result(dtype).stored(without_points(&transformed)) });
 
             let space = over(&[&points, &outputs, &inputs]);
             let axes = Affine::axes(&space);
             let read = |view: &View, order: &[usize]| view.with(view.at.compose(&permuted(&axes, order), space.len()));
             let (left, right) = (read(&transformed, &[0, 1, 2, 3, 5]), Formula::load(read(&weights, &[3, 5, 4])));
-            planner.multiply(Product { space, rank: 5, left, right }, result.stored(products.clone()))?;
+            planner.multiply(Product { space, rank: 5, left, right }, result(sums).stored(products.clone()))?;
 
             let axes = Affine::axes(&over(&[&outputs, &tile.into(), &tile.into()]));
             let pixel = |axis: usize| axes[axis].times(&tile.into()).plus(&axes[axis + 3]);
@@ -262,11 +264,11 @@ impl Planner<'_> {
 
     /// Room for `[tiles.., point, channel]`, and the distance between points. Each has whole vectors, and an odd
     /// number of cache lines, so that a tile's points fall in different sets of the cache.
-    fn allocate_points(&mut self, tiles: &[Dim], points: &Dim, channels: &Dim) -> Result<(View, Dim)> {
-        const LINE: usize = 16;
-        let lines = most(channels).next_multiple_of(self.machine.lanes).div_ceil(LINE);
-        let pitch = Dim::from(if lines >= 8 { lines | 1 } else { lines } * LINE);
-        Ok((self.allocate(DType::F32, &[tiles, &[points.clone(), pitch.clone()]].concat())?, pitch))
+    fn allocate_points(&mut self, dtype: DType, tiles: &[Dim], points: &Dim, channels: &Dim) -> Result<(View, Dim)> {
+        let line = 64 / dtype.size();
+        let lines = most(channels).next_multiple_of(self.machine.lanes).div_ceil(line);
+        let pitch = Dim::from(if lines >= 8 { lines | 1 } else { lines } * line);
+        Ok((self.allocate(dtype, &[tiles, &[points.clone(), pitch.clone()]].concat())?, pitch))
     }
 
     fn phases(&self, node: &Node, axis: usize) -> Result<Vec<Phase>> {

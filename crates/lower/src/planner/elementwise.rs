@@ -74,7 +74,17 @@ impl Planner<'_> {
         Ok(self.lazy(&shape, Formula::load(view)))
     }
 
+    pub(super) fn keep(&mut self, node: &Node) -> Lazy {
+        let narrow =
+            self.tensors.get(&node.inputs[0]).filter(|tensor| matches!(tensor.dtype(), DType::I8 | DType::F16));
+        self.narrow.extend(narrow.map(|tensor| (node.outputs[0], tensor.clone())));
+        self.get(node.inputs[0])
+    }
+
     pub(super) fn elementwise(&mut self, node: &Node) -> Result<Lazy> {
+        if let (Op::Cast(DType::F32), Some(narrow)) = (&node.op, self.narrow.get(&node.inputs[0])) {
+            self.narrow.insert(node.outputs[0], narrow.clone());
+        }
         let (shape, dtype) = (self.shape(node.outputs[0]), self.dtype(node.outputs[0]));
         for &input in &node.inputs {
             self.stored_if(input, |lazy| lazy.shape != shape || lazy.formula.terms.len() > MOST_TERMS)?;

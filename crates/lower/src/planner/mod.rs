@@ -17,7 +17,9 @@ mod sweep;
 
 use std::rc::Rc;
 
-use netkiln_graph::{DType, Dim, Fault, Graph, MAX_TENSOR_BYTES, Model, Node, Op, Origin, Symbol, Tensor, Value};
+use netkiln_graph::{
+    DType, Dim, Fault, Graph, MAX_TENSOR_BYTES, Model, Node, Op, Origin, Symbol, Tensor, Unary, Value,
+};
 use netkiln_kernel::Machine;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -56,6 +58,7 @@ impl Lazy {
 struct Planner<'a> {
     model: &'a Model,
     machine: &'a Machine,
+    options: &'a Options,
     plan: Plan,
     /// Of the region at hand: the checks that can come before any work, and the rest.
     early_checks: Vec<Step>,
@@ -64,6 +67,8 @@ struct Planner<'a> {
     origin: Origin,
     lazies: Vec<Option<Lazy>>,
     tensors: FxHashMap<Value, Tensor>,
+    /// Values that are a constant of bytes or halves, perhaps as single precision.
+    narrow: FxHashMap<Value, Tensor>,
     constants: FxHashMap<Packing, BufferId>,
     /// The symbols that have a value by now.
     bound: FxHashSet<Symbol>,
@@ -75,12 +80,14 @@ pub fn plan(model: &Model, machine: &Machine, options: &Options) -> Result<Plan>
     let mut planner = Planner {
         model,
         machine,
+        options,
         plan: Plan::default(),
         early_checks: Vec::new(),
         steps: Vec::new(),
         origin: Origin::default(),
         lazies: vec![None; model.value_count()],
         tensors: FxHashMap::default(),
+        narrow: FxHashMap::default(),
         constants: FxHashMap::default(),
         bound: FxHashSet::default(),
         placement: placement::Placement::new(model),
@@ -120,6 +127,7 @@ impl Planner<'_> {
             Op::Assert { fault, .. } => return self.assert(node, *fault),
             _ if self.shape(node.outputs[0]).iter().any(|extent| is(extent, 0)) => self.empty(node),
             Op::Seed => self.seed()?,
+            Op::Unary(Unary::Keep) => self.keep(node),
             Op::Constant(tensor) => self.constant(node, tensor),
             Op::Dims { values, .. } => self.dims(node, values)?,
             Op::Iota { shape, axis } => {

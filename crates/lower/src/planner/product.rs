@@ -8,6 +8,7 @@ use super::sweep::sweep_kernel;
 use super::{Lazy, Planner};
 use crate::Result;
 use crate::cost::Tiles;
+use crate::pin::{self, Choice};
 use crate::plan::affine::{count, dim, is, most, most_count, permuted};
 use crate::plan::{Affine, Buffer, Contraction, Formula, Kernel, SweepKind, View, Work};
 use crate::weights::{Piece, Source};
@@ -88,7 +89,7 @@ impl Planner<'_> {
 
     /// A constant as it lies in the model, or else a formula to pack from.
     pub(super) fn right_operand(&mut self, value: Value) -> Result<Formula> {
-        match self.tensors.get(&value).cloned() {
+        match self.tensors.get(&value).or(self.narrow.get(&value)).cloned() {
             Some(tensor) => Ok(Formula::load(self.unpacked(&tensor))),
             None => Ok(Formula::load(self.view(value)?)),
         }
@@ -130,7 +131,10 @@ impl Planner<'_> {
         let mut arranged = kernel.clone();
         arranged.arrange_contraction();
         let tiles = Tiles { machine: self.machine, integer };
-        contraction.vectors = tiles.choose_vectors(&arranged.shape[arranged.shape.len() - 2], &space[column]);
+        let pinned = pin::choices(&self.options.pins, &self.origin)
+            .find_map(|choice| if let Choice::Panel(vectors) = choice { Some(vectors) } else { None });
+        contraction.vectors =
+            pinned.unwrap_or_else(|| tiles.choose_vectors(&arranged.shape[arranged.shape.len() - 2], &space[column]));
         if !constant && !integer && rows <= FEW_ROWS && last == rank && dense_along(column) {
             contraction.right_stride = Some(source.at.strides[last].clone());
         } else {
@@ -192,7 +196,7 @@ impl Planner<'_> {
                 [(dim(0), whole_groups.clone(), group.into()), (whole_groups.clone(), dim(1), odd.clone())]
             {
                 let shape =
-                    [&batch_shape[..], &[panels.clone()], &space[*rank..last], &[groups, columns.clone(), members]]
+                    [&batch_shape[..], std::slice::from_ref(&panels), &space[*rank..last], &[groups, columns.clone(), members]]
                         .concat();
                 let axes = Affine::axes(&shape);
                 let (panel, member) = (batches.len(), shape.len() - 1);

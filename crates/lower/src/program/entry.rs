@@ -9,6 +9,7 @@ use crate::emit::context::{Field, READY};
 use crate::memory::ALIGNMENT;
 use crate::plan::affine::count;
 use crate::pool;
+use crate::weights_file::HEADER_BYTES;
 
 /// What follows `NAME_` in each exported symbol.
 pub const ENTRY_POINTS: [&str; 14] = [
@@ -232,16 +233,13 @@ impl Generator<'_> {
             });
             status
         };
-        let find_weights = || match &self.options.weights_header {
+        let find_weights = || match self.options.weights_file {
             None if self.memory.weights.size() == 0 => start(b.index(0)),
             None => start(b.address(Global::Weights)),
-            Some(header) => {
-                let (file, size) = (setting(Setting::Weights), setting(Setting::WeightsSize));
-                require(file.ne(0) & size.eq(header.len() + self.memory.weights.size()), WRONG_STATE, || {
-                    let words = header.as_chunks::<8>().0.iter().enumerate();
-                    let same =
-                        words.map(|(index, word)| b.load(Element::I64, file + index * 8).eq(i64::from_le_bytes(*word)));
-                    require(same.fold(file.ne(0), |all, one| all & one), WRONG_STATE, || start(file + header.len()))
+            Some(checksum) => {
+                let (file, size) = (setting(Setting::Weights), self.memory.weights.size());
+                require(file.ne(0) & setting(Setting::WeightsSize).eq(HEADER_BYTES + size), WRONG_STATE, || {
+                    require(checksum.holds_for(file, size), WRONG_STATE, || start(file + HEADER_BYTES))
                 })
             }
         };

@@ -9,6 +9,7 @@ use netkiln_kernel::{Element, Machine, Op, Type, Val};
 use super::loops::{Grid, Rows, Span, TASK_CYCLES, Tile, Walk, fold_nest, nest};
 use super::{Schedule, Scheduled, finish_tile};
 use crate::cost::Tiles;
+use crate::emit::arithmetic::element;
 use crate::emit::{Body, Frame, Point};
 use crate::plan::affine::{count, most, most_count};
 use crate::plan::{Contraction, Formula, Kernel, Work};
@@ -118,8 +119,8 @@ struct Panel<'a, 'b> {
 
 impl<'a, 'b> Panel<'a, 'b> {
     fn new(schedule: &'a Contract, frame: &'a Frame<'b>, columns: &'a [Point<'b>]) -> Panel<'a, 'b> {
-        let Contraction { right, vectors, right_stride, .. } = &schedule.product;
-        let tiles = Tiles { machine: frame.machine, integer: !right.dtype.is_float() };
+        let Contraction { left, right, vectors, right_stride, .. } = &schedule.product;
+        let tiles = Tiles { machine: frame.machine, integer: !left.dtype.is_float() };
         let group = if tiles.integer { 2 } else { 1 };
         let (axis, lane_bytes) = (schedule.shape.len() - 1, group * right.dtype.size());
         let (first, step_bytes) = match right_stride {
@@ -233,14 +234,19 @@ impl<'a, 'b> Panel<'a, 'b> {
     fn multiply(&self, left: Val<'b>, rows: &[Val<'b>], right: Val<'b>, sums: &mut [Val<'b>]) {
         let (b, product, width) = (self.frame.b, &self.schedule.product, self.columns.len());
         let (left_element, right_element) = match product.right.dtype {
-            DType::I8 => (Element::I32, Element::I8Pair),
+            DType::I8 if self.tiles.integer => (Element::I32, Element::I8Pair),
             DType::I16 => (Element::I32, Element::I32),
-            _ => (Element::F32, Element::F32),
+            narrow => (Element::F32, element(narrow)),
         };
         let row = |row: usize| b.load_splat(left_element, left + rows[row]);
         let column = |column: usize| {
             let count = product.right_stride.as_ref().and(self.columns[column].count());
-            b.load_vector(right_element, right + column * b.lanes() * self.group * product.right.dtype.size(), count)
+            let loaded = b.load_vector(
+                right_element,
+                right + column * b.lanes() * self.group * product.right.dtype.size(),
+                count,
+            );
+            loaded.to(left_element.loaded())
         };
         let mut update = |row: usize, x: Val<'b>, column: usize, w: Val<'b>| {
             let sum = &mut sums[row * width + column];

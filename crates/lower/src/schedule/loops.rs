@@ -10,6 +10,9 @@ use crate::plan::affine::{dim, most};
 /// The cycles that a task aims at: enough to hide the cost of taking it, few enough to balance threads.
 pub const TASK_CYCLES: usize = 8_000;
 
+/// From where a loop has got to and the values that it carries, to the next values.
+pub type LoopBody<'a, 'b, T> = &'a dyn Fn(&[T], Vec<Val<'b>>) -> Vec<Val<'b>>;
+
 /// The coordinates `start..end` of one axis.
 #[derive(Clone, Copy)]
 pub struct Span<'b> {
@@ -88,7 +91,7 @@ pub fn unravel<'b>(frame: &Frame<'b>, position: Val<'b>, shape: &[Dim]) -> Vec<V
 pub fn fold_nest<'b>(
     spans: &[Span<'b>],
     carried: &[Val<'b>],
-    body: &dyn Fn(&[Val<'b>], Vec<Val<'b>>) -> Vec<Val<'b>>,
+    body: LoopBody<'_, 'b, Val<'b>>,
 ) -> Vec<Val<'b>> {
     let Some((outer, inner)) = spans.split_first() else { return body(&[], carried.to_vec()) };
     outer.start.builder.fold((outer.start, outer.end, 1), carried, |coordinate, carried| {
@@ -120,7 +123,7 @@ impl Walk<'_> {
         frame: &Frame<'b>,
         (from, span): (&Point<'b>, Span<'b>),
         carried: &[Val<'b>],
-        body: &dyn Fn(&[Point<'b>], Vec<Val<'b>>) -> Vec<Val<'b>>,
+        body: LoopBody<'_, 'b, Point<'b>>,
     ) -> Vec<Val<'b>> {
         let b = frame.b;
         let width = if self.vectors { frame.lanes() } else { 1 };

@@ -3,7 +3,7 @@
 use netkiln_graph::{DType, Dim, Reduction};
 use netkiln_kernel::{Machine, Type, Unary, Val, math};
 
-use super::loops::{Grid, Span, TASK_CYCLES, Walk, fold_nest, nest};
+use super::loops::{Grid, LoopBody, Span, TASK_CYCLES, Walk, fold_nest, nest};
 use super::{Schedule, Scheduled, sort};
 use crate::emit::arithmetic::{constant, element, held_as, identity, reduce};
 use crate::emit::{Body, Frame, Point, fits_lane};
@@ -147,7 +147,7 @@ impl<'b> Pass<'_, 'b> {
         row: &Point<'b>,
         unroll: usize,
         carried: &[Val<'b>],
-        body: &dyn Fn(&[Point<'b>], Vec<Val<'b>>) -> Vec<Val<'b>>,
+        body: LoopBody<'_, 'b, Point<'b>>,
     ) -> Vec<Val<'b>> {
         let Sweeps { shape, kept, .. } = self.schedule;
         let axis = shape.len() - 1;

@@ -106,7 +106,9 @@ impl Windows {
             let number = tap.iter().zip(taps).fold(b.index(0), |number, (&tap, axis)| number * axis.size + tap);
             let factors: Vec<Val> = weights.map_or_else(Vec::new, |(view, first)| {
                 let address = |tap: usize| first + (number + tap) * (frame.lanes() * view.dtype.size());
-                (0..held).map(|tap| b.load_vector(element(view.dtype), address(tap), None)).collect()
+                (0..held)
+                    .map(|tap| b.load_vector(element(view.dtype), address(tap), None).to(start.ty().lane()))
+                    .collect()
             });
             // Each input column is loaded once, for all the pixels and taps that meet there.
             let mut uses: BTreeMap<usize, Vec<(usize, usize)>> = BTreeMap::new();

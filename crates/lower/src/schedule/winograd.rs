@@ -4,10 +4,11 @@ use netkiln_kernel::{Element, Machine, Val};
 
 use super::loops::{Grid, TASK_CYCLES, Walk, nest};
 use super::{Schedule, Scheduled};
+use crate::emit::arithmetic::element;
 use crate::emit::{Body, Frame, Point};
 use crate::plan::affine::{most, most_count};
 use crate::plan::{Kernel, Work};
-use crate::winograd::{transform_input, transform_output};
+use crate::winograd::{transform_input, transform_output, unscale};
 
 struct Transform {
     kernel: Kernel,
@@ -51,7 +52,7 @@ impl Transform {
                 b.each((0, side, 1), |index| {
                     // Each point has room for whole vectors.
                     for (column, value) in transform_input(&row(index)).into_iter().enumerate() {
-                        b.store(Element::F32, first + index * (pitch * side) + pitch * column, value);
+                        b.store(element(input.dtype), first + index * (pitch * side) + pitch * column, value);
                     }
                 });
             }
@@ -68,7 +69,7 @@ impl Transform {
                     for (column, value) in transform_output(&row(index)).into_iter().enumerate() {
                         let pixel = Point { at: [&point.at[..], &[index, b.index(column)]].concat(), ..*point };
                         let exists = if column == 0 { b.index(1).gt(0) } else { columns.gt(column) };
-                        b.when(exists, || body.store(&pixel, Some(value)));
+                        b.when(exists, || body.store(&pixel, Some(unscale(value, tile))));
                     }
                 });
             }
@@ -86,17 +87,17 @@ fn down_columns<'b>(
     transform: fn(&[Val<'b>]) -> Vec<Val<'b>>,
 ) -> impl Fn(Val<'b>) -> Vec<Val<'b>> + use<'b> {
     let (b, bytes) = (frame.b, frame.machine.vector_bytes());
+    let held = if input.dtype.is_float() { Element::F32 } else { Element::I32 };
     let (first, square) = (frame.address(input, &point.at), b.stack(side * side * bytes));
     b.each((0, side, 1), |column| {
-        let load =
-            |row: usize| b.load_vector(Element::F32, first + column * column_pitch + row_pitch * row, point.count());
+        let load = |row: usize| {
+            b.load_vector(element(input.dtype), first + column * column_pitch + row_pitch * row, point.count())
+        };
         for (row, value) in transform(&(0..side).map(load).collect::<Vec<_>>()).into_iter().enumerate() {
-            b.store(Element::F32, square + column * bytes + row * side * bytes, value);
+            b.store(held, square + column * bytes + row * side * bytes, value);
         }
     });
     move |row| {
-        (0..side)
-            .map(|column| b.load_vector(Element::F32, square + row * (side * bytes) + column * bytes, None))
-            .collect()
+        (0..side).map(|column| b.load_vector(held, square + row * (side * bytes) + column * bytes, None)).collect()
     }
 }

@@ -174,3 +174,17 @@ fn mobile_layers_by_bands_of_rows() {
         vec![x]
     });
 }
+
+#[test]
+fn winograd_is_exact_in_integers() {
+    trials(16, |p| {
+        let (inputs, outputs, side) = (p.number(40..=70), p.number(40..=70), p.pick(&[9, 20, 50]));
+        let x = p.input(DType::U8, &[1.into(), p.size(6..=side), p.size(6..=side), inputs.into()]).cast(DType::I16);
+        // The extremes are where a transform would overflow.
+        let x = if p.one_in(2) { x } else { x.less(128.0).select(x.like(-255.0), 255.0).clamp(-255.0, 255.0) };
+        let w = p.constant(DType::I8, &[3, 3, inputs, outputs]);
+        let w = if p.one_in(2) { w } else { w.less(0.0).select(w.like(-128.0), 127.0) };
+        let window = Window { strides: vec![1; 2], dilations: vec![1; 2], ..window(p, 2) };
+        vec![x.conv(w, window, 1), p.constant(DType::F32, &[p.pick(&[25_000, 100_000])])]
+    });
+}

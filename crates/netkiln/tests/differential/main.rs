@@ -7,4 +7,5 @@ mod control;
 mod elementwise;
 mod graphs;
 mod problem;
+mod quantized;
 mod sweeps;

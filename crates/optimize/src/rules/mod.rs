@@ -4,12 +4,15 @@ mod activation;
 mod algebra;
 mod movement;
 mod norm;
+mod quantized;
 mod transpose;
 mod weights;
 
 use crate::site::Rule;
 
 pub(crate) const PASSES: &[&[Rule]] = &[
+    // Quantized patterns are matched just as they were imported.
+    &[quantized::HOLD_AS_STEPS, quantized::MOVE_STEPS, quantized::INTEGER_PRODUCT],
     // Recognition comes before constants are combined, which would blur the patterns.
     &[
         norm::RECOGNIZE_NORM,

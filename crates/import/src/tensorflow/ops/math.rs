@@ -1,6 +1,6 @@
 //! Elementwise operators.
 
-use std::f64::consts::{FRAC_PI_2, LN_2, PI};
+use std::f64::consts::{FRAC_PI_2, PI};
 
 use netkiln_graph::{DType, Expr, compose, ensure};
 
@@ -9,15 +9,15 @@ use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Abs", |n| unary(n, Expr::abs)),
-    one("Acos", |n| unary(n, |x| ((-x + 1.0) / (x + 1.0)).sqrt().atan() * 2.0)),
-    one("Acosh", |n| unary(n, |x| (x + (x - 1.0).sqrt() * (x + 1.0).sqrt()).ln())),
-    one("Asin", |n| unary(n, |x| (x / ((-x + 1.0) * (x + 1.0)).sqrt()).atan())),
-    one("Asinh", |n| unary(n, asinh)),
+    one("Acos", |n| unary(n, compose::acos)),
+    one("Acosh", |n| unary(n, compose::acosh)),
+    one("Asin", |n| unary(n, compose::asin)),
+    one("Asinh", |n| unary(n, compose::asinh)),
     one("Atan", |n| unary(n, Expr::atan)),
-    one("Atanh", |n| unary(n, |x| (x.ln_1p() - (-x).ln_1p()) * 0.5)),
+    one("Atanh", |n| unary(n, compose::atanh)),
     one("Ceil", |n| unary(n, Expr::ceil)),
     one("Cos", |n| unary(n, Expr::cos)),
-    one("Cosh", |n| unary(n, |x| (x - LN_2).exp() + (-x - LN_2).exp())),
+    one("Cosh", |n| unary(n, compose::cosh)),
     one("Elu", |n| unary(n, |x| compose::elu(x, 1.0))),
     one("Erf", |n| unary(n, Expr::erf)),
     one("Erfc", |n| unary(n, |x| -x.erf() + 1.0)),
@@ -41,7 +41,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Sigmoid", |n| unary(n, Expr::sigmoid)),
     one("Sign", |n| unary(n, compose::sign)),
     one("Sin", |n| unary(n, Expr::sin)),
-    one("Sinh", |n| unary(n, |x| (x.exp_m1() - (-x).exp_m1()) * 0.5)),
+    one("Sinh", |n| unary(n, compose::sinh)),
     one("Softplus", |n| unary(n, compose::softplus)),
     one("Softsign", |n| unary(n, |x| x / (x.abs() + 1.0))),
     one("Sqrt", |n| unary(n, Expr::sqrt)),
@@ -96,13 +96,6 @@ fn binary<'b>(n: &Call<'_, 'b>, apply: fn(Expr<'b>, Expr<'b>) -> Expr<'b>) -> Re
 
 pub(super) fn is_finite(x: Expr) -> Expr {
     x.abs().less(f64::INFINITY)
-}
-
-fn asinh(x: Expr) -> Expr {
-    let (size, square) = (x.abs(), x * x);
-    // Past this the square could overflow, and adding 1 to it changes nothing.
-    let far = size.ln() + LN_2;
-    compose::sign(x) * size.less(1e9).select((size + square / ((square + 1.0).sqrt() + 1.0)).ln_1p(), far)
 }
 
 fn atan2<'b>(y: Expr<'b>, x: Expr<'b>) -> Expr<'b> {

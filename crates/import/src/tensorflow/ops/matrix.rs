@@ -1,7 +1,7 @@
 //! Products of matrices, and their bands and diagonals.
 
-use netkiln_graph::compose::positions_along;
-use netkiln_graph::{DType, Dim, Expr, ensure, invalid};
+use netkiln_graph::compose::{self, positions_along};
+use netkiln_graph::{DType, Expr, ensure};
 
 use super::network::fused_tail;
 use super::{Call, Operator, one, unsupported};
@@ -11,7 +11,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MatMul", |n| product(n, ["transpose_a", "transpose_b"])),
     one("_FusedMatMul", |n| fused_tail(n, product(n, ["transpose_a", "transpose_b"])?, 1)),
     one("BatchMatMul BatchMatMulV2 BatchMatMulV3", |n| product(n, ["adj_x", "adj_y"])),
-    one("Einsum", einsum),
+    one("Einsum", |n| Ok(compose::einsum(n.text("equation", ""), &n.all_inputs()?)?)),
     one("Cross", cross),
     one("MatrixBandPart", band),
     one("MatrixDiag MatrixDiagV2 MatrixDiagV3", from_diagonal),
@@ -26,70 +26,6 @@ fn product<'b>(n: &Call<'_, 'b>, flags: [&'static str; 2]) -> Result<Expr<'b>> {
         Ok(if n.flag(flags[index], false) { x.move_axis(rows, rows + 1) } else { x })
     };
     Ok(operand(0)?.matmul(operand(1)?))
-}
-
-/// The labels of a term's axes. Those of the ellipsis are negative, and count from its end.
-fn labels(term: &str, hidden: usize) -> Vec<i64> {
-    let letters = |text: &str| text.chars().map(|letter| i64::from(u32::from(letter))).collect::<Vec<_>>();
-    match term.split_once("...") {
-        Some((front, back)) => [letters(front), (-(hidden as i64)..0).collect(), letters(back)].concat(),
-        None => letters(term),
-    }
-}
-
-fn einsum<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (equation, inputs) = (n.text("equation", "").replace(' ', ""), n.all_inputs()?);
-    let misfit = || invalid!("the equation `{equation}` does not fit its inputs");
-    let (terms, result) = equation.split_once("->").ok_or_else(misfit)?;
-    let (mut operands, mut most_hidden) = (Vec::new(), 0);
-    for (term, &x) in terms.split(',').zip(&inputs) {
-        let hidden = x.rank().saturating_sub(labels(term, 0).len());
-        let names = labels(term, hidden);
-        if names.iter().enumerate().any(|(axis, name)| names[..axis].contains(name)) {
-            return Err(unsupported("equation", format!("{equation}, which takes a diagonal,")));
-        }
-        most_hidden = most_hidden.max(hidden);
-        operands.push((x, names));
-    }
-    if terms.split(',').count() != inputs.len()
-        || inputs.len() > 2
-        || operands.iter().any(|(x, names)| x.rank() != names.len())
-    {
-        return Err(misfit().into());
-    }
-    let result = labels(result, most_hidden);
-    let (x, names) = match &operands[..] {
-        [first, second] => contract(first, second, &result),
-        _ => operands.swap_remove(0),
-    };
-    let order = result.iter().map(|name| names.iter().position(|other| other == name)).collect::<Option<Vec<_>>>();
-    let (order, summed) = (order.ok_or_else(misfit)?, (0..names.len()).filter(|&axis| !result.contains(&names[axis])));
-    let summed: Vec<usize> = summed.collect();
-    let ordered = x.sum(&summed).transpose(&[&order[..], &summed].concat());
-    Ok(ordered.squeeze(&(order.len()..names.len()).collect::<Vec<_>>()))
-}
-
-/// A tensor and its axes' labels.
-type Labelled<'b> = (Expr<'b>, Vec<i64>);
-
-/// Sums over the labels that both have and the result lacks, as one matrix product.
-fn contract<'b>(a: &Labelled<'b>, b: &Labelled<'b>, result: &[i64]) -> Labelled<'b> {
-    let (shared, rows): (Vec<i64>, Vec<i64>) = a.1.iter().partition(|name| b.1.contains(name));
-    let (batch, summed): (Vec<i64>, Vec<i64>) = shared.iter().partition(|name| result.contains(name));
-    let columns: Vec<i64> = b.1.iter().copied().filter(|name| !shared.contains(name)).collect();
-    let axes = |x: &Labelled, group: &[i64]| -> Vec<usize> {
-        group.iter().filter_map(|name| x.1.iter().position(|other| other == name)).collect()
-    };
-    let extents =
-        |x: &Labelled, group: &[i64]| -> Vec<Dim> { axes(x, group).iter().map(|&axis| x.0.dim(axis)).collect() };
-    let as_matrices = |x: &Labelled<'b>, down: &[i64], across: &[i64]| {
-        let merged = vec![Dim::product(&extents(x, down)), Dim::product(&extents(x, across))];
-        x.0.transpose(&axes(x, &[&batch, down, across].concat())).reshape(&[extents(x, &batch), merged].concat())
-    };
-    let product = as_matrices(a, &rows, &summed).matmul(as_matrices(b, &summed, &columns));
-    let batch_extents = (0..batch.len()).map(|axis| product.dim(axis)).collect();
-    let shape = [batch_extents, extents(a, &rows), extents(b, &columns)].concat();
-    (product.reshape(&shape), [batch, rows, columns].concat())
 }
 
 fn cross<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -61,18 +61,6 @@ fn unique<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     Ok(vec![x.gather(0, kept), groups, counts])
 }
 
-/// The intersection over the union of one box and each of `[count, 4]`.
-fn overlaps<'b>(boxes: Expr<'b>, index: Expr<'b>) -> Expr<'b> {
-    let side = |axis: usize| {
-        let (a, b) = (boxes.at(1, axis), boxes.at(1, axis + 2));
-        let (low, high) = (a.min(b), a.max(b));
-        (high - low, (high.min(high.gather(0, index)) - low.max(low.gather(0, index))).max(0.0))
-    };
-    let ((height, shared_height), (width, shared_width)) = (side(0), side(1));
-    let (area, shared) = (height * width, shared_height * shared_width);
-    shared.greater(0.0).select(shared / (area + area.gather(0, index) - shared), 0.0)
-}
-
 /// Takes the best box again and again, and each time removes or lowers the scores of those that overlap it.
 fn suppress<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let (b, boxes, scores) = (n.builder, n.ranked(0, 2)?.widen(), n.ranked(1, 1)?);
@@ -92,7 +80,7 @@ fn suppress<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let results = b.while_loop(goes_on(b.dim(0), live), &initial, |carried| {
         let (count, live) = (carried[0], carried[1]);
         let best = compose::arg_extreme(live, Reduction::Max, 0, false).reshape(&[]);
-        let overlap = overlaps(boxes, best);
+        let overlap = compose::box_overlaps(boxes, best);
         let decayed = live * sigma.greater(0.0).select((overlap * overlap * -0.5 / sigma).exp(), 1.0);
         let is_apart = overlap.less_equal(threshold) | sigma.greater(0.0);
         let stays = is_apart & decayed.greater(floor) & b.iota(live.dim(0)).not_equal(best);

@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[Row] = &[
 
 /// Where the inputs of one direction of an LSTM are.
 struct Lstm {
-    /// The first of: four input weights, four recurrent weights, three peepholes, four biases, a projection and its bias.
+    /// The first of: four input and four recurrent weights, three peepholes, four biases, a projection and its bias.
     weights: usize,
     /// The output's, which the cell's follows.
     state: usize,

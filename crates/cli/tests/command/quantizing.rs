@@ -1,0 +1,75 @@
+//! `quantize`, and `--weights`.
+
+use std::io::Write;
+
+use crate::support::{Folder, assert_mentions, npy};
+
+fn write_npz(folder: &Folder, file: &str, name: &str, array: &[u8]) {
+    let mut archive = zip::ZipWriter::new(std::fs::File::create(folder.path(file)).unwrap());
+    archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
+    archive.write_all(array).unwrap();
+    archive.finish().unwrap();
+}
+
+/// The example's sample, and the same moved along by a few pixels.
+fn samples(folder: &Folder) -> Vec<u8> {
+    let sample = folder.read("sample.npy");
+    let pixels = &sample[sample.len() - 256..];
+    (0..4).flat_map(|moved| [&pixels[4 * moved..], &pixels[..4 * moved]].concat()).collect()
+}
+
+fn chance_of_seven(folder: &Folder, model: &str) -> f64 {
+    let report: serde_json::Value =
+        folder.netkiln(&format!("run {model} --input image=sample.npy --json")).parse().unwrap();
+    report["outputs"][0]["values"][7].as_f64().unwrap()
+}
+
+#[test]
+fn a_quantized_model_is_smaller_and_agrees() {
+    let folder = Folder::new();
+    for shape in ["4, 1, 8, 8", "4, 1, 1, 8, 8"] {
+        write_npz(&folder, "samples.npz", "image", &npy("<f4", false, shape, &samples(&folder)));
+        let report = folder.netkiln("quantize digits.onnx --calibration samples.npz -o small.kiln");
+        assert_mentions(&report, &["2 layers on 4 samples", "probabilities", "conv", "dense"]);
+    }
+    assert!(folder.read("small.kiln").len() < folder.read("digits.onnx").len() * 2 / 3);
+    assert_mentions(&folder.netkiln("opt small.kiln"), &["i8[256,10]", "i32[1,10]"]);
+    assert!((chance_of_seven(&folder, "small.kiln") - chance_of_seven(&folder, "digits.onnx")).abs() < 0.01);
+
+    folder.netkiln("quantize digits.onnx --calibration samples.npz --skip den* -o part.kiln");
+    assert_mentions(&folder.netkiln("opt part.kiln"), &["f32[256,10]", "i8[3,3,1,16]"]);
+}
+
+#[test]
+fn bad_calibration_data_is_refused_by_name() {
+    let folder = Folder::new();
+    let not_finite = [&samples(&folder)[..516], &f32::NAN.to_le_bytes(), &[0; 248]].concat();
+    let cases: [(&str, Vec<u8>, &[&str]); 4] = [
+        ("image", npy("<f4", false, "0, 1, 8, 8", &[]), &["`image` is empty"]),
+        ("image", npy("<f4", false, "3, 1, 8, 8", &not_finite), &["`image` is not finite in sample 2"]),
+        ("image", npy("<f4", false, "4, 64", &samples(&folder)), &["`image`", "1,8,8", "64"]),
+        ("picture", npy("<f4", false, "4, 1, 8, 8", &samples(&folder)), &["`picture`", "`image`"]),
+    ];
+    for (name, array, words) in cases {
+        write_npz(&folder, "samples.npz", name, &array);
+        assert_mentions(&folder.refusal("quantize digits.onnx --calibration samples.npz -o small.kiln"), words);
+    }
+    assert!(!folder.path("small.kiln").exists());
+}
+
+#[test]
+fn narrow_weights_stay_narrow_and_agree() {
+    let folder = Folder::new();
+    let exact = chance_of_seven(&folder, "digits.onnx");
+    let weight_bytes = |model: &str| -> usize {
+        let plan = folder.netkiln(&format!("opt {model} --emit plan"));
+        plan.split_whitespace().nth(4).unwrap().parse().unwrap()
+    };
+    let mut wider = weight_bytes("digits.onnx --dim batch=1");
+    for (width, slack) in [("f16", 1e-3), ("int8", 0.01), ("int4", 0.1)] {
+        folder.netkiln(&format!("build digits.onnx --dim batch=1 --weights {width} -o narrow.kiln"));
+        assert!((chance_of_seven(&folder, "narrow.kiln") - exact).abs() < slack, "{width}");
+        assert!(weight_bytes("narrow.kiln") < wider * 2 / 3, "{width}");
+        wider = weight_bytes("narrow.kiln");
+    }
+}

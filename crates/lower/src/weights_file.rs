@@ -1,0 +1,73 @@
+//! Weights in a file of their own: a header of 64 bytes, and then the packed weights as a library would hold them.
+//!
+//! The header is 64-bit little-endian words: [`MAGIC`], which ends in the format's version; the weights' size; the two
+//! words of their checksum; and zeros. Packing suits one build, so a library takes only the file that was built with it.
+
+use std::io;
+
+use netkiln_kernel::{Element, Type, Val};
+
+use crate::Weights;
+
+const MAGIC: [u8; 8] = *b"kilnwts1";
+pub const HEADER_BYTES: usize = 64;
+
+/// Fletcher's two running sums, over 64-bit words. A library checks them about as fast as it can read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Checksum([u64; 2]);
+
+#[derive(Default)]
+struct Summer {
+    sums: Checksum,
+    /// Bytes that do not yet make a word.
+    pending: Vec<u8>,
+}
+
+impl io::Write for Summer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.pending.extend(bytes);
+        let (words, rest) = self.pending.as_chunks::<8>();
+        for word in words {
+            let [sum, weighted] = &mut self.sums.0;
+            *sum = sum.wrapping_add(u64::from_le_bytes(*word));
+            *weighted = weighted.wrapping_add(*sum);
+        }
+        self.pending = rest.to_vec();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Checksum {
+    fn header(self, size: usize) -> [u64; HEADER_BYTES / 8] {
+        [u64::from_le_bytes(MAGIC), size as u64, self.0[0], self.0[1], 0, 0, 0, 0]
+    }
+
+    /// Whether `file`, which has the right length, holds these weights of `size` bytes.
+    pub(crate) fn holds_for(self, file: Val, size: usize) -> Val {
+        let b = file.builder;
+        let sums = b.fold((0, size, 8), &[b.int(Type::I64, 0); 2], |at, sums| {
+            let sum = sums[0] + b.load(Element::I64, file + at + HEADER_BYTES);
+            vec![sum, sums[1] + sum]
+        });
+        let header = self.header(size).into_iter().enumerate();
+        let same = header.map(|(index, word)| b.load(Element::I64, file + index * 8).eq(word as i64));
+        same.fold(sums[0].eq(self.0[0] as i64) & sums[1].eq(self.0[1] as i64), |all, one| all & one)
+    }
+}
+
+impl Weights {
+    pub fn checksum(&self) -> Checksum {
+        let mut summer = Summer::default();
+        self.write_to(&mut summer).expect("summing cannot fail");
+        summer.sums
+    }
+
+    pub fn write_file(&self, checksum: Checksum, out: &mut dyn io::Write) -> io::Result<()> {
+        out.write_all(checksum.header(self.size()).map(u64::to_le_bytes).as_flattened())?;
+        self.write_to(out)
+    }
+}

@@ -1,0 +1,140 @@
+//! Quantize and dequantize pairs become integer arithmetic.
+//!
+//! Between layers a quantized tensor is held as *steps*: its stored integers less their zero point, in an `i16`.
+
+use netkiln_graph::{Binary, DType, Expr, Op, Reduction, Tensor, Unary};
+
+use crate::site::{Outcome, Rule, Site, Skip, number, operands, require, with_constant};
+
+/// The 8-bit operand of a widening to one of the types that steps are computed in.
+fn widened_byte(x: Expr) -> Option<Expr> {
+    let [q] = operands(x, &Op::Cast(x.dtype()))?;
+    (matches!(x.dtype(), DType::F32 | DType::I16) && matches!(q.dtype(), DType::I8 | DType::U8)).then_some(q)
+}
+
+/// What was rounded, if `q` is that plus `zero`, saturated.
+fn rounded(q: Expr, zero: f64) -> Option<Expr> {
+    let [sum] = operands(q, &Op::Cast(q.dtype())).filter(|[sum]| sum.dtype() == DType::F32)?;
+    let whole = match with_constant(sum, Binary::Add) {
+        Some((whole, added)) => (number(added) == Some(zero)).then_some(whole),
+        None => (zero == 0.0).then_some(sum),
+    };
+    operands(whole?, &Op::Unary(Unary::Round)).map(|[real]| real)
+}
+
+/// The steps and the scale, if `x` is their product.
+fn dequantized(x: Expr) -> Option<(Expr, f64)> {
+    let (real, scale) = with_constant(x, Binary::Mul)?;
+    let [steps] = operands(real, &Op::Cast(DType::F32))
+        .filter(|[steps]| matches!(steps.dtype(), DType::I8 | DType::U8 | DType::I16))?;
+    Some((steps.cast(DType::I16), number(scale).filter(|scale| scale.is_normal() && *scale > 0.0)?))
+}
+
+pub(super) const HOLD_AS_STEPS: Rule = Rule {
+    name: "hold-as-steps",
+    summary: "a zero point that is added and then subtracted goes, and so does a pair that restores a value",
+    apply: hold_as_steps,
+};
+
+fn hold_as_steps<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
+    let (q, zero) = match (site.op, site.inputs) {
+        (Op::Binary(Binary::Sub), &[wide, zero]) => {
+            widened_byte(wide).zip(number(zero).filter(|zero| zero.fract() == 0.0))
+        }
+        (Op::Cast(DType::F32 | DType::I16), &[q]) if matches!(q.dtype(), DType::I8 | DType::U8) => {
+            rounded(q, 0.0).map(|_| (q, 0.0))
+        }
+        _ => None,
+    }
+    .ok_or(Skip::NoMatch)?;
+    let (least, greatest) = q.dtype().integer_range();
+    let (low, high) = (least as f64 - zero, greatest as f64 - zero);
+    require(low <= 0.0 && 0.0 <= high, "the zero point is outside the type")?;
+    let Some(real) = rounded(q, zero) else {
+        require(site.ty.dtype == DType::F32, "it is in steps already")?;
+        return Ok((q.cast(DType::I16) - zero).cast(DType::F32));
+    };
+    let restored = operands(real, &Op::Binary(Binary::Div))
+        .and_then(|[x, scale]| dequantized(x).filter(|&(_, own)| number(scale) == Some(own)));
+    let steps = match restored {
+        Some((steps, _)) if low as i64 <= steps.range().0 && steps.range().1 <= high as i64 => steps,
+        Some((steps, _)) => steps.clamp(low, high),
+        None => real.round().clamp(low, high).cast(DType::I16),
+    };
+    Ok(steps.cast(site.ty.dtype))
+}
+
+pub(super) const MOVE_STEPS: Rule = Rule {
+    name: "move-steps",
+    summary: "an op that only moves or picks dequantized values does so on their integers",
+    apply: move_steps,
+};
+
+fn move_steps<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
+    let moved = match site.op {
+        Op::Transpose { .. } | Op::Reshape { .. } | Op::Slice { .. } | Op::Pool { kind: Reduction::Max, .. } => 1,
+        Op::Concat { .. } => site.inputs.len(),
+        _ => return Err(Skip::NoMatch),
+    };
+    let parts: Vec<(Expr, f64)> =
+        site.inputs[..moved].iter().map(|&x| dequantized(x)).collect::<Option<_>>().ok_or(Skip::NoMatch)?;
+    let (first, scale) = parts[0];
+    require(parts.iter().all(|part| part.1 == scale), "the parts have different scales")?;
+    let steps = site.pass.builder.emit(site.op.clone(), &parts.iter().map(|part| part.0).collect::<Vec<_>>());
+    // This says that a maximum is one of the steps, which later products need to know.
+    let steps = if matches!(site.op, Op::Pool { .. }) { steps.clamp(first.range().0, first.range().1) } else { steps };
+    Ok(steps.cast(DType::F32) * scale)
+}
+
+pub(super) const INTEGER_PRODUCT: Rule = Rule {
+    name: "integer-product",
+    summary: "a contraction of dequantized values is taken on their integers",
+    apply: integer_product,
+};
+
+fn integer_product<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
+    let (Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. }, &[x, w]) = (site.op, site.inputs) else {
+        return Err(Skip::NoMatch);
+    };
+    let (b, (steps, scale)) = (site.pass.builder, dequantized(x).ok_or(Skip::NoMatch)?);
+    let (weights, unit, largest) = match (dequantized(w), w.as_constant()) {
+        (Some((weights, unit)), _) => (weights, w.like(unit * scale), magnitude(weights)),
+        (None, Some(constant)) => {
+            let (weights, units) =
+                on_a_grid(&constant).ok_or(Skip::Because("the weights are not 8-bit numbers times a scale"))?;
+            (b.constant(weights), b.constant(units) * scale, 255)
+        }
+        _ => return Err(Skip::NoMatch),
+    };
+    let summed = if *site.op == Op::MatMul { w.rank() - 2 } else { 0 };
+    let depth = netkiln_graph::Dim::product(&w.shape()[summed..w.rank() - 1]).upper_bound();
+    require(depth.saturating_mul(largest * magnitude(steps)) <= i32::MAX.into(), "the sums could overflow")?;
+    site.absorb_down_to(&[x, w]);
+    Ok(b.emit(site.op.clone(), &[steps, weights]).cast(DType::F32) * unit)
+}
+
+fn magnitude(steps: Expr) -> i64 {
+    steps.range().1.max(-steps.range().0)
+}
+
+/// Whole numbers up to 255 and a scale for each column, whose products are the weights to within rounding.
+///
+/// Dequantizing a constant folds as it is imported, so this finds the integers again, whatever format wrote them.
+fn on_a_grid(weights: &Tensor) -> Option<(Tensor, Tensor)> {
+    let columns = *weights.shape().last().filter(|_| !weights.is_empty())?;
+    let values = weights.to_vec::<f32>();
+    let unit = |column: usize| {
+        let column = || values[column..].iter().step_by(columns);
+        let greatest = column().fold(0f32, |greatest, value| greatest.max(value.abs())).max(f32::MIN_POSITIVE * 256.0);
+        let fits = |unit: &f32| column().all(|value| (value / unit - (value / unit).round()).abs() <= 1e-4);
+        (1..=255u8).map(|steps| greatest / f32::from(steps)).find(fits)
+    };
+    let units: Vec<f32> = (0..columns).map(unit).collect::<Option<_>>()?;
+    let steps: Vec<i16> =
+        values.iter().zip(units.iter().cycle()).map(|(value, unit)| (value / unit).round() as i16).collect();
+    let whole = match steps.iter().map(|&step| i8::try_from(step)).collect::<Result<Vec<i8>, _>>() {
+        Ok(bytes) => Tensor::from_slice(weights.shape(), &bytes),
+        Err(_) => Tensor::from_slice(weights.shape(), &steps),
+    };
+    Some((whole, Tensor::from_slice(&[columns], &units)))
+}

@@ -115,7 +115,9 @@ def chart(results: list[Result]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark/run", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="only the models whose names match")
-    parser.add_argument("--models", type=Path, action="append", default=[], help="also those of a list like models.toml")
+    parser.add_argument(
+        "--models", type=Path, action="append", default=[], help="also those of a list like models.toml"
+    )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--chart", type=Path, help="write a chart here, as SVG")
     arguments = parser.parse_args()

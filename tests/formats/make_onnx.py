@@ -78,9 +78,7 @@ class Case:
         names = [y for node in self.nodes for y in node.output]
         names = [name for name in names if name not in self.sequences]
         inputs = [
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-            )
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in self.inputs.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in names]
@@ -102,9 +100,7 @@ class Case:
         )
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.graph_optimization_level = (
-            onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        )
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = onnxruntime.InferenceSession(folder / "model.onnx", options)
         expected = dict(zip(names, session.run(names, self.inputs)))
         for file, arrays in [("inputs.npz", self.inputs), ("expected.npz", expected)]:
@@ -388,9 +384,7 @@ def fused_products(c: Case) -> None:
         transA=1,
     )
     c.op("ms.FusedMatMul", x, pair[1], transB=1, alpha=0.5)
-    c.op(
-        "ms.FusedGemm", x, c.weight(4, 2), activation="LeakyRelu", activation_alpha=0.2
-    )
+    c.op("ms.FusedGemm", x, c.weight(4, 2), activation="LeakyRelu", activation_alpha=0.2)
     operands = [image, c.weight(2, 2, 1, 1), c.weight(2), image]
     c.op("ms.FusedConv", *operands, activation="Clip", activation_params=[-0.5, 1.0])
 

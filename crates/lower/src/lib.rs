@@ -83,7 +83,11 @@ impl Plan {
 impl std::fmt::Display for Plan {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let memory::Memory { context_bytes, live_bytes, weights, .. } = &self.memory;
- writeln!(f, "context {context_bytes} bytes, weights {} bytes, at most {live_bytes} bytes live", weights.size())?;
+        writeln!(
+            f,
+            "context {context_bytes} bytes, weights {} bytes, at most {live_bytes} bytes live",
+            weights.size()
+        )?;
         self.plan.fmt(f)
     }
 }

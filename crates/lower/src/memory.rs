@@ -53,10 +53,17 @@ impl Memory {
         }
         let requests: Vec<(usize, Life)> = temporaries.iter().map(|&(_, bytes, life)| (bytes, life)).collect();
         let by_size = (requests.len() <= MOST_SORTED).then(|| share_by_size(&requests));
- let (places, size) = by_size.into_iter().fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
+        let (places, size) =
+            by_size.into_iter().fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
         temporaries.iter().zip(places).for_each(|(&(id, ..), place)| offsets[id] = end + place);
         // A pair of integers may be read from a buffer's last element.
-        Memory { offsets, symbols: survey.symbols, context_bytes: end.saturating_add(size + ALIGNMENT), live_bytes: peak(&requests), weights }
+        Memory {
+            offsets,
+            symbols: survey.symbols,
+            context_bytes: end.saturating_add(size + ALIGNMENT),
+            live_bytes: peak(&requests),
+            weights,
+        }
     }
 
     /// Where in the context a symbol's value is.
@@ -211,14 +218,14 @@ mod tests {
         let requests: Vec<_> =
             (0..500).map(|i| (64 * (1 + scramble(i, 40)), (i / 2, i / 2 + scramble(i + 1, 9)))).collect();
         for (offsets, size) in [share(&requests), share_by_size(&requests)] {
- assert!(size >= peak(&requests) && size < peak(&requests) * 3 / 2);
-        for (i, &(bytes, (_, death))) in requests.iter().enumerate() {
-            assert!(offsets[i] + bytes <= size);
-            for (j, &(other, (birth, _))) in requests.iter().enumerate().skip(i + 1) {
-                assert!(birth > death || offsets[i] + bytes <= offsets[j] || offsets[j] + other <= offsets[i]);
+            assert!(size >= peak(&requests) && size < peak(&requests) * 3 / 2);
+            for (i, &(bytes, (_, death))) in requests.iter().enumerate() {
+                assert!(offsets[i] + bytes <= size);
+                for (j, &(other, (birth, _))) in requests.iter().enumerate().skip(i + 1) {
+                    assert!(birth > death || offsets[i] + bytes <= offsets[j] || offsets[j] + other <= offsets[i]);
+                }
             }
         }
-}
     }
 
     #[test]

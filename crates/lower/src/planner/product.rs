@@ -195,9 +195,13 @@ impl Planner<'_> {
             for (first_group, groups, members) in
                 [(dim(0), whole_groups.clone(), group.into()), (whole_groups.clone(), dim(1), odd.clone())]
             {
-                let shape =
-                    [&batch_shape[..], std::slice::from_ref(&panels), &space[*rank..last], &[groups, columns.clone(), members]]
-                        .concat();
+                let shape = [
+                    &batch_shape[..],
+                    std::slice::from_ref(&panels),
+                    &space[*rank..last],
+                    &[groups, columns.clone(), members],
+                ]
+                .concat();
                 let axes = Affine::axes(&shape);
                 let (panel, member) = (batches.len(), shape.len() - 1);
                 let mut coordinates = vec![Affine::constant(dim(0), shape.len()); space.len()];

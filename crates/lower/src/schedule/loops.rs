@@ -88,11 +88,7 @@ pub fn unravel<'b>(frame: &Frame<'b>, position: Val<'b>, shape: &[Dim]) -> Vec<V
 }
 
 /// Nested loops over `spans` that carry values.
-pub fn fold_nest<'b>(
-    spans: &[Span<'b>],
-    carried: &[Val<'b>],
-    body: LoopBody<'_, 'b, Val<'b>>,
-) -> Vec<Val<'b>> {
+pub fn fold_nest<'b>(spans: &[Span<'b>], carried: &[Val<'b>], body: LoopBody<'_, 'b, Val<'b>>) -> Vec<Val<'b>> {
     let Some((outer, inner)) = spans.split_first() else { return body(&[], carried.to_vec()) };
     outer.start.builder.fold((outer.start, outer.end, 1), carried, |coordinate, carried| {
         fold_nest(inner, &carried, &|rest, carried| body(&[&[coordinate], rest].concat(), carried))

@@ -145,6 +145,7 @@ impl Assembler {
         if let Some((symbol, offset)) = target {
             let fields = self.encoder.get_constant_offsets();
             let field = if fields.has_displacement() { fields.displacement_offset() } else { length - 4 };
+            self.bytes[start + field..][..4].fill(0);
             // The processor counts from the instruction's end, and a relocation from its field.
             let addend = offset - (length - field) as i64;
             self.references.push(Reference { offset: start + field, kind: RelocationKind::Relative32, symbol, addend });

@@ -112,6 +112,12 @@ fn x86_inner_loops_are_clean() {
 }
 
 #[test]
+fn avx512_inner_loops_are_clean() {
+    let shapes = [(Type::VF32, 6, 4), (Type::VF32, 9, 3), (Type::VF32, 12, 2), (Type::VI32, 6, 4), (Type::VI32, 9, 3)];
+    check(Isa::X86V4, &shapes, |Tile { rows, vectors, .. }| vectors + rows + rows * vectors);
+}
+
+#[test]
 fn arm64_inner_loops_are_clean() {
     let floats = [(6, 4), (9, 3), (12, 2), (5, 5)].map(|(rows, vectors)| (Type::VF32, rows, vectors));
     check(Isa::Arm64, &floats, |Tile { rows, vectors, .. }| vectors.div_ceil(2) + rows + rows * vectors);

@@ -12,7 +12,7 @@ mod prologue;
 mod system;
 mod vector;
 
-use netkiln_kernel::{Inst, Op, System, Value};
+use netkiln_kernel::{Inst, Machine, Op, System, Value};
 use netkiln_module::Architecture;
 
 use crate::native::assemble::Encoded;
@@ -38,6 +38,7 @@ const AAPCS64: Convention = Convention {
     // The low ones are left for multiplications by a 16-bit element, which can name no others.
     preferred_vectors: 16..32,
     preserved_vectors: 8..16,
+    masks: 0..0,
     shadow_bytes: 0,
     packs_arguments: false,
 };
@@ -56,8 +57,8 @@ impl Target for Arm64 {
     const TRAP: u8 = 0;
     const HAS_MEMORY_OPERANDS: bool = false;
 
-    fn convention(system: System) -> &'static Convention {
-        if system == System::Apple { &APPLE } else { &AAPCS64 }
+    fn convention(machine: &Machine) -> &'static Convention {
+        if machine.system == System::Apple { &APPLE } else { &AAPCS64 }
     }
 
     fn load_argument(s: &mut Selector, offset: usize, bytes: u8) -> Reg {

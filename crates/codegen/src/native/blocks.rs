@@ -9,6 +9,11 @@ use super::Target;
 use super::convention::Convention;
 use super::frame::WORD;
 
+/// The width of a mask register. No integer register is made so narrow.
+pub const MASK: u8 = 2;
+/// Vectors share the class of floats, which leaves this one free.
+pub const MASK_CLASS: RegClass = RegClass::Vector;
+
 /// The low `bytes` of a virtual register. Up to 8 is an integer register, and more is a vector register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reg {
@@ -75,7 +80,11 @@ impl<T: Target> Blocks<T> {
     }
 
     pub fn register(&mut self, bytes: u8) -> Reg {
-        let class = if usize::from(bytes) <= WORD { RegClass::Int } else { RegClass::Float };
+        let class = match bytes {
+            MASK => MASK_CLASS,
+            ..=8 => RegClass::Int,
+            _ => RegClass::Float,
+        };
         self.registers += 1;
         // `allocate` refuses a function that reaches the limit.
         Reg { id: VReg::new((self.registers - 1).min(VReg::MAX - 1), class), bytes }
@@ -193,6 +202,6 @@ impl<T: Target> regalloc2::Function for Blocks<T> {
     }
 
     fn spillslot_size(&self, class: RegClass) -> usize {
-        if class == RegClass::Int { 1 } else { self.vector_bytes / WORD }
+        if class == RegClass::Float { self.vector_bytes / WORD } else { 1 }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use regalloc2::{MachineEnv, PReg, PRegSet, RegClass};
 
+use super::blocks::MASK_CLASS;
 use super::frame::WORD;
 
 /// The stack and frame pointers are in none of the lists, and so are never allocated.
@@ -20,6 +21,8 @@ pub struct Convention {
     pub preferred_vectors: Range<u8>,
     /// A callee restores only their low parts, so no value stays in them across a call.
     pub preserved_vectors: Range<u8>,
+    /// The mask registers, if there are any. A call may change them.
+    pub masks: Range<u8>,
     /// What a caller leaves free for the callee, below the stack arguments.
     pub shadow_bytes: usize,
     /// Whether a stack argument takes its own size, and not a word.
@@ -39,8 +42,12 @@ fn integers(numbers: &[u8]) -> PRegSet {
 }
 
 impl Convention {
+    fn mask_set(&self) -> PRegSet {
+        self.masks.clone().map(|number| PReg::new(number.into(), MASK_CLASS)).collect()
+    }
+
     pub fn changed_by_calls(&self) -> PRegSet {
-        integers(self.volatile) | (0..self.vector_registers).map(vector).collect()
+        integers(self.volatile) | (0..self.vector_registers).map(vector).collect() | self.mask_set()
     }
 
     /// The offset of the next stack argument, given where the last one ended.
@@ -55,7 +62,7 @@ impl Convention {
             numbers.map(vector).collect()
         };
         MachineEnv {
-            preferred_regs_by_class: [integers(self.volatile), vectors(true), PRegSet::empty()],
+            preferred_regs_by_class: [integers(self.volatile), vectors(true), self.mask_set()],
             non_preferred_regs_by_class: [integers(self.preserved), vectors(false), PRegSet::empty()],
             scratch_by_class: [None; 3],
             fixed_stack_slots: Vec::new(),

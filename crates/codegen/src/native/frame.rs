@@ -21,7 +21,8 @@ const LARGEST_FRAME: usize = 1 << 29;
 pub struct Needs {
     pub outgoing_bytes: usize,
     local_bytes: usize,
-    pub uses_vectors: bool,
+    /// The width of the function's vectors, if it has any.
+    pub vector_bytes: Option<u8>,
 }
 
 impl Needs {
@@ -42,7 +43,7 @@ pub struct Frame {
     pub alignment: usize,
     pub locals: usize,
     spills: usize,
-    pub uses_vectors: bool,
+    pub vector_bytes: Option<u8>,
     pub system: System,
 }
 
@@ -54,7 +55,7 @@ impl Frame {
         let saved_vectors =
             convention.preserved_vectors.clone().filter(|&number| used.contains(vector(number))).collect();
 
-        let may_hold_vectors = needs.uses_vectors && allocation.num_spillslots + needs.local_bytes > 0;
+        let may_hold_vectors = needs.vector_bytes.is_some() && allocation.num_spillslots + needs.local_bytes > 0;
         let alignment = if may_hold_vectors { CACHE_LINE } else { STACK_ALIGNMENT };
         let spills = needs.outgoing_bytes.next_multiple_of(alignment);
         let locals = (spills + allocation.num_spillslots * WORD).next_multiple_of(alignment);
@@ -62,7 +63,7 @@ impl Frame {
         if bytes > LARGEST_FRAME {
             return Err(format!("its stack frame takes {bytes} bytes, and the limit is {LARGEST_FRAME}"));
         }
-        Ok(Frame { saved, saved_vectors, bytes, alignment, locals, spills, uses_vectors: needs.uses_vectors, system })
+        Ok(Frame { saved, saved_vectors, bytes, alignment, locals, spills, vector_bytes: needs.vector_bytes, system })
     }
 
     /// A slot's offset from the stack pointer.

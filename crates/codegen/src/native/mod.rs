@@ -19,7 +19,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use netkiln_kernel::{Function, Inst, Machine, Program, System, Value};
+use netkiln_kernel::{Function, Inst, Machine, Program, Value};
 use netkiln_module::{Architecture, Module};
 
 use crate::Error;
@@ -41,7 +41,7 @@ pub trait Target: Sized {
     /// Whether arithmetic can read memory, and an address can have both an index and an offset.
     const HAS_MEMORY_OPERANDS: bool;
 
-    fn convention(system: System) -> &'static Convention;
+    fn convention(machine: &Machine) -> &'static Convention;
 
     /// Reads one of this function's stack arguments.
     fn load_argument(s: &mut Selector<Self>, offset: usize, bytes: u8) -> Reg;
@@ -93,7 +93,7 @@ pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module
 }
 
 fn compile_function<T: Target>(function: &Function, machine: &Machine) -> Result<Encoded, String> {
-    let convention = T::convention(machine.system);
+    let convention = T::convention(machine);
     let (blocks, needs) = Selector::<T>::run(function, machine, convention);
     let allocation = blocks.allocate(convention)?;
     let frame = Frame::new(&needs, &allocation, convention, machine.system)?;

@@ -5,7 +5,7 @@ use regalloc2::{Operand, PRegSet};
 use rustc_hash::FxHashMap;
 
 use super::Target;
-use super::blocks::{Action, Blocks, Reg};
+use super::blocks::{Action, Blocks, MASK, Reg};
 use super::convention::{Convention, integer};
 use super::frame::Needs;
 use super::usage::Usage;
@@ -16,7 +16,7 @@ pub struct Selector<'f, T: Target> {
     pub needs: Needs,
     pub convention: &'static Convention,
     function: &'f Function,
-    vector_bytes: u8,
+    pub vector_bytes: u8,
     registers: Vec<Option<Reg>>,
     locals: FxHashMap<Value, usize>,
 }
@@ -33,7 +33,7 @@ impl<'f, T: Target> Selector<'f, T> {
             registers: vec![None; function.types.len()],
             locals: FxHashMap::default(),
         };
-        s.needs.uses_vectors = function.types.iter().any(|ty| ty.is_vector());
+        s.needs.vector_bytes = function.types.iter().any(|ty| ty.is_vector()).then_some(s.vector_bytes);
         let params = s.receive(&function.body.params);
         s.bind(&function.body.params, &params);
         let result = s.region(&function.body);
@@ -57,6 +57,7 @@ impl<'f, T: Target> Selector<'f, T> {
             Type::Bool | Type::I32 => 4,
             Type::I64 | Type::Index => 8,
             Type::F32 | Type::F64 => 16,
+            Type::Mask if !self.convention.masks.is_empty() => MASK,
             Type::Mask | Type::VI32 | Type::VF32 => self.vector_bytes,
         }
     }

@@ -28,6 +28,12 @@ pub struct Memory {
     pub bytes: u8,
 }
 
+#[derive(Clone, Copy)]
+pub struct Masking {
+    pub mask: Register,
+    pub zeroes: bool,
+}
+
 impl Memory {
     pub fn new(base: Register, offset: i64, bytes: u8) -> Memory {
         Memory { base, index: Register::None, scale: 1, offset, symbol: None, bytes }
@@ -44,21 +50,46 @@ pub fn register(number: usize, bytes: u8) -> Register {
         4 => Register::EAX,
         8 => Register::RAX,
         16 => Register::XMM0,
-        _ => Register::YMM0,
+        32 => Register::YMM0,
+        _ => Register::ZMM0,
     };
     first + number as u32
 }
 
-/// The forms of each mnemonic, those with shorter immediates first.
+fn needs_evex(register: Register) -> bool {
+    (Register::XMM16..=Register::XMM31).contains(&register) || (Register::YMM16..=Register::YMM31).contains(&register)
+}
+
+fn is_evex(form: &OpCodeInfo) -> bool {
+    form.encoding() == EncodingKind::EVEX
+}
+
+/// AVX-512 renamed some instructions. They are asked for by their names in AVX2.
+fn older_name(mnemonic: Mnemonic) -> Mnemonic {
+    match mnemonic {
+        Mnemonic::Vpandd => Mnemonic::Vpand,
+        Mnemonic::Vpord => Mnemonic::Vpor,
+        Mnemonic::Vpxord => Mnemonic::Vpxor,
+        Mnemonic::Vrndscaleps => Mnemonic::Vroundps,
+        Mnemonic::Vrndscaless => Mnemonic::Vroundss,
+        Mnemonic::Vrndscalesd => Mnemonic::Vroundsd,
+        Mnemonic::Vinserti32x4 => Mnemonic::Vinserti128,
+        other => other,
+    }
+}
+
+/// The forms of each mnemonic, the shorter first. Only AVX-512's operands or mnemonics lead to its forms.
 static FORMS: LazyLock<FxHashMap<Mnemonic, Vec<&OpCodeInfo>>> = LazyLock::new(|| {
     let usable = |form: &&OpCodeInfo| {
-        form.is_instruction() && form.mode64() && matches!(form.encoding(), EncodingKind::Legacy | EncodingKind::VEX)
+        form.is_instruction()
+            && form.mode64()
+            && matches!(form.encoding(), EncodingKind::Legacy | EncodingKind::VEX | EncodingKind::EVEX)
     };
     let mut all: Vec<_> = Code::values().map(Code::op_code).filter(usable).collect();
-    all.sort_by_key(|form| form.op_kinds().iter().filter_map(|&kind| Some(immediate(kind)?.1)).max());
+    all.sort_by_key(|form| (is_evex(form), form.op_kinds().iter().filter_map(|&kind| Some(immediate(kind)?.1)).max()));
     let mut forms = FxHashMap::<_, Vec<_>>::default();
     for form in all {
-        forms.entry(form.mnemonic()).or_default().push(form);
+        forms.entry(older_name(form.mnemonic())).or_default().push(form);
     }
     forms
 });
@@ -79,18 +110,22 @@ fn immediate(kind: OpCodeOperandKind) -> Option<(OpKind, u32)> {
 fn accepts(form: &OpCodeInfo, kind: OpCodeOperandKind, operand: &Operand) -> bool {
     use OpCodeOperandKind::*;
     match *operand {
+        Operand::Register(register) if needs_evex(register) && !is_evex(form) => false,
         Operand::Register(register) => match kind {
             cl => register == Register::CL,
             r8_reg | r8_or_mem => register.is_gpr8(),
             r16_reg | r16_or_mem => register.is_gpr16(),
-            r32_reg | r32_rm | r32_opcode | r32_or_mem => register.is_gpr32(),
+            r32_reg | r32_vvvv | r32_rm | r32_opcode | r32_or_mem => register.is_gpr32(),
             r64_reg | r64_rm | r64_opcode | r64_or_mem => register.is_gpr64(),
             xmm_reg | xmm_rm | xmm_vvvv | xmm_is4 | xmm_or_mem => register.is_xmm(),
             ymm_reg | ymm_rm | ymm_vvvv | ymm_is4 | ymm_or_mem => register.is_ymm(),
+            zmm_reg | zmm_rm | zmm_vvvv | zmm_or_mem => register.is_zmm(),
+            k_reg | k_rm | k_vvvv | k_or_mem => register.is_k(),
             _ => false,
         },
         Operand::Memory(Memory { bytes, .. }) => {
-            matches!(kind, mem | r8_or_mem | r16_or_mem | r32_or_mem | r64_or_mem | xmm_or_mem | ymm_or_mem)
+            (matches!(kind, mem | r8_or_mem | r16_or_mem | r32_or_mem | r64_or_mem)
+                || matches!(kind, xmm_or_mem | ymm_or_mem | zmm_or_mem | k_or_mem))
                 && (bytes == 0 || form.memory_size().size() == usize::from(bytes))
         }
         Operand::Immediate(value) => immediate(kind).is_some_and(|(_, bits)| matches!(value >> (bits - 1), 0 | -1)),
@@ -110,14 +145,28 @@ impl Assembler {
     }
 
     pub fn emit(&mut self, mnemonic: Mnemonic, operands: &[Operand]) -> Result<(), String> {
+        self.emit_masked(mnemonic, operands, None)
+    }
+
+    pub fn emit_masked(
+        &mut self,
+        mnemonic: Mnemonic,
+        operands: &[Operand],
+        masking: Option<Masking>,
+    ) -> Result<(), String> {
         let fits = |form: &&&OpCodeInfo| {
-            form.op_kinds().len() == operands.len()
+            (masking.is_none() || form.can_use_op_mask_register())
+                && form.op_kinds().len() == operands.len()
                 && form.op_kinds().iter().zip(operands).all(|(&kind, operand)| accepts(form, kind, operand))
         };
         let form = FORMS[&mnemonic].iter().find(fits).ok_or_else(|| format!("no {mnemonic:?} takes {operands:?}"))?;
         let mut instruction = Instruction::default();
         instruction.set_code(form.code());
         instruction.set_has_lock_prefix(matches!(mnemonic, Mnemonic::Xadd | Mnemonic::Cmpxchg));
+        if let Some(Masking { mask, zeroes }) = masking {
+            instruction.set_op_mask(mask);
+            instruction.set_zeroing_masking(zeroes);
+        }
         let mut target = None;
         for (position, (&operand, &kind)) in (0..).zip(operands.iter().zip(form.op_kinds())) {
             match operand {
@@ -125,6 +174,9 @@ impl Assembler {
                 Operand::Memory(memory) => {
                     instruction.set_op_kind(position, OpKind::Memory);
                     set_memory(&mut instruction, &memory);
+                    // A constant in the pool is narrower than such an operand.
+                    let is_constant = matches!(memory.symbol, Some(Symbol::Constant(_)));
+                    instruction.set_is_broadcast(is_constant && kind == OpCodeOperandKind::zmm_or_mem);
                     target = memory.symbol.map(|symbol| (symbol, memory.offset));
                 }
                 Operand::Immediate(value) => {

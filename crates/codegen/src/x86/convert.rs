@@ -48,13 +48,13 @@ impl Selector<'_> {
             _ => Vcvttps2dq,
         };
         let x = self.operand(value);
-        self.define(mnemonic, YMM, &[x])
+        self.define(mnemonic, self.vector_bytes, &[x])
     }
 
     pub(super) fn splat(&mut self, value: Value) -> Reg {
         if self.ty(value) == Type::F32 || self.is_foldable_load(value) {
             let lane = self.operand(value);
-            return self.define(Vbroadcastss, YMM, &[lane]);
+            return self.define(Vbroadcastss, self.vector_bytes, &[lane]);
         }
         let mut x = self.reg(value);
         if self.ty(value) == Type::Bool {
@@ -65,7 +65,7 @@ impl Selector<'_> {
 
     pub(super) fn splat_integer(&mut self, x: Reg) -> Reg {
         let lane = self.define(Vmovd, XMM, &[x.view(4).into()]);
-        self.define(Vpbroadcastd, YMM, &[lane.into()])
+        self.define(Vpbroadcastd, self.vector_bytes, &[lane.into()])
     }
 
     pub(super) fn first_lane(&mut self, value: Value) -> Reg {

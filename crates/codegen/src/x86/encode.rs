@@ -5,10 +5,11 @@ use netkiln_module::FrameRecord;
 use regalloc2::{Allocation, RegClass};
 use smallvec::SmallVec;
 
-use super::assembler::{Assembler, Memory, Operand, register};
+use super::assembler::{Assembler, Masking, Memory, Operand, register};
 use super::inst::{Address, Arg, Base, Instruction};
-use super::{X86, XMM, YMM};
+use super::{X86, XMM};
 use crate::native::assemble::{Encoded, Symbol};
+use crate::native::blocks::{MASK, MASK_CLASS};
 use crate::native::emit::Emit;
 use crate::native::frame::Frame;
 
@@ -30,7 +31,8 @@ impl Emit<X86> for Emitter<'_> {
     fn copy(&mut self, class: RegClass, from: Allocation, to: Allocation) -> Result<(), String> {
         let (mnemonic, bytes) = match class {
             RegClass::Int => (Mnemonic::Mov, 8),
-            _ => (Mnemonic::Vmovaps, if self.frame.uses_vectors { YMM } else { XMM }),
+            MASK_CLASS => (Mnemonic::Kmovw, MASK),
+            RegClass::Float => (Mnemonic::Vmovaps, self.frame.vector_bytes.unwrap_or(XMM)),
         };
         self.assembler.emit(mnemonic, &[self.place(to, bytes), self.place(from, bytes)])
     }
@@ -39,6 +41,7 @@ impl Emit<X86> for Emitter<'_> {
         let mut allocations = allocations.iter().copied();
         let mut next = || allocations.next().expect("each operand has an allocation");
         let mut operands = SmallVec::<[Operand; 4]>::new();
+        let mut masking = None;
         for arg in &instruction.args {
             let operand = match *arg {
                 Arg::Reg(_, bytes) => self.place(next(), bytes),
@@ -50,6 +53,10 @@ impl Emit<X86> for Emitter<'_> {
                     let (_input, output) = (next(), next());
                     self.place(output, result.bytes)
                 }
+                Arg::Mask { zeroes, .. } => {
+                    masking = Some(Masking { mask: hardware(next(), MASK), zeroes });
+                    continue;
+                }
                 Arg::Again => operands[0],
                 Arg::Memory(address, bytes) => Operand::Memory(self.memory(address, bytes, &mut next)),
                 Arg::Immediate(value) => Operand::Immediate(value),
@@ -60,7 +67,7 @@ impl Emit<X86> for Emitter<'_> {
         if instruction.mnemonic == Mnemonic::Call {
             self.clear_upper_halves()?;
         }
-        self.assembler.emit(instruction.mnemonic, &operands)
+        self.assembler.emit_masked(instruction.mnemonic, &operands, masking)
     }
 
     fn epilogue(&mut self) -> Result<(), String> {
@@ -82,7 +89,7 @@ impl Emitter<'_> {
     /// SSE code runs slowly while upper halves are in use. Each function cleans up after itself, at its calls
     /// and at its end, so that callbacks are covered and integer-only functions need no AVX.
     fn clear_upper_halves(&mut self) -> Result<(), String> {
-        if self.frame.uses_vectors { self.assembler.emit(Mnemonic::Vzeroupper, &[]) } else { Ok(()) }
+        if self.frame.vector_bytes.is_some() { self.assembler.emit(Mnemonic::Vzeroupper, &[]) } else { Ok(()) }
     }
 
     fn place(&self, allocation: Allocation, bytes: u8) -> Operand {
@@ -114,5 +121,6 @@ impl Emitter<'_> {
 }
 
 fn hardware(allocation: Allocation, bytes: u8) -> Register {
-    register(allocation.as_reg().expect("the operand asked for a register").hw_enc(), bytes)
+    let place = allocation.as_reg().expect("the operand asked for a register");
+    if place.class() == MASK_CLASS { Register::K0 + place.hw_enc() as u32 } else { register(place.hw_enc(), bytes) }
 }

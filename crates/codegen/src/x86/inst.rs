@@ -26,6 +26,11 @@ pub enum Arg {
         result: Reg,
         input: Reg,
     },
+    /// The lanes that the instruction works on. It comes last, and `zeroes` clears the others.
+    Mask {
+        mask: Reg,
+        zeroes: bool,
+    },
     /// The first operand once more.
     Again,
     /// This many bytes of memory; 0 leaves the size to the instruction.
@@ -156,6 +161,7 @@ impl Selector<'_> {
                     }
                     operands.extend(address.index.map(|(index, _)| Operand::reg_use(index.id)));
                 }
+                Arg::Mask { mask, .. } => operands.push(Operand::reg_use(mask.id)),
                 Arg::Again | Arg::Immediate(_) | Arg::Callee(_) => {}
             }
         }

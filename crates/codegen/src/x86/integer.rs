@@ -190,7 +190,7 @@ impl Selector<'_> {
         if matches!(kind, Compare::Eq | Compare::Ne) {
             // The flags would need two conditions to tell equal from unordered.
             let mask = self.compare_lanes(kind, x, y);
-            let bits = self.define(Vmovd, 4, &[mask.into()]);
+            let bits = self.define(if self.has_avx512() { Kmovw } else { Vmovd }, 4, &[mask.into()]);
             return self.is_nonzero(bits);
         }
         let mnemonic = if self.ty(x) == Type::F32 { Vucomiss } else { Vucomisd };

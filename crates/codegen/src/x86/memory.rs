@@ -2,7 +2,7 @@
 
 use iced_x86::Mnemonic::*;
 use netkiln_kernel::{Access, Binary, Element, Inst, Op, Value};
-use regalloc2::Operand;
+use regalloc2::{Operand, OperandConstraint, OperandKind, OperandPos};
 
 use super::inst::{Address, Arg, Base, Condition};
 use super::vector::pooled;
@@ -12,7 +12,7 @@ use crate::native::partial::{pieces, width};
 
 /// An offset up to this size can be added to an access's own without leaving 32 bits.
 const SMALL_OFFSET: u64 = 1 << 26;
-const TO_NEAREST_EVEN: Arg = Arg::Immediate(0);
+pub const TO_NEAREST_EVEN: Arg = Arg::Immediate(0);
 
 impl Selector<'_> {
     pub(super) fn address(&mut self, value: Value, offset: i32) -> Address {
@@ -76,7 +76,7 @@ impl Selector<'_> {
             return constant;
         }
         if let Some((base, access)) = self.foldable_load(value) {
-            let bytes = if self.ty(value).is_vector() { YMM } else { width(access.element) };
+            let bytes = if self.ty(value).is_vector() { self.vector_bytes } else { width(access.element) };
             return self.address(base, access.offset).sized(bytes);
         }
         let reg = self.reg(value);
@@ -103,7 +103,7 @@ impl Selector<'_> {
     }
 
     /// From packed elements to lanes.
-    fn widen(&mut self, element: Element, packed: Arg) -> Reg {
+    pub(super) fn widen(&mut self, element: Element, packed: Arg) -> Reg {
         let mnemonic = match element {
             Element::I8 => Vpmovsxbd,
             Element::U8 => Vpmovzxbd,
@@ -113,7 +113,7 @@ impl Selector<'_> {
             Element::F16 => Vcvtph2ps,
             _ => Vmovups,
         };
-        self.define(mnemonic, YMM, &[packed])
+        self.define(mnemonic, self.vector_bytes, &[packed])
     }
 
     /// From lanes to packed elements.
@@ -154,7 +154,7 @@ impl Selector<'_> {
 
     fn load_lanes(&mut self, element: Element, address: Address, count: u8) -> Reg {
         let bytes = count * width(element);
-        if usize::from(count) == LANES {
+        if count == self.lanes() {
             return self.widen(element, address.sized(bytes));
         }
         if bytes > XMM {
@@ -182,15 +182,21 @@ impl Selector<'_> {
 
     fn insert(&mut self, packed: Reg, address: Address, size: u8, position: u8) -> Reg {
         let mnemonic = [Vpinsrb, Vpinsrw, Vpinsrd][size.ilog2() as usize];
-        self.define(mnemonic, XMM, &[packed.into(), address.sized(size), Arg::Immediate(position.into())])
+        // The first 16 registers have a shorter form. Bochs also misreads the offset in the longer one.
+        let low = |reg: Reg, kind, at| Arg::Reg(Operand::new(reg.id, OperandConstraint::Limit(16), kind, at), XMM);
+        let result = self.blocks.register(XMM);
+        let (output, input) =
+            (low(result, OperandKind::Def, OperandPos::Late), low(packed, OperandKind::Use, OperandPos::Early));
+        self.emit(mnemonic, &[output, input, address.sized(size), Arg::Immediate(position.into())]);
+        result
     }
 
     pub(super) fn load_splat(&mut self, base: Value, Access { element, offset }: Access) -> Reg {
         let source = self.address(base, offset).sized(width(element));
         let packed = match width(element) {
             1 => self.define(Vpbroadcastb, XMM, &[source]),
-            2 => self.define(Vpbroadcastw, XMM, &[source]),
-            _ => return self.define(Vbroadcastss, YMM, &[source]),
+            2 => self.define(Vpbroadcastw, self.vector_bytes / 2, &[source]),
+            _ => return self.define(Vbroadcastss, self.vector_bytes, &[source]),
         };
         self.widen(element, packed.into())
     }
@@ -204,8 +210,8 @@ impl Selector<'_> {
             return self.load_every_other(at(pointer));
         }
         let stride = known.ok_or_else(|| self.reg(stride));
-        let mut halves: Vec<Reg> = Vec::new();
-        for lane in 0..LANES as u8 {
+        let mut parts: Vec<Reg> = Vec::new();
+        for lane in 0..self.lanes() {
             let address = match stride {
                 Ok(stride) => at(pointer).plus(stride * i64::from(lane)),
                 Err(stride) if lane % 2 == 1 => Address { index: Some((stride, 1)), ..at(pointer) },
@@ -217,23 +223,28 @@ impl Selector<'_> {
                 }
             };
             let position = lane % (XMM / size);
-            let partial = if position == 0 { None } else { halves.pop() };
-            halves.push(match partial {
+            let partial = if position == 0 { None } else { parts.pop() };
+            parts.push(match partial {
                 Some(partial) => self.insert(partial, address, size, position),
                 None => self.load_bytes(address, size),
             });
         }
-        match halves[..] {
-            [low, high] => self.define(Vinserti128, YMM, &[low.view(YMM).into(), high.into(), Arg::Immediate(1)]),
-            _ => self.widen(element, halves[0].into()),
-        }
+        let bytes = XMM * parts.len() as u8;
+        let packed = (1..).zip(&parts[1..]).fold(parts[0].view(bytes), |packed, (position, &part)| {
+            self.define(Vinserti128, bytes, &[packed.into(), part.into(), Arg::Immediate(position)])
+        });
+        if size == 4 { packed } else { self.widen(element, packed.into()) }
     }
 
-    /// Elements 0, 2, .. 14. The second load starts at 7, so that it ends with the last of them.
+    /// Elements 0, 2, 4 and so on. The second load starts one early, so that it ends with the last of them.
     fn load_every_other(&mut self, address: Address) -> Reg {
-        let first = self.define(Vmovups, YMM, &[address.sized(YMM)]);
-        let pairs =
-            self.define(Vshufps, YMM, &[first.into(), address.plus(28).sized(YMM), Arg::Immediate(0b11_01_10_00)]);
+        let bytes = self.vector_bytes;
+        let first = self.define(Vmovups, bytes, &[address.sized(bytes)]);
+        let second = address.plus(i64::from(bytes) - 4).sized(bytes);
+        if self.has_avx512() {
+            return self.permute(first, second, |lane| 2 * lane + lane / 8);
+        }
+        let pairs = self.define(Vshufps, YMM, &[first.into(), second, Arg::Immediate(0b11_01_10_00)]);
         self.define(Vpermpd, YMM, &[pairs.into(), Arg::Immediate(0b11_01_10_00)])
     }
 
@@ -242,6 +253,9 @@ impl Selector<'_> {
         let address = self.address(inst.args[0], offset);
         if value.bytes < YMM {
             return self.store_scalar(element, address, value);
+        }
+        if self.has_avx512() {
+            return self.masked_store(element, address, value, inst.args.get(2));
         }
         let packed = self.narrow(element, value);
         if let Some(count) = self.known_count(inst.args.get(2)) {

@@ -1,6 +1,7 @@
-//! x86-64 with AVX2. Integer code keeps to the baseline, so that it can run before the CPU is checked.
+//! x86-64 with AVX2 or AVX-512. Integer code keeps to the baseline, so that it can run before the CPU is checked.
 
 mod assembler;
+mod avx512;
 mod convert;
 mod encode;
 mod inst;
@@ -13,7 +14,7 @@ mod system;
 mod vector;
 
 use iced_x86::Mnemonic;
-use netkiln_kernel::{Inst, Op, System, Value};
+use netkiln_kernel::{Inst, Isa, Machine, Op, System, Value};
 use netkiln_module::Architecture;
 
 use crate::native::assemble::Encoded;
@@ -33,6 +34,8 @@ const RDI: u8 = 7;
 
 const XMM: u8 = 16;
 const YMM: u8 = 32;
+const ZMM: u8 = 64;
+/// The lanes of an AVX2 vector, and of a constant.
 const LANES: usize = 8;
 
 const SYSTEM_V: Convention = Convention {
@@ -43,6 +46,7 @@ const SYSTEM_V: Convention = Convention {
     vector_registers: 16,
     preferred_vectors: 0..16,
     preserved_vectors: 0..0,
+    masks: 0..0,
     shadow_bytes: 0,
     packs_arguments: false,
 };
@@ -57,6 +61,12 @@ const WINDOWS: Convention = Convention {
     ..SYSTEM_V
 };
 
+/// An instruction cannot obey `k0`.
+const SYSTEM_V_AVX512: Convention =
+    Convention { vector_registers: 32, preferred_vectors: 0..32, masks: 1..8, ..SYSTEM_V };
+const WINDOWS_AVX512: Convention =
+    Convention { vector_registers: 32, preferred_vectors: 16..32, masks: 1..8, ..WINDOWS };
+
 pub struct X86;
 
 type Selector<'f> = crate::native::select::Selector<'f, X86>;
@@ -69,10 +79,12 @@ impl Target for X86 {
     const TRAP: u8 = 0xcc;
     const HAS_MEMORY_OPERANDS: bool = true;
 
-    fn convention(system: System) -> &'static Convention {
-        match system {
-            System::Linux | System::Apple | System::Bare => &SYSTEM_V,
-            System::Windows => &WINDOWS,
+    fn convention(machine: &Machine) -> &'static Convention {
+        match (machine.system, machine.isa) {
+            (System::Windows, Isa::X86V4) => &WINDOWS_AVX512,
+            (System::Windows, _) => &WINDOWS,
+            (_, Isa::X86V4) => &SYSTEM_V_AVX512,
+            _ => &SYSTEM_V,
         }
     }
 
@@ -133,8 +145,13 @@ impl Target for X86 {
 impl Selector<'_> {
     /// Selects an instruction that always has one result.
     fn value(&mut self, inst: &Inst) -> Reg {
+        if self.has_avx512()
+            && let Some(result) = self.avx512_value(inst)
+        {
+            return result;
+        }
         let (args, ty) = (&inst.args[..], self.ty(inst.results[0]));
-        let is_integer = self.bytes(ty) < XMM;
+        let is_integer = !ty.is_vector() && !ty.is_float();
         match inst.op {
             Op::Const(bits) if is_integer => self.integer(bits as i64, self.bytes(ty)),
             Op::Const(bits) => self.vector_constant(bits, ty),

@@ -17,6 +17,10 @@ const BASIC_FEATURES: i64 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
 const EXTENDED_FEATURES: i64 = 1 << 5 | 1 << 8;
 /// XCR0: the system saves both halves of the vector registers.
 const SAVED_STATE: i64 = 0b110;
+/// For AVX-512, leaf 7 has F, DQ, BW and VL in EBX and VNNI in ECX, and XCR0 has the masks and the wide registers.
+const AVX512_FEATURES: i64 = 1 << 16 | 1 << 17 | 1 << 30 | -1 << 31;
+const VNNI: i64 = 1 << 11;
+const AVX512_STATE: i64 = 0b1110_0000;
 
 fn global_address(global: Global) -> Address {
     Address::at(Base::Symbol(Symbol::Global(global)))
@@ -77,6 +81,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn cpu_supported(&mut self) -> Reg {
+        let [state, extended, vnni] = if self.has_avx512() { [AVX512_STATE, AVX512_FEATURES, VNNI] } else { [0; 3] };
         let [highest_leaf, ..] = self.cpuid(0);
         self.emit(Cmp, &[highest_leaf.into(), Arg::Immediate(7)]);
         self.and_then(Condition::AboveOrEqual, |s| {
@@ -86,11 +91,14 @@ impl Selector<'_> {
             s.and_then(has_basics, |s| {
                 let (which, low, high) = (s.integer(0, 4), s.blocks.register(4), s.blocks.register(4));
                 s.emit(Xgetbv, &[Arg::reads(which, RCX), Arg::writes(low, RAX), Arg::writes(high, RDX)]);
-                let is_saved = s.has_all(low, SAVED_STATE);
+                let is_saved = s.has_all(low, SAVED_STATE | state);
                 s.and_then(is_saved, |s| {
-                    let [_, features, ..] = s.cpuid(7);
-                    let has_rest = s.has_all(features, EXTENDED_FEATURES);
-                    s.boolean(has_rest)
+                    let [_, features, more, _] = s.cpuid(7);
+                    let has_rest = s.has_all(features, EXTENDED_FEATURES | extended);
+                    s.and_then(has_rest, |s| {
+                        let has_more = s.has_all(more, vnni);
+                        s.boolean(has_more)
+                    })
                 })
             })
         })

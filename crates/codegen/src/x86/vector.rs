@@ -5,7 +5,7 @@ use netkiln_kernel::{Binary, Compare, Inst, Op, Type, Unary, Value};
 
 use super::inst::Arg;
 use super::{LANES, Selector, XMM, YMM};
-use crate::native::blocks::Reg;
+use crate::native::blocks::{MASK, Reg};
 
 /// The forms 132, 213 and 231 of `a * b + c`, `a * b - c`, `-(a * b) + c` and `-(a * b) - c`.
 const FUSED: [[[Mnemonic; 3]; 3]; 4] = [
@@ -62,7 +62,7 @@ impl Selector<'_> {
     }
 
     /// An operand of an instruction that reads the whole register, which is more than a scalar has in memory.
-    fn whole_operand(&mut self, value: Value) -> Arg {
+    pub(super) fn whole_operand(&mut self, value: Value) -> Arg {
         if !self.ty(value).is_vector() && self.is_foldable_load(value) {
             return self.reg(value).into();
         }
@@ -92,10 +92,10 @@ impl Selector<'_> {
             Unary::Neg if ty.is_float() => self.define(Vxorps, x.bytes, &[x.into(), pooled(sign, ty)]),
             Unary::Abs if ty.is_float() => self.define(Vandps, x.bytes, &[x.into(), pooled(sign - 1, ty)]),
             Unary::Neg => {
-                let zero = self.zero(YMM);
-                self.define(Vpsubd, YMM, &[zero.into(), x.into()])
+                let zero = self.zero(x.bytes);
+                self.define(Vpsubd, x.bytes, &[zero.into(), x.into()])
             }
-            Unary::Abs => self.define(Vpabsd, YMM, &[x.into()]),
+            Unary::Abs => self.define(Vpabsd, x.bytes, &[x.into()]),
         }
     }
 
@@ -128,7 +128,7 @@ impl Selector<'_> {
         if self.is_in_memory(value) { 2 } else { self.usage.is_invariant(value).into() }
     }
 
-    fn memory_last(&self, x: Value, y: Value) -> (Value, Value) {
+    pub(super) fn memory_last(&self, x: Value, y: Value) -> (Value, Value) {
         if self.memory_rank(x) > self.memory_rank(y) { (y, x) } else { (x, y) }
     }
 
@@ -146,7 +146,7 @@ impl Selector<'_> {
     fn shift_lanes(&mut self, mnemonic: Mnemonic, x: Value, count: Value) -> Reg {
         let count = self.usage.constant(count).expect("a vector's shift count is a constant");
         let x = self.reg(x);
-        self.define(mnemonic, YMM, &[x.into(), Arg::Immediate(count & 31)])
+        self.define(mnemonic, x.bytes, &[x.into(), Arg::Immediate(count & 31)])
     }
 
     pub(super) fn mul_add(&mut self, inst: &Inst) -> Reg {
@@ -201,7 +201,8 @@ impl Selector<'_> {
             let (first, second) = self.memory_last(x, y);
             let predicate = Arg::Immediate(if first == x { forwards } else { backwards });
             let (first, second) = (self.reg(first), self.operand(second));
-            return self.define(by_type(ty, [Vcmpps, Vcmpss, Vcmpsd]), first.bytes, &[first.into(), second, predicate]);
+            let bytes = if self.has_avx512() { MASK } else { first.bytes };
+            return self.define(by_type(ty, [Vcmpps, Vcmpss, Vcmpsd]), bytes, &[first.into(), second, predicate]);
         }
         let opposite = match kind {
             Compare::Eq => return self.three_address(Vpcmpeqd, x, y),

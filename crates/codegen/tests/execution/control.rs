@@ -46,13 +46,13 @@ fn large_frames_and_data() {
           %small: index = stack 24
           %large: index = stack 300000
           %x: vi32 = load.i32 %memory
-          store.i32 %large[299968], %x
+          store.i32 %large[299936], %x
           store.i32 %large, %x
           %text: index = address @second
           %word: i64 = load.i64 %text[4]
           store.i64 %small[16], %word
           call @copy, %memory, %large
-          %y: vi32 = load.i32 %large[299968]
+          %y: vi32 = load.i32 %large[299936]
           store.i32 %memory[64], %y
           %z: i64 = load.i64 %small[16]
           store.i64 %memory[128], %z

@@ -26,7 +26,7 @@ pub fn emulates() -> bool {
 }
 
 pub fn instruction_sets() -> Vec<Machine> {
-    let emulated = if emulates() { &[Isa::Arm64][..] } else { &[] };
+    let emulated = if emulates() { &[Isa::X86V4, Isa::Arm64][..] } else { &[] };
     [Isa::X86V3].iter().chain(emulated).map(|&isa| Machine::new(isa, System::Linux)).collect()
 }
 
@@ -143,6 +143,9 @@ pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     let library = link(&compile(program, machine), &Output::default());
     if machine.isa == Isa::Arm64 {
         return emulator::run_arm64(&library, calls);
+    }
+    if machine.isa == Isa::X86V4 {
+        return emulator::run_avx512(&library, calls);
     }
     let Loaded { library, .. } = &Loaded::from_bytes(&library);
     for Call { name, memory } in calls {

@@ -62,7 +62,7 @@ fn run(folder: &Path, command: &str) -> String {
 
 #[test]
 fn two_models_link_into_one_program() {
-    for machine in &instruction_sets() {
+    for machine in instruction_sets().iter().filter(|machine| machine.isa != Isa::X86V4) {
         let (cc, emulator) = if machine.isa == Isa::Arm64 { (ARM64_COMPILER, ARM64_EMULATOR) } else { ("cc", "") };
         let host = format!("LD_LIBRARY_PATH=. {emulator} ./host");
         for (kind, extension) in [(Kind::Shared, "so"), (Kind::Object, "o"), (Kind::Archive, "a")] {

@@ -95,7 +95,9 @@ fn check(case: Case) {
 }
 
 fn check_on(machine: &Machine, case: &Case) {
-    for ty in [Type::F32, Type::VF32, Type::F64] {
+    // Bochs 2.7 gives zero for a fused `F64` multiply-add that cancels all but its last bits, which reductions rely on.
+    let doubles = (machine.isa != Isa::X86V4).then_some(Type::F64);
+    for ty in [Type::F32, Type::VF32].into_iter().chain(doubles) {
         let round = |value: f64| if ty == Type::F64 { value } else { f64::from(value as f32) };
         let (epsilon, least) = match ty {
             Type::F64 => (f64::EPSILON, f64::MIN_POSITIVE),

@@ -43,7 +43,7 @@ fn partial_vectors() {
                 let places = [0, 101, PAGE - count * element.bytes(8)];
                 add_both(&mut program, format!("load {element:?}"), count as i64, |b, memory, count| {
                     for (slot, place) in places.into_iter().enumerate() {
-                        store(memory + RESULTS + slot * 32, b.load_vector(element, memory + place, Some(count)));
+                        store(memory + RESULTS + slot * 64, b.load_vector(element, memory + place, Some(count)));
                     }
                 });
                 if element != I8Pair {
@@ -69,8 +69,8 @@ fn strides_and_splats() {
                     let span = (machine.lanes as i64 - 1) * stride;
                     let (low, high) = ((-span).max(0), last - span.max(0));
                     store(memory + RESULTS, b.load_strided(element, memory + low, step));
-                    store(memory + RESULTS + 32, b.load_strided(element, memory + high, step));
-                    store(memory + RESULTS + 64, b.load_splat(element, memory + last));
+                    store(memory + RESULTS + 64, b.load_strided(element, memory + high, step));
+                    store(memory + RESULTS + 128, b.load_splat(element, memory + last));
                 });
             }
         }

@@ -7,7 +7,7 @@ use crate::harness::*;
 const TYPES: [Type; 9] =
     [Type::Bool, Type::I32, Type::I64, Type::Index, Type::F32, Type::F64, Type::Mask, Type::VI32, Type::VF32];
 /// A record has a slot for each of three operands, the result, and a copy.
-const SLOT: usize = 32;
+const SLOT: usize = 64;
 const RECORD: usize = 5 * SLOT;
 
 #[derive(Clone, Copy, Debug)]
@@ -209,7 +209,7 @@ fn selections() {
 #[test]
 fn conversions() {
     let mut ops = Vec::from([Convert::Signed, Convert::Unsigned, Convert::Nearest, Convert::Bits].map(Op::Convert));
-    ops.extend([Op::Splat, Op::FirstLane, Op::SwapLanes(1), Op::SwapLanes(2), Op::SwapLanes(4)]);
+    ops.extend([Op::Splat, Op::FirstLane, Op::SwapLanes(1), Op::SwapLanes(2), Op::SwapLanes(4), Op::SwapLanes(8)]);
     check(&ops, |from| TYPES.map(|to| (vec![from], to)).into());
 }
 

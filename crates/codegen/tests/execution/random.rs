@@ -130,7 +130,7 @@ fn random_programs() {
             let generator = Generator { b: &b, memory, callee: Global::Function(0), random };
             let inputs: Vec<Val> = (0..generator.below(50)).map(|_| generator.arithmetic(&[])).collect();
             for (slot, result) in generator.region(inputs.clone(), &inputs, 0).into_iter().enumerate() {
-                store(memory + 1024 + slot * 32, result);
+                store(memory + 1024 + slot * 60, result);
             }
             export(&mut program, b.finish(&format!("seed_{seed}"), None));
         }

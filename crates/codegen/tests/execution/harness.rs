@@ -20,7 +20,8 @@ pub fn emulates() -> bool {
     let wanted = env::var_os("NETKILN_ALL_TARGETS").is_some_and(|value| value == "1");
     if !wanted {
         let test = thread::current().name().unwrap_or_default().to_owned();
-        writeln!(io::stderr(), "SKIPPED on emulated targets, without NETKILN_ALL_TARGETS=1: {test}").unwrap();
+        let mut uncaptured = io::stderr();
+        writeln!(uncaptured, "SKIPPED on emulated targets, without NETKILN_ALL_TARGETS=1: {test}").unwrap();
     }
     wanted
 }

@@ -1,0 +1,225 @@
+//! One function: its values, its frame, its calls and its control flow.
+
+use netkiln_kernel::{Function, Global, Inst, Op, Region, Type, Value};
+use wasm_encoder::Instruction::{self, *};
+use wasm_encoder::{BlockType, Encode, Ieee32, Ieee64, ValType};
+
+use super::locals::{Locals, last_uses};
+use super::{STACK_POINTER, Unit, value_type};
+
+const STACK_ALIGNMENT: usize = 16;
+
+#[derive(Clone, Copy)]
+enum Home {
+    Local(u32),
+    Constant(u64),
+}
+
+pub struct Body<'a> {
+    function: &'a Function,
+    unit: &'a mut Unit,
+    code: Vec<u8>,
+    pub locals: Locals,
+    homes: Vec<Home>,
+    last_uses: Vec<usize>,
+    /// The part of the frame that has been given out.
+    frame_used: usize,
+}
+
+pub fn frame_bytes(region: &Region) -> usize {
+    let of = |inst: &Inst| match inst.op {
+        Op::Stack(bytes) => (bytes as usize).next_multiple_of(STACK_ALIGNMENT),
+        _ => inst.regions.iter().map(frame_bytes).sum(),
+    };
+    region.insts.iter().map(of).sum()
+}
+
+pub fn compile(function: &Function, unit: &mut Unit) -> Result<wasm_encoder::Function, String> {
+    let region = &function.body;
+    let mut body = Body {
+        function,
+        unit,
+        code: Vec::new(),
+        locals: Locals::new(region.params.len()),
+        homes: vec![Home::Constant(0); function.types.len()],
+        last_uses: last_uses(function),
+        frame_used: 0,
+    };
+    (0..).zip(&region.params).for_each(|(local, param)| body.homes[param.index()] = Home::Local(local));
+    let frame = frame_bytes(region) as i32;
+    body.move_stack(-frame);
+    body.region(region)?;
+    body.move_stack(frame);
+    body.emit([End]);
+    let mut encoded = wasm_encoder::Function::new_with_locals_types(body.locals.into_declared());
+    encoded.raw(body.code);
+    Ok(encoded)
+}
+
+/// A vector with these bits in each lane.
+pub fn splat(bits: u32) -> Instruction<'static> {
+    V128Const((u128::from(bits) * 0x1_0000_0001_0000_0001_0000_0001) as i128)
+}
+
+impl Body<'_> {
+    pub fn emit<'i>(&mut self, instructions: impl IntoIterator<Item = Instruction<'i>>) {
+        instructions.into_iter().for_each(|instruction| instruction.encode(&mut self.code));
+    }
+
+    pub fn type_of(&self, value: Value) -> Type {
+        self.function.type_of(value)
+    }
+
+    pub fn constant(&self, value: Value) -> Option<u64> {
+        if let Home::Constant(bits) = self.homes[value.index()] { Some(bits) } else { None }
+    }
+
+    /// The instruction that pushes a value.
+    pub fn get(&self, value: Value) -> Instruction<'static> {
+        match (self.homes[value.index()], self.type_of(value)) {
+            (Home::Local(local), _) => LocalGet(local),
+            (Home::Constant(bits), Type::Bool | Type::I32 | Type::Index) => I32Const(bits as i32),
+            (Home::Constant(bits), Type::I64) => I64Const(bits as i64),
+            (Home::Constant(bits), Type::F32) => F32Const(Ieee32::new(bits as u32)),
+            (Home::Constant(bits), Type::F64) => F64Const(Ieee64::new(bits)),
+            (Home::Constant(bits), Type::Mask) => splat((bits as u32).wrapping_neg()),
+            (Home::Constant(bits), Type::VI32 | Type::VF32) => splat(bits as u32),
+        }
+    }
+
+    fn push(&mut self, values: &[Value]) {
+        values.iter().for_each(|&value| self.emit([self.get(value)]));
+    }
+
+    /// Gives each value a local.
+    fn define(&mut self, values: &[Value]) -> Vec<u32> {
+        let mut define = |&value: &Value| {
+            let local = self.locals.take(value_type(self.type_of(value)));
+            self.homes[value.index()] = Home::Local(local);
+            local
+        };
+        values.iter().map(&mut define).collect()
+    }
+
+    fn pop(&mut self, locals: &[u32]) {
+        self.emit(locals.iter().rev().map(|&local| LocalSet(local)));
+    }
+
+    fn move_stack(&mut self, bytes: i32) {
+        if bytes != 0 {
+            self.emit([GlobalGet(STACK_POINTER), I32Const(bytes), I32Add, GlobalSet(STACK_POINTER)]);
+        }
+    }
+
+    /// Leaves what the region yields on the operand stack.
+    fn region(&mut self, region: &Region) -> Result<(), String> {
+        let mut dying = vec![Vec::new(); region.insts.len() + 1];
+        for (position, inst) in region.insts.iter().enumerate() {
+            self.instruction(inst)?;
+            for result in &inst.results {
+                if let Home::Local(local) = self.homes[result.index()] {
+                    dying[self.last_uses[result.index()]].push(local);
+                }
+            }
+            dying[position].iter().for_each(|&local| self.locals.release(local));
+        }
+        self.push(&region.yields);
+        dying[region.insts.len()].iter().for_each(|&local| self.locals.release(local));
+        Ok(())
+    }
+
+    fn instruction(&mut self, inst: &Inst) -> Result<(), String> {
+        match inst.op {
+            Op::For => self.counted_loop(inst),
+            Op::While => self.conditional_loop(inst),
+            Op::If => self.branch(inst),
+            Op::Const(bits) => {
+                let result = inst.results[0];
+                if self.type_of(result) == Type::Index && i32::try_from(bits as i64).is_err() {
+                    return Err(format!("the size {} does not fit in 32 bits", bits as i64));
+                }
+                self.homes[result.index()] = Home::Constant(bits);
+                Ok(())
+            }
+            _ => {
+                self.evaluate(inst)?;
+                let results = self.define(&inst.results);
+                self.pop(&results);
+                Ok(())
+            }
+        }
+    }
+
+    /// Leaves the result, if there is one, on the operand stack.
+    fn evaluate(&mut self, inst: &Inst) -> Result<(), String> {
+        match inst.op {
+            Op::Stack(bytes) => {
+                self.emit([GlobalGet(STACK_POINTER), I32Const(self.frame_used as i32), I32Add]);
+                self.frame_used += (bytes as usize).next_multiple_of(STACK_ALIGNMENT);
+            }
+            Op::Address(global) => self.emit([I32Const(self.unit.address(global)? as i32)]),
+            Op::Call(Global::Function(index)) => {
+                self.push(&inst.args);
+                self.emit([Call(index)]);
+            }
+            Op::Call(_) => return Err("a WebAssembly module imports nothing".to_owned()),
+            Op::CallIndirect => {
+                let type_index = self.unit.signature(self.function, &inst.args[1..], &inst.results);
+                self.push(&inst.args[1..]);
+                self.emit([self.get(inst.args[0]), CallIndirect { type_index, table_index: 0 }]);
+            }
+            Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) => self.load(inst, access),
+            Op::Store(access) => self.store(inst, access),
+            Op::Atomic(kind) => self.atomic(kind, &inst.args),
+            // An engine without SIMD refuses the whole module.
+            Op::CpuSupported => self.emit([I32Const(1)]),
+            Op::EnterFloatMode => self.emit([I64Const(0)]),
+            Op::Prefetch { .. } | Op::Pause | Op::RestoreFloatMode => {}
+            _ => self.arithmetic(inst)?,
+        }
+        Ok(())
+    }
+
+    /// A loop's carried values and its results share locals.
+    fn carry(&mut self, first: &[Value], params: &[Value], results: &[Value]) -> Vec<u32> {
+        let locals = self.define(results);
+        params.iter().zip(&locals).for_each(|(param, &local)| self.homes[param.index()] = Home::Local(local));
+        self.push(first);
+        self.pop(&locals);
+        locals
+    }
+
+    fn counted_loop(&mut self, inst: &Inst) -> Result<(), String> {
+        let ([start, end, step], region) = ([0, 1, 2].map(|position| self.get(inst.args[position])), &inst.regions[0]);
+        let carried = self.carry(&inst.args[3..], &region.params[1..], &inst.results);
+        let counter = self.locals.take(ValType::I32);
+        self.homes[region.params[0].index()] = Home::Local(counter);
+        self.emit([start, LocalTee(counter), end.clone(), I32LtS, If(BlockType::Empty), Loop(BlockType::Empty)]);
+        self.region(region)?;
+        self.pop(&carried);
+        self.emit([LocalGet(counter), step, I32Add, LocalTee(counter), end, I32LtS, BrIf(0), End, End]);
+        self.locals.release(counter);
+        Ok(())
+    }
+
+    fn conditional_loop(&mut self, inst: &Inst) -> Result<(), String> {
+        let region = &inst.regions[0];
+        let carried = self.carry(&inst.args[1..], &region.params, &inst.results);
+        self.emit([self.get(inst.args[0]), If(BlockType::Empty), Loop(BlockType::Empty)]);
+        self.region(region)?;
+        self.pop(&carried);
+        self.emit([BrIf(0), End, End]);
+        Ok(())
+    }
+
+    fn branch(&mut self, inst: &Inst) -> Result<(), String> {
+        let results = self.define(&inst.results);
+        self.emit([self.get(inst.args[0]), If(BlockType::Empty)]);
+        for (region, close) in inst.regions.iter().zip([Else, End]) {
+            self.region(region)?;
+            self.pop(&results);
+            self.emit([close]);
+        }
+        Ok(())
+    }
+}

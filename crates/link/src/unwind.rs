@@ -4,10 +4,11 @@ use gimli::write::{
     Address, CallFrameInstruction, CommonInformationEntry, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable,
     RelocateWriter, Relocation,
 };
-use gimli::{Encoding, Format, LittleEndian, Register, X86_64, constants};
-use netkiln_module::{Architecture, FrameChange, Module};
+use gimli::{AArch64, Encoding, Format, LittleEndian, Register, X86_64, constants};
+use netkiln_module::{Architecture, FrameChange, Module, RelocationKind};
 
 use crate::Error;
+use crate::relocate::patch;
 
 /// A description's length and its pointer to the common entry come before the function's address.
 const ADDRESS_FIELD: usize = 8;
@@ -60,6 +61,16 @@ impl Frames {
         self.bytes.slice()
     }
 
+    /// The bytes for `address`, given that of the code.
+    pub fn linked(&self, module: &Module, text: u64, address: u64) -> Result<Vec<u8>, Error> {
+        let mut bytes = self.bytes().to_vec();
+        for (&field, function) in self.fields.iter().zip(&module.functions) {
+            let target = text + u64::from(function.offset);
+            patch(&mut bytes, address, field, RelocationKind::Relative32, target as i64)?;
+        }
+        Ok(bytes)
+    }
+
     /// The contents of `.eh_frame_hdr` at `address`: a table for binary search, given sorted function addresses.
     pub fn search_table(&self, address: u64, frames_address: u64, functions: impl Iterator<Item = u64>) -> Vec<u8> {
         let signed = constants::DW_EH_PE_sdata4;
@@ -79,14 +90,18 @@ impl Frames {
 /// The state of a frame at a function's first instruction.
 fn at_entry(architecture: Architecture) -> CommonInformationEntry {
     let encoding = Encoding { format: Format::Dwarf32, version: 1, address_size: 8 };
+    let mut entry;
     match architecture {
         Architecture::X86_64 => {
-            let mut entry = CommonInformationEntry::new(encoding, 1, -8, X86_64::RA);
-            entry.fde_address_encoding = constants::DW_EH_PE_pcrel | constants::DW_EH_PE_sdata4;
+            entry = CommonInformationEntry::new(encoding, 1, -8, X86_64::RA);
             entry.add_instruction(CallFrameInstruction::Cfa(X86_64::RSP, 8));
             entry.add_instruction(CallFrameInstruction::Offset(X86_64::RA, -8));
-            entry
         }
-        Architecture::Arm64 => unreachable!("no target has this architecture"),
+        Architecture::Arm64 => {
+            entry = CommonInformationEntry::new(encoding, 4, -8, AArch64::X30);
+            entry.add_instruction(CallFrameInstruction::Cfa(AArch64::SP, 0));
+        }
     }
+    entry.fde_address_encoding = constants::DW_EH_PE_pcrel | constants::DW_EH_PE_sdata4;
+    entry
 }

@@ -1,10 +1,13 @@
 //! The way from an optimized graph to machine code.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use netkiln_kernel::Program;
 use netkiln_lower::{Pin, Plan, StepInfo, Weights};
+use netkiln_kernel::{Isa, Program};
+use netkiln_lower::{Plan, StepInfo, Weights};
 use netkiln_module::{Blob, Module};
 
 use crate::{BuildOptions, Error, Model, Result, Target};
@@ -44,6 +47,8 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
             .collect::<Result<_>>()?,
         trace: options.trace,
         weights_file: None,
+        executable: options.executable,
+        weights_header: None,
     };
     let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;
     let (program, steps) = plan.emit(&model.graph, &target.machine, &options);
@@ -51,7 +56,24 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
 }
 
 impl Lowered {
+    pub fn write_wasm(&self, out: &mut dyn io::Write, path: &Path) -> Result<()> {
+        let weights = self.plan.weights();
+        let file = netkiln_codegen::wasm::compile(&self.program, weights.size()).map_err(|error| match error {
+            netkiln_codegen::Error::Invalid(_) => Error::internal(error),
+            _ => Error::Refused(format!("the model does not fit the 2 GB of a WebAssembly module: {error}")),
+        })?;
+        let mut write = || {
+            out.write_all(&file.front)?;
+            weights.write_to(out)?;
+            out.write_all(&file.back)
+        };
+        write().map_err(Error::file(path))
+    }
+
     pub fn module(&self) -> Result<Module> {
+        if self.target.machine.isa == Isa::Wasm {
+            return Err(Error::Refused("WebAssembly has no machine code to list; --emit kernels shows its loops".into()));
+        }
         let weights = self.plan.weights();
         if weights.size() > MOST_EMBEDDED_BYTES {
             return Err(Error::Refused(format!(

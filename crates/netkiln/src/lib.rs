@@ -16,6 +16,7 @@
 //! # }
 //! ```
 
+mod build;
 mod c_name;
 mod compile;
 mod error;
@@ -24,6 +25,7 @@ mod host;
 mod model;
 mod options;
 mod output;
+mod script;
 mod signature;
 mod target;
 mod tensor;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::c_name::library_name;
 use crate::output::{Request, Staged};
-use crate::{BuildOptions, Error, Library, ModelOptions, Result, Signature, Target, compile, header};
+use crate::{BuildOptions, Error, Library, ModelOptions, Result, Signature, Target, build, compile};
 
 /// A model that has been read and optimized, for no target in particular.
 pub struct Model {
@@ -33,32 +33,27 @@ impl Model {
         Signature::of(&self.graph)
     }
 
-    /// Writes the kind of file that `path` names, with the header `NAME.h` beside it.
+    /// Writes the kind of file that `path` names, with what goes beside it: the header `NAME.h`, a DLL's
+    /// `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`.
     /// If this fails, existing files are left as they were.
     pub fn build(&self, path: impl AsRef<Path>, options: &BuildOptions) -> Result<()> {
         let path = path.as_ref();
         let request = Request::of(path)?;
-        let Some(kind) = request.kind else {
+        if request.extension == "kiln" {
             let write = |mut out: &mut dyn std::io::Write| {
                 netkiln_graph::write_kiln(&self.graph, &mut out).map_err(Error::file(path))
             };
             return Staged::write(path, false, write)?.commit();
-        };
-        let name = library_name(options.name.as_deref().unwrap_or(request.stem))?;
-        let target = options.target.clone().map_or_else(|| Target::new(None, None), Ok)?;
-        let module = compile::lower(self, &name, target, options)?.module()?;
-        let library =
-            Staged::module(path, &module, &netkiln_link::Output { kind, soname: Some(request.file_name.to_owned()) })?;
-        let text = header::header(&name, &self.signature());
-        Staged::bytes(&path.with_file_name(format!("{name}.h")), text.as_bytes())?.commit()?;
-        library.commit()
+        }
+        build::build(self, path, &request, options)
     }
 
     /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code into this process.
     pub fn compile(&self, options: &BuildOptions) -> Result<Library> {
         let target = options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
+        let platform = target.loadable()?;
         let name = library_name(options.name.as_deref().unwrap_or("model"))?;
         let lowered = compile::lower(self, &name, target, options)?;
-        Library::from_module(&lowered.module()?, &name, lowered.steps)
+        Library::from_module(&lowered.module()?, platform, &name, lowered.steps)
     }
 }

@@ -122,6 +122,7 @@ pub struct BuildOptions {
     pub(crate) small_weights: bool,
     pub(crate) pins: Vec<(String, String)>,
     pub(crate) trace: bool,
+    pub(crate) executable: bool,
 }
 
 impl BuildOptions {

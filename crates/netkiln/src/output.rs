@@ -1,4 +1,4 @@
-//! Output files: their kinds, and writing them so that a failure leaves the old ones as they were.
+//! Output files: their names, and writing them so that a failure leaves the old ones as they were.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -11,8 +11,8 @@ use crate::{Error, Result};
 
 /// What a path asks for.
 pub struct Request<'a> {
-    /// `None` for a graph.
-    pub kind: Option<Kind>,
+    /// Empty if there is none.
+    pub extension: &'a str,
     pub file_name: &'a str,
     /// The file's name without its extension, and without a leading `lib`.
     pub stem: &'a str,
@@ -28,14 +28,7 @@ impl Request<'_> {
             Some((stem, version)) if is_version(version) => (stem, "so"),
             _ => file_name.rsplit_once('.').unwrap_or((file_name, "")),
         };
-        let kind = match extension {
-            "so" => Some(Kind::Shared),
-            "a" => Some(Kind::Archive),
-            "o" => Some(Kind::Object),
-            "kiln" => None,
-            _ => return Err(refuse("its name must end in .so, .a, .o or .kiln")),
-        };
-        Ok(Request { kind, file_name, stem: stem.strip_prefix("lib").filter(|rest| !rest.is_empty()).unwrap_or(stem) })
+        Ok(Request { extension, file_name, stem: stem.strip_prefix("lib").filter(|rest| !rest.is_empty()).unwrap_or(stem) })
     }
 }
 
@@ -61,7 +54,7 @@ impl Staged {
     }
 
     pub fn module(path: &Path, module: &Module, output: &netkiln_link::Output) -> Result<Staged> {
-        Staged::write(path, output.kind == Kind::Shared, |out| {
+        Staged::write(path, matches!(output.kind, Kind::Shared | Kind::Executable), |out| {
             netkiln_link::write(module, output, out).map_err(|error| match error {
                 netkiln_link::Error::Io(cause) => Error::file(path)(cause),
                 other => Error::refused(other),

@@ -1,28 +1,69 @@
 //! The systems and CPUs that can be built for.
 
 use netkiln_kernel::{Isa, Machine, System};
+use netkiln_link::{Kind, Platform};
 
 use crate::{Error, Result};
 
-/// A triple as Rust spells it, and its CPU levels, of which the first is safe to ship.
-struct Platform {
+/// What a file's extension stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    Linked(Kind, Platform),
+    Wasm,
+}
+
+type Files = &'static [(&'static str, FileKind)];
+
+/// A triple as Rust spells it; its CPU levels, of which the first is safe to ship; and its files.
+struct Row {
     triple: &'static str,
     system: System,
     levels: &'static [(&'static str, Isa)],
+    files: Files,
 }
 
 const X86: &[(&str, Isa)] = &[("x86-64-v3", Isa::X86V3)];
+const ARM: &[(&str, Isa)] = &[("armv8-a", Isa::Arm64)];
+const SIMD: &[(&str, Isa)] = &[("simd128", Isa::Wasm)];
 
-const PLATFORMS: &[Platform] = &[
-    Platform { triple: "x86_64-unknown-linux-gnu", system: System::Linux, levels: X86 },
-    Platform { triple: "x86_64-unknown-linux-musl", system: System::Linux, levels: X86 },
+macro_rules! files {
+    ($platform:ident: $($extension:literal $kind:ident),*) => {
+        &[$(($extension, FileKind::Linked(Kind::$kind, Platform::$platform))),*]
+    };
+}
+
+const LINUX: Files = files!(Linux: "so" Shared, "a" Archive, "o" Object, "" Executable);
+const ANDROID: Files = files!(Android: "so" Shared, "a" Archive, "o" Object);
+const MACOS: Files = files!(MacOs: "dylib" Shared, "a" Archive, "o" Object);
+const IOS: Files = files!(Ios: "a" Archive, "o" Object);
+const WINDOWS: Files = files!(Windows: "dll" Shared, "lib" Archive, "obj" Object, "a" Archive, "o" Object);
+
+const ROWS: &[Row] = &[
+    Row { triple: "x86_64-unknown-linux-gnu", system: System::Linux, levels: X86, files: LINUX },
+    Row { triple: "x86_64-unknown-linux-musl", system: System::Linux, levels: X86, files: LINUX },
+    Row { triple: "aarch64-unknown-linux-gnu", system: System::Linux, levels: ARM, files: LINUX },
+    Row { triple: "aarch64-unknown-linux-musl", system: System::Linux, levels: ARM, files: LINUX },
+    Row { triple: "aarch64-linux-android", system: System::Linux, levels: ARM, files: ANDROID },
+    Row { triple: "x86_64-apple-darwin", system: System::Apple, levels: X86, files: MACOS },
+    Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: ARM, files: MACOS },
+    Row { triple: "aarch64-apple-ios", system: System::Apple, levels: ARM, files: IOS },
+    Row { triple: "x86_64-pc-windows-msvc", system: System::Windows, levels: X86, files: WINDOWS },
+    Row { triple: "x86_64-pc-windows-gnu", system: System::Windows, levels: X86, files: WINDOWS },
+    Row { triple: "wasm32-unknown-unknown", system: System::Bare, levels: SIMD, files: &[("wasm", FileKind::Wasm)] },
 ];
+
+impl Row {
+    fn target(&self, &(cpu, isa): &(&'static str, Isa)) -> Target {
+        Target { triple: self.triple, cpu, files: self.files, machine: Machine::new(isa, self.system) }
+    }
+}
 
 /// A system and a level of CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     triple: &'static str,
     cpu: &'static str,
+    files: Files,
     pub(crate) machine: Machine,
 }
 
@@ -31,34 +72,29 @@ impl Target {
     /// The level `native` is the best that this machine has.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Target> {
         let wanted = triple.unwrap_or(env!("NETKILN_HOST"));
-        let Some(platform) = PLATFORMS.iter().find(|platform| platform.triple == wanted) else {
-            let known: Vec<&str> = PLATFORMS.iter().map(|platform| platform.triple).collect();
+        let Some(row) = ROWS.iter().find(|row| row.triple == wanted) else {
+            let known: Vec<&str> = ROWS.iter().map(|row| row.triple).collect();
             return Err(Error::Refused(format!("there is no target `{wanted}`; --target takes {}", known.join(", "))));
         };
         let level = match cpu {
-            None => platform.levels.first(),
-            Some("native") => platform.levels.iter().rfind(|(_, isa)| crate::host::can_run(*isa)),
-            Some(cpu) => platform.levels.iter().find(|(name, _)| *name == cpu),
+            None => row.levels.first(),
+            Some("native") => row.levels.iter().rfind(|(_, isa)| crate::host::can_run(*isa)),
+            Some(cpu) => row.levels.iter().find(|(name, _)| *name == cpu),
         };
-        let Some(&(name, isa)) = level else {
-            let known: Vec<&str> = platform.levels.iter().map(|(name, _)| *name).collect();
+        let Some(level) = level else {
+            let known: Vec<&str> = row.levels.iter().map(|(name, _)| *name).collect();
             let cpu = cpu.unwrap_or_default();
             return Err(Error::Refused(format!(
                 "{wanted} has no CPU level for `{cpu}`; --cpu takes {}",
                 known.join(", ")
             )));
         };
-        Ok(Target { triple: platform.triple, cpu: name, machine: Machine::new(isa, platform.system) })
+        Ok(row.target(level))
     }
 
     /// Every target.
     pub fn all() -> Vec<Target> {
-        let levels = |platform: &'static Platform| {
-            let target =
-                |&(cpu, isa)| Target { triple: platform.triple, cpu, machine: Machine::new(isa, platform.system) };
-            platform.levels.iter().map(target)
-        };
-        PLATFORMS.iter().flat_map(levels).collect()
+        ROWS.iter().flat_map(|row| row.levels.iter().map(|level| row.target(level))).collect()
     }
 
     /// Its triple, as Rust spells it.
@@ -69,5 +105,32 @@ impl Target {
     /// Its CPU level.
     pub fn cpu(&self) -> &str {
         self.cpu
+    }
+
+    /// The extensions of the files that it can be built as, without the dot. An executable's is empty.
+    pub fn extensions(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.files.iter().map(|(extension, _)| *extension)
+    }
+
+    pub(crate) fn file_kind(&self, extension: &str) -> std::result::Result<FileKind, String> {
+        let find = |files: Files| files.iter().find(|file| file.0 == extension).map(|file| file.1);
+        find(self.files).ok_or_else(|| {
+            let named: Vec<_> = self.extensions().filter(|known| !known.is_empty()).collect();
+            let executable = if named.len() < self.files.len() { ", or have no extension for an executable" } else { "" };
+            let others: Vec<_> = ROWS.iter().filter(|row| find(row.files).is_some()).map(|row| row.triple).collect();
+            let hint = if others.is_empty() { "" } else { "; this kind of file is for --target " };
+            let (triple, named, others) = (self.triple, named.join(", ."), others.join(", "));
+            format!("for {triple} its name must end in .{named} or .kiln{executable}{hint}{others}")
+        })
+    }
+
+    /// The platform of its shared libraries, if this process can load them.
+    pub(crate) fn loadable(&self) -> Result<Platform> {
+        let host = Target::new(None, None)?;
+        let same_architecture = self.triple.split('-').next() == host.triple.split('-').next();
+        match self.files[0].1 {
+            FileKind::Linked(Kind::Shared, platform) if same_architecture && self.files == host.files => Ok(platform),
+            _ => Err(Error::Refused(format!("code for {} cannot run on {}", self.triple, host.triple))),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use netkiln_kernel::{Access, Atomic, Element, Inst, Op, Value};
 use wasm_encoder::Instruction::{self, *};
-use wasm_encoder::{BlockType, MemArg, ValType};
+use wasm_encoder::{BlockType, MemArg, MemArgTarget, ValType};
 
 use super::FIRST_ADDRESS;
 use super::body::{Body, splat};
@@ -11,7 +11,7 @@ pub const LANES: u8 = 4;
 const ADDRESS_BYTES: usize = 4;
 
 fn at(offset: i32) -> MemArg {
-    MemArg { offset: offset as u64, align: 0, memory_index: 0 }
+    MemArg { offset: offset as u64, align: 0, target: MemArgTarget::Memory(0), ordering: None }
 }
 
 fn width(access: Access) -> i32 {

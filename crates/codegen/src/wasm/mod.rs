@@ -75,7 +75,7 @@ fn value_type(ty: Type) -> ValType {
 }
 
 /// Compiles a program of four lanes, whose weights take `weights_bytes`.
-pub fn compile_wasm(program: &Program, weights_bytes: usize) -> Result<WasmFile, Error> {
+pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Error> {
     if program.lanes != memory::LANES as usize {
         return Err(Error::Lanes { program: program.lanes, machine: memory::LANES.into() });
     }

@@ -72,7 +72,7 @@ fn two_models_link_into_one_program() {
                 let file = format!("{name}.{extension}");
                 fs::write(
                     folder.join(&file),
-                    link(&model(machine, name, weight), &Output { kind, soname: Some(file) }),
+                    link(&model(machine, name, weight), &Output { kind, soname: Some(file), ..Output::default() }),
                 )
                 .unwrap();
             }

@@ -1,19 +1,12 @@
 //! A list of sections, laid out and written in order.
 
-use std::io::{self, Read, Write};
-
-use netkiln_module::Blob;
 use object::elf;
 use object::write::elf::{FileHeader, FileHeaderLayout, ProgramHeader, SectionHeader};
 
 use super::Abi;
 use super::symbols::Strings;
 use crate::Error;
-
-pub enum Contents<'m> {
-    Bytes(Vec<u8>),
-    Stream(&'m dyn Blob),
-}
+use crate::layout::{Contents, Layout};
 
 pub struct Section<'m> {
     pub name: &'static str,
@@ -26,13 +19,6 @@ impl Section<'_> {
     pub fn new(name: &'static str, header: SectionHeader, bytes: Vec<u8>) -> Self {
         Section { name, header, contents: Contents::Bytes(bytes) }
     }
-
-    fn blob(&self) -> &dyn Blob {
-        match &self.contents {
-            Contents::Bytes(bytes) => bytes,
-            Contents::Stream(blob) => *blob,
-        }
-    }
 }
 
 pub struct File<'m> {
@@ -41,6 +27,7 @@ pub struct File<'m> {
     /// Without the null section, so that the first has the index 1.
     pub sections: Vec<Section<'m>>,
     pub segments: Vec<ProgramHeader>,
+    pub entry: u64,
     section_headers: u64,
 }
 
@@ -59,7 +46,7 @@ impl<'m> File<'m> {
         let mut end = encoder.file_header_size() + segments as u64 * encoder.program_header_size();
         let mut permissions = elf::SHF_ALLOC;
         for section in &mut sections {
-            section.header.sh_size = section.blob().size();
+            section.header.sh_size = section.contents.size();
             let header = &mut section.header;
             let is_mapped = segments > 0 && header.sh_flags & elf::SHF_ALLOC == elf::SHF_ALLOC;
             let starts_page = is_mapped && std::mem::replace(&mut permissions, header.sh_flags) != header.sh_flags;
@@ -67,16 +54,12 @@ impl<'m> File<'m> {
             header.sh_addr = if is_mapped { header.sh_offset } else { 0 };
             end = header.sh_offset + header.sh_size;
         }
-        File { abi, kind, sections, segments: Vec::new(), section_headers: end.next_multiple_of(8) }
+        File { abi, kind, sections, segments: Vec::new(), entry: 0, section_headers: end.next_multiple_of(8) }
     }
 
-    pub fn size(&self) -> u64 {
-        self.section_headers + (self.sections.len() as u64 + 1) * self.abi.encoder().section_header_size()
-    }
-
-    pub fn write(&self, out: &mut dyn Write) -> Result<(), Error> {
+    pub fn into_layout(self) -> Result<Layout<'m>, Error> {
         let encoder = self.abi.encoder();
-        let header = FileHeader { e_type: self.kind, e_machine: self.abi.machine, ..Default::default() };
+        let header = FileHeader { e_type: self.kind, e_machine: self.abi.machine, e_entry: self.entry, ..Default::default() };
         let layout = FileHeaderLayout {
             e_phoff: if self.segments.is_empty() { 0 } else { encoder.file_header_size() },
             segment_num: self.segments.len() as u32,
@@ -89,39 +72,12 @@ impl<'m> File<'m> {
         self.segments.iter().for_each(|segment| encoder.program_header(&mut front, segment));
         encoder.null_section_header(&mut back, &layout);
 
-        let mut out = Counted { out, written: 0 };
-        out.write_all(&front)?;
-        for section in &self.sections {
-            out.pad_to(section.header.sh_offset)?;
-            section.blob().write_to(&mut out)?;
-            let (promised, written) = (section.header.sh_size, out.written - section.header.sh_offset);
-            if promised != written {
-                return Err(Error::WeightsSize { promised, written });
-            }
+        let mut file = Layout::of(front);
+        for section in self.sections {
             encoder.section_header(&mut back, &section.header);
+            file.put(section.header.sh_offset, section.contents);
         }
-        out.pad_to(self.section_headers)?;
-        Ok(out.write_all(&back)?)
-    }
-}
-
-struct Counted<'a> {
-    out: &'a mut dyn Write,
-    written: u64,
-}
-
-impl Counted<'_> {
-    fn pad_to(&mut self, offset: u64) -> io::Result<u64> {
-        io::copy(&mut io::repeat(0).take(offset - self.written), self)
-    }
-}
-
-impl Write for Counted<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.out.write(bytes).inspect(|&count| self.written += count as u64)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
+        file.put(self.section_headers, back);
+        Ok(file)
     }
 }

@@ -1,15 +1,20 @@
 //! ELF files. `object` encodes the records; the layout is ours, so that the weights can be streamed.
 
+mod executable;
 mod file;
 mod relocatable;
 mod shared;
 mod symbols;
 
+use std::ops::Range;
+
 use netkiln_module::{Architecture, Module, SECTION_ALIGNMENT};
-use object::write::elf::{Encoder, SectionHeader};
+use object::write::elf::{Encoder, ProgramHeader, SectionHeader};
 use object::{LittleEndian, elf};
 
-use file::{Contents, Section};
+use crate::layout::Contents;
+pub use executable::executable;
+use file::Section;
 pub use relocatable::relocatable;
 pub use shared::shared;
 
@@ -19,7 +24,6 @@ pub struct Abi {
     /// The largest page that a kernel may use.
     page: u64,
     relative: elf::RelocationType,
-    relative_to_slot: elf::RelocationType,
     fill_slot: elf::RelocationType,
     /// The versions of glibc that first had threads, and today's condition variables.
     base_version: &'static str,
@@ -33,12 +37,18 @@ impl Abi {
                 machine: elf::EM_X86_64,
                 page: 4096,
                 relative: elf::R_X86_64_PC32,
-                relative_to_slot: elf::R_X86_64_GOTPCREL,
                 fill_slot: elf::R_X86_64_GLOB_DAT,
                 base_version: "GLIBC_2.2.5",
                 condition_version: "GLIBC_2.3.2",
             },
-            Architecture::Arm64 => unreachable!("no target has this architecture"),
+            Architecture::Arm64 => &Abi {
+                machine: elf::EM_AARCH64,
+                page: 64 << 10,
+                relative: elf::R_AARCH64_PREL32,
+                fill_slot: elf::R_AARCH64_GLOB_DAT,
+                base_version: "GLIBC_2.17",
+                condition_version: "GLIBC_2.17",
+            },
         }
     }
 
@@ -49,6 +59,18 @@ impl Abi {
 
 fn loaded(flags: elf::SectionFlags, alignment: u64) -> SectionHeader {
     SectionHeader { sh_type: elf::SHT_PROGBITS, sh_flags: flags, sh_addralign: alignment, ..Default::default() }
+}
+
+/// `base` is the address of the file's first byte.
+fn segment(
+    p_type: elf::ProgramType,
+    p_flags: elf::ProgramFlags,
+    addresses: Range<u64>,
+    base: u64,
+    p_align: u64,
+) -> ProgramHeader {
+    let (p_vaddr, p_memsz, p_offset) = (addresses.start, addresses.end - addresses.start, addresses.start - base);
+    ProgramHeader { p_type, p_flags, p_offset, p_vaddr, p_paddr: p_vaddr, p_filesz: p_memsz, p_memsz, p_align }
 }
 
 fn text_section(code: Vec<u8>) -> Section<'static> {
@@ -64,6 +86,5 @@ fn frames_section(bytes: Vec<u8>) -> Section<'static> {
 }
 
 fn weights_section<'m>(name: &'static str, module: &'m Module) -> Section<'m> {
-    let contents = module.weights.as_deref().map_or(Contents::Bytes(Vec::new()), Contents::Stream);
-    Section { name, header: loaded(elf::SHF_ALLOC, Abi::of(module).page), contents }
+    Section { name, header: loaded(elf::SHF_ALLOC, Abi::of(module).page), contents: Contents::weights(module) }
 }

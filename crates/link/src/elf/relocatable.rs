@@ -27,15 +27,21 @@ pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
     let imports: Vec<u32> = module.imports.iter().map(|name| symbols.import(name)).collect();
 
     let in_text = module.relocations.iter().map(|relocation| {
-        let relative = match relocation.kind {
-            RelocationKind::Relative32 => abi.relative,
-            _ => unreachable!("no target has this relocation"),
+        let (r_sym, start) = match relocation.place {
+            Place::Function(index) => (text, module.functions[index as usize].offset),
+            Place::ImportSlot(index) => (imports[index as usize], 0),
+            Place::Constants => (constants, 0),
+            Place::Weights => (weights, 0),
         };
-        let (r_sym, r_type, start) = match relocation.place {
-            Place::Function(index) => (text, relative, module.functions[index as usize].offset),
-            Place::ImportSlot(index) => (imports[index as usize], abi.relative_to_slot, 0),
-            Place::Constants => (constants, relative, 0),
-            Place::Weights => (weights, relative, 0),
+        let is_import = matches!(relocation.place, Place::ImportSlot(_));
+        let r_type = match relocation.kind {
+            RelocationKind::Relative32 if is_import => elf::R_X86_64_GOTPCREL,
+            RelocationKind::Relative32 => abi.relative,
+            RelocationKind::Page21 if is_import => elf::R_AARCH64_ADR_GOT_PAGE,
+            RelocationKind::Page21 => elf::R_AARCH64_ADR_PREL_PG_HI21,
+            RelocationKind::PageOffset12 => elf::R_AARCH64_ADD_ABS_LO12_NC,
+            RelocationKind::PageOffset12Load64 => elf::R_AARCH64_LD64_GOT_LO12_NC,
+            RelocationKind::Branch26 => elf::R_AARCH64_CALL26,
         };
         Rel { r_offset: relocation.offset.into(), r_sym, r_type, r_addend: relocation.addend + i64::from(start) }
     });

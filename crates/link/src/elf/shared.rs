@@ -2,32 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use netkiln_module::{Module, Place, RelocationKind};
+use netkiln_module::{Module, Place};
 use object::elf;
 use object::write::elf::{ProgramHeader, Rel, SectionHeader, Vernaux, Verneed};
 
 use super::file::{File, Section};
 use super::symbols::{Home, Strings, Symbols};
-use super::{Abi, constants_section, frames_section, loaded, text_section, weights_section};
-use crate::Error;
+use super::{Abi, constants_section, frames_section, loaded, segment, text_section, weights_section};
+use crate::relocate::{Addresses, SLOT_BYTES};
 use crate::unwind::Frames;
+use crate::{Error, Output, Platform};
 
 const LIBC: &str = "libc.so.6";
 const LIBPTHREAD: &str = "libpthread.so.0";
-const SLOT_BYTES: u64 = 8;
+const ANDROID_LIBC: &str = "libc.so";
 
 struct Library<'m> {
     abi: &'static Abi,
     module: &'m Module,
-    soname: Option<&'m str>,
+    output: &'m Output,
     frames: Frames,
     /// The sections of the draft, in which only the sizes were right. Empty while drafting.
     placed: Vec<(&'static str, SectionHeader)>,
 }
 
-pub fn shared<'m>(module: &'m Module, soname: Option<&'m str>) -> Result<File<'m>, Error> {
+pub fn shared<'m>(module: &'m Module, output: &'m Output) -> Result<File<'m>, Error> {
     let abi = Abi::of(module);
-    let mut library = Library { abi, module, soname, frames: Frames::new(module)?, placed: Vec::new() };
+    let mut library = Library { abi, module, output, frames: Frames::new(module)?, placed: Vec::new() };
     let segments = library.segments().len();
     let draft = File::new(abi, elf::ET_DYN, library.sections()?, segments);
     library.placed = draft.sections.into_iter().map(|section| (section.name, section.header)).collect();
@@ -55,31 +56,17 @@ impl<'m> Library<'m> {
         let (mut sections, dynamic) = self.loader_sections()?;
 
         let functions = || (0..module.functions.len() as u32).map(|index| self.locate(Place::Function(index)));
-        let mut frames = self.frames.bytes().to_vec();
-        for (&field, function) in self.frames.fields.iter().zip(functions()) {
-            patch(&mut frames, self.address(".eh_frame"), field, function as i64)?;
-        }
+        let mut frames = self.frames.linked(module, self.address(".text"), self.address(".eh_frame"))?;
         // An entry of length zero ends the list.
         frames.extend([0; 4]);
         let table = self.frames.search_table(self.address(".eh_frame_hdr"), self.address(".eh_frame"), functions());
-
-        let mut text = module.text.clone();
-        for relocation in &module.relocations {
-            let target = self.locate(relocation.place) as i64 + relocation.addend;
-            match relocation.kind {
-                RelocationKind::Relative32 => {
-                    patch(&mut text, self.address(".text"), relocation.offset as usize, target)?
-                }
-                _ => unreachable!("no target has this relocation"),
-            }
-        }
 
         let slots = vec![0; module.imports.len() * SLOT_BYTES as usize];
         sections.extend([
             constants_section(module),
             Section::new(".eh_frame_hdr", loaded(elf::SHF_ALLOC, 4), table),
             frames_section(frames),
-            text_section(text),
+            text_section(self.addresses().link(module)?),
             Section::new(".got", loaded(elf::SHF_ALLOC | elf::SHF_WRITE, SLOT_BYTES), slots),
             Section::new(".dynamic", encoder.dynamic_section_header(self.home(".dynstr").index), dynamic),
             weights_section(".weights", module),
@@ -90,13 +77,13 @@ impl<'m> Library<'m> {
         Ok(sections)
     }
 
+    fn addresses(&self) -> Addresses {
+        let [text, constants, slots, weights] = [".text", ".rodata", ".got", ".weights"].map(|name| self.address(name));
+        Addresses { text, constants, slots, weights }
+    }
+
     fn locate(&self, place: Place) -> u64 {
-        match place {
-            Place::Function(index) => self.address(".text") + u64::from(self.module.functions[index as usize].offset),
-            Place::ImportSlot(index) => self.address(".got") + u64::from(index) * SLOT_BYTES,
-            Place::Constants => self.address(".rodata"),
-            Place::Weights => self.address(".weights"),
-        }
+        self.addresses().of(self.module, place)
     }
 
     /// The tables that the loader reads, and the contents of `.dynamic`, which lists them.
@@ -122,10 +109,13 @@ impl<'m> Library<'m> {
         });
 
         let mut entries = Vec::new();
-        entries.extend(self.soname.map(|soname| (elf::DT_SONAME, symbols.names.add(soname).into())));
+        entries.extend(self.output.soname.as_ref().map(|soname| (elf::DT_SONAME, symbols.names.add(soname).into())));
         let mut sections = vec![Section::new(".hash", encoder.hash_section_header(symbols_index), hash)];
         if !module.imports.is_empty() {
-            sections.extend(self.versions(symbols.count, &mut symbols.names, &mut entries));
+            match self.output.platform {
+                Platform::Android => entries.push((elf::DT_NEEDED, symbols.names.add(ANDROID_LIBC).into())),
+                _ => sections.extend(self.versions(symbols.count, &mut symbols.names, &mut entries)),
+            }
             let header = encoder.relocation_section_header(true);
             let header = SectionHeader { sh_link: symbols_index, sh_flags: elf::SHF_ALLOC, ..header };
             entries.extend([
@@ -204,19 +194,7 @@ impl<'m> Library<'m> {
 
     fn segments(&self) -> Vec<ProgramHeader> {
         let end = |name| self.address(name) + self.size(name);
-        let segment = |p_type, p_flags, start: u64, end: u64, p_align| {
-            let size = end - start;
-            ProgramHeader {
-                p_type,
-                p_flags,
-                p_offset: start,
-                p_vaddr: start,
-                p_paddr: start,
-                p_filesz: size,
-                p_memsz: size,
-                p_align,
-            }
-        };
+        let segment = |p_type, p_flags, start, end, p_align| segment(p_type, p_flags, start..end, 0, p_align);
         let whole = |p_type, p_flags, name, p_align| segment(p_type, p_flags, self.address(name), end(name), p_align);
         let (page, writable) = (self.abi.page, elf::PF_R | elf::PF_W);
         // The loader protects whole pages only.
@@ -237,12 +215,4 @@ impl<'m> Library<'m> {
         ]);
         segments
     }
-}
-
-/// Makes the 32-bit field at `offset` in the section at `address` hold its distance to `target`.
-fn patch(bytes: &mut [u8], address: u64, offset: usize, target: i64) -> Result<(), Error> {
-    let distance =
-        i32::try_from(target - address as i64 - offset as i64).map_err(|_| Error::TooLarge("32-bit offsets"))?;
-    bytes[offset..offset + 4].copy_from_slice(&distance.to_le_bytes());
-    Ok(())
 }

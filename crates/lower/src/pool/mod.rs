@@ -30,13 +30,18 @@ pub fn bytes<'b>(b: &'b Builder, threads: Val<'b>) -> Val<'b> {
 
 /// Unless it is `threaded`, the pool imports nothing, and only a host's `parallel_for` gives it threads.
 pub fn add(program: &mut Program, machine: &Machine, threaded: bool) -> Pool {
+    match machine.system {
+        System::Linux | System::Apple if threaded => add_on(program, include_str!("posix.kir"), true),
+        System::Windows if threaded => add_on(program, include_str!("windows.kir"), true),
+        _ => add_on(program, "", false),
+    }
+}
+
+/// `system` is the text that defines the `os_` functions.
+pub fn add_on(program: &mut Program, system: &str, threaded: bool) -> Pool {
     let sizes = format!("const SHARED_BYTES = {SHARED_BYTES}\nconst THREAD_BYTES = {THREAD_BYTES}\n");
-    let system = match machine.system {
-        System::Linux | System::Apple => include_str!("posix.kir"),
-        System::Windows | System::Bare => unreachable!("no target has this system"),
-    };
-    let threads = if threaded { [include_str!("workers.kir"), system] } else { [include_str!("no_workers.kir"), ""] };
-    parse_into(program, &[&sizes, include_str!("jobs.kir"), &threads.concat()].concat())
+    let workers = if threaded { include_str!("workers.kir") } else { include_str!("no_workers.kir") };
+    parse_into(program, &[&sizes, include_str!("jobs.kir"), workers, system].concat())
         .expect("the pool's text is valid");
     let [start, stop, run] =
         ["pool_start", "pool_stop", "pool_run"].map(|name| program.function_named(name).expect("the text defines it"));

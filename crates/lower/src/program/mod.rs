@@ -2,6 +2,7 @@
 
 mod driver;
 mod entry;
+mod executable;
 mod size;
 mod task;
 
@@ -44,7 +45,10 @@ pub fn generate(
     options: &Options,
 ) -> (Program, Vec<StepInfo>) {
     let mut program = Program::new(machine.lanes);
-    let pool = pool::add(&mut program, machine, options.threads);
+    let pool = match options.executable {
+        true => pool::add_on(&mut program, &executable::system(machine.isa), options.threads),
+        false => pool::add(&mut program, machine, options.threads),
+    };
     let lane_numbers = program.add_data("lane_numbers", (0..machine.lanes as u32).flat_map(u32::to_le_bytes).collect());
     let (names, site_offsets) = c_strings(plan.sites.iter().map(String::as_str));
     let site_names = program.add_data("node_names", names);
@@ -63,6 +67,9 @@ pub fn generate(
         steps: RefCell::default(),
     };
     generator.entry_points(model);
+    if options.executable {
+        generator.executable(model);
+    }
     (generator.program.into_inner(), generator.steps.into_inner())
 }
 

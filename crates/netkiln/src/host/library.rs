@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::sync::Arc;
 
-use netkiln_link::{Kind, Output};
+use netkiln_link::{Kind, Output, Platform};
 use netkiln_lower::StepInfo;
 use netkiln_module::Module;
 
@@ -37,11 +37,11 @@ pub(crate) struct Loaded {
 }
 
 impl Library {
-    pub(crate) fn from_module(module: &Module, name: &str, steps: Vec<StepInfo>) -> Result<Library> {
+    pub(crate) fn from_module(module: &Module, platform: Platform, name: &str, steps: Vec<StepInfo>) -> Result<Library> {
         let folder =
             tempfile::Builder::new().prefix("netkiln-").tempdir().map_err(Error::file(std::env::temp_dir()))?;
         let path = folder.path().join(libloading::library_filename(name));
-        Staged::module(&path, module, &Output { kind: Kind::Shared, soname: None })?.commit()?;
+        Staged::module(&path, module, &Output { kind: Kind::Shared, platform, soname: None })?.commit()?;
         // SAFETY: the file is the one just written: it has no initializer, and its functions have these types.
         unsafe { Library::open(&path, name, steps, folder) }
     }

@@ -5,6 +5,7 @@
 mod contractions;
 mod control;
 mod elementwise;
+mod foreign;
 mod graphs;
 mod problem;
 mod quantized;

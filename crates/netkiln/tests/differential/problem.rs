@@ -127,6 +127,11 @@ fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
     let (rewritten, _) =
         optimize::optimize(model.clone(), &optimize::Options::default()).map_err(|error| error.to_string())?;
     for (form, model) in [("as built", model.clone()), ("rewritten", rewritten)] {
+        if let Ok(triple) = std::env::var("NETKILN_TARGET") {
+            crate::foreign::judge(&triple, &unstable::model(model), &inputs, &expected)
+                .map_err(|why| format!("{form}: {why}"))?;
+            continue;
+        }
         let library =
             unstable::model(model).compile(&BuildOptions::new()).map_err(|error| format!("{form}: {error}"))?;
         let run = |threads: usize| {
@@ -153,7 +158,7 @@ fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
 }
 
 /// Integers are exact. Floats may differ by rounding, which for a sum is relative to its largest terms.
-fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
+pub fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
     if actual.ty() != expected.ty() {
         return Err(format!("is {}, not {}", actual.ty(), expected.ty()));
     }

@@ -1,0 +1,96 @@
+//! macOS and iOS, with LLVM's tools and a stand-in for the loader.
+
+use object::read::macho::{LoadCommandVariant, MachOFile64};
+use object::{Endianness, macho};
+use sha2::{Digest, Sha256};
+
+use crate::linux::{ARM_GCC, QEMU};
+use crate::support::{Folder, assert_mentions};
+use crate::tools::{MODELS, build, folder, have};
+
+/// What a linker is told of the system's library.
+const SYSTEM_STUB: &str = "--- !tapi-tbd
+tbd-version: 4
+targets: [x86_64-macos, arm64-macos, arm64-ios]
+install-name: /usr/lib/libSystem.B.dylib
+exports:
+  - targets: [x86_64-macos, arm64-macos, arm64-ios]
+    symbols: [_pthread_create, _pthread_join, _pthread_mutex_init, _pthread_mutex_destroy, _pthread_mutex_lock,
+              _pthread_mutex_unlock, _pthread_cond_init, _pthread_cond_destroy, _pthread_cond_wait,
+              _pthread_cond_broadcast, _sched_yield, dyld_stub_binder]
+...
+";
+
+/// Whether an ad-hoc signature ends the file and has the hash of every page before it.
+pub fn is_signed(file: &[u8]) -> bool {
+    let parsed = MachOFile64::<Endianness>::parse(file).unwrap();
+    let mut commands = parsed.macho_load_commands().unwrap().map(Result::unwrap);
+    let command = commands.find(|command| command.cmd() == macho::LC_CODE_SIGNATURE).unwrap();
+    let LoadCommandVariant::LinkeditData(place) = command.variant().unwrap() else { return false };
+    let (code, blob) = file.split_at(place.dataoff.get(parsed.endian()) as usize);
+    let word = |bytes: &[u8], at: usize| u32::from_be_bytes(bytes[at..at + 4].try_into().unwrap()) as usize;
+    let directory = &blob[word(blob, 16)..];
+    let (hashes, pages, page_bytes) = (word(directory, 16), word(directory, 28), 1 << directory[39]);
+    let expected: Vec<u8> = code.chunks(page_bytes).flat_map(Sha256::digest).collect();
+    let is_ad_hoc = word(directory, 12) & 2 != 0;
+    [word(blob, 0), word(blob, 12), word(directory, 0), word(directory, 32)] == [0xfade_0cc0, 0, 0xfade_0c02, code.len()]
+        && blob.len() == place.datasize.get(parsed.endian()) as usize
+        && is_ad_hoc
+        && directory[36..38] == [32, 2]
+        && directory[hashes..hashes + 32 * pages] == expected
+}
+
+fn link(folder: &Folder, platform: &str, arguments: &str) {
+    folder.write("libSystem.tbd", SYSTEM_STUB);
+    let flags = "-dylib -no_fixup_chains -adhoc_codesign -fatal_warnings -L. -lSystem";
+    folder.shell(&format!("ld64.lld-19 {platform} {flags} {arguments}"));
+}
+
+/// Links both models from static libraries and from objects, and calls `check` on each pair of results.
+fn relink(folder: &Folder, triple: &str, platform: &str, check: impl Fn()) {
+    for extension in ["a", "o"] {
+        build(folder, triple, &format!("*.{extension}"));
+        for (name, _) in MODELS {
+            link(folder, platform, &format!("-u _{name}_run {name}.{extension} -o lib{name}.dylib"));
+        }
+        assert!(is_signed(&folder.read("libtally.dylib")), "the checker refuses another linker's signature");
+        check();
+    }
+}
+
+fn check_macos(triple: &str, architecture: &str, compiler: &str, runner: &str) {
+    let (folder, platform) = (folder(), format!("-arch {architecture} -platform_version macos 11.0 11.0"));
+    let files = build(&folder, triple, "lib*.dylib");
+    let listing = folder.shell("llvm-objdump-19 --macho --private-headers --bind --exports-trie libtally.dylib 2>&1");
+    assert_mentions(&listing, &["@rpath/libtally.dylib", "libSystem", "_pthread_create", "_tally_init_with"]);
+    assert!(!listing.contains("warning") && !listing.contains("ncorrect"), "{listing}");
+    link(&folder, &platform, &format!("-u _digits_run -u _tally_init_with {files} -o user.dylib"));
+
+    folder.shell(&format!("{compiler} -DMACHO caller.c -pthread -ldl -o caller"));
+    assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok");
+    relink(&folder, triple, &platform, || assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok"));
+}
+
+#[test]
+fn x86_files_link_and_run() {
+    if have(&["ld64.lld-19", "llvm-objdump-19"]) {
+        check_macos("x86_64-apple-darwin", "x86_64", "cc", "");
+    }
+}
+
+#[test]
+fn arm_files_link_and_run() {
+    if have(&["ld64.lld-19", "llvm-objdump-19", ARM_GCC, "qemu-aarch64"]) {
+        check_macos("aarch64-apple-darwin", "arm64", ARM_GCC, QEMU);
+    }
+}
+
+#[test]
+fn ios_files_link() {
+    if have(&["ld64.lld-19", "llvm-objdump-19"]) {
+        let folder = folder();
+        relink(&folder, "aarch64-apple-ios", "-arch arm64 -platform_version ios 12.0 12.0", || {
+            assert_mentions(&folder.shell("llvm-objdump-19 --macho --exports-trie libtally.dylib"), &["_tally_run"]);
+        });
+    }
+}

@@ -1,0 +1,122 @@
+/* Stands in for Apple's loader on Linux: maps libdigits.dylib and libtally.dylib, binds their imports to this
+ * system's C library, hands their frames to the unwinder, and finds their exports. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+
+enum { LC_SEGMENT_64 = 0x19, LC_DYLD_INFO_ONLY = 0x22, MOST_SEGMENTS = 8 };
+
+typedef struct {
+  uint32_t command, size;
+  char name[16];
+  uint64_t address, memory_size, offset, file_size;
+  uint32_t most_protection, protection, sections, flags;
+} Segment;
+
+typedef struct {
+  char name[16], segment[16];
+  uint64_t address, size;
+  uint32_t rest[8];
+} Section;
+
+typedef struct {
+  uint8_t *base;
+  const uint8_t *exports;
+} Image;
+
+void __register_frame(void *frames);
+
+static uint64_t uleb(const uint8_t **at) {
+  uint64_t value = 0;
+  for (int shift = 0;; shift += 7) {
+    value |= (uint64_t)(**at & 0x7f) << shift;
+    if (*(*at)++ < 0x80) return value;
+  }
+}
+
+static void bind_imports(const uint8_t *at, const uint8_t *end, uint8_t **segments) {
+  void *symbol = NULL;
+  uint8_t *slot = NULL;
+  while (at < end && *at) {
+    int opcode = *at & 0xf0, immediate = *at & 0x0f;
+    at++;
+    if (opcode == 0x40) {
+      CHECK(*at == '_' && (symbol = dlsym(RTLD_DEFAULT, (const char *)at + 1)));
+      at += strlen((const char *)at) + 1;
+    } else if (opcode == 0x70) {
+      slot = segments[immediate] + uleb(&at);
+    } else if (opcode == 0x80) {
+      slot += uleb(&at);
+    } else if (opcode == 0x90 || opcode == 0xa0 || opcode == 0xb0) {
+      *(void **)slot = symbol;
+      slot += 8 + (opcode == 0xa0 ? uleb(&at) : 8u * immediate);
+    } else {
+      /* The first library, and a pointer. */
+      CHECK((opcode == 0x10 || opcode == 0x50) && immediate == 1);
+    }
+  }
+}
+
+static Image map_image(const char *path) {
+  int file = open(path, O_RDONLY), count = 0;
+  size_t size = lseek(file, 0, SEEK_END);
+  const uint8_t *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0), *command = bytes + 32;
+  Image image = {mmap(NULL, size + (1 << 20), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), NULL};
+  uint8_t *segments[MOST_SEGMENTS];
+  for (uint32_t left = ((const uint32_t *)bytes)[4]; left--; command += ((const uint32_t *)command)[1]) {
+    const uint32_t *words = (const uint32_t *)command;
+    if (words[0] == LC_SEGMENT_64) {
+      const Segment *segment = (const Segment *)command;
+      /* Both systems number the permissions alike. */
+      segments[count] = mmap(image.base + segment->address, segment->file_size, segment->protection,
+                             MAP_PRIVATE | MAP_FIXED, file, segment->offset);
+      CHECK(segments[count++] != MAP_FAILED);
+      const Section *section = (const Section *)(segment + 1);
+      for (uint32_t index = 0; index < segment->sections; index++, section++) {
+        if (!strcmp(section->name, "__eh_frame")) __register_frame(image.base + section->address);
+      }
+    } else if ((words[0] & 0xff) == LC_DYLD_INFO_ONLY) {
+      /* There is nothing to rebase, and no weak or lazy binding. */
+      CHECK(words[3] == 0 && words[7] == 0 && words[9] == 0);
+      bind_imports(bytes + words[4], bytes + words[4] + words[5], segments);
+      image.exports = bytes + words[10];
+    }
+  }
+  return image;
+}
+
+static void *find_export(Image *image, const char *path, const char *name) {
+  if (!image->base) *image = map_image(path);
+  for (const uint8_t *at = image->exports;;) {
+    uint64_t terminal = uleb(&at);
+    if (!*name) {
+      CHECK(terminal > 0 && uleb(&at) == 0);
+      return image->base + uleb(&at);
+    }
+    at += terminal;
+    for (int edges = *at++;; edges--) {
+      CHECK(edges > 0);
+      const char *label = (const char *)at;
+      at += strlen(label) + 1;
+      uint64_t child = uleb(&at);
+      if (strncmp(name, label, strlen(label))) continue;
+      name += strlen(label);
+      at = image->exports + child;
+      break;
+    }
+  }
+}
+
+static Image digits, tally;
+
+#define FIND(image, name) ((__typeof__(name) *)find_export(&image, "lib" #image ".dylib", "_" #name))
+#define digits_context_size FIND(digits, digits_context_size)
+#define digits_init FIND(digits, digits_init)
+#define digits_run FIND(digits, digits_run)
+#define digits_close FIND(digits, digits_close)
+#define tally_context_size FIND(tally, tally_context_size)
+#define tally_init FIND(tally, tally_init)
+#define tally_init_with FIND(tally, tally_init_with)
+#define tally_run FIND(tally, tally_run)
+#define tally_error_node FIND(tally, tally_error_node)
+#define tally_close FIND(tally, tally_close)

@@ -1,0 +1,33 @@
+//! Windows, under Wine.
+
+use crate::tools::{build, folder, have};
+
+const GCC: &str = "x86_64-w64-mingw32-gcc";
+
+#[test]
+fn each_kind_of_file_links_and_runs() {
+    if !have(&[GCC, "lld-link-19", "wine", "wineserver"]) {
+        return;
+    }
+    let (folder, triple) = (folder(), "x86_64-pc-windows-msvc");
+    let prefix = concat!(env!("CARGO_TARGET_TMPDIR"), "/wine");
+    let wine = format!("export WINEPREFIX='{prefix}' WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=");
+    let run = || folder.shell(&format!("{wine}; wine caller.exe > printed 2> /dev/null || :; cat printed"));
+    build(&folder, triple, "*.dll");
+    let kinds = [build(&folder, triple, "*.lib"), build(&folder, triple, "*.obj"), "digits.dll.lib tally.dll.lib".into()];
+    for files in kinds {
+        folder.shell(&format!("{GCC} caller.c {files} -o caller.exe"));
+        assert_eq!(run(), "ok", "{files}");
+    }
+
+    // A linker that follows Microsoft's takes the import libraries, and makes DLLs of the static ones.
+    let link = format!("lld-link-19 /dll /noentry /machine:x64 /WX $({GCC} -print-file-name=libkernel32.a)");
+    folder.shell(&format!("{link} /out:user.dll /export:digits_run /export:tally_run digits.dll.lib tally.dll.lib"));
+    for name in ["digits", "tally"] {
+        let used = ["context_size", "init", "init_with", "run", "error_node", "close"];
+        let exports = used.map(|suffix| format!("/export:{name}_{suffix}")).join(" ");
+        folder.shell(&format!("{link} /out:{name}.dll /implib:unused.lib {exports} {name}.lib"));
+    }
+    assert_eq!(run(), "ok");
+    folder.shell(&format!("{wine}; wineserver -w"));
+}

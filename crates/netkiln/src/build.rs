@@ -1,0 +1,48 @@
+//! Writes a model as a file for some target, with the files that go beside it.
+
+use std::path::Path;
+
+use netkiln_link::{Kind, Output, Platform};
+
+use crate::c_name::library_name;
+use crate::output::{Request, Staged};
+use crate::target::FileKind;
+use crate::{BuildOptions, Error, Model, Result, Target, compile, header, script};
+
+/// An executable exports nothing, so its functions need no name of their own.
+const EXECUTABLE_NAME: &str = "model";
+
+pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptions) -> Result<()> {
+    let target = options.target.clone().map_or_else(|| Target::new(None, None), Ok)?;
+    let file_kind = target.file_kind(request.extension);
+    let file_kind = file_kind.map_err(|why| Error::Refused(format!("cannot write {}: {why}", path.display())))?;
+    let name = match file_kind {
+        FileKind::Linked(Kind::Executable, _) => EXECUTABLE_NAME.to_owned(),
+        _ => library_name(options.name.as_deref().unwrap_or(request.stem))?,
+    };
+    let executable = matches!(file_kind, FileKind::Linked(Kind::Executable, _));
+    let lowered = compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
+    let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
+
+    let mut files = Vec::new();
+    match file_kind {
+        FileKind::Wasm => {
+            files.push(Staged::write(path, false, |out| lowered.write_wasm(out, path))?);
+            files.push(Staged::bytes(&beside("js"), script::module(&name, request.file_name).as_bytes())?);
+            files.push(Staged::bytes(&beside("d.ts"), script::declarations(&name, &model.signature()).as_bytes())?);
+        }
+        FileKind::Linked(kind, platform) => {
+            let (module, soname) = (lowered.module()?, Some(request.file_name.to_owned()));
+            let output = Output { kind, platform, soname };
+            files.push(Staged::module(path, &module, &output)?);
+            if (kind, platform) == (Kind::Shared, Platform::Windows) {
+                files.push(Staged::module(&beside("dll.lib"), &module, &Output { kind: Kind::ImportLibrary, ..output })?);
+            }
+            if !executable {
+                files.push(Staged::bytes(&beside("h"), header::header(&name, &model.signature()).as_bytes())?);
+            }
+        }
+    }
+    // The file that was asked for comes last, so that once it is there, all are.
+    files.into_iter().rev().try_for_each(Staged::commit)
+}

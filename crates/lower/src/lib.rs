@@ -56,8 +56,6 @@ pub struct Options {
     pub weights_file: Option<Checksum>,
     /// Exports only a `main` for Linux, and needs no C library.
     pub executable: bool,
-    /// If the weights come in a file of their own, the bytes that it begins with: a multiple of 64.
-    pub weights_header: Option<Vec<u8>>,
 }
 
 /// Which kernels run, in which order, on which memory. It prints.

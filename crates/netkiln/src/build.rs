@@ -36,7 +36,11 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             let output = Output { kind, platform, soname };
             files.push(Staged::module(path, &module, &output)?);
             if (kind, platform) == (Kind::Shared, Platform::Windows) {
-                files.push(Staged::module(&beside("dll.lib"), &module, &Output { kind: Kind::ImportLibrary, ..output })?);
+                files.push(Staged::module(
+                    &beside("dll.lib"),
+                    &module,
+                    &Output { kind: Kind::ImportLibrary, ..output },
+                )?);
             }
             if !executable {
                 files.push(Staged::bytes(&beside("h"), header::header(&name, &model.signature()).as_bytes())?);

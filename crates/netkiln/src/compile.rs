@@ -4,10 +4,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use netkiln_kernel::Program;
-use netkiln_lower::{Pin, Plan, StepInfo, Weights};
 use netkiln_kernel::{Isa, Program};
-use netkiln_lower::{Plan, StepInfo, Weights};
+use netkiln_lower::{Pin, Plan, StepInfo, Weights};
 use netkiln_module::{Blob, Module};
 
 use crate::{BuildOptions, Error, Model, Result, Target};
@@ -48,7 +46,6 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         trace: options.trace,
         weights_file: None,
         executable: options.executable,
-        weights_header: None,
     };
     let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;
     let (program, steps) = plan.emit(&model.graph, &target.machine, &options);
@@ -72,7 +69,9 @@ impl Lowered {
 
     pub fn module(&self) -> Result<Module> {
         if self.target.machine.isa == Isa::Wasm {
-            return Err(Error::Refused("WebAssembly has no machine code to list; --emit kernels shows its loops".into()));
+            return Err(Error::Refused(
+                "WebAssembly has no machine code to list; --emit kernels shows its loops".into(),
+            ));
         }
         let weights = self.plan.weights();
         if weights.size() > MOST_EMBEDDED_BYTES {

@@ -28,7 +28,11 @@ impl Request<'_> {
             Some((stem, version)) if is_version(version) => (stem, "so"),
             _ => file_name.rsplit_once('.').unwrap_or((file_name, "")),
         };
-        Ok(Request { extension, file_name, stem: stem.strip_prefix("lib").filter(|rest| !rest.is_empty()).unwrap_or(stem) })
+        Ok(Request {
+            extension,
+            file_name,
+            stem: stem.strip_prefix("lib").filter(|rest| !rest.is_empty()).unwrap_or(stem),
+        })
     }
 }
 

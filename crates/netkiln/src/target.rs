@@ -116,7 +116,8 @@ impl Target {
         let find = |files: Files| files.iter().find(|file| file.0 == extension).map(|file| file.1);
         find(self.files).ok_or_else(|| {
             let named: Vec<_> = self.extensions().filter(|known| !known.is_empty()).collect();
-            let executable = if named.len() < self.files.len() { ", or have no extension for an executable" } else { "" };
+            let executable =
+                if named.len() < self.files.len() { ", or have no extension for an executable" } else { "" };
             let others: Vec<_> = ROWS.iter().filter(|row| find(row.files).is_some()).map(|row| row.triple).collect();
             let hint = if others.is_empty() { "" } else { "; this kind of file is for --target " };
             let (triple, named, others) = (self.triple, named.join(", ."), others.join(", "));

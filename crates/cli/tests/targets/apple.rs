@@ -33,7 +33,8 @@ pub fn is_signed(file: &[u8]) -> bool {
     let (hashes, pages, page_bytes) = (word(directory, 16), word(directory, 28), 1 << directory[39]);
     let expected: Vec<u8> = code.chunks(page_bytes).flat_map(Sha256::digest).collect();
     let is_ad_hoc = word(directory, 12) & 2 != 0;
-    [word(blob, 0), word(blob, 12), word(directory, 0), word(directory, 32)] == [0xfade_0cc0, 0, 0xfade_0c02, code.len()]
+    [word(blob, 0), word(blob, 12), word(directory, 0), word(directory, 32)]
+        == [0xfade_0cc0, 0, 0xfade_0c02, code.len()]
         && blob.len() == place.datasize.get(parsed.endian()) as usize
         && is_ad_hoc
         && directory[36..38] == [32, 2]

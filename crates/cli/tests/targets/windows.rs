@@ -14,7 +14,8 @@ fn each_kind_of_file_links_and_runs() {
     let wine = format!("export WINEPREFIX='{prefix}' WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=");
     let run = || folder.shell(&format!("{wine}; wine caller.exe > printed 2> /dev/null || :; cat printed"));
     build(&folder, triple, "*.dll");
-    let kinds = [build(&folder, triple, "*.lib"), build(&folder, triple, "*.obj"), "digits.dll.lib tally.dll.lib".into()];
+    let kinds =
+        [build(&folder, triple, "*.lib"), build(&folder, triple, "*.obj"), "digits.dll.lib tally.dll.lib".into()];
     for files in kinds {
         folder.shell(&format!("{GCC} caller.c {files} -o caller.exe"));
         assert_eq!(run(), "ok", "{files}");

@@ -132,7 +132,8 @@ pub fn executable(original: &Module) -> Result<File<'_>, Error> {
     let mut file = File::new(abi, elf::ET_EXEC, sections, 3 + usize::from(has_weights));
     file.sections[..=WEIGHTS].iter_mut().for_each(|section| section.header.sh_addr += BASE);
 
-    let [constants, slots, text, weights] = [CONSTANTS, SLOTS, TEXT, WEIGHTS].map(|at| file.sections[at].header.sh_addr);
+    let [constants, slots, text, weights] =
+        [CONSTANTS, SLOTS, TEXT, WEIGHTS].map(|at| file.sections[at].header.sh_addr);
     let addresses = Addresses { text, constants, slots, weights };
     let address_of = |name: &str| function_named(module, name).map(|place| addresses.of(module, place));
     let filled: Vec<u64> = module.imports.iter().map(|name| address_of(name)).collect::<Result<_, _>>()?;

@@ -59,7 +59,8 @@ impl<'m> File<'m> {
 
     pub fn into_layout(self) -> Result<Layout<'m>, Error> {
         let encoder = self.abi.encoder();
-        let header = FileHeader { e_type: self.kind, e_machine: self.abi.machine, e_entry: self.entry, ..Default::default() };
+        let header =
+            FileHeader { e_type: self.kind, e_machine: self.abi.machine, e_entry: self.entry, ..Default::default() };
         let layout = FileHeaderLayout {
             e_phoff: if self.segments.is_empty() { 0 } else { encoder.file_header_size() },
             segment_num: self.segments.len() as u32,

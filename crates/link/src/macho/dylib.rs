@@ -86,8 +86,13 @@ fn loader_tables(module: &Module, addresses: Addresses, address: u64) -> (Vec<u8
     let exported: Vec<_> =
         exported.map(|function| (symbol(&function.name), addresses.text + u64::from(function.offset))).collect();
     let slot_symbols: Vec<u32> = (symbols.first_import..symbols.count).collect();
-    let tables =
-        [bindings(module), exports::tree(&exported), symbols.entries.clone(), record![slot_symbols], symbols.names.clone()];
+    let tables = [
+        bindings(module),
+        exports::tree(&exported),
+        symbols.entries.clone(),
+        record![slot_symbols],
+        symbols.names.clone(),
+    ];
     let tables = tables.map(|table| padded(table, 8));
     let mut cursor = Cursor(address);
     let [bindings, exports, entries, slots, names] = tables.each_ref().map(|table| match table.len() {
@@ -126,7 +131,8 @@ fn library(kind: u32, path: &str) -> Vec<u8> {
 
 /// A UUID from a hash, by which debuggers match code with symbols.
 fn identity(name: &str, code: &[u8], constants: &[u8]) -> Vec<u8> {
-    let mut uuid = Sha256::new().chain_update(name).chain_update(code).chain_update(constants).finalize()[..16].to_vec();
+    let mut uuid =
+        Sha256::new().chain_update(name).chain_update(code).chain_update(constants).finalize()[..16].to_vec();
     // Its version and variant.
     uuid[6] = uuid[6] & 0x0f | 0x30;
     uuid[8] = uuid[8] & 0x3f | 0x80;

@@ -85,7 +85,9 @@ fn encode(module: &Module, relocation: &Relocation, first_import: u32, text: &mu
     }
     match addend {
         0 => Ok(main),
-        _ if ADDENDS.contains(&addend) => Ok([entry(macho::ARM64_RELOC_ADDEND.0, addend as u32 & 0xff_ffff), main].concat()),
+        _ if ADDENDS.contains(&addend) => {
+            Ok([entry(macho::ARM64_RELOC_ADDEND.0, addend as u32 & 0xff_ffff), main].concat())
+        }
         _ => Err(Error::TooLarge("a Mach-O object's offsets into code and constants")),
     }
 }

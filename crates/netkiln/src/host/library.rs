@@ -37,7 +37,12 @@ pub(crate) struct Loaded {
 }
 
 impl Library {
-    pub(crate) fn from_module(module: &Module, platform: Platform, name: &str, steps: Vec<StepInfo>) -> Result<Library> {
+    pub(crate) fn from_module(
+        module: &Module,
+        platform: Platform,
+        name: &str,
+        steps: Vec<StepInfo>,
+    ) -> Result<Library> {
         let folder =
             tempfile::Builder::new().prefix("netkiln-").tempdir().map_err(Error::file(std::env::temp_dir()))?;
         let path = folder.path().join(libloading::library_filename(name));

@@ -46,7 +46,8 @@ pub fn judge(
 
 fn dims(signature: &Signature, inputs: &[Tensor]) -> Vec<(String, usize)> {
     let value = |name: &String| {
-        let mut axes = signature.inputs.iter().zip(inputs).flat_map(|(port, input)| port.shape.iter().zip(input.shape()));
+        let mut axes =
+            signature.inputs.iter().zip(inputs).flat_map(|(port, input)| port.shape.iter().zip(input.shape()));
         axes.find(|(extent, _)| **extent == Extent::Named(name.clone())).map(|(_, value)| value.to_owned())
     };
     signature.dims.iter().map(|dim| (dim.name.clone(), value(&dim.name).expect("an input has it"))).collect()

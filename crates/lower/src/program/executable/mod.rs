@@ -42,13 +42,15 @@ pub fn system(isa: Isa) -> String {
         ("EXIT_GROUP", 231, 94),
     ];
     let on_x86 = matches!(isa, Isa::X86V3 | Isa::X86V4);
-    let numbers = ON_X86_AND_ARM.map(|(name, x86, arm)| format!("const CALL_{name} = {}\n", if on_x86 { x86 } else { arm }));
+    let numbers =
+        ON_X86_AND_ARM.map(|(name, x86, arm)| format!("const CALL_{name} = {}\n", if on_x86 { x86 } else { arm }));
     numbers.concat() + include_str!("linux.kir")
 }
 
 impl Generator<'_> {
     pub(super) fn executable(&self, model: &Model) {
-        let (inputs, outputs) = (&model.graph.params[..model.inputs.len()], &model.graph.results[..model.outputs.len()]);
+        let (inputs, outputs) =
+            (&model.graph.params[..model.inputs.len()], &model.graph.results[..model.outputs.len()]);
         let words = |words: Vec<i64>| words.into_iter().flat_map(i64::to_le_bytes).collect();
         let capacities = inputs.iter().chain(outputs).map(|&value| model.type_of(value).max_bytes() as i64);
         let tables = [
@@ -72,8 +74,12 @@ impl Generator<'_> {
         // The context comes from the kernel, and so is aligned already.
         self.port_bytes("output_bytes", written.collect(), |context, symbol| self.symbol(context, symbol));
 
-        let counts =
-            [("INPUTS", inputs.len()), ("OUTPUTS", outputs.len()), ("DIMS", model.dims.len()), ("MOST_THREADS", MAX_THREADS)];
+        let counts = [
+            ("INPUTS", inputs.len()),
+            ("OUTPUTS", outputs.len()),
+            ("DIMS", model.dims.len()),
+            ("MOST_THREADS", MAX_THREADS),
+        ];
         let constants = counts.map(|(name, count)| format!("const {name} = {count}\n")).concat();
         let main = include_str!("main.kir").replace("@NAME_", &format!("@{}_", self.options.name));
         let mut program = self.program.borrow_mut();

@@ -16,7 +16,7 @@ const ADDRESS_FIELD: usize = 8;
 /// The contents of `.eh_frame`.
 pub struct Frames {
     bytes: EndianVec<LittleEndian>,
-    /// For each function, the offset of the 32-bit field that takes its distance from that field.
+    /// For each function, the offset of the field that takes its distance from that field.
     pub fields: Vec<usize>,
 }
 
@@ -37,9 +37,20 @@ impl RelocateWriter for Frames {
 }
 
 impl Frames {
+    /// With distances of 32 bits.
     pub fn new(module: &Module) -> Result<Frames, Error> {
+        Frames::encode(module, constants::DW_EH_PE_sdata4)
+    }
+
+    /// With distances of 64 bits, since linkers of Mach-O drop or misread the narrower kind. They are filled in by
+    /// [`Frames::linked_wide`].
+    pub fn wide(module: &Module) -> Result<Frames, Error> {
+        Frames::encode(module, constants::DW_EH_PE_absptr)
+    }
+
+    fn encode(module: &Module, width: constants::DwEhPe) -> Result<Frames, Error> {
         let mut table = FrameTable::default();
-        let common = table.add_cie(at_entry(module.architecture));
+        let common = table.add_cie(at_entry(module.architecture, width));
         for (symbol, function) in module.functions.iter().enumerate() {
             let mut description = FrameDescriptionEntry::new(Address::Symbol { symbol, addend: 0 }, function.size);
             for record in &function.frame {
@@ -71,6 +82,15 @@ impl Frames {
         Ok(bytes)
     }
 
+    pub fn linked_wide(&self, module: &Module, text: u64, address: u64) -> Vec<u8> {
+        let mut bytes = self.bytes().to_vec();
+        for (&field, function) in self.fields.iter().zip(&module.functions) {
+            let distance = (text + u64::from(function.offset)).wrapping_sub(address + field as u64);
+            bytes[field..field + 8].copy_from_slice(&distance.to_le_bytes());
+        }
+        bytes
+    }
+
     /// The contents of `.eh_frame_hdr` at `address`: a table for binary search, given sorted function addresses.
     pub fn search_table(&self, address: u64, frames_address: u64, functions: impl Iterator<Item = u64>) -> Vec<u8> {
         let signed = constants::DW_EH_PE_sdata4;
@@ -88,7 +108,7 @@ impl Frames {
 }
 
 /// The state of a frame at a function's first instruction.
-fn at_entry(architecture: Architecture) -> CommonInformationEntry {
+fn at_entry(architecture: Architecture, width: constants::DwEhPe) -> CommonInformationEntry {
     let encoding = Encoding { format: Format::Dwarf32, version: 1, address_size: 8 };
     let mut entry;
     match architecture {
@@ -102,6 +122,6 @@ fn at_entry(architecture: Architecture) -> CommonInformationEntry {
             entry.add_instruction(CallFrameInstruction::Cfa(AArch64::SP, 0));
         }
     }
-    entry.fde_address_encoding = constants::DW_EH_PE_pcrel | constants::DW_EH_PE_sdata4;
+    entry.fde_address_encoding = constants::DW_EH_PE_pcrel | width;
     entry
 }

@@ -23,14 +23,14 @@ const SYSTEM_ORDINAL: u8 = 1;
 const SLOTS_SEGMENT: u8 = 1;
 
 pub fn write_dylib(module: &Module, name: &str, out: &mut dyn Write) -> Result<(), Error> {
-    let (frames, weights, alignment) = (Frames::new(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
+    let (frames, weights, alignment) = (Frames::wide(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
     let mut cursor = Cursor(HEADER_ROOM + name.len() as u64);
     let text = cursor.take(alignment, module.text.len() as u64);
     let constants = cursor.take(alignment, module.constants.len() as u64);
     let frames_address = cursor.take(8, frames.bytes().len() as u64);
     let slots = cursor.take(PAGE, module.imports.len() as u64 * SLOT_BYTES);
     let addresses = Addresses { text, constants, slots, weights: cursor.take(PAGE, weights.size()) };
-    let (code, frames) = (addresses.link(module)?, frames.linked(module, text, frames_address)?);
+    let (code, frames) = (addresses.link(module)?, frames.linked_wide(module, text, frames_address));
 
     let tables_address = cursor.take(PAGE, 0);
     let (tables, table_commands) = loader_tables(module, addresses, tables_address);

@@ -18,12 +18,12 @@ const ENTRY_BYTES: usize = 8;
 const ADDENDS: std::ops::Range<i64> = -(1 << 23)..1 << 23;
 
 pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Error> {
-    let (frames, weights, alignment) = (Frames::new(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
+    let (frames, weights, alignment) = (Frames::wide(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
     let mut cursor = Cursor(module.text.len() as u64);
     let constants = cursor.take(alignment, module.constants.len() as u64);
     let frames_address = cursor.take(8, frames.bytes().len() as u64);
     let addresses = Addresses { constants, weights: cursor.take(alignment, weights.size()), ..Addresses::default() };
-    let (frames, size) = (frames.linked(module, addresses.text, frames_address)?, cursor.0);
+    let (frames, size) = (frames.linked_wide(module, addresses.text, frames_address), cursor.0);
 
     // A linker keeps no symbol that begins with `l`.
     let labels = [("ltmp0", TEXT, 0), ("lconstants", CONSTANTS, constants), ("lweights", WEIGHTS, addresses.weights)];

@@ -22,7 +22,7 @@ struct Row {
     files: Files,
 }
 
-const X86: &[(&str, Isa)] = &[("x86-64-v3", Isa::X86V3)];
+const X86: &[(&str, Isa)] = &[("x86-64-v3", Isa::X86V3), ("x86-64-v4", Isa::X86V4)];
 const ARM: &[(&str, Isa)] = &[("armv8-a", Isa::Arm64)];
 const SIMD: &[(&str, Isa)] = &[("simd128", Isa::Wasm)];
 

@@ -1,6 +1,6 @@
 //! One function: its values, its frame, its calls and its control flow.
 
-use netkiln_kernel::{Function, Global, Inst, Op, Region, Type, Value};
+use netkiln_kernel::{Function, Global, Inst, Op, Region, Type, Unary, Value};
 use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::{BlockType, Encode, Ieee32, Ieee64, ValType};
 
@@ -22,6 +22,8 @@ pub struct Body<'a> {
     pub locals: Locals,
     homes: Vec<Home>,
     last_uses: Vec<usize>,
+    /// Whether each value comes from a `Neg`.
+    pub negations: Vec<bool>,
     /// The part of the frame that has been given out.
     frame_used: usize,
 }
@@ -43,6 +45,7 @@ pub fn compile(function: &Function, unit: &mut Unit) -> Result<wasm_encoder::Fun
         locals: Locals::new(region.params.len()),
         homes: vec![Home::Constant(0); function.types.len()],
         last_uses: last_uses(function),
+        negations: vec![false; function.types.len()],
         frame_used: 0,
     };
     (0..).zip(&region.params).for_each(|(local, param)| body.homes[param.index()] = Home::Local(local));
@@ -175,7 +178,11 @@ impl Body<'_> {
             Op::CpuSupported => self.emit([I32Const(1)]),
             Op::EnterFloatMode => self.emit([I64Const(0)]),
             Op::Prefetch { .. } | Op::Pause | Op::RestoreFloatMode => {}
-            _ => self.arithmetic(inst)?,
+            Op::MulAdd if self.subtracts(inst) => self.fused_multiply_add(inst),
+            _ => {
+                self.negations[inst.results[0].index()] = inst.op == Op::Unary(Unary::Neg);
+                self.arithmetic(inst)?;
+            }
         }
         Ok(())
     }

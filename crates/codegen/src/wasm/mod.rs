@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod body;
+mod fused;
 mod half;
 mod locals;
 mod memory;

@@ -15,6 +15,15 @@ pub fn can_run(isa: Isa) -> bool {
         Isa::X86V3 => {
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("bmi2")
         }
+        #[cfg(target_arch = "x86_64")]
+        Isa::X86V4 => {
+            can_run(Isa::X86V3)
+                && is_x86_feature_detected!("avx512bw")
+                && is_x86_feature_detected!("avx512dq")
+                && is_x86_feature_detected!("avx512vl")
+                && is_x86_feature_detected!("avx512vnni")
+        }
+        Isa::Arm64 => cfg!(target_arch = "aarch64"),
         _ => false,
     }
 }

@@ -102,7 +102,7 @@ class Case:
         options.log_severity_level = 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-        expected = dict(zip(names, session.run(names, self.inputs)))
+        expected = dict(zip(names, session.run(names, self.inputs), strict=False))
         for file, arrays in [("inputs.npz", self.inputs), ("expected.npz", expected)]:
             np.savez_compressed(folder / file, allow_pickle=False, **arrays)
 

@@ -3,6 +3,7 @@
 //! Each format has a folder that only translates. What they share is in `interface` (the user's options, applied
 //! to inputs and sizes) and in [`netkiln_graph::compose`] (operators built from core ops).
 
+mod declared;
 mod error;
 mod file;
 mod format;
@@ -18,6 +19,7 @@ use std::path::Path;
 use bytes::Bytes;
 use netkiln_graph::Model;
 
+pub use declared::{Declared, DeclaredPort, declared, declared_in_bytes};
 pub use error::{Error, Result, UnsupportedOperator};
 pub use onnx::operators as onnx_operators;
 pub use options::{Extent, Options};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use netkiln_kernel::{Isa, Program};
-use netkiln_lower::{Pin, Plan, StepInfo, Weights};
+use netkiln_lower::{Checksum, Pin, Plan, StepInfo, Weights};
 use netkiln_module::{Blob, Module};
 
 use crate::{BuildOptions, Error, Model, Result, Target};
@@ -18,6 +18,8 @@ pub struct Lowered {
     pub plan: Plan,
     pub program: Program,
     pub steps: Vec<StepInfo>,
+    /// Of the weights, if they go in a file of their own.
+    pub checksum: Option<Checksum>,
 }
 
 struct PackedWeights(Weights);
@@ -33,7 +35,8 @@ impl Blob for PackedWeights {
 }
 
 pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) -> Result<Lowered> {
-    let options = netkiln_lower::Options {
+    let apart = options.weights_file.is_some();
+    let mut options = netkiln_lower::Options {
         name: name.to_owned(),
         signature: serde_json::to_string(&model.signature()).map_err(Error::internal)?,
         threads: !options.without_threads,
@@ -48,8 +51,9 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         executable: options.executable,
     };
     let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;
+    options.weights_file = apart.then(|| plan.weights().checksum());
     let (program, steps) = plan.emit(&model.graph, &target.machine, &options);
-    Ok(Lowered { target, plan, program, steps })
+    Ok(Lowered { target, plan, program, steps, checksum: options.weights_file })
 }
 
 impl Lowered {
@@ -74,14 +78,14 @@ impl Lowered {
             ));
         }
         let weights = self.plan.weights();
-        if weights.size() > MOST_EMBEDDED_BYTES {
+        let embedded = if self.checksum.is_some() { 0 } else { weights.size() };
+ if embedded > MOST_EMBEDDED_BYTES {
             return Err(Error::Refused(format!(
-                "the weights take {} bytes, and a library holds at most 2 GB",
-                weights.size()
+                "the weights take {embedded} bytes, and a library holds at most 2 GB; use --weights-file"
             )));
         }
         let mut module = netkiln_codegen::compile(&self.program, &self.target.machine).map_err(Error::internal)?;
-        module.weights = (weights.size() > 0).then(|| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
+        module.weights = (embedded > 0).then(|| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
         Ok(module)
     }
 }

@@ -53,7 +53,7 @@ impl Model {
         let target = options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
         let platform = target.loadable()?;
         let name = library_name(options.name.as_deref().unwrap_or("model"))?;
-        let lowered = compile::lower(self, &name, target, options)?;
+        let lowered = compile::lower(self, &name, target, &BuildOptions { weights_file: None, ..options.clone() })?;
         Library::from_module(&lowered.module()?, platform, &name, lowered.steps)
     }
 }

@@ -1,6 +1,7 @@
 //! How to read a model, and how to build it.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -121,6 +122,7 @@ pub struct BuildOptions {
     pub(crate) without_threads: bool,
     pub(crate) small_weights: bool,
     pub(crate) pins: Vec<(String, String)>,
+    pub(crate) weights_file: Option<Option<PathBuf>>,
     pub(crate) trace: bool,
     pub(crate) executable: bool,
 }
@@ -152,6 +154,13 @@ impl BuildOptions {
     /// Overrides the cost model for the nodes whose names match a glob. A later pin wins over an earlier one.
     pub fn pin(mut self, pattern: &str, choice: &str) -> BuildOptions {
         self.pins.push((pattern.to_owned(), choice.to_owned()));
+        self
+    }
+
+    /// Keeps the weights in a file of their own, by default `NAME.weights` beside the library. The library's caller
+    /// maps it, and passes it to `NAME_init_with`.
+    pub fn weights_file(mut self, path: Option<PathBuf>) -> BuildOptions {
+        self.weights_file = Some(path);
         self
     }
 

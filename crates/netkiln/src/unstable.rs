@@ -78,3 +78,47 @@ pub fn poison(session: &mut Session) -> Result<()> {
 pub fn planned_steps(model: &Model, target: Target, options: &BuildOptions) -> Result<Vec<StepInfo>> {
     Ok(compile::lower(model, "model", target, options)?.steps)
 }
+
+/// Loads a built library. Its name is by default the one that `build` would give it.
+///
+/// # Safety
+/// Netkiln built the file.
+pub unsafe fn open_library(path: &std::path::Path, name: Option<&str>) -> Result<Library> {
+    let name = crate::c_name::library_name(name.unwrap_or(crate::output::Request::of(path)?.stem))?;
+    // SAFETY: by the caller's promise.
+    unsafe { Library::open_copy(path, &name) }
+}
+
+/// The free dimensions that inputs of these shapes have, if they fit.
+pub fn dims_for(signature: &crate::Signature, shapes: &[&[usize]]) -> Option<Vec<i64>> {
+    crate::host::dims_for(signature, shapes).ok()
+}
+
+/// Calls with tensors at these addresses. An output that has none is left for [`output`].
+///
+/// # Safety
+/// There is an entry for each port and dimension, and each tensor has the size that its port has for `dims`.
+pub unsafe fn call_at(session: &mut Session, inputs: &[usize], outputs: &[Option<usize>], dims: &[i64]) -> Result<()> {
+    // SAFETY: by the caller's promise.
+    unsafe { session.call_at(inputs, outputs, dims) }
+}
+
+pub fn output(session: &mut Session, index: usize) -> Result<Tensor> {
+    session.output(index)
+}
+
+/// In the form of a signature, with null for what the file leaves unsaid.
+pub fn declared_as_json(declared: &import::Declared) -> serde_json::Value {
+    use serde_json::{Value, json};
+    let extent = |extent: &Option<import::Extent>| match extent {
+        Some(import::Extent::Fixed(fixed)) => json!(fixed),
+        Some(import::Extent::Named(name)) => json!(name),
+        None => json!("?"),
+    };
+    let port = |port: &import::DeclaredPort| {
+        let shape: Option<Value> = port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
+        json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape })
+    };
+    let [inputs, outputs]: [Value; 2] = [&declared.inputs, &declared.outputs].map(|ports| ports.iter().map(port).collect());
+    json!({ "inputs": inputs, "outputs": outputs, "metadata": declared.metadata.iter().cloned().collect::<Value>() })
+}

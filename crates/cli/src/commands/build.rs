@@ -22,6 +22,9 @@ pub struct Build {
     /// Start no threads and import nothing. A host's parallel-for can still be used
     #[arg(long)]
     no_threads: bool,
+    /// Keep the weights in a file of their own, which the caller maps [default: NAME.weights beside OUT]
+    #[arg(long, value_name = "FILE")]
+    weights_file: Option<Option<PathBuf>>,
     #[command(flatten)]
     code: CodeArguments,
     #[command(flatten)]
@@ -32,6 +35,7 @@ impl Build {
     pub fn run(self) -> Result<()> {
         let options = self.code.options().target(self.target.target()?).threads(!self.no_threads);
         let options = self.name.iter().fold(options, |options, name| options.name(name));
+        let options = self.weights_file.into_iter().fold(options, netkiln::BuildOptions::weights_file);
         Ok(self.model.load()?.build(&self.output, &options)?)
     }
 }

@@ -19,12 +19,30 @@ use rustc_hash::FxHashSet;
 pub use ops::operators;
 
 use crate::interface::{self, DeclaredInput, Interface};
-use crate::{Error, Extent, Options, Result};
+use crate::{Declared, DeclaredPort, Error, Extent, Options, Result};
 use scope::{Importer, Item, Scope};
 use tensor::TensorReader;
 
+fn damaged(cause: String) -> Error {
+    Error::Malformed(format!("the ONNX file is truncated or damaged: {cause}"))
+}
+
+pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
+    let model = proto::Model::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
+    let graph = model.graph.ok_or_else(|| damaged("it has no graph".to_owned()))?;
+    let port = |info: &proto::ValueInfo| {
+        let (dtype, shape) = declared(info).map_or((None, None), |typed| (Some(typed.dtype), typed.shape));
+        DeclaredPort { name: info.name.clone(), dtype, shape }
+    };
+    let initialized: FxHashSet<&str> = graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
+    Ok(Declared {
+        inputs: graph.inputs.iter().filter(|input| !initialized.contains(input.name.as_str())).map(port).collect(),
+        outputs: graph.outputs.iter().map(port).collect(),
+        metadata: model.metadata.into_iter().map(|entry| (entry.key, entry.value)).collect(),
+    })
+}
+
 pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
-    let damaged = |cause: String| Error::Malformed(format!("the ONNX file is truncated or damaged: {cause}"));
     let model = proto::Model::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
     let graph = model.graph.as_ref().ok_or_else(|| damaged("it has no graph".to_owned()))?;
     if model.opsets.is_empty() {

@@ -82,6 +82,18 @@ impl Library {
         }
     }
 
+    /// Loads a copy of a built library, since the loader would give the old code for a path that it has seen.
+    ///
+    /// # Safety
+    /// `path` is a library that Netkiln built under `name`.
+    pub(crate) unsafe fn open_copy(path: &Path, name: &str) -> Result<Library> {
+        let folder = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
+        let copy = folder.path().join(libloading::library_filename(name));
+        std::fs::copy(path, &copy).map_err(Error::file(path))?;
+        // SAFETY: by the caller's promise.
+        unsafe { Library::open(&copy, name, Vec::new(), folder) }
+    }
+
     /// Its inputs, outputs and free dimensions.
     pub fn signature(&self) -> &Signature {
         &self.0.signature

@@ -7,6 +7,7 @@ use netkiln_kernel::Isa;
 
 pub use library::Library;
 pub use session::Session;
+pub(crate) use session::dims_for;
 
 /// Whether this CPU has the instruction set.
 pub fn can_run(isa: Isa) -> bool {

@@ -114,7 +114,19 @@ impl Session {
         done
     }
 
-    fn output(&mut self, index: usize) -> Result<Tensor> {
+    /// Calls with tensors at these addresses. An output that has none goes to the session's own room.
+    ///
+    /// # Safety
+    /// There is an entry for each port and dimension, and each tensor has the size that its port has for `dims`.
+    pub(crate) unsafe fn call_at(&mut self, inputs: &[usize], outputs: &[Option<usize>], dims: &[i64]) -> Result<()> {
+        let place = |(given, own): (&Option<usize>, &mut MmapMut)| given.map_or(own.as_mut_ptr(), |at| at as *mut u8);
+        let targets: Vec<*mut u8> = outputs.iter().zip(&mut self.outputs).map(place).collect();
+        // SAFETY: by the caller's promise.
+        let status = unsafe { (self.library.0.call)(self.context(), inputs.as_ptr().cast(), targets.as_ptr(), dims.as_ptr()) };
+        self.check(status)
+    }
+
+    pub(crate) fn output(&mut self, index: usize) -> Result<Tensor> {
         let port = &self.library.signature().outputs[index];
         let (dtype, mut shape) = (port.dtype, vec![0; port.shape.len()]);
         // SAFETY: `shape` has room for the output's rank.
@@ -131,28 +143,31 @@ impl Drop for Session {
     }
 }
 
-/// The free dimensions that `inputs` have, if they fit the signature.
+/// The free dimensions that inputs of these shapes have, or else the first input that does not fit.
+pub(crate) fn dims_for(signature: &Signature, shapes: &[&[usize]]) -> Result<Vec<i64>, usize> {
+    let mut dims: Vec<Option<i64>> = vec![None; signature.dims.len()];
+    for (index, (port, shape)) in signature.inputs.iter().zip(shapes).enumerate() {
+        let fits = |(extent, &given): (&Extent, &usize)| match extent {
+            Extent::Fixed(fixed) => *fixed == given,
+            Extent::Named(name) => signature.dims.iter().zip(&mut dims).any(|(dim, value)| {
+                let given = given as i64;
+                dim.name == *name && (dim.min..=dim.max).contains(&given) && *value.get_or_insert(given) == given
+            }),
+        };
+        if port.shape.len() != shape.len() || !port.shape.iter().zip(*shape).all(fits) {
+            return Err(index);
+        }
+    }
+    Ok(dims.iter().zip(&signature.dims).map(|(value, dim)| value.unwrap_or(dim.max)).collect())
+}
+
 fn dims_of(signature: &Signature, inputs: &[Tensor]) -> Result<Vec<i64>> {
     if inputs.len() != signature.inputs.len() {
         return Err(Error::Refused(format!("the model takes {} inputs, not {}", signature.inputs.len(), inputs.len())));
     }
-    let mut dims: Vec<Option<usize>> = vec![None; signature.dims.len()];
-    for (port, input) in signature.inputs.iter().zip(inputs) {
-        let fits = |(extent, &given): (&Extent, &usize)| match extent {
-            Extent::Fixed(fixed) => *fixed == given,
-            Extent::Named(name) => {
-                let index = signature.dims.iter().position(|dim| dim.name == *name);
-                index.is_some_and(|index| *dims[index].get_or_insert(given) == given)
-            }
-        };
-        if port.dtype != input.dtype()
-            || port.shape.len() != input.shape().len()
-            || !port.shape.iter().zip(input.shape()).all(fits)
-        {
-            return Err(mismatch(port, input));
-        }
-    }
-    Ok(dims.iter().zip(&signature.dims).map(|(value, dim)| value.map_or(dim.max, |value| value as i64)).collect())
+    let wrong_type = signature.inputs.iter().zip(inputs).position(|(port, input)| port.dtype != input.dtype());
+    let dims = wrong_type.map_or_else(|| dims_for(signature, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>()), Err);
+    dims.map_err(|index| mismatch(&signature.inputs[index], &inputs[index]))
 }
 
 fn mismatch(port: &Port, input: &Tensor) -> Error {

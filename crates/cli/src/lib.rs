@@ -1,0 +1,62 @@
+//! The `netkiln` command, as a function, so that the Python package can install it too.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod arrays;
+mod commands;
+mod inputs;
+mod table;
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser};
+
+/// Compiles neural networks to native libraries.
+#[derive(Parser)]
+#[command(name = "netkiln", version)]
+enum Command {
+    Build(commands::build::Build),
+    Run(commands::run::Run),
+    Bench(commands::bench::Bench),
+    Profile(commands::profile::Profile),
+    Inspect(commands::inspect::Inspect),
+    Explain(commands::explain::Explain),
+    Verify(commands::verify::Verify),
+    Quantize(commands::quantize::Quantize),
+    Opt(commands::opt::Opt),
+    Ops(commands::ops::Ops),
+    Targets(commands::targets::Targets),
+    /// Print the script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Gives the exit status. The first argument is the program's name.
+pub fn run(arguments: Vec<OsString>) -> u8 {
+    let done = match Command::parse_from(arguments) {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "netkiln", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script).map_err(Into::into)
+        }
+        Command::Build(command) => command.run(),
+        Command::Run(command) => command.run(),
+        Command::Bench(command) => command.run(),
+        Command::Profile(command) => command.run(),
+        Command::Inspect(command) => command.run(),
+        Command::Explain(command) => command.run(),
+        Command::Verify(command) => command.run(),
+        Command::Quantize(command) => command.run(),
+        Command::Opt(command) => command.run(),
+        Command::Ops(command) => command.run(),
+        Command::Targets(command) => command.run(),
+    };
+    let Err(error) = done else { return 0 };
+    // A reader that has had enough, such as `head`, is no failure.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
+        return 0;
+    }
+    let message: Vec<String> = format!("{error:#}").lines().map(table::printable).collect();
+    eprintln!("error: {}", message.join("\n"));
+    if matches!(error.downcast_ref(), Some(netkiln::Error::Internal(_))) { 101 } else { 1 }
+}

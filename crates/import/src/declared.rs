@@ -1,0 +1,32 @@
+//! What a file says of its own interface, before any size is chosen.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use netkiln_graph::DType;
+
+use crate::format::{self, Format};
+use crate::{Extent, Result, file, onnx};
+
+pub struct DeclaredPort {
+    pub name: String,
+    pub dtype: Option<DType>,
+    /// Absent if even the rank is unknown. An absent extent is open and has no name.
+    pub shape: Option<Vec<Option<Extent>>>,
+}
+
+pub struct Declared {
+    pub inputs: Vec<DeclaredPort>,
+    pub outputs: Vec<DeclaredPort>,
+    pub metadata: Vec<(String, String)>,
+}
+
+/// The interface of an ONNX file. The other formats' is known only once they are read.
+pub fn declared(path: &Path) -> Result<Option<Declared>> {
+    if path.is_dir() { Ok(None) } else { declared_in_bytes(file::map(path)?) }
+}
+
+pub fn declared_in_bytes(bytes: impl Into<Bytes>) -> Result<Option<Declared>> {
+    let bytes = bytes.into();
+    matches!(format::detect(&bytes)?, Format::Onnx).then(|| onnx::interface_of(bytes)).transpose()
+}

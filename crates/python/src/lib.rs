@@ -1,0 +1,36 @@
+//! The native part of the Python package. What to compile, and when, is decided in Python.
+
+mod library;
+mod model;
+
+use pyo3::prelude::*;
+
+pyo3::create_exception!(netkiln, Error, pyo3::exceptions::PyValueError, "A model, an option or an input is refused.");
+pyo3::create_exception!(netkiln, Unbounded, Error, "The data decides a dimension; the second argument names it.");
+pyo3::create_exception!(netkiln, Status, Error, "Compiled code failed; the second argument is its status.");
+
+fn raise(error: netkiln::Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        netkiln::Error::Unbounded(name) => Unbounded::new_err((message, name)),
+        netkiln::Error::Status { status, .. } => Status::new_err((message, status)),
+        netkiln::Error::File { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
+        netkiln::Error::Internal(_) => pyo3::exceptions::PyRuntimeError::new_err(message),
+        _ => Error::new_err(message),
+    }
+}
+
+/// Runs the `netkiln` command, and gives its exit status.
+#[pyfunction]
+fn command(py: Python, arguments: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| netkiln_cli::run(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{Error, Status, Unbounded, command, library::Library, model::Model, model::declared};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

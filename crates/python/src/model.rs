@@ -1,0 +1,117 @@
+//! Reading and building models.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use netkiln::{BuildOptions, DType, Extent, ModelOptions, Target, Tensor, Weights, unstable};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::library::Library;
+use crate::{Error, raise};
+
+#[derive(FromPyObject)]
+pub enum Source {
+    Bytes(PyBackedBytes),
+    Path(PathBuf),
+}
+
+#[derive(FromPyObject)]
+enum Size {
+    Fixed(usize),
+    Named(String),
+}
+
+/// An array's type by NumPy's name, its shape, and its little-endian bytes.
+type Array = (String, Vec<usize>, PyBackedBytes);
+
+#[derive(FromPyObject)]
+struct Options {
+    shapes: BTreeMap<String, Vec<Size>>,
+    dims: BTreeMap<String, (i64, i64)>,
+    consts: BTreeMap<String, Array>,
+    samples: BTreeMap<String, Array>,
+    feeds: Vec<String>,
+    fetches: Vec<String>,
+    states: BTreeMap<String, String>,
+    signature: Option<String>,
+    weights: Option<String>,
+}
+
+fn tensor(name: &str, (dtype, shape, bytes): &Array) -> PyResult<Tensor> {
+    let known = DType::ALL.into_iter().find(|known| known.numpy_name() == dtype);
+    let dtype = known.ok_or_else(|| Error::new_err(format!("`{name}` is {dtype}, and only booleans, integers and floats can be given")))?;
+    Tensor::from_bytes(dtype, shape, bytes.to_vec()).map_err(raise)
+}
+
+impl Options {
+    fn convert(self) -> PyResult<ModelOptions> {
+        let extent = |size| match size {
+            Size::Fixed(fixed) => Extent::Fixed(fixed),
+            Size::Named(name) => Extent::Named(name),
+        };
+        let mut all = match self.weights.as_deref() {
+            None => ModelOptions::new(),
+            Some("f16") => ModelOptions::new().weights(Weights::F16),
+            Some("int8") => ModelOptions::new().weights(Weights::Int8),
+            Some("int4") => ModelOptions::new().weights(Weights::Int4),
+            Some(other) => return Err(Error::new_err(format!("weights can be f16, int8 or int4, not `{other}`"))),
+        };
+        for (name, array) in &self.consts {
+            all = all.constant(name, tensor(name, array)?);
+        }
+        for (name, array) in &self.samples {
+            all = all.sample(name, tensor(name, array)?);
+        }
+        all = self.shapes.into_iter().fold(all, |all, (input, shape)| all.shape(&input, shape.into_iter().map(extent)));
+        all = self.dims.iter().fold(all, |all, (name, &(least, greatest))| all.dim(name, least..=greatest));
+        all = self.feeds.iter().fold(all, |all, tensor| all.feed(tensor));
+        all = self.fetches.iter().fold(all, |all, tensor| all.fetch(tensor));
+        all = self.states.iter().fold(all, |all, (output, input)| all.state(output, input));
+        Ok(self.signature.iter().fold(all, |all, key| all.signature(key)))
+    }
+}
+
+/// The interface that an ONNX file declares, as JSON, with its open dimensions. `None` for other formats.
+#[pyfunction]
+pub fn declared(source: Source) -> PyResult<Option<String>> {
+    let declared = match source {
+        Source::Bytes(bytes) => unstable::import::declared_in_bytes(bytes.to_vec()),
+        Source::Path(path) => unstable::import::declared(&path),
+    };
+    let declared = declared.map_err(|error| Error::new_err(error.to_string()))?;
+    Ok(declared.map(|declared| unstable::declared_as_json(&declared).to_string()))
+}
+
+#[pyclass(frozen)]
+pub struct Model(netkiln::Model);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python, source: Source, options: Options) -> PyResult<Model> {
+        let options = options.convert()?;
+        let load = || match source {
+            Source::Bytes(bytes) => netkiln::Model::from_bytes(bytes.to_vec(), &options),
+            Source::Path(path) => netkiln::Model::load(path, &options),
+        };
+        py.detach(load).map(Model).map_err(raise)
+    }
+
+    fn build(&self, py: Python, path: PathBuf, name: Option<&str>, target: Option<&str>, cpu: Option<&str>) -> PyResult<()> {
+        let options = BuildOptions::new().target(Target::new(target, cpu).map_err(raise)?);
+        let options = name.iter().fold(options, |options, name| options.name(name));
+        py.detach(|| self.0.build(path, &options)).map_err(raise)
+    }
+
+    /// A hash of the optimized graph, which holds all that the code depends on: options and external data too.
+    fn fingerprint(&self, py: Python) -> PyResult<String> {
+        let mut hasher = blake3::Hasher::new();
+        py.detach(|| unstable::graph::write_kiln(unstable::graph_of(&self.0), &mut hasher))?;
+        Ok(hasher.finalize().to_hex()[..32].to_owned())
+    }
+
+    fn compile(&self, py: Python, threads: usize) -> PyResult<Library> {
+        Library::new(py, py.detach(|| self.0.compile(&BuildOptions::new())).map_err(raise)?, threads)
+    }
+}

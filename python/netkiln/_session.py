@@ -1,0 +1,141 @@
+"""A model that runs as ONNX Runtime's `InferenceSession` does."""
+
+import json
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Unpack
+
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._builds import Build, Builds
+from ._options import Array, ModelOptions, Options, dense
+
+ONNX_TYPES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    custom_metadata_map: dict[str, str]
+
+
+def _ports(listed: list[Any]) -> list[Port]:
+    def port(entry: Any) -> Port:
+        shape = [None if extent == "?" else extent for extent in entry["shape"] or []]
+        return Port(entry["name"], f"tensor({ONNX_TYPES.get(entry['dtype'], entry['dtype'])})", shape)
+
+    return [port(entry) for entry in listed]
+
+
+class Session:
+    """Compiles a model for the inputs that it is given, and runs it.
+
+    `model` is a path, the bytes of a file, or the path of a `.so` that Netkiln built (under `name`, if that is not its
+    default). Builds are kept in `cache_dir` from process to process.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        *,
+        threads: int = 1,
+        cache_dir: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        source = model if isinstance(model, bytes) else Path(model).absolute()
+        self._again = partial(Session, source, threads=threads, cache_dir=cache_dir, name=name, **options)
+        self._builds = Builds(source, Options.of(**options), threads, None if cache_dir is None else Path(cache_dir))
+        self._locks: dict[int, threading.Lock] = {}
+        self._is_built = isinstance(source, Path) and ".so" in source.suffixes
+        # The build that ran last, and how many inputs it takes.
+        self._last: tuple[Build, int] | None = None
+        self._declared = None
+        if isinstance(source, Path) and self._is_built:
+            self._builds.kept = [Build(_native.Library.open(source, name, threads))]
+        elif (declared := _native.declared(source)) and not options.keys() & {"const", "feed", "fetch", "state"}:
+            self._declared = json.loads(declared)
+
+    def __reduce__(self) -> tuple[Any, tuple[()]]:
+        return self._again, ()
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike], run_options: object = None
+    ) -> list[Array]:
+        """The named outputs, or all of them."""
+        outputs, last = None, self._last
+        if last and type(input_feed) is dict and len(input_feed) == last[1]:
+            build = last[0]
+            try:
+                outputs = build.library.run(input_feed)
+            except _native.Status as failure:
+                if not self._builds.can_mend(build, failure):
+                    raise
+        if outputs is None:
+            build, outputs = self._find_and_run({name: dense(value) for name, value in input_feed.items()})
+        if not output_names:
+            return outputs
+        named = dict(zip((port["name"] for port in build.signature["outputs"]), outputs, strict=True))
+        if unknown := [name for name in output_names if name not in named]:
+            raise _native.Error(f"{unknown} are not among the outputs, which are {list(named)}")
+        return [named[name] for name in output_names]
+
+    def _find_and_run(self, feeds: dict[str, Array]) -> tuple[Build, list[Array]]:
+        if missing := [port["name"] for port in self._known_inputs() if port["name"] not in feeds]:
+            raise _native.Error(f"the inputs {missing} are not given")
+        found = self._builds.run(feeds)
+        # A forked child may inherit a lock that is held, so each process has its own.
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            while not (found := found or self._builds.run(feeds)):
+                if not self._is_built:
+                    self._builds.add(feeds)
+                if misfit := self._builds.kept[0].misfit(feeds):
+                    raise _native.Error(misfit)
+        build = found[0]
+        if unknown := feeds.keys() - {port["name"] for port in build.signature["inputs"]} - build.frozen.keys():
+            raise _native.Error(f"{sorted(unknown)} are not inputs of the model")
+        self._last = None if build.frozen else (build, len(feeds))
+        return found
+
+    def _known_inputs(self) -> Any:
+        return self._declared["inputs"] if self._declared else []
+
+    def run_batch(self, feeds: Iterable[Mapping[str, ArrayLike]], replicas: int | None = None) -> list[list[Array]]:
+        """Each feed's outputs, in order. The replicas run at once, and share the weights."""
+        with ThreadPoolExecutor(replicas or max(1, (os.cpu_count() or 1) // self._builds.threads)) as pool:
+            return list(pool.map(partial(self.run, None), feeds))
+
+    def reset(self) -> None:
+        """Gives the model's variables their first values again."""
+        for build in self._builds.kept:
+            build.library.reset()
+
+    @cached_property
+    def _interface(self) -> Any:
+        if not self._declared and not self._builds.kept:
+            self._builds.kept = [Build(self._builds.compile(self._builds.options))]
+        return self._declared or self._builds.kept[0].signature
+
+    def get_inputs(self) -> list[Port]:
+        return _ports(self._interface["inputs"])
+
+    def get_outputs(self) -> list[Port]:
+        return _ports(self._interface["outputs"])
+
+    def get_modelmeta(self) -> Metadata:
+        return Metadata(self._interface.get("metadata", {}))
+
+    def get_providers(self) -> list[str]:
+        return ["CPUExecutionProvider"]

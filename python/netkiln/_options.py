@@ -53,7 +53,9 @@ class Options:
             raise TypeError(f"unknown options {sorted(unknown)}; they are {sorted(ModelOptions.__optional_keys__)}")
         return Options(
             shapes={name: list(shape) for name, shape in given.get("shape", {}).items()},
-            dims={name: (at, at) if isinstance(at, int) else (at[0], at[1]) for name, at in given.get("dim", {}).items()},
+            dims={
+                name: (at, at) if isinstance(at, int) else (at[0], at[1]) for name, at in given.get("dim", {}).items()
+            },
             consts={name: pack(value) for name, value in given.get("const", {}).items()},
             feeds=list(given.get("feed", [])),
             fetches=list(given.get("fetch", [])),

@@ -28,7 +28,9 @@ enum Command {
     Ops(commands::ops::Ops),
     Targets(commands::targets::Targets),
     /// Print the script that completes this command in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Gives the exit status. The first argument is the program's name.

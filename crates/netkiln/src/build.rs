@@ -22,7 +22,9 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
     };
     let executable = matches!(file_kind, FileKind::Linked(Kind::Executable, _));
     if options.weights_file.is_some() && (executable || matches!(file_kind, FileKind::Wasm)) {
-        return Err(Error::refused("--weights-file is for native libraries; an executable or a .wasm holds its weights"));
+        return Err(Error::refused(
+            "--weights-file is for native libraries; an executable or a .wasm holds its weights",
+        ));
     }
     let lowered = compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
@@ -52,7 +54,9 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
     }
     if let (Some(checksum), Some(chosen)) = (lowered.checksum, &options.weights_file) {
         let path = chosen.clone().unwrap_or_else(|| beside("weights"));
-        files.push(Staged::write(&path, false, |out| lowered.plan.weights().write_file(checksum, out).map_err(Error::file(&path)))?);
+        files.push(Staged::write(&path, false, |out| {
+            lowered.plan.weights().write_file(checksum, out).map_err(Error::file(&path))
+        })?);
     }
     // The file that was asked for comes last, so that once it is there, all are.
     files.into_iter().rev().try_for_each(Staged::commit)

@@ -79,7 +79,7 @@ impl Lowered {
         }
         let weights = self.plan.weights();
         let embedded = if self.checksum.is_some() { 0 } else { weights.size() };
- if embedded > MOST_EMBEDDED_BYTES {
+        if embedded > MOST_EMBEDDED_BYTES {
             return Err(Error::Refused(format!(
                 "the weights take {embedded} bytes, and a library holds at most 2 GB; use --weights-file"
             )));

@@ -119,6 +119,7 @@ pub fn declared_as_json(declared: &import::Declared) -> serde_json::Value {
         let shape: Option<Value> = port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
         json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape })
     };
-    let [inputs, outputs]: [Value; 2] = [&declared.inputs, &declared.outputs].map(|ports| ports.iter().map(port).collect());
+    let [inputs, outputs]: [Value; 2] =
+        [&declared.inputs, &declared.outputs].map(|ports| ports.iter().map(port).collect());
     json!({ "inputs": inputs, "outputs": outputs, "metadata": declared.metadata.iter().cloned().collect::<Value>() })
 }

@@ -42,7 +42,14 @@ impl Library {
         let slots = |ports: &[Port]| ports.iter().map(slot).collect::<PyResult<Vec<_>>>();
         let (inputs, outputs) = (slots(&library.signature().inputs)?, slots(&library.signature().outputs)?);
         let idle = Mutex::new((std::process::id(), vec![library.session(threads).map_err(raise)?]));
-        Ok(Library { library, threads, inputs, outputs, allocate: py.import("numpy")?.getattr("empty")?.unbind(), idle })
+        Ok(Library {
+            library,
+            threads,
+            inputs,
+            outputs,
+            allocate: py.import("numpy")?.getattr("empty")?.unbind(),
+            idle,
+        })
     }
 
     /// Only threads that hold the interpreter's lock come here, so a fork never finds this lock taken.
@@ -85,12 +92,15 @@ impl Library {
         let mut inputs = Vec::with_capacity(self.inputs.len());
         for slot in &self.inputs {
             let array = feeds.get_item(&slot.name)?.and_then(|value| value.cast_into::<PyUntypedArray>().ok());
-            let Some(array) = array.filter(|array| array.is_c_contiguous() && array.dtype().is_equiv_to(slot.dtype.bind(py))) else {
+            let Some(array) =
+                array.filter(|array| array.is_c_contiguous() && array.dtype().is_equiv_to(slot.dtype.bind(py)))
+            else {
                 return Ok(None);
             };
             inputs.push(array);
         }
-        let Some(dims) = unstable::dims_for(signature, &inputs.iter().map(|array| array.shape()).collect::<Vec<_>>()) else {
+        let Some(dims) = unstable::dims_for(signature, &inputs.iter().map(|array| array.shape()).collect::<Vec<_>>())
+        else {
             return Ok(None);
         };
         let allocate = |slot: &Slot, shape: &[usize]| -> PyResult<Bound<'py, PyUntypedArray>> {
@@ -98,13 +108,19 @@ impl Library {
         };
         let extent = |extent: &Extent| match extent {
             Extent::Fixed(fixed) => Some(*fixed),
-            Extent::Named(name) => signature.dims.iter().position(|dim| dim.name == *name).map(|index| dims[index] as usize),
+            Extent::Named(name) => {
+                signature.dims.iter().position(|dim| dim.name == *name).map(|index| dims[index] as usize)
+            }
         };
         // An output whose shape only the call can tell goes to the session's own room, and is copied from there.
-        let known = |(slot, port): (&Slot, &Port)| port.shape.iter().map(extent).collect::<Option<Vec<_>>>().map(|shape| allocate(slot, &shape)).transpose();
-        let outputs: Vec<Option<_>> = self.outputs.iter().zip(&signature.outputs).map(known).collect::<PyResult<_>>()?;
+        let known = |(slot, port): (&Slot, &Port)| {
+            port.shape.iter().map(extent).collect::<Option<Vec<_>>>().map(|shape| allocate(slot, &shape)).transpose()
+        };
+        let outputs: Vec<Option<_>> =
+            self.outputs.iter().zip(&signature.outputs).map(known).collect::<PyResult<_>>()?;
 
-        let (sources, targets): (Vec<usize>, Vec<Option<usize>>) = (inputs.iter().map(data).collect(), outputs.iter().map(|array| array.as_ref().map(data)).collect());
+        let (sources, targets): (Vec<usize>, Vec<Option<usize>>) =
+            (inputs.iter().map(data).collect(), outputs.iter().map(|array| array.as_ref().map(data)).collect());
         let session = self.idle().1.pop();
         let mut session = session.map_or_else(|| self.library.session(self.threads), Ok).map_err(raise)?;
         // SAFETY: each array has the type and the shape that the signature gives for `dims`, and outlives the call.

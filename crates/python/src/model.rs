@@ -40,7 +40,9 @@ struct Options {
 
 fn tensor(name: &str, (dtype, shape, bytes): &Array) -> PyResult<Tensor> {
     let known = DType::ALL.into_iter().find(|known| known.numpy_name() == dtype);
-    let dtype = known.ok_or_else(|| Error::new_err(format!("`{name}` is {dtype}, and only booleans, integers and floats can be given")))?;
+    let dtype = known.ok_or_else(|| {
+        Error::new_err(format!("`{name}` is {dtype}, and only booleans, integers and floats can be given"))
+    })?;
     Tensor::from_bytes(dtype, shape, bytes.to_vec()).map_err(raise)
 }
 
@@ -98,7 +100,14 @@ impl Model {
         py.detach(load).map(Model).map_err(raise)
     }
 
-    fn build(&self, py: Python, path: PathBuf, name: Option<&str>, target: Option<&str>, cpu: Option<&str>) -> PyResult<()> {
+    fn build(
+        &self,
+        py: Python,
+        path: PathBuf,
+        name: Option<&str>,
+        target: Option<&str>,
+        cpu: Option<&str>,
+    ) -> PyResult<()> {
         let options = BuildOptions::new().target(Target::new(target, cpu).map_err(raise)?);
         let options = name.iter().fold(options, |options, name| options.name(name));
         py.detach(|| self.0.build(path, &options)).map_err(raise)

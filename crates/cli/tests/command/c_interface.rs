@@ -21,5 +21,8 @@ fn a_weights_file_is_checked_and_used() {
     let printed = folder.shell("cc weights.c libdigits.so -Wl,-rpath,. -o caller; ./caller < digits.weights");
     let (statuses, first) = printed.rsplit_once(' ').unwrap();
     assert_eq!(statuses, "8 8 8 0 0");
-    crate::support::assert_mentions(&folder.netkiln("run digits.onnx --input image=blank.npy"), &[&format!("]  {first} ")]);
+    crate::support::assert_mentions(
+        &folder.netkiln("run digits.onnx --input image=blank.npy"),
+        &[&format!("]  {first} ")],
+    );
 }

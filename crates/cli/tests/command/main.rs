@@ -9,4 +9,5 @@ mod layers;
 mod library;
 mod quantizing;
 mod reports;
+mod stored;
 mod support;

@@ -122,7 +122,8 @@ impl Session {
         let place = |(given, own): (&Option<usize>, &mut MmapMut)| given.map_or(own.as_mut_ptr(), |at| at as *mut u8);
         let targets: Vec<*mut u8> = outputs.iter().zip(&mut self.outputs).map(place).collect();
         // SAFETY: by the caller's promise.
-        let status = unsafe { (self.library.0.call)(self.context(), inputs.as_ptr().cast(), targets.as_ptr(), dims.as_ptr()) };
+        let status =
+            unsafe { (self.library.0.call)(self.context(), inputs.as_ptr().cast(), targets.as_ptr(), dims.as_ptr()) };
         self.check(status)
     }
 
@@ -166,7 +167,8 @@ fn dims_of(signature: &Signature, inputs: &[Tensor]) -> Result<Vec<i64>> {
         return Err(Error::Refused(format!("the model takes {} inputs, not {}", signature.inputs.len(), inputs.len())));
     }
     let wrong_type = signature.inputs.iter().zip(inputs).position(|(port, input)| port.dtype != input.dtype());
-    let dims = wrong_type.map_or_else(|| dims_for(signature, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>()), Err);
+    let dims =
+        wrong_type.map_or_else(|| dims_for(signature, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>()), Err);
     dims.map_err(|index| mismatch(&signature.inputs[index], &inputs[index]))
 }
 

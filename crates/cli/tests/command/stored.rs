@@ -1,0 +1,17 @@
+//! Files that the first release wrote, which every later one must open. They are never written again.
+
+use crate::support::{Folder, assert_mentions, repository};
+
+#[test]
+fn kiln_files_of_the_first_release_still_run() {
+    let folder = Folder::new();
+    let stored = |name: &str| repository().join("tests/first-release").join(name).display().to_string();
+    for name in ["digits.kiln", "digits-int4.kiln"] {
+        folder.write("model.kiln", std::fs::read(stored(name)).unwrap());
+        let report: serde_json::Value =
+            folder.netkiln("run model.kiln --input image=sample.npy --json").parse().unwrap();
+        assert!(report["outputs"][0]["values"][7].as_f64().unwrap() > 0.9, "{name}");
+    }
+    folder.write("model.kiln", std::fs::read(stored("lstm.kiln")).unwrap());
+    assert_mentions(&folder.netkiln("verify model.kiln"), &["ok"]);
+}

@@ -1,7 +1,9 @@
-//! Constants in the layouts that kernels read. Each is packed as it is written, so only one is held at a time.
+//! Constants in the layouts that kernels read. Each is packed as it is written, so only a few are held at a time.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
-use std::io;
+use std::sync::mpsc::sync_channel;
+use std::{io, thread};
 
 use netkiln_graph::{DType, Dim, Tensor};
 
@@ -9,6 +11,9 @@ use crate::plan::Affine;
 use crate::winograd;
 
 const ALIGNMENT: usize = 64;
+
+/// More would outrun the writing, and only hold more memory.
+const PACKERS: usize = 2;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
@@ -63,26 +68,22 @@ impl Packing {
         self.elements * self.dtype().size()
     }
 
-    fn write_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
-        let transformed;
-        let source: &[u8] = match &self.source {
-            Source::Tensor(tensor) => tensor.raw(),
-            Source::Winograd { filters, tile } => {
-                transformed = winograd::transform_filters(filters, *tile);
-                &transformed
-            }
+    fn pack(&self) -> Cow<'_, [u8]> {
+        let source: Cow<[u8]> = match &self.source {
+            Source::Tensor(tensor) => tensor.raw().into(),
+            Source::Winograd { filters, tile } => winograd::transform_filters(filters, *tile).into(),
         };
-        let Some(pieces) = &self.pieces else { return out.write_all(&source[..self.bytes()]) };
+        let Some(pieces) = &self.pieces else { return source };
         let mut packed = vec![0; self.bytes()];
         for piece in pieces {
             match self.dtype().size() {
-                1 => piece.copy::<1>(source, &mut packed),
-                2 => piece.copy::<2>(source, &mut packed),
-                4 => piece.copy::<4>(source, &mut packed),
-                _ => piece.copy::<8>(source, &mut packed),
+                1 => piece.copy::<1>(&source, &mut packed),
+                2 => piece.copy::<2>(&source, &mut packed),
+                4 => piece.copy::<4>(&source, &mut packed),
+                _ => piece.copy::<8>(&source, &mut packed),
             }
         }
-        out.write_all(&packed)
+        packed.into()
     }
 }
 
@@ -130,10 +131,20 @@ impl Weights {
         self.size
     }
 
+    /// Threads take turns at packing, each one constant ahead of the writing.
     pub fn write_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
-        self.packings.iter().try_for_each(|packing| {
-            packing.write_to(out)?;
-            out.write_all(&[0; ALIGNMENT][..packing.bytes().next_multiple_of(ALIGNMENT) - packing.bytes()])
+        thread::scope(|scope| {
+            let packer = |first: usize| {
+                let (sender, packed) = sync_channel(0);
+                let mut own = self.packings.iter().skip(first).step_by(PACKERS);
+                scope.spawn(move || own.try_for_each(|packing| sender.send(packing.pack())).is_ok());
+                packed
+            };
+            let packers: Vec<_> = (0..PACKERS).map(packer).collect();
+            self.packings.iter().zip(packers.iter().cycle()).try_for_each(|(packing, packer)| {
+                out.write_all(&packer.recv().map_err(io::Error::other)?[..packing.bytes()])?;
+                out.write_all(&[0; ALIGNMENT][..packing.bytes().next_multiple_of(ALIGNMENT) - packing.bytes()])
+            })
         })
     }
 }

@@ -35,14 +35,22 @@ pub fn transform_filters(filters: &Tensor, tile: usize) -> Vec<u8> {
         first.iter().zip(second).zip(third).map(|((a, b), c)| weights[0] * a + weights[1] * b + weights[2] * c)
     }
     let ((matrix, divisor), values) = (filter_matrix(tile), filters.to_vec::<f32>());
-    let mut bytes =
-        Vec::with_capacity(values.len() / 9 * matrix.len().pow(2) * transformed_dtype(filters.dtype()).size());
+    let plane_bytes = values.len() / 9 * transformed_dtype(filters.dtype()).size();
+    let mut bytes = vec![0; plane_bytes * matrix.len().pow(2)];
+    let mut planes = bytes.chunks_mut(plane_bytes);
     for down in matrix {
         let row: Vec<f32> = mix(down, &values).collect();
         for point in matrix.iter().map(|across| mix(across, &row)) {
-            match filters.dtype().is_float() {
-                true => bytes.extend(point.flat_map(|value| (value / (divisor * divisor)).to_le_bytes())),
-                false => bytes.extend(point.flat_map(|value| (value as i16).to_le_bytes())),
+            let plane = planes.next().expect("there is one for each point");
+            if filters.dtype().is_float() {
+                plane
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip(point)
+                    .for_each(|(to, x)| *to = (x / divisor.powi(2)).to_le_bytes());
+            } else {
+                plane.as_chunks_mut().0.iter_mut().zip(point).for_each(|(to, x)| *to = (x as i16).to_le_bytes());
             }
         }
     }

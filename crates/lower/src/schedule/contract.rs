@@ -3,6 +3,8 @@
 //! The left operand is never packed, since its elements are broadcast from wherever they are. A task takes a block of
 //! rows that stays in the cache through its panels, and while one panel is in use the next is prefetched.
 
+use std::cell::Cell;
+
 use netkiln_graph::{DType, Dim};
 use netkiln_kernel::{Element, Machine, Op, Type, Val};
 
@@ -33,7 +35,7 @@ struct Contract {
     rows: Rows,
     /// Over the axes, with the row axis counted in blocks of `rows`.
     grid: Grid,
-    /// How many tiles pass over each panel in a task, if they are to prefetch the next.
+    /// The fewest tiles that pass over each panel in a task, if they are to prefetch the next.
     prefetch_tiles: Option<usize>,
 }
 
@@ -73,8 +75,9 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
 
     let passes = line_count * block_rows.div_ceil(height);
     let all_right_bytes = right_bytes.saturating_mul(most_count(&shape[..batches]));
-    let prefetch_tiles =
-        (product.right_stride.is_none() && all_right_bytes > machine.l1_bytes && passes > 1).then_some(passes);
+    let fixed_rows = shape[batches..column_axis].iter().all(|extent| extent.as_const().is_some());
+    let prefetches = product.right_stride.is_none() && all_right_bytes > machine.l1_bytes && passes > 1;
+    let prefetch_tiles = prefetches.then_some(if fixed_rows { passes } else { 2 });
     let cycles = (most_count(&shape) / machine.lanes).saturating_mul(steps + store.cost()) / 2;
     let cycles = cycles.max(all_right_bytes / 16);
     Scheduled::new(grid.tasks(), cycles, Contract { shape, product, bias, store, batches, rows, grid, prefetch_tiles })
@@ -115,6 +118,8 @@ struct Panel<'a, 'b> {
     first: Val<'b>,
     /// From one step's operands to the next's.
     step_bytes: Val<'b>,
+    /// What each tile prefetches of the next panel for each step, in sixteenths of a byte.
+    share: Cell<Option<Val<'b>>>,
 }
 
 impl<'a, 'b> Panel<'a, 'b> {
@@ -136,7 +141,7 @@ impl<'a, 'b> Panel<'a, 'b> {
                 (panel + within * lane_bytes, frame.b.index(vectors * frame.lanes() * lane_bytes))
             }
         };
-        Panel { schedule, frame, columns, tiles, group, first, step_bytes }
+        Panel { schedule, frame, columns, tiles, group, first, step_bytes, share: Cell::new(None) }
     }
 
     fn emit(&self, lines: &[Span<'b>], row_block: Val<'b>) {
@@ -146,6 +151,11 @@ impl<'a, 'b> Panel<'a, 'b> {
         let small = self.frame.machine.accumulators_in_flight.div_ceil(vectors).min(height);
         let depth: Vec<Dim> = product.depth.iter().map(|(extent, _)| extent.clone()).collect();
         let next_panel = self.first + self.frame.size(&count(&depth).ceil_div(&self.group.into())) * self.step_bytes;
+        let in_line = (self.frame.size(&rows.extent) - row_block * rows.block).min(rows.block).div_ceil(height);
+        let passes = lines.iter().fold(in_line, |passes, span| passes * (span.end - span.start));
+        let fixed = shape[*batches..shape.len() - 1].iter().all(|extent| extent.as_const().is_some());
+        let passes = |fewest: usize| if fixed { self.frame.b.index(fewest) } else { passes.max(fewest) };
+        self.share.set(self.schedule.prefetch_tiles.map(|fewest| (self.step_bytes * 16).div_ceil(passes(fewest))));
         let ahead: Vec<Val> = self.schedule.prefetch_tiles.map(|_| next_panel).into_iter().collect();
         fold_nest(lines, &ahead, &|line, ahead| {
             let mut at = self.columns[0].at.clone();
@@ -207,10 +217,10 @@ impl<'a, 'b> Panel<'a, 'b> {
                 self.multiply(left + left_step * step, rows, right + self.step_bytes * step, &mut carried[..count]);
             }
             (carried[count], carried[last]) = (right + self.step_bytes * length, left + left_step * length);
-            if let (Some(tiles), Some(step_bytes)) = (self.schedule.prefetch_tiles, self.step_bytes.as_int()) {
-                let share = (step_bytes as usize * length).div_ceil(tiles);
-                (0..share).step_by(CACHE_LINE).for_each(|offset| b.prefetch(carried[count + 1] + offset));
-                carried[count + 1] = carried[count + 1] + share;
+            if let (Some(fewest), Some(share)) = (self.schedule.prefetch_tiles, self.share.get()) {
+                let most_bytes = (self.step_bytes.as_int().unwrap_or(0) as usize * length).div_ceil(fewest);
+                (0..most_bytes).step_by(CACHE_LINE).for_each(|offset| b.prefetch(carried[count + 1] + offset));
+                carried[count + 1] = carried[count + 1] + (share * length).div_ceil(16);
             }
             carried
         };

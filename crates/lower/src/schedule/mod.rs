@@ -13,7 +13,8 @@ use netkiln_kernel::{Machine, Val};
 
 pub use self::loops::unravel;
 use crate::emit::Frame;
-use crate::plan::{Kernel, Work};
+use crate::plan::affine::most;
+use crate::plan::{Kernel, View, Work};
 
 pub trait Schedule {
     /// The choices that were made, for people to read.
@@ -52,6 +53,12 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
         Work::WinogradInput { .. } | Work::WinogradOutput { .. } => winograd::choose,
     };
     choose(kernel.clone(), machine)
+}
+
+/// Whether `view` spans so much that it is likely to come from main memory. Prefetching anything smaller gains nothing.
+fn outgrows_cache(frame: &Frame, shape: &[Dim], view: &View) -> bool {
+    let spans = shape.iter().zip(&view.at.strides).map(|(extent, stride)| most(extent).saturating_mul(most(stride)));
+    spans.max().unwrap_or(0).saturating_mul(view.dtype.size()) > 6 * frame.machine.l2_bytes
 }
 
 /// Takes a tile of results through a kernel's formula, given the way to do so for one row of them.

@@ -6,7 +6,7 @@ use netkiln_graph::{DType, Dim};
 use netkiln_kernel::{Element, Machine, Op, Type, Val};
 
 use super::loops::{Grid, Rows, Span, TASK_CYCLES, Tile, Walk, fold_nest, nest};
-use super::{Schedule, Scheduled, finish_tile};
+use super::{Schedule, Scheduled, finish_tile, outgrows_cache};
 use crate::emit::arithmetic::{constant, decode, element, identity, reduce};
 use crate::emit::{Body, Frame, Point};
 use crate::plan::affine::{most, most_count};
@@ -99,6 +99,15 @@ impl Windows {
         let held = if across.size <= HELD_TAPS { across.size } else { 1 };
         let spans = [outer, &[Span { start: b.index(0), end: b.index(across.size / held) }]].concat();
         let corner = frame.address(input, &point.at);
+        if let ([down, _], true) = (&taps[..], outgrows_cache(frame, &self.shape, input)) {
+            // The hardware does not foresee this walk, so ask for the pixels that the next line of outputs adds.
+            let below = corner + frame.bytes(input, &down.pitch) * ((down.size - 1) * down.dilation + 1);
+            for (row, column) in (0..down.stride.min(2))
+                .flat_map(|row| (0..tile.height * across.stride.min(2)).map(move |column| (row, column)))
+            {
+                b.prefetch(below + frame.bytes(input, &down.pitch) * row + frame.bytes(input, &across.pitch) * column);
+            }
+        }
         let results = fold_nest(&spans, &vec![start; tile.height], &|tap, mut sums| {
             let offsets =
                 tap.iter().zip(taps).map(|(&tap, axis)| tap * axis.dilation * frame.bytes(input, &axis.pitch));

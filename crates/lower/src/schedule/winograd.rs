@@ -1,13 +1,14 @@
 //! The transforms on either side of a Winograd convolution's products, for a vector of channels at a time.
 
+use netkiln_graph::Dim;
 use netkiln_kernel::{Element, Machine, Val};
 
 use super::loops::{Grid, TASK_CYCLES, Walk, nest};
-use super::{Schedule, Scheduled};
+use super::{Schedule, Scheduled, outgrows_cache};
 use crate::emit::arithmetic::element;
 use crate::emit::{Body, Frame, Point};
 use crate::plan::affine::{most, most_count};
-use crate::plan::{Kernel, Work};
+use crate::plan::{Kernel, View, Work};
 use crate::winograd::{transform_input, transform_output, unscale};
 
 struct Transform {
@@ -46,7 +47,7 @@ impl Transform {
             Work::WinogradInput { input, transform } => {
                 let side = transform.tile + 2;
                 let pitches = transform.pixel_pitch.each_ref().map(|pitch| frame.bytes(input, pitch));
-                let row = down_columns(frame, (input, point), pitches, side, transform_input);
+                let row = down_columns(frame, (input, &self.kernel.shape, point), pitches, side, transform_input);
                 let first = frame.address(store.target(), &point.at);
                 let pitch = frame.bytes(store.target(), &transform.point_pitch);
                 b.each((0, side, 1), |index| {
@@ -59,7 +60,13 @@ impl Transform {
             Work::WinogradOutput { input, transform, size } => {
                 let (tile, side) = (transform.tile, transform.tile + 2);
                 let pitch = frame.bytes(input, &transform.point_pitch);
-                let row = down_columns(frame, (input, point), [pitch * side, pitch], side, transform_output);
+                let row = down_columns(
+                    frame,
+                    (input, &self.kernel.shape, point),
+                    [pitch * side, pitch],
+                    side,
+                    transform_output,
+                );
                 let left = |axis: usize| match size[axis].exact_div(&tile.into()) {
                     Some(_) => b.index(tile),
                     None => (frame.size(&size[axis]) - point.at[point.at.len() - 3 + axis] * tile).min(tile),
@@ -81,7 +88,7 @@ impl Transform {
 /// Transforms each column of a square of vectors onto the stack, and gives the way to read a row of the result.
 fn down_columns<'b>(
     frame: &Frame<'b>,
-    (input, point): (&crate::plan::View, &Point<'b>),
+    (input, shape, point): (&View, &[Dim], &Point<'b>),
     [row_pitch, column_pitch]: [Val<'b>; 2],
     side: usize,
     transform: fn(&[Val<'b>]) -> Vec<Val<'b>>,
@@ -89,7 +96,11 @@ fn down_columns<'b>(
     let (b, bytes) = (frame.b, frame.machine.vector_bytes());
     let held = if input.dtype.is_float() { Element::F32 } else { Element::I32 };
     let (first, square) = (frame.address(input, &point.at), b.stack(side * side * bytes));
+    let next_tile = frame.bytes(input, &input.at.strides[point.at.len() - 2]);
     b.each((0, side, 1), |column| {
+        if outgrows_cache(frame, shape, input) {
+            (0..side).for_each(|row| b.prefetch(first + next_tile + column * column_pitch + row_pitch * row));
+        }
         let load = |row: usize| {
             b.load_vector(element(input.dtype), first + column * column_pitch + row_pitch * row, point.count())
         };

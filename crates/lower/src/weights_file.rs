@@ -1,7 +1,7 @@
 //! Weights in a file of their own: a header of 64 bytes, and then the packed weights as a library would hold them.
 //!
 //! The header is 64-bit little-endian words: [`MAGIC`], which ends in the format's version; the weights' size; the two
-//! words of their checksum; and zeros. Packing suits one build, so a library takes only the file that was built with it.
+//! words of their checksum; and zeros. Packing suits one build, so a library takes only its own file.
 
 use std::io;
 

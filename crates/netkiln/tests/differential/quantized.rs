@@ -41,6 +41,12 @@ fn pairs_around_layers_keep_their_meaning() {
         let x = pair(p, p.input(DType::F32, &[p.size(1..=9), 12.into()]), 1.0 / 128.0);
         let moved = pair(p, Expr::concat(&[x, x.reverse(1)], 0).transpose(&[1, 0]), 1.0 / 128.0).transpose(&[1, 0]);
         let weights = p.constant(p.pick(&[DType::I8, DType::U8]), &[12, 10]).cast(DType::F32) * (1.0 / 256.0);
-        vec![moved.matmul(weights), moved.matmul(x.transpose(&[1, 0])), moved]
+        vec![
+            moved.matmul(weights),
+            moved.matmul(x.transpose(&[1, 0])),
+            moved,
+            moved * moved.reverse(1),
+            x - x.reverse(1),
+        ]
     });
 }

@@ -113,6 +113,29 @@ fn integer_product<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     Ok(b.emit(site.op.clone(), &[steps, weights]).cast(DType::F32) * unit)
 }
 
+pub(super) const INTEGER_ARITHMETIC: Rule = Rule {
+    name: "integer-arithmetic",
+    summary: "a sum, difference or product of dequantized values is taken on their integers",
+    apply: integer_arithmetic,
+};
+
+fn integer_arithmetic<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
+    /// The larger scale of a sum, in the unit that both are then whole numbers of. Two bytes times this fit 32 bits.
+    const UNITS: f64 = (1 << 22) as f64;
+    let (&Op::Binary(op @ (Binary::Add | Binary::Sub | Binary::Mul)), &[x, y]) = (site.op, site.inputs) else {
+        return Err(Skip::NoMatch);
+    };
+    let ((a, a_scale), (b, b_scale)) = dequantized(x).zip(dequantized(y)).ok_or(Skip::NoMatch)?;
+    require(magnitude(a).max(magnitude(b)) <= 255, "an operand has more than 8 bits")?;
+    let (a, b) = (a.cast(DType::I32), b.cast(DType::I32));
+    if op == Binary::Mul {
+        return Ok((a * b).cast(DType::F32) * (a_scale * b_scale));
+    }
+    let unit = a_scale.max(b_scale) / UNITS;
+    require(a_scale.min(b_scale) / unit >= UNITS / 64.0, "the scales are too far apart")?;
+    Ok((a * (a_scale / unit).round()).binary(op, b * (b_scale / unit).round()).cast(DType::F32) * unit)
+}
+
 fn magnitude(steps: Expr) -> i64 {
     steps.range().1.max(-steps.range().0)
 }

@@ -87,9 +87,9 @@ impl Builder {
         Function { name: name.to_owned(), exported: false, types, body }
     }
 
-    /// Marks the instructions from here on; see [`Inst::origin`].
-    pub fn set_origin(&self, origin: u32) {
-        self.state.borrow_mut().origin = origin;
+    /// Marks the instructions from here on; see [`Inst::origin`]. Gives the mark from before.
+    pub fn set_origin(&self, origin: u32) -> u32 {
+        std::mem::replace(&mut self.state.borrow_mut().origin, origin)
     }
 
     pub(crate) fn val(&self, id: Value) -> Val<'_> {

@@ -61,13 +61,22 @@ impl Tiles<'_> {
         self.panel(rows, vectors) * whole as f64 + if rest > 0 { self.panel(rows, rest) } else { 0.0 }
     }
 
-    /// The best width of a panel, in vectors.
-    pub fn choose_vectors(self, rows: &Dim, columns: &Dim) -> usize {
+    /// The widths, in vectors, that a panel may have.
+    pub fn widths(self, columns: &Dim) -> std::ops::RangeInclusive<usize> {
         // Columns left over at run time go one vector at a time, so narrow panels waste least.
         let widest = if columns.as_const().is_some() { self.machine.vector_registers / 2 } else { 2 };
+        1..=widest.min(most(columns).div_ceil(self.machine.lanes))
+    }
+
+    /// How many times as fast as floats its elements multiply.
+    pub fn speed(self) -> f64 {
+        if self.integer { INTEGER_SPEED } else { 1.0 }
+    }
+
+    /// The best width of a panel, in vectors.
+    pub fn choose_vectors(self, rows: &Dim, columns: &Dim) -> usize {
         let cost = |vectors: &usize| self.all(most(rows), most(columns), *vectors);
-        let widths = 1..=widest.min(most(columns).div_ceil(self.machine.lanes));
-        widths.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(1)
+        self.widths(columns).min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(1)
     }
 }
 
@@ -91,10 +100,9 @@ impl Convolution {
 
     pub fn cycles(&self, tile: Option<usize>, machine: &Machine) -> f64 {
         let tiles = Tiles { machine, integer: self.integer };
-        let speed = if self.integer { INTEGER_SPEED } else { 1.0 };
         let product = |rows: usize, times: usize| {
             let vectors = tiles.choose_vectors(&rows.into(), &self.outputs.into());
-            let arithmetic = tiles.all(rows, self.outputs, vectors) * times as f64 / speed;
+            let arithmetic = tiles.all(rows, self.outputs, vectors) * times as f64 / tiles.speed();
             let memory = self.weight_bytes(tile) as f64 / MEMORY_BYTES;
             // Prefetching hides most of the lesser behind the greater.
             arithmetic.max(memory) + 0.3 * arithmetic.min(memory)

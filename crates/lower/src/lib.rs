@@ -7,6 +7,7 @@
 
 mod chain;
 mod cost;
+mod decision;
 mod emit;
 mod memory;
 mod pin;
@@ -21,11 +22,12 @@ mod weights_file;
 mod winograd;
 
 use netkiln_graph::Model;
-use netkiln_kernel::{Machine, Program};
+use netkiln_kernel::Machine;
 
+pub use decision::{Decision, Way};
 pub use pin::Pin;
-pub use program::{ENTRY_POINTS, MAX_THREADS, STATUS_TEXTS};
-pub use report::StepInfo;
+pub use program::{ENTRY_POINTS, Emitted, FunctionInfo, MAX_THREADS, Part, STATUS_TEXTS, layer_path, mangle};
+pub use report::{StepInfo, Storage};
 pub use weights::Weights;
 pub use weights_file::Checksum;
 
@@ -56,6 +58,8 @@ pub struct Options {
     pub weights_file: Option<Checksum>,
     /// Exports only a `main` for Linux, and needs no C library.
     pub executable: bool,
+    /// Keeps the [`Plan::decisions`].
+    pub explain: bool,
 }
 
 /// Which kernels run, in which order, on which memory. It prints.
@@ -68,7 +72,7 @@ impl Plan {
     pub fn new(model: &Model, machine: &Machine, options: &Options) -> Result<Plan> {
         pin::check(&options.pins, model)?;
         let mut plan = planner::plan(model, machine, options)?;
-        chain::form(&mut plan, machine, &options.pins);
+        chain::form(&mut plan, machine, options);
         Ok(Plan { memory: memory::Memory::plan(&plan, &model.dims), plan })
     }
 
@@ -76,8 +80,11 @@ impl Plan {
         &self.memory.weights
     }
 
-    /// The program, and its steps by the numbers that tracing gives them.
-    pub fn emit(&self, model: &Model, machine: &Machine, options: &Options) -> (Program, Vec<StepInfo>) {
+    pub fn decisions(&self) -> &[Decision] {
+        &self.plan.decisions
+    }
+
+    pub fn emit(&self, model: &Model, machine: &Machine, options: &Options) -> Emitted {
         program::generate(model, &self.plan, &self.memory, machine, options)
     }
 }

@@ -2,8 +2,9 @@
 
 use netkiln_graph::Origin;
 
+use crate::memory::Memory;
 use crate::plan::affine::{most, most_count};
-use crate::plan::{Action, Buffer, Kernel, Step, Work};
+use crate::plan::{Action, Buffer, BufferId, Kernel, Plan, Step, Work};
 
 #[derive(Clone, Debug)]
 pub struct StepInfo {
@@ -14,12 +15,54 @@ pub struct StepInfo {
     pub operations: usize,
     /// Of the tensors and constants that it touches.
     pub bytes: usize,
+    /// Whether it multiplies integers, which have a greater peak rate than floats.
+    pub multiplies_integers: bool,
+    /// Whether a call runs it. The others reset, save or restore variables.
+    pub in_call: bool,
+    pub reads: Vec<Storage>,
+    pub writes: Vec<Storage>,
+}
+
+/// Memory that passes between steps, or between them and the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Storage {
+    Input(usize),
+    Output(usize),
+    /// A buffer, by its number in the plan and its place in the context.
+    Context {
+        buffer: usize,
+        offset: usize,
+        bytes: usize,
+        is_variable: bool,
+    },
 }
 
 impl StepInfo {
-    pub(crate) fn new(step: &Step, buffers: &[Buffer], description: String) -> StepInfo {
-        let (operations, bytes) = work(step, buffers);
-        StepInfo { origin: step.origin.clone(), description, operations, bytes }
+    pub(crate) fn new(step: &Step, plan: &Plan, memory: &Memory, description: String, in_call: bool) -> StepInfo {
+        let (operations, bytes) = work(step, &plan.buffers);
+        let storage = |BufferId(buffer)| match plan.buffers[buffer] {
+            Buffer::Input(index) => Some(Storage::Input(index)),
+            Buffer::Output(index) => Some(Storage::Output(index)),
+            ref kind @ (Buffer::Workspace { bytes } | Buffer::Variable { bytes }) => {
+                let is_variable = matches!(kind, Buffer::Variable { .. });
+                Some(Storage::Context { buffer, offset: memory.offsets[buffer], bytes, is_variable })
+            }
+            _ => None,
+        };
+        let (mut reads, mut writes, mut multiplies_integers) = (Vec::new(), Vec::new(), false);
+        for link in step.inner().into_iter().flatten().chain([step]) {
+            let Action::Run(kernel) = &link.action else {
+                writes.extend(link.own_views().iter().filter_map(|view| storage(view.buffer)));
+                continue;
+            };
+            let target = kernel.store.target();
+            let read = kernel.views().into_iter().filter(|&view| !std::ptr::eq(view, target));
+            reads.extend(read.filter_map(|view| storage(view.buffer)));
+            writes.extend(storage(target.buffer));
+            multiplies_integers |= matches!(&kernel.work, Work::Contraction(product) if !product.left.dtype.is_float());
+        }
+        let origin = step.origin.clone();
+        StepInfo { origin, description, operations, bytes, multiplies_integers, in_call, reads, writes }
     }
 }
 

@@ -49,10 +49,11 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         trace: options.trace,
         weights_file: None,
         executable: options.executable,
+        explain: false,
     };
     let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;
     options.weights_file = apart.then(|| plan.weights().checksum());
-    let (program, steps) = plan.emit(&model.graph, &target.machine, &options);
+    let netkiln_lower::Emitted { program, steps, .. } = plan.emit(&model.graph, &target.machine, &options);
     Ok(Lowered { target, plan, program, steps, checksum: options.weights_file })
 }
 

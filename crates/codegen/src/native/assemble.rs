@@ -19,6 +19,7 @@ pub enum Symbol {
     Table,
 }
 
+#[derive(Clone)]
 pub struct Reference {
     pub offset: usize,
     pub kind: RelocationKind,
@@ -27,7 +28,7 @@ pub struct Reference {
 }
 
 /// A function's code, with offsets from its own start.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Encoded {
     pub bytes: Vec<u8>,
     pub references: Vec<Reference>,

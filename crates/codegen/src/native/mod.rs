@@ -21,6 +21,7 @@ use std::thread;
 
 use netkiln_kernel::{Function, Inst, Machine, Program, Value};
 use netkiln_module::{Architecture, Module};
+use rustc_hash::FxHashMap;
 
 use crate::Error;
 use assemble::Encoded;
@@ -67,14 +68,32 @@ pub trait Target: Sized {
     fn encode(blocks: &Blocks<Self>, allocation: &regalloc2::Output, frame: &Frame) -> Result<Encoded, String>;
 }
 
+/// For each function, the first one that differs from it in name alone.
+fn originals(functions: &[Function]) -> Vec<usize> {
+    let mut by_size: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
+    let original = |(index, function): (usize, &Function)| {
+        let candidates = by_size.entry(function.types.len()).or_default();
+        let is_equal =
+            |&other: &usize| functions[other].types == function.types && functions[other].body == function.body;
+        candidates.iter().copied().find(is_equal).unwrap_or_else(|| {
+            candidates.push(index);
+            index
+        })
+    };
+    functions.iter().enumerate().map(original).collect()
+}
+
 pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module, Error> {
     let results: Vec<_> = program.functions.iter().map(|_| OnceLock::new()).collect();
+    let originals = originals(&program.functions);
     let next = AtomicUsize::new(0);
     let work = || {
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(function) = program.functions.get(index) else { break };
-            results[index].get_or_init(|| compile_function::<T>(function, machine));
+            if originals[index] == index {
+                results[index].get_or_init(|| compile_function::<T>(function, machine));
+            }
         }
     };
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(results.len());
@@ -85,8 +104,8 @@ pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module
         }
         work();
     });
-    let encoded = results.into_iter().zip(&program.functions).map(|(result, function)| {
-        let result = result.into_inner().expect("every function was taken");
+    let encoded = originals.iter().zip(&program.functions).map(|(&original, function)| {
+        let result = results[original].get().expect("every function was taken").clone();
         result.map_err(|reason| Error::Function { function: function.name.clone(), reason })
     });
     assemble::module::<T>(program, encoded.collect::<Result<_, _>>()?)

@@ -9,10 +9,10 @@ use netkiln_graph::{Dim, Origin};
 use netkiln_kernel::Machine;
 
 use crate::memory::ALIGNMENT;
-use crate::pin::{self, Choice, Pin};
+use crate::pin::{self, Choice};
 use crate::plan::affine::{dim, is, most, most_count};
 use crate::plan::{Action, Buffer, BufferId, Chain, Kernel, Plan, Step, View, Work, own_symbol};
-use crate::schedule;
+use crate::{Decision, Options, schedule};
 use links::{Link, ROWS, Reads, SAME_ROW, kernel};
 
 /// Fewer blocks than this would leave threads idle.
@@ -24,18 +24,20 @@ const PASSED_BYTES: f64 = 8.0;
 /// The bytes of weights that cost one cycle to read again. They are prefetched, so most of that hides.
 const REREAD_BYTES: f64 = 48.0;
 
-pub fn form(plan: &mut Plan, machine: &Machine, pins: &[Pin]) {
+pub fn form(plan: &mut Plan, machine: &Machine, options: &Options) {
     let mut uses = vec![0; plan.buffers.len()];
     plan.steps.iter().flat_map(Step::buffers).for_each(|buffer| uses[buffer.0] += 1);
     let steps = std::mem::take(&mut plan.steps);
-    plan.steps = Former { buffers: &mut plan.buffers, uses, machine, pins }.region(steps);
+    plan.steps =
+        Former { buffers: &mut plan.buffers, decisions: &mut plan.decisions, uses, machine, options }.region(steps);
 }
 
 struct Former<'a> {
     buffers: &'a mut [Buffer],
     uses: Vec<usize>,
     machine: &'a Machine,
-    pins: &'a [Pin],
+    options: &'a Options,
+    decisions: &'a mut Vec<Decision>,
 }
 
 /// How links are cut: one coordinate at a time of the axes before `axis`, and `block` of that one in the last link.
@@ -47,6 +49,35 @@ struct Cut {
     private: Vec<(BufferId, usize)>,
     /// In cycles.
     gain: f64,
+}
+
+/// Why links are not chained.
+enum Declined {
+    Pinned,
+    NoAxis,
+    FitsCache,
+    FewBlocks,
+    /// In cycles.
+    Costs {
+        saved: f64,
+        added: f64,
+    },
+}
+
+impl std::fmt::Display for Declined {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Declined::Pinned => f.write_str("one of them is pinned as unchained"),
+            Declined::NoAxis => {
+                f.write_str("they share no leading axis along which each block needs only its own part")
+            }
+            Declined::FitsCache => f.write_str("what passes only between them fits the cache as it is"),
+            Declined::FewBlocks => f.write_str("there would be too few blocks to keep threads busy"),
+            Declined::Costs { saved, added } => {
+                write!(f, "the cache would save {saved:.0} cycles, but repeated rows and weights would cost {added:.0}")
+            }
+        }
+    }
 }
 
 fn reads_along(link: &Link, axis: usize) -> Reads {
@@ -61,8 +92,10 @@ impl Former<'_> {
         let (mut formed, mut start) = (Vec::new(), 0);
         while start < steps.len() {
             let runs = [links::aligned(&steps, start), links::banded(&steps, start, &self.uses)];
-            let cuts = runs.iter().flat_map(|run| (2..=run.len()).filter_map(|count| self.cut(&steps, &run[..count])));
+            let cuts =
+                runs.iter().flat_map(|run| (2..=run.len()).filter_map(|count| self.cut(&steps, &run[..count]).ok()));
             let Some(cut) = cuts.max_by(|a, b| a.gain.total_cmp(&b.gain)) else {
+                self.explain(&steps, start);
                 formed.push(steps[start].clone());
                 start += 1;
                 continue;
@@ -71,17 +104,35 @@ impl Former<'_> {
             let skipped = (start..end).filter(|&index| cut.links.iter().all(|link| link.index != index));
             formed.extend(skipped.map(|index| steps[index].clone()));
             formed.push(self.chain(cut.links.iter().map(|link| steps[link.index].clone()).collect(), &cut));
+            self.explain(&steps, end - 1);
             start = end;
         }
         formed
     }
 
-    fn cut(&self, steps: &[Step], links: &[Link]) -> Option<Cut> {
-        if links
-            .iter()
-            .any(|link| pin::choices(self.pins, &steps[link.index].origin).any(|choice| choice == Choice::Unchained))
-        {
-            return None;
+    /// Records why the kernel at `index` is not chained with the next one, if that reads its result.
+    fn explain(&mut self, steps: &[Step], index: usize) {
+        let Some(writer) = kernel(&steps[index]).filter(|_| self.options.explain) else { return };
+        let next = steps[index + 1..].iter().find(|step| kernel(step).is_some());
+        let Some(next) = next.filter(|next| next.buffers().contains(&writer.store.target().buffer)) else { return };
+        let runs = [links::aligned(steps, index), links::banded(steps, index, &self.uses)];
+        let pair = runs.iter().find_map(|run| Some(&run[..=run.iter().position(|link| link.axes > 0)?]));
+        let why = match pair.map_or(Err(Declined::NoAxis), |pair| self.cut(steps, pair)) {
+            Ok(_) => "the chain that ends here gains more without it".to_owned(),
+            Err(declined) => declined.to_string(),
+        };
+        self.decisions.push(Decision::Unchained {
+            origin: steps[index].origin.clone(),
+            reader: next.origin.clone(),
+            why,
+        });
+    }
+
+    fn cut(&self, steps: &[Step], links: &[Link]) -> Result<Cut, Declined> {
+        if links.iter().any(|link| {
+            pin::choices(&self.options.pins, &steps[link.index].origin).any(|choice| choice == Choice::Unchained)
+        }) {
+            return Err(Declined::Pinned);
         }
         let touched: Vec<BufferId> = links.iter().flat_map(|link| steps[link.index].buffers()).collect();
         let kernels: Vec<(usize, &Kernel)> =
@@ -108,7 +159,7 @@ impl Former<'_> {
         // The outermost axis of which one slice fits, or failing that the innermost.
         let (shape, budget) = (&kernels[kernels.len() - 1].1.shape, self.machine.l2_bytes * 5 / 8);
         let axes: Vec<usize> = (0..links[links.len() - 1].axes).filter(|&axis| !is(&shape[axis], 1)).collect();
-        let axis = *axes.iter().find(|&&axis| all_bytes(axis, 1) <= budget).or(axes.last())?;
+        let axis = *axes.iter().find(|&&axis| all_bytes(axis, 1) <= budget).or(axes.last()).ok_or(Declined::NoAxis)?;
         let (extent, outer) = (most(&shape[axis]), most_count(&shape[..axis]));
         let growth = (all_bytes(axis, 2) - all_bytes(axis, 1)).max(1);
         let fitting = (1 + budget.saturating_sub(all_bytes(axis, 1)) / growth)
@@ -123,8 +174,10 @@ impl Former<'_> {
             (most(&view.at.strides[axis]) * view.dtype.size()) as f64 * extent as f64
         };
         let kept: f64 = private.iter().map(whole_bytes).sum::<f64>() * outer as f64;
-        if kept <= self.machine.l2_bytes as f64 || outer.saturating_mul(blocks) < FEWEST_BLOCKS {
-            return None;
+        if kept <= self.machine.l2_bytes as f64 {
+            return Err(Declined::FitsCache);
+        } else if outer.saturating_mul(blocks) < FEWEST_BLOCKS {
+            return Err(Declined::FewBlocks);
         }
         let cost = |&(at, kernel): &(usize, &Kernel)| {
             let repeated = (share(at, axis, block) * blocks) as f64 / most(&kernel.shape[axis]) as f64 - 1.0;
@@ -136,9 +189,12 @@ impl Former<'_> {
             again + (outer * blocks - 1) as f64 * weight_bytes(kernel, axis) as f64 / REREAD_BYTES
         };
         let spill = if all_bytes(axis, block) > self.machine.l2_bytes { 0.5 } else { 1.0 };
-        let gain = spill * kept / PASSED_BYTES - kernels.iter().map(cost).sum::<f64>();
+        let (saved, added) = (spill * kept / PASSED_BYTES, kernels.iter().map(cost).sum::<f64>());
+        let gain = saved - added;
         let private = private.iter().map(|private| (private.1.buffer, block_bytes(private, axis, block))).collect();
-        (gain > 0.0).then(|| Cut { links: links.to_vec(), axis, block, private, gain })
+        (gain > 0.0)
+            .then(|| Cut { links: links.to_vec(), axis, block, private, gain })
+            .ok_or(Declined::Costs { saved, added })
     }
 
     fn chain(&mut self, mut links: Vec<Step>, cut: &Cut) -> Step {

@@ -120,6 +120,17 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         self.formula.terms[term].1
     }
 
+    /// A term with no origin of its own counts as part of the one that needs it.
+    fn enter(&self, term: TermId) -> Option<u32> {
+        self.formula.origin(term).map(|origin| self.frame.enter(origin))
+    }
+
+    fn leave(&self, outer: Option<u32>) {
+        if let Some(outer) = outer {
+            self.frame.b.set_origin(outer);
+        }
+    }
+
     fn address(&mut self, place: &Place) -> Val<'b> {
         let direct = self.frame.address(&place.view, &self.point.at);
         place.indirect.iter().fold(direct, |sum, (index, stride)| {
@@ -132,6 +143,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             return known;
         }
         let (b, (term, dtype)) = (self.frame.b, &self.formula.terms[id]);
+        let outer = self.enter(id);
         let value = match term {
             Term::Constant(value) => arithmetic::constant(b, *value),
             Term::Position(affine) => self.frame.position(affine, &self.point.at).to(Type::I64),
@@ -152,6 +164,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             }
             _ => self.compute(id, &mut Self::scalar),
         };
+        self.leave(outer);
         self.scalars[id] = Some(value);
         value
     }
@@ -161,6 +174,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             return known;
         }
         let (b, (term, dtype)) = (self.frame.b, &self.formula.terms[id]);
+        let outer = self.enter(id);
         let value = match term {
             Term::Load(place) if !self.varying[id] && self.scalars[id].is_none() => {
                 decode(*dtype, b.load_splat(element(*dtype), self.address(place)))
@@ -182,6 +196,7 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             }
             _ => self.compute(id, &mut |this, operand| this.vector(operand, lanes)),
         };
+        self.leave(outer);
         self.vectors[id] = Some(value);
         value
     }

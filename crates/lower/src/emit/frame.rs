@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use indexmap::IndexSet;
-use netkiln_graph::Dim;
+use netkiln_graph::{Dim, Origin};
 use netkiln_kernel::{Builder, Element, Global, Machine, Val};
 
 use crate::plan::affine::dim;
@@ -26,6 +26,8 @@ pub struct Frame<'b> {
     /// A table of the numbers `0..lanes`.
     pub lane_numbers: Global,
     pub resolve: &'b dyn Fn(Argument) -> Val<'b>,
+    /// What the instructions' origins stand for, from 1 on.
+    pub origins: &'b RefCell<Vec<Origin>>,
 }
 
 /// The arguments that a kernel has asked for, in the order of the block that it reads them from.
@@ -46,6 +48,16 @@ impl ArgumentBlock {
 impl<'b> Frame<'b> {
     pub fn lanes(&self) -> usize {
         self.machine.lanes
+    }
+
+    /// Marks the instructions from here on as computing `origin`, and gives the mark from before.
+    pub fn enter(&self, origin: &Origin) -> u32 {
+        let mut origins = self.origins.borrow_mut();
+        let position = origins.iter().position(|known| known == origin).unwrap_or_else(|| {
+            origins.push(origin.clone());
+            origins.len() - 1
+        });
+        self.b.set_origin(position as u32 + 1)
     }
 
     pub fn size(&self, size: &Dim) -> Val<'b> {

@@ -1,6 +1,6 @@
 //! What a kernel computes for one element: a small expression over loads at linear positions.
 
-use netkiln_graph::{Binary, Compare, DType, Dim, Scalar, Unary};
+use netkiln_graph::{Binary, Compare, DType, Dim, Origin, Scalar, Unary};
 
 use super::affine::Affine;
 use super::{BufferId, SiteId};
@@ -94,15 +94,17 @@ impl Term {
 }
 
 /// Terms, each after its operands and each only once.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default)]
 pub struct Formula {
     pub terms: Vec<(Term, DType)>,
     pub root: TermId,
+    /// For each term, the nodes that it computes.
+    origins: Vec<Option<Origin>>,
 }
 
 impl Formula {
     pub fn leaf(term: Term, dtype: DType) -> Formula {
-        Formula { terms: vec![(term, dtype)], root: 0 }
+        Formula { terms: vec![(term, dtype)], root: 0, origins: vec![None] }
     }
 
     pub fn load(view: View) -> Formula {
@@ -131,7 +133,22 @@ impl Formula {
     }
 
     pub fn stored(&self, view: View) -> Formula {
-        Formula::combine(&[self], self.dtype(), |root| Term::Store(view.into(), root[0]))
+        let mut store = Formula::combine(&[self], self.dtype(), |root| Term::Store(view.into(), root[0]));
+        store.origins[store.root] = self.origins[self.root].clone();
+        store
+    }
+
+    pub fn origin(&self, term: TermId) -> Option<&Origin> {
+        self.origins[term].as_ref()
+    }
+
+    /// Puts the terms that compute something, and have no origin yet, down to `origin`.
+    pub fn claim(&mut self, origin: &Origin) {
+        for ((term, _), own) in self.terms.iter().zip(&mut self.origins) {
+            if own.is_none() && !origin.sources().is_empty() && !term.operands().is_empty() {
+                *own = Some(origin.clone());
+            }
+        }
     }
 
     /// Makes `term` the root.
@@ -139,6 +156,7 @@ impl Formula {
         let entry = (term, dtype);
         self.root = self.terms.iter().position(|known| *known == entry).unwrap_or_else(|| {
             self.terms.push(entry);
+            self.origins.push(None);
             self.terms.len() - 1
         });
         self.root
@@ -151,10 +169,15 @@ impl Formula {
     /// Adds the terms of `other`, each as `change` leaves it, and gives its root.
     pub fn include_with(&mut self, other: &Formula, mut change: impl FnMut(Term) -> Term) -> TermId {
         let mut ids = Vec::with_capacity(other.terms.len());
-        for (term, dtype) in &other.terms {
+        for ((term, dtype), origin) in other.terms.iter().zip(&other.origins) {
             let mut term = term.clone();
             term.each_operand(|operand| *operand = ids[*operand]);
-            ids.push(self.push(change(term), *dtype));
+            let known = self.terms.len();
+            let id = self.push(change(term), *dtype);
+            if id == known {
+                self.origins[id].clone_from(origin);
+            }
+            ids.push(id);
         }
         self.root = ids[other.root];
         self.root

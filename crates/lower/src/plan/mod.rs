@@ -10,6 +10,7 @@ use netkiln_graph::{Dim, Fault, Origin, Scalar, Symbol};
 pub use self::affine::Affine;
 pub use self::formula::{Formula, Place, Term, TermId, View};
 pub use self::kernel::*;
+use crate::Decision;
 use crate::weights::{Packing, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -109,6 +110,7 @@ pub struct Plan {
     pub state: State,
     /// The name of the node at each place where a call can fail.
     pub sites: Vec<String>,
+    pub decisions: Vec<Decision>,
 }
 
 /// A symbol of the plan's own. No model's symbol has a name like it.
@@ -124,6 +126,11 @@ impl Plan {
 }
 
 impl Step {
+    /// Whether it is a function of its own, and not something that a driver does itself.
+    pub fn has_tasks(&self) -> bool {
+        matches!(self.action, Action::Run(_) | Action::Chain(_) | Action::Fill { .. })
+    }
+
     /// The step lists inside this one.
     pub fn inner(&self) -> Vec<&Vec<Step>> {
         match &self.action {

@@ -1,11 +1,12 @@
 //! Chooses which convolutions use Winograd's algorithm, whose larger weights come out of one budget for the model.
 
-use netkiln_graph::{Binary, DType, Model, Node, Op, Reduction, Tensor, Value};
+use netkiln_graph::{Binary, DType, Model, Node, Op, Origin, Reduction, Tensor, Value};
 use netkiln_kernel::Machine;
 use rustc_hash::FxHashMap;
 
 use crate::Options;
 use crate::cost::Convolution;
+use crate::decision::{CHEAPEST, Decision, PINNED, Way};
 use crate::pin::{self, Choice};
 use crate::plan::affine::most;
 use crate::winograd::{GREATEST_INTEGER_INPUT, TILES, integer_limit};
@@ -16,8 +17,25 @@ const GROWTH: f64 = 0.95;
 /// A convolution that Winograd's algorithm suits, and the tiles that are exact for it.
 struct Candidate {
     result: Value,
+    origin: Origin,
     convolution: Convolution,
     tiles: Vec<usize>,
+}
+
+impl Candidate {
+    fn decision(&self, tile: Option<usize>, is_pinned: bool, machine: &Machine, options: &Options) -> Decision {
+        let name = |tile: Option<usize>| tile.map_or("direct".to_owned(), |tile| format!("winograd{tile}"));
+        let way = |tile| Way { name: name(tile), cycles: self.convolution.cycles(tile, machine) };
+        let ways: Vec<Way> = [None].into_iter().chain(self.tiles.iter().copied().map(Some)).map(way).collect();
+        let chosen = way(tile);
+        let why = match ways.iter().any(|other| other.cycles < chosen.cycles) {
+            _ if is_pinned => PINNED,
+            false => CHEAPEST,
+            true if options.small_weights => "the faster ones have larger weights, which --optimize size rules out",
+            true => "the faster ones have larger weights, and the model's budget for those gains more elsewhere",
+        };
+        Decision::Choice { origin: self.origin.clone(), subject: "algorithm", ways, chosen: chosen.name, why }
+    }
 }
 
 /// What is known of the values so far.
@@ -79,7 +97,8 @@ impl<'a> Facts<'a> {
         };
         let [images, height, width] = [0, 1, 2].map(|axis| most(&model.type_of(result).shape[axis]));
         let integer = filters.dtype() == DType::I8;
-        Some(Candidate { result, convolution: Convolution { images, height, width, inputs, outputs, integer }, tiles })
+        let convolution = Convolution { images, height, width, inputs, outputs, integer };
+        Some(Candidate { result, origin: node.origin.clone(), convolution, tiles })
     }
 }
 
@@ -91,8 +110,13 @@ fn spare_bytes(constant: &Tensor) -> usize {
     if was_widened { 0 } else { constant.dtype().bytes_for(constant.without_broadcast().len()) }
 }
 
-/// The tile for each convolution that has one, by its result.
-pub fn choose_winograd(model: &Model, machine: &Machine, options: &Options) -> FxHashMap<Value, usize> {
+/// The tile for each convolution that has one, by its result, and the reasons if they are wanted.
+pub fn choose_winograd(
+    model: &Model,
+    machine: &Machine,
+    options: &Options,
+) -> (FxHashMap<Value, usize>, Vec<Decision>) {
+    let mut pinned = Vec::new();
     let (mut facts, mut candidates, mut chosen) = (Facts::default(), Vec::new(), FxHashMap::default());
     model.graph.walk(&mut |node| {
         facts.learn(model, node);
@@ -100,7 +124,8 @@ pub fn choose_winograd(model: &Model, machine: &Machine, options: &Options) -> F
         let as_algorithm = |choice| if let Choice::Algorithm(tile) = choice { Some(tile) } else { None };
         match pin::choices(&options.pins, &node.origin).find_map(as_algorithm) {
             Some(tile) => {
-                chosen.extend(tile.filter(|tile| candidate.tiles.contains(tile)).map(|tile| (candidate.result, tile)))
+                chosen.extend(tile.filter(|tile| candidate.tiles.contains(tile)).map(|tile| (candidate.result, tile)));
+                pinned.push(candidate);
             }
             None => candidates.push(candidate),
         }
@@ -130,5 +155,11 @@ pub fn choose_winograd(model: &Model, machine: &Machine, options: &Options) -> F
             chosen.insert(*result, tile);
         }
     }
-    chosen
+    let all =
+        pinned.iter().map(|candidate| (candidate, true)).chain(candidates.iter().map(|candidate| (candidate, false)));
+    let decisions = all.filter(|_| options.explain).map(|(candidate, is_pinned)| {
+        candidate.decision(chosen.get(&candidate.result).copied(), is_pinned, machine, options)
+    });
+    let decisions = decisions.collect();
+    (chosen, decisions)
 }

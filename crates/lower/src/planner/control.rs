@@ -39,7 +39,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn size(&mut self, node: &Node, symbol: &Symbol) -> Result<()> {
-        let size = self.stored_if(node.inputs[0], |_| true)?.formula;
+        let size = self.stored_if(node.inputs[0], super::unfused::SIZE, |_| true)?.formula;
         self.bind(vec![(symbol.clone(), size)]);
         Ok(())
     }

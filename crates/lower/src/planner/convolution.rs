@@ -102,7 +102,7 @@ impl Planner<'_> {
         let suits = |view: &View| !dense_channels || is(&view.at.strides[channel], 1) || is(&shape[channel], 1);
         if shape == self.shape(input) {
             let view = self.view(input)?;
-            return if suits(&view) { Ok(view) } else { self.copy(input) };
+            return if suits(&view) { Ok(view) } else { self.copy(input, super::unfused::OPERAND) };
         }
         let whole = match self.placement.padded.get(&node.outputs[0]) {
             Some(whole) => whole.clone(),
@@ -116,6 +116,7 @@ impl Planner<'_> {
                 whole.with(whole.at.permute(&inverse(&order)))
             }
         };
+        self.decline(&self.get(input), super::unfused::OPERAND);
         self.surround(input, (&whole, &shape), &before, &Formula::constant(fill))?;
         let offset = whole.at.window(&before, &shape).offset;
         Ok(whole.with(Affine { offset, ..whole.at.clone() }))

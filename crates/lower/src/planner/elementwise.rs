@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use netkiln_graph::{DType, Dim, Node, Op, Scalar, Tensor};
 
-use super::{Lazy, Planner};
+use super::{Lazy, Planner, unfused};
 use crate::Result;
 use crate::plan::affine::dim;
 use crate::plan::{Affine, Buffer, Formula, Kernel, Term, View};
@@ -87,7 +87,8 @@ impl Planner<'_> {
         }
         let (shape, dtype) = (self.shape(node.outputs[0]), self.dtype(node.outputs[0]));
         for &input in &node.inputs {
-            self.stored_if(input, |lazy| lazy.shape != shape || lazy.formula.terms.len() > MOST_TERMS)?;
+            let why = if self.model.type_of(input).shape == shape { unfused::LONG } else { unfused::BROADCAST };
+            self.stored_if(input, why, |lazy| lazy.shape != shape || lazy.formula.terms.len() > MOST_TERMS)?;
         }
         // A kernel does one piece of work. The latest takes the rest as its epilogue, since it can run last.
         let latest = node.inputs.iter().filter(|&&input| self.get(input).anchor.is_some()).max();
@@ -95,7 +96,7 @@ impl Planner<'_> {
         let mut operands = Vec::new();
         for &input in &node.inputs {
             let other = |lazy: &Lazy| lazy.anchor.as_ref().zip(anchor.as_ref()).is_some_and(|(a, b)| !Rc::ptr_eq(a, b));
-            operands.push(self.stored_if(input, other)?);
+            operands.push(self.stored_if(input, unfused::SECOND_WORK, other)?);
         }
         let formulas: Vec<&Formula> = operands.iter().map(|operand| &operand.formula).collect();
         let formula = Formula::combine(&formulas, dtype, |x| match node.op {

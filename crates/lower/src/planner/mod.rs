@@ -14,6 +14,7 @@ mod placement;
 mod product;
 mod state;
 mod sweep;
+mod unfused;
 
 use std::rc::Rc;
 
@@ -26,7 +27,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::plan::affine::{is, most_count};
 use crate::plan::{Action, Affine, Buffer, BufferId, Formula, Kernel, Plan, SiteId, Step, Term, View};
 use crate::weights::{Packing, Piece, Source};
-use crate::{Error, Options, Result};
+use crate::{Decision, Error, Options, Result};
 
 /// A value that has not been computed yet.
 #[derive(Clone)]
@@ -77,11 +78,12 @@ struct Planner<'a> {
 }
 
 pub fn plan(model: &Model, machine: &Machine, options: &Options) -> Result<Plan> {
+    let (winograd_tiles, decisions) = algorithm::choose_winograd(model, machine, options);
     let mut planner = Planner {
         model,
         machine,
         options,
-        plan: Plan::default(),
+        plan: Plan { decisions, ..Plan::default() },
         early_checks: Vec::new(),
         steps: Vec::new(),
         origin: Origin::default(),
@@ -91,7 +93,7 @@ pub fn plan(model: &Model, machine: &Machine, options: &Options) -> Result<Plan>
         constants: FxHashMap::default(),
         bound: FxHashSet::default(),
         placement: placement::Placement::new(model),
-        winograd_tiles: algorithm::choose_winograd(model, machine, options),
+        winograd_tiles,
     };
     planner.call()?;
     Ok(planner.plan)
@@ -120,7 +122,7 @@ impl Planner<'_> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
-        let lazy = match &node.op {
+        let mut lazy = match &node.op {
             Op::If { then, otherwise } => return self.branch(node, [then, otherwise]),
             Op::While { body } => return self.repeat(node, body),
             Op::Size { symbol } => return self.size(node, symbol),
@@ -154,6 +156,7 @@ impl Planner<'_> {
             Op::ConvTranspose { window, groups } => self.transposed_convolution(node, window, *groups)?,
             Op::Pool { kind, size, window } => self.pool(node, *kind, size, window)?,
         };
+        lazy.formula.claim(&node.origin);
         self.lazies[node.outputs[0].index()] = Some(lazy);
         Ok(())
     }
@@ -236,6 +239,15 @@ impl Planner<'_> {
         *entry.or_insert_with_key(|packing| self.plan.add_buffer(Buffer::Constant(packing.clone())))
     }
 
+    /// Records why `lazy` is not computed by the kernel that reads it.
+    fn decline(&mut self, lazy: &Lazy, why: &'static str) {
+        if self.options.explain && !lazy.is_free() {
+            let is_own = self.origin.sources().iter().all(|source| lazy.origin.sources().contains(source));
+            let reader = if is_own { Origin::default() } else { self.origin.clone() };
+            self.plan.decisions.push(Decision::Unfused { origin: lazy.origin.clone(), reader, why });
+        }
+    }
+
     /// Computes `lazy` into `target`.
     fn store(&mut self, lazy: &Lazy, target: &View) -> Result<()> {
         let outer = self.origin.clone();
@@ -248,6 +260,7 @@ impl Planner<'_> {
             Some(anchor) => match store.reshape(&lazy.shape, &anchor.shape) {
                 Some(store) => (anchor.finish)(self, store)?,
                 None => {
+                    self.decline(lazy, unfused::LAYOUT);
                     let bare = self.allocate(anchor.dtype, &anchor.shape)?;
                     (anchor.finish)(self, Formula::leaf(Term::Result, anchor.dtype).stored(bare.clone()))?;
                     let result = Term::Load(bare.with(Affine::dense(&lazy.shape)).into());
@@ -268,8 +281,9 @@ impl Planner<'_> {
     }
 
     /// A dense copy of `value`. Later users read the copy, unless they can do as well without.
-    fn copy(&mut self, value: Value) -> Result<View> {
+    fn copy(&mut self, value: Value, why: &'static str) -> Result<View> {
         let lazy = self.get(value);
+        self.decline(&lazy, why);
         let view = self.allocate(lazy.formula.dtype(), &lazy.shape)?;
         self.store(&lazy, &view)?;
         // Only free values come from outside a branch, whose copy the other branch would not have.
@@ -283,34 +297,35 @@ impl Planner<'_> {
     fn view(&mut self, value: Value) -> Result<View> {
         match self.get(value).formula.as_view() {
             Some(view) => Ok(view.clone()),
-            None => self.copy(value),
+            None => self.copy(value, unfused::OPERAND),
         }
     }
 
     /// `value`, computed into memory first if it is not free and `must` says so.
-    fn stored_if(&mut self, value: Value, must: impl FnOnce(&Lazy) -> bool) -> Result<Lazy> {
+    fn stored_if(&mut self, value: Value, why: &'static str, must: impl FnOnce(&Lazy) -> bool) -> Result<Lazy> {
         let lazy = self.get(value);
         if !lazy.is_free() && must(&lazy) {
-            self.copy(value)?;
+            self.copy(value, why)?;
         }
         Ok(self.get(value))
     }
 
     /// `value` as a formula that can be read at any coordinates.
     fn plain(&mut self, value: Value) -> Result<Lazy> {
-        self.stored_if(value, |lazy| lazy.anchor.is_some())
+        self.stored_if(value, unfused::ORDER, |lazy| lazy.anchor.is_some())
     }
 
     /// Computes a new value now, if it has a place of its own or several users.
     fn settle(&mut self, value: Value) -> Result<()> {
         match self.placement.home(value) {
             Some(home) if !self.get(value).is_free() => {
+                self.decline(&self.get(value), unfused::HOME);
                 self.put(value, &home)?;
                 self.define(value, home);
             }
             _ => {
                 let shared = self.placement.is_shared(value);
-                self.stored_if(value, |_| shared)?;
+                self.stored_if(value, unfused::SHARED, |_| shared)?;
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use netkiln_graph::{Binary, Compare, DType, Dim, Fault, Model, Node, Value};
 
 use super::elementwise::size_formula;
-use super::{Lazy, Planner};
+use super::{Lazy, Planner, unfused};
 use crate::Result;
 use crate::plan::affine::{count, dim, most_count};
 use crate::plan::{Action, Affine, Formula, Kernel, Place, Term, View, Work};
@@ -43,11 +43,11 @@ fn border(whole: &View, shape: &[Dim], before: &[Dim], inner: &[Dim]) -> Vec<(Ve
 impl Planner<'_> {
     pub(super) fn reshape(&mut self, input: Value, shape: &[Dim]) -> Result<Lazy> {
         let from = self.shape(input);
-        let lazy = self.stored_if(input, |lazy| lazy.formula.reshape(&from, shape).is_none())?;
+        let lazy = self.stored_if(input, unfused::LAYOUT, |lazy| lazy.formula.reshape(&from, shape).is_none())?;
         Ok(match lazy.formula.reshape(&from, shape) {
             Some(formula) => Lazy { shape: shape.to_vec(), formula, ..lazy },
             None => {
-                let dense = self.copy(input)?;
+                let dense = self.copy(input, unfused::LAYOUT)?;
                 self.lazy(shape, Formula::load(dense.with(Affine::dense(shape))))
             }
         })
@@ -59,7 +59,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn broadcast(&mut self, node: &Node) -> Result<Lazy> {
-        Ok(Lazy { shape: self.shape(node.outputs[0]), ..self.stored_if(node.inputs[0], |_| true)? })
+        Ok(Lazy { shape: self.shape(node.outputs[0]), ..self.stored_if(node.inputs[0], unfused::BROADCAST, |_| true)? })
     }
 
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Lazy> {
@@ -70,7 +70,7 @@ impl Planner<'_> {
 
     pub(super) fn pad(&mut self, node: &Node, before: &[Dim]) -> Result<Lazy> {
         let (whole, shape) = (self.home_or_new(node.outputs[0])?, self.shape(node.outputs[0]));
-        let fill = self.stored_if(node.inputs[1], |_| true)?.formula;
+        let fill = self.stored_if(node.inputs[1], unfused::BROADCAST, |_| true)?.formula;
         self.surround(node.inputs[0], (&whole, &shape), before, &fill)?;
         Ok(self.lazy(&shape, Formula::load(whole)))
     }
@@ -98,7 +98,7 @@ impl Planner<'_> {
 
     /// `indices` as a formula that fails the call where one is outside `0..limit`.
     fn checked_indices(&mut self, indices: Value, limit: &Dim) -> Result<Formula> {
-        let formula = self.stored_if(indices, |_| true)?.formula;
+        let formula = self.stored_if(indices, unfused::INDICES, |_| true)?.formula;
         let inside = |index: netkiln_graph::Scalar| (0..limit.lower_bound()).contains(&index.as_i64());
         if self.tensors.get(&indices).is_some_and(|tensor| tensor.without_broadcast().scalars().all(inside)) {
             return Ok(formula);
@@ -115,13 +115,13 @@ impl Planner<'_> {
 
     pub(super) fn gather(&mut self, node: &Node, axis: usize) -> Result<Lazy> {
         let (shape, index_rank) = (self.shape(node.outputs[0]), self.shape(node.inputs[1]).len());
-        let data = self.stored_if(node.inputs[0], |data| {
+        let data = self.stored_if(node.inputs[0], unfused::GATHERED, |data| {
             let again = data.formula.terms.len() > GATHERED_TERMS && most_count(&shape) > most_count(&data.shape);
             again || data.anchor.is_some() || data.formula.terms.len() > super::elementwise::MOST_TERMS
         })?;
         let counts_along = data.formula.has(|term| matches!(term, Term::Position(at) if at.varies(axis)));
         let data = if counts_along {
-            self.copy(node.inputs[0]).map(|view| self.lazy(&data.shape, Formula::load(view)))?
+            self.copy(node.inputs[0], unfused::GATHERED).map(|view| self.lazy(&data.shape, Formula::load(view)))?
         } else {
             data
         };

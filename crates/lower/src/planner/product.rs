@@ -8,6 +8,7 @@ use super::sweep::sweep_kernel;
 use super::{Lazy, Planner};
 use crate::Result;
 use crate::cost::Tiles;
+use crate::decision::{CHEAPEST, Decision, PINNED, Way};
 use crate::pin::{self, Choice};
 use crate::plan::affine::{count, dim, is, most, most_count, permuted};
 use crate::plan::{Affine, Buffer, Contraction, Formula, Kernel, SweepKind, View, Work};
@@ -135,6 +136,9 @@ impl Planner<'_> {
             .find_map(|choice| if let Choice::Panel(vectors) = choice { Some(vectors) } else { None });
         contraction.vectors =
             pinned.unwrap_or_else(|| tiles.choose_vectors(&arranged.shape[arranged.shape.len() - 2], &space[column]));
+        if self.options.explain {
+            self.record_panels(&product, &arranged, tiles, contraction.vectors, pinned.is_some());
+        }
         if !constant && !integer && rows <= FEW_ROWS && last == rank && dense_along(column) {
             contraction.right_stride = Some(source.at.strides[last].clone());
         } else {
@@ -143,6 +147,22 @@ impl Planner<'_> {
         kernel.work = Work::Contraction(contraction);
         self.run(kernel);
         Ok(())
+    }
+
+    fn record_panels(&mut self, product: &Product, arranged: &Kernel, tiles: Tiles, chosen: usize, is_pinned: bool) {
+        let [outer @ .., rows, columns] = &arranged.shape[..] else { unreachable!("a product has rows and columns") };
+        let times = most_count(outer) as f64 * most_count(product.depth()) as f64 / tiles.speed();
+        let name = |vectors: usize| format!("panel{vectors}");
+        let way = |vectors| Way { name: name(vectors), cycles: tiles.all(most(rows), most(columns), vectors) * times };
+        let widths = tiles.widths(columns);
+        let beyond = (!widths.contains(&chosen)).then_some(chosen);
+        self.plan.decisions.push(Decision::Choice {
+            origin: self.origin.clone(),
+            subject: "panel",
+            ways: widths.chain(beyond).map(way).collect(),
+            chosen: name(chosen),
+            why: if is_pinned { PINNED } else { CHEAPEST },
+        });
     }
 
     /// The way for every type and shape: a sum over a formula.

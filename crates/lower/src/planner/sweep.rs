@@ -2,7 +2,7 @@
 
 use netkiln_graph::{Dim, Node, Op};
 
-use super::{Lazy, Planner};
+use super::{Lazy, Planner, unfused};
 use crate::Result;
 use crate::plan::{Formula, Kernel, Sweep, SweepKind, Work};
 
@@ -30,7 +30,8 @@ impl Planner<'_> {
             _ => unreachable!("the op is a sweep"),
         };
         let reads_again = matches!(kind, SweepKind::Softmax | SweepKind::Normalize { .. });
-        let Lazy { formula, origin, .. } = self.stored_if(input, |lazy| reads_again || lazy.anchor.is_some())?;
+        let why = if reads_again { unfused::SWEPT } else { unfused::SECOND_WORK };
+        let Lazy { formula, origin, .. } = self.stored_if(input, why, |lazy| reads_again || lazy.anchor.is_some())?;
         let finish = move |planner: &mut Planner, store| {
             planner.run(sweep_kernel(&shape, &axes, kind, formula.clone(), store));
             Ok(())

@@ -1,10 +1,12 @@
 //! Steps as functions of `(context, inputs, outputs)`. A failure is left in the context, and skips what follows.
 
+use std::cell::RefCell;
+
 use netkiln_graph::{Fault, Origin, Symbol};
 use netkiln_kernel::{Binary, Builder, Element, Global, Op, Type, Val};
 
 use super::task::Tasks;
-use super::{Generator, size};
+use super::{Generator, Part, size};
 use crate::StepInfo;
 use crate::emit::context::{self, Field};
 use crate::emit::{Argument, Body, Frame, Point};
@@ -22,9 +24,9 @@ pub enum Threads {
 
 /// A step whose own functions have been made.
 enum Ready<'a> {
-    Tasks(Tasks, usize),
+    Tasks(Tasks, usize, &'a Origin),
     Call(Global),
-    Inline(&'a Action, Vec<Global>),
+    Inline(&'a Step, Vec<Global>),
 }
 
 struct Driver<'a, 'b> {
@@ -57,20 +59,25 @@ impl Generator<'_> {
         let params = [Type::Index; 3].map(|ty| b.param(ty));
         let resolve = |argument| self.resolve(&b, params, argument);
         let block_bytes =
-            |(step, _): &(Ready, bool)| if let Ready::Tasks(tasks, _) = step { tasks.block_bytes() } else { 0 };
+            |(step, _): &(Ready, bool)| if let Ready::Tasks(tasks, ..) = step { tasks.block_bytes() } else { 0 };
         let block = b.stack(ready.iter().map(block_bytes).fold(8, usize::max));
-        Driver { generator: self, frame: self.frame(&b, &resolve), params, block, threads }.sequence(&ready);
-        self.add(&b, "steps", &Origin::default())
+        let origins = RefCell::default();
+        Driver { generator: self, frame: self.frame(&b, &resolve, &origins), params, block, threads }.sequence(&ready);
+        let part = |origin: Origin| match steps.iter().any(|step| step.origin == origin && !step.has_tasks()) {
+            true => Part::Computes(origin.sources().to_vec()),
+            false => Part::Starts(origin),
+        };
+        self.add(&b, "steps", &Origin::default(), "", origins.take().into_iter().map(part).collect())
     }
 
     fn prepare<'a>(&self, step: &'a Step, threads: Threads) -> Ready<'a> {
         let Some(tasks) = self.tasks(step) else {
-            return Ready::Inline(&step.action, step.inner().iter().map(|inner| self.driver(inner, threads)).collect());
+            return Ready::Inline(step, step.inner().iter().map(|inner| self.driver(inner, threads)).collect());
         };
         self.scratch_bytes.set(self.scratch_bytes.get().max(tasks.scratch_bytes));
         let mut steps = self.steps.borrow_mut();
-        steps.push(StepInfo::new(step, &self.plan.buffers, tasks.description.clone()));
-        Ready::Tasks(tasks, steps.len() - 1)
+        steps.push(StepInfo::new(step, self.plan, self.memory, tasks.description.clone(), threads == Threads::All));
+        Ready::Tasks(tasks, steps.len() - 1, &step.origin)
     }
 
     pub(super) fn symbol<'b>(&self, context: Val<'b>, symbol: &Symbol) -> Val<'b> {
@@ -109,9 +116,15 @@ impl<'b> Driver<'_, 'b> {
     fn sequence(&self, steps: &[(Ready, bool)]) {
         for (index, (step, may_fail)) in steps.iter().enumerate() {
             match step {
-                Ready::Tasks(tasks, number) => self.run(tasks, *number),
+                Ready::Tasks(tasks, number, origin) => {
+                    self.frame.enter(origin);
+                    self.run(tasks, *number);
+                }
                 Ready::Call(driver) => self.call(*driver),
-                Ready::Inline(action, inner) => self.inline(action, inner),
+                Ready::Inline(step, inner) => {
+                    self.frame.enter(&step.origin);
+                    self.inline(&step.action, inner);
+                }
             }
             if *may_fail && index + 1 < steps.len() {
                 return self.frame.b.when(self.is_well(), || self.sequence(&steps[index + 1..]));

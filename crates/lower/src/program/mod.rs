@@ -1,16 +1,16 @@
-//! A plan as a program: a function for each distinct kernel, drivers that call them in order, and the C interface.
+//! A plan as a program: a function for each kernel, drivers that call them in order, and the C interface.
 
 mod driver;
 mod entry;
 mod executable;
+mod functions;
 mod size;
 mod task;
 
 use std::cell::{Cell, RefCell};
 
 use netkiln_graph::{Model, Origin};
-use netkiln_kernel::{Builder, Function, Global, Machine, Program, Val};
-use rustc_hash::FxHashMap;
+use netkiln_kernel::{Builder, Global, Machine, Program, Val};
 
 use crate::emit::{Argument, Frame};
 use crate::memory::Memory;
@@ -19,6 +19,15 @@ use crate::pool::{self, Pool};
 use crate::{Options, StepInfo};
 
 pub use entry::{ENTRY_POINTS, MAX_THREADS, STATUS_TEXTS};
+pub use functions::{FunctionInfo, Part, layer_path, mangle};
+
+pub struct Emitted {
+    pub program: Program,
+    /// By the numbers that tracing gives them.
+    pub steps: Vec<StepInfo>,
+    /// For each function of the program that a step or a driver made.
+    pub functions: Vec<Option<FunctionInfo>>,
+}
 
 struct Generator<'a> {
     plan: &'a Plan,
@@ -26,8 +35,7 @@ struct Generator<'a> {
     machine: &'a Machine,
     options: &'a Options,
     program: RefCell<Program>,
-    /// Each function that has been added, without its name.
-    functions: RefCell<FxHashMap<Function, Global>>,
+    functions: RefCell<functions::Functions>,
     pool: Pool,
     lane_numbers: Global,
     site_names: Global,
@@ -37,13 +45,7 @@ struct Generator<'a> {
     steps: RefCell<Vec<StepInfo>>,
 }
 
-pub fn generate(
-    model: &Model,
-    plan: &Plan,
-    memory: &Memory,
-    machine: &Machine,
-    options: &Options,
-) -> (Program, Vec<StepInfo>) {
+pub fn generate(model: &Model, plan: &Plan, memory: &Memory, machine: &Machine, options: &Options) -> Emitted {
     let mut program = Program::new(machine.lanes);
     let pool = match options.executable {
         true => pool::add_on(&mut program, &executable::system(machine.isa), options.threads),
@@ -70,7 +72,9 @@ pub fn generate(
     if options.executable {
         generator.executable(model);
     }
-    (generator.program.into_inner(), generator.steps.into_inner())
+    let (program, mut functions) = (generator.program.into_inner(), generator.functions.into_inner().infos);
+    functions.resize(program.functions.len(), None);
+    Emitted { program, steps: generator.steps.into_inner(), functions }
 }
 
 /// The texts, each ended by a zero, and where each begins.
@@ -88,41 +92,12 @@ impl Generator<'_> {
         Builder::new(self.machine.lanes)
     }
 
-    fn frame<'b>(&'b self, b: &'b Builder, resolve: &'b dyn Fn(Argument) -> Val<'b>) -> Frame<'b> {
-        Frame { b, machine: self.machine, lane_numbers: self.lane_numbers, resolve }
-    }
-
-    /// Adds what `b` has built, unless an equal function is there already.
-    fn add(&self, b: &Builder, kind: &str, origin: &Origin) -> Global {
-        *self.functions.borrow_mut().entry(b.finish("", None)).or_insert_with_key(|function| {
-            let mut program = self.program.borrow_mut();
-            let name = mangle(&self.options.name, origin, &format!("{kind}_{}", program.functions.len()));
-            program.add_function(Function { name, ..function.clone() })
-        })
-    }
-}
-
-/// A symbol that the tools of C++ show as `model::path::to::layer::kind`.
-fn mangle(model: &str, origin: &Origin, kind: &str) -> String {
-    const LONGEST_PATH: usize = 120;
-    let layer = origin.sources().first().map_or("", |source| &source.name);
-    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '/' { c } else { '_' };
-    let path: String =
-        format!("{model}/{layer}").chars().take(LONGEST_PATH).chain(['/']).chain(kind.chars()).map(plain).collect();
-    // A part's length is followed by its text, which so must not begin with a digit.
-    let part = |part: &str| match part.starts_with(|c: char| c.is_ascii_digit()) {
-        true => format!("{}_{part}", part.len() + 1),
-        false => format!("{}{part}", part.len()),
-    };
-    format!("_ZN{}E", path.split('/').filter(|part| !part.is_empty()).map(part).collect::<String>())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_layers_path_becomes_nested_names() {
-        assert_eq!(mangle("m", &Origin::new("/block.1/7/é", "Conv"), "map_3"), "_ZN1m7block_12_71_5map_3E");
+    fn frame<'b>(
+        &'b self,
+        b: &'b Builder,
+        resolve: &'b dyn Fn(Argument) -> Val<'b>,
+        origins: &'b RefCell<Vec<Origin>>,
+    ) -> Frame<'b> {
+        Frame { b, machine: self.machine, lane_numbers: self.lane_numbers, resolve, origins }
     }
 }

@@ -1,9 +1,11 @@
 //! Kernels as functions of `(arguments, first task, end task, scratch)`, which any thread may call.
 
-use netkiln_graph::{Dim, Origin, Scalar, Symbol};
+use std::cell::RefCell;
+
+use netkiln_graph::{Dim, Origin, Scalar, Source, Symbol};
 use netkiln_kernel::{Element, Global, Type, Val};
 
-use super::{Generator, size};
+use super::{Generator, Part, size};
 use crate::emit::{Argument, ArgumentBlock, Frame};
 use crate::plan::affine::{count, dim};
 use crate::plan::{Action, Buffer, Chain, Formula, Kernel, Step, View};
@@ -41,19 +43,32 @@ impl Tasks {
     }
 }
 
+/// The parts of a kernel, given the origins of its terms. The first is its own work and its loops, which stand for
+/// its first node and for those that left no term.
+fn computed(step: &Origin, terms: Vec<Origin>) -> Vec<Part> {
+    let has_term = |source: &Source| terms.iter().any(|term| term.sources().contains(source));
+    let (first, rest) = step.sources().split_at(step.sources().len().min(1));
+    let own = first.iter().chain(rest.iter().filter(|source| !has_term(source))).cloned().collect();
+    [own].into_iter().chain(terms[1..].iter().map(|term| term.sources().to_vec())).map(Part::Computes).collect()
+}
+
 impl Generator<'_> {
     /// The function whose every task is `task(frame, number, scratch)`, and the arguments that it wants.
     fn task_function(
         &self,
-        kind: &str,
+        (kind, description): (&str, &str),
         origin: &Origin,
+        parts: impl FnOnce(Vec<Origin>) -> Vec<Part>,
         task: &dyn for<'b> Fn(&Frame<'b>, Val<'b>, Val<'b>),
     ) -> (Global, Vec<Argument>) {
         let (b, wanted) = (self.builder(), ArgumentBlock::default());
         let [block, first, end, scratch] = [Type::Index; 4].map(|ty| b.param(ty));
         let resolve = |argument| wanted.read(block, argument, self.machine);
-        b.each((first, end, 1), |number| task(&self.frame(&b, &resolve), number, scratch));
-        (self.add(&b, kind, origin), wanted.take())
+        let origins = RefCell::default();
+        let frame = self.frame(&b, &resolve, &origins);
+        frame.enter(&Origin::default());
+        b.each((first, end, 1), |number| task(&frame, number, scratch));
+        (self.add(&b, kind, origin, description, parts(origins.take())), wanted.take())
     }
 
     /// The tasks of a step, unless it is one that a driver does itself.
@@ -68,17 +83,20 @@ impl Generator<'_> {
 
     fn kernel_tasks(&self, kernel: &Kernel, origin: &Origin) -> Tasks {
         let scheduled = schedule::choose(kernel, self.machine);
-        let (function, arguments) = self.task_function(&kernel.kind(), origin, &|frame, number, scratch| {
-            scheduled.schedule.emit(frame, number, scratch)
-        });
         let description = format!("{} {:?}: {}", kernel.kind(), kernel.shape, scheduled.schedule.describe());
+        let parts = |terms| computed(origin, terms);
+        let (function, arguments) =
+            self.task_function((&kernel.kind(), &description), origin, parts, &|frame, number, scratch| {
+                scheduled.schedule.emit(frame, number, scratch)
+            });
         let (is_small, scratch_bytes) = (scheduled.is_small(), scheduled.scratch_bytes);
         Tasks { function, arguments, count: scheduled.tasks, is_small, scratch_bytes, description }
     }
 
     /// One task that fills all the boxes.
     fn fill_tasks(&self, value: Scalar, boxes: &[(Vec<Dim>, View)], origin: &Origin) -> Tasks {
-        let (function, arguments) = self.task_function("fill", origin, &|frame, _, scratch| {
+        let parts = |_| vec![Part::Computes(Vec::from_iter(origin.sources().first().cloned()))];
+        let (function, arguments) = self.task_function(("fill", "fill"), origin, parts, &|frame, _, scratch| {
             for (shape, view) in boxes {
                 let fill = Kernel::map(shape.clone(), Formula::constant(value).stored(view.clone()));
                 let scheduled = schedule::choose(&fill, self.machine);
@@ -94,7 +112,9 @@ impl Generator<'_> {
     fn chain_tasks(&self, chain: &Chain, origin: &Origin) -> Tasks {
         let links: Vec<Tasks> = chain.links.iter().filter_map(|link| self.tasks(link)).collect();
         let counts: Vec<Dim> = chain.blocks.iter().map(|(_, count)| count.clone()).collect();
-        let (function, arguments) = self.task_function("chain", origin, &|outer, number, scratch| {
+        let head = format!("chain over {counts:?}");
+        let parts = |started: Vec<Origin>| started.into_iter().map(Part::Starts).collect();
+        let (function, arguments) = self.task_function(("chain", &head), origin, parts, &|outer, number, scratch| {
             let numbers = unravel(outer, number, &counts);
             let symbol = |symbol: &Symbol| match chain.blocks.iter().position(|(own, _)| own == symbol) {
                 Some(axis) => numbers[axis],
@@ -113,11 +133,14 @@ impl Generator<'_> {
             };
             let block = outer.b.stack(links.iter().map(Tasks::block_bytes).max().unwrap_or(0));
             let frame = Frame { resolve: &resolve, ..*outer };
-            links.iter().for_each(|link| link.run_here(&frame, block, scratch + chain.scratch_bytes));
+            for (link, step) in links.iter().zip(&chain.links) {
+                frame.enter(&step.origin);
+                link.run_here(&frame, block, scratch + chain.scratch_bytes);
+            }
         });
         let scratch_bytes = chain.scratch_bytes + links.iter().map(|link| link.scratch_bytes).max().unwrap_or(0);
         let described: Vec<&str> = links.iter().map(|link| link.description.as_str()).collect();
-        let description = format!("chain over {counts:?} of {}", described.join("; "));
+        let description = format!("{head} of {}", described.join("; "));
         Tasks { function, arguments, count: count(&counts), is_small: false, scratch_bytes, description }
     }
 }

@@ -124,11 +124,5 @@ class Builds:
                 self._unbounded.append(missing.args[1])
 
     def _compile(self, options: Options) -> _native.Library:
-        model = _native.Model(self.source, options)
-        if self.cache is None:
-            return model.compile(self.threads)
-        path = self.cache / f"{_native.VERSION}-{model.fingerprint()}.so"
-        if not path.exists():
-            self.cache.mkdir(parents=True, exist_ok=True)
-            model.build(path, "model", None, None)
-        return _native.Library.open(path, "model", self.threads)
+        others = [build.library for build in self.kept]
+        return _native.Model(self.source, options).compile(self.threads, others, self.cache)

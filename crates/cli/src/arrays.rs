@@ -17,6 +17,7 @@ const KINDS: [(&str, &[DType]); 4] = [
 ];
 
 pub fn read_npy(path: &Path) -> Result<Tensor> {
+    netkiln::unstable::import::note_read(path);
     let read = || read_array(BufReader::new(File::open(path)?));
     read().with_context(|| format!("cannot read {} as a .npy file", path.display()))
 }

@@ -5,10 +5,14 @@
 mod arguments;
 mod arrays;
 mod commands;
+mod depfile;
 mod inputs;
+mod progress;
 mod table;
+mod watch;
 
 use std::ffi::OsString;
+use std::io::Write;
 
 use clap::{CommandFactory, Parser};
 
@@ -28,9 +32,17 @@ enum Command {
     Ops(commands::ops::Ops),
     Targets(commands::targets::Targets),
     /// Print the script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(netkiln completions bash)")]
     Completions {
         shell: clap_complete::Shell,
     },
+    /// Print the CMake file that defines netkiln_add_model()
+    #[command(after_help = "Example:\n  netkiln cmake > Netkiln.cmake")]
+    Cmake,
+}
+
+fn message(error: &anyhow::Error) -> String {
+    format!("{error:#}").lines().map(table::printable).collect::<Vec<_>>().join("\n")
 }
 
 /// Gives the exit status. The first argument is the program's name.
@@ -39,8 +51,9 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "netkiln", &mut script);
-            std::io::Write::write_all(&mut std::io::stdout(), &script).map_err(Into::into)
+            std::io::stdout().write_all(&script).map_err(Into::into)
         }
+        Command::Cmake => std::io::stdout().write_all(include_bytes!("Netkiln.cmake")).map_err(Into::into),
         Command::Build(command) => command.run(),
         Command::Run(command) => command.run(),
         Command::Bench(command) => command.run(),
@@ -58,7 +71,6 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
     if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    let message: Vec<String> = format!("{error:#}").lines().map(table::printable).collect();
-    eprintln!("error: {}", message.join("\n"));
+    eprintln!("error: {}", message(&error));
     if matches!(error.downcast_ref(), Some(netkiln::Error::Internal(_))) { 101 } else { 1 }
 }

@@ -13,6 +13,7 @@ mod model;
 mod op;
 mod origin;
 mod scalar;
+mod suggestion;
 mod tensor;
 mod text;
 mod types;
@@ -28,6 +29,7 @@ pub use model::{DefinedExtent, Graph, MAX_NESTING, Model, Node, Port, Quantizati
 pub use op::{Binary, Compare, Fault, Op, Reduction, Unary, Window, inverse_order, is_identity_order, permute};
 pub use origin::{Origin, Source};
 pub use scalar::{Element, Scalar};
+pub use suggestion::did_you_mean;
 pub use tensor::Tensor;
 pub use text::{is_kiln, read_kiln, write_kiln};
 pub use types::{MAX_RANK, MAX_TENSOR_BYTES, Type};

@@ -13,6 +13,7 @@ mod onnx;
 mod options;
 mod tensorflow;
 mod tflite;
+mod tracking;
 
 use std::path::Path;
 
@@ -25,6 +26,7 @@ pub use onnx::operators as onnx_operators;
 pub use options::{Extent, Options};
 pub use tensorflow::operators as tensorflow_operators;
 pub use tflite::operators as tflite_operators;
+pub use tracking::{Access, FileRead, note_read, track_reads};
 
 use format::Format;
 

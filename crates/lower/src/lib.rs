@@ -56,6 +56,8 @@ pub struct Options {
     pub trace: bool,
     /// If the weights come in a file of their own, their [`Weights::checksum`].
     pub weights_file: Option<Checksum>,
+    /// Holds no weights, and takes as `weights` a table with the address of each of [`Plan::weight_parts`].
+    pub weights_in_parts: bool,
     /// Exports only a `main` for Linux, and needs no C library.
     pub executable: bool,
     /// Keeps the [`Plan::decisions`].
@@ -73,11 +75,15 @@ impl Plan {
         pin::check(&options.pins, model)?;
         let mut plan = planner::plan(model, machine, options)?;
         chain::form(&mut plan, machine, options);
-        Ok(Plan { memory: memory::Memory::plan(&plan, &model.dims), plan })
+        Ok(Plan { memory: memory::Memory::plan(&plan, &model.dims, options.weights_in_parts), plan })
     }
 
     pub fn weights(&self) -> &Weights {
         &self.memory.weights
+    }
+
+    pub fn weight_parts(&self) -> &[Weights] {
+        &self.memory.parts
     }
 
     pub fn decisions(&self) -> &[Decision] {

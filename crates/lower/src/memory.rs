@@ -16,6 +16,9 @@ pub const ALIGNMENT: usize = 64;
 /// Placing buffers by size packs them more tightly, but takes quadratic time.
 const MOST_SORTED: usize = 2048;
 
+/// A constant of this size is a part of the weights by itself. Smaller ones are not worth a mapping each.
+const LEAST_PART_BYTES: usize = 16 << 10;
+
 pub struct Memory {
     /// Of each buffer that is in the context or in the weights.
     pub offsets: Vec<usize>,
@@ -25,10 +28,14 @@ pub struct Memory {
     /// The most that the workspace holds at one time, which no placement can go below.
     pub live_bytes: usize,
     pub weights: Weights,
+    /// In place of `weights`, if they come in parts: all the small constants, and then each large one.
+    pub parts: Vec<Weights>,
+    /// The part that each constant's offset is in.
+    pub part_of: Vec<usize>,
 }
 
 impl Memory {
-    pub fn plan(plan: &Plan, dims: &[Symbol]) -> Memory {
+    pub fn plan(plan: &Plan, dims: &[Symbol], in_parts: bool) -> Memory {
         let mut survey = Survey { symbols: dims.iter().cloned().collect(), ..Survey::default() };
         survey.lives.resize(plan.buffers.len(), None);
         [&plan.steps, &plan.state.reset, &plan.state.save, &plan.state.restore]
@@ -36,10 +43,18 @@ impl Memory {
             .for_each(|steps| survey.visit(steps));
 
         let (mut offsets, mut weights) = (vec![0; plan.buffers.len()], Weights::default());
+        let (mut parts, mut part_of) = (vec![Weights::default(); usize::from(in_parts)], vec![0; plan.buffers.len()]);
         let mut end = (FIELD_BYTES + 8 * survey.symbols.len()).next_multiple_of(ALIGNMENT);
         let mut temporaries = Vec::new();
         for &BufferId(id) in &survey.order {
             match (&plan.buffers[id], survey.lives[id]) {
+                (Buffer::Constant(packing), _) if in_parts => {
+                    if packing.bytes() >= LEAST_PART_BYTES {
+                        part_of[id] = parts.len();
+                        parts.push(Weights::default());
+                    }
+                    offsets[id] = parts[part_of[id]].add(packing.clone());
+                }
                 (Buffer::Constant(packing), _) => offsets[id] = weights.add(packing.clone()),
                 (Buffer::Variable { bytes }, _) => {
                     offsets[id] = end;
@@ -63,6 +78,8 @@ impl Memory {
             context_bytes: end.saturating_add(size + ALIGNMENT),
             live_bytes: peak(&requests),
             weights,
+            parts,
+            part_of,
         }
     }
 

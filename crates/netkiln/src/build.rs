@@ -49,6 +49,7 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             }
             if !executable {
                 files.push(Staged::bytes(&beside("h"), header::header(&name, &model.signature()).as_bytes())?);
+                files.push(Staged::bytes(&beside("hpp"), header::class(&name, &model.signature()).as_bytes())?);
             }
         }
     }

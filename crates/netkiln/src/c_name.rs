@@ -1,4 +1,4 @@
-//! Makes any text into an identifier that C and C++ accept.
+//! Makes any text into an identifier that C and C++ accept, or that Rust does.
 
 use std::collections::HashSet;
 
@@ -13,6 +13,10 @@ const RESERVED: &str = "alignas alignof and and_eq asm assert auto bitand bitor 
     signed sizeof small static static_assert static_cast stderr stdin stdout struct switch template this thread_local \
     throw true try typedef typeid typename typeof typeof_unqual union unix unsigned using virtual void volatile while \
     xor xor_eq I";
+
+const RUST_KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn else enum extern \
+    false final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static \
+    struct super trait true try type typeof unsafe unsized use virtual where while yield";
 
 /// The C library has a `NAME_init`, `NAME_close`, `NAME_run` or `NAME_error` for each of these.
 const LIBC_PREFIXES: &str = "aio argp cnd dbm fanotify fts fts64 gai iconv inotify mq mtx posix_spawn_file_actions \
@@ -54,7 +58,17 @@ impl Parameters {
         if may_be_macro || name.ends_with("_t") || RESERVED.split_whitespace().any(|word| word == name) {
             name.push_str("_arg");
         }
-        let numbered = (2..).map(|number| format!("{name}_{number}"));
+        self.distinct(name)
+    }
+
+    pub fn add_for_rust(&mut self, text: &str) -> String {
+        let name = identifier(text, "tensor").to_ascii_lowercase();
+        let is_keyword = RUST_KEYWORDS.split_whitespace().any(|word| word == name);
+        self.distinct(if is_keyword { format!("{name}_") } else { name })
+    }
+
+    fn distinct(&mut self, name: String) -> String {
+        let numbered = (2..).map(|number| format!("{}_{number}", name.trim_end_matches('_')));
         [name.clone()].into_iter().chain(numbered).find(|name| self.0.insert(name.clone())).unwrap_or(name)
     }
 }

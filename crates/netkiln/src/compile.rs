@@ -48,6 +48,7 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
             .collect::<Result<_>>()?,
         trace: options.trace,
         weights_file: None,
+        weights_in_parts: options.weights_in_parts,
         executable: options.executable,
         explain: false,
     };

@@ -1,37 +1,64 @@
-//! The C header of a library.
+//! The C and C++ headers of a library.
 
 use netkiln_graph::DType;
 use netkiln_lower::STATUS_TEXTS;
 
-use crate::Signature;
 use crate::c_name::Parameters;
+use crate::{Port, Signature};
 
-const TEMPLATE: &str = include_str!("header.h.in");
+/// A parameter of `NAME_run`, after the context.
+struct Parameter {
+    name: String,
+    declaration: String,
+    note: String,
+}
 
-pub fn header(name: &str, signature: &Signature) -> String {
-    let mut names = Parameters::new();
-    let (mut parameters, mut notes) = (vec!["void *context".to_owned()], Vec::new());
+fn parameters(signature: &Signature) -> Vec<Parameter> {
+    let (mut names, mut all) = (Parameters::new(), Vec::new());
     for (ports, qualifier, role) in [(&signature.inputs, "const ", "input"), (&signature.outputs, "", "output")] {
         for port in ports {
-            let parameter = names.add(&port.name);
-            let scale = port.quantization().map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
-            let (ty, scale) = (port.type_text(), scale.unwrap_or_default());
-            notes.push(format!("{parameter}: {role} \"{}\", {ty}, at most {} bytes{scale}", port.name, port.bytes));
-            parameters.push(format!("{qualifier}{} *{parameter}", c_type(port.dtype)));
+            let name = names.add(&port.name);
+            let declaration = format!("{qualifier}{} *{name}", c_type(port.dtype));
+            all.push(Parameter { name, declaration, note: format!("{role} {}", describe(port)) });
         }
     }
     for dim in &signature.dims {
-        let parameter = names.add(&dim.name);
-        notes.push(format!("{parameter}: dimension \"{}\", from {} to {}", dim.name, dim.min, dim.max));
-        parameters.push(format!("int64_t {parameter}"));
+        let name = names.add(&dim.name);
+        let note = format!("dimension \"{}\", from {} to {}", dim.name, dim.min, dim.max);
+        all.push(Parameter { declaration: format!("int64_t {name}"), name, note });
     }
+    all
+}
+
+/// A tensor's name, type, size and quantization. The model's own text in it is not escaped.
+pub fn describe(port: &Port) -> String {
+    let scale = port.quantization().map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
+    format!("\"{}\", {}, at most {} bytes{}", port.name, port.type_text(), port.bytes, scale.unwrap_or_default())
+}
+
+pub fn header(name: &str, signature: &Signature) -> String {
+    let parameters = parameters(signature);
+    let declarations: String = parameters.iter().map(|each| format!(",\n    {}", each.declaration)).collect();
+    let notes = parameters.iter().map(|each| format!("{}: {}", each.name, each.note));
     let statuses = STATUS_TEXTS.iter().enumerate().map(|(status, text)| format!("{status}: {text}"));
     // The model's own text goes in last, so that nothing in it is taken for a placeholder.
-    TEMPLATE
+    include_str!("header.h.in")
         .replace("@NAME@", name)
         .replace("@STATUSES@", &comment_lines(statuses))
-        .replace("@PARAMETERS@", &parameters.join(",\n    "))
+        .replace("@PARAMETERS@", &format!("void *context{declarations}"))
         .replace("@TENSORS@", &comment_lines(notes))
+}
+
+/// The C++ class. Its private names end in an underscore, as no parameter's does.
+pub fn class(name: &str, signature: &Signature) -> String {
+    let parameters = parameters(signature);
+    let declarations: Vec<&str> = parameters.iter().map(|each| each.declaration.as_str()).collect();
+    let ranks: Vec<String> = signature.outputs.iter().map(|port| port.shape.len().to_string()).collect();
+    include_str!("header.hpp.in")
+        .replace("@NAME@", name)
+        .replace("@PARAMETERS@", &declarations.join(",\n           "))
+        .replace("@ARGUMENTS@", &parameters.iter().map(|each| format!(", {}", each.name)).collect::<String>())
+        .replace("@RANKS@", &ranks.join(", "))
 }
 
 /// Lines for a block comment, in which no text can end it, open another or join two lines.

@@ -2,6 +2,7 @@
 //!
 //! [`Model::load`] reads and optimizes a model. [`Model::build`] writes it as a library for any [`Target`], and
 //! [`Model::compile`] loads it into this process as a [`Library`], which runs in any number of [`Session`]s.
+//! [`build_for_cargo`] links it into a program that does not depend on this crate.
 //!
 //! ```
 //! use netkiln::{BuildOptions, Model, ModelOptions, Tensor};
@@ -18,6 +19,7 @@
 
 mod build;
 mod c_name;
+mod cargo;
 mod compile;
 mod error;
 mod header;
@@ -32,6 +34,7 @@ mod tensor;
 #[doc(hidden)]
 pub mod unstable;
 
+pub use cargo::build_for_cargo;
 pub use error::{Error, Result};
 pub use host::{Library, Session};
 pub use model::Model;

@@ -13,6 +13,14 @@ pub struct Model {
 
 impl Model {
     /// Reads a model's file or folder. Its format is told from its content.
+    ///
+    /// ```
+    /// # use netkiln::{Model, ModelOptions};
+    /// # std::env::set_current_dir("../../examples/digits").unwrap();
+    /// let model = Model::load("digits.onnx", &ModelOptions::new().dim("batch", 1..=16))?;
+    /// assert_eq!(model.signature().inputs[0].type_text(), "float32[batch, 1, 8, 8]");
+    /// # Ok::<(), netkiln::Error>(())
+    /// ```
     pub fn load(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
         Model::optimized(netkiln_import::load(path, &options.import).map_err(Error::import)?, options)
     }
@@ -33,8 +41,8 @@ impl Model {
         Signature::of(&self.graph)
     }
 
-    /// Writes the kind of file that `path` names, with what goes beside it: the header `NAME.h`, a DLL's
-    /// `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`.
+    /// Writes the kind of file that `path` names, with what goes beside it: the headers `NAME.h` and `NAME.hpp`,
+    /// a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`.
     /// If this fails, existing files are left as they were.
     pub fn build(&self, path: impl AsRef<Path>, options: &BuildOptions) -> Result<()> {
         let path = path.as_ref();
@@ -49,6 +57,15 @@ impl Model {
     }
 
     /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code into this process.
+    ///
+    /// ```
+    /// # use netkiln::{BuildOptions, Model, ModelOptions};
+    /// # std::env::set_current_dir("../../examples/digits").unwrap();
+    /// let model = Model::load("digits.onnx", &ModelOptions::new().dim("batch", 1..=16))?;
+    /// let library = model.compile(&BuildOptions::new())?;
+    /// let sessions = [library.session(1)?, library.session(1)?]; // they share the code and the weights
+    /// # Ok::<(), netkiln::Error>(())
+    /// ```
     pub fn compile(&self, options: &BuildOptions) -> Result<Library> {
         let target = options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
         let platform = target.loadable()?;

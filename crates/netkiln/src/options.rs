@@ -123,6 +123,7 @@ pub struct BuildOptions {
     pub(crate) small_weights: bool,
     pub(crate) pins: Vec<(String, String)>,
     pub(crate) weights_file: Option<Option<PathBuf>>,
+    pub(crate) weights_in_parts: bool,
     pub(crate) trace: bool,
     pub(crate) executable: bool,
 }

@@ -5,6 +5,7 @@ pub use netkiln_import as import;
 pub use netkiln_lower::StepInfo;
 pub use netkiln_optimize as optimize;
 
+pub use crate::host::SharedWeights;
 use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Target, Tensor, compile};
 
 /// A stage after the graph.

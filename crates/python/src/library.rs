@@ -18,7 +18,7 @@ struct Slot {
 
 #[pyclass(frozen)]
 pub struct Library {
-    library: netkiln::Library,
+    pub library: netkiln::Library,
     threads: usize,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,

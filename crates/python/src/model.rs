@@ -113,14 +113,29 @@ impl Model {
         py.detach(|| self.0.build(path, &options)).map_err(raise)
     }
 
-    /// A hash of the optimized graph, which holds all that the code depends on: options and external data too.
-    fn fingerprint(&self, py: Python) -> PyResult<String> {
-        let mut hasher = blake3::Hasher::new();
-        py.detach(|| unstable::graph::write_kiln(unstable::graph_of(&self.0), &mut hasher))?;
-        Ok(hasher.finalize().to_hex()[..32].to_owned())
+    /// Shares what weights it can with `others`. With a `cache`, the build is taken from that folder or kept there.
+    fn compile(
+        &self,
+        py: Python,
+        threads: usize,
+        others: Vec<Py<Library>>,
+        cache: Option<PathBuf>,
+    ) -> PyResult<Library> {
+        let mut shared = unstable::SharedWeights::of(others.iter().map(|other| &other.get().library));
+        let library = py.detach(|| match cache {
+            None => shared.compile(&self.0).map_err(raise),
+            // SAFETY: the user vouches for the folder, as for any that holds code, and the key hashes the model.
+            Some(folder) => unsafe { shared.cached(&self.0, &folder, &self.cache_key()?) }.map_err(raise),
+        });
+        Library::new(py, library?, threads)
     }
+}
 
-    fn compile(&self, py: Python, threads: usize) -> PyResult<Library> {
-        Library::new(py, py.detach(|| self.0.compile(&BuildOptions::new())).map_err(raise)?, threads)
+impl Model {
+    /// The optimized graph holds all that the code depends on: options and external data too.
+    fn cache_key(&self) -> PyResult<String> {
+        let mut hasher = blake3::Hasher::new();
+        unstable::graph::write_kiln(unstable::graph_of(&self.0), &mut hasher)?;
+        Ok(format!("{}-{}", env!("CARGO_PKG_VERSION"), &hasher.finalize().to_hex()[..32]))
     }
 }

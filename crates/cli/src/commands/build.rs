@@ -4,12 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use netkiln::BuildOptions;
+use netkiln::unstable::import::{Access, FileRead, track_reads};
+use netkiln::unstable::replace_file;
 
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
+use crate::{depfile, progress, watch};
 
-/// Compile a model to a library, with a C header beside it
+/// Compile a model to a library, with C and C++ headers beside it
 #[derive(Args)]
-#[command(after_help = "Example:\n  netkiln build model.onnx --shape input=1,3,224,224 -o libmodel.so")]
+#[command(after_help = "Examples:
+  netkiln build model.onnx --shape input=1,3,224,224 -o libmodel.so
+  netkiln build model.onnx --dim seq=1..512 --target aarch64-apple-darwin -o libmodel.a
+  netkiln build model.onnx --dim batch=1 -o libmodel.so --watch")]
 pub struct Build {
     /// The file to write. Its extension gives its kind
     #[arg(short, long, value_name = "OUT")]
@@ -25,6 +32,12 @@ pub struct Build {
     /// Keep the weights in a file of their own, which the caller maps [default: NAME.weights beside OUT]
     #[arg(long, value_name = "FILE")]
     weights_file: Option<Option<PathBuf>>,
+    /// Also write the files that were read, as a rule for Make or Ninja
+    #[arg(long, value_name = "FILE")]
+    depfile: Option<PathBuf>,
+    /// Keep running, and build again whenever a file that was read changes
+    #[arg(long)]
+    watch: bool,
     #[command(flatten)]
     code: CodeArguments,
     #[command(flatten)]
@@ -35,7 +48,23 @@ impl Build {
     pub fn run(self) -> Result<()> {
         let options = self.code.options().target(self.target.target()?).threads(!self.no_threads);
         let options = self.name.iter().fold(options, |options, name| options.name(name));
-        let options = self.weights_file.into_iter().fold(options, netkiln::BuildOptions::weights_file);
-        Ok(self.model.load()?.build(&self.output, &options)?)
+        let options = self.weights_file.iter().cloned().fold(options, BuildOptions::weights_file);
+        if self.watch {
+            watch::watch(&self.output, || self.build(&options, Access::Copy))
+        }
+        self.build(&options, Access::Map).0
+    }
+
+    fn build(&self, options: &BuildOptions, access: Access) -> (Result<()>, Vec<FileRead>) {
+        let (model, files) = progress::during("reading the model", || track_reads(access, || self.model.load()));
+        let write = || {
+            let (model, paths) = (model?, files.iter().map(|file| file.path.as_path()));
+            // The rule goes first: a build tool must never find a new library with an old list.
+            if let Some(path) = &self.depfile {
+                replace_file(path, depfile::rule(&self.output, paths)?.as_bytes())?;
+            }
+            Ok(progress::during("compiling", || model.build(&self.output, options))?)
+        };
+        (write(), files)
     }
 }

@@ -95,6 +95,9 @@ impl Generator<'_> {
                 let base = match self.plan.buffers[buffer.0] {
                     Buffer::Input(index) => listed(inputs, index),
                     Buffer::Output(index) => listed(outputs, index),
+                    Buffer::Constant(_) if self.options.weights_in_parts => {
+                        listed(Field::Weights.read(context), self.memory.part_of[buffer.0])
+                    }
                     Buffer::Constant(_) => Field::Weights.read(context),
                     _ => context,
                 };

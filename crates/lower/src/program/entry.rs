@@ -234,6 +234,10 @@ impl Generator<'_> {
             status
         };
         let find_weights = || match self.options.weights_file {
+            None if self.options.weights_in_parts => {
+                let table = setting(Setting::Weights);
+                require(table.ne(0), WRONG_STATE, || start(table))
+            }
             None if self.memory.weights.size() == 0 => start(b.index(0)),
             None => start(b.address(Global::Weights)),
             Some(checksum) => {

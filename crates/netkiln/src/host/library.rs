@@ -9,11 +9,22 @@ use netkiln_lower::StepInfo;
 use netkiln_module::Module;
 
 use super::Session;
+use super::shared_weights::Parts;
 use crate::output::Staged;
 use crate::{Error, Result, Signature};
 
 pub(super) type Context = *mut c_void;
 pub(crate) type Hook = unsafe extern "C" fn(*mut c_void, usize);
+
+/// The front of `netkiln_options`.
+#[repr(C)]
+pub(super) struct Settings {
+    pub size: u32,
+    pub threads: i32,
+    pub parallel_for: *const c_void,
+    pub user: *const c_void,
+    pub weights: *const usize,
+}
 
 /// A compiled model, loaded into this process. Cloning shares its code and weights.
 #[derive(Clone)]
@@ -23,7 +34,7 @@ pub(crate) struct Loaded {
     signature: Signature,
     pub(crate) steps: Vec<StepInfo>,
     pub(super) context_size: unsafe extern "C" fn(i32) -> usize,
-    pub(super) init: unsafe extern "C" fn(Context, i32) -> i32,
+    pub(super) init_with: unsafe extern "C" fn(Context, *const Settings) -> i32,
     pub(super) call: unsafe extern "C" fn(Context, *const *const u8, *const *mut u8, *const i64) -> i32,
     pub(super) output_shape: unsafe extern "C" fn(Context, i32, *mut i64) -> i32,
     pub(super) reset: unsafe extern "C" fn(Context),
@@ -31,6 +42,8 @@ pub(crate) struct Loaded {
     pub(super) error: unsafe extern "C" fn(i32) -> *const c_char,
     pub(super) error_node: unsafe extern "C" fn(Context) -> *const c_char,
     pub(super) trace: Option<unsafe extern "C" fn(Context, Hook, *mut c_void)>,
+    /// The weights, if the code does not hold them.
+    pub(super) parts: Parts,
     _code: libloading::Library,
     /// The file stays for as long as its code, so that debuggers and profilers find its symbols.
     _folder: tempfile::TempDir,
@@ -68,7 +81,7 @@ impl Library {
                 signature: serde_json::from_slice(CStr::from_ptr(signature()).to_bytes()).map_err(Error::internal)?,
                 steps,
                 context_size: function!("context_size")?,
-                init: function!("init")?,
+                init_with: function!("init_with")?,
                 call: function!("call")?,
                 output_shape: function!("output_shape")?,
                 reset: function!("reset")?,
@@ -76,6 +89,7 @@ impl Library {
                 error: function!("error")?,
                 error_node: function!("error_node")?,
                 trace: function!("trace").ok(),
+                parts: Parts::default(),
                 _code: code,
                 _folder: folder,
             })))
@@ -92,6 +106,11 @@ impl Library {
         std::fs::copy(path, &copy).map_err(Error::file(path))?;
         // SAFETY: by the caller's promise.
         unsafe { Library::open(&copy, name, Vec::new(), folder) }
+    }
+
+    pub(super) fn with_parts(mut self, parts: Parts) -> Library {
+        Arc::get_mut(&mut self.0).expect("the library has just been loaded").parts = parts;
+        self
     }
 
     /// Its inputs, outputs and free dimensions.

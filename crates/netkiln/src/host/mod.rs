@@ -2,12 +2,14 @@
 
 mod library;
 mod session;
+mod shared_weights;
 
 use netkiln_kernel::Isa;
 
 pub use library::Library;
 pub use session::Session;
 pub(crate) use session::dims_for;
+pub use shared_weights::SharedWeights;
 
 /// Whether this CPU has the instruction set.
 pub fn can_run(isa: Isa) -> bool {

@@ -1,11 +1,12 @@
 //! One context of a loaded library.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::ptr::null;
 
 use memmap2::{MmapMut, MmapOptions};
 use netkiln_lower::MAX_THREADS;
 
-use super::library::{Context, Library};
+use super::library::{Context, Library, Settings};
 use crate::{Error, Extent, Port, Result, Signature, Tensor};
 
 /// The memory, threads and variables for one call at a time.
@@ -38,8 +39,17 @@ impl Session {
     }
 
     fn init(&mut self) -> Result<()> {
-        // SAFETY: the context has the size that was asked for and no workers, and a mapping never moves.
-        let status = unsafe { (self.library.0.init)(self.context(), self.threads) };
+        let table = &self.library.0.parts.addresses;
+        let settings = Settings {
+            size: size_of::<Settings>() as u32,
+            threads: self.threads,
+            parallel_for: null(),
+            user: null(),
+            weights: if table.is_empty() { null() } else { table.as_ptr() },
+        };
+        // SAFETY: the context has the size that was asked for and no workers, and a mapping never moves. The library
+        // keeps its parts, and this session keeps the library.
+        let status = unsafe { (self.library.0.init_with)(self.context(), &settings) };
         self.check(status)
     }
 
@@ -72,6 +82,18 @@ impl Session {
     }
 
     /// Runs the model on `inputs`, in the signature's order. Their shapes give the free dimensions.
+    ///
+    /// ```
+    /// # use netkiln::{BuildOptions, Model, ModelOptions, Tensor};
+    /// # std::env::set_current_dir("../../examples/digits").unwrap();
+    /// let model = Model::load("digits.onnx", &ModelOptions::new().dim("batch", 1..=16))?;
+    /// let mut session = model.compile(&BuildOptions::new())?.session(2)?;
+    /// let outputs = session.run(&[Tensor::from_slice(&[3, 1, 8, 8], &[0.0f32; 3 * 64])?])?;
+    /// assert_eq!(outputs[0].shape(), [3, 10]);
+    /// let total: f32 = outputs[0].to_vec::<f32>().iter().sum();
+    /// assert!((total - 3.0).abs() < 1e-4);
+    /// # Ok::<(), netkiln::Error>(())
+    /// ```
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.prepare(inputs)?()?;
         (0..self.outputs.len()).map(|index| self.output(index)).collect()

@@ -1,0 +1,57 @@
+//! Which files some work reads, for the tools that repeat it when one changes.
+//!
+//! Every file that an importer opens is noted where it is opened, so no format keeps a list of its own.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// How files are brought into memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Map,
+    /// For files that may be written meanwhile. Reading a mapped file that has been cut short kills the process.
+    Copy,
+}
+
+/// A file that was read, or that could not be.
+#[derive(Clone, Debug)]
+pub struct FileRead {
+    pub path: PathBuf,
+    before: Option<(SystemTime, u64)>,
+}
+
+impl FileRead {
+    /// Whether it has been written, made or removed since just before it was read.
+    pub fn has_changed(&self) -> bool {
+        stamp(&self.path) != self.before
+    }
+}
+
+fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
+    let metadata = path.metadata().ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
+}
+
+thread_local! {
+    static TRACKED: RefCell<Option<(Access, Vec<FileRead>)>> = const { RefCell::new(None) };
+}
+
+/// Does `work`, and lists the files that it read on this thread, in order and each once, even if it failed.
+pub fn track_reads<T>(access: Access, work: impl FnOnce() -> T) -> (T, Vec<FileRead>) {
+    let outer = TRACKED.replace(Some((access, Vec::new())));
+    let result = work();
+    let mut files = TRACKED.replace(outer).map(|tracked| tracked.1).unwrap_or_default();
+    let mut seen = std::collections::HashSet::new();
+    files.retain(|file| seen.insert(file.path.clone()));
+    (result, files)
+}
+
+/// Tells [`track_reads`] of a file that is about to be read, and says how to read it.
+pub fn note_read(path: &Path) -> Access {
+    TRACKED.with_borrow_mut(|tracked| {
+        let Some((access, files)) = tracked else { return Access::Map };
+        files.push(FileRead { path: path.to_owned(), before: stamp(path) });
+        *access
+    })
+}

@@ -9,9 +9,13 @@ pub fn rule<'a>(output: &Path, files: impl IntoIterator<Item = &'a Path>) -> Res
     let name = |file: &Path| escape(&if output.is_absolute() { path::absolute(file)? } else { file.to_owned() });
     let names = files.into_iter().map(name).collect::<Result<Vec<_>>>()?;
     let mut text = escape(output)? + ":";
+    // Make takes a first word with `=` for an assignment, and has no escape that Ninja shares. So another goes first.
+    if names.first().is_some_and(|name| name.contains('=')) {
+        text += &format!(" {}", escape(&std::env::current_exe()?)?);
+    }
     text.extend(names.iter().map(|name| format!(" \\\n  {name}")));
     // With a rule of its own, a file that has gone makes Make build again, and not stop.
-    text.extend(names.iter().map(|name| format!("\n\n{name}:")));
+    text.extend(names.iter().filter(|name| !name.contains('=')).map(|name| format!("\n\n{name}:")));
     Ok(text + "\n")
 }
 
@@ -26,7 +30,7 @@ fn escape(path: &Path) -> Result<String> {
             '$' => escaped.push('$'),
             // On Windows it follows a drive's letter.
             ':' if cfg!(windows) => {}
-            ' ' | '#' | ':' | '=' => {
+            ' ' | '#' | ':' => {
                 // Backslashes are literal, except just before an escape.
                 let backslashes = escaped.len() - escaped.trim_end_matches('\\').len();
                 escaped += &"\\".repeat(backslashes + 1);

@@ -9,7 +9,7 @@ use netkiln::unstable::graph::{self, Scalar};
 use netkiln::{Error, Extent, Model, ModelOptions, Port, Signature, Tensor, unstable};
 
 use crate::arguments::{CodeArguments, ModelArguments, named_file};
-use crate::arrays;
+use crate::{arrays, progress};
 
 /// The first bound that is tried for a size that the data decides, how it grows, and the last.
 const FIRST_ROOM: i64 = 1 << 10;
@@ -57,14 +57,15 @@ impl RunArguments {
         let (mut open, mut room) = (Vec::<String>::new(), FIRST_ROOM);
         loop {
             let options = open.iter().fold(options.clone(), |options, name| options.dim(name, 0..=room));
-            let model = match Model::load(&self.model.model, &options) {
+            let model = match progress::during("reading the model", || Model::load(&self.model.model, &options)) {
                 Err(Error::Unbounded(name)) if !open.contains(&name) => {
                     open.push(name);
                     continue;
                 }
                 loaded => loaded?,
             };
-            match attempt(&options, &model, &in_order(&model.signature(), &given, missing)?) {
+            let inputs = in_order(&model.signature(), &given, missing)?;
+            match progress::during("compiling and running", || attempt(&options, &model, &inputs)) {
                 Err(Error::Status { status: BOUND_PASSED, .. }) if !open.is_empty() && room < MOST_ROOM => {
                     room *= ROOM_GROWTH
                 }

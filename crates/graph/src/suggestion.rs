@@ -1,5 +1,7 @@
 //! The name that a mistyped one was probably meant to be.
 
+use crate::Model;
+
 /// Comparing takes quadratic time, and nobody types a longer name.
 const LONGEST_NAME: usize = 256;
 
@@ -16,6 +18,15 @@ pub fn did_you_mean<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = 
     };
     let closest = known.into_iter().filter_map(edits).min_by_key(|(edits, _)| *edits);
     closest.map(|(_, name)| format!("; did you mean `{}`?", name.as_ref())).unwrap_or_default()
+}
+
+impl Model {
+    /// [`did_you_mean`], among the names of the source's nodes.
+    pub fn did_you_mean_node(&self, given: &str) -> String {
+        let mut names = Vec::new();
+        self.graph.walk(&mut |node| names.extend(node.origin.sources().iter().map(|source| source.name.clone())));
+        did_you_mean(given, names)
+    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The user's overrides of the cost model.
 
 use globset::GlobMatcher;
-use netkiln_graph::{Model, Origin};
+use netkiln_graph::{Model, Origin, did_you_mean};
 
 use crate::{Error, Result};
 
@@ -37,8 +37,9 @@ impl Pin {
     pub fn new(pattern: &str, choice: &str) -> Result<Pin> {
         let known = CHOICES.iter().find(|entry| entry.0 == choice).ok_or_else(|| {
             Error::Pin(format!(
-                "there is no choice `{choice}`; the choices are {}",
-                CHOICES.map(|entry| entry.0).join(", ")
+                "there is no choice `{choice}`; the choices are {}{}",
+                CHOICES.map(|entry| entry.0).join(", "),
+                did_you_mean(choice, CHOICES.map(|entry| entry.0))
             ))
         })?;
         let glob = globset::Glob::new(pattern).map_err(|cause| Error::Pin(cause.to_string()))?;
@@ -59,5 +60,6 @@ pub fn choices<'a>(pins: &'a [Pin], origin: &'a Origin) -> impl Iterator<Item = 
 pub fn check(pins: &[Pin], model: &Model) -> Result<()> {
     let mut unused: Vec<&Pin> = pins.iter().collect();
     model.graph.walk(&mut |node| unused.retain(|pin| !pin.matches(&node.origin)));
-    unused.first().map_or(Ok(()), |pin| Err(Error::Pin(format!("`{}` matches no node", pin.pattern.glob()))))
+    let Some(pattern) = unused.first().map(|pin| pin.pattern.glob().glob()) else { return Ok(()) };
+    Err(Error::Pin(format!("`{pattern}` matches no node{}", model.did_you_mean_node(pattern))))
 }

@@ -1,5 +1,6 @@
 //! The systems and CPUs that can be built for.
 
+use netkiln_graph::did_you_mean;
 use netkiln_kernel::{Isa, Machine, System};
 use netkiln_link::{Kind, Platform};
 
@@ -74,7 +75,8 @@ impl Target {
         let wanted = triple.unwrap_or(env!("NETKILN_HOST"));
         let Some(row) = ROWS.iter().find(|row| row.triple == wanted) else {
             let known: Vec<&str> = ROWS.iter().map(|row| row.triple).collect();
-            return Err(Error::Refused(format!("there is no target `{wanted}`; --target takes {}", known.join(", "))));
+            let known = known.join(", ") + &did_you_mean(wanted, &known);
+            return Err(Error::Refused(format!("there is no target `{wanted}`; --target takes {known}")));
         };
         let level = match cpu {
             None => row.levels.first(),
@@ -84,10 +86,8 @@ impl Target {
         let Some(level) = level else {
             let known: Vec<&str> = row.levels.iter().map(|(name, _)| *name).collect();
             let cpu = cpu.unwrap_or_default();
-            return Err(Error::Refused(format!(
-                "{wanted} has no CPU level for `{cpu}`; --cpu takes {}",
-                known.join(", ")
-            )));
+            let known = known.join(", ") + &did_you_mean(cpu, known.iter().chain(&["native"]));
+            return Err(Error::Refused(format!("{wanted} has no CPU level for `{cpu}`; --cpu takes {known}")));
         };
         Ok(row.target(level))
     }

@@ -36,7 +36,8 @@ impl Explain {
         let graph = unstable::import(&self.model.model, &self.model.options()?)?;
         let mut exists = self.node.is_none();
         graph.graph.walk(&mut |node| exists |= concerns(&node.origin));
-        ensure!(exists, "nothing is computed by a node named `{}`", self.node.as_deref().unwrap_or_default());
+        let name = self.node.as_deref().unwrap_or_default();
+        ensure!(exists, "nothing is computed by a node named `{name}`{}", graph.did_you_mean_node(name));
 
         let (graph, report) = optimize::optimize(graph, &optimize::Options { remarks: true, ..Default::default() })?;
         let mut steps = unstable::planned_steps(&unstable::model(graph), self.target.target()?, &self.code.options())?;

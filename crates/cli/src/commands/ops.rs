@@ -15,6 +15,7 @@ const PAGE_HEAD: &str =
 
 /// List the operators that each format's importer supports
 #[derive(Args)]
+#[command(after_help = "Example:\n  netkiln ops --json")]
 pub struct Ops {
     /// Print JSON
     #[arg(long)]

@@ -9,6 +9,7 @@ use crate::table;
 
 /// List the systems and CPU levels that can be built for
 #[derive(Args)]
+#[command(after_help = "Example:\n  netkiln targets --json")]
 pub struct Targets {
     /// Print JSON
     #[arg(long)]

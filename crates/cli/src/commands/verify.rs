@@ -58,7 +58,8 @@ impl Verify {
         if let Some(name) =
             known.iter().flat_map(BTreeMap::keys).find(|name| !errors.iter().any(|(output, _)| output == *name))
         {
-            bail!("--expected has `{name}`, which is not an output");
+            let hint = unstable::graph::did_you_mean(name, errors.iter().map(|(output, _)| output));
+            bail!("--expected has `{name}`, which is not an output{hint}");
         }
         let passed = errors.iter().all(|(_, error)| *error <= self.tolerance);
         if self.json {

@@ -8,6 +8,7 @@ use clap::{Args, ValueEnum};
 use netkiln::{BuildOptions, Extent, Model, ModelOptions, Target, Weights};
 
 use crate::arrays;
+use crate::gradient_arguments::GradientArguments;
 
 #[derive(Args)]
 pub struct ModelArguments {
@@ -37,6 +38,17 @@ pub struct ModelArguments {
     /// Which of the model's entry points to take [default: serving_default]
     #[arg(long, value_name = "KEY", help_heading = "Model options")]
     signature: Option<String>,
+    /// Take a GraphDef's feeds, fetches and variables from tfcompile's configuration
+    #[arg(long, value_name = "FILE.pbtxt", help_heading = "Model options")]
+    config: Option<PathBuf>,
+    /// Define an operator by composing others
+    #[arg(long = "ops", value_name = "FILE.kiln", help_heading = "Model options")]
+    definitions: Vec<PathBuf>,
+    /// Leave an operator to a C function, which the header declares
+    #[arg(long = "extern", value_name = "OP", help_heading = "Model options")]
+    externs: Vec<String>,
+    #[command(flatten)]
+    gradients: GradientArguments,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,7 +60,7 @@ enum Width {
 
 impl ModelArguments {
     pub fn options(&self) -> Result<ModelOptions> {
-        let mut options = ModelOptions::new();
+        let mut options = self.gradients.options()?;
         for (input, file) in &self.constant {
             options = options.constant(input, arrays::read_npy(file)?);
         }
@@ -63,6 +75,9 @@ impl ModelArguments {
         options = self.feed.iter().fold(options, |options, tensor| options.feed(tensor));
         options = self.fetch.iter().fold(options, |options, tensor| options.fetch(tensor));
         options = self.state.iter().fold(options, |options, (output, input)| options.state(output, input));
+        options = self.config.iter().fold(options, ModelOptions::config);
+        options = self.definitions.iter().fold(options, ModelOptions::define_operator);
+        options = self.externs.iter().fold(options, |options, operator| options.extern_operator(operator));
         Ok(self.signature.iter().fold(options, |options, key| options.signature(key)))
     }
 

@@ -6,6 +6,7 @@ mod arguments;
 mod arrays;
 mod commands;
 mod depfile;
+mod gradient_arguments;
 mod inputs;
 mod progress;
 mod table;

@@ -134,6 +134,9 @@ impl Machine<'_> {
             Op::Size { symbol } => self.sizes.bind(symbol, first(&inputs), Fault::Bound).map(|()| Vec::new()),
             Op::Assert { .. } if first(&inputs) != 0 => Ok(Vec::new()),
             Op::Assert { fault, message } => Err(Error::Fault { fault: *fault, message: message.clone() }),
+            Op::Extern { operator, .. } => {
+                Err(invalid!("`{operator}` is left to a C function, so it cannot be evaluated"))
+            }
             Op::Seed => Ok(vec![self.state.draw().to_scalar().into()]),
             op => {
                 let inputs: Vec<&Tensor> = inputs.iter().collect();

@@ -12,6 +12,7 @@ mod expr;
 mod model;
 mod op;
 mod origin;
+mod replay;
 mod scalar;
 mod suggestion;
 mod tensor;
@@ -26,11 +27,14 @@ pub use error::{Error, Result};
 pub use evaluate::{Sizes, State, evaluate, evaluate_with_state};
 pub use expr::{Expr, Operand, resolve_axis};
 pub use model::{DefinedExtent, Graph, MAX_NESTING, Model, Node, Port, Quantization, Value, Variable};
-pub use op::{Binary, Compare, Fault, Op, Reduction, Unary, Window, inverse_order, is_identity_order, permute};
+pub use op::{
+    Binary, Compare, Fault, Flow, Op, Reduction, Step, Unary, Window, inverse_order, is_identity_order, permute,
+};
 pub use origin::{Origin, Source};
+pub use replay::Replay;
 pub use scalar::{Element, Scalar};
 pub use suggestion::did_you_mean;
 pub use tensor::Tensor;
-pub use text::{is_kiln, read_kiln, write_kiln};
+pub use text::{is_kiln, read_kiln, without_mark, write_kiln};
 pub use types::{MAX_RANK, MAX_TENSOR_BYTES, Type};
 pub use verify::verify;

@@ -61,6 +61,21 @@ pub struct Port {
     pub quantization: Option<Quantization>,
 }
 
+/// What a probe's name begins with. No name that users can type does.
+const PROBE: &str = "\0probe ";
+
+impl Port {
+    /// An input that is added to the named tensor, and so has the same gradient. It exists until that is derived.
+    pub fn probe(tensor: &str) -> Port {
+        format!("{PROBE}{tensor}").as_str().into()
+    }
+
+    /// The tensor that this is the probe of.
+    pub fn probed(&self) -> Option<&str> {
+        self.name.strip_prefix(PROBE)
+    }
+}
+
 impl From<&str> for Port {
     fn from(name: &str) -> Port {
         Port { name: name.to_owned(), quantization: None }

@@ -123,6 +123,10 @@ impl<'a> Verifier<'a> {
                 check_flow(initial, &outputs, &defined)?;
                 check_flow(after_condition(&self.region(body, depth + 1)?)?, &outputs, &defined)?;
             }
+            Op::Extern { .. } => {
+                ensure!(!inputs.iter().chain(&outputs).any(|ty| ty.dtype.is_packed()), "it has a 4-bit tensor");
+                ensure!(!outputs.is_empty(), "it has no output");
+            }
             op => {
                 let inferred = op.infer(&inputs)?;
                 ensure!(inferred.iter().eq(outputs.iter().copied()), "it gives {inferred:?}, not {outputs:?}");

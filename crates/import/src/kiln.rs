@@ -15,6 +15,7 @@ pub(crate) fn import(bytes: Bytes, options: &Options) -> Result<Model> {
         ("--feed", options.feeds.is_empty()),
         ("--fetch", options.fetches.is_empty()),
         ("--state", options.states.is_empty()),
+        ("--ops", options.operators.definitions.is_empty()),
         ("--signature", options.signature.is_none()),
     ];
     if let Some((flag, _)) = flags.iter().find(|(_, is_absent)| !is_absent) {

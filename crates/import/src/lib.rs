@@ -14,6 +14,7 @@ mod options;
 mod tensorflow;
 mod tflite;
 mod tracking;
+mod user_operators;
 
 use std::path::Path;
 
@@ -22,11 +23,13 @@ use netkiln_graph::Model;
 
 pub use declared::{Declared, DeclaredPort, declared, declared_in_bytes};
 pub use error::{Error, Result, UnsupportedOperator};
+pub use interface::Trained;
 pub use onnx::operators as onnx_operators;
 pub use options::{Extent, Options};
-pub use tensorflow::operators as tensorflow_operators;
+pub use tensorflow::{Config, operators as tensorflow_operators};
 pub use tflite::operators as tflite_operators;
 pub use tracking::{Access, FileRead, note_read, track_reads};
+pub use user_operators::{Definition, UserOperators};
 
 use format::Format;
 
@@ -34,27 +37,30 @@ use format::Format;
 pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     let path = path.as_ref();
     if path.is_dir() {
-        return tensorflow::import_saved_model(
-            file::map(&path.join(tensorflow::SAVED_MODEL_FILE))?,
-            Some(path),
-            options,
-        );
+        return import(Format::SavedModel, file::map(&path.join(tensorflow::SAVED_MODEL_FILE))?, Some(path), options);
     }
-    import(file::map(path)?, path.parent(), options)
+    let bytes = file::map(path)?;
+    import(format::detect(&bytes)?, bytes, path.parent(), options)
 }
 
 /// Reads a model from memory. It cannot refer to other files.
 pub fn load_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
-    import(bytes.into(), None, options)
+    let bytes = bytes.into();
+    import(format::detect(&bytes)?, bytes, None, options)
 }
 
-fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
-    match format::detect(&bytes)? {
+fn import(format: Format, bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+    if options.config.is_some() && !matches!(format, Format::GraphDef | Format::TextGraphDef) {
+        return Err(Error::Options("--config is for a GraphDef, as in tfcompile".to_owned()));
+    }
+    let model = match format {
         Format::Kiln => kiln::import(bytes, options),
         Format::Tflite => tflite::import(bytes, options),
         Format::GraphDef => tensorflow::import_graph(bytes, options),
         Format::TextGraphDef => tensorflow::import_text_graph(&bytes, options),
         Format::SavedModel => tensorflow::import_saved_model(bytes, folder, options),
         Format::Onnx => onnx::import(bytes, folder, options),
-    }
+    }?;
+    options.operators.check_externs(&model)?;
+    Ok(model)
 }

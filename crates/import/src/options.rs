@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use netkiln_graph::Tensor;
 
+use crate::{Config, Trained, UserOperators};
+
 /// One axis of an input's shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extent {
@@ -33,4 +35,10 @@ pub struct Options {
     /// The actual inputs of one run. They settle open dimensions. One whose values decide a shape, an axis or the
     /// like becomes a constant and leaves the signature.
     pub samples: BTreeMap<String, Tensor>,
+    /// `--wrt`: each of these that is no input gets a [probe](netkiln_graph::Port::probe).
+    pub wrt: Vec<String>,
+    /// `--train`: these weights become variables, which keep their values.
+    pub trained: Trained,
+    pub operators: UserOperators,
+    pub config: Option<Config>,
 }

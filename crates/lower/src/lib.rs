@@ -60,6 +60,8 @@ pub struct Options {
     pub weights_in_parts: bool,
     /// Exports only a `main` for Linux, and needs no C library.
     pub executable: bool,
+    /// The C function for each operator that is left to one.
+    pub extern_symbols: std::collections::BTreeMap<String, String>,
     /// Keeps the [`Plan::decisions`].
     pub explain: bool,
 }

@@ -8,6 +8,9 @@ use std::sync::Arc;
 /// The alignment that [`Module::text`] and [`Module::constants`] need.
 pub const SECTION_ALIGNMENT: usize = 64;
 
+/// What an import begins with if the user's program has it, and not the system.
+pub const USER_IMPORT_PREFIX: &str = "netkiln_extern_";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
     X86_64,

@@ -7,7 +7,7 @@ use netkiln_link::{Kind, Output, Platform};
 use crate::c_name::library_name;
 use crate::output::{Request, Staged};
 use crate::target::FileKind;
-use crate::{BuildOptions, Error, Model, Result, Target, compile, header, script};
+use crate::{BuildOptions, Error, Model, Result, Target, compile, externs, header, script};
 
 /// An executable exports nothing, so its functions need no name of their own.
 const EXECUTABLE_NAME: &str = "model";
@@ -25,6 +25,12 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         return Err(Error::refused(
             "--weights-file is for native libraries; an executable or a .wasm holds its weights",
         ));
+    }
+    match file_kind {
+        FileKind::Wasm => externs::refuse_any(&model.graph, "WebAssembly")?,
+        FileKind::Linked(Kind::Executable, _) => externs::refuse_any(&model.graph, "an executable")?,
+        FileKind::Linked(Kind::Shared, Platform::Windows) => externs::refuse_any(&model.graph, "a DLL")?,
+        FileKind::Linked(..) => {}
     }
     let lowered = compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
@@ -48,7 +54,8 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
                 )?);
             }
             if !executable {
-                files.push(Staged::bytes(&beside("h"), header::header(&name, &model.signature()).as_bytes())?);
+                let header = header::header(&name, &model.signature(), &externs::declarations(&model.graph));
+                files.push(Staged::bytes(&beside("h"), header.as_bytes())?);
                 files.push(Staged::bytes(&beside("hpp"), header::class(&name, &model.signature()).as_bytes())?);
             }
         }

@@ -50,6 +50,7 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         weights_file: None,
         weights_in_parts: options.weights_in_parts,
         executable: options.executable,
+        extern_symbols: crate::externs::symbols(&model.graph),
         explain: false,
     };
     let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;

@@ -36,7 +36,7 @@ pub fn describe(port: &Port) -> String {
     format!("\"{}\", {}, at most {} bytes{}", port.name, port.type_text(), port.bytes, scale.unwrap_or_default())
 }
 
-pub fn header(name: &str, signature: &Signature) -> String {
+pub fn header(name: &str, signature: &Signature, externs: &str) -> String {
     let parameters = parameters(signature);
     let declarations: String = parameters.iter().map(|each| format!(",\n    {}", each.declaration)).collect();
     let notes = parameters.iter().map(|each| format!("{}: {}", each.name, each.note));
@@ -44,6 +44,7 @@ pub fn header(name: &str, signature: &Signature) -> String {
     // The model's own text goes in last, so that nothing in it is taken for a placeholder.
     include_str!("header.h.in")
         .replace("@NAME@", name)
+        .replace("@EXTERNS@", externs)
         .replace("@STATUSES@", &comment_lines(statuses))
         .replace("@PARAMETERS@", &format!("void *context{declarations}"))
         .replace("@TENSORS@", &comment_lines(notes))

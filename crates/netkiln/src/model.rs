@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::c_name::library_name;
 use crate::output::{Request, Staged};
+use crate::read::{Source, read};
 use crate::{BuildOptions, Error, Library, ModelOptions, Result, Signature, Target, build, compile};
 
 /// A model that has been read and optimized, for no target in particular.
@@ -22,12 +23,12 @@ impl Model {
     /// # Ok::<(), netkiln::Error>(())
     /// ```
     pub fn load(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(netkiln_import::load(path, &options.import).map_err(Error::import)?, options)
+        Model::optimized(read(Source::Path(path.as_ref()), options)?, options)
     }
 
     /// Reads a model from memory. It cannot refer to other files.
     pub fn from_bytes(bytes: Vec<u8>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(netkiln_import::load_bytes(bytes, &options.import).map_err(Error::import)?, options)
+        Model::optimized(read(Source::Bytes(bytes), options)?, options)
     }
 
     fn optimized(graph: netkiln_graph::Model, options: &ModelOptions) -> Result<Model> {
@@ -69,6 +70,7 @@ impl Model {
     pub fn compile(&self, options: &BuildOptions) -> Result<Library> {
         let target = options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
         let platform = target.loadable()?;
+        crate::externs::refuse_any(&self.graph, "this process")?;
         let name = library_name(options.name.as_deref().unwrap_or("model"))?;
         let lowered = compile::lower(self, &name, target, &BuildOptions { weights_file: None, ..options.clone() })?;
         Library::from_module(&lowered.module()?, platform, &name, lowered.steps)

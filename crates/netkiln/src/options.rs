@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use netkiln_optimize::gradient;
 use serde::{Deserialize, Serialize};
 
 use crate::{Target, Tensor};
@@ -38,11 +39,35 @@ pub enum Weights {
     Int4,
 }
 
+/// How far an output is from its label, as a mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// The label is an `i64`: the right class along the output's last axis.
+    SoftmaxCrossEntropy,
+    /// The label has the output's type and shape.
+    MeanSquaredError,
+}
+
+/// How each call updates the weights that are trained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Optimizer {
+    /// A step against the gradient.
+    Sgd,
+    /// With decays of 0.9 and 0.999, and an epsilon of 1e-8.
+    Adam,
+}
+
 /// Choices about a model's inputs, outputs and sizes. The defaults take it as its file declares it.
 #[derive(Clone, Debug, Default)]
 pub struct ModelOptions {
     pub(crate) import: netkiln_import::Options,
     pub(crate) narrow: Option<netkiln_optimize::Narrow>,
+    pub(crate) derivation: gradient::Derivation,
+    pub(crate) trained: Vec<String>,
+    pub(crate) definitions: Vec<PathBuf>,
+    pub(crate) config: Option<PathBuf>,
 }
 
 impl ModelOptions {
@@ -98,6 +123,66 @@ impl ModelOptions {
             Weights::Int8 => netkiln_optimize::Narrow::Int8,
             Weights::Int4 => netkiln_optimize::Narrow::Int4,
         });
+        self
+    }
+
+    /// Adds the output `grad/TENSOR`: the gradient of the sum of `output` with respect to any tensor of floats.
+    pub fn gradient(mut self, output: &str, tensor: &str) -> ModelOptions {
+        self.derivation.gradients.push((output.to_owned(), tensor.to_owned()));
+        self
+    }
+
+    /// Whether each differentiated output is weighted by an input, `cotangent/OUTPUT`, before it is summed.
+    pub fn cotangents(mut self, are_inputs: bool) -> ModelOptions {
+        self.derivation.takes_cotangents = are_inputs;
+        self
+    }
+
+    /// Adds the input `label` and the output `loss` to a model that has one output.
+    pub fn loss(mut self, loss: Loss) -> ModelOptions {
+        self.derivation.loss = Some(match loss {
+            Loss::SoftmaxCrossEntropy => gradient::Loss::SoftmaxCrossEntropy,
+            Loss::MeanSquaredError => gradient::Loss::MeanSquaredError,
+        });
+        self
+    }
+
+    /// Makes the weights whose names match a glob into variables, which each call updates to lower the loss.
+    pub fn train(mut self, pattern: &str) -> ModelOptions {
+        self.trained.push(pattern.to_owned());
+        self
+    }
+
+    /// Chooses how weights are trained. The default is [`Optimizer::Sgd`].
+    pub fn optimizer(mut self, optimizer: Optimizer) -> ModelOptions {
+        self.derivation.optimizer = match optimizer {
+            Optimizer::Sgd => gradient::Optimizer::Sgd,
+            Optimizer::Adam => gradient::Optimizer::Adam,
+        };
+        self
+    }
+
+    /// Fixes the learning rate. Otherwise it is the input `learning_rate`, and a call with zero changes nothing.
+    pub fn learning_rate(mut self, rate: f32) -> ModelOptions {
+        self.derivation.learning_rate = Some(rate);
+        self
+    }
+
+    /// Defines an operator by a `.kiln` file that composes it from others.
+    pub fn define_operator(mut self, file: impl Into<PathBuf>) -> ModelOptions {
+        self.definitions.push(file.into());
+        self
+    }
+
+    /// Leaves an operator to a C function, which the header declares and the library's user links.
+    pub fn extern_operator(mut self, operator: &str) -> ModelOptions {
+        self.import.operators.externs.push(operator.to_owned());
+        self
+    }
+
+    /// Takes a GraphDef's inputs, outputs and variables from a configuration file of tfcompile.
+    pub fn config(mut self, file: impl Into<PathBuf>) -> ModelOptions {
+        self.config = Some(file.into());
         self
     }
 

@@ -6,7 +6,7 @@ pub use netkiln_lower::StepInfo;
 pub use netkiln_optimize as optimize;
 
 pub use crate::host::SharedWeights;
-use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Target, Tensor, compile};
+use crate::{BuildOptions, Library, Model, ModelOptions, Result, Session, Target, Tensor, compile};
 
 /// A stage after the graph.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub enum Stage {
 
 /// The model as it is read, before any rewrite.
 pub fn import(path: &std::path::Path, options: &ModelOptions) -> Result<graph::Model> {
-    netkiln_import::load(path, &options.import).map_err(Error::import)
+    crate::read::read(crate::read::Source::Path(path), options)
 }
 
 /// A model that compiles just as it is.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod demand;
+pub mod gradient;
 mod narrow;
 pub mod quantize;
 mod rewriter;

@@ -115,6 +115,7 @@ impl<'b> Rewriter<'b> {
                 _ => Op::If { then: self.copy_region(then)?, otherwise: self.copy_region(otherwise)? },
             },
             (Op::While { body }, _) => Op::While { body: self.copy_region(body)? },
+            (op @ Op::Extern { .. }, _) => op.clone(),
             (op, &[output]) => {
                 let (ty, demand) = (self.model.type_of(output), &self.demands[output.index()]);
                 return Ok(vec![

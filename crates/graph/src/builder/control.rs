@@ -36,7 +36,7 @@ impl Builder {
         Ok(results)
     }
 
-    /// Adds an `If` or a `While` whose output types are already settled.
+    /// Adds an `If`, a `While` or an `Extern` whose output types are already settled.
     pub fn emit_with_regions(&self, op: Op, inputs: &[Expr], output_types: Vec<Type>) -> Vec<Expr<'_>> {
         let state = &mut *self.state.borrow_mut();
         for symbol in output_types.iter().flat_map(|ty| &ty.shape).filter_map(Dim::as_symbol) {

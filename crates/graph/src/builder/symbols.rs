@@ -16,6 +16,13 @@ pub(super) struct Symbols {
 }
 
 impl Symbols {
+    fn unused(&self, mut name: String) -> String {
+        while self.names.contains(&name) {
+            name = format!("{name}_{}", self.names.len());
+        }
+        name
+    }
+
     /// Claims a symbol's name, and says whether it was free.
     pub(super) fn reserve(&mut self, symbol: &Symbol) -> bool {
         self.names.insert(symbol.name().to_owned())
@@ -33,15 +40,20 @@ impl Builder {
         self.state.borrow().symbols.names.contains(name)
     }
 
+    /// A symbol with the bounds of `symbol`, and with its name if that is free.
+    pub fn symbol_like(&self, symbol: &Symbol) -> Symbol {
+        let symbols = &mut self.state.borrow_mut().symbols;
+        let symbol = Symbol::new(symbols.unused(symbol.name().to_owned()), symbol.min(), symbol.max());
+        symbols.reserve(&symbol);
+        symbol
+    }
+
     /// A new symbol, named after the current origin and its `role` there. The user's bounds narrow the derived ones.
     pub fn fresh_symbol(&self, role: &str, min: i64, max: i64) -> Result<Symbol> {
         let state = &mut *self.state.borrow_mut();
         let node = state.origin.sources().first().map_or("", |source| &source.name);
         let words = node.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        let mut name = words.chain([role]).collect::<Vec<_>>().join("_");
-        while state.symbols.names.contains(&name) {
-            name = format!("{name}_{}", state.symbols.names.len());
-        }
+        let name = state.symbols.unused(words.chain([role]).collect::<Vec<_>>().join("_"));
         let (min, max) = match state.symbols.given_bounds.get(&name) {
             Some(&(least, greatest)) => (min.max(least), max.min(greatest)),
             None if max >= USELESS_BOUND => return Err(Error::Unbounded { name }),

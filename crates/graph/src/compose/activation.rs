@@ -37,7 +37,8 @@ pub fn leaky_relu<'b>(x: Expr<'b>, slope: impl crate::Operand<'b>) -> Expr<'b> {
 
 /// `alpha * (e^x - 1)` where `x` is negative.
 pub fn elu(x: Expr, alpha: f64) -> Expr {
-    x.less(0.0).select(x.exp_m1() * alpha, x)
+    // The side that is not chosen stays finite, or its gradient would be zero times infinity.
+    x.less(0.0).select(x.min(1.0).exp_m1() * alpha, x)
 }
 
 pub fn hard_sigmoid(x: Expr, slope: f64, offset: f64) -> Expr {
@@ -46,7 +47,8 @@ pub fn hard_sigmoid(x: Expr, slope: f64, offset: f64) -> Expr {
 
 /// `ln(1 + e^x)`. The exponent is never positive, so it cannot overflow.
 pub fn softplus(x: Expr) -> Expr {
-    x.max(0.0) + (-x.abs()).exp().ln_1p()
+    // With `abs` in place of the choice, the gradient at zero would be 0 and not a half.
+    x.max(0.0) + x.greater(0.0).select(-x, x).exp().ln_1p()
 }
 
 /// -1, 0 or 1; NaN stays NaN.

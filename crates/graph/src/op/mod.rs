@@ -1,8 +1,9 @@
-//! The core ops. Each family's file gives its typing rule and its plain evaluation.
+//! The core ops. Each family's file gives its typing rule, its plain evaluation and its gradient.
 
 mod arithmetic;
 mod contract;
 mod elementwise;
+mod gradient;
 mod index;
 mod movement;
 mod reduce;
@@ -11,6 +12,7 @@ mod window;
 use std::hash::{Hash, Hasher};
 
 pub use arithmetic::{Binary, Compare, Unary};
+pub use gradient::{Flow, Step};
 pub use movement::{inverse_order, is_identity_order, permute};
 pub use reduce::Reduction;
 pub use window::Window;
@@ -206,6 +208,11 @@ pub enum Op {
     },
     /// A fresh rank-0 u64 from the context's generator.
     Seed,
+    /// An operator that the user's C function computes. Its outputs have any types; the attributes are JSON.
+    Extern {
+        operator: String,
+        attributes: String,
+    },
 }
 
 impl Op {
@@ -243,6 +250,7 @@ impl Op {
             Op::Size { .. } => "size",
             Op::Assert { .. } => "assert",
             Op::Seed => "seed",
+            Op::Extern { .. } => "extern",
         }
     }
 
@@ -291,6 +299,23 @@ impl Op {
         first.iter().chain(second)
     }
 
+    /// The op with each of [`Op::dims`] replaced.
+    pub fn map_dims(&self, replace: impl Fn(&Dim) -> Dim) -> Op {
+        let mut op = self.clone();
+        let (first, second): (&mut [Dim], &mut [Dim]) = match &mut op {
+            Op::Dims { values, .. } => (values, &mut []),
+            Op::Iota { shape, .. } | Op::Reshape { shape } | Op::Broadcast { shape } => (shape, &mut []),
+            Op::Slice { start, size, .. } => (start, size),
+            Op::Pad { before, after } => (before, after),
+            Op::Conv { window, .. } | Op::ConvTranspose { window, .. } | Op::Pool { window, .. } => {
+                (&mut window.before, &mut window.after)
+            }
+            _ => (&mut [], &mut []),
+        };
+        first.iter_mut().chain(second).for_each(|dim| *dim = replace(dim));
+        op
+    }
+
     /// Feeds a hasher enough to tell most ops apart, without reading large constants.
     pub(crate) fn fingerprint(&self, state: &mut impl Hasher) {
         self.name().hash(state);
@@ -300,7 +325,7 @@ impl Op {
         }
     }
 
-    /// The type of the output, if the op has one. The types of `If` and `While` come from their regions instead.
+    /// The type of the output, if the op has one. Those of `If`, `While` and `Extern` are given instead.
     pub fn infer(&self, inputs: &[&Type]) -> Result<Option<Type>> {
         let takes_packed = matches!(self, Op::Cast(_));
         ensure!(takes_packed || !inputs.iter().any(|x| x.dtype.is_packed()), "a 4-bit tensor must be cast before use");

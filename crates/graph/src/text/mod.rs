@@ -12,8 +12,8 @@
 //! output "scores" = %y
 //! ```
 //!
-//! An op's attributes follow its operands, in a fixed order. The type may be left out, except after `if` and `while`.
-//! `dim` declares a free dimension, and `symbol` one that a node defines.
+//! An op's attributes follow its operands, in a fixed order. The type may be left out, except after `if`, `while`
+//! and `extern`. `dim` declares a free dimension, and `symbol` one that a node defines.
 
 mod cursor;
 mod parse;
@@ -32,9 +32,14 @@ const VERSION: u32 = 1;
 /// What each constant's offset in the file is a multiple of.
 const ALIGNMENT: usize = 64;
 
+/// Text without the byte order mark that editors on Windows begin it with.
+pub fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
 /// Whether some bytes start as the text form does, after any blank lines and comments.
 pub fn is_kiln(bytes: &[u8]) -> bool {
-    let mut lines = bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = without_mark(bytes).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
     lines.find(|line| !line.is_empty() && !line.starts_with(b"//")).is_some_and(|line| line.starts_with(b"kiln "))
 }
 
@@ -42,7 +47,7 @@ pub fn is_kiln(bytes: &[u8]) -> bool {
 pub fn read_kiln(bytes: impl Into<Bytes>) -> Result<Model> {
     let bytes: Bytes = bytes.into();
     let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
-    let text = str::from_utf8(&bytes[..end]).map_err(|cause| invalid!("the text is damaged: {cause}"))?;
+    let text = str::from_utf8(without_mark(&bytes[..end])).map_err(|cause| invalid!("the text is damaged: {cause}"))?;
     let model = parse::parse(text, bytes.slice((end + 1).next_multiple_of(ALIGNMENT).min(bytes.len())..))?;
     verify(&model)?;
     Ok(model)

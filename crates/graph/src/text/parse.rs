@@ -146,6 +146,7 @@ impl<'a> Parser<'a> {
                 c.expect("else")?;
                 *otherwise = self.region(c, &[], depth)?;
             }
+            Op::Extern { .. } => {}
             Op::While { body } => *body = self.region(c, &types, depth)?,
             op => {
                 let operand_types: Vec<&Type> = inputs.iter().map(|&input| self.model.type_of(input)).collect();

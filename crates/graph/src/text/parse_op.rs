@@ -51,6 +51,7 @@ pub(super) fn op(name: &str, c: &mut Cursor, symbols: &Symbols, data: &Bytes) ->
             Op::Assert { fault, message: c.key("message")?.string()? }
         }
         "seed" => Op::Seed,
+        "extern" => Op::Extern { operator: c.key("operator")?.string()?, attributes: c.key("attributes")?.string()? },
         _ => (Unary::from_name(name).map(Op::Unary))
             .or(Binary::from_name(name).map(Op::Binary))
             .or(Compare::from_name(name).map(Op::Compare))

@@ -169,6 +169,7 @@ impl Printer<'_> {
             }
             Op::Size { symbol } => format!("symbol={symbol}"),
             Op::Assert { fault, message } => format!("fault={} message={message:?}", fault.name()),
+            Op::Extern { operator, attributes } => format!("operator={operator:?} attributes={attributes:?}"),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::MatMul | Op::Seed => String::new(),
             Op::If { .. } | Op::While { .. } => String::new(),
         }

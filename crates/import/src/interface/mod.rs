@@ -2,6 +2,7 @@
 
 mod inputs;
 mod state;
+mod watched;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Tensor, Value, e
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use inputs::DeclaredInput;
+pub use watched::Trained;
 
 use crate::{Error, Options, Result};
 
@@ -29,6 +31,7 @@ pub(crate) struct Interface<'a> {
     /// The names of dimensions that the inputs mention.
     dimension_names: RefCell<BTreeSet<String>>,
     states: RefCell<Vec<state::StateInput>>,
+    watched: RefCell<watched::Watched>,
 }
 
 /// Runs a translation, again with more samples frozen each time that it needs their values.
@@ -42,6 +45,7 @@ pub(crate) fn translate<T>(options: &Options, attempt: impl Fn(&Interface) -> Re
             input_names: RefCell::default(),
             dimension_names: RefCell::default(),
             states: RefCell::default(),
+            watched: RefCell::default(),
         };
         for (name, bounds) in &options.dims {
             interface.builder.set_bounds(name, *bounds.start(), *bounds.end());
@@ -119,16 +123,21 @@ impl Interface<'_> {
     }
 
     /// Ends a model that has no variables of its own.
-    pub fn finish(&self, outputs: Vec<(Port, Expr)>) -> Result<Model> {
+    pub fn finish<'b>(&'b self, outputs: Vec<(Port, Expr<'b>)>) -> Result<Model> {
         self.finish_with_state(outputs, &[])
     }
 
     /// Ends the model, after checking that each `--dim` named something.
     ///
     /// `next_values` has an entry for each variable that the importer added, in order.
-    pub fn finish_with_state<'b>(&self, mut outputs: Vec<(Port, Expr<'b>)>, next_values: &[Expr<'b>]) -> Result<Model> {
+    pub fn finish_with_state<'b>(
+        &'b self,
+        mut outputs: Vec<(Port, Expr<'b>)>,
+        next_values: &[Expr<'b>],
+    ) -> Result<Model> {
         let mut next_values = next_values.to_vec();
         self.close_states(&mut outputs, &mut next_values)?;
+        self.close_weights(&mut next_values);
         let names = self.dimension_names.borrow();
         match self.options.dims.keys().find(|&name| !names.contains(name) && !self.builder.has_symbol(name)) {
             Some(name) => Err(Error::Options(format!(

@@ -8,6 +8,7 @@ mod scope;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod user;
 
 use std::path::Path;
 
@@ -73,7 +74,7 @@ impl File<'_> {
             return Err(Error::Options("the model declares no outputs; name some with --fetch".to_owned()));
         }
         let nodes = order::schedule(&self.graph.nodes, &outputs, &options.feeds)?;
-        ops::check_support(self.model, &nodes)?;
+        ops::check_support(self.model, &nodes, &options.operators)?;
         let read: FxHashSet<&str> = nodes.iter().flat_map(|node| node.reads()).chain(outputs.iter().copied()).collect();
         let (inputs, unused) = self.inputs(options, &read)?;
         interface::translate(options, |interface| self.attempt(interface, &inputs, &unused, &nodes, &outputs))

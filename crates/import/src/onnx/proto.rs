@@ -114,6 +114,9 @@ pub struct Attribute {
     pub ints: Vec<i64>,
     #[prost(bytes = "bytes", repeated, tag = "9")]
     pub strings: Vec<Bytes>,
+    /// Which field holds the value, numbered as in `AttributeType`.
+    #[prost(int32, tag = "20")]
+    pub kind: i32,
     #[prost(string, tag = "21")]
     pub reference: String,
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::call::Call;
 use super::tensor::TensorReader;
-use super::{ops, order, proto};
+use super::{ops, order, proto, user};
 use crate::interface::Interface;
 use crate::{Error, Result};
 
@@ -114,10 +114,19 @@ impl<'s, 'b> Scope<'s, 'b> {
                 return Ok(item.clone());
             }
             if let Some(tensor) = scope.initializers.get(name) {
-                return Ok(Item::Tensor(self.importer.interface.builder.constant(self.importer.tensors.read(tensor)?)));
+                let constant = self.importer.interface.builder.constant(self.importer.tensors.read(tensor)?);
+                return Ok(scope.named(name, Item::Tensor(constant)));
             }
         }
         Err(Error::Malformed(format!("nothing computes `{name}`")))
+    }
+
+    /// Only the outermost graph's names are the user's to give, since others may repeat.
+    fn named(&self, name: &str, item: Item<'b>) -> Item<'b> {
+        match item {
+            Item::Tensor(x) if self.depth == 0 => Item::Tensor(self.importer.interface.named(name, x)),
+            other => other,
+        }
     }
 
     /// Translates nodes that are in a valid order.
@@ -130,8 +139,12 @@ impl<'s, 'b> Scope<'s, 'b> {
             let outputs = builder.check().map_err(Error::from).and(outputs);
             builder.set_origin(outer);
             let outputs = outputs.map_err(|error| error.in_node(self.describe(node)))?;
-            let named = node.outputs.iter().map(String::as_str).zip(outputs);
-            self.items.extend(named.filter(|(name, _)| !self.pinned.contains(name)));
+            for (name, item) in node.outputs.iter().map(String::as_str).zip(outputs) {
+                if !self.pinned.contains(name) {
+                    self.items.insert(name, self.named(name, item));
+                }
+            }
+            builder.check()?;
         }
         Ok(())
     }
@@ -156,9 +169,17 @@ impl<'s, 'b> Scope<'s, 'b> {
             reference => Some((attribute.name.as_str(), self.arguments.iter().find(|(name, _)| *name == reference)?.1)),
         };
         let attributes: Vec<_> = node.attributes.iter().filter_map(resolve).collect();
-        let outputs = match ops::function_for(self.importer.model, node) {
-            Some(function) => self.call_function(function, inputs, attributes)?,
-            None => {
+        let (model, options) = (self.importer.model, self.importer.interface.options);
+        let outputs = match (options.operators.find(&node.domain, &node.operator), ops::function_for(model, node)) {
+            (Some(operator), _) => {
+                let given = inputs.iter().filter(|item| !matches!(item, Item::Absent));
+                let inputs: Vec<Expr> = given.map(Item::as_tensor).collect::<Result<_>>()?;
+                let attributes = user::attributes(&attributes, self.importer.tensors)?;
+                let outputs = operator.translate(&inputs, attributes, &user::declared_outputs(model, node))?;
+                outputs.into_iter().map(Item::Tensor).collect()
+            }
+            (None, Some(function)) => self.call_function(function, inputs, attributes)?,
+            (None, None) => {
                 let (operator, opset) = ops::find(self.opsets, node).map_err(Error::Unsupported)?;
                 let call = Call::new(self, node, opset, inputs, attributes);
                 let outputs = operator.translate(&call)?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use netkiln_graph::{DType, Model};
 use rustc_hash::FxHashSet;
 
+use super::config;
 use super::importer::{Importer, Variables};
 use super::item::Item;
 use super::program::{Body, Edge, Program};
@@ -16,6 +17,9 @@ use crate::{Error, Options, Result};
 
 /// Before this version of the format, a placeholder with no axes was one of unknown shape.
 const FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS: i32 = 22;
+
+/// The code of `DT_FLOAT`.
+const FLOAT: i32 = 1;
 
 /// A tensor and the user's name for it.
 type Named = (String, Edge);
@@ -54,7 +58,9 @@ impl<'p> Entry<'p> {
     pub fn translate(&self, options: &Options) -> Result<Model> {
         let options = &without_port_zero(options);
         let cut = self.cut(options)?;
-        let declared: Vec<_> = cut.inputs.iter().map(|input| self.declare(input, options)).collect::<Result<_>>()?;
+        let lent = lent_variables(options).iter().map(|lent| declared(lent.name(), lent.dtype, Some(&lent.shape)));
+        let inputs = cut.inputs.iter().map(|input| self.declare(input, options));
+        let declared: Vec<_> = inputs.chain(lent).collect::<Result<_>>()?;
         loop {
             let assigned = self.variables.assigned.borrow().len();
             let model = interface::translate(options, |interface| self.attempt(interface, &cut, &declared));
@@ -66,9 +72,15 @@ impl<'p> Entry<'p> {
 
     fn attempt(&self, interface: &Interface, cut: &Cut, declared: &[DeclaredInput]) -> Result<Model> {
         let unused: Vec<&str> = cut.unused.iter().map(|(name, _)| name.as_str()).collect();
-        let values = interface.declare_inputs(declared, &unused)?.into_iter().map(Item::Tensor);
+        let values = interface.declare_inputs(declared, &unused)?;
         let importer = Importer::new(interface, &cut.program, self.variables);
-        let fed = cut.inputs.iter().map(|&(_, edge)| edge).zip(values).collect();
+        let mut lent = Vec::new();
+        for (variable, &value) in lent_variables(interface.options).iter().zip(&values[cut.inputs.len()..]) {
+            let name = ops::variable_name(&self.body.nodes[self.find("--config", &variable.node)?.node]);
+            importer.lend(name, value);
+            lent.push((variable, name, value));
+        }
+        let fed = cut.inputs.iter().map(|&(_, edge)| edge).zip(values.into_iter().map(Item::Tensor)).collect();
         let walk = Walk::through(&importer, &cut.program.main, fed)?;
         let are_chosen = self.signature.is_some() || !interface.options.fetches.is_empty();
         let mut outputs = Vec::new();
@@ -82,7 +94,17 @@ impl<'p> Entry<'p> {
         if outputs.is_empty() {
             return Err(Error::Options("the graph has no outputs; name some with --fetch".to_owned()));
         }
-        interface.finish_with_state(outputs, &importer.state())
+        for &(variable, name, first) in &lent {
+            let last = importer.read(name)?;
+            if !variable.is_read_only {
+                outputs.push((format!("{}/next", variable.name()).as_str().into(), last));
+            } else if last != first {
+                return Err(Error::Options(format!(
+                    "--config says that `{name}` is only read, but the graph assigns it"
+                )));
+            }
+        }
+        interface.finish_with_state(outputs, &if lent.is_empty() { importer.state() } else { Vec::new() })
     }
 
     fn cut(&self, options: &Options) -> Result<Cut<'p>> {
@@ -111,7 +133,7 @@ impl<'p> Entry<'p> {
 
         let fed: Vec<Edge> = candidates.iter().map(|&(_, edge)| edge).collect();
         let targets: Vec<Edge> = checks.into_iter().chain(outputs.iter().map(|&(_, edge)| edge)).collect();
-        let program = Program::new(self.body, &fed, &targets)?;
+        let program = Program::new(self.body, &fed, &targets, &options.operators)?;
         let read = program.main.steps.iter().flat_map(|step| &step.inputs).chain(&targets);
         let kept: FxHashSet<&Edge> =
             read.chain(fed.iter().take(always_kept)).chain(feeds.iter().map(|(_, edge)| edge)).collect();
@@ -119,14 +141,20 @@ impl<'p> Entry<'p> {
         Ok(Cut { program, inputs, unused, outputs })
     }
 
-    /// A signature's tensors, sorted by key.
+    fn find(&self, source: &str, name: &str) -> Result<Edge> {
+        self.body.find(name).ok_or_else(|| {
+            let hint = netkiln_graph::did_you_mean(name, self.body.nodes.iter().map(|node| &node.name));
+            Error::Options(format!("{source} names `{name}`, which is no tensor of the model{hint}"))
+        })
+    }
+
+    /// A signature's tensors.
     fn bound(&self, bindings: &[proto::Binding]) -> Result<Vec<Named>> {
-        let mut named = BTreeMap::new();
-        for proto::Binding { key, tensor } in bindings {
-            let composite = || Error::Unsupported(format!("the signature's `{key}`, which is no dense tensor,"));
-            named.insert(key.clone(), self.body.find(&tensor.name).ok_or_else(composite)?);
-        }
-        Ok(named.into_iter().collect())
+        let find = |proto::Binding { key, tensor }: &proto::Binding| match tensor.name.as_str() {
+            "" => Err(Error::Unsupported(format!("the signature's `{key}`, which is no dense tensor,"))),
+            name => Ok((key.clone(), self.find("the signature", name)?)),
+        };
+        bindings.iter().map(find).collect()
     }
 
     /// The tensors that a flag names, by a signature's keys or by their own names.
@@ -159,12 +187,10 @@ impl<'p> Entry<'p> {
 
     fn declare(&self, (name, edge): &Named, options: &Options) -> Result<DeclaredInput> {
         let node = &self.body.nodes[edge.node];
-        let declared = |code: i32, shape: Option<&proto::Shape>| {
-            let dtype = tensor::dtype(code).map_err(|error| error.in_node(format!("input `{name}`")))?;
-            Ok(DeclaredInput { port: name.as_str().into(), dtype, shape: shape.and_then(tensor::partial_shape) })
-        };
+        let declared = |code: i32, shape: Option<&proto::Shape>| declared(name, code, shape);
         if let Some(binding) = self.signature.iter().flat_map(|s| &s.inputs).find(|binding| binding.key == *name) {
-            return declared(binding.tensor.dtype, binding.tensor.shape.as_ref());
+            let code = Some(binding.tensor.dtype).filter(|&code| code != 0).or_else(|| stated_type(node));
+            return declared(code.unwrap_or(FLOAT), binding.tensor.shape.as_ref());
         }
         let data = options.consts.get(name).or(options.samples.get(name));
         let has_shape = data.is_some() || options.shapes.contains_key(name);
@@ -194,11 +220,24 @@ impl<'p> Entry<'p> {
         if let Ok(model) = self.translate(&upstream) {
             return DeclaredInput::of_type(name, model.type_of(model.graph.results[0]));
         }
-        let stated = ["DstT", "out_type", "output_type", "dtype", "Tparams", "T"].iter().find_map(|key| {
-            if let Value::Type(code) = node.attribute(key)? { tensor::dtype(*code).ok() } else { None }
-        });
+        let stated = stated_type(node).and_then(|code| tensor::dtype(code).ok());
         DeclaredInput { port: name.into(), dtype: stated.unwrap_or(DType::F32), shape: None }
     }
+}
+
+fn declared(name: &str, code: i32, shape: Option<&proto::Shape>) -> Result<DeclaredInput> {
+    let dtype = tensor::dtype(code).map_err(|error| error.in_node(format!("input `{name}`")))?;
+    Ok(DeclaredInput { port: name.into(), dtype, shape: shape.and_then(tensor::partial_shape) })
+}
+
+/// The element type of a node's output, as its attributes give it.
+fn stated_type(node: &proto::Node) -> Option<i32> {
+    let code = |key: &&str| if let Value::Type(code) = node.attribute(key)? { Some(*code) } else { None };
+    ["DstT", "out_type", "output_type", "dtype", "Tparams", "T"].iter().find_map(code)
+}
+
+fn lent_variables(options: &Options) -> &[config::Variable] {
+    options.config.as_ref().map_or(&[], |config| &config.variables)
 }
 
 /// The options with each `node:0` spelled `node`.
@@ -215,6 +254,7 @@ fn without_port_zero(options: &Options) -> Options {
         samples: rekeyed(&options.samples),
         feeds: options.feeds.iter().map(|name| plain(name)).collect(),
         fetches: options.fetches.iter().map(|name| plain(name)).collect(),
+        wrt: options.wrt.iter().map(|name| plain(name)).collect(),
         ..options.clone()
     }
 }

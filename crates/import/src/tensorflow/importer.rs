@@ -85,6 +85,16 @@ impl<'b> Importer<'b> {
         })
     }
 
+    /// Only the main graph's names are the user's to give, since others may repeat.
+    pub fn named(&self, name: &str, x: Expr<'b>) -> Expr<'b> {
+        if self.depth.get() == 0 { self.interface.named(name, x) } else { x }
+    }
+
+    /// Makes `value` a variable's, though the model does not keep it.
+    pub fn lend(&self, name: &str, value: Expr<'b>) {
+        self.state.borrow_mut().insert(name.to_owned(), value);
+    }
+
     /// An item as a tensor.
     pub fn tensor(&self, item: &Item<'b>) -> Result<Expr<'b>> {
         match item {
@@ -99,9 +109,10 @@ impl<'b> Importer<'b> {
             return Ok(value);
         }
         match self.variables.stored.borrow().get(name) {
-            Some(value) => Ok(self.interface.builder.constant(value.clone())),
+            Some(value) => Ok(self.interface.named(name, self.interface.builder.constant(value.clone()))),
             None => Err(Error::Malformed(format!(
-                "the file holds no value for the variable `{name}`; freeze the graph, or export it as a SavedModel"
+                "the file holds no value for the variable `{name}`; freeze the graph, export it as a SavedModel, \
+                 or list the variable in --config"
             ))),
         }
     }

@@ -5,6 +5,7 @@
 
 mod call;
 mod checkpoint;
+mod config;
 mod control;
 mod entry;
 mod importer;
@@ -17,12 +18,14 @@ mod saved_model;
 mod standalone;
 mod tensor;
 mod text;
+mod user;
 mod walk;
 
 use bytes::Bytes;
 use netkiln_graph::Model;
 use prost::Message;
 
+pub use config::Config;
 pub use ops::operators;
 pub(crate) use saved_model::import as import_saved_model;
 pub(crate) use standalone::{Attribute, Standalone};
@@ -43,11 +46,13 @@ pub(crate) fn import_graph(bytes: Bytes, options: &Options) -> Result<Model> {
         return Err(Error::Options("a GraphDef has no signatures; choose its outputs with --fetch".to_owned()));
     }
     let library = library(&graph);
-    Entry::new(&graph, &Body::new(&graph.nodes, &[], &library)?, None, &Variables::default()).translate(options)
+    let (body, signature) = (Body::new(&graph.nodes, &[], &library)?, options.config.as_ref().map(Config::signature));
+    Entry::new(&graph, &body, signature.as_ref(), &Variables::default()).translate(options)
 }
 
 pub(crate) fn import_text_graph(bytes: &[u8], options: &Options) -> Result<Model> {
-    import_graph(text::to_binary(bytes)?, options)
+    let damaged = |cause| Error::Malformed(format!("the text GraphDef is truncated or damaged: {cause}"));
+    import_graph(text::to_binary(bytes, "GraphDef").map_err(damaged)?, options)
 }
 
 fn library(graph: &proto::Graph) -> Library<'_> {

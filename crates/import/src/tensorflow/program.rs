@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::plan::Plan;
 use super::{ops, proto};
-use crate::{Error, Result, UnsupportedOperator};
+use crate::{Error, Result, UnsupportedOperator, UserOperators};
 
 /// The functions of a graph, by name.
 pub(super) type Library<'p> = FxHashMap<&'p str, &'p proto::Function>;
@@ -107,7 +107,7 @@ pub(super) struct Program<'p> {
 
 impl<'p> Program<'p> {
     /// Plans the main graph and each function that it reaches, and lists all their unsupported operators at once.
-    pub fn new(body: &Body<'p>, fed: &[Edge], targets: &[Edge]) -> Result<Self> {
+    pub fn new(body: &Body<'p>, fed: &[Edge], targets: &[Edge], users: &UserOperators) -> Result<Self> {
         let (main, library) = (Plan::new(body, fed, targets)?, body.library);
         let mut functions = IndexMap::new();
         let mut unsupported: BTreeMap<&str, Vec<String>> = BTreeMap::new();
@@ -115,7 +115,7 @@ impl<'p> Program<'p> {
         while let Some(nodes) = pending.pop() {
             for node in nodes {
                 let direct = Some(node.op.as_str()).filter(|op| library.contains_key(op));
-                if direct.is_none() && ops::find(&node.op).is_none() {
+                if direct.is_none() && ops::find(&node.op).is_none() && users.find("", &node.op).is_none() {
                     unsupported.entry(&node.op).or_default().push(node.name.clone());
                     continue;
                 }

@@ -103,6 +103,10 @@ pub struct List {
     pub texts: Vec<Bytes>,
     #[prost(int64, repeated, tag = "3")]
     pub ints: Vec<i64>,
+    #[prost(float, repeated, tag = "4")]
+    pub floats: Vec<f32>,
+    #[prost(bool, repeated, tag = "5")]
+    pub flags: Vec<bool>,
     #[prost(int32, repeated, tag = "6")]
     pub types: Vec<i32>,
     #[prost(message, repeated, tag = "7")]

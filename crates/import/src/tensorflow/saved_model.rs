@@ -21,7 +21,13 @@ const DEFAULT_SIGNATURE: &str = "serving_default";
 /// Imports the content of `saved_model.pb`, which lies in `folder`.
 pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
     let damaged = |cause: String| Error::Malformed(format!("the SavedModel is truncated or damaged: {cause}"));
-    let saved = proto::SavedModel::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
+    let mut saved = proto::SavedModel::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
+    for named in saved.meta_graphs.iter_mut().flat_map(|meta| &mut meta.signatures) {
+        // A signature is a map, whose order in the file means nothing.
+        for bindings in [&mut named.signature.inputs, &mut named.signature.outputs] {
+            bindings.sort_by(|a, b| a.key.cmp(&b.key));
+        }
+    }
     let is_for_serving = |meta: &&proto::MetaGraph| meta.info.tags == ["serve"];
     let meta = saved.meta_graphs.iter().find(is_for_serving).or(saved.meta_graphs.first());
     let meta = meta.ok_or_else(|| damaged("it has no graph".to_owned()))?;
@@ -58,7 +64,7 @@ fn restore(body: &Body, saver: &proto::Saver, checkpoint: &Checkpoint, variables
     let missing = |name: &str| Error::Malformed(format!("the SavedModel's saver names `{name}`, which is no node"));
     let find = |name: &str| body.find(name).ok_or_else(|| missing(name));
     let filename = find(&saver.filename_tensor)?;
-    let program = Program::new(body, &[filename], &[find(&saver.restore_node)?])?;
+    let program = Program::new(body, &[filename], &[find(&saver.restore_node)?], &Default::default())?;
     interface::translate(&Options::default(), |interface| {
         let mut importer = Importer::new(interface, &program, variables);
         importer.checkpoint = Some(checkpoint);

@@ -1,37 +1,36 @@
-//! The text form of a GraphDef, which is turned into the binary form.
+//! The text form of TensorFlow's messages, which is turned into the binary form.
 
 use bytes::Bytes;
+use netkiln_graph::without_mark;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
-
-use crate::{Error, Result};
 
 /// The deepest that messages may nest, since the parser recurses on them.
 const MAX_DEPTH: usize = 64;
 
 /// Whether the first word, after any comments, is a field of a GraphDef.
 pub(crate) fn is_text_graph(bytes: &[u8]) -> bool {
-    let mut lines = bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = without_mark(bytes).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with(b"#")).unwrap_or_default();
     let word = first.split(|byte| b" \t:{<".contains(byte)).next().unwrap_or_default();
     matches!(word, b"node" | b"library" | b"versions")
 }
 
-pub(super) fn to_binary(bytes: &[u8]) -> Result<Bytes> {
-    let damaged = |cause: String| Error::Malformed(format!("the text GraphDef is truncated or damaged: {cause}"));
-    let text = str::from_utf8(bytes).map_err(|cause| damaged(cause.to_string()))?;
+/// The binary form of one of the schema's messages, or else what is wrong with the text.
+pub(super) fn to_binary(bytes: &[u8], message: &str) -> Result<Bytes, String> {
+    let text = str::from_utf8(without_mark(bytes)).map_err(|cause| cause.to_string())?;
     if nests_too_deeply(bytes) {
-        return Err(damaged(format!("its messages nest more than {MAX_DEPTH} deep")));
+        return Err(format!("its messages nest more than {MAX_DEPTH} deep"));
     }
-    let graph = DynamicMessage::parse_text_format(descriptor(), text).map_err(|cause| damaged(cause.to_string()))?;
-    Ok(graph.encode_to_vec().into())
+    let parsed = DynamicMessage::parse_text_format(descriptor(message), text).map_err(|cause| cause.to_string())?;
+    Ok(parsed.encode_to_vec().into())
 }
 
-fn descriptor() -> MessageDescriptor {
+fn descriptor(message: &str) -> MessageDescriptor {
     let file = protox_parse::parse("graph.proto", include_str!("graph.proto")).expect("the schema parses");
     let mut pool = DescriptorPool::new();
     pool.add_file_descriptor_proto(file).expect("the schema is complete");
-    pool.get_message_by_name("GraphDef").expect("the schema has a GraphDef")
+    pool.get_message_by_name(message).expect("the schema has that message")
 }
 
 fn nests_too_deeply(text: &[u8]) -> bool {

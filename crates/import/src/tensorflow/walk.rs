@@ -9,9 +9,9 @@ use super::call::Call;
 use super::control::known_truth;
 use super::importer::Importer;
 use super::item::Item;
-use super::ops;
 use super::plan::{Plan, flow_op};
 use super::program::Edge;
+use super::{ops, user};
 use crate::{Error, Result};
 
 /// What became of a node.
@@ -129,10 +129,21 @@ impl<'s, 'b> Walk<'s, 'b> {
         if flow_op(node) == "Switch" {
             return self.switch(&inputs);
         }
-        Ok(Outcome::Computed(match ops::find(&node.op) {
-            Some(operator) => operator.translate(&Call::new(self.importer, node, inputs))?,
-            None => self.importer.call(self.importer.function(&node.op)?, &inputs)?,
-        }))
+        let importer = self.importer;
+        let outputs = match (importer.interface.options.operators.find("", &node.op), ops::find(&node.op)) {
+            (Some(operator), _) => {
+                let inputs: Vec<Expr> = inputs.iter().map(|item| importer.tensor(item)).collect::<Result<_>>()?;
+                user::translate(node, &inputs, operator)?.into_iter().map(Item::Tensor).collect()
+            }
+            (None, Some(operator)) => operator.translate(&Call::new(importer, node, inputs))?,
+            (None, None) => importer.call(importer.function(&node.op)?, &inputs)?,
+        };
+        let named = |(port, item)| match item {
+            Item::Tensor(x) if port == 0 => Item::Tensor(importer.named(&node.name, x)),
+            Item::Tensor(x) => Item::Tensor(importer.named(&format!("{}:{port}", node.name), x)),
+            other => other,
+        };
+        Ok(Outcome::Computed(outputs.into_iter().enumerate().map(named).collect()))
     }
 
     fn arrivals(&self, node: usize) -> Result<Vec<Arrival<'b>>> {

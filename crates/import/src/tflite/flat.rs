@@ -34,6 +34,10 @@ impl<'a> Table<'a> {
         TableRead::from_buffer(SliceWithStartOffset { buffer: file, offset_from_start: 0 }, 0).map_err(damaged)
     }
 
+    pub fn is_present(self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn optional<T: TableRead<'a>>(self, field: usize) -> Result<Option<T>> {
         self.0
             .map_or(Ok(None), |table| table.access(field, "table", "field").map_err(|error| damaged(error.error_kind)))

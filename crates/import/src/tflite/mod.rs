@@ -7,6 +7,7 @@ mod ops;
 mod quantized;
 mod schema;
 mod scope;
+mod user;
 mod variables;
 
 use bytes::Bytes;
@@ -33,7 +34,7 @@ struct Cut<'a> {
 pub(crate) fn import(bytes: Bytes, options: &Options) -> Result<Model> {
     let file = schema::read(&bytes)?;
     let cut = cut(&file, options)?;
-    ops::check_support(&file, cut.subgraph, &cut.operators)?;
+    ops::check_support(&file, cut.subgraph, &cut.operators, &options.operators)?;
     let mut model = interface::translate(options, |interface| attempt(interface, &file, &cut))?;
     model.metadata = file.metadata.clone();
     Ok(model)
@@ -128,6 +129,7 @@ fn attempt<'b>(interface: &'b Interface<'b>, file: &'b File<'b>, cut: &Cut<'b>) 
         scope.set(tensor, Item::Tensor(Coding::of(&tensors[tensor])?.map_or(value, |coding| coding.hold(value))));
     }
     let variables = variables::declare(&importer, cut.subgraph, &cut.operators)?;
+    scope.is_outermost = true;
     scope.run(&cut.operators)?;
     let output = |&(name, tensor): &(&str, usize)| match scope.get(tensor)? {
         Item::Tensor(y) => {

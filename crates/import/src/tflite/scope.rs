@@ -8,7 +8,7 @@ use netkiln_graph::{Expr, MAX_NESTING, Origin, Tensor, ensure};
 use super::call::Call;
 use super::quantized::Coding;
 use super::schema::{File, Operator, Subgraph};
-use super::{constant, ops};
+use super::{constant, ops, user};
 use crate::interface::Interface;
 use crate::{Error, Result};
 
@@ -39,6 +39,8 @@ pub(super) struct Scope<'s, 'b> {
     pub importer: &'s Importer<'b>,
     pub number: usize,
     pub graph: &'b Subgraph<'b>,
+    /// Whether its tensors' names are the user's to give.
+    pub is_outermost: bool,
     items: Vec<Option<Item<'b>>>,
 }
 
@@ -64,7 +66,7 @@ impl<'b> Importer<'b> {
             .subgraphs
             .get(number)
             .ok_or_else(|| Error::Malformed(format!("there is no subgraph {number}")))?;
-        Ok(Scope { importer: self, number, graph, items: vec![None; graph.tensors.len()] })
+        Ok(Scope { importer: self, number, graph, is_outermost: false, items: vec![None; graph.tensors.len()] })
     }
 
     /// Translates a subgraph in place.
@@ -112,7 +114,11 @@ impl<'b> Scope<'_, 'b> {
             return Ok(None);
         }
         let value = constant::read(info).map_err(|error| error.in_node(format!("tensor `{}`", info.name)))?;
-        Ok(Some(self.importer.interface.builder.constant(value)))
+        Ok(Some(self.named(tensor, self.importer.interface.builder.constant(value))))
+    }
+
+    fn named(&self, tensor: usize, x: Expr<'b>) -> Expr<'b> {
+        if self.is_outermost { self.importer.interface.named(self.graph.tensors[tensor].name, x) } else { x }
     }
 
     pub fn run(&mut self, operators: &[&'b Operator<'b>]) -> Result<()> {
@@ -125,7 +131,11 @@ impl<'b> Scope<'_, 'b> {
         for operator in operators {
             let (name, kind) = (self.graph.name_of(operator), ops::name(operator.code));
             let outer = builder.set_origin(Origin::new(name, &kind));
-            let made = ops::translate(&Call { scope: self, operator, builder });
+            let call = Call { scope: self, operator, builder };
+            let made = match self.importer.interface.options.operators.find("", &kind) {
+                Some(own) => user::translate(&call, own).map(|all| all.into_iter().map(Item::Tensor).collect()),
+                None => ops::translate(&call),
+            };
             let results = builder.check().map_err(Error::from).and(made).and_then(|results| {
                 ensure!(
                     results.len() == operator.outputs.len(),
@@ -139,8 +149,12 @@ impl<'b> Scope<'_, 'b> {
             let results = results.map_err(|error| error.in_node(format!("node `{name}` ({kind})")))?;
             // A tensor that is fed keeps its value.
             for (&output, item) in operator.outputs.iter().zip(results) {
-                self.items[output].get_or_insert(item);
+                if self.items[output].is_none() {
+                    self.items[output] =
+                        Some(if let Item::Tensor(y) = item { Item::Tensor(self.named(output, y)) } else { item });
+                }
             }
+            builder.check()?;
         }
         Ok(())
     }

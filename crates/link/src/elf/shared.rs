@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use netkiln_module::{Module, Place};
+use netkiln_module::{Module, Place, USER_IMPORT_PREFIX};
 use object::elf;
 use object::write::elf::{ProgramHeader, Rel, SectionHeader, Vernaux, Verneed};
 
@@ -114,6 +114,7 @@ impl<'m> Library<'m> {
         if !module.imports.is_empty() {
             match self.output.platform {
                 Platform::Android => entries.push((elf::DT_NEEDED, symbols.names.add(ANDROID_LIBC).into())),
+                _ if module.imports.iter().all(|import| import.starts_with(USER_IMPORT_PREFIX)) => {}
                 _ => sections.extend(self.versions(symbols.count, &mut symbols.names, &mut entries)),
             }
             let header = encoder.relocation_section_header(true);
@@ -161,6 +162,10 @@ impl<'m> Library<'m> {
         let mut libraries = BTreeMap::<&str, BTreeMap<&str, elf::VersionIndex>>::new();
         let mut of_symbols = vec![elf::VER_NDX_LOCAL];
         for import in &self.module.imports {
+            if import.starts_with(USER_IMPORT_PREFIX) {
+                of_symbols.push(elf::VER_NDX_GLOBAL);
+                continue;
+            }
             let (library, version) = self.source(import);
             let unused = elf::VersionIndex(2 + libraries.values().map(BTreeMap::len).sum::<usize>() as u16);
             of_symbols.push(*libraries.entry(library).or_default().entry(version).or_insert(unused));

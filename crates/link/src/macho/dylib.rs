@@ -20,6 +20,9 @@ const HEADER_ROOM: u64 = 4096;
 const SYSTEM_LIBRARY: &str = "/usr/lib/libSystem.B.dylib";
 /// Libraries are numbered from one, and segments from zero.
 const SYSTEM_ORDINAL: u8 = 1;
+
+/// Has the loader look in every image of the process.
+const ANYWHERE_ORDINAL: u8 = 0xfe;
 const SLOTS_SEGMENT: u8 = 1;
 
 pub fn write_dylib(module: &Module, name: &str, out: &mut dyn Write) -> Result<(), Error> {
@@ -81,7 +84,7 @@ fn segments(module: &Module, addresses: Addresses, text: &[Section], tables: u64
 
 /// The tables at `address`, in the order that Apple's tools require, and the commands that list them.
 fn loader_tables(module: &Module, addresses: Addresses, address: u64) -> (Vec<u8>, Vec<Vec<u8>>) {
-    let symbols = Symbols::new(module, addresses, &[], u16::from(SYSTEM_ORDINAL) << 8);
+    let symbols = Symbols::new(module, addresses, &[], |import| u16::from(ordinal(import)) << 8);
     let exported = crate::exports(module).into_iter();
     let exported: Vec<_> =
         exported.map(|function| (symbol(&function.name), addresses.text + u64::from(function.offset))).collect();
@@ -105,19 +108,26 @@ fn loader_tables(module: &Module, addresses: Addresses, address: u64) -> (Vec<u8
     (padded(tables.concat(), 16), commands)
 }
 
+fn ordinal(import: &str) -> u8 {
+    if import.starts_with(netkiln_module::USER_IMPORT_PREFIX) { ANYWHERE_ORDINAL } else { SYSTEM_ORDINAL }
+}
+
 /// The program by which the loader fills the import slots. Each binding moves on to the next slot.
 fn bindings(module: &Module) -> Vec<u8> {
     if module.imports.is_empty() {
         return Vec::new();
     }
     let mut program = vec![
-        macho::BIND_OPCODE_SET_DYLIB_ORDINAL_IMM.0 | SYSTEM_ORDINAL,
         macho::BIND_OPCODE_SET_TYPE_IMM.0 | macho::BIND_TYPE_POINTER.0,
         macho::BIND_OPCODE_SET_SEGMENT_AND_OFFSET_ULEB.0 | SLOTS_SEGMENT,
         0,
     ];
     for import in &module.imports {
         let (choose, bind) = (macho::BIND_OPCODE_SET_SYMBOL_TRAILING_FLAGS_IMM.0, macho::BIND_OPCODE_DO_BIND.0);
+        program.push(match ordinal(import) {
+            SYSTEM_ORDINAL => macho::BIND_OPCODE_SET_DYLIB_ORDINAL_IMM.0 | SYSTEM_ORDINAL,
+            special => macho::BIND_OPCODE_SET_DYLIB_SPECIAL_IMM.0 | (special & 0xf),
+        });
         program.extend(record![choose, c_string(&symbol(import)), bind]);
     }
     program.push(macho::BIND_OPCODE_DONE.0);

@@ -113,7 +113,12 @@ struct Symbols {
 
 impl Symbols {
     /// It begins with `labels`: names, with their sections and addresses.
-    fn new(module: &Module, addresses: Addresses, labels: &[(&str, u8, u64)], import_flags: u16) -> Symbols {
+    fn new(
+        module: &Module,
+        addresses: Addresses,
+        labels: &[(&str, u8, u64)],
+        import_flags: fn(&str) -> u16,
+    ) -> Symbols {
         let mut table = Symbols { entries: Vec::new(), names: vec![0], first_export: 0, first_import: 0, count: 0 };
         let (local, external) = (macho::N_SECT.0, macho::N_EXT.0);
         labels.iter().for_each(|&(name, section, address)| table.add(name, local, section, 0, address));
@@ -128,7 +133,7 @@ impl Symbols {
             table.add(&symbol(&function.name), local | external, TEXT, 0, addresses.text + u64::from(function.offset));
         }
         table.first_import = table.count;
-        module.imports.iter().for_each(|name| table.add(&symbol(name), external, 0, import_flags, 0));
+        module.imports.iter().for_each(|name| table.add(&symbol(name), external, 0, import_flags(name), 0));
         Symbols { names: padded(table.names, 8), ..table }
     }
 

@@ -28,7 +28,7 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
     // A linker keeps no symbol that begins with `l`.
     let labels = [("ltmp0", TEXT, 0), ("lconstants", CONSTANTS, constants), ("lweights", WEIGHTS, addresses.weights)];
     let has_weights = module.weights.is_some();
-    let symbols = Symbols::new(module, addresses, &labels[..2 + usize::from(has_weights)], 0);
+    let symbols = Symbols::new(module, addresses, &labels[..2 + usize::from(has_weights)], |_| 0);
     let (mut text, remaining) = link_within_text(module)?;
     let mut relocations = Vec::new();
     for relocation in remaining.iter().rev() {

@@ -19,10 +19,12 @@ pub enum Field {
     /// Called with `TraceUser` and a step's number before each step, in a library that is built for tracing.
     Trace,
     TraceUser,
+    /// From the options, for the user's own functions.
+    User,
 }
 
 /// The bytes that the fields take.
-pub const FIELD_BYTES: usize = 80;
+pub const FIELD_BYTES: usize = 88;
 
 pub const READY: i64 = 0x6b69_6c6e;
 

@@ -68,6 +68,7 @@ pub enum Action {
     },
     /// Writes the generator's next number.
     Seed(View),
+    Extern(Extern),
     If {
         condition: Formula,
         then: Vec<Step>,
@@ -79,6 +80,17 @@ pub enum Action {
         carried: Vec<View>,
         body: Vec<Step>,
     },
+}
+
+/// A call of the user's C function.
+#[derive(Clone, Debug)]
+pub struct Extern {
+    pub operator: String,
+    pub attributes: String,
+    /// Each is dense. The first `inputs` are read, and the others written.
+    pub tensors: Vec<(Vec<Dim>, View)>,
+    pub inputs: usize,
+    pub site: SiteId,
 }
 
 /// Kernels that run one after another on each block of their leading axes, while it is still in the cache.
@@ -153,7 +165,9 @@ impl Step {
         match &self.action {
             Action::Run(kernel) => kernel.views(),
             Action::Chain(_) => Vec::new(),
-            Action::Fill { boxes, .. } => boxes.iter().map(|(_, view)| view).collect(),
+            Action::Fill { boxes, .. } | Action::Extern(Extern { tensors: boxes, .. }) => {
+                boxes.iter().map(|(_, view)| view).collect()
+            }
             Action::Bind { sizes, .. } => sizes.iter().flat_map(|(_, size)| size.views()).collect(),
             Action::Seed(view) => vec![view],
             Action::Check { holds: formula, .. } | Action::If { condition: formula, .. } => formula.views().collect(),
@@ -171,7 +185,9 @@ impl Step {
         match &mut self.action {
             Action::Run(kernel) => kernel.views_mut().into_iter().for_each(&mut *visit),
             Action::Chain(_) => {}
-            Action::Fill { boxes, .. } => boxes.iter_mut().for_each(|(_, view)| visit(view)),
+            Action::Fill { boxes, .. } | Action::Extern(Extern { tensors: boxes, .. }) => {
+                boxes.iter_mut().for_each(|(_, view)| visit(view))
+            }
             Action::Bind { sizes, .. } => sizes.iter_mut().flat_map(|(_, size)| size.views_mut()).for_each(&mut *visit),
             Action::Seed(view) => visit(view),
             Action::Check { holds: formula, .. } | Action::If { condition: formula, .. } => {

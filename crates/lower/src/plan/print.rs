@@ -76,6 +76,10 @@ impl Plan {
                     format!("bind {:?}", sizes.iter().map(|size| &size.0).collect::<Vec<_>>())
                 }
                 Action::Seed(view) => format!("seed {}", self.view(view)),
+                Action::Extern(call) => {
+                    let tensors: Vec<String> = call.tensors.iter().map(|(_, view)| self.view(view)).collect();
+                    format!("extern {:?} on {}", call.operator, tensors.join(", "))
+                }
                 Action::If { condition, .. } => format!("if {{{}}}", self.formula(condition)),
                 Action::While { .. } => "while".to_owned(),
             };

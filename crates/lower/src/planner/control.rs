@@ -3,10 +3,13 @@
 use netkiln_graph::{DType, Dim, Fault, Graph, Node, Symbol, Value};
 
 use super::elementwise::size_formula;
-use super::{Lazy, Planner, in_place};
+use super::{Lazy, Planner, in_place, unfused};
 use crate::Result;
 use crate::plan::affine::dim;
-use crate::plan::{Action, Affine, Formula, Kernel, View};
+use crate::plan::{Action, Affine, Extern, Formula, Kernel, View};
+
+/// A call's records are on the stack, of which a kernel may take 64 KB.
+const MOST_EXTERN_TENSORS: usize = 64;
 
 /// A tensor that a loop, or the model from call to call, carries.
 pub(super) struct Carried {
@@ -54,6 +57,26 @@ impl Planner<'_> {
         let view = self.allocate(DType::U64, &[])?;
         self.push(Action::Seed(view.clone()));
         Ok(self.lazy(&[], Formula::load(view)))
+    }
+
+    pub(super) fn call_extern(&mut self, node: &Node, operator: &str, attributes: &str) -> Result<()> {
+        if node.inputs.len() + node.outputs.len() > MOST_EXTERN_TENSORS {
+            return self.refuse(&format!("an external operator with more than {MOST_EXTERN_TENSORS} tensors"));
+        }
+        let mut tensors = Vec::new();
+        for &input in &node.inputs {
+            let (shape, view) = (self.shape(input), self.view(input)?);
+            let is_dense = view.at.strides == Affine::dense(&shape).strides;
+            tensors.push((shape, if is_dense { view } else { self.copy(input, unfused::EXTERN)? }));
+        }
+        for &output in &node.outputs {
+            let view = self.allocate(self.dtype(output), &self.shape(output))?;
+            self.define(output, view.clone());
+            tensors.push((self.shape(output), view));
+        }
+        let (operator, attributes, site) = (operator.to_owned(), attributes.to_owned(), self.site());
+        self.push(Action::Extern(Extern { operator, attributes, tensors, inputs: node.inputs.len(), site }));
+        Ok(())
     }
 
     /// The axes of one output of `node` whose extent the node defines.

@@ -125,6 +125,7 @@ impl Planner<'_> {
         let mut lazy = match &node.op {
             Op::If { then, otherwise } => return self.branch(node, [then, otherwise]),
             Op::While { body } => return self.repeat(node, body),
+            Op::Extern { operator, attributes } => return self.call_extern(node, operator, attributes),
             Op::Size { symbol } => return self.size(node, symbol),
             Op::Assert { fault, .. } => return self.assert(node, *fault),
             _ if self.shape(node.outputs[0]).iter().any(|extent| is(extent, 0)) => self.empty(node),

@@ -12,3 +12,4 @@ pub const GATHERED: &str = "a gather takes its elements in any order, and perhap
 pub const INDICES: &str = "indices are checked as they are read from memory";
 pub const SWEPT: &str = "a softmax or a norm reads its input more than once";
 pub const SIZE: &str = "it decides a size, which is read from memory";
+pub const EXTERN: &str = "the user's function takes dense tensors";

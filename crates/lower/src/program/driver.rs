@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use netkiln_graph::{Fault, Origin, Symbol};
 use netkiln_kernel::{Binary, Builder, Element, Global, Op, Type, Val};
 
+use super::externs;
 use super::task::Tasks;
 use super::{Generator, Part, size};
 use crate::StepInfo;
@@ -58,8 +59,11 @@ impl Generator<'_> {
         let b = self.builder();
         let params = [Type::Index; 3].map(|ty| b.param(ty));
         let resolve = |argument| self.resolve(&b, params, argument);
-        let block_bytes =
-            |(step, _): &(Ready, bool)| if let Ready::Tasks(tasks, ..) = step { tasks.block_bytes() } else { 0 };
+        let block_bytes = |(step, _): &(Ready, bool)| match step {
+            Ready::Tasks(tasks, ..) => tasks.block_bytes(),
+            Ready::Inline(Step { action: Action::Extern(call), .. }, _) => externs::block_bytes(call),
+            _ => 0,
+        };
         let block = b.stack(ready.iter().map(block_bytes).fold(8, usize::max));
         let origins = RefCell::default();
         Driver { generator: self, frame: self.frame(&b, &resolve, &origins), params, block, threads }.sequence(&ready);
@@ -189,6 +193,7 @@ impl<'b> Driver<'_, 'b> {
                 Field::Generator.write(context, state);
                 b.store(Element::I64, self.frame.address(view, &[]), split_mix(state));
             }
+            Action::Extern(call) => self.generator.call_extern(&self.frame, call, context, self.block),
             Action::If { condition, .. } => {
                 let arm = |index: usize| {
                     self.call(inner[index]);

@@ -223,6 +223,7 @@ impl Generator<'_> {
             Field::Pool.write(context, pool);
             Field::Scratch.write(context, scratch);
             Field::Weights.write(context, weights);
+            Field::User.write(context, setting(Setting::User));
             Field::Seed.write(context, read(Element::I64, self.setting_offset(Setting::Seed)));
             let stride = b.index(self.scratch_stride());
             let arguments = [pool, threads, scratch, stride, setting(Setting::ParallelFor), setting(Setting::User)];

@@ -3,6 +3,7 @@
 mod driver;
 mod entry;
 mod executable;
+mod externs;
 mod functions;
 mod size;
 mod task;

@@ -7,7 +7,7 @@ use crate::problem::{Problem, Size, trials};
 /// Values stay below this many elements at their largest.
 const MOST_ELEMENTS: i64 = 20_000;
 
-fn indices<'p>(p: &'p Problem, limit: usize, count: usize) -> Expr<'p> {
+pub fn indices<'p>(p: &'p Problem, limit: usize, count: usize) -> Expr<'p> {
     let values: Vec<i64> = (0..count).map(|_| p.number(0..=limit - 1) as i64).collect();
     let tensor = Tensor::from_slice(&[count], &values);
     if p.one_in(2) { p.b.constant(tensor) } else { p.given(&[count.into()], tensor) }
@@ -60,7 +60,7 @@ fn arithmetic<'p>(p: &'p Problem, x: Expr<'p>, like: Expr<'p>) -> Option<Expr<'p
     let spatial = x.rank().saturating_sub(2);
     let padded = Window { before: vec![Dim::ONE; spatial], after: vec![Dim::ONE; spatial], ..Window::unit(spatial) };
     let filters = |inputs: usize, outputs: usize| {
-        p.constant(DType::F32, &[vec![3; spatial], vec![inputs, outputs]].concat())
+        p.constant(x.dtype(), &[vec![3; spatial], vec![inputs, outputs]].concat())
             * (1.0 / (inputs * spatial * 3) as f64)
     };
     Some(match p.number(0..=11) {
@@ -69,12 +69,12 @@ fn arithmetic<'p>(p: &'p Problem, x: Expr<'p>, like: Expr<'p>) -> Option<Expr<'p
         4 => x * like.unary(Unary::Sigmoid),
         5 => x.binary(
             p.pick(&[Binary::Add, Binary::Mul]),
-            p.constant(DType::F32, &[x.dim(axis).as_usize()?]).along(axis, x.rank()),
+            p.constant(x.dtype(), &[x.dim(axis).as_usize()?]).along(axis, x.rank()),
         ),
         6 if x.dim(axis).lower_bound() > 0 => x - like.reduce(Reduction::Max, &[axis]),
         7 => x.softmax(axis),
         8 if x.rank() > 1 => {
-            x.matmul(p.constant(DType::F32, &[channels?, p.pick(&[channels?, 5, 17])]) * (1.0 / channels? as f64))
+            x.matmul(p.constant(x.dtype(), &[channels?, p.pick(&[channels?, 5, 17])]) * (1.0 / channels? as f64))
         }
         9 if roomy && channels? < 50 => x.conv(filters(channels?, p.pick(&[channels?, 9])), padded, 1),
         10 if roomy => x.conv(filters(1, channels?), padded, channels?),
@@ -83,20 +83,22 @@ fn arithmetic<'p>(p: &'p Problem, x: Expr<'p>, like: Expr<'p>) -> Option<Expr<'p
     })
 }
 
+pub fn random_graph(p: &Problem, dtype: DType) -> Vec<Expr<'_>> {
+    let least = usize::from(!p.one_in(12));
+    let shape: Vec<Size> = (0..p.number(1..=4)).map(|_| p.size(least..=p.pick(&[2, 6, 10]))).collect();
+    let mut values = vec![p.input(dtype, &shape), p.input(dtype, &shape)];
+    for _ in 0..p.number(2..=24) {
+        let x = if p.one_in(3) { p.pick(&values) } else { values[values.len() - 1] };
+        let like = p.pick(&values.iter().copied().filter(|other| other.shape() == x.shape()).collect::<Vec<_>>());
+        let made = if p.one_in(2) { movement(p, x, like) } else { arithmetic(p, x, like) };
+        values.extend(made.filter(|y| y.element_count().upper_bound() < MOST_ELEMENTS));
+    }
+    [values[values.len() - 1]].into_iter().chain((0..p.number(0..=3)).map(|_| p.pick(&values))).collect()
+}
+
 #[test]
 fn random_graphs() {
-    trials(300, |p| {
-        let least = usize::from(!p.one_in(12));
-        let shape: Vec<Size> = (0..p.number(1..=4)).map(|_| p.size(least..=p.pick(&[2, 6, 10]))).collect();
-        let mut values = vec![p.input(DType::F32, &shape), p.input(DType::F32, &shape)];
-        for _ in 0..p.number(2..=24) {
-            let x = if p.one_in(3) { p.pick(&values) } else { values[values.len() - 1] };
-            let like = p.pick(&values.iter().copied().filter(|other| other.shape() == x.shape()).collect::<Vec<_>>());
-            let made = if p.one_in(2) { movement(p, x, like) } else { arithmetic(p, x, like) };
-            values.extend(made.filter(|y| y.element_count().upper_bound() < MOST_ELEMENTS));
-        }
-        [values[values.len() - 1]].into_iter().chain((0..p.number(0..=3)).map(|_| p.pick(&values))).collect()
-    });
+    trials(300, |p| random_graph(p, DType::F32));
 }
 
 #[test]

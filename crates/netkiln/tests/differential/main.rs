@@ -6,6 +6,7 @@ mod contractions;
 mod control;
 mod elementwise;
 mod foreign;
+mod gradients;
 mod graphs;
 mod problem;
 mod quantized;

@@ -99,6 +99,12 @@ impl Problem {
 
 /// Runs `count` problems, each as it is built and after rewrites, on one thread and on several.
 pub fn trials(count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
+    trials_judged_by(judge, count, build);
+}
+
+pub type Judge = fn(&graph::Model, &[Tensor]) -> Result<(), String>;
+
+pub fn trials_judged_by(judge: Judge, count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
     let setting = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     let seeds =
         setting("NETKILN_SEED").map_or(0..count * setting("NETKILN_TRIALS").unwrap_or(1), |seed| seed..seed + 1);
@@ -121,7 +127,7 @@ pub fn trials(count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
     assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
 }
 
-fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
+pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
     let expected = graph::evaluate(model, inputs);
     let inputs: Vec<netkiln::Tensor> = inputs.iter().map(unstable::tensor).collect();
     let (rewritten, _) =

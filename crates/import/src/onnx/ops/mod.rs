@@ -35,7 +35,7 @@ use netkiln_graph::Expr;
 use super::call::Call;
 use super::proto::{Function, Model, Node, Opset};
 use super::scope::Item;
-use crate::{Error, Result, UnsupportedOperator};
+use crate::{Error, Result, UnsupportedOperator, UserOperators};
 
 /// The tables, each with its domain. The standard domain is the empty one.
 const TABLES: &[(&str, &[Operator])] = &[
@@ -145,13 +145,15 @@ pub(super) fn function_for<'a>(model: &'a Model, node: &Node) -> Option<&'a Func
 }
 
 /// Lists, all at once, the operators without a row in these nodes, their subgraphs and the functions that they call.
-pub(super) fn check_support(model: &Model, nodes: &[&Node]) -> Result<()> {
+pub(super) fn check_support(model: &Model, nodes: &[&Node], users: &UserOperators) -> Result<()> {
     let mut missing: IndexMap<String, Vec<String>> = IndexMap::new();
     let mut pending: Vec<(&Node, &[Opset])> = nodes.iter().rev().map(|&node| (node, &model.opsets[..])).collect();
     let mut entered: Vec<&Function> = Vec::new();
     while let Some((node, opsets)) = pending.pop() {
         pending.extend(node.subgraphs().flat_map(|graph| graph.nodes.iter().rev()).map(|node| (node, opsets)));
-        if let Some(function) = function_for(model, node) {
+        if users.find(&node.domain, &node.operator).is_some() {
+            continue;
+        } else if let Some(function) = function_for(model, node) {
             if !entered.iter().any(|other| std::ptr::eq(*other, function)) {
                 entered.push(function);
                 pending.extend(function.nodes.iter().rev().map(|node| (node, &function.opsets[..])));

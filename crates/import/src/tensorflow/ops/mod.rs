@@ -22,6 +22,8 @@ use std::sync::LazyLock;
 
 use netkiln_graph::Expr;
 
+pub(super) use variable::variable_name;
+
 use super::call::{Call, unsupported};
 use super::item::Item;
 use crate::Result;

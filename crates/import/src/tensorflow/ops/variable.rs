@@ -4,6 +4,7 @@ use netkiln_graph::{Binary, DType, Expr, compose, ensure, invalid};
 
 use super::indexing::{batched_gather, scatter_rows};
 use super::{Call, Item, Operator, effect, items, one};
+use crate::tensorflow::proto::{Node, Value};
 use crate::tensorflow::tensor;
 use crate::{Error, Result};
 
@@ -33,12 +34,16 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn declared_name<'b>(n: &Call<'_, 'b>) -> &'b str {
-    n.ignore(&["shape"]);
+    n.ignore(&["shape", "shared_name"]);
+    variable_name(n.node)
+}
+
+/// The name of the variable that a node declares.
+pub(in crate::tensorflow) fn variable_name(node: &Node) -> &str {
+    let shared =
+        if let Some(Value::Text(name)) = node.attribute("shared_name") { str::from_utf8(name).ok() } else { None };
     // TensorFlow gives every anonymous resource one and the same shared name, which is no identity.
-    match n.text("shared_name", "") {
-        "" | "cd2c89b7-88b7-44c8-ad83-06c2a9158347" => &n.node.name,
-        shared => shared,
-    }
+    shared.filter(|name| !matches!(*name, "" | "cd2c89b7-88b7-44c8-ad83-06c2a9158347")).unwrap_or(&node.name)
 }
 
 fn name<'b>(n: &Call<'_, 'b>) -> Result<&'b str> {

@@ -19,7 +19,7 @@ pub(super) use control::{ASSIGN_VARIABLE, CALL_ONCE, READ_VARIABLE, VAR_HANDLE};
 use super::call::{Activation, Call};
 use super::schema::{Code, File, Operator};
 use super::scope::Item;
-use crate::{Error, Result, UnsupportedOperator};
+use crate::{Error, Result, UnsupportedOperator, UserOperators};
 
 const TABLES: &[&[Row]] = &[
     control::OPERATORS,
@@ -156,10 +156,15 @@ pub(super) fn reachable<'a>(
 }
 
 /// Lists every operator that has no translation.
-pub(super) fn check_support<'a>(file: &'a File, subgraph: usize, operators: &[&'a Operator<'a>]) -> Result<()> {
+pub(super) fn check_support<'a>(
+    file: &'a File,
+    subgraph: usize,
+    operators: &[&'a Operator<'a>],
+    users: &UserOperators,
+) -> Result<()> {
     let mut missing: IndexMap<String, Vec<String>> = IndexMap::new();
     for (number, operator) in reachable(file, subgraph, operators, true)? {
-        if row(operator.code).is_none() {
+        if row(operator.code).is_none() && users.find("", &name(operator.code)).is_none() {
             missing.entry(name(operator.code)).or_default().push(file.subgraphs[number].name_of(operator).to_owned());
         }
     }

@@ -1,0 +1,40 @@
+//! A node as the user's own operators see it.
+
+use serde_json::{Value, json};
+
+use super::proto;
+use super::tensor::TensorReader;
+use crate::user_operators::{Attributes, DeclaredOutput};
+use crate::{Error, Result};
+
+/// The most elements of a tensor that is an attribute.
+const MAX_LISTED: usize = 1 << 16;
+
+pub(super) fn attributes(all: &[(&str, &proto::Attribute)], tensors: &TensorReader) -> Result<Attributes> {
+    let text = |bytes: &bytes::Bytes| Value::from(String::from_utf8_lossy(bytes));
+    let entry = |&(name, attribute): &(&str, &proto::Attribute)| {
+        let tensor = attribute.tensor.as_ref().map(|tensor| tensors.read(tensor)).transpose()?;
+        let value = match (attribute.kind, tensor.filter(|tensor| tensor.len() <= MAX_LISTED)) {
+            (1, _) => json!(attribute.float),
+            (2, _) => json!(attribute.int),
+            (3, _) => text(&attribute.string),
+            (4, Some(tensor)) if tensor.dtype().is_float() => tensor.scalars().map(|x| x.as_f64()).collect(),
+            (4, Some(tensor)) => tensor.scalars().map(|x| x.as_i64()).collect(),
+            (6, _) => json!(attribute.floats),
+            (7, _) => json!(attribute.ints),
+            (8, _) => attribute.strings.iter().map(text).collect(),
+            _ => return Err(Error::Unsupported(format!("passing the attribute `{name}` to a user's operator"))),
+        };
+        Ok((name.to_owned(), value))
+    };
+    all.iter().filter(|(name, _)| !name.starts_with('_')).map(entry).collect()
+}
+
+pub(super) fn declared_outputs(model: &proto::Model, node: &proto::Node) -> Vec<DeclaredOutput> {
+    let infos = || model.graph.iter().flat_map(|graph| graph.value_infos.iter().chain(&graph.outputs));
+    let output = |name: &String| {
+        let typed = infos().filter(|info| info.name == *name).find_map(|info| super::declared(info).ok());
+        typed.map_or_else(DeclaredOutput::default, |it| DeclaredOutput { dtype: Some(it.dtype), shape: it.shape })
+    };
+    node.outputs.iter().map(output).collect()
+}

@@ -19,6 +19,9 @@ pub struct Declared {
     pub inputs: Vec<DeclaredPort>,
     pub outputs: Vec<DeclaredPort>,
     pub metadata: Vec<(String, String)>,
+    /// Names and descriptions, under the keys that ONNX Runtime gives them.
+    pub about: Vec<(&'static str, String)>,
+    pub version: i64,
 }
 
 /// The interface of an ONNX file. The other formats' is known only once they are read.

@@ -50,6 +50,11 @@ impl Error {
         }
     }
 
+    pub(crate) fn no_tensor(flag: &str, name: &str, known: impl Iterator<Item = impl AsRef<str>>) -> Error {
+        let hint = netkiln_graph::did_you_mean(name, known);
+        Error::Options(format!("{flag} names `{name}`, which is no tensor of the model{hint}"))
+    }
+
     pub(crate) fn in_node(self, node: String) -> Error {
         if matches!(self, Error::Unbounded { .. }) { self } else { Error::InNode { node, cause: Box::new(self) } }
     }

@@ -122,5 +122,8 @@ pub fn declared_as_json(declared: &import::Declared) -> serde_json::Value {
     };
     let [inputs, outputs]: [Value; 2] =
         [&declared.inputs, &declared.outputs].map(|ports| ports.iter().map(port).collect());
-    json!({ "inputs": inputs, "outputs": outputs, "metadata": declared.metadata.iter().cloned().collect::<Value>() })
+    let [metadata, mut about]: [Value; 2] =
+        [declared.metadata.iter().cloned().collect(), declared.about.iter().cloned().collect()];
+    about["version"] = declared.version.into();
+    json!({ "inputs": inputs, "outputs": outputs, "metadata": metadata, "about": about })
 }

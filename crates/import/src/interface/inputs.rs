@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use netkiln_graph::{DType, Dim, Expr, Port, Symbol, Tensor, Type};
+use netkiln_graph::{DType, Dim, Expr, Port, Symbol, Tensor, Type, did_you_mean};
 
 use super::{Interface, listed};
 use crate::{Error, Extent, Result};
@@ -86,9 +86,10 @@ impl Interface<'_> {
             .chain(options.samples.keys().map(|name| ("the given data", name)));
         if let Some((source, name)) = given.find(|(_, name)| !names().chain(unused.iter().copied()).any(|n| n == *name))
         {
-            let inputs = listed(names());
+            let (inputs, hint) = (listed(names()), did_you_mean(name, names()));
             return Err(Error::Options(format!(
-                "{source} names `{name}`, which is not an input; the inputs are {inputs}, and --feed makes another"
+                "{source} names `{name}`, which is not an input; the inputs are {inputs}, \
+                 and --feed makes another{hint}"
             )));
         }
         match options.dims.iter().find(|(_, bounds)| *bounds.start() < 0 || bounds.is_empty()) {
@@ -172,6 +173,13 @@ impl Interface<'_> {
         if !shape.contains(&None) {
             let flags: Vec<String> = shape.iter().filter_map(flag).collect();
             advice = format!("{advice}, or use {} (N or MIN..MAX)", flags.join(" "));
+        }
+        let known = self.dimension_names.borrow();
+        for given in self.options.dims.keys().filter(|given| !known.contains(*given)) {
+            let hint = did_you_mean(given, known.iter());
+            if !hint.is_empty() {
+                advice = format!("{advice}. --dim names `{given}`{hint}");
+            }
         }
         format!("the input `{name}` has the shape [{}], which leaves a dimension open; {advice}", spelled(shape))
     }

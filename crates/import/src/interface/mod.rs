@@ -7,7 +7,7 @@ mod watched;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Tensor, Value, ensure};
+use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Tensor, Value, did_you_mean, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use inputs::DeclaredInput;
@@ -141,8 +141,9 @@ impl Interface<'_> {
         let names = self.dimension_names.borrow();
         match self.options.dims.keys().find(|&name| !names.contains(name) && !self.builder.has_symbol(name)) {
             Some(name) => Err(Error::Options(format!(
-                "--dim names `{name}`, which is no dimension of the model; its inputs have {}",
-                listed(names.iter())
+                "--dim names `{name}`, which is no dimension of the model; its inputs have {}{}",
+                listed(names.iter()),
+                did_you_mean(name, names.iter())
             ))),
             None => Ok(self.builder.finish(outputs, &next_values)?),
         }

@@ -1,6 +1,6 @@
 //! Pairs of an output and an input that `--state` turns into variables.
 
-use netkiln_graph::{Dim, Expr, Fault, Port, Scalar, Symbol, Tensor, Type, Variable};
+use netkiln_graph::{Dim, Expr, Fault, Port, Scalar, Symbol, Tensor, Type, Variable, did_you_mean};
 
 use super::{Interface, listed};
 use crate::{Error, Result};
@@ -38,7 +38,8 @@ impl Interface<'_> {
             let sources: Vec<&String> = pairs.iter().filter(|pair| pair.1 == *name).map(|pair| &pair.0).collect();
             let [source] = sources[..] else { return Err(Error::Options(format!("--state names `{name}` twice"))) };
             let Some(&(_, mut value)) = outputs.iter().find(|(port, _)| port.name == *source) else {
-                let names = listed(outputs.iter().map(|(port, _)| &port.name));
+                let names = outputs.iter().map(|(port, _)| &port.name);
+                let names = listed(names.clone()) + &did_you_mean(source, names);
                 return Err(Error::Options(format!("--state names `{source}`, but the outputs are {names}")));
             };
             let (given, ty) = (value.ty(), &state.ty);

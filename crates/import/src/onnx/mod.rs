@@ -36,7 +36,16 @@ pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
         DeclaredPort { name: info.name.clone(), dtype, shape }
     };
     let initialized: FxHashSet<&str> = graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
+    let about = [
+        ("producer_name", &model.producer),
+        ("domain", &model.domain),
+        ("description", &model.description),
+        ("graph_name", &graph.name),
+        ("graph_description", &graph.description),
+    ];
     Ok(Declared {
+        about: about.map(|(key, text)| (key, String::from_utf8_lossy(text).into_owned())).into(),
+        version: model.version,
         inputs: graph.inputs.iter().filter(|input| !initialized.contains(input.name.as_str())).map(port).collect(),
         outputs: graph.outputs.iter().map(port).collect(),
         metadata: model.metadata.into_iter().map(|entry| (entry.key, entry.value)).collect(),
@@ -107,14 +116,14 @@ impl File<'_> {
     }
 
     fn check_tensor_names(&self, options: &Options) -> Result<()> {
-        let exists = |name: &String| {
-            self.initializer(name).is_some()
-                || self.graph.inputs.iter().any(|input| input.name == *name)
-                || self.graph.nodes.iter().any(|node| node.outputs.contains(name))
+        let known = || {
+            let given = self.graph.initializers.iter().map(|tensor| &tensor.name);
+            let given = given.chain(self.graph.inputs.iter().map(|input| &input.name));
+            given.chain(self.graph.nodes.iter().flat_map(|node| &node.outputs))
         };
         for (flag, names) in [("--feed", &options.feeds), ("--fetch", &options.fetches)] {
-            if let Some(name) = names.iter().find(|name| !exists(name)) {
-                return Err(Error::Options(format!("{flag} names `{name}`, which is no tensor of the model")));
+            if let Some(name) = names.iter().find(|name| !known().any(|known| known == *name)) {
+                return Err(Error::no_tensor(flag, name, known()));
             }
         }
         Ok(())

@@ -8,6 +8,14 @@ use prost::Message;
 pub struct Model {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub producer: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub domain: Bytes,
+    #[prost(int64, tag = "5")]
+    pub version: i64,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub description: Bytes,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -41,6 +49,10 @@ pub struct Entry {
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub description: Bytes,
     #[prost(message, repeated, tag = "5")]
     pub initializers: Vec<Tensor>,
     #[prost(message, repeated, tag = "11")]

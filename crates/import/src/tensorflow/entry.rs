@@ -162,7 +162,8 @@ impl<'p> Entry<'p> {
         let find = |name: &String| {
             let binding = bindings.into_iter().flatten().find(|binding| binding.key == *name);
             let edge = self.body.find(binding.map_or(name, |binding| &binding.tensor.name));
-            let missing = || Error::Options(format!("{flag} names `{name}`, which is no tensor of the model"));
+            let keys = bindings.into_iter().flatten().map(|binding| &binding.key);
+            let missing = || Error::no_tensor(flag, name, keys.chain(self.body.nodes.iter().map(|node| &node.name)));
             Ok((name.clone(), edge.ok_or_else(missing)?))
         };
         names.iter().map(find).collect()

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use netkiln_graph::Model;
+use netkiln_graph::{Model, did_you_mean};
 use prost::Message;
 
 use super::checkpoint::Checkpoint;
@@ -55,7 +55,7 @@ fn choose_signature<'m>(meta: &'m proto::MetaGraph, options: &Options) -> Result
     let mut names: Vec<&str> = meta.signatures.iter().map(|named| named.name.as_str()).collect();
     names.retain(|name| !name.starts_with("__saved_model"));
     names.sort_unstable();
-    let names = listed(names.iter());
+    let names = listed(names.iter()) + &did_you_mean(wanted, &names);
     Err(Error::Options(format!("the SavedModel has no signature `{wanted}`; for --signature it offers {names}")))
 }
 

@@ -11,7 +11,7 @@ mod user;
 mod variables;
 
 use bytes::Bytes;
-use netkiln_graph::{Model, Port};
+use netkiln_graph::{Model, Port, did_you_mean};
 
 pub use ops::operators;
 
@@ -50,7 +50,8 @@ fn cut<'a>(file: &'a File, options: &'a Options) -> Result<Cut<'a>> {
         }
         Some(key) => {
             let signature = file.signatures.iter().find(|signature| signature.key == key).ok_or_else(|| {
-                let keys = listed(file.signatures.iter().map(|signature| signature.key));
+                let keys = file.signatures.iter().map(|signature| signature.key);
+                let keys = listed(keys.clone()) + &did_you_mean(key, keys);
                 Error::Options(format!("--signature names `{key}`, but the model's signatures are {keys}"))
             })?;
             (signature.subgraph, signature.inputs.clone(), signature.outputs.clone())
@@ -61,10 +62,8 @@ fn cut<'a>(file: &'a File, options: &'a Options) -> Result<Cut<'a>> {
     let find = |flag: &str, name: &'a String| {
         let port = ports.iter().find(|port| port.0 == name).map(|port| port.1);
         let tensor = port.or_else(|| graph.tensors.iter().position(|tensor| tensor.name == name));
-        Ok((
-            name.as_str(),
-            tensor.ok_or_else(|| Error::Options(format!("{flag} names `{name}`, which is no tensor of the model")))?,
-        ))
+        let known = ports.iter().map(|port| port.0).chain(graph.tensors.iter().map(|tensor| tensor.name));
+        Ok((name.as_str(), tensor.ok_or_else(|| Error::no_tensor(flag, name, known))?))
     };
     if !options.fetches.is_empty() {
         outputs = options.fetches.iter().map(|name| find("--fetch", name)).collect::<Result<_>>()?;

@@ -66,6 +66,7 @@ fn awkward_names_give_a_header_that_c_and_cpp_accept() {
     folder.write("use.c", "#include \"mobile_net_v2.h\"\n#include \"mobile_net_v2.h\"\nint main(void) { return 0; }\n");
     let flags = "-Wall -Wextra -pedantic -Werror -fsyntax-only";
     folder.shell(&format!("cc -std=c99 {flags} use.c; c++ -std=c++17 {flags} -x c++ use.c"));
+    folder.shell(&format!("echo '#include \"mobile_net_v2.hpp\"' | c++ -std=c++17 {flags} -x c++ -"));
     assert_mentions(
         &String::from_utf8(folder.read("mobile_net_v2.h")).unwrap(),
         &["const float *class_arg", "int64_t my_dim"],

@@ -2,7 +2,9 @@
 
 mod arrays;
 mod bad_input;
+mod build_tools;
 mod c_interface;
+mod comforts;
 mod formats;
 mod instructions;
 mod layers;

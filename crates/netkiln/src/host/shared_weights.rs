@@ -17,7 +17,7 @@ use netkiln_lower::Weights;
 use super::Library;
 use crate::compile::{self, Lowered};
 use crate::output::Staged;
-use crate::{BuildOptions, Error, Model, Result, Target};
+use crate::{BuildOptions, Error, Model, Result, Target, externs};
 
 const NAME: &str = "model";
 
@@ -120,6 +120,7 @@ impl Entry {
 }
 
 fn lower(model: &Model, cpu: Option<&str>) -> Result<Lowered> {
+    externs::refuse_any(&model.graph, "this process")?;
     let options = BuildOptions { weights_in_parts: true, ..BuildOptions::new() };
     compile::lower(model, NAME, Target::new(None, cpu)?, &options)
 }

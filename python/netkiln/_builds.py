@@ -30,6 +30,10 @@ class Build:
     def signature(self) -> Any:
         return json.loads(self.library.signature())
 
+    @cached_property
+    def output_places(self) -> dict[str, int]:
+        return {port["name"]: place for place, port in enumerate(self.signature["outputs"])}
+
     def misfit(self, feeds: dict[str, Array]) -> str:
         """Why it does not take `feeds`, or nothing if it does."""
         bounds = {dim["name"]: range(dim["min"], dim["max"] + 1) for dim in self.signature["dims"]}

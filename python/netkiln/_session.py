@@ -28,7 +28,15 @@ class Port:
 
 @dataclass(frozen=True)
 class Metadata:
+    """All but the map are known only of an ONNX file."""
+
     custom_metadata_map: dict[str, str]
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
 
 
 def _ports(listed: list[Any]) -> list[Port]:
@@ -87,10 +95,13 @@ class Session:
             build, outputs = self._find_and_run({name: dense(value) for name, value in input_feed.items()})
         if not output_names:
             return outputs
-        named = dict(zip((port["name"] for port in build.signature["outputs"]), outputs, strict=True))
-        if unknown := [name for name in output_names if name not in named]:
-            raise _native.Error(f"{unknown} are not among the outputs, which are {list(named)}")
-        return [named[name] for name in output_names]
+        places = build.output_places
+        try:
+            return [outputs[places[name]] for name in output_names]
+        except KeyError:
+            unknown = [name for name in output_names if name not in places]
+            hint = _native.did_you_mean(unknown[0], list(places))
+            raise _native.Error(f"{unknown} are not among the outputs, which are {list(places)}{hint}") from None
 
     def _find_and_run(self, feeds: dict[str, Array]) -> tuple[Build, list[Array]]:
         if missing := [port["name"] for port in self._known_inputs() if port["name"] not in feeds]:
@@ -135,7 +146,7 @@ class Session:
         return _ports(self._interface["outputs"])
 
     def get_modelmeta(self) -> Metadata:
-        return Metadata(self._interface.get("metadata", {}))
+        return Metadata(self._interface.get("metadata", {}), **self._interface.get("about", {}))
 
     def get_providers(self) -> list[str]:
         return ["CPUExecutionProvider"]

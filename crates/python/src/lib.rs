@@ -26,10 +26,15 @@ fn command(py: Python, arguments: Vec<std::ffi::OsString>) -> u8 {
     py.detach(|| netkiln_cli::run(arguments))
 }
 
+#[pyfunction]
+fn did_you_mean(given: &str, known: Vec<String>) -> String {
+    netkiln::unstable::graph::did_you_mean(given, known)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Error, Status, Unbounded, command, library::Library, model::Model, model::declared};
+    use super::{Error, Status, Unbounded, command, did_you_mean, library::Library, model::Model, model::declared};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -6,6 +6,7 @@ mod arguments;
 mod arrays;
 mod commands;
 mod depfile;
+mod draw;
 mod gradient_arguments;
 mod inputs;
 mod progress;
@@ -28,6 +29,7 @@ enum Command {
     Inspect(commands::inspect::Inspect),
     Explain(commands::explain::Explain),
     Verify(commands::verify::Verify),
+    Symbolize(commands::symbolize::Symbolize),
     Quantize(commands::quantize::Quantize),
     Opt(commands::opt::Opt),
     Ops(commands::ops::Ops),
@@ -62,6 +64,7 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
         Command::Inspect(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::Verify(command) => command.run(),
+        Command::Symbolize(command) => command.run(),
         Command::Quantize(command) => command.run(),
         Command::Opt(command) => command.run(),
         Command::Ops(command) => command.run(),

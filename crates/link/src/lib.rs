@@ -4,6 +4,7 @@
 
 mod archive;
 mod coff;
+mod dwarf;
 mod elf;
 mod layout;
 mod macho;
@@ -49,6 +50,17 @@ pub struct Output {
     pub platform: Platform,
     /// The name by which programs will ask for a shared library.
     pub soname: Option<String>,
+}
+
+impl Output {
+    /// Whether the file can hold a module's debug information.
+    pub fn holds_dwarf(&self) -> bool {
+        match self.platform {
+            Platform::Linux | Platform::Android => true,
+            Platform::MacOs | Platform::Ios => matches!(self.kind, Kind::Object | Kind::Archive),
+            Platform::Windows => false,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

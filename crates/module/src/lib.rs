@@ -2,8 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+mod debug;
+
 use std::io;
 use std::sync::Arc;
+
+pub use debug::{DebugInfo, Name, Part, Routine};
 
 /// The alignment that [`Module::text`] and [`Module::constants`] need.
 pub const SECTION_ALIGNMENT: usize = 64;
@@ -51,6 +55,8 @@ pub struct Module {
     pub relocations: Vec<Relocation>,
     /// Placed on a page boundary after all else, so that code reaches their start whatever their size.
     pub weights: Option<Arc<dyn Blob>>,
+    /// Written as DWARF, in the files that can hold it.
+    pub debug: Option<DebugInfo>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::path::Path;
 use netkiln_link::{Kind, Output, Platform};
 
 use crate::c_name::library_name;
+use crate::listing::Listing;
 use crate::output::{Request, Staged};
 use crate::target::FileKind;
 use crate::{BuildOptions, Error, Model, Result, Target, compile, externs, header, script};
@@ -32,6 +33,15 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         FileKind::Linked(Kind::Shared, Platform::Windows) => externs::refuse_any(&model.graph, "a DLL")?,
         FileKind::Linked(..) => {}
     }
+    let holds_dwarf = match file_kind {
+        FileKind::Linked(kind, platform) => Output { kind, platform, soname: None }.holds_dwarf(),
+        FileKind::Wasm => false,
+    };
+    if options.debug && !holds_dwarf {
+        return Err(Error::refused(
+            "-g is for ELF files, and for Mach-O objects and static libraries; without it, layers still have symbols",
+        ));
+    }
     let lowered = compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
 
@@ -43,9 +53,14 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             files.push(Staged::bytes(&beside("d.ts"), script::declarations(&name, &model.signature()).as_bytes())?);
         }
         FileKind::Linked(kind, platform) => {
-            let (module, soname) = (lowered.module()?, Some(request.file_name.to_owned()));
+            let (mut module, soname) = (lowered.module()?, Some(request.file_name.to_owned()));
+            let mut listing = Listing::beside(path);
+            module.debug = options.debug.then(|| listing.describe(&name, &module.functions, &lowered.functions));
             let output = Output { kind, platform, soname };
             files.push(Staged::module(path, &module, &output)?);
+            if options.debug {
+                files.push(Staged::bytes(&listing.path, listing.text.as_bytes())?);
+            }
             if (kind, platform) == (Kind::Shared, Platform::Windows) {
                 files.push(Staged::module(
                     &beside("dll.lib"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use netkiln_kernel::{Isa, Program};
-use netkiln_lower::{Checksum, Pin, Plan, StepInfo, Weights};
+use netkiln_lower::{Checksum, Emitted, FunctionInfo, Pin, Plan, StepInfo, Weights};
 use netkiln_module::{Blob, Module};
 
 use crate::{BuildOptions, Error, Model, Result, Target};
@@ -18,6 +18,7 @@ pub struct Lowered {
     pub plan: Plan,
     pub program: Program,
     pub steps: Vec<StepInfo>,
+    pub functions: Vec<Option<FunctionInfo>>,
     /// Of the weights, if they go in a file of their own.
     pub checksum: Option<Checksum>,
 }
@@ -51,12 +52,12 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         weights_in_parts: options.weights_in_parts,
         executable: options.executable,
         extern_symbols: crate::externs::symbols(&model.graph),
-        explain: false,
+        explain: options.explain,
     };
     let plan = Plan::new(&model.graph, &target.machine, &options).map_err(Error::refused)?;
     options.weights_file = apart.then(|| plan.weights().checksum());
-    let netkiln_lower::Emitted { program, steps, .. } = plan.emit(&model.graph, &target.machine, &options);
-    Ok(Lowered { target, plan, program, steps, checksum: options.weights_file })
+    let Emitted { program, steps, functions } = plan.emit(&model.graph, &target.machine, &options);
+    Ok(Lowered { target, plan, program, steps, functions, checksum: options.weights_file })
 }
 
 impl Lowered {

@@ -25,6 +25,7 @@ mod error;
 mod externs;
 mod header;
 mod host;
+mod listing;
 mod model;
 mod options;
 mod output;

@@ -209,6 +209,8 @@ pub struct BuildOptions {
     pub(crate) pins: Vec<(String, String)>,
     pub(crate) weights_file: Option<Option<PathBuf>>,
     pub(crate) weights_in_parts: bool,
+    pub(crate) debug: bool,
+    pub(crate) explain: bool,
     pub(crate) trace: bool,
     pub(crate) executable: bool,
 }
@@ -247,6 +249,12 @@ impl BuildOptions {
     /// maps it, and passes it to `NAME_init_with`.
     pub fn weights_file(mut self, path: Option<PathBuf>) -> BuildOptions {
         self.weights_file = Some(path);
+        self
+    }
+
+    /// Whether a built file has DWARF, with the listing that it refers to beside it. The code is the same either way.
+    pub fn debug_info(mut self, debug: bool) -> BuildOptions {
+        self.debug = debug;
         self
     }
 

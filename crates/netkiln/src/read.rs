@@ -32,7 +32,7 @@ pub fn read(source: Source, options: &ModelOptions) -> Result<Model> {
     gradient::derive(&model, &derivation).map_err(Error::refused)
 }
 
-fn import_options(options: &ModelOptions) -> netkiln_import::Result<netkiln_import::Options> {
+pub fn import_options(options: &ModelOptions) -> netkiln_import::Result<netkiln_import::Options> {
     let mut import = options.import.clone();
     import.samples.retain(|name, _| !options.derivation.adds_input(name));
     import.wrt = options.derivation.gradients.iter().map(|(_, tensor)| tensor.clone()).collect();

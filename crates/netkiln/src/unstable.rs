@@ -2,11 +2,11 @@
 
 pub use netkiln_graph as graph;
 pub use netkiln_import as import;
-pub use netkiln_lower::StepInfo;
+pub use netkiln_lower::{Decision, StepInfo, Storage, Way};
 pub use netkiln_optimize as optimize;
 
 pub use crate::host::SharedWeights;
-use crate::{BuildOptions, Library, Model, ModelOptions, Result, Session, Target, Tensor, compile};
+use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Target, Tensor, compile};
 
 /// A stage after the graph.
 #[derive(Clone, Copy, Debug)]
@@ -75,9 +75,41 @@ pub fn poison(session: &mut Session) -> Result<()> {
     session.poison()
 }
 
-/// The steps that a library would have, without generating its machine code.
-pub fn planned_steps(model: &Model, target: Target, options: &BuildOptions) -> Result<Vec<StepInfo>> {
-    Ok(compile::lower(model, "model", target, options)?.steps)
+/// The steps that a library would have, and the reasons for them, without generating its machine code.
+pub fn planned(model: &Model, target: Target, options: &BuildOptions) -> Result<(Vec<StepInfo>, Vec<Decision>)> {
+    let lowered = compile::lower(model, "model", target, &BuildOptions { explain: true, ..options.clone() })?;
+    Ok((lowered.steps, lowered.plan.decisions().to_vec()))
+}
+
+/// `text` with the characters that command a terminal, break a line or reorder one spelled out.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if is_disruptive(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+pub fn is_disruptive(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// A file's bytes, of which only those that are looked at are read.
+pub fn map_file(path: &std::path::Path) -> Result<impl std::ops::Deref<Target = [u8]> + use<>> {
+    let file = std::fs::File::open(path).map_err(Error::file(path))?;
+    // SAFETY: as with a model, the user does not change the file while a command reads it.
+    unsafe { memmap2::Mmap::map(&file) }.map_err(Error::file(path))
+}
+
+/// What the importer is given.
+pub fn import_options(options: &ModelOptions) -> Result<import::Options> {
+    crate::read::import_options(options).map_err(Error::import)
+}
+
+pub fn narrows(options: &ModelOptions) -> bool {
+    options.narrow.is_some()
+}
+
+/// An optimized graph with its weights as narrow as `options` want them.
+pub fn narrowed(graph: graph::Model, options: &ModelOptions) -> Result<graph::Model> {
+    let Some(narrow) = options.narrow else { return Ok(graph) };
+    optimize::narrow_weights(&graph, narrow).map_err(Error::refused)
 }
 
 /// Loads a built library. Its name is by default the one that `build` would give it.

@@ -26,6 +26,9 @@ pub struct Build {
     name: Option<String>,
     #[command(flatten)]
     target: TargetArguments,
+    /// Add DWARF, and write the listing OUT.listing that it refers to. The code does not change
+    #[arg(short = 'g', long)]
+    debug_info: bool,
     /// Start no threads and import nothing. A host's parallel-for can still be used
     #[arg(long)]
     no_threads: bool,
@@ -46,7 +49,8 @@ pub struct Build {
 
 impl Build {
     pub fn run(self) -> Result<()> {
-        let options = self.code.options().target(self.target.target()?).threads(!self.no_threads);
+        let options =
+            self.code.options().target(self.target.target()?).threads(!self.no_threads).debug_info(self.debug_info);
         let options = self.name.iter().fold(options, |options, name| options.name(name));
         let options = self.weights_file.iter().cloned().fold(options, BuildOptions::weights_file);
         if self.watch {

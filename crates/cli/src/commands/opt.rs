@@ -47,9 +47,11 @@ pub struct Opt {
 
 impl Opt {
     pub fn run(self) -> Result<()> {
-        let graph = unstable::import(&self.model.model, &self.model.options()?)?;
+        let model_options = self.model.options()?;
+        let graph = unstable::import(&self.model.model, &model_options)?;
         let options = optimize::Options { fuel: self.fuel, only: self.rule, remarks: self.remarks };
         let (graph, report) = optimize::optimize(graph, &options)?;
+        let graph = unstable::narrowed(graph, &model_options)?;
         report.remarks.iter().for_each(|remark| eprintln!("{}", table::printable(&remark.to_string())));
         let stage = match self.emit {
             Form::Graph => return Ok(write!(std::io::stdout().lock(), "{graph}")?),

@@ -1,23 +1,40 @@
 //! `netkiln profile`
 
-use std::time::Instant;
+mod charts;
+mod page;
+mod roofline;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
+use netkiln::Signature;
 use netkiln::unstable::{self, StepInfo};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use self::roofline::Roofline;
 use super::bench::Timing;
+use super::{kernel_kind, layer_name, node_names};
 use crate::inputs::{Missing, RunArguments};
 use crate::table;
 
+/// A layer that takes this share of the time is shown in colour.
+const HOT_SHARE: f64 = 0.1;
+
 /// Time each layer of a model
 #[derive(Args)]
-#[command(after_help = "Example:\n  netkiln profile model.onnx --dim batch=1")]
+#[command(after_help = "Example:\n  netkiln profile model.onnx --dim batch=1 --html profile.html")]
 pub struct Profile {
     /// Also show each kernel's shape and schedule
     #[arg(long)]
     schedules: bool,
+    /// Write the quickest call as a trace, for Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
+    /// Write one page with the graph coloured by time, the roofline and the memory plan
+    #[arg(long, value_name = "FILE.html")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
@@ -25,82 +42,167 @@ pub struct Profile {
 }
 
 struct Row {
+    /// Among the library's steps.
+    number: usize,
     step: StepInfo,
     /// In one call.
     runs: usize,
     median_ms: f64,
 }
 
+/// One run of a step.
+#[derive(Clone, Copy)]
+struct Span {
+    step: usize,
+    start: Duration,
+    end: Duration,
+}
+
+struct Measured {
+    signature: Signature,
+    /// The steps that ran.
+    rows: Vec<Row>,
+    total_ms: f64,
+    /// Those of the quickest call.
+    spans: Vec<Span>,
+    roofline: Roofline,
+}
+
 impl Row {
-    fn layer(&self) -> &str {
-        self.step.origin.sources().first().map_or("", |source| &source.name)
+    /// For each second.
+    fn rate(&self, amount: usize) -> f64 {
+        amount as f64 * self.runs as f64 / (self.median_ms * 1e-3).max(f64::MIN_POSITIVE)
     }
 
-    /// Billions each second.
-    fn rate(&self, amount: usize) -> f64 {
-        amount as f64 * self.runs as f64 / (self.median_ms * 1e6)
+    fn bytes(&self) -> f64 {
+        self.step.bytes as f64 * self.runs as f64
     }
 }
 
 impl Profile {
     pub fn run(self) -> Result<()> {
-        let rows = self.run.with_model(Missing::Invent, |_, model, inputs| self.measure(model, inputs))?;
-        let total: f64 = rows.iter().map(|row| row.median_ms).sum();
-        if self.timing.json {
-            let layer = |row: &Row| {
-                let nodes = super::node_names(&row.step);
-                let StepInfo { description, operations, bytes, .. } = &row.step;
-                json!({
-                    "nodes": nodes,
-                    "kernel": description,
-                    "runs": row.runs,
-                    "ms": row.median_ms,
-                    "operations": operations,
-                    "bytes": bytes,
-                })
-            };
-            return Ok(table::print_json(
-                &json!({ "total_ms": total, "layers": rows.iter().map(layer).collect::<Vec<_>>() }),
-            )?);
+        let measured = self.run.with_model(Missing::Invent, |_, model, inputs| self.measure(model, inputs))?;
+        if let Some(path) = &self.trace {
+            unstable::replace_file(path, measured.as_trace().to_string().as_bytes())?;
         }
-        let cells = |row: &Row| {
-            let description = &row.step.description;
-            vec![
-                table::tail(row.layer(), 36),
-                format!("{:.4}", row.median_ms),
-                format!("{:.1}%", 100.0 * row.median_ms / total),
-                format!("{:.1}", row.rate(row.step.operations)),
-                format!("{:.1}", row.rate(row.step.bytes)),
-                if self.schedules { description } else { description.split(' ').next().unwrap_or_default() }.to_owned(),
-            ]
+        if let Some(path) = &self.html {
+            let name = self.run.model.model.file_name().unwrap_or_default().to_string_lossy();
+            unstable::replace_file(path, page::page(&name, self.run.threads, &measured)?.as_bytes())?;
+        }
+        if self.timing.json {
+            return Ok(table::print_json(&measured.as_json())?);
+        }
+        let mut lines: Vec<Vec<String>> = measured.rows.iter().map(|row| measured.cells(row, self.schedules)).collect();
+        lines.push(
+            ["total", &format!("{:.4}", measured.total_ms), "100.0%", "", "", "", ""].map(str::to_owned).to_vec(),
+        );
+        let style = |index: usize| match measured.rows.get(index) {
+            Some(row) if measured.share(row) >= HOT_SHARE => table::BAD,
+            Some(_) => anstyle::Style::new(),
+            None => table::BOLD,
         };
-        let mut lines: Vec<Vec<String>> = rows.iter().map(cells).collect();
-        lines.push(["total", &format!("{total:.4}"), "100.0%", "", "", ""].map(str::to_owned).to_vec());
-        Ok(table::print(&["layer", ">ms", ">share", ">GFLOP/s", ">GB/s", "kernel"], &lines)?)
+        table::print_styled(&["~layer", ">ms", ">share", ">GFLOP/s", ">bytes", ">roofline", "kernel"], &lines, style)?;
+        Ok(table::line(&measured.roofline.to_string())?)
     }
 
-    fn measure(&self, model: &netkiln::Model, inputs: &[netkiln::Tensor]) -> netkiln::Result<Vec<Row>> {
+    fn measure(&self, model: &netkiln::Model, inputs: &[netkiln::Tensor]) -> netkiln::Result<Measured> {
         let library = model.compile(&unstable::with_tracing(self.run.code.options()))?;
         let (mut session, steps) = (library.session(self.run.threads.into())?, unstable::steps(&library));
         let (mut times, mut runs) = (vec![Vec::new(); steps.len()], Vec::new());
-        let mut starts: Vec<(usize, Instant)> = Vec::with_capacity(steps.len());
+        let (mut starts, mut quickest) = (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
         self.timing.repeat(|| {
             starts.clear();
+            let began = Instant::now();
             unstable::trace(&mut session, inputs, &mut |step| starts.push((step, Instant::now())))?;
-            let ends = starts.iter().skip(1).map(|start| start.1).chain([Instant::now()]);
+            let whole = began.elapsed();
+            let ends = starts.iter().skip(1).map(|start| start.1 - began).chain([whole]);
+            let spans = starts.iter().zip(ends).map(|(&(step, start), end)| Span { step, start: start - began, end });
             let mut spent = vec![0.0; steps.len()];
             runs = vec![0; steps.len()];
-            for (&(step, start), end) in starts.iter().zip(ends) {
+            for Span { step, start, end } in spans.clone() {
                 spent[step] += (end - start).as_secs_f64() * 1e3;
                 runs[step] += 1;
             }
             times.iter_mut().zip(spent).for_each(|(times, spent)| times.push(spent));
+            if whole < quickest.0 {
+                quickest = (whole, spans.collect());
+            }
             Ok(())
         })?;
-        let row = |((step, mut times), runs): ((&StepInfo, Vec<f64>), usize)| {
+        // Its workers must not compete with those that measure the roofline.
+        drop(session);
+        let row = |(number, mut times): (usize, Vec<f64>)| {
             times.sort_by(f64::total_cmp);
-            Row { step: step.clone(), runs, median_ms: times[times.len() / 2] }
+            Row { number, step: steps[number].clone(), runs: runs[number], median_ms: times[times.len() / 2] }
         };
-        Ok(steps.iter().zip(times).zip(runs).map(row).filter(|row| row.runs > 0).collect())
+        let rows: Vec<Row> = times.into_iter().enumerate().map(row).filter(|row| row.runs > 0).collect();
+        Ok(Measured {
+            signature: model.signature(),
+            total_ms: rows.iter().map(|row| row.median_ms).sum(),
+            spans: quickest.1,
+            roofline: Roofline::measure(steps, self.run.threads.into())?,
+            rows,
+        })
+    }
+}
+
+impl Measured {
+    fn share(&self, row: &Row) -> f64 {
+        row.median_ms / self.total_ms
+    }
+
+    /// The least time that the roofline allows, as a share of the time taken.
+    fn reach(&self, row: &Row) -> f64 {
+        self.roofline.least_seconds(&row.step).0 * row.rate(1)
+    }
+
+    fn cells(&self, row: &Row, with_schedule: bool) -> Vec<String> {
+        vec![
+            layer_name(&row.step).to_owned(),
+            format!("{:.4}", row.median_ms),
+            format!("{:.1}%", 100.0 * self.share(row)),
+            format!("{:.1}", row.rate(row.step.operations) / 1e9),
+            format!("{}B", table::amount(row.bytes())),
+            format!("{:.0}%", 100.0 * self.reach(row)),
+            if with_schedule { &row.step.description } else { kernel_kind(&row.step) }.to_owned(),
+        ]
+    }
+
+    fn as_json(&self) -> Value {
+        let layer = |row: &Row| {
+            json!({
+                "nodes": node_names(&row.step.origin),
+                "kernel": row.step.description,
+                "runs": row.runs,
+                "ms": row.median_ms,
+                "operations": row.step.operations,
+                "bytes": row.step.bytes,
+                "share": self.share(row),
+                "gflops": row.rate(row.step.operations) / 1e9,
+                "roofline": self.reach(row),
+                "bound": self.roofline.least_seconds(&row.step).1,
+            })
+        };
+        let layers: Value = self.rows.iter().map(layer).collect();
+        json!({ "total_ms": self.total_ms, "layers": layers, "roofline": self.roofline.as_json() })
+    }
+
+    /// In the Trace Event Format, whose times are in microseconds.
+    fn as_trace(&self) -> Value {
+        let event = |span: &Span| {
+            let step = &self.rows[self.rows.binary_search_by_key(&span.step, |row| row.number).ok()?].step;
+            let name = Some(layer_name(step)).filter(|name| !name.is_empty()).unwrap_or(kernel_kind(step));
+            Some(json!({
+                "name": name,
+                "cat": kernel_kind(step),
+                "ph": "X",
+                "ts": span.start.as_nanos() as f64 / 1e3,
+                "dur": (span.end - span.start).as_nanos() as f64 / 1e3,
+                "pid": 1,
+                "tid": 1,
+                "args": { "nodes": node_names(&step.origin), "kernel": step.description },
+            }))
+        };
+        json!({ "traceEvents": self.spans.iter().filter_map(event).collect::<Value>(), "displayTimeUnit": "ns" })
     }
 }

@@ -41,7 +41,7 @@ impl Run {
         if self.json {
             table::print_json(&json!({ "outputs": outputs.iter().map(as_json).collect::<Vec<_>>() }))?;
         } else if self.outputs.is_none() {
-            table::print(&["output", "type", "values"], &outputs.iter().map(as_row).collect::<Vec<_>>())?;
+            table::print(&["~output", "type", "values"], &outputs.iter().map(as_row).collect::<Vec<_>>())?;
         }
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! `netkiln verify`
 
+mod search;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use netkiln::unstable::{self, graph, optimize};
-use netkiln::{Error, ModelOptions, Tensor};
+use netkiln::{Error, Model, ModelOptions, Tensor};
 use serde_json::json;
 
+use self::search::Search;
 use crate::inputs::{Missing, RunArguments};
 use crate::{arrays, table};
 
@@ -49,58 +52,73 @@ fn error(actual: &graph::Tensor, expected: &graph::Tensor) -> f64 {
     }
 }
 
+struct Findings {
+    /// Of each output that was compared, by its name.
+    errors: Vec<(String, f64)>,
+    /// If they are too large, the first layer at which the evaluator disagrees.
+    first: Option<String>,
+}
+
 impl Verify {
     pub fn run(self) -> Result<()> {
         let known: Option<BTreeMap<String, Tensor>> =
             self.expected.as_deref().map(arrays::read_npz).transpose()?.map(BTreeMap::from_iter);
-        let (errors, first) =
-            self.run.with_model(Missing::Invent, |options, _, inputs| self.compare(options, inputs, known.as_ref()))?;
-        if let Some(name) =
-            known.iter().flat_map(BTreeMap::keys).find(|name| !errors.iter().any(|(output, _)| output == *name))
-        {
-            let hint = unstable::graph::did_you_mean(name, errors.iter().map(|(output, _)| output));
-            bail!("--expected has `{name}`, which is not an output{hint}");
-        }
-        let passed = errors.iter().all(|(_, error)| *error <= self.tolerance);
+        ensure!(known.as_ref().is_none_or(|known| !known.is_empty()), "--expected holds no arrays");
+        let Findings { errors, first } = self.run.with_model(Missing::Invent, |options, model, inputs| {
+            self.compare(options, model, inputs, known.as_ref())
+        })?;
+        let passes = |error: f64| error <= self.tolerance;
+        let passed = errors.iter().all(|(_, error)| passes(*error));
         if self.json {
             let outputs: Vec<_> = errors.iter().map(|(name, error)| json!({ "name": name, "error": error })).collect();
             table::print_json(&json!({ "passed": passed, "outputs": outputs, "first_difference": first }))?;
         } else {
             let row = |(name, error): &(String, f64)| {
-                vec![
-                    table::tail(name, 60),
-                    format!("{error:.1e}"),
-                    if *error <= self.tolerance { "ok" } else { "differs" }.into(),
-                ]
+                vec![name.clone(), format!("{error:.1e}"), if passes(*error) { "ok" } else { "differs" }.into()]
             };
-            table::print(&["output", ">error", "verdict"], &errors.iter().map(row).collect::<Vec<_>>())?;
+            let style = |index: usize| if passes(errors[index].1) { table::GOOD } else { table::BAD };
+            table::print_styled(&["~output", ">error", "verdict"], &errors.iter().map(row).collect::<Vec<_>>(), style)?;
         }
-        ensure!(passed, "the outputs differ{}", first.map(|layer| format!(", first at {layer}")).unwrap_or_default());
+        let place = match first {
+            Some(layer) => format!(", first at {}", table::printable(&layer)),
+            None if known.is_some() => " from --expected, but each layer agrees with the evaluator: \
+                suspect the inputs, the expected outputs or the importer"
+                .to_owned(),
+            None => String::new(),
+        };
+        ensure!(passed, "the outputs differ{place}");
         Ok(())
     }
 
-    /// Each output's error and, if the evaluator disagrees, the first layer at which it does.
     fn compare(
         &self,
         options: &ModelOptions,
+        model: &Model,
         inputs: &[Tensor],
         known: Option<&BTreeMap<String, Tensor>>,
     ) -> netkiln::Result<Findings> {
-        let graph = unstable::import(&self.run.model.model, options)?;
-        let names = graph.outputs.iter().map(|port| port.name.clone());
-        let actual = self.compiled(&graph, inputs)?;
-        if let Some(known) = known {
-            let judged = |(name, actual)| Some((error(actual, unstable::view_of(known.get(&name)?)), name));
-            return Ok((names.zip(&actual).filter_map(judged).map(|(error, name)| (name, error)).collect(), None));
-        }
-        let errors: Vec<f64> =
-            actual.iter().zip(evaluated(&graph, inputs)?).map(|(actual, wanted)| error(actual, &wanted)).collect();
-        let first = if errors.iter().all(|error| *error <= self.tolerance) {
-            None
-        } else {
-            self.first_difference(&graph, inputs)?
+        // Narrow weights are chosen after the rewrites, and the evaluator must have the same ones.
+        let graph = match unstable::narrows(options) {
+            true => unstable::graph_of(model).clone(),
+            false => unstable::import(&self.run.model.model, options)?,
         };
-        Ok((names.zip(errors).collect(), first))
+        let names: Vec<String> = graph.outputs.iter().map(|port| port.name.clone()).collect();
+        if let Some(name) = known.into_iter().flat_map(BTreeMap::keys).find(|name| !names.contains(name)) {
+            let hint = graph::did_you_mean(name, &names);
+            return Err(Error::Refused(format!("--expected has `{name}`, which is not an output{hint}")));
+        }
+        let (compiled, evaluated) = (|graph: &_| self.compiled(graph, inputs), |graph: &_| evaluated(graph, inputs));
+        let actual = compiled(&graph)?;
+        let wanted: Vec<Option<graph::Tensor>> = match known {
+            Some(known) => names.iter().map(|name| known.get(name).map(unstable::view_of).cloned()).collect(),
+            None => evaluated(&graph)?.into_iter().map(Some).collect(),
+        };
+        let judged = |((name, actual), wanted): (_, Option<graph::Tensor>)| Some((name, error(actual, &wanted?)));
+        let errors: Vec<(String, f64)> = names.into_iter().zip(&actual).zip(wanted).filter_map(judged).collect();
+        let search = Search { model: &graph, compiled: &compiled, evaluated: &evaluated, tolerance: self.tolerance };
+        let first =
+            if errors.iter().all(|(_, error)| *error <= self.tolerance) { None } else { search.first_difference()? };
+        Ok(Findings { errors, first })
     }
 
     fn compiled(&self, graph: &graph::Model, inputs: &[Tensor]) -> netkiln::Result<Vec<graph::Tensor>> {
@@ -110,22 +128,7 @@ impl Verify {
         let mut session = unstable::model(graph).compile(&self.run.code.options())?.session(self.run.threads.into())?;
         Ok(session.run(inputs)?.iter().map(|output| unstable::view_of(output).clone()).collect())
     }
-
-    /// Makes every value an output, and finds the first that is wrong.
-    fn first_difference(&self, graph: &graph::Model, inputs: &[Tensor]) -> netkiln::Result<Option<String>> {
-        let computed = graph.graph.nodes.iter().filter(|node| !node.inputs.is_empty());
-        let values = computed.flat_map(|node| node.outputs.iter().map(move |&value| (value, &node.origin)));
-        let values: Vec<_> = values.filter(|&(value, _)| !graph.type_of(value).dtype.is_packed()).collect();
-        let mut open = graph.clone();
-        open.graph.results.splice(..graph.outputs.len(), values.iter().map(|&(value, _)| value));
-        open.outputs = (0..values.len()).map(|index| index.to_string().as_str().into()).collect();
-        let (actual, expected) = (self.compiled(&open, inputs)?, evaluated(&open, inputs)?);
-        let wrong = actual.iter().zip(&expected).position(|(actual, wanted)| error(actual, wanted) > self.tolerance);
-        Ok(wrong.map(|index| values[index].1.to_string()))
-    }
 }
-
-type Findings = (Vec<(String, f64)>, Option<String>);
 
 fn evaluated(graph: &graph::Model, inputs: &[Tensor]) -> netkiln::Result<Vec<graph::Tensor>> {
     let inputs: Vec<graph::Tensor> = inputs.iter().map(|input| unstable::view_of(input).clone()).collect();

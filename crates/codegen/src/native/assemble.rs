@@ -94,7 +94,17 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
         return Err(Error::TooLarge);
     }
     let imports = program.imports.iter().map(|import| import.name.clone()).collect();
-    Ok(Module { architecture: T::ARCHITECTURE, text, constants, functions, data, imports, relocations, weights: None })
+    Ok(Module {
+        architecture: T::ARCHITECTURE,
+        text,
+        constants,
+        functions,
+        data,
+        imports,
+        relocations,
+        weights: None,
+        debug: None,
+    })
 }
 
 /// What a listing calls the byte at `offset` in a place.

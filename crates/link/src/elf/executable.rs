@@ -10,20 +10,22 @@ use object::elf;
 
 use super::file::{File, Section};
 use super::symbols::{Home, Symbols};
-use super::{Abi, constants_section, loaded, segment, text_section, weights_section};
-use crate::Error;
+use super::{Abi, constants_section, debug_sections, frames_section, loaded, segment, text_section, weights_section};
 use crate::layout::Contents;
 use crate::record::record;
 use crate::relocate::{Addresses, SLOT_BYTES};
+use crate::unwind::Frames;
+use crate::{Error, dwarf};
 
 const BASE: u64 = 0x40_0000;
 
 // Positions among the sections.
 const CONSTANTS: usize = 0;
-const SLOTS: usize = 1;
-const TEXT: usize = 2;
-const WEIGHTS: usize = 3;
-const NAMES: usize = 5;
+const FRAMES: usize = 1;
+const SLOTS: usize = 2;
+const TEXT: usize = 3;
+const WEIGHTS: usize = 4;
+const NAMES: usize = 6;
 
 struct Stubs {
     /// It ends with the call of `main`.
@@ -120,14 +122,17 @@ pub fn executable(original: &Module) -> Result<File<'_>, Error> {
         symbols.definitions(module, home(TEXT, text), home(CONSTANTS, constants));
         symbols.into_sections(NAMES as u32 + 1)
     };
+    let (frames, debug) = (Frames::new(original)?, dwarf::sections(original)?);
     let empty_slots = vec![0; module.imports.len() * SLOT_BYTES as usize];
     let mut sections = vec![
         constants_section(module),
+        frames_section(frames.bytes().to_vec()),
         Section::new(".got", loaded(elf::SHF_ALLOC, SLOT_BYTES), empty_slots),
         text_section(module.text.clone()),
         weights_section(".weights", original),
     ];
     sections.extend(symbols(0, 0));
+    sections.extend(debug_sections(&debug, 0));
     let has_weights = Contents::weights(module).size() > 0;
     let mut file = File::new(abi, elf::ET_EXEC, sections, 3 + usize::from(has_weights));
     file.sections[..=WEIGHTS].iter_mut().for_each(|section| section.header.sh_addr += BASE);
@@ -141,6 +146,10 @@ pub fn executable(original: &Module) -> Result<File<'_>, Error> {
     file.sections[TEXT].contents = addresses.link(module)?.into();
     let [table, _] = symbols(text, constants);
     file.sections[NAMES - 1].contents = table.contents;
+    file.sections[FRAMES].contents = frames.linked(original, text, file.sections[FRAMES].header.sh_addr)?.into();
+    for (section, linked) in file.sections[NAMES + 1..].iter_mut().zip(debug_sections(&debug, text)) {
+        section.contents = linked.contents;
+    }
     file.entry = address_of("_start")?;
 
     let end = |position: usize| file.sections[position].header.sh_addr + file.sections[position].header.sh_size;

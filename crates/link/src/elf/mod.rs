@@ -12,6 +12,7 @@ use netkiln_module::{Architecture, Module, SECTION_ALIGNMENT};
 use object::write::elf::{Encoder, ProgramHeader, SectionHeader};
 use object::{LittleEndian, elf};
 
+use crate::dwarf::{self, DebugSection};
 use crate::layout::Contents;
 pub use executable::executable;
 use file::Section;
@@ -25,6 +26,8 @@ pub struct Abi {
     page: u64,
     relative: elf::RelocationType,
     fill_slot: elf::RelocationType,
+    /// For fields of 32 and of 64 bits.
+    absolute: [elf::RelocationType; 2],
     /// The versions of glibc that first had threads, and today's condition variables.
     base_version: &'static str,
     condition_version: &'static str,
@@ -38,6 +41,7 @@ impl Abi {
                 page: 4096,
                 relative: elf::R_X86_64_PC32,
                 fill_slot: elf::R_X86_64_GLOB_DAT,
+                absolute: [elf::R_X86_64_32, elf::R_X86_64_64],
                 base_version: "GLIBC_2.2.5",
                 condition_version: "GLIBC_2.3.2",
             },
@@ -46,6 +50,7 @@ impl Abi {
                 page: 64 << 10,
                 relative: elf::R_AARCH64_PREL32,
                 fill_slot: elf::R_AARCH64_GLOB_DAT,
+                absolute: [elf::R_AARCH64_ABS32, elf::R_AARCH64_ABS64],
                 base_version: "GLIBC_2.17",
                 condition_version: "GLIBC_2.17",
             },
@@ -87,4 +92,10 @@ fn frames_section(bytes: Vec<u8>) -> Section<'static> {
 
 fn weights_section<'m>(name: &'static str, module: &'m Module) -> Section<'m> {
     Section { name, header: loaded(elf::SHF_ALLOC, Abi::of(module).page), contents: Contents::weights(module) }
+}
+
+/// For code at the address `text`.
+fn debug_sections<'m>(debug: &[DebugSection], text: u64) -> impl Iterator<Item = Section<'m>> {
+    let header = || loaded(elf::SectionFlags::default(), 1);
+    dwarf::SECTIONS.iter().zip(debug).map(move |(id, section)| Section::new(id.name(), header(), section.linked(text)))
 }

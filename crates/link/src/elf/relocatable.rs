@@ -1,14 +1,15 @@
 //! A relocatable object.
 
+use gimli::write::RelocationTarget;
 use netkiln_module::{Module, Place, RelocationKind};
 use object::elf;
 use object::write::elf::{Rel, SectionHeader};
 
 use super::file::{File, Section};
 use super::symbols::{Home, Symbols};
-use super::{Abi, constants_section, frames_section, loaded, text_section, weights_section};
-use crate::Error;
+use super::{Abi, constants_section, debug_sections, frames_section, loaded, text_section, weights_section};
 use crate::unwind::Frames;
+use crate::{Error, dwarf};
 
 // Section indices.
 const TEXT: u32 = 1;
@@ -17,12 +18,19 @@ const FRAMES: u32 = 3;
 const WEIGHTS: u32 = 4;
 const SYMBOLS: u32 = 5;
 const NAMES: u32 = 6;
+const FIRST_DEBUG: u32 = 10;
+
+/// For each of [`dwarf::SECTIONS`].
+const DEBUG_RELOCATIONS: [&str; 4] =
+    [".rela.debug_abbrev", ".rela.debug_info", ".rela.debug_line", ".rela.debug_rnglists"];
 
 pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
     let (abi, frames) = (Abi::of(module), Frames::new(module)?);
     let home = |index| Home { index, address: 0 };
     let mut symbols = Symbols::new(abi);
     let [text, constants, weights] = [TEXT, CONSTANTS, WEIGHTS].map(|index| symbols.section(home(index)));
+    let debug = dwarf::sections(module)?;
+    let debug_starts: Vec<u32> = (FIRST_DEBUG..).take(debug.len()).map(|index| symbols.section(home(index))).collect();
     symbols.definitions(module, home(TEXT), home(CONSTANTS));
     let imports: Vec<u32> = module.imports.iter().map(|name| symbols.import(name)).collect();
 
@@ -65,6 +73,19 @@ pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
         // Without this, linkers make the program's stack executable.
         Section::new(".note.GNU-stack", loaded(elf::SectionFlags::default(), 1), Vec::new()),
     ]);
+    sections.extend(debug_sections(&debug, 0));
+    for ((index, name), section) in (FIRST_DEBUG..).zip(DEBUG_RELOCATIONS).zip(&debug) {
+        let entries = section.relocations.iter().map(|relocation| {
+            let within = dwarf::SECTIONS.iter().position(|&id| relocation.target == RelocationTarget::Section(id));
+            Rel {
+                r_offset: relocation.offset as u64,
+                r_sym: within.map_or(text, |position| debug_starts[position]),
+                r_type: abi.absolute[usize::from(relocation.size == 8)],
+                r_addend: relocation.addend,
+            }
+        });
+        sections.extend((!section.relocations.is_empty()).then(|| relocations(abi, name, index, entries)));
+    }
     Ok(File::new(abi, elf::ET_REL, sections, 0))
 }
 

@@ -8,7 +8,8 @@ use object::write::elf::{ProgramHeader, Rel, SectionHeader, Vernaux, Verneed};
 
 use super::file::{File, Section};
 use super::symbols::{Home, Strings, Symbols};
-use super::{Abi, constants_section, frames_section, loaded, segment, text_section, weights_section};
+use super::{Abi, constants_section, debug_sections, frames_section, loaded, segment, text_section, weights_section};
+use crate::dwarf::{self, DebugSection};
 use crate::relocate::{Addresses, SLOT_BYTES};
 use crate::unwind::Frames;
 use crate::{Error, Output, Platform};
@@ -22,13 +23,15 @@ struct Library<'m> {
     module: &'m Module,
     output: &'m Output,
     frames: Frames,
+    debug: Vec<DebugSection>,
     /// The sections of the draft, in which only the sizes were right. Empty while drafting.
     placed: Vec<(&'static str, SectionHeader)>,
 }
 
 pub fn shared<'m>(module: &'m Module, output: &'m Output) -> Result<File<'m>, Error> {
     let abi = Abi::of(module);
-    let mut library = Library { abi, module, output, frames: Frames::new(module)?, placed: Vec::new() };
+    let (frames, debug) = (Frames::new(module)?, dwarf::sections(module)?);
+    let mut library = Library { abi, module, output, frames, debug, placed: Vec::new() };
     let segments = library.segments().len();
     let draft = File::new(abi, elf::ET_DYN, library.sections()?, segments);
     library.placed = draft.sections.into_iter().map(|section| (section.name, section.header)).collect();
@@ -74,6 +77,7 @@ impl<'m> Library<'m> {
         let mut symbols = Symbols::new(self.abi);
         symbols.definitions(module, self.home(".text"), self.home(".rodata"));
         sections.extend(symbols.into_sections(self.home(".strtab").index));
+        sections.extend(debug_sections(&self.debug, self.address(".text")));
         Ok(sections)
     }
 

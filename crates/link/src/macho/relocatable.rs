@@ -1,9 +1,11 @@
 //! A relocatable object. It does not let a linker cut its sections at their symbols, so calls need no relocations.
 
+use gimli::write::RelocationTarget;
 use netkiln_module::{Module, Place, Relocation, RelocationKind, SECTION_ALIGNMENT};
 use object::macho;
 
 use super::{CONSTANTS, Section, Segment, Symbols, TEXT, build_version, header};
+use crate::dwarf::{self, DebugSection};
 use crate::layout::{Contents, Cursor, Layout};
 use crate::record::record;
 use crate::relocate::{Addresses, link_within_text, store_addend};
@@ -17,12 +19,20 @@ const ENTRY_BYTES: usize = 8;
 /// An AArch64 addend takes the place of a symbol's number, and is signed.
 const ADDENDS: std::ops::Range<i64> = -(1 << 23)..1 << 23;
 
+/// For each of [`dwarf::SECTIONS`].
+const DEBUG_NAMES: [&str; 4] = ["__debug_abbrev", "__debug_info", "__debug_line", "__debug_rnglists"];
+
 pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Error> {
     let (frames, weights, alignment) = (Frames::wide(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
     let mut cursor = Cursor(module.text.len() as u64);
     let constants = cursor.take(alignment, module.constants.len() as u64);
     let frames_address = cursor.take(8, frames.bytes().len() as u64);
     let addresses = Addresses { constants, weights: cursor.take(alignment, weights.size()), ..Addresses::default() };
+    let placed = |section: &DebugSection| {
+        let bytes = section.linked(addresses.text);
+        (cursor.take(1, bytes.len() as u64), bytes, debug_relocations(section))
+    };
+    let debug: Vec<_> = dwarf::sections(module)?.iter().map(placed).collect();
     let (frames, size) = (frames.linked_wide(module, addresses.text, frames_address), cursor.0);
 
     // A linker keeps no symbol that begins with `l`.
@@ -34,14 +44,22 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
     for relocation in remaining.iter().rev() {
         relocations.extend(encode(module, relocation, symbols.first_import, &mut text)?);
     }
+    let in_text = relocations.len();
+    debug.iter().for_each(|(.., entries)| relocations.extend(entries));
     let mut cursor = Cursor(ORIGIN + size);
     let [relocations_at, entries_at, names_at] =
         [&relocations, &symbols.entries, &symbols.names].map(|table| cursor.take(8, table.len() as u64));
     u32::try_from(cursor.0).map_err(|_| Error::TooLarge("a Mach-O object"))?;
 
     let mut sections = Section::of_text_segment(module, addresses, frames_address, &frames).to_vec();
-    sections[0].relocations = [relocations_at as u32, (relocations.len() / ENTRY_BYTES) as u32];
+    sections[0].relocations = [relocations_at as u32, (in_text / ENTRY_BYTES) as u32];
     sections.extend(has_weights.then(|| Section::new("__TEXT", "__weights", addresses.weights, weights.size())));
+    let mut entries_of = Cursor(relocations_at + in_text as u64);
+    for (name, (address, bytes, entries)) in DEBUG_NAMES.into_iter().zip(&debug) {
+        let relocations = [entries_of.take(1, entries.len() as u64) as u32, (entries.len() / ENTRY_BYTES) as u32];
+        let section = Section::new("__DWARF", name, *address, bytes.len() as u64);
+        sections.push(Section { alignment: 1, flags: macho::S_ATTR_DEBUG.0, relocations, ..section });
+    }
     let protection = macho::VM_PROT_READ.0 | macho::VM_PROT_WRITE.0 | macho::VM_PROT_EXECUTE.0;
     let segment = Segment { name: "", address: 0, memory_size: size, file_size: size, protection, flags: 0 };
     let mut commands = vec![segment.encode(ORIGIN, &sections), build_version(module, platform)];
@@ -52,10 +70,18 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
     file.put(ORIGIN + constants, module.constants.clone());
     file.put(ORIGIN + frames_address, frames);
     file.put(ORIGIN + addresses.weights, weights);
+    debug.into_iter().for_each(|(address, bytes, _)| file.put(ORIGIN + address, bytes));
     file.put(relocations_at, relocations);
     file.put(entries_at, symbols.entries);
     file.put(names_at, symbols.names);
     Ok(file)
+}
+
+/// Only addresses are relocated; offsets into other sections stay as they are, since no linker merges those.
+fn debug_relocations(section: &DebugSection) -> Vec<u8> {
+    let eight_bytes_unsigned = 3 << 25;
+    let addresses = section.relocations.iter().filter(|field| matches!(field.target, RelocationTarget::Symbol(_)));
+    addresses.rev().flat_map(|field| record![field.offset as u32, eight_bytes_unsigned | u32::from(TEXT)]).collect()
 }
 
 /// The one or two entries for a relocation. The first three symbols label the text, the constants and the weights.

@@ -49,6 +49,17 @@ pub(crate) struct Loaded {
     _folder: tempfile::TempDir,
 }
 
+/// A folder for code that is to be loaded. A profiler reads symbols only after this process has ended, so the folder
+/// then stays: on request, or under `perf`, which gives its children `PERF_BUILDID_DIR`.
+fn code_folder() -> Result<tempfile::TempDir> {
+    let stays = ["NETKILN_KEEP_CODE", "PERF_BUILDID_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    tempfile::Builder::new()
+        .prefix("netkiln-")
+        .disable_cleanup(stays)
+        .tempdir()
+        .map_err(Error::file(std::env::temp_dir()))
+}
+
 impl Library {
     pub(crate) fn from_module(
         module: &Module,
@@ -56,8 +67,7 @@ impl Library {
         name: &str,
         steps: Vec<StepInfo>,
     ) -> Result<Library> {
-        let folder =
-            tempfile::Builder::new().prefix("netkiln-").tempdir().map_err(Error::file(std::env::temp_dir()))?;
+        let folder = code_folder()?;
         let path = folder.path().join(libloading::library_filename(name));
         Staged::module(&path, module, &Output { kind: Kind::Shared, platform, soname: None })?.commit()?;
         // SAFETY: the file is the one just written: it has no initializer, and its functions have these types.
@@ -101,7 +111,7 @@ impl Library {
     /// # Safety
     /// `path` is a library that Netkiln built under `name`.
     pub(crate) unsafe fn open_copy(path: &Path, name: &str) -> Result<Library> {
-        let folder = tempfile::tempdir().map_err(Error::file(std::env::temp_dir()))?;
+        let folder = code_folder()?;
         let copy = folder.path().join(libloading::library_filename(name));
         std::fs::copy(path, &copy).map_err(Error::file(path))?;
         // SAFETY: by the caller's promise.

@@ -1,0 +1,110 @@
+//! The limits of this CPU, measured by small models that do nothing but multiply, or nothing but move memory.
+
+use std::time::{Duration, Instant};
+
+use netkiln::unstable::{self, StepInfo};
+use netkiln::{BuildOptions, DType, Model, ModelOptions, Port, Result, Tensor};
+use serde_json::{Value, json};
+
+use crate::table::amount;
+
+/// These fit a thread's own cache, the shared one, and neither.
+const WORKING_SETS: [usize; 3] = [256 << 10, 4 << 20, 64 << 20];
+
+/// The rows for each thread, the depth and the columns of a product that fits the cache and fills any register tile.
+const PRODUCT: [usize; 3] = [240, 256, 192];
+
+const PROBE_TIME: Duration = Duration::from_millis(30);
+
+/// All rates are for each second.
+pub struct Roofline {
+    pub float_peak: f64,
+    /// If any step multiplies integers.
+    pub integer_peak: Option<f64>,
+    /// Each size of working set that the model has, with its bytes each second.
+    pub bandwidths: Vec<(usize, f64)>,
+}
+
+/// The seconds of the quickest call of a model, given as the lines that compute `%y`.
+fn quickest(lines: &str, threads: usize) -> Result<f64> {
+    let model = Model::from_bytes(format!("kiln 1\n{lines}\noutput \"y\" = %y\n").into_bytes(), &ModelOptions::new())?;
+    // Pages of zeros could all be one page.
+    let filled = |port: &Port| {
+        let shape = [port.bytes / port.dtype.size()];
+        Tensor::from_bytes(port.dtype, &shape, vec![if port.dtype == DType::F32 { 0x3f } else { 1 }; port.bytes])
+    };
+    let inputs: Vec<Tensor> = model.signature().inputs.iter().map(filled).collect::<Result<_>>()?;
+    let mut session = model.compile(&BuildOptions::new().name("roofline"))?.session(threads)?;
+    let mut call = unstable::prepare(&mut session, &inputs)?;
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 4 || start.elapsed() < PROBE_TIME {
+        let before = Instant::now();
+        call()?;
+        times.push(before.elapsed().as_secs_f64());
+    }
+    Ok(times.into_iter().fold(f64::INFINITY, f64::min))
+}
+
+fn peak([left, right]: [&str; 2], threads: usize) -> Result<f64> {
+    let [rows, depth, columns] = [PRODUCT[0] * threads, PRODUCT[1], PRODUCT[2]];
+    let lines = format!(
+        "input %x \"x\": {left}[{}]\n%a = reshape %x shape=[{rows}, {depth}]\n\
+         %w = constant {right}[{depth},{columns}] 3\n%y = matmul %a, %w",
+        rows * depth
+    );
+    Ok((2 * rows * depth * columns) as f64 / quickest(&lines, threads)?)
+}
+
+/// The better of reading alone and of reading and writing.
+fn bandwidth(bytes: usize, threads: usize) -> Result<f64> {
+    let (floats, row) = (bytes / 4, 4096);
+    let read = format!(
+        "input %x \"x\": f32[{floats}]\n%a = reshape %x shape=[{}, {row}]\n%y = reduce %a kind=sum axes=[1]",
+        floats / row
+    );
+    let copy = format!("input %x \"x\": f32[{}]\n%y = neg %x", floats / 2);
+    Ok(bytes as f64 / quickest(&read, threads)?.min(quickest(&copy, threads)?))
+}
+
+impl Roofline {
+    pub fn measure(steps: &[StepInfo], threads: usize) -> Result<Roofline> {
+        let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
+        let sizes = [(WORKING_SETS[0] * threads).min(WORKING_SETS[1] / 2), WORKING_SETS[1], WORKING_SETS[2]];
+        let largest = steps.iter().map(|step| step.bytes).max().unwrap_or(0);
+        let needed = sizes.iter().take(sizes.partition_point(|&size| size <= largest).max(1));
+        let has_integers = steps.iter().any(|step| step.multiplies_integers);
+        Ok(Roofline {
+            float_peak: peak(["f32", "f32"], threads)?,
+            integer_peak: has_integers.then(|| peak(["i16", "i8"], threads)).transpose()?,
+            bandwidths: needed.map(|&size| Ok((size, bandwidth(size, threads)?))).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The least time for one run of `step`, and what decides it. Its bytes are taken to come from as near as they
+    /// could: at the rate of the largest working set that they fill.
+    pub fn least_seconds(&self, step: &StepInfo) -> (f64, &'static str) {
+        let peak = self.integer_peak.filter(|_| step.multiplies_integers).unwrap_or(self.float_peak);
+        let level = self.bandwidths.iter().rfind(|level| level.0 <= step.bytes).unwrap_or(&self.bandwidths[0]);
+        let (arithmetic, memory) = (step.operations as f64 / peak, step.bytes as f64 / level.1);
+        if arithmetic >= memory { (arithmetic, "arithmetic") } else { (memory, "memory") }
+    }
+
+    pub fn as_json(&self) -> Value {
+        let level = |&(bytes, rate): &(usize, f64)| json!({ "working_set": bytes, "gb_per_s": rate / 1e9 });
+        json!({
+            "float_gflops": self.float_peak / 1e9,
+            "integer_gops": self.integer_peak.map(|peak| peak / 1e9),
+            "bandwidths": self.bandwidths.iter().map(level).collect::<Value>(),
+        })
+    }
+}
+
+impl std::fmt::Display for Roofline {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "roofline: {}FLOP/s", amount(self.float_peak))?;
+        self.integer_peak.iter().try_for_each(|&peak| write!(f, ", {}OP/s in integers", amount(peak)))?;
+        self.bandwidths
+            .iter()
+            .try_for_each(|&(bytes, rate)| write!(f, ", {}B/s over {}B", amount(rate), amount(bytes as f64)))
+    }
+}

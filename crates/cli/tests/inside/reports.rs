@@ -1,0 +1,221 @@
+//! `inspect`, `explain`, `verify` and `profile`.
+
+use serde_json::{Value, json};
+
+use crate::support::{Folder, assert_mentions};
+use crate::{NETKILN, json, stack, text_of};
+
+#[test]
+fn inspect_needs_no_sizes() {
+    let folder = Folder::new();
+    let text = folder.netkiln("inspect digits.onnx");
+    assert_mentions(&text, &["float32[batch, 10]", "open", "MaxPool", "11776*batch multiply-adds"]);
+    let (open, fixed) = (json(&folder, "inspect digits.onnx"), json(&folder, "inspect digits.onnx --dim batch=2"));
+    assert_eq!((&open["open_dims"], &open["multiply_adds"]), (&json!(["batch"]), &Value::Null));
+    assert_eq!((&fixed["open_dims"], &fixed["multiply_adds"]), (&json!([]), &json!(2 * 11776)));
+    assert_eq!(open["parameters"], fixed["parameters"]);
+    assert_mentions(&folder.refusal("inspect digits.onnx --dim seq=1"), &["`seq`"]);
+    assert_mentions(&folder.refusal("inspect main.c"), &["not a model"]);
+}
+
+#[test]
+fn inspect_lists_all_that_is_unsupported() {
+    let folder = Folder::new();
+    folder.shell("LC_ALL=C sed 's/Relu/Rxlu/; s/Softmax/Saftmix/' digits.onnx > odd.onnx");
+    let report = json(&folder, "inspect odd.onnx");
+    let unsupported = report["unsupported"].as_array().unwrap();
+    assert_eq!(
+        unsupported.iter().map(|entry| entry["nodes"].clone()).collect::<Value>(),
+        json!([["relu"], ["softmax"]])
+    );
+    assert_eq!((&report["operators"]["Rxlu"], &report["open_dims"]), (&json!(1), &json!(["batch"])));
+    assert_mentions(
+        &folder.netkiln("inspect odd.onnx"),
+        &["float32[batch, 1, 8, 8]", "unsupported", "Saftmix", "parameters"],
+    );
+}
+
+#[test]
+fn inspect_reads_the_signature_of_any_built_file() {
+    let folder = Folder::new();
+    let signature = json(&folder, "inspect digits.onnx --dim batch=1..4")["signature"].clone();
+    for (triple, files) in [
+        ("x86_64-unknown-linux-gnu", &["libd.so", "libd.a", "d"][..]),
+        ("aarch64-apple-darwin", &["libd.dylib", "d.o"]),
+        ("x86_64-pc-windows-msvc", &["d.dll", "d.obj"]),
+        ("wasm32-unknown-unknown", &["d.wasm"]),
+    ] {
+        for file in files {
+            folder.netkiln(&format!("build digits.onnx --dim batch=1..4 --target {triple} -o {file}"));
+            assert_eq!(json(&folder, &format!("inspect {file}"))["signature"], signature, "{file}");
+        }
+    }
+    folder.shell("echo 'int other;' > other.c; cc -c other.c");
+    assert_mentions(&folder.refusal("inspect other.o"), &["holds no model"]);
+}
+
+#[test]
+fn the_graph_is_drawn_before_and_after_fusion() {
+    let folder = Folder::new();
+    folder.write("net.kiln", stack(2, 6));
+    let drawn = |file: &str, flag: &str| {
+        folder.netkiln(&format!("inspect net.kiln --draw {file} {flag}"));
+        text_of(&folder, file)
+    };
+    for (file, arrow) in [("g.svg", "marker-end"), ("g.dot", " -> "), ("g.puml", " --> ")] {
+        let (before, after) = (drawn(file, ""), drawn(file, "--fused"));
+        assert_eq!([&before, &after].map(|text| text.matches(arrow).count()), [5, 3], "{file}");
+        assert_mentions(&before, &["block1/act", "Tanh f32[6"]);
+        assert_mentions(&after, &["block1/dense", "product: MatMul"]);
+    }
+    assert_mentions(&folder.refusal("inspect net.kiln --draw g.png"), &[".svg"]);
+    assert_mentions(&folder.refusal("inspect digits.onnx --draw g.svg --fused"), &["batch", "--dim"]);
+}
+
+#[test]
+fn explain_gives_reasons_and_the_costs_of_losers() {
+    let model = r#"kiln 1
+        input %x "x": f32[1,16,16,32]
+        %w = constant f32[3,3,32,32] 0.1
+        %c = conv %x, %w strides=[1, 1] dilations=[1, 1] before=[1, 1] after=[1, 1] groups=1 from "conv" "Conv"
+        %s = softmax %c axis=3 from "soft" "Softmax"
+        output "y" = %s
+    "#;
+    let folder = Folder::new();
+    folder.write("net.kiln", model);
+    let explain = "explain net.kiln conv --target x86_64-unknown-linux-gnu";
+    let words = ["conv is not fused with soft: a softmax", "not chained with soft", "fits the cache", "cycles: direct"];
+    assert_mentions(&folder.netkiln(explain), &words);
+    assert_mentions(&folder.netkiln("explain net.kiln --target x86_64-unknown-linux-gnu"), &words);
+    let choice = |flags: &str| json(&folder, &format!("{explain} {flags}"))["choices"][0].clone();
+    let (small, pinned) = (choice("--optimize size"), choice("--pin conv=winograd2"));
+    assert!(small["cycles"]["winograd4"].as_f64().unwrap() < small["cycles"]["direct"].as_f64().unwrap());
+    assert_eq!(
+        (&small["chosen"], &pinned["chosen"], &pinned["why"]),
+        (&json!("direct"), &json!("winograd2"), &json!("it is pinned"))
+    );
+    assert_mentions(small["why"].as_str().unwrap(), &["--optimize size"]);
+    assert_mentions(&folder.netkiln("explain digits.onnx --dim batch=1"), &["rewritten by: ", "no kernel"]);
+}
+
+#[test]
+fn verify_finds_a_fault_that_only_shows_when_fused() {
+    // A fused multiply-add keeps the bits that the evaluator rounds away, and here those are all that is left.
+    let model = r#"kiln 1
+        input %x "x": f32[64]
+        %large = constant f32[1] 1e6
+        %a = tanh %x from "sound" "Tanh"
+        %third = constant f32[1] 0.3333333
+        %b = div %x, %large from "shrink" "Div"
+        %one = constant f32[1] 1
+        %c = add %b, %one from "near one" "Add"
+        %d = mul %c, %third from "scale" "Mul"
+        %less = constant f32[1] -0.3333333
+        %e = add %d, %less from "faulty" "Add"
+        %f = mul %e, %large from "later" "Mul"
+        %y = mul %f, %a from "last" "Mul"
+        output "y" = %y
+    "#;
+    let folder = Folder::new();
+    folder.write("net.kiln", model);
+    let output = folder.attempt("verify net.kiln --fuel 0 --json".split(' '));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), &report["first_difference"]), (Some(1), &json!("faulty (Add)")));
+}
+
+#[test]
+fn verify_tells_a_wrong_layer_from_wrong_expectations() {
+    let folder = Folder::new();
+    let model = |small: &str| {
+        format!(
+            "kiln 1\ninput %x \"x\": f32[1,1,8,8]\n%small = constant f32[1,1,1,1] {small}\n\
+             %a = tanh %x from \"sound\" \"Tanh\"\n%b = mul %a, %small from \"faulty\" \"Mul\"\n\
+             %y = div %b, %small from \"later\" \"Div\"\noutput \"y\" = %y\n"
+        )
+    };
+    folder.write("good.kiln", model("2"));
+    // Compiled code flushes denormals.
+    folder.write("bad.kiln", model("1e-40"));
+    folder.netkiln("run good.kiln --input x=sample.npy --outputs out.npz");
+    folder.netkiln("verify good.kiln --input x=sample.npy --expected out.npz");
+    let message = |arguments: &str| String::from_utf8(folder.attempt(arguments.split(' ')).stderr).unwrap();
+    assert_mentions(
+        &message("verify bad.kiln --fuel 0 --input x=sample.npy --expected out.npz"),
+        &["first at faulty (Mul)"],
+    );
+    assert_mentions(&message("verify good.kiln --expected out.npz"), &["each layer agrees with the evaluator"]);
+}
+
+#[test]
+fn reports_take_narrow_weights_into_account() {
+    let (folder, model) = (Folder::new(), "digits.onnx --input image=sample.npy");
+    folder.netkiln(&format!("run {model} --weights int4 --outputs out.npz"));
+    folder.netkiln(&format!("verify {model} --weights int4"));
+    let error = |flags: &str| {
+        json(&folder, &format!("verify {model} --expected out.npz --tolerance 1 {flags}"))["outputs"][0]["error"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(error("--weights int4") < error("") / 10.0);
+}
+
+#[test]
+fn a_profile_is_a_table_a_trace_and_a_page() {
+    let folder = Folder::new();
+    folder.write("net.kiln", stack(500, 6));
+    let report = json(&folder, "profile net.kiln --seconds 0 --trace trace.json --html page.html");
+    let layers = report["layers"].as_array().unwrap();
+    assert_eq!(layers[499]["nodes"], json!(["/block499/dense", "/block499/act"]));
+    assert_eq!(
+        (&layers[0]["operations"], &layers[0]["bytes"]),
+        (&json!(6 * 64 * (2 * 64 + 2)), &json!(4 * 64 * (64 + 2 * 6)))
+    );
+    assert!((layers.iter().map(|layer| layer["share"].as_f64().unwrap()).sum::<f64>() - 1.0).abs() < 1e-9);
+    assert!(layers.iter().all(|layer| layer["roofline"].as_f64().unwrap() > 0.0));
+
+    let trace: Value = text_of(&folder, "trace.json").parse().unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert_eq!((events.len(), &events[7]["name"], &events[7]["ph"]), (500, &json!("/block7/dense"), &json!("X")));
+    assert!(events.is_sorted_by_key(|event| event["ts"].as_f64()));
+
+    let page = text_of(&folder, "page.html");
+    assert_mentions(&page, &["Roofline", "Memory plan", "id='n500'"]);
+    assert_eq!((page.matches("<circle").count(), page.matches(" bytes at ").count()), (500, 499));
+    assert!(["<script", "src=", "NaN", "inf"].iter().all(|word| !page.contains(word)));
+    assert_eq!(page.matches("href=").count(), page.matches("href='#n").count());
+}
+
+#[test]
+fn integer_products_have_a_roof_of_their_own() {
+    let folder = Folder::new();
+    folder.write(
+        "net.kiln",
+        "kiln 1\ninput %x \"x\": i16[8,32]\n%w = constant i8[32,32] 2\n%y = matmul %x, %w\noutput \"y\" = %y\n",
+    );
+    assert_mentions(&folder.netkiln("profile net.kiln --seconds 0 --threads 2"), &["OP/s in integers"]);
+}
+
+#[test]
+fn tables_fit_and_colour_is_for_terminals_that_want_it() {
+    let folder = Folder::new();
+    folder.write(
+        "net.kiln",
+        stack(2, 6)
+            .replace("/block", &"/a rather long name".repeat(9))
+            .replace("\"y\"", &format!("\"{}\"", "y".repeat(99))),
+    );
+    for command in
+        ["profile net.kiln --seconds 0 --schedules", "explain net.kiln", "inspect net.kiln", "verify net.kiln"]
+    {
+        let on_terminal = |setting: &str| {
+            let inner = format!(
+                "stty cols 72 rows 24; env -u COLUMNS -u CLICOLOR_FORCE TERM=xterm {setting} {NETKILN} {command}"
+            );
+            folder.shell(&format!("script -qec '{inner}' /dev/null"))
+        };
+        let plain = on_terminal("NO_COLOR=1");
+        assert!(!plain.contains('\x1b') && plain.lines().all(|line| line.chars().count() <= 72), "{plain}");
+        assert!(on_terminal("NO_COLOR=").contains("\x1b[1m"), "{command}");
+        assert!(!folder.netkiln(command).contains('\x1b'), "{command}");
+    }
+}

@@ -1,0 +1,163 @@
+//! DWARF 5: one unit, with a subprogram for each function and an inlined subroutine for each node within it.
+//!
+//! The unit claims to be C++, so that debuggers accept a layer's path as a qualified name.
+
+use std::collections::BTreeMap;
+
+use gimli::write::{
+    Address, AttributeValue, DwarfUnit, EndianVec, FileId, LineProgram, LineString, Range, RangeList, RelocateWriter,
+    Relocation, RelocationTarget, Sections, Unit, UnitEntryId,
+};
+use gimli::{Encoding, Format, LineEncoding, LittleEndian, SectionId, constants as dw};
+use netkiln_module::{DebugInfo, Function, Module, Name, Routine};
+
+use crate::Error;
+
+const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 5, address_size: 8 };
+
+/// Strings are kept in place, so these are all the sections there are.
+pub const SECTIONS: [SectionId; 4] =
+    [SectionId::DebugAbbrev, SectionId::DebugInfo, SectionId::DebugLine, SectionId::DebugRngLists];
+
+#[derive(Clone)]
+pub struct DebugSection {
+    bytes: EndianVec<LittleEndian>,
+    /// The one symbol that they refer to is the start of the code.
+    pub relocations: Vec<Relocation>,
+}
+
+impl RelocateWriter for DebugSection {
+    type Writer = EndianVec<LittleEndian>;
+
+    fn writer(&self) -> &Self::Writer {
+        &self.bytes
+    }
+
+    fn writer_mut(&mut self) -> &mut Self::Writer {
+        &mut self.bytes
+    }
+
+    fn relocate(&mut self, relocation: Relocation) {
+        self.relocations.push(relocation);
+    }
+}
+
+impl DebugSection {
+    /// The bytes, for code at the address `text`.
+    pub fn linked(&self, text: u64) -> Vec<u8> {
+        let mut bytes = self.bytes.slice().to_vec();
+        for &Relocation { offset, size, target, addend, .. } in &self.relocations {
+            let value = addend as u64 + if matches!(target, RelocationTarget::Symbol(_)) { text } else { 0 };
+            bytes[offset..][..size.into()].copy_from_slice(&value.to_le_bytes()[..size.into()]);
+        }
+        bytes
+    }
+}
+
+/// The contents of [`SECTIONS`], or nothing if the module has no debug information.
+pub fn sections(module: &Module) -> Result<Vec<DebugSection>, Error> {
+    let Some(debug) = &module.debug else { return Ok(Vec::new()) };
+    let mut dwarf = DwarfUnit::new(ENCODING);
+    let mut writer = UnitWriter::new(&mut dwarf.unit, module, debug);
+    module.functions.iter().zip(&debug.routines).for_each(|(function, routine)| writer.function(function, routine));
+    let mut sections = Sections::new(DebugSection { bytes: EndianVec::new(LittleEndian), relocations: Vec::new() });
+    dwarf.write(&mut sections).map_err(|error| Error::Encoding(error.to_string()))?;
+    Ok(SECTIONS.iter().filter_map(|&id| sections.get(id).cloned()).collect())
+}
+
+fn in_text(offset: u32) -> Address {
+    Address::Symbol { symbol: 0, addend: offset.into() }
+}
+
+fn string(text: &str) -> AttributeValue {
+    AttributeValue::String(text.into())
+}
+
+struct UnitWriter<'a> {
+    unit: &'a mut Unit,
+    file: FileId,
+    namespaces: BTreeMap<&'a [String], UnitEntryId>,
+}
+
+impl<'a> UnitWriter<'a> {
+    fn new(unit: &'a mut Unit, module: &Module, debug: &DebugInfo) -> UnitWriter<'a> {
+        let [directory, name] = [&debug.directory, &debug.file].map(|text| LineString::String(text.as_str().into()));
+        unit.line_program = LineProgram::new(ENCODING, LineEncoding::default(), directory, None, name, None);
+        // Some tools take the file 0 for no file at all, so the listing comes again under another spelling.
+        let again = LineString::String(format!("./{}", debug.file).into());
+        let file = unit.line_program.add_file(again, unit.line_program.default_directory(), None);
+        let root = unit.get_mut(unit.root());
+        root.set(dw::DW_AT_producer, string(&debug.producer));
+        root.set(dw::DW_AT_language, AttributeValue::Language(dw::DW_LANG_C_plus_plus));
+        root.set(dw::DW_AT_name, string(&debug.file));
+        root.set(dw::DW_AT_comp_dir, string(&debug.directory));
+        root.set(dw::DW_AT_low_pc, AttributeValue::Address(in_text(0)));
+        root.set(dw::DW_AT_high_pc, AttributeValue::Udata(module.text.len() as u64));
+        UnitWriter { unit, file, namespaces: BTreeMap::new() }
+    }
+
+    fn declare(&mut self, name: &'a Name) -> UnitEntryId {
+        let mut parent = self.unit.root();
+        for depth in 1..name.path.len() {
+            parent = *self.namespaces.entry(&name.path[..depth]).or_insert_with(|| {
+                let namespace = self.unit.add(parent, dw::DW_TAG_namespace);
+                self.unit.get_mut(namespace).set(dw::DW_AT_name, string(&name.path[depth - 1]));
+                namespace
+            });
+        }
+        let id = self.unit.add(parent, dw::DW_TAG_subprogram);
+        let entry = self.unit.get_mut(id);
+        entry.set(dw::DW_AT_name, string(&name.path[name.path.len() - 1]));
+        entry.set(dw::DW_AT_linkage_name, string(&name.symbol));
+        entry.set(dw::DW_AT_description, string(&name.description));
+        entry.set(dw::DW_AT_decl_file, AttributeValue::FileIndex(Some(self.file)));
+        entry.set(dw::DW_AT_decl_line, AttributeValue::Udata(name.line.into()));
+        id
+    }
+
+    fn function(&mut self, function: &Function, routine: &'a Routine) {
+        let id = self.declare(&routine.name);
+        let entry = self.unit.get_mut(id);
+        entry.set(dw::DW_AT_low_pc, AttributeValue::Address(in_text(function.offset)));
+        entry.set(dw::DW_AT_high_pc, AttributeValue::Udata(function.size.into()));
+        entry.set(dw::DW_AT_external, AttributeValue::Flag(function.exported));
+
+        let (lines, mut ranges) = (&mut self.unit.line_program, vec![Vec::new(); routine.parts.len()]);
+        lines.begin_sequence(Some(in_text(function.offset)));
+        let ends = function.lines.iter().skip(1).map(|line| line.offset).chain([function.size]);
+        for (line, end) in function.lines.iter().zip(ends).filter(|(line, end)| line.offset < *end) {
+            let part = (line.origin as usize).checked_sub(1).filter(|&part| part < ranges.len());
+            let row = lines.row();
+            (row.file, row.address_offset) = (self.file, line.offset.into());
+            row.line = part.map_or(routine.name.line, |part| routine.parts[part].line).into();
+            lines.generate_row();
+            if let Some(part) = part {
+                let [begin, end] = [line.offset, end].map(|offset| u64::from(function.offset + offset));
+                ranges[part].push(Range::OffsetPair { begin, end });
+            }
+        }
+        lines.end_sequence(function.size.into());
+
+        for (part, ranges) in routine.parts.iter().zip(ranges) {
+            if !ranges.is_empty() && !part.frames.is_empty() {
+                self.inline(&part.frames, RangeList(ranges), (id, routine.name.line));
+            }
+        }
+    }
+
+    /// Nests `frames`, which all cover `ranges`, in a function on some line.
+    fn inline(&mut self, frames: &'a [Name], ranges: RangeList, (mut parent, mut line): (UnitEntryId, u32)) {
+        let ranges = self.unit.ranges.add(ranges);
+        for frame in frames {
+            let declared = self.declare(frame);
+            self.unit.get_mut(declared).set(dw::DW_AT_inline, AttributeValue::Inline(dw::DW_INL_inlined));
+            parent = self.unit.add(parent, dw::DW_TAG_inlined_subroutine);
+            let entry = self.unit.get_mut(parent);
+            entry.set(dw::DW_AT_abstract_origin, AttributeValue::UnitRef(declared));
+            entry.set(dw::DW_AT_ranges, AttributeValue::RangeListRef(ranges));
+            entry.set(dw::DW_AT_call_file, AttributeValue::FileIndex(Some(self.file)));
+            entry.set(dw::DW_AT_call_line, AttributeValue::Udata(line.into()));
+            line = frame.line;
+        }
+    }
+}

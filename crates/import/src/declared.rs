@@ -19,6 +19,10 @@ pub struct Declared {
     pub inputs: Vec<DeclaredPort>,
     pub outputs: Vec<DeclaredPort>,
     pub metadata: Vec<(String, String)>,
+    /// The operator of each node of the main graph.
+    pub operators: Vec<String>,
+    /// The elements of its initializers.
+    pub parameters: usize,
     /// Names and descriptions, under the keys that ONNX Runtime gives them.
     pub about: Vec<(&'static str, String)>,
     pub version: i64,

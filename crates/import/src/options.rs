@@ -22,6 +22,8 @@ pub struct Options {
     pub shapes: BTreeMap<String, Vec<Extent>>,
     /// `--dim`: the bounds of named dimensions. Equal bounds fix one.
     pub dims: BTreeMap<String, RangeInclusive<i64>>,
+    /// The bound of each dimension of an input that nothing else settles. Without it, such a dimension is refused.
+    pub open_bound: Option<i64>,
     /// `--const`: inputs that become constants and leave the signature.
     pub consts: BTreeMap<String, Tensor>,
     /// `--feed`: tensors that become inputs.

@@ -102,6 +102,12 @@ pub fn import_options(options: &ModelOptions) -> Result<import::Options> {
     crate::read::import_options(options).map_err(Error::import)
 }
 
+/// Leaves each dimension that nothing settles free, up to `bound`.
+pub fn with_open_dims(mut options: ModelOptions, bound: i64) -> ModelOptions {
+    options.import.open_bound = Some(bound);
+    options
+}
+
 pub fn narrows(options: &ModelOptions) -> bool {
     options.narrow.is_some()
 }

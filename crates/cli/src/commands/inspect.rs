@@ -85,7 +85,7 @@ impl Inspect {
     }
 
     fn survey(&self) -> Result<Report> {
-        let (path, mut options) = (&self.model.model, self.model.options()?);
+        let (path, mut options) = (&self.model.model, unstable::with_open_dims(self.model.options()?, OPEN_BOUND));
         let (fixed, mut by_data) = (unstable::import_options(&options)?, Vec::new());
         let model = loop {
             match unstable::import(path, &options) {
@@ -142,7 +142,8 @@ impl Inspect {
                 if let import::Extent::Named(name) = extent { Some(name.clone()) } else { None }
             };
             report.open = Vec::from_iter(extents.filter_map(named).collect::<BTreeSet<_>>());
-            report.signature = unstable::declared_as_json(&declared);
+            (report.signature, report.parameters) = (unstable::declared_as_json(&declared), Some(declared.parameters));
+            declared.operators.into_iter().for_each(|operator| *report.operators.entry(operator).or_default() += 1);
         }
         Ok(report)
     }

@@ -107,7 +107,10 @@ impl Interface<'_> {
         let extents: Vec<Option<Dim>> = shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();
         let extents = match data {
             Some(data) => fit_to_data(input, &shape, extents, data)?,
-            None => extents.into_iter().collect::<Option<_>>().ok_or_else(|| self.open_dimensions(name, &shape))?,
+            None => (extents.into_iter().enumerate())
+                .map(|(axis, extent)| extent.or_else(|| self.left_open(name, axis, shape[axis].as_ref())))
+                .collect::<Option<_>>()
+                .ok_or_else(|| self.open_dimensions(name, &shape))?,
         };
         if self.is_state(name) {
             return match data {
@@ -158,6 +161,11 @@ impl Interface<'_> {
                 Some(if min == max { min.into() } else { Symbol::new(name, min, max).into() })
             }
         }
+    }
+
+    fn left_open(&self, input: &str, axis: usize, extent: Option<&Extent>) -> Option<Dim> {
+        let name = if let Some(Extent::Named(name)) = extent { name.clone() } else { format!("{input}.{axis}") };
+        Some(Symbol::new(name, 1, self.options.open_bound?).into())
     }
 
     fn open_dimensions(&self, name: &str, shape: &[Option<Extent>]) -> String {

@@ -43,7 +43,12 @@ pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
         ("graph_name", &graph.name),
         ("graph_description", &graph.description),
     ];
+    let elements = |tensor: &proto::Tensor| {
+        tensor.dims.iter().fold(1, |all: usize, &extent| all.saturating_mul(extent.max(0) as usize))
+    };
     Ok(Declared {
+        operators: graph.nodes.iter().map(|node| node.operator.clone()).collect(),
+        parameters: graph.initializers.iter().map(elements).fold(0, usize::saturating_add),
         about: about.map(|(key, text)| (key, String::from_utf8_lossy(text).into_owned())).into(),
         version: model.version,
         inputs: graph.inputs.iter().filter(|input| !initialized.contains(input.name.as_str())).map(port).collect(),

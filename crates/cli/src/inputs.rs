@@ -102,10 +102,8 @@ fn in_order(signature: &Signature, given: &BTreeMap<String, Tensor>, missing: Mi
 /// Floats from -1 to 1, any bytes, and otherwise zeros and ones, which are valid as masks and as indices.
 /// A free dimension is at its greatest.
 fn invent(signature: &Signature, port: &Port) -> Tensor {
-    let extent = |extent: &Extent| match extent {
-        Extent::Fixed(fixed) => *fixed,
-        Extent::Named(name) => signature.dims.iter().find(|dim| dim.name == *name).map_or(1, |dim| dim.max as usize),
-    };
+    let greatest: Vec<i64> = signature.dims.iter().map(|dim| dim.max).collect();
+    let extent = |extent: &Extent| signature.length(extent, &greatest).unwrap_or(1);
     let (dtype, shape): (_, Vec<usize>) = (port.dtype, port.shape.iter().map(extent).collect());
     let mut random = fastrand::Rng::with_seed(port.name.bytes().map(u64::from).sum());
     let element = |_: &[usize]| match dtype {

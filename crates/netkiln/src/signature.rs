@@ -1,6 +1,6 @@
 //! A model's inputs, outputs and free dimensions, as `NAME_signature` gives them.
 
-use netkiln_graph::{DType, Dim, Value};
+use netkiln_graph::{DType, Dim, Value, size_from_text};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Extent;
@@ -76,6 +76,16 @@ impl Port {
 }
 
 impl Signature {
+    /// The length of an axis where the free dimensions have these values, in order. `None` if the data decides it.
+    pub fn length(&self, extent: &Extent, dims: &[i64]) -> Option<usize> {
+        let mut named = self.dims.iter().map(|dim| dim.name.as_str()).zip(dims.iter().copied());
+        match extent {
+            Extent::Fixed(fixed) => Some(*fixed),
+            Extent::Named(text) if self.dims.iter().all(|dim| dim.name != *text) => size_from_text(text, named),
+            Extent::Named(name) => named.find(|dim| dim.0 == name)?.1.try_into().ok(),
+        }
+    }
+
     pub(crate) fn of(model: &netkiln_graph::Model) -> Signature {
         let extent = |dim: &Dim| match (dim.as_usize(), dim.as_symbol()) {
             (Some(fixed), _) => Extent::Fixed(fixed),

@@ -170,7 +170,7 @@ impl<'a> Cursor<'a> {
         self.list(|cursor| cursor.sum(symbols, 0))
     }
 
-    fn sum(&mut self, symbols: &Symbols, depth: usize) -> Result<Dim> {
+    pub fn sum(&mut self, symbols: &Symbols, depth: usize) -> Result<Dim> {
         ensure!(depth < MAX_DIM_DEPTH, "a size nests more than {MAX_DIM_DEPTH} deep");
         let mut sum = Dim::ZERO;
         loop {

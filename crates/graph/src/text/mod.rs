@@ -24,7 +24,7 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
-use crate::{Model, Result, invalid, verify};
+use crate::{Model, Result, Symbol, invalid, verify};
 
 /// The version of the text form that is written and read.
 const VERSION: u32 = 1;
@@ -51,6 +51,13 @@ pub fn read_kiln(bytes: impl Into<Bytes>) -> Result<Model> {
     let model = parse::parse(text, bytes.slice((end + 1).next_multiple_of(ALIGNMENT).min(bytes.len())..))?;
     verify(&model)?;
     Ok(model)
+}
+
+/// The value of a size as it is printed, where each named dimension has the given value.
+pub fn size_from_text<'a>(text: &str, dims: impl IntoIterator<Item = (&'a str, i64)>) -> Option<usize> {
+    let symbols = dims.into_iter().map(|(name, value)| (name.to_owned(), Symbol::new(name, value, value))).collect();
+    let size = cursor::Cursor(text).sum(&symbols, 0).ok()?;
+    size.substitute(&|symbol| Some(symbol.min().into())).as_usize()
 }
 
 /// Writes a `.kiln` file. A model's `Display` is the text of it.

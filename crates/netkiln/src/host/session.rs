@@ -168,20 +168,16 @@ impl Drop for Session {
 
 /// The free dimensions that inputs of these shapes have, or else the first input that does not fit.
 pub(crate) fn dims_for(signature: &Signature, shapes: &[&[usize]]) -> Result<Vec<i64>, usize> {
-    let mut dims: Vec<Option<i64>> = vec![None; signature.dims.len()];
-    for (index, (port, shape)) in signature.inputs.iter().zip(shapes).enumerate() {
-        let fits = |(extent, &given): (&Extent, &usize)| match extent {
-            Extent::Fixed(fixed) => *fixed == given,
-            Extent::Named(name) => signature.dims.iter().zip(&mut dims).any(|(dim, value)| {
-                let given = given as i64;
-                dim.name == *name && (dim.min..=dim.max).contains(&given) && *value.get_or_insert(given) == given
-            }),
-        };
-        if port.shape.len() != shape.len() || !port.shape.iter().zip(*shape).all(fits) {
-            return Err(index);
-        }
-    }
-    Ok(dims.iter().zip(&signature.dims).map(|(value, dim)| value.unwrap_or(dim.max)).collect())
+    let axes = || signature.inputs.iter().zip(shapes).flat_map(|(port, shape)| port.shape.iter().zip(*shape));
+    let value = |dim: &crate::FreeDim| {
+        let first = axes().find(|(extent, _)| matches!(extent, Extent::Named(name) if *name == dim.name));
+        first.map_or(dim.max, |(_, &given)| (given as i64).clamp(dim.min, dim.max))
+    };
+    let dims: Vec<i64> = signature.dims.iter().map(value).collect();
+    let misfits = |(port, shape): (&crate::Port, &&[usize])| {
+        !port.shape.iter().map(|extent| signature.length(extent, &dims)).eq(shape.iter().copied().map(Some))
+    };
+    signature.inputs.iter().zip(shapes).position(misfits).map_or(Ok(dims), Err)
 }
 
 fn dims_of(signature: &Signature, inputs: &[Tensor]) -> Result<Vec<i64>> {

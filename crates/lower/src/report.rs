@@ -4,7 +4,7 @@ use netkiln_graph::Origin;
 
 use crate::memory::Memory;
 use crate::plan::affine::{most, most_count};
-use crate::plan::{Action, Buffer, BufferId, Kernel, Plan, Step, Work};
+use crate::plan::{Action, Buffer, BufferId, Contraction, Kernel, Plan, Step, Work};
 
 #[derive(Clone, Debug)]
 pub struct StepInfo {
@@ -15,6 +15,8 @@ pub struct StepInfo {
     pub operations: usize,
     /// Of the tensors and constants that it touches.
     pub bytes: usize,
+    /// The constants that it multiplies by, each as its number in the plan and its bytes.
+    pub weights: Vec<(usize, usize)>,
     /// Whether it multiplies integers, which have a greater peak rate than floats.
     pub multiplies_integers: bool,
     /// Whether a call runs it. The others reset, save or restore variables.
@@ -50,6 +52,7 @@ impl StepInfo {
             _ => None,
         };
         let (mut reads, mut writes, mut multiplies_integers) = (Vec::new(), Vec::new(), false);
+        let mut weights = Vec::new();
         for link in step.inner().into_iter().flatten().chain([step]) {
             let Action::Run(kernel) = &link.action else {
                 writes.extend(link.own_views().iter().filter_map(|view| storage(view.buffer)));
@@ -59,10 +62,14 @@ impl StepInfo {
             let read = kernel.views().into_iter().filter(|&view| !std::ptr::eq(view, target));
             reads.extend(read.filter_map(|view| storage(view.buffer)));
             writes.extend(storage(target.buffer));
-            multiplies_integers |= matches!(&kernel.work, Work::Contraction(product) if !product.left.dtype.is_float());
+            let Work::Contraction(Contraction { left, right, .. }) = &kernel.work else { continue };
+            multiplies_integers |= !left.dtype.is_float();
+            if let Buffer::Constant(packing) = &plan.buffers[right.buffer.0] {
+                weights.push((right.buffer.0, packing.elements * right.dtype.size()));
+            }
         }
         let origin = step.origin.clone();
-        StepInfo { origin, description, operations, bytes, multiplies_integers, in_call, reads, writes }
+        StepInfo { origin, description, operations, bytes, weights, multiplies_integers, in_call, reads, writes }
     }
 }
 

@@ -77,7 +77,7 @@ impl Explain {
         let is_party =
             |decision: &&Decision| concerns(parties(decision).0) || parties(decision).1.is_some_and(concerns);
         let account = Account {
-            steps: steps.iter().filter(|step| concerns(&step.origin)).collect(),
+            steps: steps.iter().filter(|step| step.in_call && concerns(&step.origin)).collect(),
             without_kernel: nodes.iter().filter(|source| seen.insert(&source.name)).collect(),
             remarks: report.remarks.iter().filter(|remark| concerns(&remark.origin)).collect(),
             decisions: decisions.iter().filter(is_party).collect(),
@@ -122,7 +122,8 @@ impl<'a> Account<'a> {
         let origin = self.steps.iter().fold(Origin::default(), |all, step| all.merged(&step.origin));
         let origin =
             self.without_kernel.iter().fold(origin, |all, node| all.merged(&Origin::new(&node.name, &node.operator)));
-        table::paragraph(0, table::BOLD, &origin.to_string())?;
+        let heading = if origin.sources().is_empty() { "unnamed".to_owned() } else { origin.to_string() };
+table::paragraph(0, table::BOLD, &heading)?;
         self.steps.iter().try_for_each(|step| say(&format!("kernel: {}", step.description)))?;
         if self.steps.is_empty() {
             say("no kernel: it was folded away, or is only a way of addressing")?;

@@ -126,11 +126,16 @@ impl Inspect {
 
     /// What the file itself says, for a sound model that cannot be imported.
     fn survey_declared(&self, error: import::Error) -> Result<Report> {
-        use import::Error::{Malformed, NotAModel, Options, Read, UnsupportedOperators};
+        use import::Error::{Malformed, NotAModel, Options, Read, Unsupported, UnsupportedOperators};
         let declared = import::declared(&self.model.model).ok().flatten();
         let lacks_rank = declared.iter().flat_map(|declared| &declared.inputs).any(|port| port.shape.is_none());
         let is_refused = matches!(error.root(), Read { .. } | NotAModel(_) | Malformed(_))
             || (matches!(error.root(), Options(_)) && !lacks_rank);
+        // A model that fails with its dimensions open may well work with sizes, so that is what the user hears of.
+        let error = match import::load(&self.model.model, &unstable::import_options(&self.model.options()?)?) {
+            Err(sizes @ Options(_)) if !is_refused && !matches!(error.root(), Unsupported(_)) => sizes,
+            _ => error,
+        };
         ensure!(!is_refused && self.draw.is_none(), Error::Refused(error.to_string()));
         let mut report = match error {
             UnsupportedOperators(unsupported) => Report { unsupported, ..Report::default() },
@@ -240,8 +245,7 @@ impl Report {
             table::line("")?;
             table::line(&format!("{parameters} parameters{arithmetic}"))?;
         }
-        self.problem
-            .iter()
-            .try_for_each(|problem| table::paragraph(0, table::BAD, &format!("It cannot be built as it is: {problem}")))
+        let mut problem = self.problem.iter().flat_map(|problem| problem.lines());
+        problem.try_for_each(|line| table::paragraph(0, table::BAD, &format!("problem: {line}")))
     }
 }

@@ -153,7 +153,7 @@ impl Measured {
 
     /// The least time that the roofline allows, as a share of the time taken.
     fn reach(&self, row: &Row) -> f64 {
-        self.roofline.least_seconds(&row.step).0 * row.rate(1)
+        self.roofline.least_seconds(&row.step, row.runs).0 * 1e3 / row.median_ms.max(f64::MIN_POSITIVE)
     }
 
     fn cells(&self, row: &Row, with_schedule: bool) -> Vec<String> {
@@ -180,7 +180,7 @@ impl Measured {
                 "share": self.share(row),
                 "gflops": row.rate(row.step.operations) / 1e9,
                 "roofline": self.reach(row),
-                "bound": self.roofline.least_seconds(&row.step).1,
+                "bound": self.roofline.least_seconds(&row.step, row.runs).1,
             })
         };
         let layers: Value = self.rows.iter().map(layer).collect();

@@ -78,6 +78,8 @@ impl<'a> Symbols<'a> {
         let function = before.last().filter(|function| address < function.1);
         let function = function.map(|&(start, _, name)| (demangled(name), address - start));
         let mut found = Found { address, function, ..Found::default() };
+        // The search takes a range, which the last address cannot begin.
+        let address = address.min(u64::MAX - 1);
         let (mut frames, mut described) = (self.dwarf.find_frames(address).skip_all_loads()?, Vec::new());
         while let Some(frame) = frames.next()? {
             found.line =

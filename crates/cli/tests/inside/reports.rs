@@ -95,7 +95,11 @@ fn explain_gives_reasons_and_the_costs_of_losers() {
         (&json!("direct"), &json!("winograd2"), &json!("it is pinned"))
     );
     assert_mentions(small["why"].as_str().unwrap(), &["--optimize size"]);
-    assert_mentions(&folder.netkiln("explain digits.onnx --dim batch=1"), &["rewritten by: ", "no kernel"]);
+    assert_mentions(&folder.netkiln("explain digits.onnx --dim batch=1"), &["rewritten by: divide-as-multiply"]);
+    let turned = r#"%t = slice %x start=[0, 0, 0, 0] step=[1, 1, 1, 1] size=[1, 2, 2, 32] from "cut" "Slice"
+        %s = softmax %t"#;
+    folder.write("net.kiln", model.replace("%s = softmax %c", turned));
+    assert_mentions(&folder.netkiln("explain net.kiln"), &["cut (Slice)\n    no kernel"]);
 }
 
 #[test]
@@ -209,7 +213,7 @@ fn tables_fit_and_colour_is_for_terminals_that_want_it() {
     {
         let on_terminal = |setting: &str| {
             let inner = format!(
-                "stty cols 72 rows 24; env -u COLUMNS -u CLICOLOR_FORCE TERM=xterm {setting} {NETKILN} {command}"
+                "stty cols 72 rows 24; env -u COLUMNS -u CLICOLOR_FORCE TERM=xterm {setting} {NETKILN} {command} 2>log"
             );
             folder.shell(&format!("script -qec '{inner}' /dev/null"))
         };

@@ -1,5 +1,6 @@
 //! The limits of this CPU, measured by small models that do nothing but multiply, or nothing but move memory.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use netkiln::unstable::{self, StepInfo};
@@ -23,6 +24,8 @@ pub struct Roofline {
     pub integer_peak: Option<f64>,
     /// Each size of working set that the model has, with its bytes each second.
     pub bandwidths: Vec<(usize, f64)>,
+    /// Of the whole model.
+    weight_bytes: usize,
 }
 
 /// The seconds of the quickest call of a model, given as the lines that compute `%y`.
@@ -70,22 +73,32 @@ impl Roofline {
     pub fn measure(steps: &[StepInfo], threads: usize) -> Result<Roofline> {
         let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
         let sizes = [(WORKING_SETS[0] * threads).min(WORKING_SETS[1] / 2), WORKING_SETS[1], WORKING_SETS[2]];
-        let largest = steps.iter().map(|step| step.bytes).max().unwrap_or(0);
+        let weights: BTreeMap<usize, usize> = steps.iter().flat_map(|step| step.weights.clone()).collect();
+        let weight_bytes = weights.values().sum();
+        let largest = steps.iter().map(|step| step.bytes).fold(weight_bytes, usize::max);
         let needed = sizes.iter().take(sizes.partition_point(|&size| size <= largest).max(1));
         let has_integers = steps.iter().any(|step| step.multiplies_integers);
         Ok(Roofline {
+weight_bytes,
             float_peak: peak(["f32", "f32"], threads)?,
             integer_peak: has_integers.then(|| peak(["i16", "i8"], threads)).transpose()?,
             bandwidths: needed.map(|&size| Ok((size, bandwidth(size, threads)?))).collect::<Result<_>>()?,
         })
     }
 
-    /// The least time for one run of `step`, and what decides it. Its bytes are taken to come from as near as they
-    /// could: at the rate of the largest working set that they fill.
-    pub fn least_seconds(&self, step: &StepInfo) -> (f64, &'static str) {
+    /// The rate for the largest working set that so many bytes fill.
+    fn rate_over(&self, bytes: usize) -> f64 {
+        self.bandwidths.iter().rfind(|level| level.0 <= bytes).unwrap_or(&self.bandwidths[0]).1
+    }
+
+    /// The least time for `runs` of `step` in a call, and what decides it. Its bytes are taken to come from as near as
+    /// they could, but all the model's other weights pass through the cache between two calls.
+    pub fn least_seconds(&self, step: &StepInfo, runs: usize) -> (f64, &'static str) {
         let peak = self.integer_peak.filter(|_| step.multiplies_integers).unwrap_or(self.float_peak);
-        let level = self.bandwidths.iter().rfind(|level| level.0 <= step.bytes).unwrap_or(&self.bandwidths[0]);
-        let (arithmetic, memory) = (step.operations as f64 / peak, step.bytes as f64 / level.1);
+        let arithmetic = runs as f64 * step.operations as f64 / peak;
+        let weights = step.weights.iter().map(|entry| entry.1).sum::<usize>().min(step.bytes);
+        let near = runs as f64 * step.bytes as f64 / self.rate_over(step.bytes);
+        let memory = near.max(weights as f64 / self.rate_over(self.weight_bytes));
         if arithmetic >= memory { (arithmetic, "arithmetic") } else { (memory, "memory") }
     }
 

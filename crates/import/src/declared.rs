@@ -19,9 +19,9 @@ pub struct Declared {
     pub inputs: Vec<DeclaredPort>,
     pub outputs: Vec<DeclaredPort>,
     pub metadata: Vec<(String, String)>,
-    /// The operator of each node of the main graph.
+    /// The operator of each node, in branches and loops too.
     pub operators: Vec<String>,
-    /// The elements of its initializers.
+    /// The elements of its initializers and constants.
     pub parameters: usize,
     /// Names and descriptions, under the keys that ONNX Runtime gives them.
     pub about: Vec<(&'static str, String)>,

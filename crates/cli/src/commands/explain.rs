@@ -123,7 +123,7 @@ impl<'a> Account<'a> {
         let origin =
             self.without_kernel.iter().fold(origin, |all, node| all.merged(&Origin::new(&node.name, &node.operator)));
         let heading = if origin.sources().is_empty() { "unnamed".to_owned() } else { origin.to_string() };
-table::paragraph(0, table::BOLD, &heading)?;
+        table::paragraph(0, table::BOLD, &heading)?;
         self.steps.iter().try_for_each(|step| say(&format!("kernel: {}", step.description)))?;
         if self.steps.is_empty() {
             say("no kernel: it was folded away, or is only a way of addressing")?;

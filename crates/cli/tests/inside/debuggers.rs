@@ -172,7 +172,9 @@ fn loaded_code_outlives_the_process_only_for_a_profiler() {
 fn perf_names_the_layers_that_bench_loads() {
     let folder = Folder::new();
     folder.write("net.kiln", stack(3, 600));
-    folder.shell(&format!("TMPDIR=$PWD perf record -o samples -q -N -e cpu-clock:u {NETKILN} bench net.kiln --seconds 0.5"));
+    folder.shell(&format!(
+        "TMPDIR=$PWD perf record -o samples -q -N -e cpu-clock:u {NETKILN} bench net.kiln --seconds 0.5"
+    ));
     let report = folder.shell("perf report -i samples --stdio --sort symbol");
     assert_mentions(&report, &["model::block0::dense", "model::block1::dense", "model::block2::dense"]);
 }

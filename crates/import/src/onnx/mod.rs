@@ -46,9 +46,17 @@ pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
     let elements = |tensor: &proto::Tensor| {
         tensor.dims.iter().fold(1, |all: usize, &extent| all.saturating_mul(extent.max(0) as usize))
     };
+    let (mut pending, mut operators, mut parameters) = (vec![&graph], Vec::new(), 0);
+    while let Some(graph) = pending.pop() {
+        let attributes = graph.nodes.iter().flat_map(|node| &node.attributes);
+        let constants = attributes.filter_map(|attribute| attribute.tensor.as_deref()).chain(&graph.initializers);
+        parameters = constants.map(elements).fold(parameters, usize::saturating_add);
+        operators.extend(graph.nodes.iter().map(|node| node.operator.clone()));
+        pending.extend(graph.nodes.iter().flat_map(proto::Node::subgraphs));
+    }
     Ok(Declared {
-        operators: graph.nodes.iter().map(|node| node.operator.clone()).collect(),
-        parameters: graph.initializers.iter().map(elements).fold(0, usize::saturating_add),
+        operators,
+        parameters,
         about: about.map(|(key, text)| (key, String::from_utf8_lossy(text).into_owned())).into(),
         version: model.version,
         inputs: graph.inputs.iter().filter(|input| !initialized.contains(input.name.as_str())).map(port).collect(),

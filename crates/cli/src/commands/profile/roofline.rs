@@ -79,7 +79,7 @@ impl Roofline {
         let needed = sizes.iter().take(sizes.partition_point(|&size| size <= largest).max(1));
         let has_integers = steps.iter().any(|step| step.multiplies_integers);
         Ok(Roofline {
-weight_bytes,
+            weight_bytes,
             float_peak: peak(["f32", "f32"], threads)?,
             integer_peak: has_integers.then(|| peak(["i16", "i8"], threads)).transpose()?,
             bandwidths: needed.map(|&size| Ok((size, bandwidth(size, threads)?))).collect::<Result<_>>()?,

@@ -58,7 +58,7 @@ class Builds:
         self._met: list[Shapes] = []
         self._unbounded: list[str] = []
         self._room = 0
-        self._can_generalize = not options.states
+        self._can_generalize = not options.adds_state
 
     def run(self, feeds: dict[str, Array]) -> tuple[Build, list[Array]] | None:
         """The outputs from a build that takes `feeds`, if there is one."""
@@ -85,7 +85,7 @@ class Builds:
 
     def add(self, feeds: dict[str, Array]) -> None:
         """Builds for `feeds`."""
-        if self.kept and self.options.states:
+        if self.kept and self.options.adds_state:
             raise _native.Error("these inputs do not fit the build that holds the state; give bounds with dim=")
         shapes = {name: array.shape for name, array in feeds.items()}
         if shapes not in self._met:

@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
@@ -22,6 +25,20 @@ class ModelOptions(TypedDict, total=False):
     state: Mapping[str, str]
     signature: str
     weights: Literal["f16", "int8", "int4"]
+    config: str | PathLike[str]
+    ops: Sequence[str | PathLike[str]]
+    extern: Sequence[str]
+    grad_of: str | Sequence[str]
+    wrt: str | Sequence[str]
+    cotangent: bool
+    loss: Literal["softmax-cross-entropy", "mse"]
+    train: str | Sequence[str]
+    optimizer: Literal["sgd", "adam"]
+    learning_rate: float
+
+
+# The options that leave a model's inputs and outputs as its file declares them.
+KEEPING_PORTS = {"shape", "dim", "signature", "weights", "ops"}
 
 
 def dense(value: ArrayLike) -> Array:
@@ -35,6 +52,21 @@ def pack(value: ArrayLike) -> Packed:
     return array.dtype.name, array.shape, array.tobytes()
 
 
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _gradients(given: ModelOptions) -> list[tuple[str, str]]:
+    """Pairs of an output and a tensor."""
+    outputs, tensors = _listed(given.get("grad_of", "loss")), _listed(given.get("wrt", []))
+    for option, needed in [("grad_of", "wrt"), ("train", "loss"), ("optimizer", "train"), ("learning_rate", "train")]:
+        if option in given and needed not in given:
+            raise TypeError(f"{option}= needs {needed}=")
+    if len(outputs) not in (1, len(tensors)):
+        raise TypeError("give one grad_of for all of wrt, or one for each")
+    return list(zip(cycle(outputs), tensors))
+
+
 @dataclass(frozen=True)
 class Options:
     shapes: dict[str, list[int | str]]
@@ -45,7 +77,20 @@ class Options:
     states: dict[str, str]
     signature: str | None
     weights: str | None
+    config: Path | None
+    definitions: list[Path]
+    externs: list[str]
+    gradients: list[tuple[str, str]]
+    cotangents: bool
+    loss: str | None
+    trained: list[str]
+    optimizer: str | None
+    learning_rate: float | None
     samples: dict[str, Packed] = field(default_factory=dict)
+
+    @property
+    def adds_state(self) -> bool:
+        return bool(self.states or self.trained)
 
     @staticmethod
     def of(**given: Unpack[ModelOptions]) -> "Options":
@@ -62,4 +107,13 @@ class Options:
             states=dict(given.get("state", {})),
             signature=given.get("signature"),
             weights=given.get("weights"),
+            config=Path(given["config"]).absolute() if "config" in given else None,
+            definitions=[Path(path).absolute() for path in given.get("ops", [])],
+            externs=list(given.get("extern", [])),
+            gradients=_gradients(given),
+            cotangents=given.get("cotangent", False),
+            loss=given.get("loss"),
+            trained=_listed(given.get("train", [])),
+            optimizer=given.get("optimizer"),
+            learning_rate=given.get("learning_rate"),
         )

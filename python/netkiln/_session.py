@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._builds import Build, Builds
-from ._options import Array, ModelOptions, Options, dense
+from ._options import KEEPING_PORTS, Array, ModelOptions, Options, dense
 
 ONNX_TYPES = {"float32": "float", "float64": "double"}
 
@@ -73,7 +73,7 @@ class Session:
         self._declared = None
         if isinstance(source, Path) and self._is_built:
             self._builds.kept = [Build(_native.Library.open(source, name, threads))]
-        elif (declared := _native.declared(source)) and not options.keys() & {"const", "feed", "fetch", "state"}:
+        elif (declared := _native.declared(source)) and options.keys() <= KEEPING_PORTS:
             self._declared = json.loads(declared)
 
     def __reduce__(self) -> tuple[Any, tuple[()]]:

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use netkiln::{BuildOptions, DType, Extent, ModelOptions, Target, Tensor, Weights, unstable};
+use netkiln::{BuildOptions, DType, Extent, Loss, ModelOptions, Optimizer, Target, Tensor, Weights, unstable};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -36,6 +36,15 @@ struct Options {
     states: BTreeMap<String, String>,
     signature: Option<String>,
     weights: Option<String>,
+    config: Option<PathBuf>,
+    definitions: Vec<PathBuf>,
+    externs: Vec<String>,
+    gradients: Vec<(String, String)>,
+    cotangents: bool,
+    loss: Option<String>,
+    trained: Vec<String>,
+    optimizer: Option<String>,
+    learning_rate: Option<f32>,
 }
 
 fn tensor(name: &str, (dtype, shape, bytes): &Array) -> PyResult<Tensor> {
@@ -46,19 +55,37 @@ fn tensor(name: &str, (dtype, shape, bytes): &Array) -> PyResult<Tensor> {
     Tensor::from_bytes(dtype, shape, bytes.to_vec()).map_err(raise)
 }
 
+/// What a keyword's value stands for, if it is given.
+fn choose<T: Copy>(keyword: &str, given: Option<&str>, choices: &[(&str, T)]) -> PyResult<Option<T>> {
+    let find = |given: &str| {
+        choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1).ok_or_else(|| {
+            let names: Vec<&str> = choices.iter().map(|choice| choice.0).collect();
+            Error::new_err(format!("{keyword} can be {}, not `{given}`", names.join(" or ")))
+        })
+    };
+    given.map(find).transpose()
+}
+
 impl Options {
     fn convert(self) -> PyResult<ModelOptions> {
         let extent = |size| match size {
             Size::Fixed(fixed) => Extent::Fixed(fixed),
             Size::Named(name) => Extent::Named(name),
         };
-        let mut all = match self.weights.as_deref() {
-            None => ModelOptions::new(),
-            Some("f16") => ModelOptions::new().weights(Weights::F16),
-            Some("int8") => ModelOptions::new().weights(Weights::Int8),
-            Some("int4") => ModelOptions::new().weights(Weights::Int4),
-            Some(other) => return Err(Error::new_err(format!("weights can be f16, int8 or int4, not `{other}`"))),
-        };
+        let widths = [("f16", Weights::F16), ("int8", Weights::Int8), ("int4", Weights::Int4)];
+        let losses = [("softmax-cross-entropy", Loss::SoftmaxCrossEntropy), ("mse", Loss::MeanSquaredError)];
+        let optimizers = [("sgd", Optimizer::Sgd), ("adam", Optimizer::Adam)];
+        let mut all = ModelOptions::new().cotangents(self.cotangents);
+        all = choose("weights", self.weights.as_deref(), &widths)?.into_iter().fold(all, ModelOptions::weights);
+        all = choose("loss", self.loss.as_deref(), &losses)?.into_iter().fold(all, ModelOptions::loss);
+        all =
+            choose("optimizer", self.optimizer.as_deref(), &optimizers)?.into_iter().fold(all, ModelOptions::optimizer);
+        all = self.gradients.iter().fold(all, |all, (output, tensor)| all.gradient(output, tensor));
+        all = self.trained.iter().fold(all, |all, pattern| all.train(pattern));
+        all = self.learning_rate.into_iter().fold(all, ModelOptions::learning_rate);
+        all = self.config.iter().fold(all, ModelOptions::config);
+        all = self.definitions.iter().fold(all, ModelOptions::define_operator);
+        all = self.externs.iter().fold(all, |all, operator| all.extern_operator(operator));
         for (name, array) in &self.consts {
             all = all.constant(name, tensor(name, array)?);
         }

@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use blake3::Hash;
-use memmap2::{Mmap, MmapMut};
+use memmap2::Mmap;
 use netkiln_link::{Kind, Output};
 use netkiln_lower::Weights;
 
@@ -46,12 +46,18 @@ impl SharedWeights {
         SharedWeights(libraries.into_iter().flat_map(|library| library.0.parts.held.clone()).collect())
     }
 
+    fn share(&mut self, hash: Hash, make: impl FnOnce() -> Result<Mmap>) -> Result<(Hash, Arc<Mmap>)> {
+        let part = self.0.get(&hash).cloned().map_or_else(|| make().map(Arc::new), Ok)?;
+        self.0.insert(hash, part.clone());
+        Ok((hash, part))
+    }
+
     /// Compiles for this CPU, into this process.
     pub fn compile(&mut self, model: &Model) -> Result<Library> {
         let lowered = lower(model, Some("native"))?;
         let share = |weights| {
             let (hash, packed) = pack(weights)?;
-            Ok((hash, self.0.entry(hash).or_insert_with(|| Arc::new(packed)).clone()))
+            self.share(hash, || hold(&packed).map_err(Error::file(std::env::temp_dir())))
         };
         let parts = lowered.plan.weight_parts().iter().map(share).collect::<Result<Parts>>()?;
         Ok(Library::from_module(&lowered.module()?, lowered.target.loadable()?, NAME, Vec::new())?.with_parts(parts))
@@ -75,13 +81,12 @@ impl SharedWeights {
         let list: Vec<(String, usize)> = serde_json::from_slice(&list).map_err(Error::internal)?;
         let share = |(name, size): &(String, usize)| {
             let (hash, path) = (Hash::from_hex(name).map_err(Error::internal)?, entry.parts.join(name));
-            if !self.0.contains_key(&hash) {
+            self.share(hash, || {
                 // SAFETY: a part's file is replaced whole, and never changed.
                 let mapped = File::open(&path).and_then(|file| unsafe { Mmap::map(&file) });
                 let whole = |part: Mmap| (part.len() == *size).then_some(part).ok_or(io::ErrorKind::InvalidData.into());
-                self.0.insert(hash, Arc::new(mapped.and_then(whole).map_err(Error::file(path))?));
-            }
-            Ok((hash, self.0[&hash].clone()))
+                mapped.and_then(whole).map_err(Error::file(&path))
+            })
         };
         let parts = list.iter().map(share).collect::<Result<Parts>>()?;
         // SAFETY: by the caller's promise.
@@ -125,13 +130,18 @@ fn lower(model: &Model, cpu: Option<&str>) -> Result<Lowered> {
     compile::lower(model, NAME, Target::new(None, cpu)?, &options)
 }
 
-fn pack(weights: &Weights) -> Result<(Hash, Mmap)> {
-    let size = weights.size() + SLACK_BYTES;
-    let fill = || {
-        let mut memory = MmapMut::map_anon(size)?;
-        weights.write_to(&mut &mut memory[..])?;
-        memory.make_read_only()
-    };
-    let packed = fill().map_err(|cause| Error::Refused(format!("cannot hold {size} bytes of weights: {cause}")))?;
+fn pack(weights: &Weights) -> Result<(Hash, Vec<u8>)> {
+    let mut packed = Vec::with_capacity(weights.size() + SLACK_BYTES);
+    weights.write_to(&mut packed).map_err(Error::internal)?;
+    packed.extend([0; SLACK_BYTES]);
     Ok((blake3::hash(&packed), packed))
+}
+
+/// In a file with no name. As with a library's own weights, the system can then drop the pages that no call reads, such
+/// as most of a table of embeddings.
+fn hold(packed: &[u8]) -> io::Result<Mmap> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(packed)?;
+    // SAFETY: nothing else can reach the file.
+    unsafe { Mmap::map(&file) }
 }

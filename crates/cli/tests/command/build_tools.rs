@@ -62,6 +62,17 @@ fn a_depfile_has_a_saved_models_variables_or_refuses_a_name() {
 }
 
 #[test]
+fn a_depfile_has_the_files_that_options_name() {
+    let folder = Folder::new();
+    folder.write("Same.kiln", "kiln 1\ninput %x \"x\": f32[]\noutput \"y\" = %x\n");
+    let node = r#"node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }"#;
+    folder.write("graph.pbtxt", format!(r#"{node} node {{ name: "y" op: "Same" input: "x" }}"#));
+    folder.write("config.pbtxt", r#"feed { id { node_name: "x" } shape {} } fetch { id { node_name: "y" } }"#);
+    folder.netkiln("build graph.pbtxt --config config.pbtxt --ops Same.kiln -o out.o --depfile out.d");
+    assert_mentions(&folder.shell("cat out.d"), &["graph.pbtxt", "config.pbtxt", "Same.kiln"]);
+}
+
+#[test]
 fn cmake_builds_the_cpp_example_and_follows_its_model() {
     let folder = examples("cpp");
     let external = "netkiln_add_model(second \"with data/model.onnx\" --no-threads)";

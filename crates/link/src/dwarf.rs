@@ -81,11 +81,11 @@ struct UnitWriter<'a> {
 
 impl<'a> UnitWriter<'a> {
     fn new(unit: &'a mut Unit, module: &Module, debug: &DebugInfo) -> UnitWriter<'a> {
-        let [directory, name] = [&debug.directory, &debug.file].map(|text| LineString::String(text.as_str().into()));
-        unit.line_program = LineProgram::new(ENCODING, LineEncoding::default(), directory, None, name, None);
-        // Some tools take the file 0 for no file at all, so the listing comes again under another spelling.
-        let again = LineString::String(format!("./{}", debug.file).into());
-        let file = unit.line_program.add_file(again, unit.line_program.default_directory(), None);
+        // Tools disagree on whether files count from 0 or from 1, so the listing is both, under two spellings.
+        let [directory, unit_name, name] = [&debug.directory, &format!("./{}", debug.file), &debug.file]
+            .map(|text| LineString::String(text.as_str().into()));
+        unit.line_program = LineProgram::new(ENCODING, LineEncoding::default(), directory, None, unit_name, None);
+        let file = unit.line_program.add_file(name, unit.line_program.default_directory(), None);
         let root = unit.get_mut(unit.root());
         root.set(dw::DW_AT_producer, string(&debug.producer));
         root.set(dw::DW_AT_language, AttributeValue::Language(dw::DW_LANG_C_plus_plus));
@@ -133,7 +133,9 @@ impl<'a> UnitWriter<'a> {
             lines.generate_row();
             if let Some(part) = part {
                 let [begin, end] = [line.offset, end].map(|offset| u64::from(function.offset + offset));
-                ranges[part].push(Range::OffsetPair { begin, end });
+                // Equal parts are one frame, so that a breakpoint has one place in a function.
+                let first = routine.parts.iter().position(|other| other.line == routine.parts[part].line);
+                ranges[first.unwrap_or(part)].push(Range::OffsetPair { begin, end });
             }
         }
         lines.end_sequence(function.size.into());

@@ -19,6 +19,7 @@ pub struct Routine {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
+    /// Parts of a function that have the same line are equal.
     pub line: u32,
     /// What appears as inlined there, outermost first.
     pub frames: Vec<Name>,

@@ -61,7 +61,11 @@ impl Listing {
                 self.line(&format!("    for {}", spelled(layer)));
             }
         }
-        let parts = info.parts.iter().map(|part| self.part(model, part, line)).collect();
+        let mut parts: Vec<Part> = Vec::new();
+        for part in &info.parts {
+            let earlier = info.parts.iter().position(|other| other == part).and_then(|index| parts.get(index)).cloned();
+            parts.push(earlier.unwrap_or_else(|| self.part(model, part, line)));
+        }
         let (path, symbol) = (info.path.clone(), function.name.clone());
         Routine { name: Name { path, symbol, description: description(&info.layers), line }, parts }
     }

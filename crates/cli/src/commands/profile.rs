@@ -47,7 +47,7 @@ struct Row {
     step: StepInfo,
     /// In one call.
     runs: usize,
-    median_ms: f64,
+    ms: f64,
 }
 
 /// One run of a step.
@@ -71,7 +71,7 @@ struct Measured {
 impl Row {
     /// For each second.
     fn rate(&self, amount: usize) -> f64 {
-        amount as f64 * self.runs as f64 / (self.median_ms * 1e-3).max(f64::MIN_POSITIVE)
+        amount as f64 * self.runs as f64 / (self.ms * 1e-3).max(f64::MIN_POSITIVE)
     }
 
     fn bytes(&self) -> f64 {
@@ -94,7 +94,7 @@ impl Profile {
         }
         let mut lines: Vec<Vec<String>> = measured.rows.iter().map(|row| measured.cells(row, self.schedules)).collect();
         lines.push(
-            ["total", &format!("{:.4}", measured.total_ms), "100.0%", "", "", "", ""].map(str::to_owned).to_vec(),
+            ["total", &measured.milliseconds(measured.total_ms), "100.0%", "", "", "", ""].map(str::to_owned).to_vec(),
         );
         let style = |index: usize| match measured.rows.get(index) {
             Some(row) if measured.share(row) >= HOT_SHARE => table::BAD,
@@ -108,7 +108,7 @@ impl Profile {
     fn measure(&self, model: &netkiln::Model, inputs: &[netkiln::Tensor]) -> netkiln::Result<Measured> {
         let library = model.compile(&unstable::with_tracing(self.run.code.options()))?;
         let (mut session, steps) = (library.session(self.run.threads.into())?, unstable::steps(&library));
-        let (mut times, mut runs) = (vec![Vec::new(); steps.len()], Vec::new());
+        let (mut calls, mut runs) = (Vec::new(), Vec::new());
         let (mut starts, mut quickest) = (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
         self.timing.repeat(|| {
             starts.clear();
@@ -123,7 +123,7 @@ impl Profile {
                 spent[step] += (end - start).as_secs_f64() * 1e3;
                 runs[step] += 1;
             }
-            times.iter_mut().zip(spent).for_each(|(times, spent)| times.push(spent));
+            calls.push((whole, spent));
             if whole < quickest.0 {
                 quickest = (whole, spans.collect());
             }
@@ -131,14 +131,17 @@ impl Profile {
         })?;
         // Its workers must not compete with those that measure the roofline.
         drop(session);
-        let row = |(number, mut times): (usize, Vec<f64>)| {
-            times.sort_by(f64::total_cmp);
-            Row { number, step: steps[number].clone(), runs: runs[number], median_ms: times[times.len() / 2] }
+        // The middle half of the calls, so that the layers add up to the median call that `bench` reports.
+        calls.sort_by_key(|call| call.0);
+        let typical = &calls[calls.len() / 4..calls.len() - calls.len() / 4];
+        let row = |(number, step): (usize, &StepInfo)| {
+            let ms = typical.iter().map(|call| call.1[number]).sum::<f64>() / typical.len() as f64;
+            Row { number, step: step.clone(), runs: runs[number], ms }
         };
-        let rows: Vec<Row> = times.into_iter().enumerate().map(row).filter(|row| row.runs > 0).collect();
+        let rows: Vec<Row> = steps.iter().enumerate().map(row).filter(|row| row.runs > 0).collect();
         Ok(Measured {
             signature: model.signature(),
-            total_ms: rows.iter().map(|row| row.median_ms).sum(),
+            total_ms: rows.iter().map(|row| row.ms).sum(),
             spans: quickest.1,
             roofline: Roofline::measure(steps, self.run.threads.into())?,
             rows,
@@ -148,18 +151,23 @@ impl Profile {
 
 impl Measured {
     fn share(&self, row: &Row) -> f64 {
-        row.median_ms / self.total_ms
+        row.ms / self.total_ms
     }
 
     /// The least time that the roofline allows, as a share of the time taken.
     fn reach(&self, row: &Row) -> f64 {
-        self.roofline.least_seconds(&row.step, row.runs).0 * 1e3 / row.median_ms.max(f64::MIN_POSITIVE)
+        self.roofline.least_seconds(&row.step, row.runs).0 * 1e3 / row.ms.max(f64::MIN_POSITIVE)
+    }
+
+    /// With enough decimals for the layers of a model of this size.
+    fn milliseconds(&self, ms: f64) -> String {
+        format!("{ms:.*}", if self.total_ms < 0.1 { 6 } else { 4 })
     }
 
     fn cells(&self, row: &Row, with_schedule: bool) -> Vec<String> {
         vec![
             layer_name(&row.step).to_owned(),
-            format!("{:.4}", row.median_ms),
+            self.milliseconds(row.ms),
             format!("{:.1}%", 100.0 * self.share(row)),
             format!("{:.1}", row.rate(row.step.operations) / 1e9),
             format!("{}B", table::amount(row.bytes())),
@@ -174,7 +182,7 @@ impl Measured {
                 "nodes": node_names(&row.step.origin),
                 "kernel": row.step.description,
                 "runs": row.runs,
-                "ms": row.median_ms,
+                "ms": row.ms,
                 "operations": row.step.operations,
                 "bytes": row.step.bytes,
                 "share": self.share(row),

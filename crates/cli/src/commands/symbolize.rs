@@ -82,8 +82,7 @@ impl<'a> Symbols<'a> {
         let address = address.min(u64::MAX - 1);
         let (mut frames, mut described) = (self.dwarf.find_frames(address).skip_all_loads()?, Vec::new());
         while let Some(frame) = frames.next()? {
-            found.line =
-                found.line.or_else(|| frame.location.and_then(|at| Some((at.file?.replace("/./", "/"), at.line?))));
+            found.line = found.line.or_else(|| frame.location.and_then(|at| Some((at.file?.to_owned(), at.line?))));
             described.extend(frame.dw_die_offset.map(|entry| self.nodes(address, entry)).transpose()?);
         }
         // The last frame is the function, which says less than any that is inlined in it.

@@ -30,6 +30,10 @@ pub fn plantuml(diagram: &Diagram) -> String {
 fn literal(text: &str) -> String {
     let text = printable(text);
     let spell = |(before, c): (char, char)| match c {
+        // Some releases fail on the numbers of these two. No variable is defined for a `$` to begin.
+        '\\' => "\\\\".to_owned(),
+        '$' => c.to_string(),
+        _ if before == '\\' => format!("&#{};", c as u32),
         _ if c.is_alphanumeric() || c == ' ' || (before.is_alphanumeric() && "/_.,:-[]".contains(c)) => c.to_string(),
         _ => format!("&#{};", c as u32),
     };

@@ -55,7 +55,7 @@ fn in_pictures_and_pages() {
     }
     let uml = text_of(&folder, "g.puml");
     assert_eq!((uml.lines().count(), uml.matches('"').count(), uml.matches('@').count()), (7, 6, 2));
-    assert!(!uml.contains(['<', '%', '*', '!']), "{uml}");
+    assert!(!uml.contains(['<', '%', '*', '!']) && !uml.contains("&#92;"), "{uml}");
 
     folder.netkiln("profile net.kiln --seconds 0 --html page.html");
     let page = text_of(&folder, "page.html");

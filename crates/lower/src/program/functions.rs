@@ -15,7 +15,7 @@ const FREE_INSTRUCTIONS: usize = 4096;
 const WEIGHT_BYTES_EACH: usize = 128;
 
 /// The instructions of a function that have one `Inst::origin`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Part {
     /// They compute these nodes.
     Computes(Vec<Source>),

@@ -16,8 +16,8 @@ const HEIGHT: f64 = 200.0;
 impl Measured {
     /// How hot a row is beside the hottest. The root keeps the many cool ones apart.
     pub(super) fn heats(&self) -> Vec<f64> {
-        let most = self.rows.iter().map(|row| row.median_ms).fold(f64::MIN_POSITIVE, f64::max);
-        self.rows.iter().map(|row| (row.median_ms / most).sqrt()).collect()
+        let most = self.rows.iter().map(|row| row.ms).fold(f64::MIN_POSITIVE, f64::max);
+        self.rows.iter().map(|row| (row.ms / most).sqrt()).collect()
     }
 
     /// The position in the graph of a row's box.
@@ -36,7 +36,7 @@ impl Measured {
         for (index, (row, heat)) in self.rows.iter().zip(self.heats()).enumerate() {
             let width = 1000.0 * self.share(row);
             let mark = format!("<rect x='{x:.2}' width='{width:.2}' height='1' fill='{}'/>", heat_colour(heat));
-            marks += &self.link(index, &format!("{:.4} ms", row.median_ms), &mark);
+            marks += &self.link(index, &format!("{} ms", self.milliseconds(row.ms)), &mark);
             x += width;
         }
         format!("<svg class='timeline' viewBox='0 0 1000 1' preserveAspectRatio='none'>\n{marks}</svg>")

@@ -13,7 +13,7 @@ pub fn page(name: &str, threads: u16, measured: &Measured) -> Result<String> {
         let shape = &mut diagram.shapes[measured.shape_of(index)];
         shape.heat = Some(heat);
         shape.detail = format!("{:.1}% {}", 100.0 * measured.share(row), shape.detail);
-        shape.note = format!("{:.4} ms. {}", row.median_ms, shape.note);
+        shape.note = format!("{} ms. {}", measured.milliseconds(row.ms), shape.note);
     }
     let (memory, context_bytes) = measured.memory_chart();
     Ok(format!(
@@ -35,7 +35,7 @@ pub fn page(name: &str, threads: u16, measured: &Measured) -> Result<String> {
 
 fn slowest_first(measured: &Measured) -> String {
     let mut rows: Vec<_> = measured.rows.iter().enumerate().collect();
-    rows.sort_by(|a, b| b.1.median_ms.total_cmp(&a.1.median_ms));
+    rows.sort_by(|a, b| b.1.ms.total_cmp(&a.1.ms));
     let line = |(index, row)| {
         let cells = measured.cells(row, false);
         let figures: String = cells[1..].iter().map(|cell| format!("<td>{}</td>", escape(cell))).collect();

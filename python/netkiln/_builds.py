@@ -42,6 +42,8 @@ class Build:
                 return f"the input `{port['name']}` is not given"
             fits = array.dtype.name == port["dtype"] and array.ndim == len(port["shape"])
             for extent, size in zip(port["shape"], array.shape, strict=False):
+                if isinstance(extent, str) and extent not in bounds:
+                    extent = _native.size_from_text(extent, [(name, sizes[0]) for name, sizes in bounds.items()])
                 fits &= size in bounds.get(extent, [extent])
                 if extent in bounds:
                     bounds[extent] = range(size, size + 1)

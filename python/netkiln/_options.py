@@ -52,13 +52,13 @@ def pack(value: ArrayLike) -> Packed:
     return array.dtype.name, array.shape, array.tobytes()
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
+def listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
 def _gradients(given: ModelOptions) -> list[tuple[str, str]]:
     """Pairs of an output and a tensor."""
-    outputs, tensors = _listed(given.get("grad_of", "loss")), _listed(given.get("wrt", []))
+    outputs, tensors = listed(given.get("grad_of", "loss")), listed(given.get("wrt", []))
     for option, needed in [("grad_of", "wrt"), ("train", "loss"), ("optimizer", "train"), ("learning_rate", "train")]:
         if option in given and needed not in given:
             raise TypeError(f"{option}= needs {needed}=")
@@ -113,7 +113,7 @@ class Options:
             gradients=_gradients(given),
             cotangents=given.get("cotangent", False),
             loss=given.get("loss"),
-            trained=_listed(given.get("train", [])),
+            trained=listed(given.get("train", [])),
             optimizer=given.get("optimizer"),
             learning_rate=given.get("learning_rate"),
         )

@@ -8,13 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from numpy.typing import ArrayLike
 
 from . import _native
 from ._builds import Build, Builds
-from ._options import KEEPING_PORTS, Array, ModelOptions, Options, dense
+from ._options import KEEPING_PORTS, Array, ModelOptions, Options, dense, listed
+
+if TYPE_CHECKING:
+    from ._fallback import Fallback
 
 ONNX_TYPES = {"float32": "float", "float64": "double"}
 
@@ -52,6 +55,9 @@ class Session:
 
     `model` is a path, the bytes of a file, or the path of a `.so` that Netkiln built (under `name`, if that is not its
     default). Builds are kept in `cache_dir` from process to process.
+
+    With `fallback="onnxruntime"`, that runs the nodes of an ONNX model that Netkiln cannot compile, and those whose
+    name or operator matches a pattern in `keep_out`.
     """
 
     def __init__(
@@ -61,10 +67,13 @@ class Session:
         threads: int = 1,
         cache_dir: str | os.PathLike[str] | None = None,
         name: str | None = None,
+        fallback: Literal["onnxruntime"] | None = None,
+        keep_out: str | Sequence[str] = (),
         **options: Unpack[ModelOptions],
     ) -> None:
         source = model if isinstance(model, bytes) else Path(model).absolute()
-        self._again = partial(Session, source, threads=threads, cache_dir=cache_dir, name=name, **options)
+        alike = partial(Session, source, threads=threads, cache_dir=cache_dir, name=name, **options)
+        self._again = partial(alike, fallback=fallback, keep_out=keep_out)
         self._builds = Builds(source, Options.of(**options), threads, None if cache_dir is None else Path(cache_dir))
         self._locks: dict[int, threading.Lock] = {}
         self._is_built = isinstance(source, Path) and ".so" in source.suffixes
@@ -75,6 +84,25 @@ class Session:
             self._builds.kept = [Build(_native.Library.open(source, name, threads))]
         elif (declared := _native.declared(source)) and options.keys() <= KEEPING_PORTS:
             self._declared = json.loads(declared)
+        self._fallback: Fallback | None = None
+        if fallback not in (None, "onnxruntime") or (keep_out and not fallback):
+            raise _native.Error('fallback can only be "onnxruntime", and keep_out needs it')
+        if fallback:
+            if others := options.keys() - {"ops", "weights"}:
+                raise _native.Error(
+                    f"a model that falls back takes its shapes from each call, and not {sorted(others)}"
+                )
+            from . import _fallback  # It needs onnx and onnxruntime, which nothing else does.
+
+            definitions = self._builds.options.definitions
+            self._fallback = _fallback.Fallback(
+                source, listed(keep_out), definitions, threads, lambda feed, fetch: alike(feed=feed, fetch=fetch)
+            )
+
+    @property
+    def clusters(self) -> list[dict[str, Any]]:
+        """The parts of a model that falls back, as `netkiln explain --fallback --json` has them. Runs may add cuts."""
+        return self._fallback.parts if self._fallback else []
 
     def __reduce__(self) -> tuple[Any, tuple[()]]:
         return self._again, ()
@@ -92,6 +120,8 @@ class Session:
                 if not self._builds.can_mend(build, failure):
                     raise
         if outputs is None:
+            if self._fallback:
+                return self._fallback.run(output_names, input_feed)
             build, outputs = self._find_and_run({name: dense(value) for name, value in input_feed.items()})
         if not output_names:
             return outputs

@@ -43,7 +43,7 @@ pub struct ModelArguments {
     config: Option<PathBuf>,
     /// Define an operator by composing others
     #[arg(long = "ops", value_name = "FILE.kiln", help_heading = "Model options")]
-    definitions: Vec<PathBuf>,
+    pub definitions: Vec<PathBuf>,
     /// Leave an operator to a C function, which the header declares
     #[arg(long = "extern", value_name = "OP", help_heading = "Model options")]
     externs: Vec<String>,

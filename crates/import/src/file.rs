@@ -10,7 +10,7 @@ use memmap2::Mmap;
 use crate::{Access, Error, Result, note_read};
 
 /// Maps a file read-only, for as long as any view of it lives.
-pub(crate) fn map(path: &Path) -> Result<Bytes> {
+pub fn map(path: &Path) -> Result<Bytes> {
     let access = note_read(path);
     let open = || {
         // Checked first, since opening a pipe would wait for a writer.

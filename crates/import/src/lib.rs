@@ -23,8 +23,9 @@ use netkiln_graph::Model;
 
 pub use declared::{Declared, DeclaredPort, declared, declared_in_bytes};
 pub use error::{Error, Result, UnsupportedOperator};
+pub use file::map as map_file;
 pub use interface::Trained;
-pub use onnx::operators as onnx_operators;
+pub use onnx::{Cuts, Part, PartNode, operators as onnx_operators, partition};
 pub use options::{Extent, Options};
 pub use tensorflow::{Config, operators as tensorflow_operators};
 pub use tflite::operators as tflite_operators;

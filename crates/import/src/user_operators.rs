@@ -1,6 +1,6 @@
 //! Operators that the user supplies: as a composition of core ops, or as a C function.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use netkiln_graph::{DType, Dim, Expr, Model, Op, Replay, Tensor, Type, ensure, invalid, read_kiln};
 use rustc_hash::FxHashMap;
@@ -114,8 +114,12 @@ impl DeclaredOutput {
 }
 
 impl Definition {
+    pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Definition>> {
+        paths.iter().map(|path| Definition::read(path)).collect()
+    }
+
     /// The operator is the one that the file's metadata names, or else the file's stem.
-    pub fn read(path: &Path) -> Result<Definition> {
+    fn read(path: &Path) -> Result<Definition> {
         let refuse = |cause: &dyn std::fmt::Display| Error::Options(format!("in {}, {cause}", path.display()));
         let model = read_kiln(file::map(path)?).map_err(|cause| refuse(&cause))?;
         if !model.variables.is_empty() {

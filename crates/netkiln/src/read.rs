@@ -37,8 +37,7 @@ pub fn import_options(options: &ModelOptions) -> netkiln_import::Result<netkiln_
     import.samples.retain(|name, _| !options.derivation.adds_input(name));
     import.wrt = options.derivation.gradients.iter().map(|(_, tensor)| tensor.clone()).collect();
     import.trained = Trained::new(&options.trained)?;
-    import.operators.definitions =
-        options.definitions.iter().map(|path| Definition::read(path)).collect::<Result<_, _>>()?;
+    import.operators.definitions = Definition::read_all(&options.definitions)?;
     import.config = options.config.as_deref().map(Config::read).transpose()?;
     Ok(import)
 }

@@ -31,10 +31,18 @@ fn did_you_mean(given: &str, known: Vec<String>) -> String {
     netkiln::unstable::graph::did_you_mean(given, known)
 }
 
+#[pyfunction]
+fn size_from_text(text: &str, dims: Vec<(String, i64)>) -> Option<usize> {
+    netkiln::unstable::graph::size_from_text(text, dims.iter().map(|(name, value)| (name.as_str(), *value)))
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Error, Status, Unbounded, command, did_you_mean, library::Library, model::Model, model::declared};
+    use super::{
+        Error, Status, Unbounded, command, did_you_mean, library::Library, model::Model, model::declared,
+        model::partition, size_from_text,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -112,6 +112,27 @@ pub fn declared(source: Source) -> PyResult<Option<String>> {
     Ok(declared.map(|declared| unstable::declared_as_json(&declared).to_string()))
 }
 
+/// The parts of an ONNX model that falls back, as JSON.
+#[pyfunction]
+pub fn partition(
+    source: Source,
+    kept_out: Vec<String>,
+    refused: BTreeMap<usize, String>,
+    definitions: Vec<PathBuf>,
+) -> PyResult<String> {
+    use unstable::import::{self, Cuts, Definition, Part};
+    let cut = || {
+        let mut cuts = Cuts { kept_out, refused, ..Cuts::default() };
+        cuts.operators.definitions = Definition::read_all(&definitions)?;
+        match source {
+            Source::Bytes(bytes) => import::partition(bytes.to_vec().into(), &cuts),
+            Source::Path(path) => import::partition(import::map_file(&path)?, &cuts),
+        }
+    };
+    let parts = cut().map_err(|error| Error::new_err(error.to_string()))?;
+    Ok(parts.iter().map(Part::as_json).collect::<serde_json::Value>().to_string())
+}
+
 #[pyclass(frozen)]
 pub struct Model(netkiln::Model);
 

@@ -11,6 +11,7 @@ use netkiln::unstable::optimize::{self, Remark};
 use netkiln::unstable::{self, Decision, StepInfo, Way};
 use serde_json::{Value, json};
 
+use super::clusters::FallbackArguments;
 use super::{layer_name, node_names};
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
 use crate::table;
@@ -26,6 +27,8 @@ pub struct Explain {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    fallback: FallbackArguments,
     #[command(flatten)]
     target: TargetArguments,
     #[command(flatten)]
@@ -52,6 +55,9 @@ fn parties(decision: &Decision) -> (&Origin, Option<&Origin>) {
 
 impl Explain {
     pub fn run(self) -> Result<()> {
+        if self.fallback.is_given() {
+            return self.fallback.explain(&self.model.model, &self.model.definitions, self.json);
+        }
         let options = self.model.options()?;
         let imported = unstable::import(&self.model.model, &options)?;
         let is_wanted = |source: &Source| self.node.as_ref().is_none_or(|node| *source.name == **node);

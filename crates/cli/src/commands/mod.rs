@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod build;
+mod clusters;
 pub mod explain;
 pub mod inspect;
 pub mod ops;

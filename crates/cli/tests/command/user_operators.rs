@@ -84,7 +84,7 @@ fn a_defined_operator_has_shapes_fusion_and_gradients() {
     let got = run(&folder, "g.pbtxt --ops Scaled.kiln --grad-of y --wrt x", &x).1;
     assert_eq!(got, [2.5, 5.0, 7.5, 10.0, 2.5, 2.5, -2.5, 2.5]);
     let explained: Value = serde_json::from_str(&folder.netkiln("explain g.pbtxt --ops Scaled.kiln --json")).unwrap();
-    assert_eq!(explained["kernels"].as_array().unwrap().len(), 1);
+    assert_eq!(explained["kernels"][0]["nodes"], json!(["minus", "own", "y"]));
 
     let (signature, got) = run(&folder, "g.pbtxt --ops rows.kiln", &x);
     assert_eq!((&signature["outputs"][0]["shape"], got), (&json!([2, 1, 1]), vec![7.5, 2.5]));
@@ -109,12 +109,14 @@ fn an_external_operator_is_the_users_c_function() {
     let said = |record: &str, values: &str| format!("own {{\"factor\":2.5}} 1 1 float32 3 {record}\n{values}\n");
     folder.netkiln("build g.pbtxt --extern Scaled --shape x=n,1,2 --dim n=1..5 -o stored.kiln");
     for (model, library, expected) in [
-        ("g.pbtxt --extern Scaled", "libm.a", ["2 2", "11 12 13 14"]),
-        ("stored.kiln", "libm.so", ["2 2", "11 12 13 14"]),
-        ("g.pbtxt --extern Scaled --ops rows.kiln --no-threads", "libm.so", ["2 1", "11 12 0 0"]),
+        ("g.pbtxt --extern Scaled", "libown.a", ["2 2", "11 12 13 14"]),
+        ("stored.kiln", "libown.so", ["2 2", "11 12 13 14"]),
+        ("g.pbtxt --extern Scaled --ops rows.kiln --no-threads", "libown.so", ["2 1", "11 12 0 0"]),
     ] {
-        folder.netkiln(&format!("build {model} -o {library}"));
-        let script = format!("cc -std=c99 -Wall -Wextra -pedantic -Werror caller.c ./{library} -pthread && ./a.out");
+        folder.netkiln(&format!("build {model} --name m -o {library}"));
+        let script = format!(
+            "cc -std=c99 -Wall -Wextra -pedantic -Werror caller.c ./{library} -pthread -Wl,-rpath,. && ./a.out"
+        );
         assert_eq!(folder.shell(&script), said(expected[0], expected[1]) + &said(expected[0], "9 own"));
     }
     assert_mentions(&folder.refusal("build stored.kiln -o program"), &["`Scaled`", "an executable"]);

@@ -3,6 +3,7 @@
 mod call;
 mod ops;
 mod order;
+mod partition;
 mod proto;
 mod scope;
 mod tensor;
@@ -18,6 +19,7 @@ use prost::Message;
 use rustc_hash::FxHashSet;
 
 pub use ops::operators;
+pub use partition::{Cuts, Part, PartNode, partition};
 
 use crate::interface::{self, DeclaredInput, Interface};
 use crate::{Declared, DeclaredPort, Error, Extent, Options, Result};

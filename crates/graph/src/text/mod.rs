@@ -1,19 +1,4 @@
-//! The text form, and the `.kiln` file that holds it.
-//!
-//! A file is the text. If it has large constants, a zero byte follows, and then their bytes from the next multiple of
-//! 64 on; the text names each by `@offset` from there. A statement is one line, and `//` starts a comment.
-//!
-//! ```text
-//! kiln 1
-//! dim seq min=1 max=512
-//! input %x "tokens": f32[seq,2]
-//! %w = constant f32[2,1] [0.5, -1.0]
-//! %y = matmul %x, %w : f32[seq,1] from "dense" "Gemm"
-//! output "scores" = %y
-//! ```
-//!
-//! An op's attributes follow its operands, in a fixed order. The type may be left out, except after `if`, `while`
-//! and `extern`. `dim` declares a free dimension, and `symbol` one that a node defines.
+//! The text form, and the `.kiln` file that holds it. `docs/text-form.md` describes both.
 
 mod cursor;
 mod parse;

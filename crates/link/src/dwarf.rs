@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 
 use gimli::write::{
-    Address, AttributeValue, DwarfUnit, EndianVec, FileId, LineProgram, LineString, Range, RangeList, RelocateWriter,
-    Relocation, RelocationTarget, Sections, Unit, UnitEntryId,
+    Address, AttributeValue, DwarfUnit, FileId, LineProgram, LineString, Range, RangeList, Relocation,
+    RelocationTarget, Sections, Unit, UnitEntryId,
 };
-use gimli::{Encoding, Format, LineEncoding, LittleEndian, SectionId, constants as dw};
+use gimli::{Encoding, Format, LineEncoding, SectionId, constants as dw};
 use netkiln_module::{DebugInfo, Function, Module, Name, Routine};
 
 use crate::Error;
+use crate::recording::Recording;
 
 const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 5, address_size: 8 };
 
@@ -19,33 +20,16 @@ const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 5, addre
 pub const SECTIONS: [SectionId; 4] =
     [SectionId::DebugAbbrev, SectionId::DebugInfo, SectionId::DebugLine, SectionId::DebugRngLists];
 
-#[derive(Clone)]
 pub struct DebugSection {
-    bytes: EndianVec<LittleEndian>,
+    bytes: Vec<u8>,
     /// The one symbol that they refer to is the start of the code.
     pub relocations: Vec<Relocation>,
-}
-
-impl RelocateWriter for DebugSection {
-    type Writer = EndianVec<LittleEndian>;
-
-    fn writer(&self) -> &Self::Writer {
-        &self.bytes
-    }
-
-    fn writer_mut(&mut self) -> &mut Self::Writer {
-        &mut self.bytes
-    }
-
-    fn relocate(&mut self, relocation: Relocation) {
-        self.relocations.push(relocation);
-    }
 }
 
 impl DebugSection {
     /// The bytes, for code at the address `text`.
     pub fn linked(&self, text: u64) -> Vec<u8> {
-        let mut bytes = self.bytes.slice().to_vec();
+        let mut bytes = self.bytes.clone();
         for &Relocation { offset, size, target, addend, .. } in &self.relocations {
             let value = addend as u64 + if matches!(target, RelocationTarget::Symbol(_)) { text } else { 0 };
             bytes[offset..][..size.into()].copy_from_slice(&value.to_le_bytes()[..size.into()]);
@@ -60,9 +44,10 @@ pub fn sections(module: &Module) -> Result<Vec<DebugSection>, Error> {
     let mut dwarf = DwarfUnit::new(ENCODING);
     let mut writer = UnitWriter::new(&mut dwarf.unit, module, debug);
     module.functions.iter().zip(&debug.routines).for_each(|(function, routine)| writer.function(function, routine));
-    let mut sections = Sections::new(DebugSection { bytes: EndianVec::new(LittleEndian), relocations: Vec::new() });
+    let mut sections = Sections::new(Recording::new());
     dwarf.write(&mut sections).map_err(|error| Error::Encoding(error.to_string()))?;
-    Ok(SECTIONS.iter().filter_map(|&id| sections.get(id).cloned()).collect())
+    let section = |Recording { bytes, relocations }| DebugSection { bytes: bytes.into_vec(), relocations };
+    Ok(SECTIONS.iter().filter_map(|&id| sections.get(id).cloned()).map(section).collect())
 }
 
 fn in_text(offset: u32) -> Address {

@@ -9,6 +9,7 @@ mod elf;
 mod layout;
 mod macho;
 mod record;
+mod recording;
 mod relocate;
 mod unwind;
 

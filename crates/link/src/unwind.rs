@@ -1,13 +1,11 @@
 //! DWARF call frame information, by which debuggers, profilers and exceptions get past our functions.
 
-use gimli::write::{
-    Address, CallFrameInstruction, CommonInformationEntry, EhFrame, EndianVec, FrameDescriptionEntry, FrameTable,
-    RelocateWriter, Relocation,
-};
-use gimli::{AArch64, Encoding, Format, LittleEndian, Register, X86_64, constants};
+use gimli::write::{Address, CallFrameInstruction, CommonInformationEntry, EhFrame, FrameDescriptionEntry, FrameTable};
+use gimli::{AArch64, Encoding, Format, Register, X86_64, constants};
 use netkiln_module::{Architecture, FrameChange, Module, RelocationKind};
 
 use crate::Error;
+use crate::recording::Recording;
 use crate::relocate::patch;
 
 /// A description's length and its pointer to the common entry come before the function's address.
@@ -15,25 +13,9 @@ const ADDRESS_FIELD: usize = 8;
 
 /// The contents of `.eh_frame`.
 pub struct Frames {
-    bytes: EndianVec<LittleEndian>,
+    bytes: Vec<u8>,
     /// For each function, the offset of the field that takes its distance from that field.
     pub fields: Vec<usize>,
-}
-
-impl RelocateWriter for Frames {
-    type Writer = EndianVec<LittleEndian>;
-
-    fn writer(&self) -> &Self::Writer {
-        &self.bytes
-    }
-
-    fn writer_mut(&mut self) -> &mut Self::Writer {
-        &mut self.bytes
-    }
-
-    fn relocate(&mut self, relocation: Relocation) {
-        self.fields.push(relocation.offset);
-    }
 }
 
 impl Frames {
@@ -63,13 +45,14 @@ impl Frames {
             }
             table.add_fde(common, description);
         }
-        let mut section = EhFrame(Frames { bytes: EndianVec::new(LittleEndian), fields: Vec::new() });
+        let mut section = EhFrame(Recording::new());
         table.write_eh_frame(&mut section).map_err(|error| Error::Encoding(error.to_string()))?;
-        Ok(section.0)
+        let Recording { bytes, relocations } = section.0;
+        Ok(Frames { bytes: bytes.into_vec(), fields: relocations.iter().map(|field| field.offset).collect() })
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.bytes.slice()
+        &self.bytes
     }
 
     /// The bytes for `address`, given that of the code.

@@ -20,6 +20,15 @@ const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 5, addre
 pub const SECTIONS: [SectionId; 4] =
     [SectionId::DebugAbbrev, SectionId::DebugInfo, SectionId::DebugLine, SectionId::DebugRngLists];
 
+/// How to describe an inlined frame whose code is in pieces.
+#[derive(Clone, Copy)]
+pub enum Pieces {
+    /// One entry with a list of ranges, which gives a breakpoint one place.
+    Listed,
+    /// An entry for each. `dsymutil` loses the base of a list of ranges in a unit that has no table of addresses.
+    Apart,
+}
+
 pub struct DebugSection {
     bytes: Vec<u8>,
     /// The one symbol that they refer to is the start of the code.
@@ -39,11 +48,15 @@ impl DebugSection {
 }
 
 /// The contents of [`SECTIONS`], or nothing if the module has no debug information.
-pub fn sections(module: &Module) -> Result<Vec<DebugSection>, Error> {
+pub fn sections(module: &Module, pieces: Pieces) -> Result<Vec<DebugSection>, Error> {
     let Some(debug) = &module.debug else { return Ok(Vec::new()) };
     let mut dwarf = DwarfUnit::new(ENCODING);
     let mut writer = UnitWriter::new(&mut dwarf.unit, module, debug);
-    module.functions.iter().zip(&debug.routines).for_each(|(function, routine)| writer.function(function, routine));
+    module
+        .functions
+        .iter()
+        .zip(&debug.routines)
+        .for_each(|(function, routine)| writer.function(function, routine, pieces));
     let mut sections = Sections::new(Recording::new());
     dwarf.write(&mut sections).map_err(|error| Error::Encoding(error.to_string()))?;
     let section = |Recording { bytes, relocations }| DebugSection { bytes: bytes.into_vec(), relocations };
@@ -52,6 +65,16 @@ pub fn sections(module: &Module) -> Result<Vec<DebugSection>, Error> {
 
 fn in_text(offset: u32) -> Address {
     Address::Symbol { symbol: 0, addend: offset.into() }
+}
+
+/// The attributes that say which code an entry covers.
+type Extent = Vec<(dw::DwAt, AttributeValue)>;
+
+fn between(begin: u32, end: u32) -> Extent {
+    vec![
+        (dw::DW_AT_low_pc, AttributeValue::Address(in_text(begin))),
+        (dw::DW_AT_high_pc, AttributeValue::Udata((end - begin).into())),
+    ]
 }
 
 fn string(text: &str) -> AttributeValue {
@@ -76,8 +99,7 @@ impl<'a> UnitWriter<'a> {
         root.set(dw::DW_AT_language, AttributeValue::Language(dw::DW_LANG_C_plus_plus));
         root.set(dw::DW_AT_name, string(&debug.file));
         root.set(dw::DW_AT_comp_dir, string(&debug.directory));
-        root.set(dw::DW_AT_low_pc, AttributeValue::Address(in_text(0)));
-        root.set(dw::DW_AT_high_pc, AttributeValue::Udata(module.text.len() as u64));
+        between(0, module.text.len() as u32).into_iter().for_each(|(name, value)| root.set(name, value));
         UnitWriter { unit, file, namespaces: BTreeMap::new() }
     }
 
@@ -100,11 +122,12 @@ impl<'a> UnitWriter<'a> {
         id
     }
 
-    fn function(&mut self, function: &Function, routine: &'a Routine) {
+    fn function(&mut self, function: &Function, routine: &'a Routine, pieces: Pieces) {
         let id = self.declare(&routine.name);
         let entry = self.unit.get_mut(id);
-        entry.set(dw::DW_AT_low_pc, AttributeValue::Address(in_text(function.offset)));
-        entry.set(dw::DW_AT_high_pc, AttributeValue::Udata(function.size.into()));
+        between(function.offset, function.offset + function.size)
+            .into_iter()
+            .for_each(|(name, value)| entry.set(name, value));
         entry.set(dw::DW_AT_external, AttributeValue::Flag(function.exported));
 
         let (lines, mut ranges) = (&mut self.unit.line_program, vec![Vec::new(); routine.parts.len()]);
@@ -117,33 +140,43 @@ impl<'a> UnitWriter<'a> {
             row.line = part.map_or(routine.name.line, |part| routine.parts[part].line).into();
             lines.generate_row();
             if let Some(part) = part {
-                let [begin, end] = [line.offset, end].map(|offset| u64::from(function.offset + offset));
                 // Equal parts are one frame, so that a breakpoint has one place in a function.
                 let first = routine.parts.iter().position(|other| other.line == routine.parts[part].line);
-                ranges[first.unwrap_or(part)].push(Range::OffsetPair { begin, end });
+                ranges[first.unwrap_or(part)].push((function.offset + line.offset, function.offset + end));
             }
         }
         lines.end_sequence(function.size.into());
 
         for (part, ranges) in routine.parts.iter().zip(ranges) {
-            if !ranges.is_empty() && !part.frames.is_empty() {
-                self.inline(&part.frames, RangeList(ranges), (id, routine.name.line));
+            if ranges.is_empty() || part.frames.is_empty() {
+                continue;
             }
+            let extents: Vec<Extent> = match pieces {
+                Pieces::Listed => {
+                    let pair = |(begin, end): (u32, u32)| Range::OffsetPair { begin: begin.into(), end: end.into() };
+                    let list = self.unit.ranges.add(RangeList(ranges.into_iter().map(pair).collect()));
+                    vec![vec![(dw::DW_AT_ranges, AttributeValue::RangeListRef(list))]]
+                }
+                Pieces::Apart => ranges.into_iter().map(|(begin, end)| between(begin, end)).collect(),
+            };
+            self.inline(&part.frames, &extents, (id, routine.name.line));
         }
     }
 
-    /// Nests `frames`, which all cover `ranges`, in a function on some line.
-    fn inline(&mut self, frames: &'a [Name], ranges: RangeList, (mut parent, mut line): (UnitEntryId, u32)) {
-        let ranges = self.unit.ranges.add(ranges);
+    /// Nests `frames` over each of `extents`, in a function on some line.
+    fn inline(&mut self, frames: &'a [Name], extents: &[Extent], (function, mut line): (UnitEntryId, u32)) {
+        let mut parents = vec![function; extents.len()];
         for frame in frames {
             let declared = self.declare(frame);
             self.unit.get_mut(declared).set(dw::DW_AT_inline, AttributeValue::Inline(dw::DW_INL_inlined));
-            parent = self.unit.add(parent, dw::DW_TAG_inlined_subroutine);
-            let entry = self.unit.get_mut(parent);
-            entry.set(dw::DW_AT_abstract_origin, AttributeValue::UnitRef(declared));
-            entry.set(dw::DW_AT_ranges, AttributeValue::RangeListRef(ranges));
-            entry.set(dw::DW_AT_call_file, AttributeValue::FileIndex(Some(self.file)));
-            entry.set(dw::DW_AT_call_line, AttributeValue::Udata(line.into()));
+            for (parent, extent) in parents.iter_mut().zip(extents) {
+                *parent = self.unit.add(*parent, dw::DW_TAG_inlined_subroutine);
+                let entry = self.unit.get_mut(*parent);
+                entry.set(dw::DW_AT_abstract_origin, AttributeValue::UnitRef(declared));
+                extent.iter().for_each(|(name, value)| entry.set(*name, value.clone()));
+                entry.set(dw::DW_AT_call_file, AttributeValue::FileIndex(Some(self.file)));
+                entry.set(dw::DW_AT_call_line, AttributeValue::Udata(line.into()));
+            }
             line = frame.line;
         }
     }

@@ -178,3 +178,16 @@ fn perf_names_the_layers_that_bench_loads() {
     let report = folder.shell("perf report -i samples --stdio --sort symbol");
     assert_mentions(&report, &["model::block0::dense", "model::block1::dense", "model::block2::dense"]);
 }
+
+#[test]
+#[ignore = "it needs other targets' linkers, which `scripts/test --all` installs"]
+fn dwarf_survives_the_linkers_of_other_targets() {
+    let folder = Folder::new();
+    let apple = "ld64.lld-19 -arch arm64 -platform_version macos 11 11 -dylib d.o -o d; dsymutil-19 --flat d -o linked";
+    let arm = "aarch64-linux-gnu-gcc -shared d.o -o linked";
+    for (triple, link) in [("aarch64-apple-darwin", apple), ("aarch64-unknown-linux-gnu", arm)] {
+        folder.netkiln(&format!("build digits.onnx --dim batch=1 --no-threads -g --target {triple} -o d.o"));
+        let report = folder.shell(&format!("{link}; llvm-dwarfdump-19 --verify linked; llvm-dwarfdump-19 linked"));
+        assert_mentions(&report, &["No errors", "DW_TAG_inlined_subroutine", "(\"relu\")"]);
+    }
+}

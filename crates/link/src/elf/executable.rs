@@ -122,7 +122,7 @@ pub fn executable(original: &Module) -> Result<File<'_>, Error> {
         symbols.definitions(module, home(TEXT, text), home(CONSTANTS, constants));
         symbols.into_sections(NAMES as u32 + 1)
     };
-    let (frames, debug) = (Frames::new(original)?, dwarf::sections(original)?);
+    let (frames, debug) = (Frames::new(original)?, dwarf::sections(original, dwarf::Pieces::Listed)?);
     let empty_slots = vec![0; module.imports.len() * SLOT_BYTES as usize];
     let mut sections = vec![
         constants_section(module),

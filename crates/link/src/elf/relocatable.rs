@@ -29,7 +29,7 @@ pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
     let home = |index| Home { index, address: 0 };
     let mut symbols = Symbols::new(abi);
     let [text, constants, weights] = [TEXT, CONSTANTS, WEIGHTS].map(|index| symbols.section(home(index)));
-    let debug = dwarf::sections(module)?;
+    let debug = dwarf::sections(module, dwarf::Pieces::Listed)?;
     let debug_starts: Vec<u32> = (FIRST_DEBUG..).take(debug.len()).map(|index| symbols.section(home(index))).collect();
     symbols.definitions(module, home(TEXT), home(CONSTANTS));
     let imports: Vec<u32> = module.imports.iter().map(|name| symbols.import(name)).collect();

@@ -30,7 +30,7 @@ struct Library<'m> {
 
 pub fn shared<'m>(module: &'m Module, output: &'m Output) -> Result<File<'m>, Error> {
     let abi = Abi::of(module);
-    let (frames, debug) = (Frames::new(module)?, dwarf::sections(module)?);
+    let (frames, debug) = (Frames::new(module)?, dwarf::sections(module, dwarf::Pieces::Listed)?);
     let mut library = Library { abi, module, output, frames, debug, placed: Vec::new() };
     let segments = library.segments().len();
     let draft = File::new(abi, elf::ET_DYN, library.sections()?, segments);

@@ -32,7 +32,7 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
         let bytes = section.linked(addresses.text);
         (cursor.take(1, bytes.len() as u64), bytes, debug_relocations(section))
     };
-    let debug: Vec<_> = dwarf::sections(module)?.iter().map(placed).collect();
+    let debug: Vec<_> = dwarf::sections(module, dwarf::Pieces::Apart)?.iter().map(placed).collect();
     let (frames, size) = (frames.linked_wide(module, addresses.text, frames_address), cursor.0);
 
     // A linker keeps no symbol that begins with `l`.

@@ -34,7 +34,9 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
     netkiln_kernel::verify(program)?;
     match (machine.isa, machine.system) {
         (Isa::X86V3 | Isa::X86V4, _) => native::compile::<x86::X86>(program, machine),
-        (Isa::Arm64, System::Linux | System::Apple | System::Bare) => native::compile::<arm64::Arm64>(program, machine),
+        (Isa::Arm64 | Isa::Arm64Dot, System::Linux | System::Apple | System::Bare) => {
+            native::compile::<arm64::Arm64>(program, machine)
+        }
         (isa, system) => Err(Error::Unsupported { isa, system }),
     }
 }

@@ -7,6 +7,7 @@ const UNROLL: usize = 4;
 #[derive(Clone, Copy, Debug)]
 struct Tile {
     ty: Type,
+    op: Op,
     rows: usize,
     vectors: usize,
     /// Whether the rows are a run-time stride apart, which takes an integer register for each.
@@ -29,8 +30,7 @@ impl Tile {
             let columns: Vec<Val> = (0..self.vectors).map(column).collect();
             for (row, sums) in carried[2..].chunks_mut(self.vectors).enumerate() {
                 let x = b.load_splat(self.element(), left + stride * row + k * 4);
-                let op = if self.ty == Type::VF32 { Op::MulAdd } else { Op::DotPairs };
-                sums.iter_mut().zip(&columns).for_each(|(sum, &y)| *sum = b.pure(op, self.ty, &[x, y, *sum]));
+                sums.iter_mut().zip(&columns).for_each(|(sum, &y)| *sum = b.pure(self.op, self.ty, &[x, y, *sum]));
             }
         }
         carried
@@ -79,9 +79,17 @@ fn check(isa: Isa, shapes: &[(Type, usize, usize)], instructions: impl Fn(Tile) 
     let machine = Machine::new(isa, System::Linux);
     let mut failures = Vec::new();
     for &(ty, rows, vectors) in shapes {
-        let can_stride = rows <= if isa == Isa::Arm64 { 9 } else { 6 };
+        let can_stride = rows <= if isa.is_arm() { 9 } else { 6 };
         for (strided, crowded) in [(false, false), (false, true), (can_stride, false), (can_stride, true)] {
-            let tile = Tile { ty, rows, vectors, strided, crowded };
+            let on_integers = if isa.multiplies_bytes() { Op::DotQuads } else { Op::DotPairs };
+            let tile = Tile {
+                ty,
+                op: if ty == Type::VF32 { Op::MulAdd } else { on_integers },
+                rows,
+                vectors,
+                strided,
+                crowded,
+            };
             let b = Builder::new(machine.lanes);
             let params = [(); 5].map(|()| b.param(Type::Index));
             // A whole tile and a lower one, as a product with a remainder has.
@@ -93,7 +101,7 @@ fn check(isa: Isa, shapes: &[(Type, usize, usize)], instructions: impl Fn(Tile) 
             assert_eq!(loops.len(), tiles.len(), "{listing}");
             for (tile, body) in tiles.into_iter().zip(loops) {
                 // Two pointers advance, a counter falls, and a branch goes back. ARM64 adds up each row's address.
-                let least = UNROLL * instructions(tile) + 4 + if strided && isa == Isa::Arm64 { tile.rows } else { 0 };
+                let least = UNROLL * instructions(tile) + 4 + if strided && isa.is_arm() { tile.rows } else { 0 };
                 if body.len() > least || body.iter().any(|line| line.contains("[rsp") || line.contains("[sp")) {
                     failures.push(format!("{tile:?}: {} instructions for {least}:\n{}", body.len(), body.join("\n")));
                 }
@@ -124,4 +132,5 @@ fn arm64_inner_loops_are_clean() {
     // Each vector of the panel takes two more instructions, which separate its halves.
     let integers = [(6, 4), (9, 3), (12, 2), (5, 5)].map(|(rows, vectors)| (Type::VI32, rows, vectors));
     check(Isa::Arm64, &integers, |Tile { rows, vectors, .. }| 3 * vectors + rows + 2 * rows * vectors);
+    check(Isa::Arm64Dot, &integers, |Tile { rows, vectors, .. }| vectors.div_ceil(2) + rows + rows * vectors);
 }

@@ -202,6 +202,8 @@ pub enum Op {
     MulAdd,
     /// `(a, b, c)` on `VI32`: `c` plus the products of the signed 16-bit halves of `a` and `b`, in place as `MulAdd`.
     DotPairs,
+    /// As `DotPairs`, with the four signed bytes of each lane. Only some instruction sets have it.
+    DotQuads,
     Compare(Compare),
     /// `(condition, a, b)`: a `Bool` picks among scalars, and a `Mask` among lanes.
     Select,
@@ -262,6 +264,7 @@ impl Op {
                 | Op::Binary(_)
                 | Op::MulAdd
                 | Op::DotPairs
+                | Op::DotQuads
                 | Op::Compare(_)
                 | Op::Select
                 | Op::Convert(_)

@@ -8,8 +8,21 @@ pub enum Isa {
     X86V4,
     /// ARMv8-A with NEON.
     Arm64,
+    /// ARMv8.2-A with the dot product of bytes.
+    Arm64Dot,
     /// 32-bit WebAssembly with 128-bit SIMD.
     Wasm,
+}
+
+impl Isa {
+    pub fn is_arm(self) -> bool {
+        matches!(self, Isa::Arm64 | Isa::Arm64Dot)
+    }
+
+    /// Whether it has [`Op::DotQuads`](crate::Op::DotQuads).
+    pub fn multiplies_bytes(self) -> bool {
+        self == Isa::Arm64Dot
+    }
 }
 
 /// Decides the calling convention, and how threads start and sleep.
@@ -51,7 +64,7 @@ impl Machine {
         match isa {
             Isa::X86V3 => x86,
             Isa::X86V4 => Machine { lanes: 16, vector_registers: 32, l2_bytes: 1 << 20, ..x86 },
-            Isa::Arm64 => {
+            Isa::Arm64 | Isa::Arm64Dot => {
                 Machine { lanes: 4, vector_registers: 32, accumulators_in_flight: 16, l1_bytes: 64 << 10, ..x86 }
             }
             Isa::Wasm => Machine { address_bytes: 4, lanes: 4, ..x86 },

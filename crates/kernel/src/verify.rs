@@ -192,7 +192,7 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         (Op::Unary(kind), _) => all_alike(1) && ty.is_float() != (kind == Unary::Not),
         (Op::Binary(kind), _) => all_alike(2) && binary_fits(kind, ty),
         (Op::MulAdd, _) => all_alike(3) && ty.is_float(),
-        (Op::DotPairs, _) => all_alike(3) && ty == VI32,
+        (Op::DotPairs | Op::DotQuads, _) => all_alike(3) && ty == VI32,
         (Op::Compare(kind), &[x, y]) => {
             let is_defined = match kind {
                 Compare::Eq | Compare::Ne => true,

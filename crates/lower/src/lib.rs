@@ -26,7 +26,9 @@ use netkiln_kernel::Machine;
 
 pub use decision::{Decision, Way};
 pub use pin::Pin;
-pub use program::{ENTRY_POINTS, Emitted, FunctionInfo, MAX_THREADS, Part, STATUS_TEXTS, layer_path, mangle};
+pub use program::{
+    ENTRY_POINTS, Emitted, FunctionInfo, MAX_THREADS, Part, STATUS_TEXTS, dispatcher, layer_path, mangle,
+};
 pub use report::{StepInfo, Storage};
 pub use weights::Weights;
 pub use weights_file::Checksum;
@@ -73,11 +75,19 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(model: &Model, machine: &Machine, options: &Options) -> Result<Plan> {
-        pin::check(&options.pins, model)?;
-        let mut plan = planner::plan(model, machine, options)?;
-        chain::form(&mut plan, machine, options);
-        Ok(Plan { memory: memory::Memory::plan(&plan, &model.dims, options.weights_in_parts), plan })
+    /// A plan for each level of CPU. All have the same weights, which hold once what they pack alike.
+    pub fn for_levels(levels: &[(&Model, &Machine)], options: &Options) -> Result<Vec<Plan>> {
+        let (mut plans, mut weights) = (Vec::new(), Weights::default());
+        for &(model, machine) in levels {
+            pin::check(&options.pins, model)?;
+            let mut plan = planner::plan(model, machine, options)?;
+            chain::form(&mut plan, machine, options);
+            let mut memory = memory::Memory::plan(&plan, &model.dims, options.weights_in_parts, weights);
+            weights = std::mem::take(&mut memory.weights);
+            plans.push(Plan { memory, plan });
+        }
+        plans.iter_mut().for_each(|plan| plan.memory.weights = weights.clone());
+        Ok(plans)
     }
 
     pub fn weights(&self) -> &Weights {

@@ -35,14 +35,15 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn plan(plan: &Plan, dims: &[Symbol], in_parts: bool) -> Memory {
+    /// It adds to `weights`.
+    pub fn plan(plan: &Plan, dims: &[Symbol], in_parts: bool, mut weights: Weights) -> Memory {
         let mut survey = Survey { symbols: dims.iter().cloned().collect(), ..Survey::default() };
         survey.lives.resize(plan.buffers.len(), None);
         [&plan.steps, &plan.state.reset, &plan.state.save, &plan.state.restore]
             .into_iter()
             .for_each(|steps| survey.visit(steps));
 
-        let (mut offsets, mut weights) = (vec![0; plan.buffers.len()], Weights::default());
+        let mut offsets = vec![0; plan.buffers.len()];
         let (mut parts, mut part_of) = (vec![Weights::default(); usize::from(in_parts)], vec![0; plan.buffers.len()]);
         let mut end = (FIELD_BYTES + 8 * survey.symbols.len()).next_multiple_of(ALIGNMENT);
         let mut temporaries = Vec::new();
@@ -71,7 +72,7 @@ impl Memory {
         let (places, size) =
             by_size.into_iter().fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
         temporaries.iter().zip(places).for_each(|(&(id, ..), place)| offsets[id] = end + place);
-        // A pair of integers may be read from a buffer's last element.
+        // A group of integers may be read from a buffer's last element.
         Memory {
             offsets,
             symbols: survey.symbols,

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::mpsc::sync_channel;
 use std::{io, thread};
 
+use indexmap::IndexMap;
 use netkiln_graph::{DType, Dim, Tensor};
 
 use crate::plan::Affine;
@@ -114,17 +115,19 @@ fn copy_box<T: Copy>(axes: &[[isize; 3]], (from, to): (isize, isize), source: &[
 /// All the constants of a library, in the order of their first use, which is the order that suits prefetching.
 #[derive(Clone, Debug, Default)]
 pub struct Weights {
-    packings: Vec<Packing>,
+    /// Each with its offset.
+    packings: IndexMap<Packing, usize>,
     size: usize,
 }
 
 impl Weights {
     /// Gives the constant's offset.
     pub(crate) fn add(&mut self, packing: Packing) -> usize {
-        let offset = self.size;
-        self.size += packing.bytes().next_multiple_of(ALIGNMENT);
-        self.packings.push(packing);
-        offset
+        *self.packings.entry(packing).or_insert_with_key(|packing| {
+            let offset = self.size;
+            self.size += packing.bytes().next_multiple_of(ALIGNMENT);
+            offset
+        })
     }
 
     pub fn size(&self) -> usize {
@@ -136,12 +139,12 @@ impl Weights {
         thread::scope(|scope| {
             let packer = |first: usize| {
                 let (sender, packed) = sync_channel(0);
-                let mut own = self.packings.iter().skip(first).step_by(PACKERS);
+                let mut own = self.packings.keys().skip(first).step_by(PACKERS);
                 scope.spawn(move || own.try_for_each(|packing| sender.send(packing.pack())).is_ok());
                 packed
             };
             let packers: Vec<_> = (0..PACKERS).map(packer).collect();
-            self.packings.iter().zip(packers.iter().cycle()).try_for_each(|(packing, packer)| {
+            self.packings.keys().zip(packers.iter().cycle()).try_for_each(|(packing, packer)| {
                 out.write_all(&packer.recv().map_err(io::Error::other)?[..packing.bytes()])?;
                 out.write_all(&[0; ALIGNMENT][..packing.bytes().next_multiple_of(ALIGNMENT) - packing.bytes()])
             })

@@ -4,6 +4,8 @@
 
 mod debug;
 
+mod join;
+
 use std::io;
 use std::sync::Arc;
 

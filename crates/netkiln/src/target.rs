@@ -24,7 +24,9 @@ struct Row {
 }
 
 const X86: &[(&str, Isa)] = &[("x86-64-v3", Isa::X86V3), ("x86-64-v4", Isa::X86V4)];
-const ARM: &[(&str, Isa)] = &[("armv8-a", Isa::Arm64)];
+const ARM: &[(&str, Isa)] = &[("armv8-a", Isa::Arm64), ("armv8.2-a+dotprod", Isa::Arm64Dot)];
+/// Some iPhones lack the dot product, and only a call of the system could tell which.
+const IPHONE: &[(&str, Isa)] = &[("armv8-a", Isa::Arm64)];
 const SIMD: &[(&str, Isa)] = &[("simd128", Isa::Wasm)];
 
 macro_rules! files {
@@ -47,30 +49,35 @@ const ROWS: &[Row] = &[
     Row { triple: "aarch64-linux-android", system: System::Linux, levels: ARM, files: ANDROID },
     Row { triple: "x86_64-apple-darwin", system: System::Apple, levels: X86, files: MACOS },
     Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: ARM, files: MACOS },
-    Row { triple: "aarch64-apple-ios", system: System::Apple, levels: ARM, files: IOS },
+    Row { triple: "aarch64-apple-ios", system: System::Apple, levels: IPHONE, files: IOS },
     Row { triple: "x86_64-pc-windows-msvc", system: System::Windows, levels: X86, files: WINDOWS },
     Row { triple: "x86_64-pc-windows-gnu", system: System::Windows, levels: X86, files: WINDOWS },
     Row { triple: "wasm32-unknown-unknown", system: System::Bare, levels: SIMD, files: &[("wasm", FileKind::Wasm)] },
 ];
 
 impl Row {
-    fn target(&self, &(cpu, isa): &(&'static str, Isa)) -> Target {
-        Target { triple: self.triple, cpu, files: self.files, machine: Machine::new(isa, self.system) }
+    /// The levels are in the row's order.
+    fn target(&self, levels: &[(&'static str, Isa)]) -> Target {
+        let cpu = levels.iter().map(|level| level.0).collect::<Vec<_>>().join(",");
+        let machines = levels.iter().rev().map(|&(name, isa)| (name, Machine::new(isa, self.system))).collect();
+        Target { triple: self.triple, cpu, files: self.files, machines }
     }
 }
 
-/// A system and a level of CPU.
+/// A system, and one or more levels of CPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     triple: &'static str,
-    cpu: &'static str,
+    cpu: String,
     files: Files,
-    pub(crate) machine: Machine,
+    /// Each level by its name, best first.
+    pub(crate) machines: Vec<(&'static str, Machine)>,
 }
 
 impl Target {
     /// The target with this triple (by default the host's) and CPU level (by default one that is safe to ship).
-    /// The level `native` is the best that this machine has.
+    /// The level `native` is the best that this machine has. With several levels, such as
+    /// `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the best that its CPU has.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Target> {
         let wanted = triple.unwrap_or(env!("NETKILN_HOST"));
         let Some(row) = ROWS.iter().find(|row| row.triple == wanted) else {
@@ -78,23 +85,24 @@ impl Target {
             let known = known.join(", ") + &did_you_mean(wanted, &known);
             return Err(Error::Refused(format!("there is no target `{wanted}`; --target takes {known}")));
         };
-        let level = match cpu {
-            None => row.levels.first(),
-            Some("native") => row.levels.iter().rfind(|(_, isa)| crate::host::can_run(*isa)),
-            Some(cpu) => row.levels.iter().find(|(name, _)| *name == cpu),
+        let level = |cpu: &str| {
+            let found = match cpu.trim() {
+                "native" => row.levels.iter().rfind(|(_, isa)| crate::host::can_run(*isa)),
+                cpu => row.levels.iter().find(|(name, _)| *name == cpu),
+            };
+            found.ok_or_else(|| {
+                let known: Vec<&str> = row.levels.iter().map(|(name, _)| *name).collect();
+                let known = known.join(", ") + &did_you_mean(cpu, known.iter().chain(&["native"]));
+                Error::Refused(format!("{wanted} has no CPU level for `{cpu}`; --cpu takes {known}"))
+            })
         };
-        let Some(level) = level else {
-            let known: Vec<&str> = row.levels.iter().map(|(name, _)| *name).collect();
-            let cpu = cpu.unwrap_or_default();
-            let known = known.join(", ") + &did_you_mean(cpu, known.iter().chain(&["native"]));
-            return Err(Error::Refused(format!("{wanted} has no CPU level for `{cpu}`; --cpu takes {known}")));
-        };
-        Ok(row.target(level))
+        let chosen: Vec<_> = cpu.unwrap_or(row.levels[0].0).split(',').map(level).collect::<Result<_>>()?;
+        Ok(row.target(&row.levels.iter().filter(|level| chosen.contains(level)).copied().collect::<Vec<_>>()))
     }
 
     /// Every target.
     pub fn all() -> Vec<Target> {
-        ROWS.iter().flat_map(|row| row.levels.iter().map(|level| row.target(level))).collect()
+        ROWS.iter().flat_map(|row| row.levels.iter().map(|level| row.target(&[*level]))).collect()
     }
 
     /// Its triple, as Rust spells it.
@@ -102,9 +110,9 @@ impl Target {
         self.triple
     }
 
-    /// Its CPU level.
+    /// Its CPU levels, with commas between them.
     pub fn cpu(&self) -> &str {
-        self.cpu
+        &self.cpu
     }
 
     /// The extensions of the files that it can be built as, without the dot. An executable's is empty.

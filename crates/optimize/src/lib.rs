@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bytes;
 mod demand;
 pub mod gradient;
 mod narrow;
@@ -16,6 +17,7 @@ mod site;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use bytes::multiply_as_bytes;
 pub use narrow::{Narrow, narrow_weights};
 use netkiln_graph::{Model, Origin, Result, ensure};
 

@@ -20,13 +20,16 @@ impl Targets {
     pub fn run(self) -> Result<()> {
         let all = Target::all();
         let platforms = all.chunk_by(|a, b| a.triple() == b.triple());
-        let levels = platforms.map(|same| (same[0].triple(), same.iter().map(Target::cpu).collect::<Vec<_>>()));
+        let levels = platforms.map(|same| (&same[0], same.iter().map(Target::cpu).collect::<Vec<_>>()));
         if self.json {
-            return Ok(table::print_json(
-                &levels.map(|(triple, cpus)| json!({ "target": triple, "cpus": cpus })).collect(),
-            )?);
+            let entry = |(target, cpus): (&Target, _)| json!({ "target": target.triple(), "cpus": cpus, "extensions": Vec::from_iter(target.extensions()) });
+            return Ok(table::print_json(&levels.map(entry).collect())?);
         }
-        let rows: Vec<_> = levels.map(|(triple, cpus)| vec![triple.to_owned(), cpus.join(", ")]).collect();
-        Ok(table::print(&["--target", "--cpu (the default first)"], &rows)?)
+        let kind =
+            |extension: &str| if extension.is_empty() { "executable".to_owned() } else { format!(".{extension}") };
+        let files = |target: &Target| target.extensions().map(kind).collect::<Vec<_>>().join(" ");
+        let rows: Vec<_> =
+            levels.map(|(target, cpus)| vec![target.triple().into(), cpus.join(", "), files(target)]).collect();
+        Ok(table::print(&["--target", "--cpu (the default first)", "files"], &rows)?)
     }
 }

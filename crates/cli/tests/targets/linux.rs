@@ -94,3 +94,31 @@ fn arm_executables_run() {
         check_executables("aarch64-unknown-linux-musl", "qemu-aarch64");
     }
 }
+
+/// Builds both models for the levels, and gives what their caller says under each runner.
+fn run_levels<const N: usize>(flags: &str, compiler: &str, runners: [&str; N]) -> [String; N] {
+    let folder = folder();
+    let files = build(&folder, flags, "lib*.so");
+    let exports = folder.shell("readelf -W --dyn-syms libtally.so | grep -c ' tally_'");
+    assert_eq!(exports, "14\n");
+    folder.shell(&format!("{compiler} caller.c {files} -pthread -Wl,-rpath,. -o caller"));
+    runners.map(|runner| folder.shell(&format!("{runner} ./caller 2>&1 || true")))
+}
+
+#[test]
+fn a_library_for_two_x86_levels_runs_on_either() {
+    assert_eq!(run_levels("x86_64-unknown-linux-gnu --cpu x86-64-v3,x86-64-v4", "cc", [""]), ["ok"]);
+}
+
+#[test]
+fn the_dot_product_is_used_only_where_the_cpu_has_it() {
+    if have(&[ARM_GCC, "qemu-aarch64"]) {
+        let cpus = ["cortex-a53", "cortex-a76"].map(|cpu| format!("{QEMU} -cpu {cpu}"));
+        let run = |levels: &str| {
+            run_levels(&format!("aarch64-unknown-linux-gnu --cpu {levels}"), ARM_GCC, cpus.each_ref().map(|cpu| &**cpu))
+        };
+        assert_eq!(run("armv8-a,armv8.2-a+dotprod"), ["ok", "ok"]);
+        let [without, with] = run("armv8.2-a+dotprod");
+        assert!(without.contains("digits_init(") && with == "ok", "{without}");
+    }
+}

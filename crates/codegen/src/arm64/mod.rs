@@ -139,7 +139,7 @@ impl Selector<'_> {
             }
             Op::Address(global) => self.produce(Instruction::Global(global), 8, &[]),
             // Every ARM64 core has NEON.
-            Op::CpuSupported => self.integer(1, 4),
+            Op::CpuSupported => self.cpu_supported(),
             Op::EnterFloatMode => self.enter_float_mode(),
             other => unreachable!("{other:?} does not give an integer"),
         }
@@ -154,6 +154,7 @@ impl Selector<'_> {
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
             Op::MulAdd => self.mul_add(inst),
             Op::DotPairs => self.dot_pairs(args[0], args[1], args[2]),
+            Op::DotQuads => self.dot_quads(args[0], args[1], args[2]),
             Op::Compare(kind) => self.compare_lanes(kind, args[0], args[1]),
             Op::Select if ty.is_vector() => self.blend(inst),
             Op::Select => self.scalar_select(args),

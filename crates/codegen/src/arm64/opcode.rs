@@ -22,6 +22,8 @@ pub mod integer {
     use super::{RA, RD, RM, RN, ZR};
 
     pub const WIDE: u32 = 1 << 31;
+    /// `ubfx` of bit 44, which in `ID_AA64ISAR0_EL1` says that there is a dot product.
+    pub const DOT_PRODUCT_BIT: u32 = 0xd36c_b000;
     pub const ADD: u32 = 0x0b00_0000;
     pub const SUB: u32 = 0x4b00_0000;
     pub const SUBS: u32 = 0x6b00_0000;
@@ -151,6 +153,8 @@ pub mod lanes {
     pub const SCVTF: u32 = 0x4e21_d800;
     pub const FCVTZS: u32 = 0x4ea1_b800;
     pub const FCVTNS: u32 = 0x4e21_a800;
+    pub const SDOT: u32 = 0x4e80_9400;
+    pub const SDOT_BY_FIRST: u32 = 0x4f80_e000;
     pub const SMLAL: u32 = 0x0e60_8000;
     pub const SMLAL2: u32 = 0x4e60_8000;
     pub const SMLAL_BY_FIRST: u32 = 0x0f40_2000;
@@ -205,6 +209,7 @@ pub mod control {
     pub const RET: u32 = 0xd65f_03c0;
     pub const NOP: u32 = 0xd503_201f;
     pub const ISB: u32 = 0xd503_3fdf;
+    pub const MRS_FEATURES: u32 = 0xd538_0600;
     pub const MRS_FPCR: u32 = 0xd53b_4400;
     pub const MSR_FPCR: u32 = 0xd51b_4400;
 

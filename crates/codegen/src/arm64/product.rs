@@ -1,6 +1,6 @@
 //! Multiply-adds. A load that only feeds them leaves its register in the [`Form`] that they take most cheaply.
 
-use netkiln_kernel::{Element, Inst, Op, Type, Value};
+use netkiln_kernel::{Element, Inst, Op, Value};
 use regalloc2::{Operand, OperandConstraint, OperandKind, OperandPos};
 
 use super::Selector;
@@ -27,7 +27,7 @@ impl Selector<'_> {
         match self.usage.definition(value).map(|inst| inst.op) {
             _ if !self.usage.is_only_multiplied(value) => Form::Lanes,
             Some(Op::LoadSplat(access)) if matches!(access.element, Element::F32 | Element::I32) => Form::FirstLane,
-            Some(Op::Load(_)) if self.ty(value) == Type::VI32 => Form::Halves,
+            Some(Op::Load(_)) if self.usage.is_only_paired(value) => Form::Halves,
             _ => Form::Lanes,
         }
     }
@@ -64,6 +64,13 @@ impl Selector<'_> {
     fn halves(&mut self, value: Value) -> Reg {
         let reg = self.all_lanes(value);
         if self.form(value) == Form::Halves { reg } else { self.separate_halves(reg) }
+    }
+
+    pub(super) fn dot_quads(&mut self, a: Value, b: Value, sum: Value) -> Reg {
+        let (a, b) = self.element_last(a, b);
+        let opcode = if self.form(b) == Form::FirstLane { SDOT_BY_FIRST } else { SDOT };
+        let (a, b, sum) = (self.all_lanes(a), self.reg(b), self.reg(sum));
+        self.update(opcode, sum, &[read(a), read(b)])
     }
 
     pub(super) fn dot_pairs(&mut self, a: Value, b: Value, sum: Value) -> Reg {

@@ -1,12 +1,12 @@
 //! Calls, atomics and the floating-point mode.
 
-use netkiln_kernel::{Atomic, Global, Inst, Op, Value};
+use netkiln_kernel::{Atomic, Global, Inst, Op, System, Value};
 use regalloc2::Operand;
 
 use super::Selector;
 use super::inst::{Condition, Instruction, Word, read};
-use super::opcode::control::{B_IF, CBNZ, MRS_FPCR, MSR_FPCR, ahead};
-use super::opcode::integer::{ADD, CMP};
+use super::opcode::control::{B_IF, CBNZ, MRS_FEATURES, MRS_FPCR, MSR_FPCR, ahead};
+use super::opcode::integer::{ADD, CMP, DOT_PRODUCT_BIT};
 use super::opcode::memory::{LDAR, LDAXR, STLR, STLXR};
 use super::opcode::{LR, RD, RM, RN, SCRATCH};
 use crate::native::blocks::{Action, Reg};
@@ -61,6 +61,15 @@ impl Selector<'_> {
         operands.extend(inputs.into_iter().map(read));
         self.push(Instruction::Sequence(sequence), &operands);
         Some(result)
+    }
+
+    /// Every Mac has the dot product. Linux, from 4.11 on, lets a program read the register that lists the features.
+    pub(super) fn cpu_supported(&mut self) -> Reg {
+        if !self.machine.isa.multiplies_bytes() || self.machine.system == System::Apple {
+            return self.integer(1, 4);
+        }
+        let features = self.define(MRS_FEATURES, 8, &[]);
+        self.define(DOT_PRODUCT_BIT, 8, &[features]).view(4)
     }
 
     pub(super) fn enter_float_mode(&mut self) -> Reg {

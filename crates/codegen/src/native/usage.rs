@@ -82,7 +82,12 @@ impl<'f> Usage<'f> {
         self.facts[value.index()].uses > 0
     }
 
-    /// Whether all that uses the value multiplies by it, in a `MulAdd` or a `DotPairs`.
+    /// Whether all that uses the value is the factor of a `DotPairs`.
+    pub fn is_only_paired(&self, value: Value) -> bool {
+        self.facts[value.index()].roles == role::PAIRS
+    }
+
+    /// Whether all that uses the value multiplies by it, in a `MulAdd` or a dot product.
     pub fn is_only_multiplied(&self, value: Value) -> bool {
         matches!(self.facts[value.index()].roles, role::FACTOR | role::PAIRS)
     }
@@ -220,9 +225,11 @@ impl<'f> Usage<'f> {
             (Op::If | Op::While | Op::Select, 0) => role::CONDITION,
             (Op::Binary(Binary::Add), _) if self.function.type_of(inst.results[0]) == Type::Index => role::TERM,
             (Op::MulAdd, 2) => role::ADDEND,
-            (Op::MulAdd, _) => role::FACTOR,
+            (Op::MulAdd, _) | (Op::DotQuads, 0 | 1) => role::FACTOR,
             (Op::DotPairs, 0 | 1) => role::PAIRS,
-            (Op::Binary(_) | Op::Compare(_) | Op::DotPairs | Op::Convert(_) | Op::Splat, _) => role::ARITHMETIC,
+            (Op::Binary(_) | Op::Compare(_) | Op::DotPairs | Op::DotQuads | Op::Convert(_) | Op::Splat, _) => {
+                role::ARITHMETIC
+            }
             _ => role::OTHER,
         }
     }

@@ -42,6 +42,9 @@ impl<'b> Expr<'b> {
     }
 
     fn contract(self, op: Op, other: Self) -> Self {
+        if self.dtype() == DType::I8 {
+            return self.builder().fail(crate::invalid!("{} cannot be contracted before it is widened", self.ty()));
+        }
         let result = self.builder().emit(op, &[self.widen(), other.widen()]);
         if self.dtype().is_float() { result.cast(self.dtype()) } else { result }
     }

@@ -161,7 +161,7 @@ pub enum Op {
 
     /// `[.., m, k] x [.., k, n]` with equal ranks; batch extents are equal or 1.
     ///
-    /// Contractions take two of f32, f64, i32 or i64, or else i16 times i8 or i16, which gives i32.
+    /// Contractions take two of f32, f64, i32 or i64, or else i16 times i8 or i16, or i8 times i8, which give i32.
     MatMul,
     /// Inputs: `[n, spatial.., c]` and weights `[kernel.., c / groups, out]`. Padding is zero.
     Conv {

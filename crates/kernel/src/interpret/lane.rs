@@ -96,6 +96,11 @@ pub fn dot_pairs(a: u64, b: u64, sum: u64) -> u64 {
     wrap(Type::I32, (sum as i64 + product(0) + product(16)) as u64)
 }
 
+pub fn dot_quads(a: u64, b: u64, sum: u64) -> u64 {
+    let product = |byte: u32| i64::from((a >> (8 * byte)) as i8) * i64::from((b >> (8 * byte)) as i8);
+    wrap(Type::I32, (sum as i64 + (0..4).map(product).sum::<i64>()) as u64)
+}
+
 pub fn compare(kind: Compare, ty: Type, x: u64, y: u64) -> bool {
     let order = match kind {
         _ if ty.is_float() => float(ty, x).partial_cmp(&float(ty, y)),

@@ -52,7 +52,16 @@ fn ops() -> Vec<Op> {
     use Element::*;
     use Op::{Address, Call, CallIndirect, CpuSupported, EnterFloatMode, For, If, Pause, RestoreFloatMode, While};
     use Unary::*;
-    let mut ops = vec![Op::MulAdd, Op::DotPairs, Op::Select, Op::Splat, Op::FirstLane, Op::SwapLanes(0), Op::Stack(0)];
+    let mut ops = vec![
+        Op::MulAdd,
+        Op::DotPairs,
+        Op::DotQuads,
+        Op::Select,
+        Op::Splat,
+        Op::FirstLane,
+        Op::SwapLanes(0),
+        Op::Stack(0),
+    ];
     ops.extend([Op::Zip { high: false }, Op::Zip { high: true }, Op::Prefetch { offset: 0 }, For, While, If]);
     ops.extend([Address(Global::Weights), Call(Global::Weights), CallIndirect]);
     ops.extend([Pause, CpuSupported, EnterFloatMode, RestoreFloatMode]);

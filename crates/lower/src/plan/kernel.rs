@@ -113,6 +113,13 @@ pub struct TileTransform {
     pub pixel_pitch: [Dim; 2],
 }
 
+impl Contraction {
+    /// The depths that one multiplication takes in: as many of the left operand's elements as fill a lane.
+    pub fn group_of(left: netkiln_graph::DType) -> usize {
+        (4 / left.size()).max(1)
+    }
+}
+
 impl Kernel {
     pub fn map(shape: Vec<Dim>, store: Formula) -> Kernel {
         Kernel { shape, work: Work::Map, store }

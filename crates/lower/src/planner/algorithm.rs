@@ -85,6 +85,8 @@ impl<'a> Facts<'a> {
         let reach = greatest.max(-least) as i64;
         let tiles = match filters.dtype() {
             _ if window.strides.iter().chain(&window.dilations).any(|&step| step != 1) => return None,
+            // Bytes multiply faster directly than their transforms would as pairs.
+            _ if model.type_of(node.inputs[0]).dtype == DType::I8 => return None,
             DType::F32 => TILES.to_vec(),
             DType::I8 if reach <= GREATEST_INTEGER_INPUT => {
                 let mut sums = vec![0; outputs];

@@ -10,7 +10,9 @@ use super::{Lazy, Planner};
 use crate::Result;
 use crate::emit::arithmetic::{fits_lane, identity};
 use crate::plan::affine::{count, dim, inverse, is, most, permuted};
-use crate::plan::{Affine, Buffer, Combine, Formula, Kernel, SweepKind, Taps, Term, TileTransform, View, Window, Work};
+use crate::plan::{
+    Affine, Buffer, Combine, Contraction, Formula, Kernel, SweepKind, Taps, Term, TileTransform, View, Window, Work,
+};
 use crate::weights::Source;
 use crate::winograd::transformed_dtype;
 
@@ -126,8 +128,11 @@ impl Planner<'_> {
         let (output, dtype) = (node.outputs[0], self.dtype(node.inputs[0]));
         let (windowed, tile) = (self.is_windowed(node), self.winograd_tiles.get(&output).copied());
         let filters = self.right_operand(node.inputs[1])?;
-        let input =
-            self.padded_input(node, Scalar::from_i64(dtype, 0), windowed || tile.is_some() || dtype == DType::I16)?;
+        let input = self.padded_input(
+            node,
+            Scalar::from_i64(dtype, 0),
+            windowed || tile.is_some() || Contraction::group_of(dtype) > 1,
+        )?;
         let filter_shape = self.shape(node.inputs[1]);
         let spatial = filter_shape.len() - 2;
         if let Some(tile) = tile {
@@ -308,7 +313,7 @@ impl Planner<'_> {
     ) -> Result<Lazy> {
         let (output, dtype) = (node.outputs[0], self.dtype(node.inputs[0]));
         let filters = self.right_operand(node.inputs[1])?;
-        let input = self.padded_input(node, Scalar::from_i64(dtype, 0), dtype == DType::I16)?;
+        let input = self.padded_input(node, Scalar::from_i64(dtype, 0), Contraction::group_of(dtype) > 1)?;
         let (shape, spatial) = (grouped(&self.shape(output), groups), window.strides.len());
         let mut combinations: Vec<Vec<Phase>> = vec![Vec::new()];
         for axis in 0..spatial {

@@ -105,12 +105,14 @@ impl Planner<'_> {
         let rows = (0..column).filter(|&axis| !product.right_varies(axis)).map(|axis| most(&space[axis]));
         let rows = rows.fold(1, usize::saturating_mul);
         let dense_along = |axis: usize| right.affines().all(|at| is(&at.strides[axis], 1));
-        // An odd run's last pair reads one element more, which must exist and be multiplied by zero.
+        // A run's last group may read past its end, where elements must exist and be multiplied by zero.
         let in_workspace = matches!(self.plan.buffers[left.buffer.0], Buffer::Workspace { .. });
-        let pairs_fit = space[last].exact_div(&dim(2)).is_some() || (constant && in_workspace);
+        let group = Contraction::group_of(left.dtype);
+        let groups_fit = space[last].exact_div(&group.into()).is_some() || (constant && in_workspace);
         let tiled = match left.dtype {
             DType::F32 => true,
-            DType::I16 => is(&left.at.strides[last], 1) && pairs_fit,
+            DType::I8 if !self.machine.isa.multiplies_bytes() => false,
+            DType::I8 | DType::I16 => is(&left.at.strides[last], 1) && groups_fit,
             _ => false,
         };
         if !tiled || most(&space[column]) < FEWEST_COLUMNS || (!constant && rows <= 2 && dense_along(last)) {
@@ -118,7 +120,6 @@ impl Planner<'_> {
         }
 
         let integer = !left.dtype.is_float();
-        let group = if integer { 2 } else { 1 };
         let of_result = |at: &Affine| Affine { offset: at.offset.clone(), strides: at.strides[..rank].to_vec() };
         let source = right.as_view().expect("the right operand is in memory");
         let mut contraction = Contraction {
@@ -183,7 +184,7 @@ impl Planner<'_> {
             let elements = count(&shape);
             right = Formula::load(self.pack(&right, vec![Part { shape, coordinates, to }], &elements)?.with(at));
         }
-        let sum = if left.dtype == DType::I16 { DType::I32 } else { left.dtype };
+        let sum = if matches!(left.dtype, DType::I8 | DType::I16) { DType::I32 } else { left.dtype };
         let input = Formula::load(left.clone()).cast(sum).binary(Binary::Mul, &right.cast(sum));
         let store = store.moved(|at| at.compose(&Affine::axes(space)[..rank], space.len()));
         let axes: Vec<usize> = (rank..space.len()).collect();

@@ -45,8 +45,8 @@ pub const STATUS_TEXTS: [&str; 10] = [
     "an external operator failed",
 ];
 
-const BAD_ARGUMENT: i64 = 1;
-const UNSUPPORTED_CPU: i64 = 2;
+pub(super) const BAD_ARGUMENT: i64 = 1;
+pub(super) const UNSUPPORTED_CPU: i64 = 2;
 const DIMENSION: i64 = 3;
 const WRONG_STATE: i64 = 8;
 

@@ -1,5 +1,6 @@
 //! A plan as a program: a function for each kernel, drivers that call them in order, and the C interface.
 
+mod dispatch;
 mod driver;
 mod entry;
 mod executable;
@@ -19,6 +20,7 @@ use crate::plan::Plan;
 use crate::pool::{self, Pool};
 use crate::{Options, StepInfo};
 
+pub use dispatch::dispatcher;
 pub use entry::{ENTRY_POINTS, MAX_THREADS, STATUS_TEXTS};
 pub use functions::{FunctionInfo, Part, layer_path, mangle};
 

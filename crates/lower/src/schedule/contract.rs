@@ -62,7 +62,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let lines = Grid::filled(&shape[batches..row_axis], wanted / row_count, 1).blocks;
 
     let line_count: usize = lines.iter().product();
-    let steps = if tiles.integer { depth.div_ceil(2) } else { depth };
+    let steps = depth.div_ceil(Contraction::group_of(product.left.dtype));
     let block_rows = block.min(row_count);
     let finish = block_rows * product.vectors * store.cost() / 2;
     let panel_cycles = ((tiles.panel(block_rows, product.vectors) * steps as f64) as usize + finish) * line_count;
@@ -126,7 +126,7 @@ impl<'a, 'b> Panel<'a, 'b> {
     fn new(schedule: &'a Contract, frame: &'a Frame<'b>, columns: &'a [Point<'b>]) -> Panel<'a, 'b> {
         let Contraction { left, right, vectors, right_stride, .. } = &schedule.product;
         let tiles = Tiles { machine: frame.machine, integer: !left.dtype.is_float() };
-        let group = if tiles.integer { 2 } else { 1 };
+        let group = Contraction::group_of(left.dtype);
         let (axis, lane_bytes) = (schedule.shape.len() - 1, group * right.dtype.size());
         let (first, step_bytes) = match right_stride {
             Some(stride) => (frame.address(right, &columns[0].at), frame.bytes(right, stride)),
@@ -244,8 +244,8 @@ impl<'a, 'b> Panel<'a, 'b> {
     fn multiply(&self, left: Val<'b>, rows: &[Val<'b>], right: Val<'b>, sums: &mut [Val<'b>]) {
         let (b, product, width) = (self.frame.b, &self.schedule.product, self.columns.len());
         let (left_element, right_element) = match product.right.dtype {
-            DType::I8 if self.tiles.integer => (Element::I32, Element::I8Pair),
-            DType::I16 => (Element::I32, Element::I32),
+            DType::I8 if self.group == 2 => (Element::I32, Element::I8Pair),
+            _ if self.tiles.integer => (Element::I32, Element::I32),
             narrow => (Element::F32, element(narrow)),
         };
         let row = |row: usize| b.load_splat(left_element, left + rows[row]);
@@ -260,8 +260,11 @@ impl<'a, 'b> Panel<'a, 'b> {
         };
         let mut update = |row: usize, x: Val<'b>, column: usize, w: Val<'b>| {
             let sum = &mut sums[row * width + column];
-            *sum =
-                if self.tiles.integer { b.pure(Op::DotPairs, Type::VI32, &[x, w, *sum]) } else { x.mul_add(w, *sum) };
+            *sum = match self.group {
+                1 => x.mul_add(w, *sum),
+                2 => b.pure(Op::DotPairs, Type::VI32, &[x, w, *sum]),
+                _ => b.pure(Op::DotQuads, Type::VI32, &[x, w, *sum]),
+            };
         };
         if width <= rows.len() {
             let held: Vec<Val> = (0..width).map(column).collect();

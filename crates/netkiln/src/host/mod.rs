@@ -27,6 +27,8 @@ pub fn can_run(isa: Isa) -> bool {
                 && is_x86_feature_detected!("avx512vnni")
         }
         Isa::Arm64 => cfg!(target_arch = "aarch64"),
+        #[cfg(target_arch = "aarch64")]
+        Isa::Arm64Dot => std::arch::is_aarch64_feature_detected!("dotprod"),
         _ => false,
     }
 }

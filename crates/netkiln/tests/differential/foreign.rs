@@ -1,4 +1,5 @@
 //! Judges code for the triple in `NETKILN_TARGET`: an executable for AArch64 under QEMU, or WebAssembly in Node.
+//! `NETKILN_CPU` gives its level.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -16,7 +17,8 @@ pub fn judge(
 ) -> Result<(), String> {
     let (folder, is_wasm) = (tempfile::tempdir().unwrap(), triple.starts_with("wasm"));
     let path = |name: &str| folder.path().join(name);
-    let options = BuildOptions::new().target(Target::new(Some(triple), None).unwrap());
+    let options =
+        BuildOptions::new().target(Target::new(Some(triple), std::env::var("NETKILN_CPU").ok().as_deref()).unwrap());
     model.build(path(if is_wasm { "model.wasm" } else { "model" }), &options).map_err(|error| error.to_string())?;
     fs::write(path("record"), inputs.iter().flat_map(Tensor::as_bytes).copied().collect::<Vec<u8>>()).unwrap();
 

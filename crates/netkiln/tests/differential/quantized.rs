@@ -1,6 +1,6 @@
 //! Requantization, and the rewrites that turn quantize and dequantize pairs into integer arithmetic.
 
-use netkiln::unstable::graph::{DType, Expr, Tensor, compose};
+use netkiln::unstable::graph::{DType, Dim, Expr, Tensor, Window, compose};
 
 use crate::problem::{Problem, fixed, trials};
 
@@ -48,5 +48,20 @@ fn pairs_around_layers_keep_their_meaning() {
             moved * moved.reverse(1),
             x - x.reverse(1),
         ]
+    });
+}
+
+#[test]
+fn products_of_steps_that_fit_a_byte_are_exact() {
+    trials(60, |p| {
+        let (groups, inputs, outputs) = (p.pick(&[1, 1, 2]), p.pick(&[1, 3, 4, 6, 16]), p.pick(&[1, 4, 7, 20]));
+        let shape = [p.size(1..=2), p.size(3..=6), p.size(3..=9), (groups * inputs).into()];
+        let stored = p.input(p.pick(&[DType::U8, DType::I8]), &shape);
+        let zero = if p.one_in(3) { p.input(stored.dtype(), &[]) } else { p.constant(stored.dtype(), &[]) };
+        let steps = stored.cast(DType::I16) - zero.cast(DType::I16);
+        let (taps, ends) = (p.pick(&[1, 3]), || vec![Dim::from(p.number(0..=1)); 2]);
+        let window = Window { strides: vec![p.number(1..=2); 2], before: ends(), after: ends(), ..Window::unit(2) };
+        let filters = p.constant(DType::I8, &[taps, taps, inputs, groups * outputs]);
+        vec![steps.conv(filters, window, groups), steps.matmul(p.constant(DType::I8, &[groups * inputs, outputs]))]
     });
 }

@@ -23,15 +23,16 @@ pub fn dispatcher(name: &str, levels: &[Level], lanes: usize) -> Program {
         };
         let model = &first.functions[index as usize];
         let result = model.body.yields.first().map(|&value| model.type_of(value));
-        let b = Builder::new(lanes);
-        let params: Vec<Val> = model.body.params.iter().map(|&param| b.param(model.type_of(param))).collect();
+        let types: Vec<Type> = model.body.params.iter().map(|&param| model.type_of(param)).collect();
         let stand_in = |(prefix, _): &Level| {
+            let b = Builder::new(lanes);
+            types.iter().for_each(|&ty| _ = b.param(ty));
             program.add_function(b.finish(&format!("{prefix}_{suffix}"), result.map(|ty| b.int(ty, 0))))
         };
         let own: Vec<Global> = levels.iter().map(stand_in).collect();
 
         let b = Builder::new(lanes);
-        let params: Vec<Val> = params.iter().map(|param| b.param(param.ty())).collect();
+        let params: Vec<Val> = types.iter().map(|&ty| b.param(ty)).collect();
         let returned = match suffix {
             "signature" | "error" | "state_size" => b.call(own[0], &params, result),
             "context_size" => {

@@ -70,11 +70,6 @@ pub fn replace_file(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
     crate::output::Staged::bytes(path, bytes)?.commit()
 }
 
-/// Fills the session's memory with NaNs and starts it again, which shows up any read of what was never written.
-pub fn poison(session: &mut Session) -> Result<()> {
-    session.poison()
-}
-
 /// The steps that a library would have, and the reasons for them, without generating its machine code.
 pub fn planned(model: &Model, target: Target, options: &BuildOptions) -> Result<(Vec<StepInfo>, Vec<Decision>)> {
     let lowered = compile::lower(model, "model", target, &BuildOptions { explain: true, ..options.clone() })?;

@@ -58,12 +58,6 @@ impl Session {
         unsafe { (self.library.0.close)(self.context()) }
     }
 
-    pub(crate) fn poison(&mut self) -> Result<()> {
-        self.close();
-        self.outputs.iter_mut().chain([&mut self.context]).for_each(|memory| memory.fill(0xff));
-        self.init()
-    }
-
     fn context(&mut self) -> Context {
         self.context.as_mut_ptr().cast()
     }

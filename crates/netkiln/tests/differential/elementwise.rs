@@ -4,11 +4,11 @@ use netkiln::unstable::graph::{Binary, Compare, DType, Expr, Scalar, Tensor, Una
 
 use crate::problem::{Problem, fixed, trials};
 
-fn types() -> Vec<DType> {
+pub fn types() -> Vec<DType> {
     DType::ALL.into_iter().filter(|dtype| !dtype.is_packed()).collect()
 }
 
-fn extremes(dtype: DType) -> Vec<Scalar> {
+pub fn extremes(dtype: DType) -> Vec<Scalar> {
     if dtype.is_float() {
         let values = [0.0, 0.5, 1.0, 1.5, 2.5, 3.0, 7.25, 127.5, 255.0, 300.0, 4e4, 3e9, 1e19, f64::INFINITY, f64::NAN];
         return values.into_iter().flat_map(|x| [x, -x]).map(|x| Scalar::from_f64(dtype, x)).collect();

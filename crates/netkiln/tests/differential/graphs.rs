@@ -5,7 +5,7 @@ use netkiln::unstable::graph::{Binary, DType, Dim, Expr, Reduction, Tensor, Unar
 use crate::problem::{Problem, Size, trials};
 
 /// Values stay below this many elements at their largest.
-const MOST_ELEMENTS: i64 = 20_000;
+pub const MOST_ELEMENTS: i64 = 20_000;
 
 pub fn indices<'p>(p: &'p Problem, limit: usize, count: usize) -> Expr<'p> {
     let values: Vec<i64> = (0..count).map(|_| p.number(0..=limit - 1) as i64).collect();
@@ -14,7 +14,7 @@ pub fn indices<'p>(p: &'p Problem, limit: usize, count: usize) -> Expr<'p> {
 }
 
 /// An op that moves data, or `None` if the one that was drawn does not suit `x`.
-fn movement<'p>(p: &'p Problem, x: Expr<'p>, like: Expr<'p>) -> Option<Expr<'p>> {
+pub fn movement<'p>(p: &'p Problem, x: Expr<'p>, like: Expr<'p>, may_add: bool) -> Option<Expr<'p>> {
     let axis = p.number(0..=x.rank() - 1);
     let least = x.dim(axis).lower_bound() as usize;
     Some(match p.number(0..=9) {
@@ -46,7 +46,7 @@ fn movement<'p>(p: &'p Problem, x: Expr<'p>, like: Expr<'p>) -> Option<Expr<'p>>
             x.scatter(
                 indices(p, least, count),
                 like.gather(0, indices(p, least, count)),
-                p.pick(&[None, Some(Binary::Add)]),
+                p.pick(&[None, may_add.then_some(Binary::Add)]),
             )
         }
         _ => return None,
@@ -90,7 +90,7 @@ pub fn random_graph(p: &Problem, dtype: DType) -> Vec<Expr<'_>> {
     for _ in 0..p.number(2..=24) {
         let x = if p.one_in(3) { p.pick(&values) } else { values[values.len() - 1] };
         let like = p.pick(&values.iter().copied().filter(|other| other.shape() == x.shape()).collect::<Vec<_>>());
-        let made = if p.one_in(2) { movement(p, x, like) } else { arithmetic(p, x, like) };
+        let made = if p.one_in(2) { movement(p, x, like, true) } else { arithmetic(p, x, like) };
         values.extend(made.filter(|y| y.element_count().upper_bound() < MOST_ELEMENTS));
     }
     [values[values.len() - 1]].into_iter().chain((0..p.number(0..=3)).map(|_| p.pick(&values))).collect()

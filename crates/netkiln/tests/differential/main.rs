@@ -1,6 +1,7 @@
 //! Compiled code against the graph's evaluator, on seeded random problems.
 //!
-//! `NETKILN_TRIALS=100` runs a hundred times as many, and `NETKILN_SEED=N` runs only the one that failed.
+//! `NETKILN_TRIALS=100` runs a hundred times as many, and `NETKILN_SEED=N` runs only the one that failed, or with
+//! `A..B` those from A up to B.
 
 mod contractions;
 mod control;
@@ -8,6 +9,8 @@ mod elementwise;
 mod foreign;
 mod gradients;
 mod graphs;
+mod guarded;
 mod problem;
 mod quantized;
 mod sweeps;
+mod typed_graphs;

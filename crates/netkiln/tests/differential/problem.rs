@@ -1,11 +1,12 @@
 //! Builds a random problem, and judges its compiled code.
 
 use std::cell::RefCell;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use netkiln::unstable::graph::{self, Builder, DType, Dim, Expr, Port, Scalar, Symbol, Tensor, Type};
 use netkiln::unstable::{self, optimize};
-use netkiln::{BuildOptions, Error};
+
+use crate::guarded::{Guarded, SEED, Touching};
 
 /// An extent as the graph has it, and as the call has it.
 #[derive(Clone)]
@@ -102,14 +103,22 @@ pub fn trials(count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
     trials_judged_by(judge, count, build);
 }
 
+fn seeds(count: u64) -> Range<u64> {
+    let number = |text: &str| text.parse::<u64>().expect("a number");
+    match std::env::var("NETKILN_SEED") {
+        Ok(seed) => {
+            seed.split_once("..").map_or_else(|| number(&seed)..number(&seed) + 1, |(a, b)| number(a)..number(b))
+        }
+        Err(_) => 0..count * std::env::var("NETKILN_TRIALS").map_or(1, |times| number(&times)),
+    }
+}
+
 pub type Judge = fn(&graph::Model, &[Tensor]) -> Result<(), String>;
 
 pub fn trials_judged_by(judge: Judge, count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
-    let setting = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
-    let seeds =
-        setting("NETKILN_SEED").map_or(0..count * setting("NETKILN_TRIALS").unwrap_or(1), |seed| seed..seed + 1);
     let mut failures = Vec::new();
-    for seed in seeds {
+    for seed in seeds(count) {
+        SEED.set(seed);
         let problem =
             Problem { b: Builder::new(), random: fastrand::Rng::with_seed(seed).into(), inputs: RefCell::default() };
         let outputs = build(&problem).into_iter().enumerate().map(|(index, y)| (Port::from(&*format!("y{index}")), y));
@@ -138,25 +147,18 @@ pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
                 .map_err(|why| format!("{form}: {why}"))?;
             continue;
         }
-        let library =
-            unstable::model(model).compile(&BuildOptions::new()).map_err(|error| format!("{form}: {error}"))?;
-        let run = |threads: usize| {
-            let mut session = library.session(threads)?;
-            unstable::poison(&mut session)?;
-            session.run(&inputs)
-        };
-        match (run(1), &expected) {
+        let library = Guarded::build(&unstable::model(model)).map_err(|error| format!("{form}: {error}"))?;
+        match (library.run(&inputs, 1, Touching::End), &expected) {
             (Ok(actual), Ok(expected)) => {
                 for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-                    compare(unstable::view_of(actual), expected)
-                        .map_err(|why| format!("{form}: output {index} {why}"))?;
+                    compare(actual, expected).map_err(|why| format!("{form}: output {index} {why}"))?;
                 }
-                if run(3).ok().as_ref() != Some(&actual) {
+                let bits = |tensors: &[Tensor]| tensors.iter().map(Tensor::to_dense_bytes).collect::<Vec<_>>();
+                if library.run(&inputs, 3, Touching::Start).map(|again| bits(&again)) != Ok(bits(&actual)) {
                     return Err(format!("{form}: three threads give other bits than one"));
                 }
             }
-            (Err(Error::Status { status, .. }), Err(graph::Error::Fault { fault, .. })) if status == fault.status() => {
-            }
+            (Err(status), Err(graph::Error::Fault { fault, .. })) if status == fault.status() => {}
             (actual, expected) => return Err(format!("{form}: {:?}, not {:?}", actual.err(), expected.as_ref().err())),
         }
     }

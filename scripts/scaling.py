@@ -19,7 +19,7 @@ import onnx
 WIDTH = 8
 MOST_GROWTH = 15
 
-# An operator, its result and its operands. Those that begin with `w` are weights of their own.
+# An operator, its result and its operands. Those that begin with `w` are matrices of weights, and `k` numbers.
 Node = tuple[str, str, list[str]]
 
 
@@ -37,6 +37,14 @@ def elementwise(count: int) -> Iterator[Node]:
     for layer in range(count // 2):
         yield "Add", f"a{layer}", [last, "x"]
         yield "Tanh", (last := f"t{layer}"), [f"a{layer}"]
+
+
+def distinct(count: int) -> Iterator[Node]:
+    """Layers that each need a kernel of their own, since each has another number in its code."""
+    last = "x"
+    for layer in range(count // 2):
+        yield "Mul", f"m{layer}", [last, f"k{layer}"]
+        yield "Softmax", (last := f"s{layer}"), [f"m{layer}"]
 
 
 def fan(count: int) -> Iterator[Node]:
@@ -59,8 +67,8 @@ def ladder(count: int) -> Iterator[Node]:
 
 def weights_of(nodes: list[Node]) -> Iterator[tuple[str, np.ndarray]]:
     random = np.random.default_rng(0)
-    for name in (name for _, _, operands in nodes for name in operands if name.startswith("w")):
-        yield name, random.normal(0, 0.3, (WIDTH, WIDTH)).astype(np.float32)
+    for name in (name for _, _, operands in nodes for name in operands if name[0] in "wk"):
+        yield name, random.normal(0, 0.3, (WIDTH, WIDTH) if name[0] == "w" else (1, 1)).astype(np.float32)
 
 
 def as_onnx(nodes: list[Node]) -> bytes:
@@ -81,13 +89,13 @@ def as_graphdef(nodes: list[Node]) -> bytes:
     def constant(name: str, tensor: str) -> str:
         return f'node {{ name: "{name}" op: "Const" attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }} }}'
 
-    def shape(rows: int) -> str:
-        return f"{{ dim {{ size: {rows} }} dim {{ size: {WIDTH} }} }}"
+    def shape(rows: int, columns: int = WIDTH) -> str:
+        return f"{{ dim {{ size: {rows} }} dim {{ size: {columns} }} }}"
 
     typed = f'attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} attr {{ key: "shape" value {{ shape {shape(1)} }} }}'
     lines = [f'node {{ name: "x" op: "Placeholder" {typed} }}']
     for name, array in weights_of(nodes):
-        lines.append(constant(name, f"dtype: DT_FLOAT tensor_shape {shape(WIDTH)} float_val: {array.flat[0]}"))
+        lines.append(constant(name, f"dtype: DT_FLOAT tensor_shape {shape(*array.shape)} float_val: {array.flat[0]}"))
     for op, name, operands in nodes:
         if op == "Concat":
             lines.append(constant("axis", "dtype: DT_INT32 int_val: 1"))
@@ -96,7 +104,9 @@ def as_graphdef(nodes: list[Node]) -> bytes:
     return "\n".join(lines).encode()
 
 
-GRAPHS: dict[str, Callable[[int], Iterator[Node]]] = {it.__name__: it for it in (chain, elementwise, fan, ladder)}
+GRAPHS: dict[str, Callable[[int], Iterator[Node]]] = {
+    it.__name__: it for it in (chain, elementwise, distinct, fan, ladder)
+}
 FORMATS = {"onnx": as_onnx, "pbtxt": as_graphdef}
 
 

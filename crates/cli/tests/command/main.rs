@@ -10,6 +10,7 @@ mod gradients;
 mod instructions;
 mod layers;
 mod library;
+mod load;
 mod quantizing;
 mod reports;
 mod stored;

@@ -69,17 +69,10 @@ pub trait Target: Sized {
 }
 
 /// For each function, the first one that differs from it in name alone.
-fn originals(functions: &[Function]) -> Vec<usize> {
-    let mut by_size: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
-    let original = |(index, function): (usize, &Function)| {
-        let candidates = by_size.entry(function.types.len()).or_default();
-        let is_equal =
-            |&other: &usize| functions[other].types == function.types && functions[other].body == function.body;
-        candidates.iter().copied().find(is_equal).unwrap_or_else(|| {
-            candidates.push(index);
-            index
-        })
-    };
+fn originals<'f>(functions: &'f [Function]) -> Vec<usize> {
+    let mut first = FxHashMap::default();
+    let original =
+        |(index, function): (usize, &'f Function)| *first.entry((&function.types, &function.body)).or_insert(index);
     functions.iter().enumerate().map(original).collect()
 }
 

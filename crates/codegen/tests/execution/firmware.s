@@ -2,6 +2,7 @@
 #
 # A record is a page with three 32-bit words, and then its contents: their number of pages (0 ends the list), their
 # address, and a function. A function is called on the contents, between pages that fault, and they are written back.
+# At the end of the list it prints a line and stops in the debugger, from which it goes on with a new list.
 
     .intel_syntax noprefix
     .set ROM, 0xf0000
@@ -9,7 +10,7 @@
     .set TABLES, 0x100000           # Levels 4, 3 and 2, and then the window's tables.
     .set WINDOW_TABLES, TABLES + 0x3000
     .set STACK, 0x1000000
-    .set WINDOW, 0x4000000          # 32 MB of small pages, which are mapped only while in use.
+    .set WINDOW, 0x10000000         # 64 MB of small pages, which are mapped only while in use.
     .set DISK, 0x1f0
     .set READ, 0x20
     .set WRITE, 0x30
@@ -43,7 +44,7 @@ protected:
 2:  mov [edi], eax
     add edi, 8
     add eax, 0x1000
-    cmp eax, WINDOW_TABLES + 0x10000
+    cmp eax, WINDOW_TABLES + 0x20000
     jb 2b
     mov eax, TABLES
     mov cr3, eax
@@ -61,10 +62,14 @@ protected:
 
     .code64
 long_mode:
+    mov eax, 13
+    xor ecx, ecx
+    cpuid
+    and eax, 0xe7                   # Whatever state the CPU has, up to AVX-512's.
     xor ecx, ecx
     xor edx, edx
-    mov eax, 0xe7                   # All the state up to AVX-512's.
     xsetbv
+list:
     xor ebx, ebx                    # The next sector.
 record:
     mov edi, HEADER
@@ -99,11 +104,12 @@ record:
     jmp record
 
 finish:
-    lea rsi, [rip + shutdown]
-    mov ecx, 8
-    mov dx, 0x8900
+    lea rsi, [rip + finished]
+    mov ecx, 9
+    mov dx, 0xe9                    # Bochs's standard output.
     rep outsb
-    hlt
+    xchg bx, bx                     # Its breakpoint.
+    jmp list
 
 # Gives the record's pages the flags in r10d.
 map:
@@ -150,8 +156,8 @@ transfer:
     jnz transfer
     ret
 
-shutdown:
-    .ascii "Shutdown"
+finished:
+    .ascii "finished\n"
     .balign 8
 segments:
     .quad 0, 0x00cf9b000000ffff, 0x00cf93000000ffff, 0x00af9b000000ffff

@@ -7,9 +7,8 @@ use netkiln_kernel::*;
 use netkiln_link::Output;
 use netkiln_module::Module;
 
+pub use crate::bochs::PAGE;
 use crate::emulator;
-
-pub const PAGE: usize = 4096;
 
 pub fn machine() -> Machine {
     Machine::new(Isa::X86V3, System::Linux)
@@ -142,7 +141,7 @@ unsafe fn call_as_windows(function: extern "win64" fn(*mut u8), memory: *mut u8)
 /// Makes each call, with its memory between pages that fault.
 pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     let library = link(&compile(program, machine), &Output::default());
-    if machine.isa == Isa::Arm64 {
+    if machine.isa.is_arm() {
         return emulator::run_arm64(&library, calls);
     }
     if machine.isa == Isa::X86V4 {

@@ -61,7 +61,7 @@ impl Case {
                 lanes[1] != 0 && (lanes[0] as i64, lanes[1] as i64) != (least, -1)
             }
             // Targets differ on a NaN first operand, and on which zero is the lesser.
-            Op::Binary(Binary::Min | Binary::Max) if ty.is_float() && self.isa == Isa::Arm64 => {
+            Op::Binary(Binary::Min | Binary::Max) if ty.is_float() && self.isa.is_arm() => {
                 let (x, y) = (float(ty, lanes[0]), float(ty, lanes[1]));
                 y.is_nan() || !x.is_nan() && (x != y || lanes[0] == lanes[1])
             }
@@ -146,7 +146,11 @@ impl Case {
 
 /// Tries each operation on all types, and lets the verifier say which it takes.
 fn check(ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
-    for machine in &instruction_sets() {
+    check_on(&instruction_sets(), ops, signatures);
+}
+
+fn check_on(machines: &[Machine], ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
+    for machine in machines {
         let Machine { isa, lanes, .. } = *machine;
         let mut cases = Vec::new();
         for &op in ops {
@@ -199,6 +203,32 @@ fn comparisons() {
 #[test]
 fn accumulations() {
     check(&[Op::MulAdd, Op::DotPairs], |ty| vec![(vec![ty; 3], ty)]);
+}
+
+/// The level with the dot product selects every other operation as the base level does.
+#[test]
+fn accumulations_with_the_dot_product() {
+    let machine = Machine::new(Isa::Arm64Dot, System::Linux);
+    check_on(&[machine], &[Op::MulAdd, Op::DotPairs, Op::DotQuads], |ty| vec![(vec![ty; 3], ty)]);
+}
+
+/// A splat that is only multiplied stays in one lane, and has an instruction of its own.
+#[test]
+fn dot_products_by_element() {
+    let machine = Machine::new(Isa::Arm64Dot, System::Linux);
+    let mut program = Program::new(machine.lanes);
+    for (number, splats) in [[true, false], [false, true], [true, true]].into_iter().enumerate() {
+        let b = Builder::new(machine.lanes);
+        let memory = b.param(Type::Index);
+        b.each((0, 100 * RECORD, RECORD), |offset| {
+            let at = |slot: usize| memory + offset + slot * SLOT;
+            let factor =
+                |slot| if splats[slot] { b.load_splat(Element::I32, at(slot)) } else { load(Type::VI32, at(slot)) };
+            store(at(3), b.pure(Op::DotQuads, Type::VI32, &[factor(0), factor(1), load(Type::VI32, at(2))]));
+        });
+        export(&mut program, b.finish(&format!("by_element_{number}"), None));
+    }
+    assert_agreement(&machine, &program, |index| Random(index as u64).bytes(100 * RECORD));
 }
 
 #[test]

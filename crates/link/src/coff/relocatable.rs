@@ -1,6 +1,6 @@
 //! A module as an object.
 
-use netkiln_module::{Module, Place, SECTION_ALIGNMENT};
+use netkiln_module::{Module, Place, SECTION_ALIGNMENT, USER_IMPORT_PREFIX};
 use object::pe;
 
 use super::file::{ELSEWHERE, GLOBAL, LOCAL, Object, Reference};
@@ -8,13 +8,14 @@ use super::unwind::Unwinding;
 use super::{CODE, READ_ONLY, slot_symbol};
 use crate::Error;
 use crate::layout::{Contents, Layout};
-use crate::relocate::{link_within_text, store_addend};
+use crate::relocate::{SLOT_BYTES, link_within_text, store_addend};
 
 // Section numbers.
 const TEXT: u16 = 1;
 const CONSTANTS: u16 = 2;
 const UNWIND_CODES: u16 = 3;
 const WEIGHTS: u16 = 5;
+const USER_SLOTS: u16 = 6;
 
 pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
     let mut object = Object::default();
@@ -23,8 +24,8 @@ pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
     for function in &module.functions {
         object.function(&function.name, if function.exported { GLOBAL } else { LOCAL }, TEXT, function.offset);
     }
-    let slots: Vec<u32> =
-        module.imports.iter().map(|name| object.symbol(&slot_symbol(name), GLOBAL, ELSEWHERE, 0)).collect();
+    let mut user_slots = Vec::new();
+    let slots: Vec<u32> = module.imports.iter().map(|name| slot(&mut object, name, &mut user_slots)).collect();
 
     let (mut code, remaining) = link_within_text(module)?;
     let mut in_code = Vec::new();
@@ -49,5 +50,19 @@ pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
     object.section(".pdata", READ_ONLY, 4, table, in_table);
     // A linker sorts the parts of `.rdata` by what follows the dollar sign.
     object.section(".rdata$w", READ_ONLY, SECTION_ALIGNMENT, Contents::weights(module), Vec::new());
+    if !user_slots.is_empty() {
+        let bytes = SLOT_BYTES as usize;
+        object.section(".rdata$s", READ_ONLY, bytes, vec![0; user_slots.len() * bytes], user_slots);
+    }
     object.into_layout()
+}
+
+/// The symbol of an import's slot. Only a DLL's import library defines one, so the user's functions get theirs here.
+fn slot(object: &mut Object, import: &str, user_slots: &mut Vec<Reference>) -> u32 {
+    if !import.starts_with(USER_IMPORT_PREFIX) {
+        return object.symbol(&slot_symbol(import), GLOBAL, ELSEWHERE, 0);
+    }
+    let (offset, symbol) = (user_slots.len() as u32 * SLOT_BYTES as u32, object.function(import, GLOBAL, ELSEWHERE, 0));
+    user_slots.push(Reference { offset, symbol, kind: pe::IMAGE_REL_AMD64_ADDR64.0 });
+    object.symbol(&format!("$slot_{import}"), LOCAL, USER_SLOTS, offset)
 }

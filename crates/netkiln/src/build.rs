@@ -68,12 +68,12 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
                     &Output { kind: Kind::ImportLibrary, ..output },
                 )?);
             }
-            if !executable {
-                let header = header::header(&name, &model.signature(), &externs::declarations(&model.graph));
-                files.push(Staged::bytes(&beside("h"), header.as_bytes())?);
-                files.push(Staged::bytes(&beside("hpp"), header::class(&name, &model.signature()).as_bytes())?);
-            }
         }
+    }
+    if !executable {
+        let header = header::header(&name, &model.signature(), &externs::declarations(&model.graph));
+        files.push(Staged::bytes(&beside("h"), header.as_bytes())?);
+        files.push(Staged::bytes(&beside("hpp"), header::class(&name, &model.signature()).as_bytes())?);
     }
     if let (Some(checksum), Some(chosen)) = (lowered.checksum, &options.weights_file) {
         let path = chosen.clone().unwrap_or_else(|| beside("weights"));

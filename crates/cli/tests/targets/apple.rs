@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::linux::{ARM_GCC, QEMU};
 use crate::support::{Folder, assert_mentions};
-use crate::tools::{MODELS, build, folder, have};
+use crate::tools::{MODELS, build, every_level, folder};
 
 /// What a linker is told of the system's library.
 const SYSTEM_STUB: &str = "--- !tapi-tbd
@@ -69,29 +69,43 @@ fn check_macos(triple: &str, architecture: &str, compiler: &str, runner: &str) {
 
     folder.shell(&format!("{compiler} -DMACHO caller.c -pthread -ldl -o caller"));
     assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok");
-    relink(&folder, triple, &platform, || assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok"));
+    let check = || assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok");
+    relink(&folder, triple, &platform, check);
+
+    let levels = every_level(triple);
+    build(&folder, &levels, "lib*.dylib");
+    assert!(is_signed(&folder.read("libtally.dylib")));
+    check();
+    relink(&folder, &levels, &platform, check);
+
+    for file in ["libown.dylib", "own.a", "own.o"] {
+        folder.netkiln(&format!("build own.kiln --target {levels} -o {file}"));
+        if file != "libown.dylib" {
+            link(&folder, &platform, &format!("-u _own_run -U _netkiln_extern_Triple {file} -o libown.dylib"));
+        }
+        let script = format!("{compiler} -DMACHO own_caller.c -rdynamic -pthread -ldl -o own; {runner} ./own");
+        assert_eq!(folder.shell(&script), "ok", "{file}");
+    }
 }
 
 #[test]
 fn x86_files_link_and_run() {
-    if have(&["ld64.lld-19", "llvm-objdump-19"]) {
-        check_macos("x86_64-apple-darwin", "x86_64", "cc", "");
-    }
+    check_macos("x86_64-apple-darwin", "x86_64", "cc", "");
 }
 
 #[test]
 fn arm_files_link_and_run() {
-    if have(&["ld64.lld-19", "llvm-objdump-19", ARM_GCC, "qemu-aarch64"]) {
-        check_macos("aarch64-apple-darwin", "arm64", ARM_GCC, QEMU);
-    }
+    check_macos("aarch64-apple-darwin", "arm64", ARM_GCC, QEMU);
 }
 
 #[test]
-fn ios_files_link() {
-    if have(&["ld64.lld-19", "llvm-objdump-19"]) {
-        let folder = folder();
-        relink(&folder, "aarch64-apple-ios", "-arch arm64 -platform_version ios 12.0 12.0", || {
-            assert_mentions(&folder.shell("llvm-objdump-19 --macho --exports-trie libtally.dylib"), &["_tally_run"]);
-        });
-    }
+fn ios_files_link_and_run() {
+    let folder = folder();
+    // For the headers.
+    build(&folder, "aarch64-apple-ios", "*.o");
+    folder.shell(&format!("{ARM_GCC} -DMACHO caller.c -pthread -ldl -o caller"));
+    relink(&folder, "aarch64-apple-ios", "-arch arm64 -platform_version ios 12.0 12.0", || {
+        assert_mentions(&folder.shell("llvm-objdump-19 --macho --exports-trie libtally.dylib"), &["_tally_run"]);
+        assert_eq!(folder.shell(&format!("{QEMU} ./caller")), "ok");
+    });
 }

@@ -1,12 +1,7 @@
 /* Calls two models in one program, on any system, and prints "ok". */
-#define _GNU_SOURCE
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include "check.h"
 
-#define CHECK(holds) ((holds) ? (void)0 : (printf("line %d: %s\n", __LINE__, #holds), exit(1)))
+#include <math.h>
 
 #include "digits.h"
 #include "expected.h"
@@ -15,11 +10,27 @@
 #ifdef _WIN32
 #include <windows.h>
 #define backtrace(frames, most) RtlCaptureStackBackTrace(0, most, frames, NULL)
-#else
+#elif defined __GLIBC__
 #include <execinfo.h>
+#include <gnu/libc-version.h>
+#else
+/* musl has no unwinder. */
+#define NO_BACKTRACE
+#define backtrace(frames, most) 0
 #endif
 #ifdef MACHO
 #include "macho_loader.h"
+static Image digits, tally;
+#define digits_context_size FIND(digits, digits_context_size)
+#define digits_init FIND(digits, digits_init)
+#define digits_run FIND(digits, digits_run)
+#define digits_close FIND(digits, digits_close)
+#define tally_context_size FIND(tally, tally_context_size)
+#define tally_init FIND(tally, tally_init)
+#define tally_init_with FIND(tally, tally_init_with)
+#define tally_run FIND(tally, tally_run)
+#define tally_error_node FIND(tally, tally_error_node)
+#define tally_close FIND(tally, tally_close)
 #endif
 
 enum { ROWS = 300, COLUMNS = 999, THREADS = 3, MOST_FRAMES = 32 };
@@ -70,11 +81,19 @@ static void check_hosts_threads(void *context) {
   netkiln_options options = {sizeof options, THREADS, parallel_for, &unwound};
   CHECK(tally_init_with(context, &options) == 0);
   check_call(context, 1);
+#ifndef NO_BACKTRACE
   CHECK(unwound > 0);
+#endif
   tally_close(context);
 }
 
 int main(void) {
+#ifdef GLIBC
+  CHECK(atof(gnu_get_libc_version()) == GLIBC);
+#endif
+#ifdef PAGE_BYTES
+  CHECK(sysconf(_SC_PAGESIZE) == PAGE_BYTES);
+#endif
   for (int row = 0; row < ROWS; row++) ids[row] = row % 4;
   check_digits();
   void *context = malloc(tally_context_size(THREADS));

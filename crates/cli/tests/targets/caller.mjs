@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 
 import { load as loadDigits } from "./digits.js";
+import { load as loadSized } from "./sized.js";
 import { load as loadTally } from "./tally.js";
 
 const [image, expected] = JSON.parse(readFileSync("expected.json"));
@@ -25,4 +26,9 @@ for (const outside of [4, 2 ** 32 + 1]) assert.throws(() => run(outside), { stat
 assert.throws(() => tally.run({ ids: new BigInt64Array(1) }), /dimension "n"/);
 tally.reset();
 assert.deepEqual([...run().total.data], [100, 200, 300]);
+
+const sized = await loadSized();
+const negate = (length) => sized.run({ x: new Float32Array(8), y: new Float32Array(length) }, { n: 4, "row count": 2 });
+assert.deepEqual(negate(60).negated.shape, [15, 4]);
+for (const length of [59, 61]) assert.throws(() => negate(length), RangeError);
 process.stdout.write("ok");

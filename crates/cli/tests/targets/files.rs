@@ -2,11 +2,11 @@
 
 use netkiln::Target;
 use object::read::archive::ArchiveFile;
-use object::{Architecture, BinaryFormat, Object, ObjectKind, ObjectSymbol};
+use object::{Architecture, BinaryFormat, Object, ObjectKind, ObjectSegment, ObjectSymbol};
 
 use crate::apple::is_signed;
 use crate::support::assert_mentions;
-use crate::tools::folder;
+use crate::tools::{every_level, folder};
 
 fn check_object(bytes: &[u8], triple: &str, kind: ObjectKind) {
     let file = object::File::parse(bytes).unwrap();
@@ -24,6 +24,21 @@ fn check_object(bytes: &[u8], triple: &str, kind: ObjectKind) {
         _ => file.symbol_by_name(&wanted).is_some_and(|symbol| symbol.is_global() && symbol.is_definition()),
     };
     assert!(is_defined, "{triple} lacks {wanted}");
+    if (format, architecture) == (BinaryFormat::Elf, Architecture::Aarch64) {
+        check_largest_pages(&file);
+    }
+}
+
+/// Each segment can be mapped by pages of 64 KB, and shares none with another.
+fn check_largest_pages(file: &object::File) {
+    const PAGE: u64 = 65536;
+    let mut free_page = 0;
+    for segment in file.segments() {
+        let address = segment.address();
+        assert!(segment.align() % PAGE == 0 && address % PAGE == segment.file_range().0 % PAGE, "{segment:?}");
+        assert!(address / PAGE >= free_page, "{segment:?}");
+        free_page = (address + segment.size()).div_ceil(PAGE);
+    }
 }
 
 fn check_archive(bytes: &[u8], triple: &str) {
@@ -36,9 +51,15 @@ fn check_archive(bytes: &[u8], triple: &str) {
 #[test]
 fn every_file_of_every_target_parses_and_is_reproducible() {
     let folder = folder();
-    for target in Target::all() {
+    let mut targets = Target::all();
+    let pairs = targets.chunk_by(|a, b| a.triple() == b.triple()).filter(|levels| levels.len() > 1);
+    let joined = |levels: &[Target]| levels.iter().map(Target::cpu).collect::<Vec<_>>().join(",");
+    let several = pairs.map(|levels| Target::new(Some(levels[0].triple()), Some(&joined(levels))).unwrap());
+    targets.extend(several.collect::<Vec<_>>());
+    for target in targets {
         let (triple, cpu) = (target.triple(), target.cpu());
-        for extension in target.extensions() {
+        for extension in target.extensions().filter(|extension| !(extension.is_empty() && cpu.contains(','))) {
+            folder.shell("rm -f tally.h");
             let file = format!("tally.{extension}");
             let file = file.trim_end_matches('.');
             let [bytes, again] = [(); 2].map(|()| {
@@ -46,6 +67,7 @@ fn every_file_of_every_target_parses_and_is_reproducible() {
                 folder.read(file)
             });
             assert!(bytes == again, "two builds of {file} for {triple} differ");
+            assert_eq!(folder.path("tally.h").exists(), !extension.is_empty(), "the header of {file}");
             match extension {
                 "wasm" => drop(wasmparser::validate(&bytes).unwrap()),
                 "a" | "lib" => check_archive(&bytes, triple),
@@ -75,6 +97,34 @@ fn what_a_target_lacks_is_refused_with_the_choices() {
     assert_mentions(&refusal("--target x86_64-apple-darwin -o tally.dll"), &[".dylib", "x86_64-pc-windows-msvc"]);
     assert_mentions(&refusal("--target wasm32-unknown-unknown -o tally"), &[".wasm", "x86_64-unknown-linux-gnu"]);
     assert_mentions(&refusal("--target wasm32-unknown-unknown --cpu x86-64-v3 -o tally.wasm"), &["simd128"]);
+    assert_mentions(&refusal("--target aarch64-apple-ios -o tally.dylib"), &[".a, .o", "aarch64-apple-darwin"]);
+    assert_mentions(&refusal("--target aarch64-apple-ios --cpu armv8.2-a+dotprod -o tally.a"), &["takes armv8-a"]);
+    assert_mentions(
+        &refusal(&format!("--target {} -o tally", every_level("x86_64-unknown-linux-gnu"))),
+        &["a library"],
+    );
+}
+
+#[test]
+fn weights_over_two_gigabytes_need_their_own_file() {
+    let folder = folder();
+    let product = "%w = constant f32[24000,24000] 0.5\n%y = matmul %x, %w";
+    folder.write("large.kiln", format!("kiln 1\ninput %x \"x\": f32[1,24000]\n{product}\noutput \"y\" = %y\n"));
+    for output in ["large.so", "large.dll --target x86_64-pc-windows-gnu", "large.a --target aarch64-apple-ios"] {
+        assert_mentions(&folder.refusal(&format!("build large.kiln -o {output}")), &["2 GB", "--weights-file"]);
+    }
+    assert_mentions(&folder.refusal("build large.kiln --target wasm32-unknown-unknown -o large.wasm"), &["2 GB"]);
+}
+
+#[test]
+fn without_threads_an_object_imports_nothing() {
+    let folder = folder();
+    for target in Target::all().iter().filter(|target| target.extensions().any(|extension| extension == "o")) {
+        folder.netkiln(&format!("build tally.kiln --no-threads --target {} -o tally.o", every_level(target.triple())));
+        let bytes = folder.read("tally.o");
+        let file = object::File::parse(&*bytes).unwrap();
+        assert_eq!(file.symbols().find(|symbol| symbol.is_undefined()).map(|symbol| symbol.name()), None);
+    }
 }
 
 #[test]

@@ -1,38 +1,109 @@
 //! Linux: on this machine, and on AArch64 under QEMU.
 
 use crate::support::{Folder, assert_mentions};
-use crate::tools::{build, floats, folder, have, image, probabilities};
+use crate::tools::{build, every_level, floats, folder, image, installed, probabilities};
 
 pub const ARM_GCC: &str = "aarch64-linux-gnu-gcc";
 pub const QEMU: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
 
-fn check_libraries(triple: &str, compiler: &str, runner: &str) {
+const LIBRARIES: [&str; 3] = ["lib*.so", "lib*.a", "*.o"];
+
+/// Links each kind of library by each command, which must not warn, and runs the programs.
+fn check_libraries(triple: &str, compilers: &[String], runner: &str) {
     let folder = folder();
-    for pattern in ["lib*.so", "lib*.a", "*.o"] {
+    folder.shell("ln -s \"$(command -v ld.lld-19)\" ld.lld");
+    for pattern in LIBRARIES {
         let files = build(&folder, triple, pattern);
-        let script = format!("{compiler} caller.c {files} -pthread -Wl,-rpath,. -o caller; {runner} ./caller");
-        assert_eq!(folder.shell(&script), "ok", "{files}");
+        for compiler in compilers {
+            let link = format!("{compiler} caller.c -x none {files} -pthread -Wl,-rpath,.,--fatal-warnings -o caller");
+            assert_eq!(folder.shell(&format!("{link}; {runner} ./caller")), "ok", "{link}");
+        }
     }
+}
+
+/// Each linker with each language, and both ways of placing the program.
+fn ways_to_link(prefix: &str) -> Vec<String> {
+    let ways = [
+        "gcc -fuse-ld=bfd -fpie -pie",
+        "gcc -fuse-ld=lld -fpie -pie",
+        "g++ -fuse-ld=bfd -fpie -pie",
+        "g++ -fuse-ld=lld -fpie -pie",
+        "gcc -fuse-ld=bfd -fno-pie -no-pie",
+        "gcc -fuse-ld=lld -fno-pie -no-pie",
+    ];
+    ways.map(|way| format!("{prefix}{way} -B.")).into()
 }
 
 #[test]
 fn x86_libraries_run() {
-    check_libraries("x86_64-unknown-linux-gnu", "cc", "");
+    check_libraries("x86_64-unknown-linux-gnu", &ways_to_link(""), "");
 }
 
 #[test]
 fn arm_libraries_run() {
-    if have(&[ARM_GCC, "qemu-aarch64"]) {
-        check_libraries("aarch64-unknown-linux-gnu", ARM_GCC, QEMU);
+    check_libraries("aarch64-unknown-linux-gnu", &ways_to_link("aarch64-linux-gnu-"), QEMU);
+}
+
+#[test]
+fn x86_libraries_run_with_musl() {
+    check_libraries("x86_64-unknown-linux-musl", &["musl-gcc".to_owned()], "");
+    let folder = folder();
+    let files = build(&folder, "x86_64-unknown-linux-musl", "lib*.a");
+    assert_eq!(folder.shell(&format!("musl-gcc -static caller.c {files} -o caller; ./caller")), "ok");
+}
+
+/// Builds against the headers and libraries of glibc 2.17, and runs with its loader.
+fn check_oldest_glibc(architecture: &str, compiler: &str, emulator: &str) {
+    let root = installed(&format!("glibc-{architecture}/{architecture}-conda-linux-gnu/sysroot"));
+    let (libraries, headers) = (format!("{root}/usr/lib64"), format!("{root}/usr/include"));
+    let own_headers = format!("$({compiler} -print-file-name=include)");
+    let paths = format!("--sysroot='{root}' -B'{libraries}' -L'{root}/lib64' -L'{libraries}'");
+    let compiler = format!("{compiler} {paths} -nostdinc -isystem {own_headers} -isystem '{headers}' -DGLIBC=2.17");
+    // The unwinder that this glibc loads must be as old.
+    let unwinder = installed(&format!("glibc-{architecture}/lib"));
+    let runner =
+        format!("{emulator} '{root}/lib64/ld-2.17.so' --inhibit-cache --library-path '{root}/lib64:{unwinder}'");
+    check_libraries(&format!("{architecture}-unknown-linux-gnu"), &[compiler], &runner);
+}
+
+#[test]
+#[ignore = "it needs conda-forge's sysroot; `scripts/test --all` runs it"]
+fn x86_libraries_run_with_the_oldest_glibc() {
+    check_oldest_glibc("x86_64", "cc", "");
+}
+
+#[test]
+#[ignore = "it needs conda-forge's sysroot; `scripts/test --all` runs it"]
+fn arm_libraries_run_with_the_oldest_glibc() {
+    check_oldest_glibc("aarch64", ARM_GCC, "qemu-aarch64");
+}
+
+#[test]
+fn arm_files_run_with_large_pages() {
+    for bytes in [16384, 65536] {
+        let compiler = format!("{ARM_GCC} -DPAGE_BYTES={bytes}");
+        check_libraries("aarch64-unknown-linux-gnu", &[compiler], &format!("{QEMU} -p {bytes}"));
+        check_executables("aarch64-unknown-linux-gnu", &format!("qemu-aarch64 -p {bytes}"));
+    }
+}
+
+#[test]
+fn a_library_for_several_levels_calls_the_users_operator() {
+    let folder = folder();
+    for (triple, compiler, runner) in
+        [("x86_64-unknown-linux-gnu", "cc", ""), ("aarch64-unknown-linux-gnu", ARM_GCC, QEMU)]
+    {
+        for file in LIBRARIES.map(|pattern| pattern.replace('*', "own")) {
+            folder.netkiln(&format!("build own.kiln --target {} -o {file}", every_level(triple)));
+            let script = format!("{compiler} own_caller.c {file} -pthread -Wl,-rpath,. -o own; {runner} ./own");
+            assert_eq!(folder.shell(&script), "ok", "{file} for {triple}");
+        }
     }
 }
 
 /// Android's C library is not at hand, so glibc takes its name.
 #[test]
 fn android_libraries_need_only_libc_and_run() {
-    if !have(&[ARM_GCC, "qemu-aarch64"]) {
-        return;
-    }
     let folder = folder();
     let files = build(&folder, "aarch64-linux-android", "lib*.so");
     let dynamic = folder.shell("readelf -d libtally.so");
@@ -90,9 +161,7 @@ fn x86_executables_run() {
 
 #[test]
 fn arm_executables_run() {
-    if have(&["qemu-aarch64"]) {
-        check_executables("aarch64-unknown-linux-musl", "qemu-aarch64");
-    }
+    check_executables("aarch64-unknown-linux-musl", "qemu-aarch64");
 }
 
 /// Builds both models for the levels, and gives what their caller says under each runner.
@@ -112,13 +181,11 @@ fn a_library_for_two_x86_levels_runs_on_either() {
 
 #[test]
 fn the_dot_product_is_used_only_where_the_cpu_has_it() {
-    if have(&[ARM_GCC, "qemu-aarch64"]) {
-        let cpus = ["cortex-a53", "cortex-a76"].map(|cpu| format!("{QEMU} -cpu {cpu}"));
-        let run = |levels: &str| {
-            run_levels(&format!("aarch64-unknown-linux-gnu --cpu {levels}"), ARM_GCC, cpus.each_ref().map(|cpu| &**cpu))
-        };
-        assert_eq!(run("armv8-a,armv8.2-a+dotprod"), ["ok", "ok"]);
-        let [without, with] = run("armv8.2-a+dotprod");
-        assert!(without.contains("digits_init(") && with == "ok", "{without}");
-    }
+    let cpus = ["cortex-a53", "cortex-a76"].map(|cpu| format!("{QEMU} -cpu {cpu}"));
+    let run = |levels: &str| {
+        run_levels(&format!("aarch64-unknown-linux-gnu --cpu {levels}"), ARM_GCC, cpus.each_ref().map(|cpu| &**cpu))
+    };
+    assert_eq!(run("armv8-a,armv8.2-a+dotprod"), ["ok", "ok"]);
+    let [without, with] = run("armv8.2-a+dotprod");
+    assert!(without.contains("digits_init(") && with == "ok", "{without}");
 }

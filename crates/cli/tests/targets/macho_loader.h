@@ -1,10 +1,10 @@
-/* Stands in for Apple's loader on Linux: maps libdigits.dylib and libtally.dylib, binds their imports to this
- * system's C library, hands their frames to the unwinder, and finds their exports. */
+/* Stands in for Apple's loader on Linux: maps a library, binds its imports to this program and its C library,
+ * hands its frames to the unwinder, and finds its exports. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
-enum { LC_SEGMENT_64 = 0x19, LC_DYLD_INFO_ONLY = 0x22, MOST_SEGMENTS = 8 };
+enum { LC_SEGMENT_64 = 0x19, LC_DYLD_INFO_ONLY = 0x22, MOST_SEGMENTS = 8, FIRST_LIBRARY = 1, FLAT_LOOKUP = 14 };
 
 typedef struct {
   uint32_t command, size;
@@ -36,23 +36,31 @@ static uint64_t uleb(const uint8_t **at) {
 
 static void bind_imports(const uint8_t *at, const uint8_t *end, uint8_t **segments) {
   void *symbol = NULL;
+  const char *name = NULL;
   uint8_t *slot = NULL;
+  int looks_anywhere = 0;
   while (at < end && *at) {
     int opcode = *at & 0xf0, immediate = *at & 0x0f;
     at++;
     if (opcode == 0x40) {
       CHECK(*at == '_' && (symbol = dlsym(RTLD_DEFAULT, (const char *)at + 1)));
-      at += strlen((const char *)at) + 1;
+      name = (const char *)at;
+      at += strlen(name) + 1;
     } else if (opcode == 0x70) {
       slot = segments[immediate] + uleb(&at);
     } else if (opcode == 0x80) {
       slot += uleb(&at);
     } else if (opcode == 0x90 || opcode == 0xa0 || opcode == 0xb0) {
+      /* The system's library does not have the user's functions. */
+      CHECK(looks_anywhere == !strncmp(name, "_netkiln_extern_", 16));
       *(void **)slot = symbol;
       slot += 8 + (opcode == 0xa0 ? uleb(&at) : 8u * immediate);
+    } else if (opcode == 0x10 || opcode == 0x30) {
+      looks_anywhere = opcode == 0x30;
+      CHECK(immediate == (looks_anywhere ? FLAT_LOOKUP : FIRST_LIBRARY));
     } else {
-      /* The first library, and a pointer. */
-      CHECK((opcode == 0x10 || opcode == 0x50) && immediate == 1);
+      /* A pointer. */
+      CHECK(opcode == 0x50 && immediate == 1);
     }
   }
 }
@@ -107,16 +115,5 @@ static void *find_export(Image *image, const char *path, const char *name) {
   }
 }
 
-static Image digits, tally;
-
+/* A function of libIMAGE.dylib. */
 #define FIND(image, name) ((__typeof__(name) *)find_export(&image, "lib" #image ".dylib", "_" #name))
-#define digits_context_size FIND(digits, digits_context_size)
-#define digits_init FIND(digits, digits_init)
-#define digits_run FIND(digits, digits_run)
-#define digits_close FIND(digits, digits_close)
-#define tally_context_size FIND(tally, tally_context_size)
-#define tally_init FIND(tally, tally_init)
-#define tally_init_with FIND(tally, tally_init_with)
-#define tally_run FIND(tally, tally_run)
-#define tally_error_node FIND(tally, tally_error_node)
-#define tally_close FIND(tally, tally_close)

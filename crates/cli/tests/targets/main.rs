@@ -1,11 +1,11 @@
-//! What `build` writes for each target. Tests that run it need outside tools: see [`tools::have`].
+//! What `build` writes for each target. `scripts/test` installs the emulators and linkers that these need.
 
 mod apple;
 mod files;
 mod linux;
+mod pipelines;
 #[path = "../command/support.rs"]
-#[allow(dead_code, reason = "the tests of the command use more of it")]
-mod support;
+pub mod support;
 mod tools;
 mod wasm;
 mod windows;

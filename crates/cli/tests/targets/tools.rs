@@ -1,27 +1,23 @@
 //! The outside tools, and the two models that every target runs.
 
-use std::io::Write;
-use std::process::Command;
-
 use crate::support::{Folder, repository};
 
 /// Each model's name, and how to read it. The second has a variable, a free dimension and work for several threads.
 pub const MODELS: [(&str, &str); 2] = [("digits", "digits.onnx --dim batch=1"), ("tally", "tally.kiln")];
 
-/// Whether to go on with a test that needs these programs. Under `NETKILN_ALL_TARGETS=1` they must be there.
-pub fn have(programs: &[&str]) -> bool {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    if std::env::var("NETKILN_ALL_TARGETS").as_deref() != Ok("1") {
-        // The harness captures `eprintln!`, but not this.
-        let notice = format!("SKIPPED {test}: it needs {}; `scripts/test --all` runs it\n", programs.join(", "));
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
-        return false;
-    }
-    for program in programs {
-        let found = Command::new("sh").args(["-c", "command -v \"$0\"", program]).output().unwrap();
-        assert!(found.status.success(), "{test} needs {program}, which `scripts/test --all` installs");
-    }
-    true
+/// Where `scripts/test --all` has put something that no package of Debian's has.
+pub fn installed(name: &str) -> String {
+    let path = repository().join("target/tools").join(name);
+    assert!(path.exists(), "there is no {}, which `scripts/test --all` installs", path.display());
+    path.display().to_string()
+}
+
+/// Every level of CPU that a triple has, as the flags that put them in one library.
+pub fn every_level(triple: &str) -> String {
+    let targets = netkiln::Target::all();
+    let levels: Vec<&str> =
+        targets.iter().filter(|target| target.triple() == triple).map(|target| target.cpu()).collect();
+    format!("{triple} --cpu {}", levels.join(","))
 }
 
 pub fn floats(bytes: &[u8]) -> Vec<f32> {
@@ -45,9 +41,10 @@ pub fn probabilities(folder: &Folder) -> Vec<f32> {
 /// A folder with the models, their callers, and `expected.h` and `expected.json` for those.
 pub fn folder() -> Folder {
     let folder = Folder::new();
-    for path in ["c/tally.kiln", "targets/caller.c", "targets/macho_loader.h", "targets/caller.mjs"] {
-        let contents = std::fs::read(repository().join("crates/cli/tests").join(path)).unwrap();
-        folder.write(path.rsplit('/').next().unwrap(), contents);
+    let tests = repository().join("crates/cli/tests");
+    let beside = std::fs::read_dir(tests.join("targets")).unwrap().map(|entry| entry.unwrap().path());
+    for path in beside.chain([tests.join("c/tally.kiln")]) {
+        std::fs::copy(&path, folder.path(path.file_name().unwrap().to_str().unwrap())).unwrap();
     }
     let lists = [floats(&image(&folder)), probabilities(&folder)];
     let [image, probabilities] = lists.each_ref().map(|list| format!("{list:?}").replace('[', "{").replace(']', "}"));

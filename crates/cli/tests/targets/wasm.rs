@@ -1,14 +1,58 @@
-//! WebAssembly, in Node.
+//! WebAssembly, in Node and in a browser.
 
-use crate::tools::{build, folder, have};
+use crate::support::{Folder, assert_mentions, repository};
+use crate::tools::{build, folder, installed, probabilities};
 
-#[test]
-fn modules_run_in_node() {
-    if !have(&["node"]) {
-        return;
-    }
+/// Its second input has an extent of each kind that an expression can have.
+const SIZED: &str = r#"kiln 1
+dim n min=1 max=9
+dim "row count" min=1 max=9
+input %x "x": f32[n,"row count"]
+input %y "y": f32[2*n*"row count" - 1,floordiv(n + 1, 2) + max(n, 3) - min(n, 2)]
+%negated = neg %y
+output "negated" = %negated
+"#;
+
+fn modules() -> Folder {
     let folder = folder();
     build(&folder, "wasm32-unknown-unknown", "*.wasm");
     folder.write("package.json", r#"{"type": "module"}"#);
+    folder
+}
+
+#[test]
+fn modules_run_in_node() {
+    let folder = modules();
+    folder.write("sized.kiln", SIZED);
+    folder.netkiln("build sized.kiln --target wasm32-unknown-unknown -o sized.wasm");
     assert_eq!(folder.shell("node caller.mjs"), "ok");
+}
+
+#[test]
+fn the_header_declares_what_the_module_exports() {
+    let folder = modules();
+    let list = "WebAssembly.Module.exports(new WebAssembly.Module(fs.readFileSync('tally.wasm')))";
+    let exports = folder.shell(&format!("node -p \"{list}.map(each => each.name).join(' ')\""));
+    let mut exported: Vec<&str> = exports.split_whitespace().filter(|name| name.starts_with("tally_")).collect();
+    exported.sort();
+    let declared = folder.shell("cc -E -P tally.h | grep -o 'tally_[a-z_]*' | LC_ALL=C sort -u");
+    assert_eq!(exported, declared.lines().collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "it needs TypeScript; `scripts/test --all` runs it"]
+fn the_declarations_type_a_caller() {
+    let flags = "--noEmit --strict --target es2022 --module nodenext";
+    assert_eq!(modules().shell(&format!("'{}' {flags} caller.ts", installed("node_modules/.bin/tsc"))), "");
+}
+
+#[test]
+#[ignore = "it needs Chromium; `scripts/test --all` runs it"]
+fn the_example_page_reads_a_seven() {
+    let folder = modules();
+    for name in ["index.html", "main.js"] {
+        folder.write(name, std::fs::read(repository().join("examples/web").join(name)).unwrap());
+    }
+    let answer = format!("<output>This is 7, with probability {:.3}</output>", probabilities(&folder)[7]);
+    assert_mentions(&folder.shell("node browser.mjs"), &[&answer]);
 }

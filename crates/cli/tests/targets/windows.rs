@@ -1,24 +1,28 @@
 //! Windows, under Wine.
 
-use crate::tools::{build, folder, have};
+use crate::tools::{build, every_level, folder};
 
 const GCC: &str = "x86_64-w64-mingw32-gcc";
 
 #[test]
 fn each_kind_of_file_links_and_runs() {
-    if !have(&[GCC, "lld-link-19", "wine", "wineserver"]) {
-        return;
-    }
     let (folder, triple) = (folder(), "x86_64-pc-windows-msvc");
     let prefix = concat!(env!("CARGO_TARGET_TMPDIR"), "/wine");
     let wine = format!("export WINEPREFIX='{prefix}' WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=");
     let run = || folder.shell(&format!("{wine}; wine caller.exe > printed 2> /dev/null || :; cat printed"));
-    build(&folder, triple, "*.dll");
-    let kinds =
-        [build(&folder, triple, "*.lib"), build(&folder, triple, "*.obj"), "digits.dll.lib tally.dll.lib".into()];
-    for files in kinds {
-        folder.shell(&format!("{GCC} caller.c {files} -o caller.exe"));
-        assert_eq!(run(), "ok", "{files}");
+    let levels = every_level(triple);
+    for file in ["own.lib", "own.obj"] {
+        folder.netkiln(&format!("build own.kiln --target {levels} -o {file}"));
+        folder.shell(&format!("{GCC} own_caller.c {file} -o caller.exe"));
+        assert_eq!(run(), "ok", "{file}");
+    }
+    for target in [triple, &levels] {
+        build(&folder, target, "*.dll");
+        let [archives, objects] = ["*.lib", "*.obj"].map(|pattern| build(&folder, target, pattern));
+        for files in [&archives, &objects, "digits.dll.lib tally.dll.lib"] {
+            folder.shell(&format!("{GCC} caller.c {files} -o caller.exe"));
+            assert_eq!(run(), "ok", "{files} for {target}");
+        }
     }
 
     // A linker that follows Microsoft's takes the import libraries, and makes DLLs of the static ones.
@@ -30,5 +34,7 @@ fn each_kind_of_file_links_and_runs() {
         folder.shell(&format!("{link} /out:{name}.dll /implib:unused.lib {exports} {name}.lib"));
     }
     assert_eq!(run(), "ok");
+    folder.write("triple.c", "int netkiln_extern_Triple(void *call) { return 0; }");
+    folder.shell(&format!("{GCC} -c triple.c; {link} /out:own.dll /export:own_run own.lib triple.o"));
     folder.shell(&format!("{wine}; wineserver -w"));
 }

@@ -1,0 +1,40 @@
+// Serves this folder on localhost, has headless Chromium show its page, and prints the page as it then is.
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { readFile } from "node:fs/promises";
+import { createServer } from "node:http";
+import { basename, extname } from "node:path";
+import { promisify } from "node:util";
+
+const TYPES = { ".html": "text/html", ".js": "text/javascript", ".wasm": "application/wasm" };
+
+// Chromium prints a page once it has loaded. An image that comes only when the page has an answer delays that.
+const DELAY = `<img src="answered"><script>
+  new MutationObserver(() => fetch("release")).observe(document.querySelector("output"), { childList: true });
+  onerror = (message) => (document.querySelector("output").textContent = message);
+</script>`;
+let release;
+const released = new Promise((resolve) => (release = resolve));
+
+const server = createServer(async (request, response) => {
+  const name = basename(request.url);
+  if (name === "release") release();
+  if (name === "answered") await released;
+  const type = TYPES[extname(name)];
+  if (!type) return response.writeHead(404).end();
+  response.writeHead(200, { "Content-Type": type }).write(await readFile(name));
+  response.end(name === "index.html" ? DELAY : "");
+}).listen(0, "127.0.0.1");
+await once(server, "listening");
+
+const flags = [
+  ...["--headless", "--dump-dom", "--user-data-dir=profile", "--no-first-run", "--disable-gpu", "--disable-quic"],
+  ...["--disable-background-networking", "--disable-component-update", "--disable-sync"],
+  "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+  // Its sandbox refuses to start as root.
+  ...(process.getuid() === 0 ? ["--no-sandbox"] : []),
+];
+const page = `http://127.0.0.1:${server.address().port}/index.html`;
+const { stdout } = await promisify(execFile)("chromium", [...flags, page], { timeout: 120_000 });
+process.stdout.write(stdout);
+server.close();

@@ -17,6 +17,9 @@ const INTEGER_SPEED: f64 = 1.55;
 /// More rows than this in a tile gain nothing, and cost address registers.
 const MOST_ROWS: usize = 12;
 
+/// Enough to cover a load's latency.
+const MOST_ROWS_AHEAD: usize = 3;
+
 /// `count` things cut into runs of at most `limit` that differ by at most one: `(size, runs)`, longer first.
 pub fn even_runs(count: usize, limit: usize) -> [(usize, usize); 2] {
     let runs = count.div_ceil(limit).max(1);
@@ -35,8 +38,18 @@ impl Tiles<'_> {
     /// The rows that fit beside `vectors` columns of vectors: the accumulators, the shorter side's operands, one
     /// operand of the longer side, and for integers one product.
     pub fn most_rows(self, vectors: usize) -> usize {
-        let registers = self.machine.vector_registers - 1 - usize::from(self.integer);
-        (1..=MOST_ROWS).rev().find(|&rows| rows * vectors + rows.min(vectors) <= registers).unwrap_or(1)
+        (1..=MOST_ROWS).rev().find(|&rows| rows * vectors + rows.min(vectors) <= self.registers()).unwrap_or(1)
+    }
+
+    /// For the sums, and the operands that are held.
+    fn registers(&self) -> usize {
+        self.machine.vector_registers - 1 - usize::from(self.integer)
+    }
+
+    /// How many rows early to load each one. ARM's small cores run in order, and would wait for it.
+    pub fn rows_ahead(&self, rows: usize, vectors: usize) -> usize {
+        let spare = self.registers().saturating_sub(rows * vectors + vectors);
+        if self.machine.isa.is_arm() { spare.min(rows).min(MOST_ROWS_AHEAD) } else { 0 }
     }
 
     /// One step of depth in one tile.

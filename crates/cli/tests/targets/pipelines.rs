@@ -13,10 +13,9 @@ const STEPS: &str = "input %q \"q\": u8[96,256]
 const PRODUCTS: [(&str, &str, &str, usize); 3] =
     [(FLOATS, "armv8-a", "fmla", 4), (STEPS, "armv8-a", "smlal", 4), (STEPS, "armv8.2-a+dotprod", "sdot", 16)];
 
-/// Each core, and the least share of its multipliers' rate that a loop must reach. The last runs in order, and waits
-/// for each load.
+/// Each core, and the least share of its multipliers' rate that a loop must reach. The last runs in order.
 const CORES: [(&str, f64); 4] =
-    [("neoverse-n1", 0.95), ("neoverse-v1", 0.95), ("neoverse-v2", 0.95), ("cortex-a55", 0.2)];
+    [("neoverse-n1", 0.95), ("neoverse-v1", 0.95), ("neoverse-v2", 0.95), ("cortex-a55", 0.4)];
 
 /// Of the loops with no label inside, the one that has the instruction most often. Its branch is left out.
 fn hottest_loop<'a>(listing: &'a str, instruction: &str) -> Vec<&'a str> {

@@ -268,8 +268,11 @@ impl<'a, 'b> Panel<'a, 'b> {
         };
         if width <= rows.len() {
             let held: Vec<Val> = (0..width).map(column).collect();
+            let ahead = self.tiles.rows_ahead(rows.len(), width);
+            let mut loaded: Vec<Val> = (0..ahead).map(row).collect();
             for index in 0..rows.len() {
-                let x = row(index);
+                loaded.extend((index + ahead < rows.len()).then(|| row(index + ahead)));
+                let x = loaded[index];
                 held.iter().enumerate().for_each(|(column, &w)| update(index, x, column, w));
             }
         } else {

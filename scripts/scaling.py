@@ -2,7 +2,8 @@
 
     cargo build --release && python scripts/scaling.py
 
-It needs GNU time and the onnx package. It fails if ten times the nodes take more than fifteen times the time or the memory.
+It needs GNU time and the onnx package. It fails if ten times the nodes take more than fifteen times the
+time or the memory.
 """
 
 import argparse

@@ -22,7 +22,10 @@ impl Targets {
         let platforms = all.chunk_by(|a, b| a.triple() == b.triple());
         let levels = platforms.map(|same| (&same[0], same.iter().map(Target::cpu).collect::<Vec<_>>()));
         if self.json {
-            let entry = |(target, cpus): (&Target, _)| json!({ "target": target.triple(), "cpus": cpus, "extensions": Vec::from_iter(target.extensions()) });
+            let entry = |(target, cpus): (&Target, _)| {
+                let extensions = Vec::from_iter(target.extensions());
+                json!({ "target": target.triple(), "cpus": cpus, "extensions": extensions })
+            };
             return Ok(table::print_json(&levels.map(entry).collect())?);
         }
         let kind =

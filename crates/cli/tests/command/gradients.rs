@@ -122,7 +122,8 @@ fn what_has_no_gradient_is_refused_with_the_path_to_it() {
 fn a_loop_that_no_counter_limits_needs_a_bound() {
     let folder = Folder::new();
     let model = "kiln 1\ninput %x \"x\": f32[]\n%limit = constant f32[] 100\n%first = lt %x, %limit\n\
-        %y = while %first, %x : f32[] with %now {\n%next = mul %now, %x\n%more = lt %next, %limit\nyield %more, %next\n}\n\
+        %y = while %first, %x : f32[] with %now {\n%next = mul %now, %x\n\
+        %more = lt %next, %limit\nyield %more, %next\n}\n\
         output \"y\" = %y";
     folder.write("power.kiln", model);
     let flags = "power.kiln --grad-of y --wrt x";

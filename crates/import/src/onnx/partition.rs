@@ -10,6 +10,7 @@ use globset::Glob;
 use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::json;
 
 use super::proto::{self, Node};
 use super::{damaged, declared, ops, order, tensor};
@@ -225,8 +226,9 @@ fn parts(graph: &proto::Graph, outputs: &[&str], entries: &[Entry], stages: &[Ve
 
 impl Part {
     pub fn as_json(&self) -> serde_json::Value {
-        let node = |PartNode { place, name, operator, why }: &PartNode| serde_json::json!({ "place": place, "name": name, "operator": operator, "why": why });
-        serde_json::json!({
+        let node =
+            |it: &PartNode| json!({ "place": it.place, "name": it.name, "operator": it.operator, "why": it.why });
+        json!({
             "compiled": self.is_compiled,
             "nodes": self.nodes.iter().map(node).collect::<Vec<_>>(),
             "constants": self.constants,

@@ -25,7 +25,7 @@ pub(super) struct Backward<'r, 'm, 'b> {
 
 impl<'r, 'm, 'b> Backward<'r, 'm, 'b> {
     /// The gradient for each named source, from the cotangents of some outputs. It is `None` where they do not depend
-    /// on the source. Where they do so only through steps, as in a quantized model, zeros would mislead: that is refused.
+    /// on the source. Depending on it only through steps, as a quantized model does, is refused: zeros would mislead.
     pub fn gradients(
         replay: &'r mut Replay<'m, 'b>,
         seeds: &[(usize, Expr<'b>)],

@@ -1,0 +1,8 @@
+//! An ONNX model, then its external data.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [model, data] = netkiln_fuzz::split(input);
+    netkiln_fuzz::build(&[("model", model), ("weights.data", data)]);
+});

@@ -1,0 +1,7 @@
+//! A TFLite model.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    netkiln_fuzz::build(&[("model", input)]);
+});

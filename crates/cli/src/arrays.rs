@@ -16,6 +16,14 @@ const KINDS: [(&str, &[DType]); 4] = [
     ("f", &[DType::F16, DType::F32, DType::F64]),
 ];
 
+/// What the arrays of any `.npz` file may unpack to, and how much more for each of its bytes.
+const BASE_UNPACKED_BYTES: u64 = 512 << 20;
+const UNPACKED_PER_BYTE: u64 = 128;
+
+/// The longest header of a `.npy` file, and how many brackets it may open. An array of numbers needs two.
+const MAX_HEADER_BYTES: usize = 4096;
+const MAX_HEADER_BRACKETS: usize = 2;
+
 pub fn read_npy(path: &Path) -> Result<Tensor> {
     netkiln::unstable::import::note_read(path);
     let read = || read_array(BufReader::new(File::open(path)?));
@@ -26,26 +34,50 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
     let read = || -> Result<Vec<(String, Tensor)>> {
         let mut archive = zip::ZipArchive::new(BufReader::new(File::open(path)?))?;
         let count = archive.len();
+        let most = BASE_UNPACKED_BYTES + UNPACKED_PER_BYTE * path.metadata()?.len();
+        let size = |index| Ok(u128::from(archive.by_index_raw(index)?.size()));
+        let unpacked = (0..count).map(size).sum::<Result<u128>>()?;
+        ensure!(
+            unpacked <= most.into(),
+            "it unpacks to {unpacked} bytes, and the limit is {most} for a file of its size; save it uncompressed"
+        );
         let entry = |index: usize| {
             let entry = archive.by_index(index)?;
             let name = entry.name()?.into_owned();
             let name = name.strip_suffix(".npy").unwrap_or(&name);
-            Ok((name.to_owned(), read_array(entry).with_context(|| format!("in its array `{name}`"))?))
+            let size = entry.size();
+            Ok((name.to_owned(), read_array(entry.take(size)).with_context(|| format!("in its array `{name}`"))?))
         };
         (0..count).map(entry).collect()
     };
     read().with_context(|| format!("cannot read {} as a .npz file", path.display()))
 }
 
+/// The parser of headers trusts their length and recurses on their brackets, so both are checked before it runs.
+fn check_header(file: &[u8]) -> Result<()> {
+    let (length, rest) = match file.strip_prefix(b"\x93NUMPY") {
+        Some([1, _, a, b, rest @ ..]) => (u16::from_le_bytes([*a, *b]).into(), rest),
+        Some([_, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]) as usize, rest),
+        _ => return Ok(()),
+    };
+    ensure!(length <= MAX_HEADER_BYTES, "its header passes the limit of {MAX_HEADER_BYTES} bytes");
+    let brackets = rest.iter().take(length).filter(|byte| b"{[(".contains(byte)).count();
+    ensure!(brackets <= MAX_HEADER_BRACKETS, "its elements are records, not numbers");
+    Ok(())
+}
+
 fn read_array(mut from: impl Read) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut from)?;
+    let mut bytes = Vec::new();
+    from.read_to_end(&mut bytes)?;
+    check_header(&bytes)?;
+    let mut data = &bytes[..];
+    let header = NpyHeader::from_reader(&mut data)?;
+    bytes.drain(..bytes.len() - data.len());
     let npyz::DType::Plain(ty) = header.dtype() else { bail!("its elements are records, not numbers") };
     let of_kind = KINDS.iter().filter(|(kind, _)| *kind == ty.type_char().to_str()).flat_map(|(_, dtypes)| *dtypes);
     let Some(dtype) = of_kind.copied().find(|dtype| dtype.size() as u64 == ty.size_field()) else {
         bail!("its elements are `{ty}`, and only booleans, integers and floats can be given");
     };
-    let mut bytes = Vec::new();
-    from.read_to_end(&mut bytes)?;
     if ty.endianness() == Endianness::Big {
         bytes.chunks_mut(dtype.size()).for_each(<[u8]>::reverse);
     }

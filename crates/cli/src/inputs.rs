@@ -16,6 +16,9 @@ const FIRST_ROOM: i64 = 1 << 10;
 const ROOM_GROWTH: i64 = 16;
 const MOST_ROOM: i64 = 1 << 30;
 
+/// A larger input must be given.
+const MOST_INVENTED_BYTES: usize = 1 << 30;
+
 /// The status of a call that passed a bound.
 const BOUND_PASSED: i32 = 5;
 
@@ -89,7 +92,7 @@ impl RunArguments {
 fn in_order(signature: &Signature, given: &BTreeMap<String, Tensor>, missing: Missing) -> Result<Vec<Tensor>> {
     let input = |port: &Port| match given.get(&port.name).or_else(|| given.get(&format!("{}:0", port.name))) {
         Some(value) => Ok(value.clone()),
-        None if missing == Missing::Invent => Ok(invent(signature, port)),
+        None if missing == Missing::Invent && port.bytes <= MOST_INVENTED_BYTES => Ok(invent(signature, port)),
         None => bail!(
             "the input `{0}`, {1}, is not given; give it with --inputs or --input {0}=FILE.npy",
             port.name,

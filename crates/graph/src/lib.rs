@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod allowance;
 mod builder;
 pub mod compose;
 mod dim;
@@ -20,13 +21,14 @@ mod text;
 mod types;
 mod verify;
 
+pub use allowance::Allowance;
 pub use builder::Builder;
 pub use dim::{Atom, Dim, Symbol};
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use evaluate::{Sizes, State, evaluate, evaluate_with_state};
 pub use expr::{Expr, Operand, resolve_axis};
-pub use model::{DefinedExtent, Graph, MAX_NESTING, Model, Node, Port, Quantization, Value, Variable};
+pub use model::{DefinedExtent, Graph, MAX_NESTING, MAX_NODES, Model, Node, Port, Quantization, Value, Variable};
 pub use op::{
     Binary, Compare, Fault, Flow, Op, Reduction, Step, Unary, Window, inverse_order, is_identity_order, permute,
 };

@@ -1,9 +1,12 @@
 //! Models, their regions and their nodes.
 
-use crate::{Op, Origin, Symbol, Tensor, Type};
+use crate::{Allowance, Op, Origin, Result, Symbol, Tensor, Type, ensure};
 
 /// The deepest that branches and loops may nest. Passes recurse on regions, and on nothing else.
 pub const MAX_NESTING: usize = 32;
+
+/// The most nodes that a model may have, with its inputs and constants. A node counts once for each output.
+pub const MAX_NODES: usize = 1 << 22;
 
 /// A tensor that is defined once. Ids are unique across a model, so a region reads outer values directly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -103,6 +106,7 @@ pub struct Model {
     pub dims: Vec<Symbol>,
     /// The keys and values that the model's file carried.
     pub metadata: Vec<(String, String)>,
+    pub allowance: Allowance,
     pub(crate) types: Vec<Type>,
 }
 
@@ -122,6 +126,11 @@ impl Model {
     /// One more than the greatest [`Value::index`]. Not every index below it is in use.
     pub fn value_count(&self) -> usize {
         self.types.len()
+    }
+
+    pub(crate) fn check_size(&self) -> Result<()> {
+        ensure!(self.value_count() <= MAX_NODES, "the model passes the limit of {MAX_NODES} nodes");
+        Ok(())
     }
 
     /// The symbols that an `If` or a `While` defines.

@@ -10,6 +10,9 @@ pub const MAX_TENSOR_BYTES: usize = 1 << 44;
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 32;
 
+/// The most factors in the product of a tensor's extents, once that is multiplied out.
+const MAX_COUNT_FACTORS: usize = 1 << 12;
+
 /// A dense tensor's element type and extents. A list is a tensor whose first axis is its length.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Type {
@@ -73,6 +76,11 @@ impl Type {
     /// Refuses a type that passes the stated limits or has a negative extent.
     pub fn check_limits(&self) -> Result<()> {
         ensure!(self.rank() <= MAX_RANK, "a tensor has {} axes, and the limit is {MAX_RANK}", self.rank());
+        self.shape.iter().try_for_each(Dim::check_length)?;
+        let terms = self.shape.iter().map(|extent| extent.terms().count().max(1)).fold(1, usize::saturating_mul);
+        let share = |extent: &Dim| extent.factor_count().saturating_mul(terms / extent.terms().count().max(1));
+        let factors = self.shape.iter().map(share).fold(0, usize::saturating_add);
+        ensure!(factors <= MAX_COUNT_FACTORS, "a tensor's size passes the limit of {MAX_COUNT_FACTORS} factors");
         ensure!(self.shape.iter().all(|extent| extent.upper_bound() >= 0), "{self} has a negative extent");
         // An empty axis does not excuse the others, since strides multiply them.
         let count = self.largest_extents().map(|extent| extent.max(1)).fold(1, usize::saturating_mul);

@@ -27,7 +27,7 @@ pub(crate) fn import(bytes: Bytes, options: &Options) -> Result<Model> {
         inputs.map(|(port, &value)| DeclaredInput::of_type(&port.name, model.type_of(value))).collect();
     if !options.samples.is_empty() {
         let dims = model.dims.iter().map(|dim| (dim.name().to_owned(), dim.min()..=dim.max())).collect();
-        interface::translate(&Options { dims, ..options.clone() }, |interface| {
+        interface::translate(&Options { dims, ..options.clone() }, &Default::default(), |interface| {
             interface.declare_inputs(&declared, &[]).map(drop)
         })?;
     }

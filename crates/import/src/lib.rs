@@ -37,11 +37,10 @@ use format::Format;
 /// Reads a model file, whose format is told from its content. Constants stay views of the mapped file.
 pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     let path = path.as_ref();
-    if path.is_dir() {
-        return import(Format::SavedModel, file::map(&path.join(tensorflow::SAVED_MODEL_FILE))?, Some(path), options);
-    }
-    let bytes = file::map(path)?;
-    import(format::detect(&bytes)?, bytes, path.parent(), options)
+    let file = if path.is_dir() { &path.join(tensorflow::SAVED_MODEL_FILE) } else { path };
+    let bytes = file::map(file)?;
+    let format = if path.is_dir() { Format::SavedModel } else { format::detect(&bytes)? };
+    import(format, bytes, Some(file), options)
 }
 
 /// Reads a model from memory. It cannot refer to other files.
@@ -50,17 +49,18 @@ pub fn load_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
     import(format::detect(&bytes)?, bytes, None, options)
 }
 
-fn import(format: Format, bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+fn import(format: Format, bytes: Bytes, path: Option<&Path>, options: &Options) -> Result<Model> {
     if options.config.is_some() && !matches!(format, Format::GraphDef | Format::TextGraphDef) {
         return Err(Error::Options("--config is for a GraphDef, as in tfcompile".to_owned()));
     }
+    let files = &file::Files::new(path, &bytes);
     let model = match format {
         Format::Kiln => kiln::import(bytes, options),
-        Format::Tflite => tflite::import(bytes, options),
-        Format::GraphDef => tensorflow::import_graph(bytes, options),
-        Format::TextGraphDef => tensorflow::import_text_graph(&bytes, options),
-        Format::SavedModel => tensorflow::import_saved_model(bytes, folder, options),
-        Format::Onnx => onnx::import(bytes, folder, options),
+        Format::Tflite => tflite::import(bytes, files, options),
+        Format::GraphDef => tensorflow::import_graph(bytes, files, options),
+        Format::TextGraphDef => tensorflow::import_text_graph(&bytes, files, options),
+        Format::SavedModel => tensorflow::import_saved_model(bytes, files, options),
+        Format::Onnx => onnx::import(bytes, files, options),
     }?;
     options.operators.check_externs(&model)?;
     Ok(model)

@@ -39,6 +39,8 @@ pub enum Error {
     Unsupported { node: String, what: String },
     #[error("in --pin, {0}")]
     Pin(String),
+    #[error(transparent)]
+    Limit(#[from] netkiln_graph::Error),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -84,6 +86,7 @@ impl Plan {
             chain::form(&mut plan, machine, options);
             let mut memory = memory::Memory::plan(&plan, &model.dims, options.weights_in_parts, weights);
             weights = std::mem::take(&mut memory.weights);
+            model.allowance.check_weights(memory.parts.iter().chain([&weights]).map(Weights::size).sum())?;
             plans.push(Plan { memory, plan });
         }
         plans.iter_mut().for_each(|plan| plan.memory.weights = weights.clone());

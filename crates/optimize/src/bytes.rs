@@ -30,7 +30,9 @@ fn split(x: Expr) -> Option<(Expr, Expr)> {
 
 fn as_bytes<'b>(node: &Node, inputs: &[Expr<'b>]) -> Option<Expr<'b>> {
     let (Op::MatMul | Op::Conv { .. }, &[x, w]) = (&node.op, inputs) else { return None };
-    let weights = w.as_constant().filter(|weights| weights.dtype() == DType::I8 && !weights.is_empty())?;
+    let weights = w
+        .as_constant()
+        .filter(|weights| weights.dtype() == DType::I8 && !weights.is_empty() && !weights.is_inflated(0))?;
     let (b, (bytes, centre)) = (x.builder(), Some(x).filter(|x| x.dtype() == DType::I16).and_then(split)?);
     let sums = match &node.op {
         // A depthwise layer has no four products to add.

@@ -51,7 +51,8 @@ fn narrowed<'b>(node: &Node, inputs: &[Expr<'b>], to: Narrow) -> Option<Expr<'b>
     let b = wide.builder();
     let tensor = wide
         .as_constant()
-        .filter(|tensor| tensor.dtype() == DType::F32 && tensor.without_broadcast().len() >= FEWEST_ELEMENTS)?;
+        .filter(|tensor| tensor.dtype() == DType::F32 && tensor.without_broadcast().len() >= FEWEST_ELEMENTS)
+        .filter(|tensor| !tensor.is_inflated(0))?;
     let apply = |narrow: Expr<'b>| match is_table {
         true => narrow.unary(Unary::Keep).gather(0, inputs[1]).cast(DType::F32),
         false => b.emit(node.op.clone(), &[inputs[0], narrow.unary(Unary::Keep).cast(DType::F32)]),

@@ -18,9 +18,10 @@ pub type Ranges = BTreeMap<Value, (f32, f32)>;
 
 /// The contractions that can be quantized, in order: those with constant float weights, outside branches and loops.
 pub fn layers(model: &Model) -> Vec<(Value, &Origin)> {
-    let is_finite = |w: &Tensor| w.without_broadcast().to_vec::<f32>().iter().all(|x| x.is_finite());
+    let is_usable =
+        |w: &Tensor| !w.is_inflated(0) && w.without_broadcast().to_vec::<f32>().iter().all(|x| x.is_finite());
     let finite =
-        |node: &&Node| matches!(&node.op, Op::Constant(w) if w.dtype() == DType::F32 && !w.is_empty() && is_finite(w));
+        |node: &&Node| matches!(&node.op, Op::Constant(w) if w.dtype() == DType::F32 && !w.is_empty() && is_usable(w));
     let constants: FxHashSet<Value> = model.graph.nodes.iter().filter(finite).map(|node| node.outputs[0]).collect();
     let suits = |node: &&Node| {
         matches!(node.op, Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. })

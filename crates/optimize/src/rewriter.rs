@@ -25,7 +25,7 @@ pub(crate) fn replace(model: &Model, replacement: Hook, probe: Option<Hook>) -> 
 }
 
 fn copy(model: &Model, rules: &[Rule], ledger: &Ledger, replacement: Hook, probe: Option<Hook>) -> Result<Model> {
-    let builder = Builder::new();
+    let builder = Builder::after(model);
     model.dims.iter().for_each(|symbol| builder.free_dimension(symbol.clone()));
     let mut types = model.graph.params.iter().map(|&param| model.type_of(param).clone());
     let mut params: Vec<Expr> =

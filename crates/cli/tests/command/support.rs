@@ -50,6 +50,28 @@ impl Folder {
         message
     }
 
+    /// The status and the messages of a command that has 1 GB of memory, 20 s of CPU time and 32 MB for each file.
+    pub fn capped(&self, arguments: &str) -> (Option<i32>, String) {
+        let caps = "ulimit -v 1000000; ulimit -t 20; ulimit -f 65536";
+        let script = format!("{caps}; exec '{}' {arguments}", env!("CARGO_BIN_EXE_netkiln"));
+        let output = Command::new("sh").args(["-c", &script]).current_dir(self.0.path()).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    }
+
+    #[track_caller]
+    pub fn assert_refuses(&self, model: impl AsRef<[u8]>, words: &[&str]) {
+        self.write("model", model);
+        let (status, message) = self.capped("build model -o libm.so");
+        assert_eq!(status, Some(1), "{words:?}: {message}");
+        assert_mentions(&message, words);
+    }
+
+    #[track_caller]
+    pub fn assert_builds(&self, model: impl AsRef<[u8]>, options: &str) {
+        self.write("model", model);
+        assert_eq!(self.capped(&format!("build model -o libm.so {options}")), (Some(0), String::new()));
+    }
+
     pub fn shell(&self, script: &str) -> String {
         succeeded(script, Command::new("sh").args(["-ec", script]).current_dir(self.0.path()).output().unwrap())
     }

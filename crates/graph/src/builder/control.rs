@@ -11,6 +11,8 @@ impl Builder {
         build: impl FnOnce(&[Expr<'b>]) -> Result<Vec<Expr<'b>>, E>,
     ) -> Result<Graph, E> {
         self.check()?;
+        self.spend_steps(1 + param_types.len())?;
+        param_types.iter().try_for_each(Type::check_limits)?;
         let params: Vec<Expr> = {
             let state = &mut *self.state.borrow_mut();
             ensure!(state.scopes.len() <= MAX_NESTING, "branches and loops nest more than {MAX_NESTING} deep");
@@ -38,6 +40,9 @@ impl Builder {
 
     /// Adds an `If`, a `While` or an `Extern` whose output types are already settled.
     pub fn emit_with_regions(&self, op: Op, inputs: &[Expr], output_types: Vec<Type>) -> Vec<Expr<'_>> {
+        if let Err(error) = output_types.iter().try_for_each(Type::check_limits) {
+            self.fail(error);
+        }
         let state = &mut *self.state.borrow_mut();
         for symbol in output_types.iter().flat_map(|ty| &ty.shape).filter_map(Dim::as_symbol) {
             state.symbols.reserve(symbol);

@@ -1,6 +1,6 @@
 //! Constant folding, and its limits.
 
-use crate::{Expr, Op, Sizes, Tensor, Type};
+use crate::{Builder, Expr, Op, Sizes, Tensor, Type};
 
 /// Any result up to this many bytes folds.
 const SMALL_BYTES: usize = 1 << 20;
@@ -11,8 +11,11 @@ const WIDENED_BYTES: usize = 64 << 20;
 /// The most elements that a reduction reads, or products that a contraction sums, in order to fold.
 const MAX_WORK: usize = 1 << 24;
 
+/// A fold that costs no more than this is shape arithmetic, which a model may need however much else has folded.
+const FREE_COST: usize = 1 << 10;
+
 /// The node's value, if its operands are constants and the value is worth storing.
-pub(super) fn fold(op: &Op, inputs: &[Expr], ty: &Type) -> Option<Tensor> {
+pub(super) fn fold(b: &Builder, op: &Op, inputs: &[Expr], ty: &Type) -> Option<Tensor> {
     if op.has_effects() || matches!(op, Op::Constant(_) | Op::Unary(crate::Unary::Keep)) {
         return None;
     }
@@ -22,11 +25,16 @@ pub(super) fn fold(op: &Op, inputs: &[Expr], ty: &Type) -> Option<Tensor> {
     }
     let operands: Vec<Tensor> = inputs.iter().map(|x| x.as_constant()).collect::<Option<_>>()?;
     let operands: Vec<&Tensor> = operands.iter().collect();
+    let cost = cost(op, &operands, ty, &shape)?;
+    if cost > FREE_COST {
+        b.spend_bytes(cost).ok()?;
+    }
     // A fault, or a size that is still symbolic, is left for the call.
-    is_affordable(op, &operands, ty, &shape).then(|| op.evaluate(&operands, ty, &Sizes::default()).ok())?
+    op.evaluate(&operands, ty, &Sizes::default()).ok()
 }
 
-fn is_affordable(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> bool {
+/// What the fold takes from the model's allowance, unless it is too much for one node.
+fn cost(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> Option<usize> {
     let all: usize = shape.iter().product();
     let written = match op {
         Op::Transpose { .. } | Op::Broadcast { .. } => 0,
@@ -43,11 +51,14 @@ fn is_affordable(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> b
         }
         Op::Pool { size, .. } => size.iter().fold(all, |work, &taps| work.saturating_mul(taps)).max(operands[0].len()),
         Op::Reduce { .. } => operands[0].len(),
+        Op::Scatter { .. } => operands[1].len().max(operands[2].len()),
         _ => 0,
     };
     let stored = || operands.iter().map(|x| (x.dtype(), x.without_broadcast().len()));
     let stored_elements: usize = stored().map(|(_, count)| count).sum();
     let stored_bytes: usize = stored().map(|(dtype, count)| dtype.bytes_for(count)).sum();
     let limit = if written <= stored_elements { WIDENED_BYTES.max(stored_bytes) } else { SMALL_BYTES };
-    work <= MAX_WORK && ty.dtype.bytes_for(written) <= limit
+    // Time goes by elements, so narrow ones count as floats do.
+    let cost = written.max(work).saturating_mul(ty.dtype.size().max(size_of::<f32>()));
+    (work <= MAX_WORK && ty.dtype.bytes_for(written) <= limit).then_some(cost)
 }

@@ -24,6 +24,9 @@ use crate::{
 /// Stands for every value made after an error.
 const PLACEHOLDER: Value = Value(0);
 
+/// How many operands, or factors of sizes, cost as much as a node.
+const PARTS_PER_STEP: usize = 32;
+
 /// Makes a [`Model`]. It is shared by reference among the [`Expr`]s that it hands out.
 pub struct Builder {
     state: RefCell<State>,
@@ -109,6 +112,30 @@ impl Builder {
         Builder { state: RefCell::new(state) }
     }
 
+    /// A builder for another form of `model`, with what is left of its allowance.
+    pub fn after(model: &Model) -> Builder {
+        let builder = Builder::new();
+        builder.state.borrow_mut().model.allowance = model.allowance;
+        builder
+    }
+
+    /// Limits the model's cost by the size of the files that it is read from.
+    pub fn allow_for(&self, file_bytes: usize) {
+        self.state.borrow_mut().model.allowance.grant(file_bytes);
+    }
+
+    /// Counts work that is about as much as adding so many nodes.
+    pub fn spend_steps(&self, count: usize) -> Result<()> {
+        let model = &mut self.state.borrow_mut().model;
+        model.check_size()?;
+        model.allowance.spend_steps(count)
+    }
+
+    /// Counts a constant that is about to be computed.
+    pub fn spend_bytes(&self, bytes: usize) -> Result<()> {
+        self.state.borrow_mut().model.allowance.spend_bytes(bytes)
+    }
+
     /// Sets the origin of the nodes that follow, and returns the one that it replaces.
     pub fn set_origin(&self, origin: Origin) -> Origin {
         std::mem::replace(&mut self.state.borrow_mut().origin, origin)
@@ -173,6 +200,9 @@ impl Builder {
 
     /// Adds a variable, and returns its value at the start of a call.
     pub fn variable(&self, variable: Variable, ty: Type) -> Expr<'_> {
+        if let Err(error) = ty.check_limits() {
+            self.fail(error);
+        }
         let state = &mut *self.state.borrow_mut();
         for symbol in ty.shape.iter().flat_map(Dim::symbols) {
             state.symbols.reserve(&symbol);
@@ -192,7 +222,7 @@ impl Builder {
         self.attempt(|| {
             let ty = self.infer(&op, inputs)?.ok_or_else(|| crate::invalid!("{} has no output", op.name()))?;
             let shorter = simplify::simplify(self, &op, inputs, &ty)
-                .or_else(|| Some(self.push(Op::Constant(fold::fold(&op, inputs, &ty)?), &[], ty.clone())))
+                .or_else(|| Some(self.push(Op::Constant(fold::fold(self, &op, inputs, &ty)?), &[], ty.clone())))
                 .or_else(|| symbolic::fold(self, &op, inputs, &ty));
             Ok(shorter.unwrap_or_else(|| self.push(op, inputs, ty)))
         })
@@ -216,7 +246,12 @@ impl Builder {
 
     fn infer(&self, op: &Op, inputs: &[Expr]) -> Result<Option<Type>> {
         let state = self.state.borrow();
-        op.infer(&inputs.iter().map(|x| state.model.type_of(x.value())).collect::<Vec<_>>())
+        let types: Vec<&Type> = inputs.iter().map(|x| state.model.type_of(x.value())).collect();
+        let factors: usize = types.iter().flat_map(|ty| &ty.shape).chain(op.dims()).map(Dim::factor_count).sum();
+        let inferred = op.infer(&types);
+        drop(state);
+        self.spend_steps(1 + (inputs.len() + factors) / PARTS_PER_STEP)?;
+        inferred
     }
 
     fn push(&self, op: Op, inputs: &[Expr], ty: Type) -> Expr<'_> {
@@ -262,7 +297,7 @@ impl Builder {
         let mut graph = state.scopes.swap_remove(0).graph;
         graph.params.append(&mut state.variable_params);
         graph.results = values(&[&results, next_values].concat());
-        let mut model = Model { graph, outputs: ports, ..state.model };
+        let mut model = Model { graph, outputs: ports, allowance: state.model.allowance.translated(), ..state.model };
         model.remove_dead_code();
         Ok(model)
     }

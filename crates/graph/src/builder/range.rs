@@ -48,7 +48,7 @@ fn derive(state: &State, node: &Node) -> Option<Range> {
     let sum_of = |count: Dim| corners(input(0), (0, count.upper_bound().into()), i128::saturating_mul);
     match &node.op {
         Op::Constant(tensor) if tensor.len() <= MAX_SCANNED => {
-            hull(tensor.scalars().map(|x| (x.as_i128(), x.as_i128())))
+            hull(tensor.without_broadcast().scalars().map(|x| (x.as_i128(), x.as_i128())))
         }
         Op::Dims { values, .. } => hull(values.iter().map(|x| (x.lower_bound().into(), x.upper_bound().into()))),
         Op::Iota { shape, axis } => positions(&shape[*axis]),

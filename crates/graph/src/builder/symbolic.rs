@@ -117,18 +117,7 @@ fn binary(op: Binary, a: &Dim, b: &Dim, dtype: DType) -> Option<Dim> {
         _ => return None,
     };
     let saturated = result.lower_bound() <= -i64::MAX || result.upper_bound() == i64::MAX;
-    (!saturated && term_count(&result) <= MAX_TERMS).then_some(result)
-}
-
-/// Counts the factors inside atoms too, which also bounds how deeply they nest.
-fn term_count(dim: &Dim) -> usize {
-    let inner = |atom: &crate::Atom| match atom {
-        crate::Atom::Symbol(_) => 1,
-        crate::Atom::FloorDiv(a, b) | crate::Atom::Min(a, b) | crate::Atom::Max(a, b) => {
-            1 + term_count(a) + term_count(b)
-        }
-    };
-    dim.terms().flat_map(|(_, atoms)| atoms).map(inner).sum()
+    (!saturated && result.factor_count() <= MAX_TERMS).then_some(result)
 }
 
 /// The comparison's result, if it is the same for all sizes.

@@ -2,6 +2,9 @@
 
 use crate::{Dim, Expr, Result, ensure, invalid};
 
+/// Each operand is compared with all that follow it.
+const MAX_OPERANDS: usize = 256;
+
 /// A tensor and its axes' labels. Those of the ellipsis are negative, and count from its end.
 struct Term<'b> {
     x: Expr<'b>,
@@ -70,6 +73,8 @@ pub fn einsum<'b>(equation: &str, inputs: &[Expr<'b>]) -> Result<Expr<'b>> {
     let terms: Vec<Term> = left.split(',').zip(inputs).map(term).collect();
     let fits = left.split(',').count() == inputs.len() && terms.iter().all(|term| term.labels.len() == term.x.rank());
     ensure!(fits, "{}", misfit());
+
+    ensure!(terms.len() <= MAX_OPERANDS, "it has {} operands, and the limit is {MAX_OPERANDS}", terms.len());
 
     let all: Vec<i64> = terms.iter().flat_map(|term| term.labels.clone()).collect();
     let hidden = all.iter().map(|&label| (-label).max(0) as usize).max().unwrap_or(0);

@@ -1,6 +1,6 @@
 //! Division of sizes.
 
-use super::{Atom, Dim};
+use super::{Atom, Dim, MAX_FACTORS};
 
 impl Dim {
     /// Divides, rounding toward negative infinity. A zero divisor gives zero.
@@ -30,6 +30,9 @@ impl Dim {
         let (mut quotient, mut rest) = (Dim::ZERO, self.clone());
         // Long division. Each step cancels the leading term, unless a coefficient has saturated.
         while let Some((coefficient, atoms)) = rest.leading_term() {
+            if rest.is_overgrown() || quotient.factor_count() > MAX_FACTORS {
+                return None;
+            }
             let mut remaining = atoms.to_vec();
             for factor in factors {
                 remaining.remove(remaining.iter().position(|atom| atom == factor)?);
@@ -51,6 +54,9 @@ impl Dim {
     fn floor_div_by(&self, k: i64) -> Dim {
         if let Some(constant) = self.as_const() {
             return constant.div_euclid(k).into();
+        }
+        if self.is_overgrown() {
+            return self.clone();
         }
         let whole = Dim::from_terms(
             self.owned_terms()

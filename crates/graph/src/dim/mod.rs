@@ -1,7 +1,8 @@
 //! Sizes as algebra: canonical polynomials over bounded symbols.
 //!
 //! Equal forms mean equal values. Unequal forms prove nothing, so ask [`Dim::at_most`] or [`Dim::differs_from`].
-//! Arithmetic saturates; the builder refuses any tensor whose size comes near that.
+//! Arithmetic saturates; the builder refuses any tensor whose size comes near that. Likewise a polynomial that grows
+//! too long becomes one opaque size, of which nothing can be proved, and which no type or op may hold.
 
 mod bounds;
 mod divide;
@@ -12,6 +13,12 @@ use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 pub use symbol::Symbol;
+
+/// The most factors in a size of a model.
+const MAX_FACTORS: usize = 1 << 10;
+
+/// The most factors in any polynomial. It leaves room for the products of a model's sizes that address elements.
+const MAX_COMPUTED_FACTORS: usize = 1 << 16;
 
 /// A factor that multiplication cannot take apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,9 +45,19 @@ struct Polynomial {
     /// Sorted by their atoms, which differ; no coefficient is zero; the constant term comes last.
     terms: Vec<Term>,
     bounds: (i64, i64),
+    factor_count: usize,
 }
 
 type Term = (i64, Vec<Atom>);
+
+impl Atom {
+    fn factor_count(&self) -> usize {
+        match self {
+            Atom::Symbol(_) => 1,
+            Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => 1 + a.factor_count() + b.factor_count(),
+        }
+    }
+}
 
 impl Dim {
     pub const ZERO: Dim = Dim(Form::Constant(0));
@@ -60,8 +77,38 @@ impl Dim {
         match &terms[..] {
             [] => Dim::ZERO,
             [(constant, atoms)] if atoms.is_empty() => Dim::from(*constant),
-            _ => Dim(Form::Polynomial(Arc::new(Polynomial { bounds: bounds::of_terms(&terms), terms }))),
+            _ => match terms.iter().flat_map(|term| &term.1).map(Atom::factor_count).sum() {
+                MAX_COMPUTED_FACTORS.. => Dim::overgrown(),
+                factor_count => Dim::polynomial(terms, factor_count),
+            },
         }
+    }
+
+    fn polynomial(terms: Vec<Term>, factor_count: usize) -> Dim {
+        Dim(Form::Polynomial(Arc::new(Polynomial { bounds: bounds::of_terms(&terms), terms, factor_count })))
+    }
+
+    /// Stands for any size that is too long to write out. All arithmetic on it gives it again.
+    fn overgrown() -> Dim {
+        let symbol = Symbol::new("too long to write", i64::MIN, i64::MAX);
+        Dim::polynomial(vec![(1, vec![Atom::Symbol(symbol)])], MAX_COMPUTED_FACTORS)
+    }
+
+    fn is_overgrown(&self) -> bool {
+        self.factor_count() >= MAX_COMPUTED_FACTORS
+    }
+
+    /// How many atoms it is written with, counting those inside others. That also bounds how deeply they nest.
+    pub(crate) fn factor_count(&self) -> usize {
+        match &self.0 {
+            Form::Constant(_) => 0,
+            Form::Polynomial(polynomial) => polynomial.factor_count,
+        }
+    }
+
+    pub(crate) fn check_length(&self) -> crate::Result<()> {
+        crate::ensure!(self.factor_count() <= MAX_FACTORS, "a size passes the limit of {MAX_FACTORS} factors");
+        Ok(())
     }
 
     fn from_atom(atom: Atom) -> Dim {
@@ -128,6 +175,9 @@ impl Dim {
 
     /// Replaces the symbols for which `value_of` has an answer.
     pub fn substitute(&self, value_of: &dyn Fn(&Symbol) -> Option<Dim>) -> Dim {
+        if self.is_overgrown() {
+            return self.clone();
+        }
         let replace = |atom: &Atom| match atom {
             Atom::Symbol(symbol) => value_of(symbol).unwrap_or_else(|| symbol.clone().into()),
             Atom::FloorDiv(a, b) => a.substitute(value_of).floor_div(&b.substitute(value_of)),
@@ -147,6 +197,7 @@ impl Dim {
     fn plus(&self, other: &Dim) -> Dim {
         match (self.as_const(), other.as_const()) {
             (Some(a), Some(b)) => a.saturating_add(b).into(),
+            _ if self.is_overgrown() || other.is_overgrown() => Dim::overgrown(),
             _ => Dim::from_terms(self.owned_terms().chain(other.owned_terms())),
         }
     }
@@ -158,6 +209,10 @@ impl Dim {
     fn times(&self, other: &Dim) -> Dim {
         if let (Some(a), Some(b)) = (self.as_const(), other.as_const()) {
             return a.saturating_mul(b).into();
+        }
+        let copies = |of: &Dim, into: &Dim| of.factor_count() * into.terms().count().max(1);
+        if copies(self, other) + copies(other, self) >= MAX_COMPUTED_FACTORS {
+            return Dim::overgrown();
         }
         Dim::from_terms(self.terms().flat_map(|(a, left)| {
             other.terms().map(move |(b, right)| {

@@ -329,6 +329,7 @@ impl Op {
     pub fn infer(&self, inputs: &[&Type]) -> Result<Option<Type>> {
         let takes_packed = matches!(self, Op::Cast(_));
         ensure!(takes_packed || !inputs.iter().any(|x| x.dtype.is_packed()), "a 4-bit tensor must be cast before use");
+        self.dims().try_for_each(Dim::check_length)?;
         let ty = match (self, inputs) {
             (Op::Constant(tensor), []) => tensor.ty(),
             (Op::Dims { values, shape }, []) => index::infer_dims(values, shape)?,

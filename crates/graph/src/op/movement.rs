@@ -24,6 +24,7 @@ pub fn is_identity_order(order: &[usize]) -> bool {
 
 pub(super) fn infer_reshape(x: &Type, shape: &[Dim]) -> Result<Type> {
     let result = x.with_shape(shape.to_vec());
+    result.check_limits()?;
     ensure!(!x.element_count().differs_from(&result.element_count()), "{x} cannot be reshaped to {shape:?}");
     Ok(result)
 }

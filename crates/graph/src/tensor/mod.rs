@@ -181,8 +181,12 @@ impl Tensor {
 /// Compares types, shapes and the bits of the elements.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Tensor) -> bool {
-        (self.dtype, &self.shape) == (other.dtype, &other.shape)
-            && (self.is_same_view(other) || self.scalars().eq(other.scalars()))
+        let same_elements = || {
+            let stored = Tensor::stored_shape(&[self, other], &self.shape);
+            let [ours, theirs] = [self, other].map(|x| x.without_broadcast().broadcast(&stored));
+            ours.scalars().eq(theirs.scalars())
+        };
+        (self.dtype, &self.shape) == (other.dtype, &other.shape) && (self.is_same_view(other) || same_elements())
     }
 }
 

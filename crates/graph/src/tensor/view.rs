@@ -5,6 +5,9 @@ use std::cmp::Reverse;
 use super::{Extents, Tensor};
 use crate::{DType, inverse_order};
 
+/// The most elements that writing out a broadcast constant may add to those that are stored.
+const MAX_REPEATED: usize = 1 << 20;
+
 /// The strides of a row-major tensor.
 pub(crate) fn dense_strides(shape: &[usize]) -> Extents {
     let mut strides = Extents::from_elem(1, shape.len());
@@ -85,6 +88,13 @@ impl Tensor {
     pub fn without_broadcast(&self) -> Tensor {
         let shape = self.shape.iter().zip(&self.strides).map(|(&n, &stride)| if stride == 0 { n.min(1) } else { n });
         self.view(shape.collect(), self.strides.clone())
+    }
+
+    /// Whether it repeats so much along the axes from `first_axis` on that it must not be written out when compiling.
+    pub fn is_inflated(&self, first_axis: usize) -> bool {
+        let stored = self.without_broadcast();
+        let written: usize = stored.shape[..first_axis].iter().chain(&self.shape[first_axis..]).product();
+        written - stored.len() > MAX_REPEATED
     }
 
     /// The same bits as another type of the same width.

@@ -178,8 +178,10 @@ impl<'a> Cursor<'a> {
             let mut term = self.factor(symbols, sign, depth)?;
             while self.eat("*") {
                 term = term * self.factor(symbols, 1, depth)?;
+                term.check_length()?;
             }
             sum = sum + term;
+            sum.check_length()?;
             if !self.sees("-") && !self.eat("+") {
                 return Ok(sum);
             }

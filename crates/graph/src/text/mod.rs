@@ -33,8 +33,10 @@ pub fn read_kiln(bytes: impl Into<Bytes>) -> Result<Model> {
     let bytes: Bytes = bytes.into();
     let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
     let text = str::from_utf8(without_mark(&bytes[..end])).map_err(|cause| invalid!("the text is damaged: {cause}"))?;
-    let model = parse::parse(text, bytes.slice((end + 1).next_multiple_of(ALIGNMENT).min(bytes.len())..))?;
+    let mut model = parse::parse(text, bytes.slice((end + 1).next_multiple_of(ALIGNMENT).min(bytes.len())..))?;
     verify(&model)?;
+    model.allowance.grant(bytes.len());
+    model.allowance = model.allowance.translated();
     Ok(model)
 }
 
@@ -48,6 +50,8 @@ pub fn size_from_text<'a>(text: &str, dims: impl IntoIterator<Item = (&'a str, i
 /// Writes a `.kiln` file. A model's `Display` is the text of it.
 pub fn write_kiln(model: &Model, out: &mut impl Write) -> io::Result<()> {
     let (text, constants) = print::print(model);
+    let bytes = constants.iter().map(|constant| constant.ty().max_bytes()).fold(0, usize::saturating_add);
+    model.allowance.check_weights(bytes).map_err(io::Error::other)?;
     out.write_all(text.as_bytes())?;
     let mut padding = (text.len() + 1).next_multiple_of(ALIGNMENT) - text.len();
     for constant in constants {

@@ -46,7 +46,8 @@ impl<'a> Parser<'a> {
     }
 
     fn define(&mut self, name: &'a str, ty: Type) -> Result<Value> {
-        let value = Value(self.model.types.len().try_into().map_err(|_| invalid!("there are too many values"))?);
+        self.model.check_size()?;
+        let value = Value(self.model.types.len() as u32);
         ensure!(self.values.insert(name, value).is_none(), "%{name} is defined twice");
         self.model.types.push(ty);
         Ok(value)

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use inputs::DeclaredInput;
 pub use watched::Trained;
 
+use crate::file::Files;
 use crate::{Error, Options, Result};
 
 /// A sample is frozen to settle a size only if it has at most this many elements; a larger one is data.
@@ -21,10 +22,17 @@ const MAX_FROZEN_ELEMENTS: usize = 64;
 /// The most entries in a list of sizes that the data decides: the pads of a tensor of the highest rank.
 const MAX_COMPUTED_SIZES: usize = 2 * netkiln_graph::MAX_RANK;
 
+/// The most elements of a constant that is read as a list of sizes, axes or the like, and the most parts of a split.
+pub(crate) const MAX_LIST: usize = 1 << 16;
+
+/// Reading this many bytes of a node costs as much as adding a node.
+const BYTES_PER_STEP: usize = 256;
+
 /// One attempt at translating a model.
 pub(crate) struct Interface<'a> {
     pub builder: Builder,
     pub options: &'a Options,
+    files: &'a Files,
     /// The samples that have become constants.
     frozen: &'a BTreeSet<String>,
     input_names: RefCell<FxHashMap<Value, String>>,
@@ -35,18 +43,20 @@ pub(crate) struct Interface<'a> {
 }
 
 /// Runs a translation, again with more samples frozen each time that it needs their values.
-pub(crate) fn translate<T>(options: &Options, attempt: impl Fn(&Interface) -> Result<T>) -> Result<T> {
+pub(crate) fn translate<T>(options: &Options, files: &Files, attempt: impl Fn(&Interface) -> Result<T>) -> Result<T> {
     let mut frozen = BTreeSet::new();
     loop {
         let interface = Interface {
             builder: Builder::new(),
             options,
+            files,
             frozen: &frozen,
             input_names: RefCell::default(),
             dimension_names: RefCell::default(),
             states: RefCell::default(),
             watched: RefCell::default(),
         };
+        interface.count_node(0)?;
         for (name, bounds) in &options.dims {
             interface.builder.set_bounds(name, *bounds.start(), *bounds.end());
         }
@@ -62,6 +72,14 @@ pub(crate) fn translate<T>(options: &Options, attempt: impl Fn(&Interface) -> Re
 }
 
 impl Interface<'_> {
+    /// Counts a node that takes `bytes` to describe. Functions and bodies are translated wherever they are called, so
+    /// a small file could otherwise make any amount of work.
+    pub fn count_node(&self, bytes: usize) -> Result<()> {
+        let given = self.options.consts.values().map(|tensor| tensor.raw().len());
+        self.builder.allow_for(given.fold(self.files.size(), usize::saturating_add));
+        Ok(self.builder.spend_steps(1 + bytes / BYTES_PER_STEP)?)
+    }
+
     fn has_samples_for(&self, inputs: &[String]) -> bool {
         !inputs.is_empty() && inputs.iter().all(|input| self.options.samples.contains_key(input))
     }
@@ -110,6 +128,7 @@ impl Interface<'_> {
         }
         self.prefer_constant(x, role)?;
         let count = x.dim(0).as_usize().filter(|&count| count <= MAX_COMPUTED_SIZES || x.as_constant().is_some());
+        let count = count.filter(|&count| count <= MAX_LIST);
         let count = count.ok_or_else(|| Error::Unsupported(format!("a {role} of type {}", x.ty())))?;
         let role = |index| if count == 1 { role.to_owned() } else { format!("{role}{index}") };
         (0..count).map(|index| Ok(self.builder.size(element(x, index), &role(index), min)?)).collect()

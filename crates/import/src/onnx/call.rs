@@ -6,11 +6,8 @@ use netkiln_graph::{Builder, DType, Dim, Expr, Tensor, invalid, resolve_axis};
 
 use super::proto::{Attribute, Graph, Node};
 use super::scope::{Item, Scope};
-use crate::interface::Interface;
+use crate::interface::{Interface, MAX_LIST};
 use crate::{Error, Result};
-
-/// The most elements of a constant that is read as a list of axes, steps or scales.
-const MAX_LIST: usize = 1 << 16;
 
 /// A node's inputs and attributes. An attribute that the translation never reads is refused, so none is ignored.
 pub(super) struct Call<'s, 'b> {

@@ -11,8 +11,6 @@ mod tensor;
 mod tests;
 mod user;
 
-use std::path::Path;
-
 use bytes::Bytes;
 use netkiln_graph::Model;
 use prost::Message;
@@ -21,6 +19,7 @@ use rustc_hash::FxHashSet;
 pub use ops::operators;
 pub use partition::{Cuts, Part, PartNode, partition};
 
+use crate::file::Files;
 use crate::interface::{self, DeclaredInput, Interface};
 use crate::{Declared, DeclaredPort, Error, Extent, Options, Result};
 use scope::{Importer, Item, Scope};
@@ -67,7 +66,7 @@ pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
     })
 }
 
-pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<Model> {
     let model = proto::Model::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
     let graph = model.graph.as_ref().ok_or_else(|| damaged("it has no graph".to_owned()))?;
     if model.opsets.is_empty() {
@@ -76,7 +75,7 @@ pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> 
     if options.signature.is_some() {
         return Err(Error::Options("an ONNX model has one entry point; leave out --signature".to_owned()));
     }
-    let mut imported = File { model: &model, graph, tensors: TensorReader::new(folder) }.translate(options)?;
+    let mut imported = File { model: &model, graph, files, tensors: TensorReader::new(files) }.translate(options)?;
     imported.metadata = model.metadata.into_iter().map(|entry| (entry.key, entry.value)).collect();
     Ok(imported)
 }
@@ -84,6 +83,7 @@ pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> 
 struct File<'a> {
     model: &'a proto::Model,
     graph: &'a proto::Graph,
+    files: &'a Files,
     tensors: TensorReader<'a>,
 }
 
@@ -101,7 +101,9 @@ impl File<'_> {
         ops::check_support(self.model, &nodes, &options.operators)?;
         let read: FxHashSet<&str> = nodes.iter().flat_map(|node| node.reads()).chain(outputs.iter().copied()).collect();
         let (inputs, unused) = self.inputs(options, &read)?;
-        interface::translate(options, |interface| self.attempt(interface, &inputs, &unused, &nodes, &outputs))
+        interface::translate(options, self.files, |interface| {
+            self.attempt(interface, &inputs, &unused, &nodes, &outputs)
+        })
     }
 
     fn attempt(

@@ -1,8 +1,7 @@
 //! Walks graphs and functions, and keeps what each name stands for.
 
-use std::cell::Cell;
-
 use netkiln_graph::{Expr, MAX_NESTING, Origin, ensure};
+use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::call::Call;
@@ -10,9 +9,6 @@ use super::tensor::TensorReader;
 use super::{ops, order, proto, user};
 use crate::interface::Interface;
 use crate::{Error, Result};
-
-/// The most nodes that are translated, counting each expansion of a function or a body.
-const MAX_TRANSLATED_NODES: usize = 1 << 22;
 
 /// What an ONNX value is while it is imported.
 #[derive(Clone, Debug)]
@@ -47,12 +43,11 @@ pub(super) struct Importer<'b> {
     pub interface: &'b Interface<'b>,
     pub tensors: &'b TensorReader<'b>,
     model: &'b proto::Model,
-    translated: Cell<usize>,
 }
 
 impl<'b> Importer<'b> {
     pub fn new(interface: &'b Interface<'b>, model: &'b proto::Model, tensors: &'b TensorReader<'b>) -> Self {
-        Importer { interface, tensors, model, translated: Cell::new(0) }
+        Importer { interface, tensors, model }
     }
 }
 
@@ -160,10 +155,9 @@ impl<'s, 'b> Scope<'s, 'b> {
     }
 
     fn translate(&self, node: &'b proto::Node) -> Result<Vec<Item<'b>>> {
-        if self.importer.translated.replace(self.importer.translated.get() + 1) >= MAX_TRANSLATED_NODES {
-            return Err(Error::Unsupported(format!("a model that expands to over {MAX_TRANSLATED_NODES} nodes")));
-        }
         let inputs: Vec<Item> = node.inputs.iter().map(|name| self.get(name)).collect::<Result<_>>()?;
+        let copied = inputs.iter().map(|item| if let Item::Sequence(elements) = item { elements.len() } else { 0 });
+        self.importer.interface.count_node(node.encoded_len() + copied.sum::<usize>())?;
         let resolve = |attribute: &'b proto::Attribute| match attribute.reference.as_str() {
             "" => Some((attribute.name.as_str(), attribute)),
             reference => Some((attribute.name.as_str(), self.arguments.iter().find(|(name, _)| *name == reference)?.1)),
@@ -216,6 +210,8 @@ impl<'s, 'b> Scope<'s, 'b> {
     }
 
     fn results(&mut self, nodes: &'b [proto::Node], outputs: Vec<&str>) -> Result<Vec<Item<'b>>> {
+        // Nodes that nothing needs are not translated, but they are looked at.
+        self.importer.interface.builder.spend_steps(nodes.len() + self.items.len() + outputs.len())?;
         self.run(&order::schedule(nodes, &outputs, &[])?)?;
         outputs.into_iter().map(|name| self.get(name)).collect()
     }

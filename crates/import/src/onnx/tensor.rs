@@ -1,13 +1,14 @@
 //! ONNX's element types and constants.
 
 use std::cell::RefCell;
-use std::path::{Component, Path};
+use std::collections::hash_map::Entry;
 
 use bytes::Bytes;
 use netkiln_graph::{DType, Element, Scalar, Tensor, Type};
 use rustc_hash::FxHashMap;
 
 use super::proto;
+use crate::file::Files;
 use crate::{Error, Result};
 
 /// The value of `Tensor::location` for data in another file.
@@ -39,18 +40,26 @@ pub(super) fn dtype(code: i64) -> Result<DType> {
     })
 }
 
-/// Reads constants, and maps each file of external data once.
+/// Reads the constants of one decoded file.
 pub(super) struct TensorReader<'a> {
-    folder: Option<&'a Path>,
-    files: RefCell<FxHashMap<String, Bytes>>,
+    files: &'a Files,
+    /// By the address of their description, so that all the uses of one share its bytes.
+    known: RefCell<FxHashMap<*const proto::Tensor, Tensor>>,
 }
 
 impl<'a> TensorReader<'a> {
-    pub fn new(folder: Option<&'a Path>) -> Self {
-        TensorReader { folder, files: RefCell::default() }
+    pub fn new(files: &'a Files) -> Self {
+        TensorReader { files, known: RefCell::default() }
     }
 
     pub fn read(&self, tensor: &proto::Tensor) -> Result<Tensor> {
+        Ok(match self.known.borrow_mut().entry(tensor) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(self.decode(tensor)?).clone(),
+        })
+    }
+
+    fn decode(&self, tensor: &proto::Tensor) -> Result<Tensor> {
         let malformed = |cause: String| Error::Malformed(format!("the constant `{}` is damaged: {cause}", tensor.name));
         let dtype = dtype(tensor.data_type.into())?;
         let shape: Vec<usize> = (tensor.dims.iter().map(|&extent| extent.try_into()).collect::<Result<_, _>>())
@@ -68,16 +77,10 @@ impl<'a> TensorReader<'a> {
         let location = entry("location").unwrap_or_default();
         let refuse =
             |cause: &str| Error::Malformed(format!("the data of `{}` is in `{location}`, {cause}", tensor.name));
-        let folder = self.folder.ok_or_else(|| refuse("so the model must be loaded from a path"))?;
-        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(refuse("which is outside the model's folder"));
-        }
-        let mut files = self.files.borrow_mut();
-        if !files.contains_key(location) {
-            files.insert(location.to_owned(), crate::file::map(&folder.join(location))?);
-        }
+        let file =
+            self.files.beside(location).map_err(|error| error.in_node(format!("the data of `{}`", tensor.name)))?;
         let number = |key, default| entry(key).map_or(Ok(default), str::parse).map_err(|_| refuse("at no valid place"));
-        let (file, start): (_, usize) = (&files[location], number("offset", 0)?);
+        let start: usize = number("offset", 0)?;
         let end = start.checked_add(number("length", ty.max_bytes())?).filter(|&end| end <= file.len());
         Ok(file.slice(start..end.ok_or_else(|| refuse("which is too short"))?))
     }

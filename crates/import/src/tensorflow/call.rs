@@ -9,11 +9,8 @@ use super::item::Item;
 use super::program::Function;
 use super::proto::{List, Node, Value};
 use super::tensor;
-use crate::interface::Interface;
+use crate::interface::{Interface, MAX_LIST};
 use crate::{Error, Result};
-
-/// The most elements of a constant that is read as a list of axes or steps, and the most outputs of a node.
-pub(super) const MAX_LIST: usize = 1 << 16;
 
 /// Attributes that change no result: counts of inputs, hints for TensorFlow's own runtime, and restated shapes.
 const HINTS: &[&str] = &[

@@ -1,7 +1,6 @@
 //! A tensor bundle: a sorted table from names to entries, and shards that hold the entries' bytes.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use netkiln_graph::Tensor;
@@ -9,7 +8,8 @@ use prost::Message;
 use prost::encoding::decode_varint;
 
 use super::{proto, tensor};
-use crate::{Error, Result, file};
+use crate::file::Files;
+use crate::{Error, Result};
 
 const FOOTER_BYTES: usize = 48;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
@@ -22,26 +22,25 @@ type Table = BTreeMap<Vec<u8>, Bytes>;
 pub(super) struct Checkpoint {
     entries: Table,
     shards: Vec<Bytes>,
-    folder: PathBuf,
 }
 
 impl Checkpoint {
     /// Opens a SavedModel's `variables` folder.
-    pub fn open(folder: &Path) -> Result<Checkpoint> {
-        let unreadable = || damaged(folder, "its index cannot be read");
-        let entries = read_table(&file::map(&folder.join("variables.index"))?).ok_or_else(unreadable)?;
+    pub fn open(files: &Files) -> Result<Checkpoint> {
+        let unreadable = || damaged("its index cannot be read");
+        let entries = read_table(&files.beside("variables/variables.index")?).ok_or_else(unreadable)?;
         let header = entries.get(&b""[..]).and_then(|header| proto::BundleHeader::decode(header.clone()).ok());
         let proto::BundleHeader { shard_count, is_big_endian } = header.ok_or_else(unreadable)?;
         if is_big_endian {
             return Err(Error::Unsupported("a big-endian checkpoint".to_owned()));
         }
-        let shard = |index| file::map(&folder.join(format!("variables.data-{index:05}-of-{shard_count:05}")));
+        let shard = |index| files.beside(&format!("variables/variables.data-{index:05}-of-{shard_count:05}"));
         let shards = (0..shard_count).map(shard).collect::<Result<_>>()?;
-        Ok(Checkpoint { entries, shards, folder: folder.to_owned() })
+        Ok(Checkpoint { entries, shards })
     }
 
     pub fn tensor(&self, name: &[u8]) -> Result<Tensor> {
-        let fault = |what: &str| damaged(&self.folder, &format!("`{}` {what}", String::from_utf8_lossy(name)));
+        let fault = |what: &str| damaged(&format!("`{}` {what}", String::from_utf8_lossy(name)));
         let entry = self.entries.get(name).ok_or_else(|| fault("is missing"))?;
         let entry = proto::BundleEntry::decode(entry.clone()).map_err(|_| fault("cannot be read"))?;
         if !entry.slices.is_empty() {
@@ -53,8 +52,8 @@ impl Checkpoint {
     }
 }
 
-fn damaged(folder: &Path, cause: &str) -> Error {
-    Error::Malformed(format!("the checkpoint in {} is truncated or damaged: {cause}", folder.display()))
+fn damaged(cause: &str) -> Error {
+    Error::Malformed(format!("the checkpoint in `variables` is truncated or damaged: {cause}"))
 }
 
 fn span(bytes: &Bytes, offset: u64, size: u64) -> Option<Bytes> {
@@ -72,7 +71,7 @@ fn read_table(file: &Bytes) -> Option<Table> {
     let (mut table, mut position) = (Table::new(), 0);
     for (_, mut handle) in read_block(file, locate(&mut footer)?)? {
         let (offset, size) = locate(&mut handle).filter(|&(offset, _)| offset >= position)?;
-        table.append(&mut read_block(file, (offset, size))?);
+        table.extend(read_block(file, (offset, size))?);
         position = offset + size;
     }
     Some(table)

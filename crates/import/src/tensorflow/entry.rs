@@ -12,6 +12,7 @@ use super::program::{Body, Edge, Program};
 use super::proto::{self, Value};
 use super::walk::Walk;
 use super::{ops, tensor};
+use crate::file::Files;
 use crate::interface::{self, DeclaredInput, Interface};
 use crate::{Error, Options, Result};
 
@@ -28,6 +29,7 @@ pub(super) struct Entry<'p> {
     body: &'p Body<'p>,
     signature: Option<&'p proto::Signature>,
     variables: &'p Variables,
+    files: &'p Files,
     version: i32,
 }
 
@@ -46,8 +48,15 @@ impl<'p> Entry<'p> {
         body: &'p Body<'p>,
         signature: Option<&'p proto::Signature>,
         variables: &'p Variables,
+        files: &'p Files,
     ) -> Self {
-        Entry { body, signature, variables, version: graph.versions.as_ref().map_or(0, |versions| versions.producer) }
+        Entry {
+            body,
+            signature,
+            variables,
+            files,
+            version: graph.versions.as_ref().map_or(0, |versions| versions.producer),
+        }
     }
 
     /// Refuses unknown names and unsupported operators.
@@ -63,7 +72,7 @@ impl<'p> Entry<'p> {
         let declared: Vec<_> = inputs.chain(lent).collect::<Result<_>>()?;
         loop {
             let assigned = self.variables.assigned.borrow().len();
-            let model = interface::translate(options, |interface| self.attempt(interface, &cut, &declared));
+            let model = interface::translate(options, self.files, |interface| self.attempt(interface, &cut, &declared));
             if self.variables.assigned.borrow().len() == assigned {
                 return model;
             }

@@ -15,9 +15,6 @@ use crate::{Error, Result};
 /// The deepest that calls, branches and loops may nest together.
 const MAX_DEPTH: usize = 64;
 
-/// The most nodes that are translated, with every call written out.
-const MAX_TRANSLATED: usize = 1 << 22;
-
 /// A graph's variables, by name.
 #[derive(Default)]
 pub(super) struct Variables {
@@ -36,7 +33,6 @@ pub(super) struct Importer<'b> {
     /// The present values of the variables that are state.
     state: RefCell<BTreeMap<String, Expr<'b>>>,
     depth: Cell<usize>,
-    translated: Cell<usize>,
 }
 
 impl<'b> Importer<'b> {
@@ -48,15 +44,7 @@ impl<'b> Importer<'b> {
                 state.insert(name.clone(), interface.builder.variable(variable, initial.ty()));
             }
         }
-        let (depth, translated) = Default::default();
-        Importer { interface, checkpoint: None, program, variables, state: state.into(), depth, translated }
-    }
-
-    /// Counts a node against the limit.
-    pub fn count_node(&self) -> Result<()> {
-        self.translated.set(self.translated.get() + 1);
-        ensure!(self.translated.get() <= MAX_TRANSLATED, "with its calls written out, the graph passes 2^22 nodes");
-        Ok(())
+        Importer { interface, checkpoint: None, program, variables, state: state.into(), depth: Cell::new(0) }
     }
 
     /// Translates something one level further in.

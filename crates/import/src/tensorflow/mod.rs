@@ -31,6 +31,7 @@ pub(crate) use saved_model::import as import_saved_model;
 pub(crate) use standalone::{Attribute, Standalone};
 pub(crate) use text::is_text_graph;
 
+use crate::file::Files;
 use crate::{Error, Options, Result};
 use entry::Entry;
 use importer::Variables;
@@ -39,7 +40,7 @@ use program::{Body, Library};
 /// The file in a SavedModel's folder that holds its graphs.
 pub(crate) const SAVED_MODEL_FILE: &str = "saved_model.pb";
 
-pub(crate) fn import_graph(bytes: Bytes, options: &Options) -> Result<Model> {
+pub(crate) fn import_graph(bytes: Bytes, files: &Files, options: &Options) -> Result<Model> {
     let damaged = |cause| Error::Malformed(format!("the GraphDef is truncated or damaged: {cause}"));
     let graph = proto::Graph::decode(bytes).map_err(damaged)?;
     if options.signature.is_some() {
@@ -47,12 +48,12 @@ pub(crate) fn import_graph(bytes: Bytes, options: &Options) -> Result<Model> {
     }
     let library = library(&graph);
     let (body, signature) = (Body::new(&graph.nodes, &[], &library)?, options.config.as_ref().map(Config::signature));
-    Entry::new(&graph, &body, signature.as_ref(), &Variables::default()).translate(options)
+    Entry::new(&graph, &body, signature.as_ref(), &Variables::default(), files).translate(options)
 }
 
-pub(crate) fn import_text_graph(bytes: &[u8], options: &Options) -> Result<Model> {
+pub(crate) fn import_text_graph(bytes: &[u8], files: &Files, options: &Options) -> Result<Model> {
     let damaged = |cause| Error::Malformed(format!("the text GraphDef is truncated or damaged: {cause}"));
-    import_graph(text::to_binary(bytes, "GraphDef").map_err(damaged)?, options)
+    import_graph(text::to_binary(bytes, "GraphDef").map_err(damaged)?, files, options)
 }
 
 fn library(graph: &proto::Graph) -> Library<'_> {

@@ -1,7 +1,5 @@
 //! A SavedModel: the graph for serving, one of its signatures, and its variables' values.
 
-use std::path::Path;
-
 use bytes::Bytes;
 use netkiln_graph::{Model, did_you_mean};
 use prost::Message;
@@ -13,13 +11,14 @@ use super::item::Item;
 use super::program::{Body, Program};
 use super::walk::Walk;
 use super::{library, proto};
+use crate::file::Files;
 use crate::interface::{self, listed};
 use crate::{Error, Options, Result};
 
 const DEFAULT_SIGNATURE: &str = "serving_default";
 
-/// Imports the content of `saved_model.pb`, which lies in `folder`.
-pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> Result<Model> {
+/// Imports the content of `saved_model.pb`.
+pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<Model> {
     let damaged = |cause: String| Error::Malformed(format!("the SavedModel is truncated or damaged: {cause}"));
     let mut saved = proto::SavedModel::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
     for named in saved.meta_graphs.iter_mut().flat_map(|meta| &mut meta.signatures) {
@@ -35,12 +34,11 @@ pub(crate) fn import(bytes: Bytes, folder: Option<&Path>, options: &Options) -> 
     let library = library(&meta.graph);
     let body = Body::new(&meta.graph.nodes, &[], &library)?;
     let variables = Variables::default();
-    let entry = Entry::new(&meta.graph, &body, signature, &variables);
+    let entry = Entry::new(&meta.graph, &body, signature, &variables, files);
     entry.check_support(options)?;
     let is_variable = |node: &proto::Node| matches!(node.op.as_str(), "VarHandleOp" | "VariableV2" | "Variable");
     if let Some(saver) = meta.saver.as_ref().filter(|_| meta.graph.nodes.iter().any(is_variable)) {
-        let no_folder = || Error::Options("a SavedModel with variables must be read from its folder".to_owned());
-        restore(&body, saver, &Checkpoint::open(&folder.ok_or_else(no_folder)?.join("variables"))?, &variables)?;
+        restore(&body, saver, files, &variables)?;
     }
     entry.translate(options)
 }
@@ -60,14 +58,15 @@ fn choose_signature<'m>(meta: &'m proto::MetaGraph, options: &Options) -> Result
 }
 
 /// Runs the graph's own restoring node, which alone says which entry of the checkpoint belongs to which variable.
-fn restore(body: &Body, saver: &proto::Saver, checkpoint: &Checkpoint, variables: &Variables) -> Result<()> {
+fn restore(body: &Body, saver: &proto::Saver, files: &Files, variables: &Variables) -> Result<()> {
+    let checkpoint = Checkpoint::open(files)?;
     let missing = |name: &str| Error::Malformed(format!("the SavedModel's saver names `{name}`, which is no node"));
     let find = |name: &str| body.find(name).ok_or_else(|| missing(name));
     let filename = find(&saver.filename_tensor)?;
     let program = Program::new(body, &[filename], &[find(&saver.restore_node)?], &Default::default())?;
-    interface::translate(&Options::default(), |interface| {
+    interface::translate(&Options::default(), files, |interface| {
         let mut importer = Importer::new(interface, &program, variables);
-        importer.checkpoint = Some(checkpoint);
+        importer.checkpoint = Some(&checkpoint);
         let fed = [(filename, Item::Opaque("a file name"))].into_iter().collect();
         Walk::through(&importer, &program.main, fed).map(drop)
     })

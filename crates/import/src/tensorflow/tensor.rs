@@ -1,7 +1,7 @@
 //! Element types, shapes and constants.
 
 use bytes::Bytes;
-use netkiln_graph::{DType, Scalar, Tensor, Type, ensure, invalid};
+use netkiln_graph::{Builder, DType, Scalar, Tensor, Type, ensure, invalid};
 
 use super::proto;
 use crate::{Error, Extent, Result};
@@ -10,9 +10,6 @@ pub(super) const STRING: i32 = 7;
 
 /// What is added to a type's number to make it a reference to a variable of that type.
 const REFERENCE: i32 = 100;
-
-/// The most bytes that a constant may grow to by repeating its last value: as much as a GraphDef can hold in full.
-const MAX_REPEATED_BYTES: usize = 1 << 31;
 
 pub(super) fn dtype(code: i32) -> Result<DType> {
     let refuse = |name: &str| Err(Error::Unsupported(format!("the element type {name}")));
@@ -61,7 +58,7 @@ pub(super) fn from_bytes(code: i32, shape: Option<&proto::Shape>, bytes: Bytes) 
 }
 
 /// A constant. If it lists too few values the last repeats, and if it lists none they are zero.
-pub(super) fn read(tensor: &proto::Tensor) -> Result<Tensor> {
+pub(super) fn read(tensor: &proto::Tensor, builder: &Builder) -> Result<Tensor> {
     if !tensor.content.is_empty() {
         return from_bytes(tensor.dtype, tensor.shape.as_ref(), tensor.content.clone());
     }
@@ -82,7 +79,7 @@ pub(super) fn read(tensor: &proto::Tensor) -> Result<Tensor> {
         return Ok(Tensor::splat(Scalar::from_bits(dtype, last), &shape));
     }
     ensure!(bits.len() <= count, "a constant of shape {shape:?} lists {} values", bits.len());
-    ensure!(dtype.bytes_for(count) <= MAX_REPEATED_BYTES, "a constant of shape {shape:?} passes the limit of 2 GiB");
+    builder.spend_bytes(dtype.bytes_for(count))?;
     let elements = bits.into_iter().chain(std::iter::repeat(last)).take(count);
     Ok(Tensor::from_scalars(dtype, &shape, elements.map(|bits| Scalar::from_bits(dtype, bits))))
 }

@@ -100,8 +100,8 @@ impl<'s, 'b> Walk<'s, 'b> {
             if self.outcomes.borrow()[index].is_some() {
                 continue;
             }
-            self.importer.count_node()?;
             let node = &self.plan.nodes[index];
+            self.importer.interface.count_node(prost::Message::encoded_len(node))?;
             let outer = b.set_origin(Origin::new(&node.name, &node.op));
             let outcome = self.translate(index);
             b.set_origin(outer);

@@ -6,7 +6,7 @@ use planus::TableRead;
 use super::quantized::Coding;
 use super::schema::{Operator, TensorInfo};
 use super::scope::{Item, Scope};
-use crate::interface::Interface;
+use crate::interface::{Interface, MAX_LIST};
 use crate::{Error, Result};
 
 pub(super) struct Call<'s, 'b> {
@@ -162,7 +162,7 @@ impl<'b> Call<'_, 'b> {
     /// An input that must be constant, as integers.
     pub fn integers(&self, input: usize, what: &str) -> Result<Vec<i64>> {
         let tensor = self.interface().constant(self.stored(input)?, what)?;
-        ensure!(tensor.len() <= 1 << 16, "{what} has {} elements", tensor.len());
+        ensure!(tensor.len() <= MAX_LIST, "{what} has {} elements", tensor.len());
         Ok(tensor.scalars().map(|value| value.as_i64()).collect())
     }
 

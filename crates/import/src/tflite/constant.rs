@@ -1,24 +1,24 @@
 //! Constant tensors, dense and sparse.
 
-use netkiln_graph::{MAX_RANK, Tensor, ensure};
+use netkiln_graph::{Builder, MAX_RANK, Tensor, Type, ensure};
 
 use super::flat::Table;
 use super::schema::TensorInfo;
 use crate::{Error, Result};
 
-/// The most that a sparse constant may take once it is dense.
-const MAX_DENSE_BYTES: usize = 1 << 30;
-
 /// The value of a tensor that has data, or no elements.
-pub(super) fn read(info: &TensorInfo) -> Result<Tensor> {
+pub(super) fn read(info: &TensorInfo, builder: &Builder) -> Result<Tensor> {
     let (dtype, data) = (info.dtype()?, info.data.clone().unwrap_or_default());
     let Some(sparsity) = info.sparsity else { return Ok(Tensor::from_bytes(dtype, &info.shape, data)?) };
-    let bytes = info.shape.iter().try_fold(dtype.size(), |bytes, &extent| bytes.checked_mul(extent));
-    let Some(bytes) = bytes.filter(|&bytes| bytes <= MAX_DENSE_BYTES && !dtype.is_packed()) else {
-        return Err(Error::Unsupported(format!("a sparse {dtype} tensor of shape {:?}", info.shape)));
-    };
+    let ty = Type::new(dtype, info.shape.iter().copied());
+    if dtype.is_packed() {
+        return Err(Error::Unsupported(format!("a sparse tensor of type {ty}")));
+    }
+    ty.check_limits()?;
+    let bytes = ty.max_bytes();
+    builder.spend_bytes(bytes)?;
     let (mut dense, size) = (vec![0; bytes], dtype.size());
-    let positions = positions(sparsity, &info.shape, data.len() / size)?;
+    let positions = positions(sparsity, &info.shape, data.len() / size, builder)?;
     for (value, position) in data.chunks_exact(size).zip(positions) {
         let place = dense.get_mut(position.saturating_mul(size)..).and_then(|rest| rest.get_mut(..size));
         place.ok_or_else(|| Error::Malformed("a sparse index is out of range".to_owned()))?.copy_from_slice(value);
@@ -30,11 +30,11 @@ pub(super) fn read(info: &TensorInfo) -> Result<Tensor> {
 ///
 /// The tensor is cut into blocks along some axes, and then stored as a tree with a level for each axis of blocks and
 /// each axis within one. A level lists either all of its coordinates, or for each parent those that are present.
-fn positions(sparsity: Table, shape: &[usize], count: usize) -> Result<Vec<usize>> {
+fn positions(sparsity: Table, shape: &[usize], count: usize, builder: &Builder) -> Result<Vec<usize>> {
     let (order, blocked, levels) = (sparsity.list::<i32>(0)?, sparsity.list::<i32>(1)?, sparsity.tables(2)?);
     let rank = shape.len();
     ensure!(
-        rank <= MAX_RANK && order.len() == rank + blocked.len() && levels.len() == order.len(),
+        blocked.len() <= MAX_RANK && order.len() == rank + blocked.len() && levels.len() == order.len(),
         "its sparse layout is incomplete"
     );
     let mut strides: Vec<usize> = (0..rank).map(|axis| shape[axis + 1..].iter().product()).collect();
@@ -55,6 +55,7 @@ fn positions(sparsity: Table, shape: &[usize], count: usize) -> Result<Vec<usize
                 positions.len().saturating_mul(extent) <= shape.iter().product(),
                 "its sparse levels outgrow its shape"
             );
+            builder.spend_bytes(positions.len() * extent * size_of::<usize>())?;
             positions.iter().flat_map(|&parent| (0..extent).map(move |coordinate| child(parent, coordinate))).collect()
         } else {
             let (bounds, present) = (indices(level, 2)?, indices(level, 4)?);

@@ -15,6 +15,7 @@ use netkiln_graph::{Model, Port, did_you_mean};
 
 pub use ops::operators;
 
+use crate::file::Files;
 use crate::interface::{self, DeclaredInput, Interface, listed};
 use crate::{Error, Extent, Options, Result};
 use quantized::Coding;
@@ -31,11 +32,11 @@ struct Cut<'a> {
     operators: Vec<&'a Operator<'a>>,
 }
 
-pub(crate) fn import(bytes: Bytes, options: &Options) -> Result<Model> {
+pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<Model> {
     let file = schema::read(&bytes)?;
     let cut = cut(&file, options)?;
     ops::check_support(&file, cut.subgraph, &cut.operators, &options.operators)?;
-    let mut model = interface::translate(options, |interface| attempt(interface, &file, &cut))?;
+    let mut model = interface::translate(options, files, |interface| attempt(interface, &file, &cut))?;
     model.metadata = file.metadata.clone();
     Ok(model)
 }

@@ -1,6 +1,6 @@
 //! Runs the operators of one subgraph.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use netkiln_graph::{Expr, MAX_NESTING, Origin, Tensor, ensure};
@@ -11,9 +11,6 @@ use super::schema::{File, Operator, Subgraph};
 use super::{constant, ops, user};
 use crate::interface::Interface;
 use crate::{Error, Result};
-
-/// Subgraphs are translated where they are called, so a small file could otherwise make any amount of work.
-const MAX_TRANSLATED: usize = 1 << 22;
 
 #[derive(Clone)]
 pub(super) enum Item<'b> {
@@ -31,8 +28,8 @@ pub(super) struct Importer<'b> {
     pub variables: RefCell<BTreeMap<String, Expr<'b>>>,
     /// The keys and values of each hash table.
     pub tables: RefCell<BTreeMap<String, (Tensor, Tensor)>>,
-    /// How deep the calls are, and how many operators have been translated.
-    progress: RefCell<(usize, usize)>,
+    /// How deep the calls are.
+    depth: Cell<usize>,
 }
 
 pub(super) struct Scope<'s, 'b> {
@@ -51,13 +48,7 @@ pub(super) fn state_name(subgraph: usize, tensor: usize) -> String {
 
 impl<'b> Importer<'b> {
     pub fn new(interface: &'b Interface<'b>, file: &'b File<'b>) -> Importer<'b> {
-        Importer {
-            interface,
-            file,
-            variables: RefCell::default(),
-            tables: RefCell::default(),
-            progress: RefCell::default(),
-        }
+        Importer { interface, file, variables: RefCell::default(), tables: RefCell::default(), depth: Cell::new(0) }
     }
 
     pub fn scope(&self, number: usize) -> Result<Scope<'_, 'b>> {
@@ -80,10 +71,10 @@ impl<'b> Importer<'b> {
             arguments.len()
         );
         graph.inputs.iter().zip(arguments).for_each(|(&input, argument)| scope.set(input, argument.clone()));
-        ensure!(self.progress.borrow().0 < MAX_NESTING, "subgraphs call each other more than {MAX_NESTING} deep");
-        self.progress.borrow_mut().0 += 1;
+        ensure!(self.depth.get() < MAX_NESTING, "subgraphs call each other more than {MAX_NESTING} deep");
+        self.depth.update(|depth| depth + 1);
         let done = scope.run(&graph.operators.iter().collect::<Vec<_>>());
-        self.progress.borrow_mut().0 -= 1;
+        self.depth.update(|depth| depth - 1);
         done.and_then(|()| graph.outputs.iter().map(|&output| scope.get(output)).collect())
     }
 }
@@ -113,8 +104,9 @@ impl<'b> Scope<'_, 'b> {
         {
             return Ok(None);
         }
-        let value = constant::read(info).map_err(|error| error.in_node(format!("tensor `{}`", info.name)))?;
-        Ok(Some(self.named(tensor, self.importer.interface.builder.constant(value))))
+        let builder = &self.importer.interface.builder;
+        let value = constant::read(info, builder).map_err(|error| error.in_node(format!("tensor `{}`", info.name)))?;
+        Ok(Some(self.named(tensor, builder.constant(value))))
     }
 
     fn named(&self, tensor: usize, x: Expr<'b>) -> Expr<'b> {
@@ -123,13 +115,10 @@ impl<'b> Scope<'_, 'b> {
 
     pub fn run(&mut self, operators: &[&'b Operator<'b>]) -> Result<()> {
         let builder = &self.importer.interface.builder;
-        self.importer.progress.borrow_mut().1 += operators.len() + self.items.len();
-        ensure!(
-            self.importer.progress.borrow().1 <= MAX_TRANSLATED,
-            "its subgraphs add up to more than {MAX_TRANSLATED} nodes"
-        );
+        builder.spend_steps(self.items.len())?;
         for operator in operators {
             let (name, kind) = (self.graph.name_of(operator), ops::name(operator.code));
+            self.importer.interface.count_node(name.len() + operator.inputs.len() + operator.custom_options.len())?;
             let outer = builder.set_origin(Origin::new(name, &kind));
             let call = Call { scope: self, operator, builder };
             let made = match self.importer.interface.options.operators.find("", &kind) {

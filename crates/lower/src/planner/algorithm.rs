@@ -79,7 +79,7 @@ impl<'a> Facts<'a> {
 
     fn candidate(&self, model: &Model, node: &Node) -> Option<Candidate> {
         let Op::Conv { window, groups: 1 } = &node.op else { return None };
-        let (filters, result) = (self.constants.get(&node.inputs[1])?, node.outputs[0]);
+        let (filters, result) = (self.constants.get(&node.inputs[1]).filter(|x| !x.is_inflated(0))?, node.outputs[0]);
         let &[3, 3, inputs @ (8..), outputs @ (8..)] = filters.shape() else { return None };
         let (least, greatest) = self.range(model, node.inputs[0]);
         let reach = greatest.max(-least) as i64;

@@ -127,7 +127,7 @@ impl Planner<'_> {
     pub(super) fn convolution(&mut self, node: &Node, window: &graph::Window, groups: usize) -> Result<Lazy> {
         let (output, dtype) = (node.outputs[0], self.dtype(node.inputs[0]));
         let (windowed, tile) = (self.is_windowed(node), self.winograd_tiles.get(&output).copied());
-        let filters = self.right_operand(node.inputs[1])?;
+        let filters = self.right_operand(node.inputs[1], 0)?;
         let input = self.padded_input(
             node,
             Scalar::from_i64(dtype, 0),
@@ -312,7 +312,7 @@ impl Planner<'_> {
         groups: usize,
     ) -> Result<Lazy> {
         let (output, dtype) = (node.outputs[0], self.dtype(node.inputs[0]));
-        let filters = self.right_operand(node.inputs[1])?;
+        let filters = self.right_operand(node.inputs[1], 0)?;
         let input = self.padded_input(node, Scalar::from_i64(dtype, 0), Contraction::group_of(dtype) > 1)?;
         let (shape, spatial) = (grouped(&self.shape(output), groups), window.strides.len());
         let mut combinations: Vec<Vec<Phase>> = vec![Vec::new()];

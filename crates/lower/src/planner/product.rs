@@ -75,8 +75,9 @@ impl Product {
 impl Planner<'_> {
     pub(super) fn matmul(&mut self, node: &Node) -> Result<Lazy> {
         let output = node.outputs[0];
-        let (shape, right) = (self.shape(output), self.right_operand(node.inputs[1])?);
+        let shape = self.shape(output);
         let rank = shape.len();
+        let right = self.right_operand(node.inputs[1], rank - 2)?;
         let space = [&shape[..], &self.shape(node.inputs[0])[rank - 1..]].concat();
         let axes = Affine::axes(&space);
         let over = |at: &Affine, last: [usize; 2]| {
@@ -88,9 +89,9 @@ impl Planner<'_> {
         Ok(self.anchored(output, shape, Box::new(move |planner, store| planner.multiply(product.clone(), store))))
     }
 
-    /// A constant as it lies in the model, or else a formula to pack from.
-    pub(super) fn right_operand(&mut self, value: Value) -> Result<Formula> {
-        match self.tensors.get(&value).or(self.narrow.get(&value)).cloned() {
+    /// A constant as it lies in the model, or else a formula to pack from. Packing keeps batch axes broadcast.
+    pub(super) fn right_operand(&mut self, value: Value, batch_axes: usize) -> Result<Formula> {
+        match self.tensors.get(&value).or(self.narrow.get(&value)).filter(|x| !x.is_inflated(batch_axes)).cloned() {
             Some(tensor) => Ok(Formula::load(self.unpacked(&tensor))),
             None => Ok(Formula::load(self.view(value)?)),
         }

@@ -17,7 +17,7 @@ pub enum Loss {
 /// The model with the input [`LABEL`] and the output [`LOSS`].
 pub(super) fn add(model: &Model, loss: Loss) -> Result<Model> {
     ensure!(model.outputs.len() == 1, "--loss needs a model with one output; choose it with --fetch");
-    let b = Builder::new();
+    let b = Builder::after(model);
     let (_, results) = Replay::whole(&b, model, |_, _| None)?;
     let (port, output) = (&model.outputs[0], results[0]);
     ensure!(output.dtype().is_float(), "--loss needs an output of floats, but `{}` is {}", port.name, output.ty());

@@ -51,7 +51,7 @@ const COTANGENT: &str = "cotangent/";
 pub fn derive(model: &Model, derivation: &Derivation) -> Result<Model> {
     let with_loss = derivation.loss.map(|loss| loss::add(model, loss)).transpose()?;
     let model = with_loss.as_ref().unwrap_or(model);
-    let builder = Builder::new();
+    let builder = Builder::after(model);
     // Adding negative zero changes no bit of any number.
     let zero = |port: &Port, ty: &_| port.probed().map(|_| zeros(&builder, ty, -0.0));
     let (mut replay, mut results) = Replay::whole(&builder, model, zero)?;

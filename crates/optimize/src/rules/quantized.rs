@@ -144,7 +144,7 @@ fn magnitude(steps: Expr) -> i64 {
 ///
 /// Dequantizing a constant folds as it is imported, so this finds the integers again, whatever format wrote them.
 fn on_a_grid(weights: &Tensor) -> Option<(Tensor, Tensor)> {
-    let columns = *weights.shape().last().filter(|_| !weights.is_empty())?;
+    let columns = *weights.shape().last().filter(|_| !weights.is_empty() && !weights.is_inflated(0))?;
     let values = weights.to_vec::<f32>();
     let unit = |column: usize| {
         let column = || values[column..].iter().step_by(columns);

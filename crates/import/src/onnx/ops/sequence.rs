@@ -3,6 +3,7 @@
 use netkiln_graph::{DType, Dim, Expr, Fault, compose, ensure, invalid, resolve_axis};
 
 use super::{Call, Item, Operator, items, one, shape::split_by};
+use crate::interface::MAX_LIST;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -19,9 +20,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     items("SequenceMap", 17, map),
     items("SplitToSequence", 11, split),
 ];
-
-/// The most elements that a tensor is split into.
-const MAX_PARTS: usize = 1 << 16;
 
 fn elements<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     match n.item(0) {
@@ -155,7 +153,7 @@ fn split<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         Some(sizes) if sizes.rank() > 0 => n.interface.sizes(sizes, "split", 0)?,
         _ => {
             let share = given.map_or(Ok(Dim::ONE), |share| n.interface.size(share, "split"))?;
-            let count = x.dim(axis).ceil_div(&share).as_usize().filter(|&count| count <= MAX_PARTS);
+            let count = x.dim(axis).ceil_div(&share).as_usize().filter(|&count| count <= MAX_LIST);
             let count = count.ok_or_else(|| Error::Unsupported(format!("a sequence of {} parts", x.dim(axis))))?;
             (0..count).map(|part| share.minimum(&(x.dim(axis) - &share * part))).collect()
         }

@@ -43,7 +43,7 @@ fn constant<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let value = value.ok_or_else(|| invalid!("it has no value"))?;
     Ok(vec![match value.dtype {
         tensor::STRING => Item::Strings(&value.strings),
-        _ => Item::Tensor(n.builder.constant(tensor::read(value)?)),
+        _ => Item::Tensor(n.builder.constant(tensor::read(value, n.builder)?)),
     }])
 }
 

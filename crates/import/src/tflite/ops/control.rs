@@ -131,6 +131,7 @@ fn fill_table<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let keys = n.interface().constant(n.held(1)?.flatten(), "a table's keys")?;
     let values = n.interface().constant(n.held(2)?.flatten(), "a table's values")?;
     ensure!(keys.len() == values.len(), "it has {} keys for {} values", keys.len(), values.len());
+    n.builder.spend_bytes(keys.len() * size_of::<(i64, netkiln_graph::Scalar)>())?;
     let mut entries: Vec<_> = keys.scalars().map(|key| key.as_i64()).zip(values.scalars()).collect();
     entries.sort_by_key(|entry| entry.0);
     if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {

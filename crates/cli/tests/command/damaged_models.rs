@@ -1,0 +1,86 @@
+//! Models that break their format's rules are refused by name.
+
+use crate::encoding::{graphdef, kiln, onnx, tflite};
+use crate::support::{Folder, assert_mentions, repository};
+
+fn onnx_with(shape: &[i64], data: Vec<u8>) -> Vec<u8> {
+    onnx::model(&[onnx::node("y", "Add", "x w")], onnx::weight("w", shape, data))
+}
+
+fn graphdef_with(shape: &[i64]) -> String {
+    graphdef::constant("w", "DT_FLOAT", shape, "tensor_content: 'four'")
+}
+
+#[test]
+fn cycles_are_refused() {
+    let folder = Folder::new();
+    let nodes = [onnx::node("y", "Neg", "z"), onnx::node("z", "Neg", "y")];
+    folder.assert_refuses(onnx::model(&nodes, Vec::new()), &["`y`", "depends on itself"]);
+    folder.assert_refuses(tflite::model(&[0, 1], &[1], b"four", false), &["`y` is read before it is computed"]);
+    let nodes = [("a", "b"), ("b", "a"), ("y", "b")].map(|(name, input)| graphdef::node(name, "Neg", input, ""));
+    folder.assert_refuses(nodes.concat(), &["depends on itself"]);
+    folder.assert_refuses(kiln("%y = neg %y"), &["line 2", "%y is not defined"]);
+}
+
+#[test]
+fn negative_sizes_are_refused() {
+    let folder = Folder::new();
+    folder.assert_refuses(onnx_with(&[-1, -1], onnx::field(9, "four")), &["`w`", "[-1, -1]"]);
+    folder.assert_refuses(tflite::model(&[1, 1], &[-1, -1], b"four", false), &["`w`", "negative"]);
+    folder.assert_refuses(graphdef_with(&[-1, -1]), &["`w`", "negative"]);
+    folder.assert_refuses(kiln("%y = constant f32[-1,-1] 0"), &["line 2", "negative"]);
+}
+
+/// Each product is zero, once it has wrapped.
+#[test]
+fn overflowing_sizes_are_refused() {
+    let folder = Folder::new();
+    folder.assert_refuses(onnx_with(&[1 << 32; 2], Vec::new()), &["`w`", "2^44 bytes"]);
+    folder.assert_refuses(tflite::model(&[1, 1], &[1 << 16; 4], b"four", false), &["`w`", "2^44 bytes"]);
+    folder.assert_refuses(graphdef_with(&[1 << 32; 2]), &["`w`", "2^44 bytes"]);
+    folder.assert_refuses(kiln("%y = constant f32[4294967296,4294967296] []"), &["line 2", "2^44 bytes"]);
+}
+
+#[test]
+fn short_weights_are_refused() {
+    let folder = Folder::new();
+    let words = ["`w`", "takes 8 bytes, but has 4"];
+    folder.assert_refuses(onnx_with(&[2], onnx::field(9, "four")), &words);
+    folder.assert_refuses(tflite::model(&[1, 1], &[2], b"four", false), &words);
+    folder.assert_refuses(graphdef_with(&[2]), &words);
+    folder.write("data", "four");
+    folder.assert_refuses(onnx_with(&[2], onnx::external("data")), &["`w`", "`data`", "too short"]);
+    folder.assert_refuses(kiln("%y = constant f32[2] @0"), &["line 2", "truncated"]);
+}
+
+#[test]
+fn external_data_stays_inside_the_folder() {
+    let (folder, elsewhere) = (Folder::new(), Folder::new());
+    elsewhere.write("secret", "four");
+    let (secret, directory) = (elsewhere.path("secret"), elsewhere.path(""));
+    folder.shell(&format!("ln -s {} link; ln -s {} up", secret.display(), directory.display()));
+    let climbing = format!("../{}/secret", directory.file_name().unwrap().display());
+    for location in [&climbing, secret.to_str().unwrap(), "link", "up/secret"] {
+        let model = onnx_with(&[1], onnx::external(location));
+        folder.assert_refuses(model, &["`w`", location, "outside the model's folder"]);
+    }
+}
+
+#[test]
+fn a_model_and_its_data_may_both_be_links_into_a_cache() {
+    let folder = Folder::new();
+    folder.shell("mkdir blobs snapshot; ln -s ../blobs/1 snapshot/model.onnx; ln -s ../blobs/2 snapshot/data");
+    folder.write("blobs/1", onnx_with(&[1], onnx::external("data")));
+    folder.write("blobs/2", 2.5f32.to_le_bytes());
+    assert_mentions(&folder.netkiln("opt snapshot/model.onnx"), &["2.5"]);
+}
+
+#[test]
+fn a_checkpoint_is_whole_and_inside_the_folder() {
+    let (folder, data) = (Folder::new(), "saved/variables/variables.data-00000-of-00001");
+    let saved = repository().join("tests/formats/cases/tensorflow-saved-model/model");
+    folder.shell(&format!("cp -R '{}' saved; mv {data} secret; ln -s ../../secret {data}", saved.display()));
+    assert_mentions(&folder.refusal("inspect saved"), &["variables.data", "outside the model's folder"]);
+    folder.shell(&format!("rm {data}; head -c 10 secret > {data}"));
+    assert_mentions(&folder.refusal("inspect saved"), &["checkpoint", "lies outside the data"]);
+}

@@ -1,0 +1,137 @@
+//! Small files that describe much. Each is built or refused under a cap on memory, time and output.
+
+use std::io::Write;
+
+use crate::encoding::{graphdef, kiln, onnx, tflite};
+use crate::support::{Folder, assert_mentions, npy};
+
+fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).map(|index| line(index) + "\n").collect()
+}
+
+#[test]
+fn rank_is_limited() {
+    let (folder, words) = (Folder::new(), ["33 axes", "limit is 32"]);
+    let weight = onnx::weight("w", &[1; 33], onnx::field(9, "four"));
+    folder.assert_refuses(onnx::model(&[onnx::node("y", "Add", "x w")], weight), &words);
+    folder.assert_refuses(tflite::model(&[1, 1], &[1; 33], b"four", false), &words);
+    folder.assert_refuses(graphdef::constant("w", "DT_FLOAT", &[1; 33], ""), &words);
+    folder.assert_refuses(kiln(&format!("%y = constant f32{:?} 0", [1; 33])), &words);
+}
+
+/// Functions from `F0` on, each of which calls the next `calls` times.
+fn nested_functions(depth: usize, calls: usize) -> Vec<u8> {
+    let function = |level: usize| {
+        let next = if level + 1 == depth { "Sin".to_owned() } else { format!("F{}", level + 1) };
+        let call = |at: usize| onnx::field(7, onnx::node(&format!("v{}", at + 1), &next, &format!("v{at}")));
+        let ends = [onnx::field(1, format!("F{level}")), onnx::field(4, "v0"), onnx::field(5, format!("v{calls}"))];
+        onnx::field(25, [ends.concat(), (0..calls).flat_map(call).collect(), onnx::field(9, onnx::opset())].concat())
+    };
+    [onnx::model(&[onnx::node("y", "F0", "x")], Vec::new()), (0..depth).flat_map(function).collect()].concat()
+}
+
+#[test]
+fn nesting_is_limited() {
+    let folder = Folder::new();
+    folder.assert_builds(nested_functions(32, 1), "");
+    folder.assert_refuses(nested_functions(33, 1), &["more than 32 deep"]);
+    folder.assert_refuses(kiln(&format!("input %c \"c\": bool[]\n{}", "if %c {\n".repeat(9999))), &["32 deep"]);
+    folder.assert_refuses(format!("node {{ {}", "attr { value { func { ".repeat(9999)), &["64 deep"]);
+}
+
+#[test]
+fn functions_cannot_multiply_without_end() {
+    Folder::new().assert_refuses(nested_functions(30, 2), &["operations for a file of its size"]);
+}
+
+#[test]
+fn splits_cannot_multiply_without_end() {
+    let whole = graphdef::constant("x", "DT_FLOAT", &[1 << 16], "");
+    let unpack = |at, count| graphdef::node(&format!("u{at}"), "Unpack", "x", &graphdef::attribute("num", count));
+    let folder = Folder::new();
+    folder.assert_refuses(whole.clone() + &unpack(0, "i: 2000000000"), &["`num`", "65536"]);
+    folder.assert_refuses(whole + &lines(200, |at| unpack(at, "i: 65536")), &["operations for a file of its size"]);
+}
+
+#[test]
+fn constants_that_are_written_short_are_limited() {
+    let (folder, words) = (Folder::new(), ["`w`", "constants pass the limit"]);
+    folder.assert_refuses(graphdef::constant("w", "DT_FLOAT", &[1 << 28], "float_val: [1, 2]"), &words);
+    folder.assert_refuses(tflite::model(&[1, 1], &[1 << 14; 2], b"", true), &words);
+}
+
+#[test]
+fn folding_stops_when_the_allowance_is_spent() {
+    let start = "%v0 = iota shape=[131072] axis=0\n%one = constant i64[1] 1\n";
+    let sums = lines(1500, |at| format!("%v{} = add %v{at}, %one", at + 1));
+    Folder::new().assert_builds(kiln(&format!("{start}{sums}%y = neg %v1500")), "");
+}
+
+#[test]
+fn repeated_weights_are_not_written_out() {
+    let folder = Folder::new();
+    let product = "input %x \"x\": f32[1,65536]\n%y = matmul %x, %w";
+    folder.assert_builds(kiln(&format!("%w = constant f32[65536,65536] 1\n{product}")), "");
+    let rows = format!("%w = constant f32[65536,1024] stored=[1, 1024] {:?}", Vec::from_iter(0..1024));
+    for options in ["", "--weights int8", "--weights f16"] {
+        folder.assert_builds(kiln(&format!("{rows}\n{product}")), options);
+    }
+    let convolution = "%y = conv %x, %w strides=[1, 1] dilations=[1, 1] before=[1, 1] after=[1, 1] groups=1";
+    for (input, weights) in [("f32", "f32"), ("i16", "i8")] {
+        let operands = format!("input %x \"x\": {input}[1,64,64,16384]\n%w = constant {weights}[3,3,16384,16384] 1");
+        folder.assert_builds(kiln(&format!("{operands}\n{convolution}")), "");
+    }
+}
+
+#[test]
+fn views_of_one_constant_cannot_fill_the_disk() {
+    let view = |at| format!("%v{at} = slice %y start=[{at}] step=[1] size=[130000]\noutput \"v{at}\" = %v{at}");
+    let (folder, views) = (Folder::new(), lines(1000, view));
+    folder.assert_refuses(kiln(&format!("%y = iota shape=[131072] axis=0\n{views}")), &["weights would take"]);
+    assert_mentions(&folder.capped("build model -o out.kiln").1, &["weights would take"]);
+}
+
+#[test]
+fn sizes_cannot_multiply_out_without_end() {
+    let (folder, dims) = (Folder::new(), lines(64, |at| format!("dim d{at} min=0 max=1")));
+    let sums: Vec<String> = (0..32).map(|at| format!("d{} + d{}", 2 * at, 2 * at + 1)).collect();
+    folder.assert_refuses(kiln(&format!("{dims}input %y \"x\": f32[{}]", sums.join(","))), &["4096 factors"]);
+    let product: Vec<String> = sums.iter().map(|sum| format!("floordiv({sum}, 1)")).collect();
+    folder.assert_refuses(kiln(&format!("{dims}input %y \"x\": f32[{}]", product.join("*"))), &["1024 factors"]);
+}
+
+#[test]
+fn arrays_cannot_unpack_to_much_more_than_their_file() {
+    let folder = Folder::new();
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    archive.start_file("image.npy", zip::write::SimpleFileOptions::default()).unwrap();
+    archive.write_all(&folder.read("sample.npy")).unwrap();
+    let mut bomb = archive.finish().unwrap().into_inner();
+    // The unpacked size, in the archive's directory.
+    let entry = bomb.windows(4).rposition(|mark| mark == b"PK\x01\x02").unwrap();
+    bomb[entry + 24..entry + 28].copy_from_slice(&4_000_000_000u32.to_le_bytes());
+    folder.write("bomb.npz", bomb);
+    folder.write("long.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff");
+    folder.write("deep.npy", npy("<f4", false, &"(".repeat(3000), &[]));
+    for (given, word) in [
+        ("--inputs bomb.npz", "unpacks to"),
+        ("--input image=long.npy", "header passes the limit"),
+        ("--input image=deep.npy", "not numbers"),
+    ] {
+        let (status, message) = folder.capped(&format!("run digits.onnx {given}"));
+        assert!(status == Some(1) && message.contains(word), "{given}: {status:?}, {message}");
+    }
+}
+
+#[test]
+fn huge_tensors_are_inspected_but_not_made() {
+    let folder = Folder::new();
+    folder.write("in.kiln", kiln("input %x \"x\": f32[100000000000]\n%y = neg %x"));
+    folder.write("out.kiln", kiln("%y = iota shape=[100000000000] axis=0"));
+    for model in ["in.kiln", "out.kiln"] {
+        for (command, status) in [("inspect", 0), ("explain", 0), ("run", 1), ("verify", 1), ("bench", 1)] {
+            let (actual, message) = folder.capped(&format!("{command} {model}"));
+            assert_eq!(actual, Some(status), "{command} {model}: {message}");
+        }
+    }
+}

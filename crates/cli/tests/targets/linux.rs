@@ -1,6 +1,6 @@
 //! Linux: on this machine, and on AArch64 under QEMU.
 
-use crate::support::{Folder, assert_mentions};
+use crate::support::{Folder, assert_mentions, npy};
 use crate::tools::{build, every_level, floats, folder, image, installed, probabilities};
 
 pub const ARM_GCC: &str = "aarch64-linux-gnu-gcc";
@@ -188,4 +188,24 @@ fn the_dot_product_is_used_only_where_the_cpu_has_it() {
     assert_eq!(run("armv8-a,armv8.2-a+dotprod"), ["ok", "ok"]);
     let [without, with] = run("armv8.2-a+dotprod");
     assert!(without.contains("digits_init(") && with == "ok", "{without}");
+}
+
+/// The levels pack a quantized model's weights differently, and each must find its own in the one file.
+#[test]
+fn several_levels_share_a_weights_file() {
+    let folder = folder();
+    folder.write("weights.c", include_str!("../c/weights.c"));
+    folder.write("image.npy", npy("<f4", false, "1, 1, 8, 8", &image(&folder)));
+    folder.shell("python3 -m zipfile -c samples.npz image.npy");
+    folder.netkiln("quantize digits.onnx --dim batch=1 --calibration samples.npz -o small.kiln");
+    let run = |target: &str, compiler: &str, runner: &str| {
+        folder.netkiln(&format!("build small.kiln --target {target} --weights-file -o digits.o"));
+        folder.shell(&format!("{compiler} weights.c digits.o -pthread -o caller; {runner} ./caller < digits.weights"))
+    };
+    let expected = run("x86_64-unknown-linux-gnu", "cc", "");
+    assert!(expected.starts_with("8 8 8 0 0 "), "{expected}");
+    assert_eq!(run(&every_level("x86_64-unknown-linux-gnu"), "cc", ""), expected);
+    for cpu in ["cortex-a53", "cortex-a76"] {
+        assert_eq!(run(&every_level("aarch64-unknown-linux-gnu"), ARM_GCC, &format!("{QEMU} -cpu {cpu}")), expected);
+    }
 }

@@ -5,7 +5,7 @@ mod files;
 mod linux;
 mod pipelines;
 #[path = "../command/support.rs"]
-pub mod support;
+mod support;
 mod tools;
 mod wasm;
 mod windows;

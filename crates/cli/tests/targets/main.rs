@@ -5,6 +5,7 @@ mod files;
 mod linux;
 mod pipelines;
 #[path = "../command/support.rs"]
+#[allow(dead_code, reason = "the tests of the command use more of it")]
 mod support;
 mod tools;
 mod wasm;

@@ -18,6 +18,7 @@
 //! ```
 
 mod build;
+mod build_options;
 mod c_name;
 mod cargo;
 mod compile;
@@ -27,7 +28,7 @@ mod header;
 mod host;
 mod listing;
 mod model;
-mod options;
+mod model_options;
 mod output;
 mod read;
 mod script;
@@ -37,12 +38,13 @@ mod tensor;
 #[doc(hidden)]
 pub mod unstable;
 
+pub use build_options::BuildOptions;
 pub use cargo::build_for_cargo;
 pub use error::{Error, Result};
 pub use host::{Library, Session};
 pub use model::Model;
+pub use model_options::{Extent, Loss, ModelOptions, Optimizer, Weights};
 pub use netkiln_graph::{DType, Element};
-pub use options::{BuildOptions, Extent, Loss, ModelOptions, Optimizer, Weights};
 pub use signature::{FreeDim, Port, Signature};
 pub use target::Target;
 pub use tensor::Tensor;

@@ -53,6 +53,17 @@ fn inputs_weights_and_inner_tensors_each_have_their_own_gradient() {
 }
 
 #[test]
+fn a_tflite_weight_has_a_gradient() {
+    let folder = Folder::new();
+    let case = crate::support::repository().join("tests/formats/cases/tflite-transpose-bias");
+    folder.shell(&format!("cp {}/* .", case.display()));
+    // The bias is added to each of 6 by 8 pixels.
+    let printed = folder.netkiln("run model.tflite --inputs inputs.npz --grad-of t3 --wrt t2");
+    let gradient = printed.lines().find(|line| line.starts_with("grad/t2")).unwrap();
+    assert_eq!(gradient.matches(" 48").count(), 5, "{printed}");
+}
+
+#[test]
 fn a_cotangent_is_a_further_input() {
     let (folder, model) = (layer(), "layer.pbtxt --fetch y --grad-of y --wrt x --cotangent");
     assert_eq!(outputs(&folder, model, &[5.0, 4.0, 10.0, 1.0]), [12.0, 15.0, 20.0, 3.0]);

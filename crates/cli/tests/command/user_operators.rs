@@ -124,6 +124,18 @@ fn an_external_operator_is_the_users_c_function() {
     assert_mentions(&folder.refusal("build g.pbtxt --extern Scaled --extern Ab -o m.so"), &["--extern names `Ab`"]);
 }
 
+#[test]
+fn a_tflite_operator_has_its_options_and_declared_shapes() {
+    let folder = folder();
+    let case = crate::support::repository().join("tests/formats/cases/tflite-detection/model.tflite");
+    folder.write("model.tflite", std::fs::read(case).unwrap());
+    let printed = folder.netkiln("opt model.tflite --extern TFLite_Detection_PostProcess");
+    assert_mentions(
+        &printed,
+        &[r#"\"max_detections\":6,\"nms_iou_threshold\":0.4,"#, ": f32[1,6,4], f32[1,6], f32[1,6], f32[1]"],
+    );
+}
+
 const STATEFUL: &str = r#"
 node { name: "a" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
 node { name: "file" op: "ReadFile" }

@@ -2,9 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod mutate;
+
 use std::fs;
 
 use netkiln::{BuildOptions, Error, Model, ModelOptions, Target, Weights, unstable};
+
+pub use mutate::mutate;
 
 /// Stands between the files of an input that has several.
 const SEPARATOR: &[u8] = b"\n--next file--\n";

@@ -53,7 +53,7 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
     read().with_context(|| format!("cannot read {} as a .npz file", path.display()))
 }
 
-/// The parser of headers trusts their length and recurses on their brackets, so both are checked before it runs.
+/// The parser of headers trusts their length and their shape, and recurses on brackets, so these are checked first.
 fn check_header(file: &[u8]) -> Result<()> {
     let (length, rest) = match file.strip_prefix(b"\x93NUMPY") {
         Some([1, _, a, b, rest @ ..]) => (u16::from_le_bytes([*a, *b]).into(), rest),
@@ -61,7 +61,15 @@ fn check_header(file: &[u8]) -> Result<()> {
         _ => return Ok(()),
     };
     ensure!(length <= MAX_HEADER_BYTES, "its header passes the limit of {MAX_HEADER_BYTES} bytes");
-    let brackets = rest.iter().take(length).filter(|byte| b"{[(".contains(byte)).count();
+    let header = &rest[..length.min(rest.len())];
+    let shape = header.split(|byte| b"()".contains(byte)).nth(1).unwrap_or_default();
+    let mut extents =
+        shape.split(|&byte| byte == b',').filter_map(|extent| str::from_utf8(extent).ok()?.trim().parse().ok());
+    ensure!(
+        extents.try_fold(1, |count: u64, extent: u64| count.checked_mul(extent.max(1))).is_some(),
+        "its shape overflows"
+    );
+    let brackets = header.iter().filter(|byte| b"{[(".contains(byte)).count();
     ensure!(brackets <= MAX_HEADER_BRACKETS, "its elements are records, not numbers");
     Ok(())
 }

@@ -16,7 +16,10 @@ pub fn verify(model: &Model) -> Result<()> {
     ensure!(graph.results.len() == outputs.len() + variables.len(), "the results are not the outputs and variables");
     let mut verifier =
         Verifier { model, status: vec![Status::Undefined; model.value_count()], symbols: IndexSet::new() };
-    model.dims.iter().try_for_each(|symbol| verifier.define_symbol(symbol))?;
+    model.dims.iter().try_for_each(|symbol| {
+        ensure!(symbol.min() >= 0, "the dimension {symbol} may be negative");
+        verifier.define_symbol(symbol)
+    })?;
     let own_symbol = |extent: &Dim| extent.as_symbol().filter(|symbol| !model.dims.contains(symbol)).cloned();
     for ty in verifier.types(&graph.params[inputs.len()..])? {
         verifier.symbols.extend(ty.shape.iter().filter_map(own_symbol));

@@ -29,6 +29,7 @@ fn negative_sizes_are_refused() {
     folder.assert_refuses(tflite::model(&[1, 1], &[-1, -1], b"four", false), &["`w`", "negative"]);
     folder.assert_refuses(graphdef_with(&[-1, -1]), &["`w`", "negative"]);
     folder.assert_refuses(kiln("%y = constant f32[-1,-1] 0"), &["line 2", "negative"]);
+    folder.assert_refuses(kiln("dim n min=-1 max=4\ninput %y \"x\": f32[n]"), &["n may be negative"]);
 }
 
 /// Each product is zero, once it has wrapped.
@@ -83,4 +84,9 @@ fn a_checkpoint_is_whole_and_inside_the_folder() {
     assert_mentions(&folder.refusal("inspect saved"), &["variables.data", "outside the model's folder"]);
     folder.shell(&format!("rm {data}; head -c 10 secret > {data}"));
     assert_mentions(&folder.refusal("inspect saved"), &["checkpoint", "lies outside the data"]);
+}
+
+#[test]
+fn a_fault_in_a_text_graph_has_its_line() {
+    Folder::new().assert_refuses(graphdef_with(&[1]) + "\nnode { nom: 'y' }\n\n", &["line 3", "nom"]);
 }

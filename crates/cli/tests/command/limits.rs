@@ -101,6 +101,17 @@ fn sizes_cannot_multiply_out_without_end() {
 }
 
 #[test]
+fn windows_are_limited() {
+    let (folder, x) = (Folder::new(), "input %x \"x\": f32[1,8,1]\n%w = constant f32[1,1,1] 2");
+    let window = |stride: i64, before: i64| format!("strides=[{stride}] dilations=[1] before=[{before}] after=[0]");
+    let pool = |size: i64| kiln(&format!("{x}\n%y = pool %x kind=sum size=[{size}] {}", window(1, i64::MAX)));
+    folder.assert_refuses(pool(i64::MAX), &["window spans more than"]);
+    folder.assert_refuses(pool(1), &["padding is more than"]);
+    let phases = lines(100, |at| format!("%v{at} = conv_transpose %x, %w {} groups=1", window(4096, at as i64)));
+    folder.assert_refuses(kiln(&format!("{x}\n{phases}")), &["operations for a file of its size"]);
+}
+
+#[test]
 fn arrays_cannot_unpack_to_much_more_than_their_file() {
     let folder = Folder::new();
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
@@ -113,10 +124,12 @@ fn arrays_cannot_unpack_to_much_more_than_their_file() {
     folder.write("bomb.npz", bomb);
     folder.write("long.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff");
     folder.write("deep.npy", npy("<f4", false, &"(".repeat(3000), &[]));
+    folder.write("wide.npy", npy("<f4", false, "4294967296, 4294967296", &[]));
     for (given, word) in [
         ("--inputs bomb.npz", "unpacks to"),
         ("--input image=long.npy", "header passes the limit"),
         ("--input image=deep.npy", "not numbers"),
+        ("--input image=wide.npy", "shape overflows"),
     ] {
         let (status, message) = folder.capped(&format!("run digits.onnx {given}"));
         assert!(status == Some(1) && message.contains(word), "{given}: {status:?}, {message}");

@@ -248,10 +248,10 @@ impl Builder {
         let state = self.state.borrow();
         let types: Vec<&Type> = inputs.iter().map(|x| state.model.type_of(x.value())).collect();
         let factors: usize = types.iter().flat_map(|ty| &ty.shape).chain(op.dims()).map(Dim::factor_count).sum();
-        let inferred = op.infer(&types);
+        let inferred = op.infer(&types)?;
         drop(state);
-        self.spend_steps(1 + (inputs.len() + factors) / PARTS_PER_STEP)?;
-        inferred
+        self.spend_steps(op.steps().saturating_add((inputs.len() + factors) / PARTS_PER_STEP))?;
+        Ok(inferred)
     }
 
     fn push(&self, op: Op, inputs: &[Expr], ty: Type) -> Expr<'_> {

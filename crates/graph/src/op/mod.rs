@@ -316,6 +316,14 @@ impl Op {
         op
     }
 
+    /// How many nodes it costs as much as. A transposed convolution is an ordinary one for each place in its stride.
+    pub(crate) fn steps(&self) -> usize {
+        match self {
+            Op::ConvTranspose { window, .. } => window.strides.iter().copied().fold(1, usize::saturating_mul),
+            _ => 1,
+        }
+    }
+
     /// Feeds a hasher enough to tell most ops apart, without reading large constants.
     pub(crate) fn fingerprint(&self, state: &mut impl Hasher) {
         self.name().hash(state);

@@ -7,6 +7,9 @@ use crate::{DType, Dim, Expr, Op, Reduction, Result, Scalar, Sizes, Tensor, Type
 /// The most that a stride or dilation may be, which keeps positions far from overflow.
 const MAX_STEP: usize = 1 << 24;
 
+/// The most elements that a window may span in all, and the most padding at one end, for the same reason.
+const MAX_REACH: i64 = 1 << 44;
+
 /// A pool's gradient has nodes for each element that its window spans, and there may be this many.
 const MAX_DIFFERENTIATED_SPAN: usize = 1 << 14;
 
@@ -43,6 +46,10 @@ impl Window {
         let in_range = self.strides.iter().chain(&self.dilations).all(|step| (1..=MAX_STEP).contains(step));
         ensure!(in_range, "strides and dilations must be between 1 and {MAX_STEP}");
         ensure!(kernel.iter().all(|extent| extent.upper_bound() > 0), "the kernel {kernel:?} is empty");
+        let spans = kernel.iter().enumerate().map(|(axis, taps)| self.span(axis, taps).upper_bound());
+        ensure!(spans.fold(1, i64::saturating_mul) <= MAX_REACH, "the window spans more than 2^44 elements");
+        let is_near = |amount: &Dim| -MAX_REACH <= amount.lower_bound() && amount.upper_bound() <= MAX_REACH;
+        ensure!(self.before.iter().chain(&self.after).all(is_near), "the padding is more than 2^44 elements");
         Ok(())
     }
 

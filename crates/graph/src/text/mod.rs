@@ -33,10 +33,9 @@ pub fn read_kiln(bytes: impl Into<Bytes>) -> Result<Model> {
     let bytes: Bytes = bytes.into();
     let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
     let text = str::from_utf8(without_mark(&bytes[..end])).map_err(|cause| invalid!("the text is damaged: {cause}"))?;
-    let mut model = parse::parse(text, bytes.slice((end + 1).next_multiple_of(ALIGNMENT).min(bytes.len())..))?;
+    let data = bytes.slice((end + 1).next_multiple_of(ALIGNMENT).min(bytes.len())..);
+    let model = parse::parse(text, data, bytes.len())?;
     verify(&model)?;
-    model.allowance.grant(bytes.len());
-    model.allowance = model.allowance.translated();
     Ok(model)
 }
 

@@ -10,7 +10,7 @@ use crate::{
     invalid,
 };
 
-pub(super) fn parse(text: &str, data: Bytes) -> Result<Model> {
+pub(super) fn parse(text: &str, data: Bytes, file_bytes: usize) -> Result<Model> {
     let mut parser = Parser {
         lines: text.lines(),
         line_number: 0,
@@ -19,8 +19,9 @@ pub(super) fn parse(text: &str, data: Bytes) -> Result<Model> {
         symbols: Symbols::default(),
         values: FxHashMap::default(),
     };
+    parser.model.allowance.grant(file_bytes);
     parser.model().map_err(|error| invalid!("line {}: {error}", parser.line_number))?;
-    Ok(parser.model)
+    Ok(Model { allowance: parser.model.allowance.translated(), ..parser.model })
 }
 
 struct Parser<'a> {
@@ -156,6 +157,7 @@ impl<'a> Parser<'a> {
                 types = inferred;
             }
         }
+        self.model.allowance.spend_steps(op.steps())?;
         let origin = sources.iter().fold(Origin::default(), |all, source| all.merged(source));
         Ok(Node { op, inputs, outputs: self.define_all(&names, &types)?, origin })
     }

@@ -1,6 +1,7 @@
 //! The text form of TensorFlow's messages, which is turned into the binary form.
 
 use bytes::Bytes;
+use miette::Diagnostic;
 use netkiln_graph::without_mark;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
@@ -22,7 +23,11 @@ pub(super) fn to_binary(bytes: &[u8], message: &str) -> Result<Bytes, String> {
     if nests_too_deeply(bytes) {
         return Err(format!("its messages nest more than {MAX_DEPTH} deep"));
     }
-    let parsed = DynamicMessage::parse_text_format(descriptor(message), text).map_err(|cause| cause.to_string())?;
+    let parsed = DynamicMessage::parse_text_format(descriptor(message), text).map_err(|cause| {
+        // Where there are several places, such as a field's first and second value, the last is the fault.
+        let place = cause.labels().into_iter().flatten().map(|label| label.offset()).max().unwrap_or(text.len());
+        format!("line {}: {cause}", 1 + text.bytes().take(place).filter(|&byte| byte == b'\n').count())
+    })?;
     Ok(parsed.encode_to_vec().into())
 }
 

@@ -16,7 +16,7 @@ pub fn indices<'p>(p: &'p Problem, limit: usize, count: usize) -> Expr<'p> {
 /// An op that moves data, or `None` if the one that was drawn does not suit `x`.
 pub fn movement<'p>(p: &'p Problem, x: Expr<'p>, like: Expr<'p>, may_add: bool) -> Option<Expr<'p>> {
     let axis = p.number(0..=x.rank() - 1);
-    let least = x.dim(axis).lower_bound() as usize;
+    let least = x.dim(axis).lower_bound().max(0) as usize;
     Some(match p.number(0..=9) {
         0 | 1 => x.transpose(&p.order(x.rank())),
         2 if axis + 1 < x.rank() => {

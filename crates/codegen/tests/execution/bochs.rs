@@ -84,10 +84,7 @@ impl Bochs {
         self.record(&[], 0, 0);
         self.end = 0;
         let is_running = self.process.stdin.as_ref().unwrap().write_all(b"continue\n").is_ok();
-        // After a fault, the debugger says where it stopped.
-        let is_last = |line: &Vec<u8>| line.ends_with(b"finished") || line.windows(9).any(|word| word == b"exception");
-        let last = (&mut self.printed).split(b'\n').map(Result::unwrap).find(is_last);
-        if !is_running || !last.is_some_and(|line| line.ends_with(b"finished")) {
+        if !is_running || !(&mut self.printed).split(b'\n').any(|line| line.unwrap().ends_with(b"finished")) {
             let tail = Command::new("tail").args(["-n", "40", "messages", "log"]).current_dir(&self.folder).output();
             return Err(format!("Bochs stopped:\n{}", String::from_utf8_lossy(&tail.unwrap().stdout)));
         }

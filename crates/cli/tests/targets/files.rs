@@ -106,12 +106,12 @@ fn what_a_target_lacks_is_refused_with_the_choices() {
 }
 
 #[test]
-#[ignore = "it reads 2 GB; `scripts/test --all` runs it"]
 fn weights_over_two_gigabytes_need_their_own_file() {
     let folder = folder();
     let product = "%w = constant f32[24000,24000] @0\n%y = matmul %x, %w";
-    folder.write("large.kiln", format!("kiln 1\ninput %x \"x\": f32[1,24000]\n{product}\noutput \"y\" = %y\n"));
-    // The weights are a hole in the file.
+    let text = format!("kiln 1\ninput %x \"x\": f32[1,24000]\n{product}\noutput \"y\" = %y\n");
+    // The first weight differs from the rest, which are a hole in the file.
+    folder.write("large.kiln", format!("{text:\0<128}abcd"));
     let file = std::fs::File::options().write(true).open(folder.path("large.kiln")).unwrap();
     file.set_len(4096 + 4 * 24000 * 24000).unwrap();
     assert_mentions(&folder.refusal("build large.kiln -o large.so"), &["2 GB", "--weights-file"]);

@@ -185,7 +185,7 @@ impl Definition {
             let first = model.type_of(result).shape.first().and_then(Dim::as_symbol);
             first
                 .and_then(|symbol| axes.get(symbol.name()))
-                .map_or(y, |axes| y.reshape(&[axes, &y.shape()[1..]].concat()))
+                .map_or(y, |axes| y.reshape(&[axes, y.shape().get(1..).unwrap_or_default()].concat()))
         };
         Ok(results.into_iter().zip(&model.graph.results).map(restored).collect())
     }

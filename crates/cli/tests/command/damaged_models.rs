@@ -90,3 +90,13 @@ fn a_checkpoint_is_whole_and_inside_the_folder() {
 fn a_fault_in_a_text_graph_has_its_line() {
     Folder::new().assert_refuses(graphdef_with(&[1]) + "\nnode { nom: 'y' }\n\n", &["line 3", "nom"]);
 }
+
+/// After an error, an operator's translation goes on with scalars in place of its matrices.
+#[test]
+fn weights_that_do_not_fit_an_lstm_are_refused() {
+    let mut model = std::fs::read(repository().join("tests/formats/cases/tflite-lstm/model.tflite")).unwrap();
+    let shape = [2, 3, 4].map(i32::to_le_bytes).concat();
+    let place = model.windows(shape.len()).position(|bytes| bytes == shape).unwrap();
+    model[place + 8] = 9;
+    Folder::new().assert_refuses(model, &["LSTM"]);
+}

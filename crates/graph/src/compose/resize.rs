@@ -79,7 +79,7 @@ pub fn shrink_axis_smoothly<'b>(
     }
     let real = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
     let weights = (weights / weights.sum(&[1])).cast(real.dtype());
-    let weights = weights.unsqueeze(&(2..=x.rank() - axis).collect::<Vec<_>>());
+    let weights = weights.unsqueeze(&(2..=x.rank().saturating_sub(axis)).collect::<Vec<_>>());
     let values = real.gather(axis, taps.cast(DType::I64).clamp(0, &(&source - 1)));
     (values * weights).sum(&[axis + 1]).squeeze(&[axis + 1])
 }

@@ -66,6 +66,16 @@ impl<'b> Expr<'b> {
         resolve_axis(axis, self.rank())
     }
 
+    /// The last axis for 1, the one before it for 2, and so on. If there is none, the builder fails.
+    ///
+    /// Subtracting from the rank is no substitute: after any error, what should be a matrix is a scalar placeholder.
+    pub fn axis_from_end(self, place: u8) -> usize {
+        self.axis(-i64::from(place)).unwrap_or_else(|error| {
+            self.builder.fail(error);
+            0
+        })
+    }
+
     /// The node that computes this, unless it is a parameter or comes from a branch or loop.
     pub fn node(self) -> Option<Rc<Node>> {
         self.builder.node_of(self.value)

@@ -21,7 +21,7 @@ pub(super) fn floats<'b>(n: &Call<'_, 'b>, name: &str) -> Result<Expr<'b>> {
 
 fn extract<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?.with_rank(2);
-    Ok(x.gather(x.rank() - 1, n.input(1)?.flatten()))
+    Ok(x.gather(x.axis_from_end(1), n.input(1)?.flatten()))
 }
 
 fn normalize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -73,7 +73,7 @@ fn log_cumulative_sum_exp<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         return Ok(x);
     }
     let rows = x.widen().move_axis(axis, 0);
-    let empty = n.builder.full(rows.dtype(), &rows.shape()[1..], f64::NEG_INFINITY);
+    let empty = n.builder.full(rows.dtype(), rows.shape().get(1..).unwrap_or_default(), f64::NEG_INFINITY);
     let results = compose::scan(n.builder, &rows.dim(0), &[empty], |index, state| {
         let (total, row) = (state[0], rows.gather(0, index));
         let gap = total.not_equal(row).select((total - row).abs(), 0.0);

@@ -60,7 +60,7 @@ fn diagonal_start(n: &Call, index: usize) -> Result<(i64, i64)> {
 
 fn with_diagonal<'b>(x: Expr<'b>, values: Expr<'b>, (top, left): (i64, i64)) -> Result<Expr<'b>> {
     let ((row, column), last) = (coordinates(x)?, values.axis(-1)?);
-    let of_row = (x.builder().iota(x.dim(x.rank() - 2)) - top).clamp(0, &(values.dim(last) - 1));
+    let of_row = (x.builder().iota(x.dim(x.axis_from_end(2))) - top).clamp(0, &(values.dim(last) - 1));
     Ok((row - top).equal(column - left).select(values.gather(last, of_row).unsqueeze(&[last + 1]), x))
 }
 

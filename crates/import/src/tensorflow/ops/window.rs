@@ -103,7 +103,7 @@ fn spatial_extents(x: Expr) -> Vec<Dim> {
 
 /// How many groups a filter `[kernel.., c / groups, out]` makes of some channels.
 fn groups(channels: &Dim, filter: Expr) -> Result<usize> {
-    let count = channels.exact_div(&filter.dim(filter.rank() - 2)).and_then(|count| count.as_usize());
+    let count = channels.exact_div(&filter.dim(filter.axis_from_end(2))).and_then(|count| count.as_usize());
     Ok(count.filter(|&count| count > 0).ok_or_else(|| invalid!("{} does not fit {channels} channels", filter.ty()))?)
 }
 

@@ -61,11 +61,11 @@ fn weighted<'b>(
     let w = arrange(compose::centred_weights(stored, coding.zero_point(stored)));
     // Scales may differ along the output's channels only.
     let scales = arrange(coding.scale(stored).with_rank(stored.rank()));
-    if scales.element_count() != scales.dim(scales.rank() - 1) {
+    if scales.element_count() != scales.dim(scales.axis_from_end(1)) {
         return in_floats();
     }
     let (scales, depth) =
-        (scales.flatten(), w.element_count().upper_bound() / w.dim(w.rank() - 1).upper_bound().max(1));
+        (scales.flatten(), w.element_count().upper_bound() / w.dim(w.axis_from_end(1)).upper_bound().max(1));
     // The greatest activation, in steps, whose sums cannot overflow.
     let room = i64::from(i32::MAX) / (depth.max(1) * if w.dtype() == DType::I8 { 128 } else { 255 });
     let (sums, unit) = match n.coding(input)? {
@@ -153,7 +153,7 @@ fn fully_connected<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn batch_matmul<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (adjoint_x, adjoint_w) = (n.option(0)?, n.option(1)?);
     ensure!(n.held(0)?.rank() >= 2 && n.held(1)?.rank() >= 2, "both inputs need two axes or more");
-    let flip = |x: Expr<'b>, wanted: bool| if wanted { x.move_axis(x.rank() - 1, x.rank() - 2) } else { x };
+    let flip = |x: Expr<'b>, wanted: bool| if wanted { x.move_axis(x.axis_from_end(1), x.axis_from_end(2)) } else { x };
     let operands = Operands { input: 0, weights: 1, bias: NO_FIELD };
     weighted(n, operands, Activation::NONE, |w| flip(w, adjoint_w), |x, w| Ok(flip(x, adjoint_x).matmul(w)))
 }

@@ -106,7 +106,7 @@ fn lstm<'b>(n: &Call<'_, 'b>, x: Expr<'b>, at: &Lstm) -> Result<Expr<'b>> {
     let cell = |input: Expr<'b>, state: &[Expr<'b>]| {
         let sums = times_weights(state[0], recurrent) + input;
         let gate = |gate: usize, memory: Expr<'b>| {
-            let part = |all: Expr<'b>| all.narrow(all.rank() - 1, &units * (gate - first_gate) as i64, &units);
+            let part = |all: Expr<'b>| all.narrow(all.axis_from_end(1), &units * (gate - first_gate) as i64, &units);
             let sum = peepholes[gate].map_or(part(sums), |peephole| part(sums) + peephole * memory);
             norms.map_or(sum, |norms| sum.normalize(&[1], 1e-8, true) * part(norms) + part(bias))
         };

@@ -100,3 +100,12 @@ fn weights_that_do_not_fit_an_lstm_are_refused() {
     model[place + 8] = 9;
     Folder::new().assert_refuses(model, &["LSTM"]);
 }
+
+#[test]
+fn a_placeholder_with_no_type_is_refused() {
+    let folder = Folder::new();
+    folder.write("model.pbtxt", r#"node { name: "x" op: "Placeholder" } node { name: "y" op: "Neg" input: "x" }"#);
+    for flags in ["", "--feed x"] {
+        assert_mentions(&folder.refusal(&format!("build model.pbtxt -o m.so {flags}")), &["`x`", "--shape"]);
+    }
+}

@@ -227,7 +227,10 @@ impl<'p> Entry<'p> {
         upstream.shapes.retain(|name, _| !options.feeds.contains(name));
         upstream.consts.retain(|name, _| !options.feeds.contains(name));
         upstream.samples.retain(|name, _| !options.feeds.contains(name));
-        if let Ok(model) = self.translate(&upstream) {
+        // A placeholder that states no type is an input upstream too, so asking there would never end.
+        if options.feeds.iter().any(|fed| fed == name)
+            && let Ok(model) = self.translate(&upstream)
+        {
             return DeclaredInput::of_type(name, model.type_of(model.graph.results[0]));
         }
         let stated = stated_type(node).and_then(|code| tensor::dtype(code).ok());

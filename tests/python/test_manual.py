@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # These build the workspace, run these very tests, or take many minutes. Here a script must only exist.
-NOT_RUN = re.compile(r"(python )?(?P<script>scripts/\S+|fuzz/\S+)|(\w+=\S+ )*cargo (install|test) ")
+NOT_RUN = re.compile(r"(python )?(?P<script>scripts/\S+)|(\w+=\S+ )*cargo (install|test) ")
 # These need more of the machine than a default run has.
 ONLY_UNDER_ALL = re.compile(r"perf ")
 # What these print depends on the machine or on addresses, so only their status counts.

@@ -151,7 +151,7 @@ fn find_obstacles(model: &proto::Model, graph: &proto::Graph, cuts: &Cuts, entri
     Ok(())
 }
 
-/// A constant that crossed a boundary would be an input there, and could no longer be a weight or a shape.
+/// A constant that crossed a boundary would be an input there, and so could not be a weight or a shape.
 fn find_constants(graph: &proto::Graph, outputs: &[&str], entries: &mut [Entry]) {
     let mut constants: FxHashSet<&str> = graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
     for entry in entries.iter_mut().filter(|entry| entry.why.is_none() || entry.node.operator == "Constant") {

@@ -118,11 +118,15 @@ pub struct TargetArguments {
     /// The level of CPU to build for, several with commas between, or `native` [default: one that is safe to ship]
     #[arg(long, value_name = "LEVEL")]
     cpu: Option<String>,
+    /// The family of CPU to tune for, which `netkiln targets` lists [default: each level's own]
+    #[arg(long, value_name = "PROFILE")]
+    tune: Option<String>,
 }
 
 impl TargetArguments {
     pub fn target(&self) -> Result<Target> {
-        Ok(Target::new(self.target.as_deref(), self.cpu.as_deref())?)
+        let target = Target::new(self.target.as_deref(), self.cpu.as_deref())?;
+        Ok(self.tune.iter().try_fold(target, |target, profile| target.tuned(profile))?)
     }
 }
 

@@ -9,8 +9,8 @@ mod native;
 pub mod wasm;
 mod x86;
 
-use netkiln_kernel::{Isa, Machine, Program, System};
-use netkiln_module::{Architecture, Module};
+use netkiln_kernel::{Architecture, Machine, Program, System};
+use netkiln_module::Module;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -22,8 +22,8 @@ pub enum Error {
     Function { function: String, reason: String },
     #[error("the code and its constants take more than 2 GB")]
     TooLarge,
-    #[error("there is no native code generator for {isa:?} on {system:?}")]
-    Unsupported { isa: Isa, system: System },
+    #[error("there is no native code generator for {architecture:?} on {system:?}")]
+    Unsupported { architecture: Architecture, system: System },
 }
 
 /// Compiles every function. The result has no weights yet, and is the same on any number of cores.
@@ -32,19 +32,19 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
         return Err(Error::Lanes { program: program.lanes, machine: machine.lanes });
     }
     netkiln_kernel::verify(program)?;
-    match (machine.isa, machine.system) {
-        (Isa::X86V3 | Isa::X86V4, _) => native::compile::<x86::X86>(program, machine),
-        (Isa::Arm64 | Isa::Arm64Dot, System::Linux | System::Apple | System::Bare) => {
+    match (machine.architecture, machine.system) {
+        (Architecture::X86, _) => native::compile::<x86::X86>(program, machine),
+        (Architecture::Arm64, System::Linux | System::Apple | System::Bare) => {
             native::compile::<arm64::Arm64>(program, machine)
         }
-        (isa, system) => Err(Error::Unsupported { isa, system }),
+        (architecture, system) => Err(Error::Unsupported { architecture, system }),
     }
 }
 
 /// A listing for people and for file tests: each function under its name, with labels for its branches.
 pub fn disassemble(module: &Module) -> String {
     match module.architecture {
-        Architecture::X86_64 => x86::disassemble(module),
-        Architecture::Arm64 => arm64::disassemble(module),
+        netkiln_module::Architecture::X86_64 => x86::disassemble(module),
+        netkiln_module::Architecture::Arm64 => arm64::disassemble(module),
     }
 }

@@ -3,21 +3,21 @@
 use std::fs;
 
 use filecheck::{CheckerBuilder, NO_VARIABLES};
-use netkiln_kernel::{Isa, Machine, Program, System};
+use netkiln_kernel::{Architecture, Features, Machine, Program, System};
 
 /// Each folder, and the machine that its files are compiled for.
-const FOLDERS: [(&str, Isa, System); 4] = [
-    ("x86", Isa::X86V3, System::Linux),
-    ("x86-windows", Isa::X86V3, System::Windows),
-    ("arm64", Isa::Arm64, System::Linux),
-    ("arm64-apple", Isa::Arm64, System::Apple),
+const FOLDERS: [(&str, Architecture, System); 4] = [
+    ("x86", Architecture::X86, System::Linux),
+    ("x86-windows", Architecture::X86, System::Windows),
+    ("arm64", Architecture::Arm64, System::Linux),
+    ("arm64-apple", Architecture::Arm64, System::Apple),
 ];
 
 #[test]
 fn listings_match() {
     let mut failures = Vec::new();
-    for (folder, isa, system) in FOLDERS {
-        let machine = Machine::new(isa, system);
+    for (folder, architecture, system) in FOLDERS {
+        let machine = Machine::new(architecture, Features::empty(), system);
         for entry in fs::read_dir(format!("{}/tests/files/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
             let path = entry.unwrap().path();
             let text = fs::read_to_string(&path).unwrap();

@@ -75,13 +75,19 @@ fn innermost_loops(listing: &str) -> Vec<Vec<&str>> {
 }
 
 /// `instructions` gives the most that one step of a tile may take.
-fn check(isa: Isa, shapes: &[(Type, usize, usize)], instructions: impl Fn(Tile) -> usize) {
-    let machine = Machine::new(isa, System::Linux);
+fn check(
+    architecture: Architecture,
+    features: Features,
+    shapes: &[(Type, usize, usize)],
+    instructions: impl Fn(Tile) -> usize,
+) {
+    let machine = Machine::new(architecture, features, System::Linux);
+    let is_arm = architecture == Architecture::Arm64;
     let mut failures = Vec::new();
     for &(ty, rows, vectors) in shapes {
-        let can_stride = rows <= if isa.is_arm() { 9 } else { 6 };
+        let can_stride = rows <= if is_arm { 9 } else { 6 };
         for (strided, crowded) in [(false, false), (false, true), (can_stride, false), (can_stride, true)] {
-            let on_integers = if isa.multiplies_bytes() { Op::DotQuads } else { Op::DotPairs };
+            let on_integers = if machine.has(Features::DOTPROD) { Op::DotQuads } else { Op::DotPairs };
             let tile = Tile {
                 ty,
                 op: if ty == Type::VF32 { Op::MulAdd } else { on_integers },
@@ -101,7 +107,7 @@ fn check(isa: Isa, shapes: &[(Type, usize, usize)], instructions: impl Fn(Tile) 
             assert_eq!(loops.len(), tiles.len(), "{listing}");
             for (tile, body) in tiles.into_iter().zip(loops) {
                 // Two pointers advance, a counter falls, and a branch goes back. ARM64 adds up each row's address.
-                let least = UNROLL * instructions(tile) + 4 + if strided && isa.is_arm() { tile.rows } else { 0 };
+                let least = UNROLL * instructions(tile) + 4 + if strided && is_arm { tile.rows } else { 0 };
                 if body.len() > least || body.iter().any(|line| line.contains("[rsp") || line.contains("[sp")) {
                     failures.push(format!("{tile:?}: {} instructions for {least}:\n{}", body.len(), body.join("\n")));
                 }
@@ -114,7 +120,7 @@ fn check(isa: Isa, shapes: &[(Type, usize, usize)], instructions: impl Fn(Tile) 
 #[test]
 fn x86_inner_loops_are_clean() {
     let shapes = [(Type::VF32, 6, 2), (Type::VF32, 4, 3), (Type::VF32, 14, 1), (Type::VI32, 5, 2), (Type::VI32, 6, 2)];
-    check(Isa::X86V3, &shapes, |Tile { ty, rows, vectors, .. }| {
+    check(Architecture::X86, Features::empty(), &shapes, |Tile { ty, rows, vectors, .. }| {
         vectors + rows + rows * vectors * if ty == Type::VF32 { 1 } else { 2 }
     });
 }
@@ -122,15 +128,23 @@ fn x86_inner_loops_are_clean() {
 #[test]
 fn avx512_inner_loops_are_clean() {
     let shapes = [(Type::VF32, 6, 4), (Type::VF32, 9, 3), (Type::VF32, 12, 2), (Type::VI32, 6, 4), (Type::VI32, 9, 3)];
-    check(Isa::X86V4, &shapes, |Tile { rows, vectors, .. }| vectors + rows + rows * vectors);
+    check(Architecture::X86, Features::AVX512 | Features::AVX512_VNNI, &shapes, |Tile { rows, vectors, .. }| {
+        vectors + rows + rows * vectors
+    });
 }
 
 #[test]
 fn arm64_inner_loops_are_clean() {
     let floats = [(6, 4), (9, 3), (12, 2), (5, 5)].map(|(rows, vectors)| (Type::VF32, rows, vectors));
-    check(Isa::Arm64, &floats, |Tile { rows, vectors, .. }| vectors.div_ceil(2) + rows + rows * vectors);
+    check(Architecture::Arm64, Features::empty(), &floats, |Tile { rows, vectors, .. }| {
+        vectors.div_ceil(2) + rows + rows * vectors
+    });
     // Each vector of the panel takes two more instructions, which separate its halves.
     let integers = [(6, 4), (9, 3), (12, 2), (5, 5)].map(|(rows, vectors)| (Type::VI32, rows, vectors));
-    check(Isa::Arm64, &integers, |Tile { rows, vectors, .. }| 3 * vectors + rows + 2 * rows * vectors);
-    check(Isa::Arm64Dot, &integers, |Tile { rows, vectors, .. }| vectors.div_ceil(2) + rows + rows * vectors);
+    check(Architecture::Arm64, Features::empty(), &integers, |Tile { rows, vectors, .. }| {
+        3 * vectors + rows + 2 * rows * vectors
+    });
+    check(Architecture::Arm64, Features::DOTPROD, &integers, |Tile { rows, vectors, .. }| {
+        vectors.div_ceil(2) + rows + rows * vectors
+    });
 }

@@ -1,27 +1,45 @@
 //! What schedules and back ends know of the machine that will run the code.
 
+use crate::tuning::{self, Tuning};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Isa {
+pub enum Architecture {
     /// x86-64 with AVX2, FMA, F16C and BMI2.
-    X86V3,
-    /// x86-64 with AVX-512 (F, BW, DQ and VL) and VNNI.
-    X86V4,
+    X86,
     /// ARMv8-A with NEON.
     Arm64,
-    /// ARMv8.2-A with the dot product of bytes.
-    Arm64Dot,
     /// 32-bit WebAssembly with 128-bit SIMD.
     Wasm,
 }
 
-impl Isa {
-    pub fn is_arm(self) -> bool {
-        matches!(self, Isa::Arm64 | Isa::Arm64Dot)
+impl Architecture {
+    pub fn profiles(self) -> &'static [Tuning] {
+        match self {
+            Architecture::X86 => tuning::X86,
+            Architecture::Arm64 => tuning::ARM64,
+            Architecture::Wasm => tuning::WASM,
+        }
     }
 
-    /// Whether it has [`Op::DotQuads`](crate::Op::DotQuads).
-    pub fn multiplies_bytes(self) -> bool {
-        self == Isa::Arm64Dot
+    pub fn profile(self, name: &str) -> Option<Tuning> {
+        self.profiles().iter().find(|profile| profile.name == name).copied()
+    }
+}
+
+bitflags::bitflags! {
+    /// The instructions that code may use beyond its architecture's baseline. A level of CPU is one such set.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Features: u32 {
+        /// `vpdpbusd` and `vpdpwssd` on 256 bits, in their VEX forms.
+        const AVX_VNNI = 1;
+        /// AVX-512 F, BW, DQ and VL.
+        const AVX512 = 1 << 1;
+        /// `vpdpbusd` and `vpdpwssd` in their EVEX forms. It comes with `AVX512`.
+        const AVX512_VNNI = 1 << 2;
+        /// ARM's `sdot`.
+        const DOTPROD = 1 << 3;
+        /// ARM's `smmla`.
+        const I8MM = 1 << 4;
     }
 }
 
@@ -37,41 +55,32 @@ pub enum System {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
-    pub isa: Isa,
+    pub architecture: Architecture,
+    pub features: Features,
     pub system: System,
     pub address_bytes: usize,
     /// 32-bit lanes in a vector.
     pub lanes: usize,
     pub vector_registers: usize,
-    /// Independent multiply-adds that keep the units busy: their latency times their number.
-    pub accumulators_in_flight: usize,
-    pub l1_bytes: usize,
-    pub l2_bytes: usize,
-    /// The cycles that a task aims at: enough to hide the cost of taking it, few enough to balance threads.
-    pub task_cycles: usize,
+    pub tuning: Tuning,
 }
 
 impl Machine {
-    pub fn new(isa: Isa, system: System) -> Machine {
-        let x86 = Machine {
-            isa,
-            system,
-            address_bytes: 8,
-            lanes: 8,
-            vector_registers: 16,
-            accumulators_in_flight: 8,
-            l1_bytes: 32 << 10,
-            l2_bytes: 512 << 10,
-            task_cycles: 8_000,
+    /// With the profile that the level has by default.
+    pub fn new(architecture: Architecture, features: Features, system: System) -> Machine {
+        let (address_bytes, lanes, vector_registers, profile) = match architecture {
+            Architecture::X86 if features.contains(Features::AVX512) => (8, 16, 32, "skylake-server"),
+            Architecture::X86 if features.contains(Features::AVX_VNNI) => (8, 8, 16, "alder-lake"),
+            Architecture::X86 => (8, 8, 16, "zen3"),
+            Architecture::Arm64 => (8, 4, 32, "generic"),
+            Architecture::Wasm => (4, 4, 16, "generic"),
         };
-        match isa {
-            Isa::X86V3 => x86,
-            Isa::X86V4 => Machine { lanes: 16, vector_registers: 32, l2_bytes: 1 << 20, ..x86 },
-            Isa::Arm64 | Isa::Arm64Dot => {
-                Machine { lanes: 4, vector_registers: 32, accumulators_in_flight: 16, l1_bytes: 64 << 10, ..x86 }
-            }
-            Isa::Wasm => Machine { address_bytes: 4, lanes: 4, ..x86 },
-        }
+        let tuning = architecture.profile(profile).expect("the table has each default");
+        Machine { architecture, features, system, address_bytes, lanes, vector_registers, tuning }
+    }
+
+    pub fn has(&self, features: Features) -> bool {
+        self.features.contains(features)
     }
 
     /// The greatest value of an [`Index`](crate::Type::Index).
@@ -81,5 +90,16 @@ impl Machine {
 
     pub fn vector_bytes(&self) -> usize {
         self.lanes * 4
+    }
+
+    /// Multiply-adds of this machine's vectors that start in a cycle.
+    pub fn multiply_units(&self) -> f64 {
+        if self.has(Features::AVX512) { self.tuning.wide_multiply_units } else { self.tuning.multiply_units }
+    }
+
+    /// Loads of this machine's vectors in a cycle. No core loads 512 bits faster than it multiplies them.
+    pub fn load_units(&self) -> f64 {
+        let Tuning { load_units, wide_multiply_units, .. } = self.tuning;
+        if self.has(Features::AVX512) { load_units.min(wide_multiply_units) } else { load_units }
     }
 }

@@ -6,11 +6,6 @@ use netkiln_kernel::Machine;
 use crate::plan::affine::most;
 
 pub const CACHE_LINE: usize = 64;
-/// Vector multiply-adds that start in one cycle; loads go at the same rate.
-const ISSUE_WIDTH: f64 = 2.0;
-
-/// What one core reads from main memory in a cycle.
-const MEMORY_BYTES: f64 = 5.0;
 
 /// How many times as fast as floats 16-bit pairs multiply.
 const INTEGER_SPEED: f64 = 1.55;
@@ -50,15 +45,15 @@ impl Tiles<'_> {
     /// How many rows early to load each one. ARM's small cores run in order, and would wait for it.
     pub fn rows_ahead(&self, rows: usize, vectors: usize) -> usize {
         let spare = self.registers().saturating_sub(rows * vectors + vectors);
-        if self.machine.isa.is_arm() { spare.min(rows).min(MOST_ROWS_AHEAD) } else { 0 }
+        if self.machine.tuning.loads_early { spare.min(rows).min(MOST_ROWS_AHEAD) } else { 0 }
     }
 
     /// One step of depth in one tile.
     fn step(self, rows: usize, vectors: usize) -> f64 {
-        let latency = if self.integer { 1 } else { self.machine.accumulators_in_flight };
+        let latency = if self.integer { 1 } else { self.machine.tuning.accumulators_in_flight };
         let slots = (rows * vectors).max(rows + vectors).max(latency) as f64;
         // Loads are not free even when they hide, and the panel's come from further away than the rows'.
-        (slots + 0.03 * rows as f64 + 0.12 * vectors as f64) / ISSUE_WIDTH
+        (slots + 0.03 * rows as f64 + 0.12 * vectors as f64) / self.machine.multiply_units()
     }
 
     /// One step of depth over all the rows of one panel.
@@ -117,7 +112,7 @@ impl Convolution {
         let product = |rows: usize, times: usize| {
             let vectors = tiles.choose_vectors(&rows.into(), &self.outputs.into());
             let arithmetic = tiles.all(rows, self.outputs, vectors) * times as f64 / tiles.speed();
-            let memory = self.weight_bytes(tile) as f64 / MEMORY_BYTES;
+            let memory = self.weight_bytes(tile) as f64 / machine.tuning.memory_bytes;
             // Prefetching hides most of the lesser behind the greater.
             arithmetic.max(memory) + 0.3 * arithmetic.min(memory)
         };
@@ -134,7 +129,7 @@ impl Convolution {
 
 #[cfg(test)]
 mod tests {
-    use netkiln_kernel::{Isa, System};
+    use netkiln_kernel::{Architecture, Features, System};
 
     use super::*;
 
@@ -146,7 +141,7 @@ mod tests {
 
     #[test]
     fn tiles_fit_the_registers_and_the_shape() {
-        let machine = Machine::new(Isa::X86V3, System::Linux);
+        let machine = Machine::new(Architecture::X86, Features::empty(), System::Linux);
         let tiles = Tiles { machine: &machine, integer: false };
         assert_eq!([2, 3, 4].map(|vectors| tiles.most_rows(vectors)), [6, 4, 3]);
         assert_eq!(tiles.choose_vectors(&600.into(), &256.into()), 2);

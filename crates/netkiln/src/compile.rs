@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use netkiln_kernel::{Isa, Machine, Program};
+use netkiln_kernel::{Architecture, Features, Machine, Program};
 use netkiln_lower::{Checksum, ENTRY_POINTS, Emitted, FunctionInfo, Pin, Plan, StepInfo, Weights};
 use netkiln_module::{Blob, Module};
 
@@ -63,7 +63,7 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
     if options.executable && target.machines.len() > 1 {
         return Err(Error::refused("an executable is for one level of CPU; a library can hold several"));
     }
-    let graph_for = |(_, machine): &(_, Machine)| match machine.isa.multiplies_bytes() {
+    let graph_for = |(_, machine): &(_, Machine)| match machine.has(Features::DOTPROD) {
         true => netkiln_optimize::multiply_as_bytes(&model.graph).map(Cow::Owned).map_err(Error::refused),
         false => Ok(Cow::Borrowed(&model.graph)),
     };
@@ -109,7 +109,7 @@ impl Lowered {
 
     pub fn module(&self) -> Result<Module> {
         let machines = &self.target.machines;
-        if machines[0].1.isa == Isa::Wasm {
+        if machines[0].1.architecture == Architecture::Wasm {
             return Err(Error::Refused(
                 "WebAssembly has no machine code to list; --emit kernels shows its loops".into(),
             ));

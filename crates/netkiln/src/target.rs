@@ -1,9 +1,10 @@
 //! The systems and CPUs that can be built for.
 
 use netkiln_graph::did_you_mean;
-use netkiln_kernel::{Isa, Machine, System};
+use netkiln_kernel::{Architecture, Features, Machine, System};
 use netkiln_link::{Kind, Platform};
 
+use crate::host::cpu;
 use crate::{Error, Result};
 
 /// What a file's extension stands for.
@@ -19,15 +20,34 @@ type Files = &'static [(&'static str, FileKind)];
 struct Row {
     triple: &'static str,
     system: System,
-    levels: &'static [(&'static str, Isa)],
+    levels: Levels,
     files: Files,
 }
 
-const X86: &[(&str, Isa)] = &[("x86-64-v3", Isa::X86V3), ("x86-64-v4", Isa::X86V4)];
-const ARM: &[(&str, Isa)] = &[("armv8-a", Isa::Arm64), ("armv8.2-a+dotprod", Isa::Arm64Dot)];
+/// The name of a level of CPU, and what it may use.
+type Level = (&'static str, Features);
+
+/// An architecture and its levels, from the baseline to the best.
+type Levels = (Architecture, &'static [Level]);
+
+const X86_LEVELS: &[Level] = &[
+    ("x86-64-v3", Features::empty()),
+    ("x86-64-v3+vnni", Features::AVX_VNNI),
+    ("x86-64-v4", Features::AVX512),
+    ("x86-64-v4+vnni", Features::AVX512.union(Features::AVX512_VNNI)),
+];
+const ARM_LEVELS: &[Level] = &[
+    ("armv8-a", Features::empty()),
+    ("armv8.2-a+dotprod", Features::DOTPROD),
+    ("armv8.2-a+i8mm", Features::DOTPROD.union(Features::I8MM)),
+];
+
+const X86: Levels = (Architecture::X86, X86_LEVELS);
+const ARM: Levels = (Architecture::Arm64, ARM_LEVELS);
+const MAC: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(2).0);
 /// Some iPhones lack the dot product, and only a call of the system could tell which.
-const IPHONE: &[(&str, Isa)] = &[("armv8-a", Isa::Arm64)];
-const SIMD: &[(&str, Isa)] = &[("simd128", Isa::Wasm)];
+const IPHONE: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(1).0);
+const SIMD: Levels = (Architecture::Wasm, &[("simd128", Features::empty())]);
 
 macro_rules! files {
     ($platform:ident: $($extension:literal $kind:ident),*) => {
@@ -48,7 +68,7 @@ const ROWS: &[Row] = &[
     Row { triple: "aarch64-unknown-linux-musl", system: System::Linux, levels: ARM, files: LINUX },
     Row { triple: "aarch64-linux-android", system: System::Linux, levels: ARM, files: ANDROID },
     Row { triple: "x86_64-apple-darwin", system: System::Apple, levels: X86, files: MACOS },
-    Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: ARM, files: MACOS },
+    Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: MAC, files: MACOS },
     Row { triple: "aarch64-apple-ios", system: System::Apple, levels: IPHONE, files: IOS },
     Row { triple: "x86_64-pc-windows-msvc", system: System::Windows, levels: X86, files: WINDOWS },
     Row { triple: "x86_64-pc-windows-gnu", system: System::Windows, levels: X86, files: WINDOWS },
@@ -56,10 +76,16 @@ const ROWS: &[Row] = &[
 ];
 
 impl Row {
+    /// Each level by its name, with its default profile.
+    fn machines(&self) -> impl DoubleEndedIterator<Item = (&'static str, Machine)> {
+        let (architecture, levels) = self.levels;
+        levels.iter().map(move |&(name, features)| (name, Machine::new(architecture, features, self.system)))
+    }
+
     /// The levels are in the row's order.
-    fn target(&self, levels: &[(&'static str, Isa)]) -> Target {
-        let cpu = levels.iter().map(|level| level.0).collect::<Vec<_>>().join(",");
-        let machines = levels.iter().rev().map(|&(name, isa)| (name, Machine::new(isa, self.system))).collect();
+    fn target(&self, mut machines: Vec<(&'static str, Machine)>) -> Target {
+        let cpu = machines.iter().map(|level| level.0).collect::<Vec<_>>().join(",");
+        machines.reverse();
         Target { triple: self.triple, cpu, files: self.files, machines }
     }
 }
@@ -76,8 +102,8 @@ pub struct Target {
 
 impl Target {
     /// The target with this triple (by default the host's) and CPU level (by default one that is safe to ship).
-    /// The level `native` is the best that this machine has. With several levels, such as
-    /// `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the best that its CPU has.
+    /// The level `native` is the best that this machine has, tuned for its CPU and caches. With several levels, such
+    /// as `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the best that its CPU has.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Target> {
         let wanted = triple.unwrap_or(env!("NETKILN_HOST"));
         let Some(row) = ROWS.iter().find(|row| row.triple == wanted) else {
@@ -87,22 +113,47 @@ impl Target {
         };
         let level = |cpu: &str| {
             let found = match cpu.trim() {
-                "native" => row.levels.iter().rfind(|(_, isa)| crate::host::can_run(*isa)),
-                cpu => row.levels.iter().find(|(name, _)| *name == cpu),
+                "native" => row
+                    .machines()
+                    .rfind(|(_, machine)| cpu::can_run(machine))
+                    .map(|(name, machine)| (name, Machine { tuning: cpu::tuning(&machine), ..machine })),
+                cpu => row.machines().find(|(name, _)| *name == cpu),
             };
             found.ok_or_else(|| {
-                let known: Vec<&str> = row.levels.iter().map(|(name, _)| *name).collect();
+                let known: Vec<&str> = row.machines().map(|(name, _)| name).collect();
                 let known = known.join(", ") + &did_you_mean(cpu, known.iter().chain(&["native"]));
                 Error::Refused(format!("{wanted} has no CPU level for `{cpu}`; --cpu takes {known}"))
             })
         };
-        let chosen: Vec<_> = cpu.unwrap_or(row.levels[0].0).split(',').map(level).collect::<Result<_>>()?;
-        Ok(row.target(&row.levels.iter().filter(|level| chosen.contains(level)).copied().collect::<Vec<_>>()))
+        let chosen: Vec<_> = cpu.unwrap_or(row.levels.1[0].0).split(',').map(level).collect::<Result<_>>()?;
+        let in_order = row.machines().filter_map(|(name, _)| chosen.iter().find(|level| level.0 == name).cloned());
+        Ok(row.target(in_order.collect()))
+    }
+
+    /// This target, with every level tuned for one of its [profiles](Target::profiles), such as `zen4`. A profile
+    /// changes how the work is cut up, and never which CPUs can run it.
+    pub fn tuned(mut self, profile: &str) -> Result<Target> {
+        let Some(tuning) = self.architecture().profile(profile) else {
+            let known: Vec<&str> = self.profiles().collect();
+            let known = known.join(", ") + &did_you_mean(profile, &known);
+            return Err(Error::Refused(format!("{} has no profile `{profile}`; --tune takes {known}", self.triple)));
+        };
+        self.machines.iter_mut().for_each(|(_, machine)| machine.tuning = tuning);
+        Ok(self)
+    }
+
+    /// The families of CPU that it can be [tuned](Target::tuned) for.
+    pub fn profiles(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.architecture().profiles().iter().map(|profile| profile.name)
+    }
+
+    fn architecture(&self) -> Architecture {
+        self.machines[0].1.architecture
     }
 
     /// Every target.
     pub fn all() -> Vec<Target> {
-        ROWS.iter().flat_map(|row| row.levels.iter().map(|level| row.target(&[*level]))).collect()
+        ROWS.iter().flat_map(|row| row.machines().map(|level| row.target(vec![level]))).collect()
     }
 
     /// Its triple, as Rust spells it.
@@ -141,5 +192,21 @@ impl Target {
             FileKind::Linked(Kind::Shared, platform) if same_architecture && self.files == host.files => Ok(platform),
             _ => Err(Error::Refused(format!("code for {} cannot run on {}", self.triple, host.triple))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_changes_the_tuning_of_every_level_and_nothing_else() {
+        let plain = Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v4+vnni,x86-64-v3")).unwrap();
+        let profiles = |target: &Target| Vec::from_iter(target.machines.iter().map(|level| level.1.tuning.name));
+        assert_eq!(profiles(&plain), ["skylake-server", "zen3"]);
+        let tuned = plain.clone().tuned("zen5").unwrap();
+        assert_eq!((tuned.cpu(), profiles(&tuned)), ("x86-64-v3,x86-64-v4+vnni", vec!["zen5"; 2]));
+        assert!(plain.machines.iter().zip(&tuned.machines).all(|(a, b)| a.1.features == b.1.features));
+        assert!(plain.tuned("apple").unwrap_err().to_string().contains("--tune takes zen2, "));
     }
 }

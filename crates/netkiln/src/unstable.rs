@@ -52,9 +52,9 @@ pub fn dump(model: &Model, stage: Stage, target: Target, options: &BuildOptions)
 
 /// `target` with caches and tasks so many times smaller, so that a small model is cut up as a large one would be.
 pub fn in_miniature(mut target: Target, scale: usize) -> Target {
-    for (_, machine) in &mut target.machines {
-        [machine.l1_bytes, machine.l2_bytes, machine.task_cycles] =
-            [machine.l1_bytes, machine.l2_bytes, machine.task_cycles].map(|amount| amount.div_ceil(scale));
+    for tuning in target.machines.iter_mut().map(|(_, machine)| &mut machine.tuning) {
+        [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles] =
+            [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles].map(|amount| amount.div_ceil(scale));
     }
     target
 }

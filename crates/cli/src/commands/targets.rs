@@ -1,5 +1,8 @@
 //! `netkiln targets`
 
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
 use anyhow::Result;
 use clap::Args;
 use netkiln::Target;
@@ -7,7 +10,7 @@ use serde_json::json;
 
 use crate::table;
 
-/// List the systems and CPU levels that can be built for
+/// List the systems, CPU levels and tuning profiles that can be built for
 #[derive(Args)]
 #[command(after_help = "Example:\n  netkiln targets --json")]
 pub struct Targets {
@@ -24,7 +27,8 @@ impl Targets {
         if self.json {
             let entry = |(target, cpus): (&Target, _)| {
                 let extensions = Vec::from_iter(target.extensions());
-                json!({ "target": target.triple(), "cpus": cpus, "extensions": extensions })
+                let profiles = Vec::from_iter(target.profiles());
+                json!({ "target": target.triple(), "cpus": cpus, "extensions": extensions, "profiles": profiles })
             };
             return Ok(table::print_json(&levels.map(entry).collect())?);
         }
@@ -33,6 +37,14 @@ impl Targets {
         let files = |target: &Target| target.extensions().map(kind).collect::<Vec<_>>().join(" ");
         let rows: Vec<_> =
             levels.map(|(target, cpus)| vec![target.triple().into(), cpus.join(", "), files(target)]).collect();
-        Ok(table::print(&["--target", "--cpu (the default first)", "files"], &rows)?)
+        table::print(&["--target", "--cpu (the default first)", "files"], &rows)?;
+
+        let profiles = |target: &Target| {
+            let architecture = target.triple().split('-').next().unwrap_or_default();
+            vec![architecture.to_owned(), Vec::from_iter(target.profiles()).join(", ")]
+        };
+        let rows = Vec::from_iter(BTreeSet::from_iter(all.iter().map(profiles)));
+        writeln!(io::stdout())?;
+        Ok(table::print(&["architecture", "--tune"], &rows)?)
     }
 }

@@ -14,7 +14,7 @@ fn each_report_names_the_models_own_layers() {
         ("verify digits.onnx --input image=sample.npy", &["probabilities", "ok"]),
         ("profile digits.onnx --dim batch=1 --seconds 0", &["conv", "pool", "dense", "softmax", "total"]),
         ("bench digits.onnx --dim batch=1 --seconds 0 --threads 2", &["median ms"]),
-        ("targets", &["x86_64-unknown-linux-gnu", "x86-64-v3"]),
+        ("targets", &["x86_64-unknown-linux-gnu", "x86-64-v3", "neoverse-v2"]),
         ("ops", &["ONNX", "Conv", "TFLite", "CONV_2D", "TensorFlow", "Conv2D"]),
     ];
     for (arguments, words) in cases {

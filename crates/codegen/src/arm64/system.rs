@@ -1,12 +1,12 @@
 //! Calls, atomics and the floating-point mode.
 
-use netkiln_kernel::{Atomic, Global, Inst, Op, System, Value};
+use netkiln_kernel::{Atomic, Features, Global, Inst, Op, System, Value};
 use regalloc2::Operand;
 
 use super::Selector;
 use super::inst::{Condition, Instruction, Word, read};
-use super::opcode::control::{B_IF, CBNZ, MRS_FEATURES, MRS_FPCR, MSR_FPCR, ahead};
-use super::opcode::integer::{ADD, CMP, DOT_PRODUCT_BIT};
+use super::opcode::control::{B_IF, CBNZ, MRS_FPCR, MRS_ISAR0, MRS_ISAR1, MSR_FPCR, ahead};
+use super::opcode::integer::{ADD, AND, CMP, DOT_PRODUCT_BIT, I8MM_BIT};
 use super::opcode::memory::{LDAR, LDAXR, STLR, STLXR};
 use super::opcode::{LR, RD, RM, RN, SCRATCH};
 use crate::native::blocks::{Action, Reg};
@@ -65,11 +65,17 @@ impl Selector<'_> {
 
     /// Every Mac has the dot product. Linux, from 4.11 on, lets a program read the register that lists the features.
     pub(super) fn cpu_supported(&mut self) -> Reg {
-        if !self.machine.isa.multiplies_bytes() || self.machine.system == System::Apple {
-            return self.integer(1, 4);
+        let mut supported = self.integer(1, 4);
+        for (feature, read, extract) in
+            [(Features::DOTPROD, MRS_ISAR0, DOT_PRODUCT_BIT), (Features::I8MM, MRS_ISAR1, I8MM_BIT)]
+        {
+            if self.machine.has(feature) && self.machine.system != System::Apple {
+                let features = self.define(read, 8, &[]);
+                let bit = self.define(extract, 8, &[features]).view(4);
+                supported = self.define(AND, 4, &[supported, bit]);
+            }
         }
-        let features = self.define(MRS_FEATURES, 8, &[]);
-        self.define(DOT_PRODUCT_BIT, 8, &[features]).view(4)
+        supported
     }
 
     pub(super) fn enter_float_mode(&mut self) -> Reg {

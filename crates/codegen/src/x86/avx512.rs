@@ -38,11 +38,6 @@ impl Selector<'_> {
             Op::Binary(Binary::Xor) | Op::Compare(Compare::Ne) if takes_mask => self.on_masks(Kxorw, args),
             Op::Compare(_) if takes_mask => self.on_masks(Kxnorw, args),
             Op::Compare(kind) if ty == Type::Mask && !self.ty(args[0]).is_float() => self.compare_integers(kind, args),
-            Op::DotPairs => {
-                let (a, b) = self.memory_last(args[0], args[1]);
-                let (sum, a, b) = (self.reg(args[2]), self.reg(a), self.operand(b));
-                self.update(Vpdpwssd, sum, &[a.into(), b])
-            }
             Op::Select if ty.is_vector() || ty.is_float() => self.masked_blend(args[0], args[1], args[2]),
             Op::Convert(_) if takes_mask && ty != Type::Mask => {
                 let (mask, one) = (self.reg(args[0]), if ty.is_float() { 1f32.to_bits() } else { 1 });

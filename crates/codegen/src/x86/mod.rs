@@ -14,7 +14,7 @@ mod system;
 mod vector;
 
 use iced_x86::Mnemonic;
-use netkiln_kernel::{Compare, Inst, Isa, Machine, Op, System, Value};
+use netkiln_kernel::{Compare, Features, Inst, Machine, Op, System, Value};
 use netkiln_module::Architecture;
 
 use crate::native::assemble::Encoded;
@@ -80,10 +80,10 @@ impl Target for X86 {
     const HAS_MEMORY_OPERANDS: bool = true;
 
     fn convention(machine: &Machine) -> &'static Convention {
-        match (machine.system, machine.isa) {
-            (System::Windows, Isa::X86V4) => &WINDOWS_AVX512,
+        match (machine.system, machine.has(Features::AVX512)) {
+            (System::Windows, true) => &WINDOWS_AVX512,
             (System::Windows, _) => &WINDOWS,
-            (_, Isa::X86V4) => &SYSTEM_V_AVX512,
+            (_, true) => &SYSTEM_V_AVX512,
             _ => &SYSTEM_V,
         }
     }

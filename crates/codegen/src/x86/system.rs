@@ -1,7 +1,7 @@
 //! Calls, atomics, the floating-point mode and the CPU check.
 
 use iced_x86::Mnemonic::*;
-use netkiln_kernel::{Atomic, Global, Inst, Op, Value};
+use netkiln_kernel::{Atomic, Features, Global, Inst, Op, System, Value};
 
 use super::inst::{Address, Arg, Base, Condition};
 use super::{LANES, RAX, RBX, RCX, RDX, Selector};
@@ -11,6 +11,11 @@ use crate::native::blocks::Reg;
 /// MXCSR: round to nearest, mask every exception, and take denormal inputs and results as zero.
 const FLOAT_MODE: u32 = 0x9fc0;
 
+/// Positions among the results of CPUID.
+const EAX: usize = 0;
+const EBX: usize = 1;
+const ECX: usize = 2;
+
 /// CPUID leaf 1, ECX: FMA, OSXSAVE, AVX and F16C.
 const BASIC_FEATURES: i64 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
 /// CPUID leaf 7, EBX: AVX2 and BMI2.
@@ -19,8 +24,10 @@ const EXTENDED_FEATURES: i64 = 1 << 5 | 1 << 8;
 const SAVED_STATE: i64 = 0b110;
 /// For AVX-512, leaf 7 has F, DQ, BW and VL in EBX and VNNI in ECX, and XCR0 has the masks and the wide registers.
 const AVX512_FEATURES: i64 = 1 << 16 | 1 << 17 | 1 << 30 | -1 << 31;
-const VNNI: i64 = 1 << 11;
+const AVX512_VNNI: i64 = 1 << 11;
 const AVX512_STATE: i64 = 0b1110_0000;
+/// CPUID leaf 7, subleaf 1, EAX. A subleaf of 7 that the CPU lacks reads as zeros.
+const AVX_VNNI: i64 = 1 << 4;
 
 fn global_address(global: Global) -> Address {
     Address::at(Base::Symbol(Symbol::Global(global)))
@@ -81,27 +88,37 @@ impl Selector<'_> {
     }
 
     pub(super) fn cpu_supported(&mut self) -> Reg {
-        let [state, extended, vnni] = if self.has_avx512() { [AVX512_STATE, AVX512_FEATURES, VNNI] } else { [0; 3] };
-        let [highest_leaf, ..] = self.cpuid(0);
+        let wanted = |feature: Features, bits: i64| if self.machine.has(feature) { bits } else { 0 };
+        // macOS puts AVX-512's registers in XCR0 only once a thread has used them, and always does so then.
+        let wide_state = if self.machine.system == System::Apple { 0 } else { AVX512_STATE };
+        let state = SAVED_STATE | wanted(Features::AVX512, wide_state);
+        let extended = [
+            (0, EBX, EXTENDED_FEATURES | wanted(Features::AVX512, AVX512_FEATURES)),
+            (0, ECX, wanted(Features::AVX512_VNNI, AVX512_VNNI)),
+            (1, EAX, wanted(Features::AVX_VNNI, AVX_VNNI)),
+        ];
+        let extended: Vec<_> = extended.into_iter().filter(|&(.., bits)| bits != 0).collect();
+        let highest_leaf = self.cpuid(0, 0)[EAX];
         self.emit(Cmp, &[highest_leaf.into(), Arg::Immediate(7)]);
         self.and_then(Condition::AboveOrEqual, |s| {
-            let [_, _, features, _] = s.cpuid(1);
+            let features = s.cpuid(1, 0)[ECX];
             let has_basics = s.has_all(features, BASIC_FEATURES);
             // Without OSXSAVE, `xgetbv` would fault.
             s.and_then(has_basics, |s| {
                 let (which, low, high) = (s.integer(0, 4), s.blocks.register(4), s.blocks.register(4));
                 s.emit(Xgetbv, &[Arg::reads(which, RCX), Arg::writes(low, RAX), Arg::writes(high, RDX)]);
-                let is_saved = s.has_all(low, SAVED_STATE | state);
-                s.and_then(is_saved, |s| {
-                    let [_, features, more, _] = s.cpuid(7);
-                    let has_rest = s.has_all(features, EXTENDED_FEATURES | extended);
-                    s.and_then(has_rest, |s| {
-                        let has_more = s.has_all(more, vnni);
-                        s.boolean(has_more)
-                    })
-                })
+                let is_saved = s.has_all(low, state);
+                s.and_then(is_saved, |s| s.has_extended(&extended))
             })
         })
+    }
+
+    /// Whether leaf 7 has each of these `(subleaf, register, bits)`.
+    fn has_extended(&mut self, wanted: &[(i64, usize, i64)]) -> Reg {
+        let Some((&(subleaf, register, bits), rest)) = wanted.split_first() else { return self.integer(1, 4) };
+        let features = self.cpuid(7, subleaf)[register];
+        let has_bits = self.has_all(features, bits);
+        self.and_then(has_bits, |s| s.has_extended(rest))
     }
 
     /// The `Bool` that `rest` gives if the condition holds, and else false.
@@ -116,8 +133,8 @@ impl Selector<'_> {
     }
 
     /// EAX, EBX, ECX and EDX.
-    fn cpuid(&mut self, leaf: i64) -> [Reg; 4] {
-        let mut args = vec![Arg::reads(self.integer(leaf, 4), RAX), Arg::reads(self.integer(0, 4), RCX)];
+    fn cpuid(&mut self, leaf: i64, subleaf: i64) -> [Reg; 4] {
+        let mut args = vec![Arg::reads(self.integer(leaf, 4), RAX), Arg::reads(self.integer(subleaf, 4), RCX)];
         let results = [RAX, RBX, RCX, RDX].map(|number| {
             let result = self.blocks.register(4);
             args.push(Arg::writes(result, number));

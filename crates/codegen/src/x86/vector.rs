@@ -1,7 +1,7 @@
 //! Arithmetic in the vector registers: on vectors, and on scalar floats, which sit in the lowest lane.
 
 use iced_x86::Mnemonic::{self, *};
-use netkiln_kernel::{Binary, Compare, Inst, Op, Type, Unary, Value};
+use netkiln_kernel::{Binary, Compare, Features, Inst, Op, Type, Unary, Value};
 
 use super::inst::Arg;
 use super::{LANES, Selector, XMM, YMM};
@@ -64,6 +64,14 @@ impl Selector<'_> {
     /// An operand of an instruction that reads the whole register, which is more than a scalar has in memory.
     pub(super) fn whole_operand(&mut self, value: Value) -> Arg {
         if !self.ty(value).is_vector() && self.is_foldable_load(value) {
+            return self.reg(value).into();
+        }
+        self.operand(value)
+    }
+
+    /// An operand of an instruction on 8- or 16-bit lanes, which in AVX-512 cannot broadcast a constant.
+    pub(super) fn narrow_operand(&mut self, value: Value) -> Arg {
+        if self.has_avx512() && self.usage.constant(value).is_some() {
             return self.reg(value).into();
         }
         self.operand(value)
@@ -176,10 +184,15 @@ impl Selector<'_> {
 
     pub(super) fn dot_pairs(&mut self, a: Value, b: Value, sum: Value) -> Reg {
         let (a, b) = self.memory_last(a, b);
-        let products = self.three_address(Vpmaddwd, a, b);
+        if self.machine.has(if self.has_avx512() { Features::AVX512_VNNI } else { Features::AVX_VNNI }) {
+            let (sum, a, b) = (self.reg(sum), self.reg(a), self.operand(b));
+            return self.update(Vpdpwssd, sum, &[a.into(), b]);
+        }
+        let (a, b) = (self.reg(a), self.narrow_operand(b));
+        let products = self.define(Vpmaddwd, a.bytes, &[a.into(), b]);
         if self.is_in_memory(sum) {
             let sum = self.operand(sum);
-            return self.define(Vpaddd, YMM, &[products.into(), sum]);
+            return self.define(Vpaddd, a.bytes, &[products.into(), sum]);
         }
         // Tied, although the instruction is not, so that an accumulator keeps to one register.
         let sum = self.reg(sum);

@@ -11,7 +11,7 @@ pub use crate::bochs::PAGE;
 use crate::emulator;
 
 pub fn machine() -> Machine {
-    Machine::new(Isa::X86V3, System::Linux)
+    Machine::new(Architecture::X86, Features::empty(), System::Linux)
 }
 
 /// Whether to run what needs an emulator. If not, this says so, past the capture of the test's output.
@@ -25,15 +25,20 @@ pub fn emulates() -> bool {
     wanted
 }
 
+/// One level for each width of vector. The others select all but the dot products as one of these does.
 pub fn instruction_sets() -> Vec<Machine> {
-    let emulated = if emulates() { &[Isa::X86V4, Isa::Arm64][..] } else { &[] };
-    [Isa::X86V3].iter().chain(emulated).map(|&isa| Machine::new(isa, System::Linux)).collect()
+    let others = [(Architecture::X86, Features::AVX512), (Architecture::Arm64, Features::empty())];
+    let emulated = others.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
+    [machine()].into_iter().chain(emulates().then_some(emulated).into_iter().flatten()).collect()
 }
 
 /// Code that imports nothing needs no more of its system than a caller that keeps the convention.
 pub fn conventions() -> Vec<Machine> {
-    let other = |isa| Machine::new(isa, if isa == Isa::Arm64 { System::Apple } else { System::Windows });
-    instruction_sets().into_iter().flat_map(|machine| [other(machine.isa), machine]).collect()
+    let other = |machine: &Machine| {
+        let system = if machine.architecture == Architecture::Arm64 { System::Apple } else { System::Windows };
+        Machine { system, ..machine.clone() }
+    };
+    instruction_sets().into_iter().flat_map(|machine| [other(&machine), machine]).collect()
 }
 
 pub fn compile(program: &Program, machine: &Machine) -> Module {
@@ -141,10 +146,10 @@ unsafe fn call_as_windows(function: extern "win64" fn(*mut u8), memory: *mut u8)
 /// Makes each call, with its memory between pages that fault.
 pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     let library = link(&compile(program, machine), &Output::default());
-    if machine.isa.is_arm() {
+    if machine.architecture == Architecture::Arm64 {
         return emulator::run_arm64(&library, calls);
     }
-    if machine.isa == Isa::X86V4 {
+    if machine.has(Features::AVX512) {
         return emulator::run_avx512(&library, calls);
     }
     let Loaded { library, .. } = &Loaded::from_bytes(&library);
@@ -185,10 +190,10 @@ pub fn assert_agreement(machine: &Machine, program: &Program, memory: impl Fn(us
             ));
         }
     }
-    let Machine { isa, system, .. } = machine;
+    let Machine { architecture, features, system, .. } = machine;
     assert!(
         failures.is_empty(),
-        "{} functions differ for {isa:?} on {system:?}:\n{}",
+        "{} functions differ for {architecture:?} with {features:?} on {system:?}:\n{}",
         failures.len(),
         failures.join("\n")
     );

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
-use netkiln_kernel::{Isa, Machine, Program};
+use netkiln_kernel::{Architecture, Features, Machine, Program};
 use netkiln_link::{Error, Kind, Output};
 use netkiln_module::{Blob, Module};
 
@@ -62,8 +62,9 @@ fn run(folder: &Path, command: &str) -> String {
 
 #[test]
 fn two_models_link_into_one_program() {
-    for machine in instruction_sets().iter().filter(|machine| machine.isa != Isa::X86V4) {
-        let (cc, emulator) = if machine.isa == Isa::Arm64 { (ARM64_COMPILER, ARM64_EMULATOR) } else { ("cc", "") };
+    for machine in instruction_sets().iter().filter(|machine| !machine.has(Features::AVX512)) {
+        let (cc, emulator) =
+            if machine.architecture == Architecture::Arm64 { (ARM64_COMPILER, ARM64_EMULATOR) } else { ("cc", "") };
         let host = format!("LD_LIBRARY_PATH=. {emulator} ./host");
         for (kind, extension) in [(Kind::Shared, "so"), (Kind::Object, "o"), (Kind::Archive, "a")] {
             let folder = tempfile::tempdir().unwrap();

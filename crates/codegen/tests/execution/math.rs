@@ -96,7 +96,7 @@ fn check(case: Case) {
 
 fn check_on(machine: &Machine, case: &Case) {
     // Bochs 2.7 gives zero for a fused `F64` multiply-add that cancels all but its last bits, which reductions rely on.
-    let doubles = (machine.isa != Isa::X86V4).then_some(Type::F64);
+    let doubles = (!machine.has(Features::AVX512)).then_some(Type::F64);
     for ty in [Type::F32, Type::VF32].into_iter().chain(doubles) {
         let round = |value: f64| if ty == Type::F64 { value } else { f64::from(value as f32) };
         let (epsilon, least) = match ty {
@@ -120,7 +120,10 @@ fn check_on(machine: &Machine, case: &Case) {
             (error.abs(), x, y, actual, expected)
         });
         let (error, x, y, actual, expected) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-        let report = format!("{:?} {ty:?}: {error:.2} ULP at ({x:e}, {y:e}): {actual:e} for {expected:e}", machine.isa);
+        let report = format!(
+            "{:?} {ty:?}: {error:.2} ULP at ({x:e}, {y:e}): {actual:e} for {expected:e}",
+            (machine.architecture, machine.features)
+        );
         println!("{report}");
         assert!(error <= case.ulps, "{report}");
     }

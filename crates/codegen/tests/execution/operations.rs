@@ -26,7 +26,7 @@ enum Source {
 
 #[derive(Clone, Debug)]
 struct Case {
-    isa: Isa,
+    architecture: Architecture,
     lanes: usize,
     op: Op,
     args: Vec<Type>,
@@ -61,7 +61,7 @@ impl Case {
                 lanes[1] != 0 && (lanes[0] as i64, lanes[1] as i64) != (least, -1)
             }
             // Targets differ on a NaN first operand, and on which zero is the lesser.
-            Op::Binary(Binary::Min | Binary::Max) if ty.is_float() && self.isa.is_arm() => {
+            Op::Binary(Binary::Min | Binary::Max) if ty.is_float() && self.architecture == Architecture::Arm64 => {
                 let (x, y) = (float(ty, lanes[0]), float(ty, lanes[1]));
                 y.is_nan() || !x.is_nan() && (x != y || lanes[0] == lanes[1])
             }
@@ -151,7 +151,7 @@ fn check(ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
 
 fn check_on(machines: &[Machine], ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
     for machine in machines {
-        let Machine { isa, lanes, .. } = *machine;
+        let Machine { architecture, lanes, .. } = *machine;
         let mut cases = Vec::new();
         for &op in ops {
             let before = cases.len();
@@ -163,7 +163,7 @@ fn check_on(machines: &[Machine], ops: &[Op], signatures: impl Fn(Type) -> Vec<(
                 let sources = [Source::Memory, Source::Live, Source::Same].into_iter().chain(constants);
                 cases.extend(
                     sources
-                        .map(|source| Case { isa, lanes, op, args: args.clone(), result, source })
+                        .map(|source| Case { architecture, lanes, op, args: args.clone(), result, source })
                         .filter(Case::is_valid),
                 );
             }
@@ -208,14 +208,14 @@ fn accumulations() {
 /// The level with the dot product selects every other operation as the base level does.
 #[test]
 fn accumulations_with_the_dot_product() {
-    let machine = Machine::new(Isa::Arm64Dot, System::Linux);
+    let machine = Machine::new(Architecture::Arm64, Features::DOTPROD, System::Linux);
     check_on(&[machine], &[Op::MulAdd, Op::DotPairs, Op::DotQuads], |ty| vec![(vec![ty; 3], ty)]);
 }
 
 /// A splat that is only multiplied stays in one lane, and has an instruction of its own.
 #[test]
 fn dot_products_by_element() {
-    let machine = Machine::new(Isa::Arm64Dot, System::Linux);
+    let machine = Machine::new(Architecture::Arm64, Features::DOTPROD, System::Linux);
     let mut program = Program::new(machine.lanes);
     for (number, splats) in [[true, false], [false, true], [true, true]].into_iter().enumerate() {
         let b = Builder::new(machine.lanes);

@@ -106,7 +106,7 @@ impl Cut {
         let private = || members.iter().filter(|member| member.is_private);
         let whole_bytes = |member: &Member| member.slice_bytes(axis) as f64 * most(&member.kernel.shape[axis]) as f64;
         let passed_bytes = private().map(whole_bytes).sum::<f64>() * outer as f64;
-        if passed_bytes <= machine.l2_bytes as f64 {
+        if passed_bytes <= machine.tuning.l2_bytes as f64 {
             return Err(Declined::FitsCache);
         } else if all_blocks < FEWEST_BLOCKS {
             return Err(Declined::FewBlocks);
@@ -118,7 +118,7 @@ impl Cut {
             let reread = (all_blocks - 1) as f64 * weight_bytes(member.kernel, axis) as f64 / REREAD_BYTES;
             member.repeated_cycles(axis, block, blocks, machine) + reread
         };
-        let in_cache = if held_bytes > machine.l2_bytes { 0.5 } else { 1.0 };
+        let in_cache = if held_bytes > machine.tuning.l2_bytes { 0.5 } else { 1.0 };
         let (saved, added) = (in_cache * passed_bytes / PASSED_BYTES, members.iter().map(added_by).sum::<f64>());
         let gain = saved - added;
         if gain <= 0.0 {
@@ -138,7 +138,7 @@ fn private_bytes(members: &[Member], axis: usize, block: usize) -> usize {
 /// One of the first `axes`, and how many of its coordinates the last member computes in a block.
 fn choose_block(members: &[Member], axes: usize, machine: &Machine) -> Option<(usize, usize)> {
     // The rest of the cache is for the weights, and for what enters and leaves the chain.
-    let budget = machine.l2_bytes * 5 / 8;
+    let budget = machine.tuning.l2_bytes * 5 / 8;
     let shape = &members[members.len() - 1].kernel.shape;
     // The outermost axis of which one slice fits, or failing that the innermost.
     let axes: Vec<usize> = (0..axes).filter(|&axis| !is(&shape[axis], 1)).collect();

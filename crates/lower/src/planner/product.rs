@@ -112,7 +112,7 @@ impl Planner<'_> {
         let groups_fit = space[last].exact_div(&group.into()).is_some() || (constant && in_workspace);
         let tiled = match left.dtype {
             DType::F32 => true,
-            DType::I8 if !self.machine.isa.multiplies_bytes() => false,
+            DType::I8 if !self.machine.has(netkiln_kernel::Features::DOTPROD) => false,
             DType::I8 | DType::I16 => is(&left.at.strides[last], 1) && groups_fit,
             _ => false,
         };

@@ -1,7 +1,7 @@
 //! The functions that a library exports, but for those of a context's [lifetime](super::lifetime).
 
 use netkiln_graph::{Dim, Model, Symbol, Value};
-use netkiln_kernel::{Builder, Element, Function, Global, Isa, Op, Type, Val};
+use netkiln_kernel::{Architecture, Builder, Element, Function, Global, Op, Type, Val};
 use rustc_hash::FxHashSet;
 
 use super::driver::Purpose;
@@ -70,7 +70,7 @@ impl Generator<'_> {
         self.lifetime(reset);
         let call = self.export("call", |b| Some(self.call(b, model, steps)));
         let run_params = 1 + model.inputs.len() + model.outputs.len() + model.dims.len();
-        if self.machine.isa != Isa::Wasm || run_params <= MOST_WASM_PARAMS {
+        if self.machine.architecture != Architecture::Wasm || run_params <= MOST_WASM_PARAMS {
             self.export("run", |b| self.run(b, model, call));
         }
         self.export("output_shape", |b| Some(self.output_shape(b)));

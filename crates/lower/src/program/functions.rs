@@ -4,7 +4,7 @@
 //! so that an address alone tells the layer. Past a budget, a layer gets only an entry that calls a shared copy.
 
 use netkiln_graph::{Origin, Source};
-use netkiln_kernel::{Builder, Function, Global, Isa, Type};
+use netkiln_kernel::{Architecture, Builder, Function, Global, Type};
 use rustc_hash::FxHashMap;
 
 use super::Generator;
@@ -103,7 +103,7 @@ impl Generator<'_> {
 
     fn copy_budget(&self) -> usize {
         // An engine would compile each copy of WebAssembly again.
-        if self.machine.isa == Isa::Wasm {
+        if self.machine.architecture == Architecture::Wasm {
             0
         } else {
             FREE_INSTRUCTIONS + self.memory.weights.size() / WEIGHT_BYTES_EACH

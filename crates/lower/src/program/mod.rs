@@ -55,7 +55,7 @@ struct Generator<'a> {
 pub fn generate(model: &Model, plan: &Plan, memory: &Memory, machine: &Machine, options: &Options) -> Emitted {
     let mut program = Program::new(machine.lanes);
     let pool = match options.executable {
-        true => pool::add_on(&mut program, &executable::system(machine.isa), options.threads),
+        true => pool::add_on(&mut program, &executable::system(machine.architecture), options.threads),
         false => pool::add(&mut program, machine, options.threads),
     };
     let lane_numbers = program.add_data("lane_numbers", (0..machine.lanes as u32).flat_map(u32::to_le_bytes).collect());

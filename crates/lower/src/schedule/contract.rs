@@ -23,8 +23,6 @@ const UNROLL: usize = 4;
 const SHORT_RUN: usize = 9;
 /// A tile's share of the prefetching is counted in these fractions of a byte.
 const BYTE_FRACTIONS: usize = 16;
-/// The bytes of weights that stream through one core in a cycle, which bounds a product of few rows.
-const STREAMED_BYTES: usize = 16;
 
 /// The axes are `[batches.., lines.., row, column]`.
 struct Contract {
@@ -56,7 +54,11 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     // Neighbouring rows of a convolution share their inputs, so a row adds less than its depth to the block.
     let row_elements = most(&product.left.at.strides[row_axis]).min(depth);
     let row_bytes = row_elements * product.left.dtype.size() + store.views().count() * width;
-    let budget = if right_bytes <= machine.l2_bytes / 2 { machine.l1_bytes / 2 } else { machine.l2_bytes / 3 };
+    let budget = if right_bytes <= machine.tuning.l2_bytes / 2 {
+        machine.tuning.l1_bytes / 2
+    } else {
+        machine.tuning.l2_bytes / 3
+    };
     let wanted = (budget / row_bytes).max(2 * height);
     let row_count = most(&shape[row_axis]);
     let block = row_count.div_ceil(row_count.div_ceil(wanted)).next_multiple_of(height);
@@ -69,7 +71,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let finish = block_rows * product.vectors * store.cost() / 2;
     let panel_cycles = ((tiles.panel(block_rows, product.vectors) * steps as f64) as usize + finish) * line_count;
     let panel_count = most(&shape[column_axis]).div_ceil(width);
-    let panels = (machine.task_cycles / panel_cycles.max(1)).max(1);
+    let panels = (machine.tuning.task_cycles / panel_cycles.max(1)).max(1);
     let batch_blocks = Grid::filled(&shape[..batches], panels / panel_count, 1).blocks;
     let mut extents = shape.clone();
     extents[row_axis] = rows.blocks();
@@ -78,10 +80,10 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let passes = line_count * block_rows.div_ceil(height);
     let all_right_bytes = right_bytes.saturating_mul(most_count(&shape[..batches]));
     let fixed_rows = shape[batches..column_axis].iter().all(|extent| extent.as_const().is_some());
-    let prefetches = product.right_stride.is_none() && all_right_bytes > machine.l1_bytes && passes > 1;
+    let prefetches = product.right_stride.is_none() && all_right_bytes > machine.tuning.l1_bytes && passes > 1;
     let prefetch_tiles = prefetches.then_some(if fixed_rows { passes } else { 2 });
     let cycles = (most_count(&shape) / machine.lanes).saturating_mul(steps + store.cost()) / 2;
-    let cycles = cycles.max(all_right_bytes / STREAMED_BYTES);
+    let cycles = cycles.max(all_right_bytes / machine.tuning.streamed_bytes);
     Scheduled::new(grid.tasks(), cycles, Contract { shape, product, bias, store, batches, rows, grid, prefetch_tiles })
 }
 
@@ -150,7 +152,7 @@ impl<'a, 'b> Panel<'a, 'b> {
         let Contract { product, rows, batches, shape, .. } = self.schedule;
         let vectors = if rows.extent.as_const().is_some() { self.columns.len() } else { product.vectors };
         let height = self.tiles.most_rows(vectors);
-        let small = self.frame.machine.accumulators_in_flight.div_ceil(vectors).min(height);
+        let small = self.frame.machine.tuning.accumulators_in_flight.div_ceil(vectors).min(height);
         let depth: Vec<Dim> = product.depth.iter().map(|(extent, _)| extent.clone()).collect();
         let next_panel = self.first + self.frame.size(&count(&depth).ceil_div(&self.group.into())) * self.step_bytes;
         let in_line = (self.frame.size(&rows.extent) - row_block * rows.block).min(rows.block).div_ceil(height);

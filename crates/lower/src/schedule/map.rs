@@ -41,7 +41,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let width = if vectors { machine.lanes } else { 1 };
     let cost = kernel.store.cost();
     let unroll = if vectors && cost <= SHORT_FORMULA { UNROLL } else { 1 };
-    let mut grid = Grid::filled(&kernel.shape, machine.task_cycles * 2 * width / cost, width * unroll);
+    let mut grid = Grid::filled(&kernel.shape, machine.tuning.task_cycles * 2 * width / cost, width * unroll);
     if ordered {
         grid.blocks = kernel.shape.iter().map(most).collect();
     } else if let Some(across) = transposed_axis(&kernel, last) {

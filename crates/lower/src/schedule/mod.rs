@@ -43,7 +43,7 @@ impl Scheduled {
 
     /// Whether waking other threads would cost more than they save.
     pub fn is_small(&self, machine: &Machine) -> bool {
-        self.cycles < 2 * machine.task_cycles || self.tasks.upper_bound() <= 1
+        self.cycles < 2 * machine.tuning.task_cycles || self.tasks.upper_bound() <= 1
     }
 }
 
@@ -61,7 +61,7 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
 /// Whether `view` spans so much that it is likely to come from main memory. Prefetching anything smaller gains nothing.
 fn outgrows_cache(frame: &Frame, shape: &[Dim], view: &View) -> bool {
     let spans = shape.iter().zip(&view.at.strides).map(|(extent, stride)| most(extent).saturating_mul(most(stride)));
-    spans.max().unwrap_or(0).saturating_mul(view.dtype.size()) > 6 * frame.machine.l2_bytes
+    spans.max().unwrap_or(0).saturating_mul(view.dtype.size()) > 6 * frame.machine.tuning.l2_bytes
 }
 
 /// Takes a tile of results through a kernel's formula, given the way to do so for one row of them.

@@ -51,8 +51,11 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let cycles_each = (length.saturating_mul(sweep.input.cost() + 1 + passes) / (2 * width)).max(1);
     let across = vectors == Vectors::Across;
     let together = if across && passes == 0 && sweep.input.cost() + store.cost() < LONG_FORMULA { 8 } else { 1 };
-    let grid =
-        Grid::filled(&shape[..kept], machine.task_cycles / cycles_each, if across { width * together } else { 1 });
+    let grid = Grid::filled(
+        &shape[..kept],
+        machine.tuning.task_cycles / cycles_each,
+        if across { width * together } else { 1 },
+    );
     let scratch_bytes = match sweep.kind {
         SweepKind::Softmax if across => length.saturating_mul(machine.vector_bytes()),
         SweepKind::Softmax => length.saturating_add(machine.lanes).saturating_mul(8),

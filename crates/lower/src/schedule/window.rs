@@ -45,11 +45,11 @@ pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
     let taps = window.taps.iter().fold(1, |taps: usize, axis| taps.saturating_mul(axis.size));
     let vector_cycles = (taps + store.cost()).div_ceil(2);
     let pixel_cycles = most(&shape[channel_axis]).div_ceil(machine.lanes).saturating_mul(vector_cycles);
-    let wanted = (machine.task_cycles / pixel_cycles).max(4 * run);
+    let wanted = (machine.tuning.task_cycles / pixel_cycles).max(4 * run);
     let pixels = Rows { extent: shape[pixel_axis].clone(), block: wanted.next_multiple_of(run) };
     let mut extents = shape.clone();
     extents[pixel_axis] = pixels.blocks();
-    let lines = machine.task_cycles / pixel_cycles.saturating_mul(most(&shape[pixel_axis]));
+    let lines = machine.tuning.task_cycles / pixel_cycles.saturating_mul(most(&shape[pixel_axis]));
     let blocks = [Grid::filled(&shape[..pixel_axis], lines, 1).blocks, vec![1, most(&shape[channel_axis])]].concat();
     let grid = Grid { extents, blocks };
     let cycles = most_count(&shape[..channel_axis]).saturating_mul(pixel_cycles);

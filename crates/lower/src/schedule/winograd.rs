@@ -19,8 +19,11 @@ struct Transform {
 pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
     const VECTOR_CYCLES: usize = 120;
     let channels = most(&kernel.shape[kernel.shape.len() - 1]);
-    let grid =
-        Grid::filled(&kernel.shape, (machine.task_cycles / VECTOR_CYCLES * machine.lanes).max(channels), machine.lanes);
+    let grid = Grid::filled(
+        &kernel.shape,
+        (machine.tuning.task_cycles / VECTOR_CYCLES * machine.lanes).max(channels),
+        machine.lanes,
+    );
     let cycles = most_count(&kernel.shape).div_ceil(machine.lanes).saturating_mul(VECTOR_CYCLES);
     Scheduled::new(grid.tasks(), cycles, Transform { kernel, grid })
 }

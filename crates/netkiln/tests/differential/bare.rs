@@ -84,10 +84,7 @@ fn a_library_for_two_levels_runs_the_best_that_the_cpu_has() {
     let [v3, v4, both] = run_each(WITH_AVX512);
     assert!(v3.0 == 0 && v4.0 == 0 && v3 != v4);
     assert_eq!(both, v4);
-    // The first has AVX-512 without VNNI.
-    for cpu_model in ["corei7_skylake_x", "corei7_haswell_4770"] {
-        let [_, v4, both] = run_each(cpu_model);
-        assert_eq!((v4.0, &both), (UNSUPPORTED_CPU, &v3), "{cpu_model}");
-    }
+    let [_, v4, both] = run_each("corei7_haswell_4770");
+    assert_eq!((v4.0, both), (UNSUPPORTED_CPU, v3));
     assert_eq!(run_each("corei7_ivy_bridge_3770k").map(|(status, _)| status), [UNSUPPORTED_CPU; 3]);
 }

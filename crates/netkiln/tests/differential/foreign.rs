@@ -73,7 +73,11 @@ impl Call<'_> {
         let folder = tempfile::tempdir().unwrap();
         self.write(folder.path(), "model")?;
         // Each has no more than its level, so that an instruction from beyond it faults.
-        let cpu = if self.target.cpu().contains("dotprod") { "cortex-a76" } else { "cortex-a53" };
+        let cpu = match self.target.cpu().rsplit('+').next() {
+            Some("i8mm") => "max",
+            Some("dotprod") => "cortex-a76",
+            _ => "cortex-a53",
+        };
         let mut command = Command::new("qemu-aarch64");
         command.args(["-cpu", cpu, "./model", "--threads", "3"]);
         command.args(self.dims.iter().flat_map(|(name, value)| ["--dim".to_owned(), format!("{name}={value}")]));

@@ -1,7 +1,7 @@
 //! The `main` of an executable. It is `main.kir`, and what that needs to know of the model is made here.
 
 use netkiln_graph::{Dim, Model, Symbol};
-use netkiln_kernel::{Element, Isa, Program, Type, Val, parse_into};
+use netkiln_kernel::{Architecture, Element, Program, Type, Val, parse_into};
 
 use super::{Generator, MAX_THREADS, c_strings};
 use crate::emit::size;
@@ -33,7 +33,7 @@ fn usage(model: &Model) -> String {
 }
 
 /// Linux's system calls, which an executable has in place of a C library.
-pub fn system(isa: Isa) -> String {
+pub fn system(architecture: Architecture) -> String {
     const ON_X86_AND_ARM: [(&str, u32, u32); 6] = [
         ("READ", 0, 63),
         ("WRITE", 1, 64),
@@ -42,7 +42,7 @@ pub fn system(isa: Isa) -> String {
         ("FUTEX", 202, 98),
         ("EXIT_GROUP", 231, 94),
     ];
-    let on_x86 = matches!(isa, Isa::X86V3 | Isa::X86V4);
+    let on_x86 = architecture == Architecture::X86;
     let numbers =
         ON_X86_AND_ARM.map(|(name, x86, arm)| format!("const CALL_{name} = {}\n", if on_x86 { x86 } else { arm }));
     numbers.concat() + include_str!("linux.kir")

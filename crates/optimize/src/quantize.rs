@@ -20,8 +20,11 @@ pub type Ranges = BTreeMap<Value, (f32, f32)>;
 pub fn layers(model: &Model) -> Vec<(Value, &Origin)> {
     let is_usable =
         |w: &Tensor| !w.is_inflated(0) && w.without_broadcast().to_vec::<f32>().iter().all(|x| x.is_finite());
-    let finite =
-        |node: &&Node| matches!(&node.op, Op::Constant(w) if w.dtype() == DType::F32 && !w.is_empty() && is_usable(w));
+    let finite = |node: &&Node| match &node.op {
+        Op::Constant(w) => w.dtype() == DType::F32 && !w.is_empty() && is_usable(w),
+        Op::Encoded(w) => is_usable(&w.decode()),
+        _ => false,
+    };
     let constants: FxHashSet<Value> = model.graph.nodes.iter().filter(finite).map(|node| node.outputs[0]).collect();
     let suits = |node: &&Node| {
         matches!(node.op, Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. })

@@ -52,12 +52,12 @@ pub(crate) fn with_constant(x: Expr, op: Binary) -> Option<(Expr, Expr)> {
 }
 
 pub(crate) fn constant_last([a, b]: [Expr; 2]) -> Option<(Expr, Expr)> {
-    [(a, b), (b, a)].into_iter().find(|(_, constant)| constant.as_constant().is_some())
+    [(a, b), (b, a)].into_iter().find(|(_, constant)| constant.is_constant())
 }
 
 /// The value of a constant that has one element.
 pub(crate) fn number(x: Expr) -> Option<f64> {
-    Some(x.as_constant().filter(|tensor| tensor.len() == 1)?.as_splat()?.as_f64())
+    Some(x.as_splat().filter(|_| x.element_count().is_one())?.as_f64())
 }
 
 /// Counts rewrites against the fuel, and collects remarks.

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 
 use filecheck::{CheckerBuilder, NO_VARIABLES};
-use netkiln_graph::{Model, Scalar, Tensor, Type, evaluate, read_kiln, verify};
+use netkiln_graph::{Builder, DType, Encoded, Model, Op, Scalar, Tensor, Type, evaluate, read_kiln, verify};
 use netkiln_optimize::{Options, optimize, rules};
 
 type Failure = Box<dyn std::error::Error>;
@@ -40,7 +40,7 @@ fn compare(before: &Model, after: &Model) -> Result<(), Failure> {
 }
 
 fn run_case(text: &str, only: Vec<String>) -> Result<(), Failure> {
-    let before = read_kiln(format!("kiln 1\n{text}"))?;
+    let before = read_kiln(format!("kiln 2\n{text}"))?;
     let (after, report) = optimize(before.clone(), &Options { only, remarks: true, fuel: None })?;
     verify(&after)?;
     compare(&before, &after)?;
@@ -74,6 +74,21 @@ fn every_case_passes() -> Result<(), Failure> {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+    Ok(())
+}
+
+/// A file test cannot hold a weight of this size.
+#[test]
+fn weights_too_large_for_floats_stay_narrow() -> Result<(), Failure> {
+    let (b, rows) = (Builder::new(), Encoded::MAX_DECODED_BYTES / 4 / 1024 + 1);
+    let codes = Tensor::from_bytes(DType::I8, &[rows, 1024], Vec::from_iter(0..=255).repeat(rows * 4).into())?;
+    let scales = Tensor::from_slice(&[1, 2], &[0.5f32, 2.0]);
+    let weights = b.encoded(Encoded::new(codes, &[rows, 512], Some(scales), None)?);
+    let y = b.input("x", Type::new(DType::F32, [1, rows])).matmul(weights);
+    let (after, report) = optimize(b.finish(vec![("y".into(), y)], &[])?, &Options::default())?;
+    assert_eq!(report.applied.get("decode-in-call"), Some(&1));
+    let bytes = |op: &Op| if let Op::Constant(tensor) = op { tensor.ty().max_bytes() } else { 0 };
+    assert_eq!(after.graph.nodes.iter().map(|node| bytes(&node.op)).sum::<usize>(), rows * 1024 + 4 * 1024);
     Ok(())
 }
 

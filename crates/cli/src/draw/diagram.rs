@@ -100,7 +100,9 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn region(&mut self, graph: &'a Graph) {
-        for node in graph.nodes.iter().filter(|node| !matches!(node.op, Op::Constant(_) | Op::Dims { .. })) {
+        for node in
+            graph.nodes.iter().filter(|node| !matches!(node.op, Op::Constant(_) | Op::Encoded(_) | Op::Dims { .. }))
+        {
             let shape = self.shape_for(node);
             let read = node.inputs.iter().flat_map(|input| &self.makers[input.index()]);
             self.diagram.shapes[shape].sources.extend(read.filter(|&&maker| maker < shape));

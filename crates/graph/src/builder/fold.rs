@@ -1,12 +1,12 @@
 //! Constant folding, and its limits.
 
-use crate::{Builder, Expr, Op, Sizes, Tensor, Type};
+use crate::{Builder, Encoded, Expr, Op, Sizes, Tensor, Type};
 
 /// Any result up to this many bytes folds.
 const SMALL_BYTES: usize = 1 << 20;
 
 /// A weight may be widened up to this many bytes. A larger result folds only if it is no larger than its operands.
-const WIDENED_BYTES: usize = 64 << 20;
+const WIDENED_BYTES: usize = Encoded::MAX_DECODED_BYTES;
 
 /// The most elements that a reduction reads, or products that a contraction sums, in order to fold.
 const MAX_WORK: usize = 1 << 24;
@@ -16,12 +16,16 @@ const FREE_COST: usize = 1 << 10;
 
 /// The node's value, if its operands are constants and the value is worth storing.
 pub(super) fn fold(b: &Builder, op: &Op, inputs: &[Expr], ty: &Type) -> Option<Tensor> {
-    if op.has_effects() || matches!(op, Op::Constant(_) | Op::Unary(crate::Unary::Keep)) {
+    if op.has_effects() || matches!(op, Op::Constant(_) | Op::Encoded(_) | Op::Unary(crate::Unary::Keep)) {
         return None;
     }
     let shape = ty.fixed_shape()?;
     if shape.contains(&0) {
         return Some(Tensor::from_scalars(ty.dtype, &shape, []));
+    }
+    // This comes first so that no weight is decoded in vain.
+    if !inputs.iter().all(|x| x.is_constant()) {
+        return None;
     }
     let operands: Vec<Tensor> = inputs.iter().map(|x| x.as_constant()).collect::<Option<_>>()?;
     let operands: Vec<&Tensor> = operands.iter().collect();

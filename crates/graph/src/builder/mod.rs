@@ -3,6 +3,7 @@
 //! Errors are deferred: after the first, every new [`Expr`] is a placeholder, until [`Builder::check`] reports it.
 
 mod control;
+mod encode;
 mod fold;
 mod range;
 mod simplify;
@@ -17,8 +18,8 @@ use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use crate::{
-    DType, Dim, Error, Expr, Graph, Model, Node, Op, Origin, Port, Result, Scalar, Symbol, Tensor, Type, Value, Values,
-    Variable, check_node_count, ensure,
+    DType, Dim, Encoded, Error, Expr, Graph, Model, Node, Op, Origin, Port, Result, Scalar, Symbol, Tensor, Type,
+    Value, Values, Variable, check_node_count, ensure,
 };
 
 /// Stands for every value made after an error.
@@ -41,6 +42,8 @@ struct State {
     input_params: Vec<Value>,
     variable_params: Vec<Value>,
     symbols: symbols::Symbols,
+    /// The values of the encoded constants that something has needed them of.
+    decoded: FxHashMap<Value, Tensor>,
     origin: Origin,
     error: Option<Error>,
 }
@@ -117,6 +120,7 @@ impl Builder {
             input_params: Vec::new(),
             variable_params: Vec::new(),
             symbols: symbols::Symbols::default(),
+            decoded: FxHashMap::default(),
             origin: Origin::default(),
             error: None,
         };
@@ -185,6 +189,15 @@ impl Builder {
         self.state.borrow().facts[value.index()].node.clone()
     }
 
+    /// The values of `weights`, which `value` stands for, unless they are too large to hold.
+    pub(crate) fn decoded(&self, value: Value, weights: &Encoded) -> Option<Tensor> {
+        if !self.state.borrow().decoded.contains_key(&value) {
+            let bytes = Some(weights.decoded_bytes()).filter(|&bytes| bytes <= Encoded::MAX_DECODED_BYTES)?;
+            self.spend_bytes(bytes).ok()?;
+        }
+        Some(self.state.borrow_mut().decoded.entry(value).or_insert_with(|| weights.decode()).clone())
+    }
+
     pub(crate) fn range_of(&self, value: Value) -> (i128, i128) {
         self.state.borrow().facts[value.index()].range
     }
@@ -249,6 +262,9 @@ impl Builder {
         self.attempt(|| {
             let ty = self.infer(&op, inputs)?.ok_or_else(|| crate::invalid!("{} has no output", op.name()))?;
             let shorter = simplify::simplify(self, &op, inputs, &ty)
+                .or_else(|| {
+                    Some(self.push(Op::Encoded(encode::encode(self, &op, inputs, &ty)?.into()), &[], ty.clone()))
+                })
                 .or_else(|| Some(self.push(Op::Constant(fold::fold(self, &op, inputs, &ty)?), &[], ty.clone())))
                 .or_else(|| symbolic::fold(self, &op, inputs, &ty));
             Ok(shorter.unwrap_or_else(|| self.push(op, inputs, ty)))
@@ -288,6 +304,10 @@ impl Builder {
 
     pub fn constant(&self, tensor: impl Into<Tensor>) -> Expr<'_> {
         self.emit(Op::Constant(tensor.into()), &[])
+    }
+
+    pub fn encoded(&self, weights: Encoded) -> Expr<'_> {
+        self.emit(Op::Encoded(weights.into()), &[])
     }
 
     /// A rank-0 constant.

@@ -16,7 +16,7 @@ pub(super) fn simplify<'b>(b: &'b Builder, op: &Op, inputs: &[Expr<'b>], ty: &Ty
         return Some(x);
     }
     match op {
-        Op::Select if x.as_constant().is_some() => {
+        Op::Select if x.is_constant() => {
             let chosen = inputs[if x.as_splat()?.bits() != 0 { 1 } else { 2 }];
             Some(chosen.broadcast_to(&ty.shape))
         }

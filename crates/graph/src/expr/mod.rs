@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 pub use math::Operand;
 
-use crate::{Builder, DType, Dim, Node, Op, Result, Scalar, Tensor, Type, Value, invalid};
+use crate::{Builder, DType, Dim, Encoded, Node, Op, Result, Scalar, Tensor, Type, Value, invalid};
 
 /// A value and the builder that made it.
 #[derive(Clone, Copy)]
@@ -81,16 +81,33 @@ impl<'b> Expr<'b> {
         self.builder.node_of(self.value)
     }
 
-    pub fn as_constant(self) -> Option<Tensor> {
+    /// Whether it is a constant, plain or encoded.
+    pub fn is_constant(self) -> bool {
+        self.node().is_some_and(|node| matches!(node.op, Op::Constant(_) | Op::Encoded(_)))
+    }
+
+    pub fn as_encoded(self) -> Option<Encoded> {
         match &self.node()?.op {
-            Op::Constant(tensor) => Some(tensor.clone()),
+            Op::Encoded(weights) => Some(Encoded::clone(weights)),
             _ => None,
         }
     }
 
-    /// The one value of a constant whose elements all agree.
+    /// The elements of a constant. An encoded one is decoded, if it is not too large for that.
+    pub fn as_constant(self) -> Option<Tensor> {
+        match &self.node()?.op {
+            Op::Constant(tensor) => Some(tensor.clone()),
+            Op::Encoded(weights) => self.builder.decoded(self.value, weights),
+            _ => None,
+        }
+    }
+
+    /// The one value of a plain constant whose elements all agree.
     pub fn as_splat(self) -> Option<Scalar> {
-        self.as_constant()?.as_splat()
+        match &self.node()?.op {
+            Op::Constant(tensor) => tensor.as_splat(),
+            _ => None,
+        }
     }
 
     /// Whether a condition holds, if that is known when compiling.

@@ -189,7 +189,7 @@ impl Binary {
             Binary::Pow if is_first => other.not_equal(0.0).select(g * other * compose::pow(own, other - 1.0), 0.0),
             Binary::Pow => other.not_equal(0.0).select(g * y * other.ln(), 0.0),
             // A ReLU passes nothing at zero. Reading only the result leaves it fused with the layer before.
-            Binary::Min | Binary::Max if other.as_constant().is_some() => y.not_equal(other).select(g, 0.0),
+            Binary::Min | Binary::Max if other.is_constant() => y.not_equal(other).select(g, 0.0),
             Binary::Min | Binary::Max => y.equal(own).select(y.equal(other).select(g * 0.5, g), 0.0),
             Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr => return Flow::Flat,
         })

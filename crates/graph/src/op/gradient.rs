@@ -81,7 +81,12 @@ impl Op {
             Op::ConvTranspose { window, groups } => contract::conv_transpose_gradient(step, window, *groups),
             Op::Pool { kind, size, window } => return window::pool_gradient(all, *kind, size, window),
             Op::Bitcast(_) | Op::Extern { .. } | Op::If { .. } | Op::While { .. } => return Flow::Undefined,
-            Op::Constant(_) | Op::Dims { .. } | Op::Iota { .. } | Op::Compare(_) | Op::ArgSort { .. } => {
+            Op::Constant(_)
+            | Op::Encoded(_)
+            | Op::Dims { .. }
+            | Op::Iota { .. }
+            | Op::Compare(_)
+            | Op::ArgSort { .. } => {
                 return Flow::Flat;
             }
             Op::Size { .. } | Op::Assert { .. } | Op::Seed => return Flow::Flat,

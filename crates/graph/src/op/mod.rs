@@ -17,7 +17,7 @@ pub use movement::{inverse_order, is_identity_order, permute};
 pub use reduce::Reduction;
 pub use window::Window;
 
-use crate::{DType, Dim, Graph, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure, invalid};
+use crate::{DType, Dim, Encoded, Graph, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure, invalid};
 
 /// Declares an enum whose variants have names in the text form.
 macro_rules! named_enum {
@@ -79,6 +79,8 @@ impl Fault {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     Constant(Tensor),
+    /// An f32 constant, as the codes that its file stores.
+    Encoded(Box<Encoded>),
     /// An i64 tensor of symbolic sizes, in row-major order.
     Dims {
         values: Vec<Dim>,
@@ -220,6 +222,7 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Op::Constant(_) => "constant",
+            Op::Encoded(_) => "encoded",
             Op::Dims { .. } => "dims",
             Op::Iota { .. } => "iota",
             Op::Unary(op) => op.name(),
@@ -335,6 +338,7 @@ impl Op {
         self.dims().for_each(|dim| dim.hash(state));
         match self {
             Op::Constant(tensor) => tensor.fingerprint(state),
+            Op::Encoded(weights) => weights.hash(state),
             Op::Transpose { order: axes } | Op::Reduce { axes, .. } | Op::Dims { shape: axes, .. } => axes.hash(state),
             Op::Slice { step, .. } => step.hash(state),
             Op::Normalize { axes, epsilon, .. } => (axes, epsilon.to_bits()).hash(state),
@@ -353,6 +357,7 @@ impl Op {
         self.dims().try_for_each(Dim::check_length)?;
         let ty = match (self, inputs) {
             (Op::Constant(tensor), []) => tensor.ty(),
+            (Op::Encoded(weights), []) => weights.ty(),
             (Op::Dims { values, shape }, []) => index::infer_dims(values, shape)?,
             (Op::Iota { shape, axis }, []) => index::infer_iota(shape, *axis)?,
             (op, _) if op.is_elementwise() => elementwise::infer(op, inputs)?,
@@ -391,6 +396,7 @@ impl Op {
         let shape = &sizes.extents(&ty.shape)?[..];
         Ok(match (self, inputs) {
             (Op::Constant(tensor), []) => tensor.clone(),
+            (Op::Encoded(weights), []) => weights.decode(),
             _ if shape.contains(&0) => Tensor::from_scalars(ty.dtype, shape, []),
             (Op::Dims { values, .. }, []) => Tensor::from_slice(shape, &sizes.values(values)?),
             (Op::Iota { axis, .. }, []) => index::iota(shape, *axis),

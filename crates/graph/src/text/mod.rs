@@ -10,10 +10,15 @@ use std::io::{self, Write};
 
 use bytes::Bytes;
 
-use crate::{Model, Result, Symbol, invalid, verify};
+use crate::{Model, Op, Result, Symbol, invalid, verify};
 
-/// The version of the text form that is written and read.
-const VERSION: u32 = 1;
+/// The latest version of the text form. A file is given the earliest that has all its ops, for older readers' sake.
+const VERSION: u32 = 2;
+
+/// The version that an op came with.
+fn version_of(op: &Op) -> u32 {
+    if matches!(op, Op::Encoded(_)) { 2 } else { 1 }
+}
 
 /// What each constant's offset in the file is a multiple of.
 const ALIGNMENT: usize = 64;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::cursor::{Cursor, Symbols};
-use super::{VERSION, parse_op};
+use super::{VERSION, parse_op, version_of};
 use crate::{
     Graph, MAX_NESTING, Model, Node, Op, Origin, Port, Quantization, Result, Symbol, Type, Value, Variable,
     check_node_count, ensure, invalid,
@@ -16,6 +16,7 @@ pub(super) fn parse(text: &str, data: Bytes, file_bytes: usize) -> Result<Model>
     let mut parser = Parser {
         lines: text.lines(),
         line_number: 0,
+        version: VERSION,
         data,
         model: Model::default(),
         symbols: Symbols::default(),
@@ -29,6 +30,7 @@ pub(super) fn parse(text: &str, data: Bytes, file_bytes: usize) -> Result<Model>
 struct Parser<'a> {
     lines: std::str::Lines<'a>,
     line_number: usize,
+    version: u32,
     data: Bytes,
     model: Model,
     symbols: Symbols,
@@ -73,7 +75,9 @@ impl<'a> Parser<'a> {
         let mut header = self.required_line()?;
         header.expect("kiln ")?;
         let version: u32 = header.literal()?;
-        ensure!(version == VERSION, "the file has version {version}, but this Netkiln reads version {VERSION}");
+        let is_known = (1..=VERSION).contains(&version);
+        ensure!(is_known, "the file has version {version}, but this Netkiln reads versions 1 to {VERSION}");
+        self.version = version;
         while let Some(mut line) = self.next_line() {
             self.statement(&mut line)?;
             end_line(&line)?;
@@ -141,6 +145,10 @@ impl<'a> Parser<'a> {
         }
         let (name, inputs) = (c.word()?, self.operands(c)?);
         let mut op = parse_op::op(name, c, &self.symbols, &self.data)?;
+        ensure!(version_of(&op) <= self.version, "`{name}` needs the first line to be `kiln {}`", version_of(&op));
+        if let Op::Encoded(weights) = &op {
+            self.model.allowance.spend_bytes(weights.decoded_bytes())?;
+        }
         let mut types = if c.eat(":") { c.separated(|c| c.ty(&self.symbols))? } else { Vec::new() };
         let source = |c: &mut Cursor| Ok(Origin::new(&c.string()?, &c.string()?));
         let sources = if c.eat("from ") { c.separated(source)? } else { Vec::new() };

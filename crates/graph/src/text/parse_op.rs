@@ -3,7 +3,9 @@
 use bytes::Bytes;
 
 use super::cursor::{Cursor, Symbols};
-use crate::{Binary, Compare, Fault, Graph, Op, Reduction, Result, Tensor, Type, Unary, Window, ensure, invalid};
+use crate::{
+    Binary, Compare, Encoded, Fault, Graph, Op, Reduction, Result, Tensor, Type, Unary, Window, ensure, invalid,
+};
 
 /// The op of a name, with empty regions if it has any.
 pub(super) fn op(name: &str, c: &mut Cursor, symbols: &Symbols, data: &Bytes) -> Result<Op> {
@@ -16,6 +18,11 @@ pub(super) fn op(name: &str, c: &mut Cursor, symbols: &Symbols, data: &Bytes) ->
     };
     Ok(match name {
         "constant" => Op::Constant(tensor(c, data)?),
+        "encoded" => {
+            let (codes, block) = (tensor(c, data)?, c.literals("block")?);
+            let mut optional = |key| c.eat(key).then(|| tensor(c, data)).transpose();
+            Op::Encoded(Encoded::new(codes, &block, optional("scales=")?, optional("zero_points=")?)?.into())
+        }
         "dims" => Op::Dims { values: dims(c, "values")?, shape: c.literals("shape")? },
         "iota" => Op::Iota { shape: dims(c, "shape")?, axis: axis(c)? },
         "select" => Op::Select,

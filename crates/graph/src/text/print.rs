@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use rustc_hash::FxHashMap;
 
-use super::{ALIGNMENT, VERSION};
+use super::{ALIGNMENT, version_of};
 use crate::{Binary, Dim, Graph, Model, Node, Op, Port, Scalar, Symbol, Tensor, Type, Value, Window};
 
 /// Constants up to this many stored elements are written in the text.
@@ -82,7 +82,9 @@ impl Printer<'_> {
 
     fn model(&mut self) {
         let model = self.model;
-        self.line(0, &format!("kiln {VERSION}"));
+        let mut version = 1;
+        model.graph.walk(&mut |node| version = version.max(version_of(&node.op)));
+        self.line(0, &format!("kiln {version}"));
         for (key, value) in &model.metadata {
             self.line(0, &format!("metadata {key:?} = {value:?}"));
         }
@@ -146,6 +148,13 @@ impl Printer<'_> {
     fn attributes(&mut self, op: &Op) -> String {
         match op {
             Op::Constant(tensor) => self.pool.tensor(tensor),
+            Op::Encoded(weights) => {
+                let mut text = format!("{} block={}", self.pool.tensor(weights.codes()), list(weights.block()));
+                for (key, given) in [("scales", weights.scales()), ("zero_points", weights.zero_points())] {
+                    text.extend(given.map(|given| format!(" {key}={}", self.pool.tensor(given))));
+                }
+                text
+            }
             Op::Dims { values, shape } => format!("values={} shape={}", list(values), list(shape)),
             Op::Iota { shape, axis } => format!("shape={} axis={axis}", list(shape)),
             Op::Cast(dtype) | Op::Bitcast(dtype) => format!("to={dtype}"),

@@ -34,7 +34,7 @@ impl Interface<'_> {
     pub fn named<'b>(&'b self, name: &str, x: Expr<'b>) -> Expr<'b> {
         let (b, watched) = (&self.builder, &mut *self.watched.borrow_mut());
         let is_weight = self.options.trained.contains(name) && matches!(x.dtype(), DType::F32 | DType::F64);
-        if let Some(initial) = x.as_constant().filter(|_| is_weight && x.rank() > 0) {
+        if let Some(initial) = (is_weight && x.rank() > 0).then(|| x.as_constant()).flatten() {
             let declare = || (b.variable_count(), b.variable(Variable { name: name.into(), initial }, x.ty()).value());
             return b.expr(watched.weights.entry(name.to_owned()).or_insert_with(declare).1);
         } else if !self.options.wrt.iter().any(|wanted| wanted == name) {

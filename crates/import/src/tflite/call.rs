@@ -1,6 +1,6 @@
 //! One operator's inputs, options and outputs, as its translation sees them.
 
-use netkiln_graph::{Builder, DType, Dim, Expr, ensure, resolve_axis};
+use netkiln_graph::{Builder, DType, Dim, Expr, compose, ensure, resolve_axis};
 use planus::TableRead;
 
 use super::quantized::Coding;
@@ -97,8 +97,12 @@ impl<'b> Call<'_, 'b> {
 
     /// An input's real values.
     pub fn real(&self, input: usize) -> Result<Expr<'b>> {
-        let x = self.held(input)?;
-        Ok(self.coding(input)?.map_or(x, |coding| coding.real(x)))
+        let Some(coding) = self.coding(input)? else { return self.held(input) };
+        Ok(match self.scope.constant(self.tensor(input)?)?.filter(|_| coding.dtype.bits() <= 16) {
+            // Weights keep the codes that the file has, which their steps would not.
+            Some(stored) => compose::dequantize(stored, coding.scale(stored), coding.zero_point(stored)),
+            None => coding.real(self.held(input)?),
+        })
     }
 
     pub fn optional_real(&self, input: usize) -> Result<Option<Expr<'b>>> {

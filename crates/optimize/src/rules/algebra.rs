@@ -41,7 +41,7 @@ fn is_normal(value: f64) -> bool {
 /// The operands of a binary op whose second, and only its second, is a float constant.
 fn by_constant<'b>(site: &Site<'_, 'b>, op: Binary) -> Result<(Expr<'b>, Expr<'b>), Skip> {
     let [x, constant] = site.binary(op)?;
-    let matches = is_wide_float(x) && x.as_constant().is_none() && constant.as_constant().is_some();
+    let matches = is_wide_float(x) && !x.is_constant() && constant.is_constant();
     if matches { Ok((x, constant)) } else { Err(Skip::NoMatch) }
 }
 

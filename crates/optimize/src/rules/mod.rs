@@ -2,6 +2,7 @@
 
 mod activation;
 mod algebra;
+mod encoded;
 mod movement;
 mod norm;
 mod quantized;
@@ -21,6 +22,7 @@ pub(crate) const PASSES: &[&[Rule]] = &[
         algebra::REMOVE_IDENTITY,
         algebra::DIVIDE_AS_MULTIPLY,
         algebra::SUBTRACT_AS_ADD,
+        encoded::GATHER_CODES,
     ],
     &[transpose::SINK_TRANSPOSE],
     // With the transposes gone, a convolution meets its neighbours.
@@ -33,5 +35,6 @@ pub(crate) const PASSES: &[&[Rule]] = &[
         movement::FOLD_PAD_INTO_CONV,
         movement::FLATTEN_CONCAT,
         movement::MERGE_SLICES,
+        encoded::DECODE_IN_CALL,
     ],
 ];

@@ -2,7 +2,7 @@
 //!
 //! Between layers a quantized tensor is held as *steps*: its stored integers less their zero point, in an `i16`.
 
-use netkiln_graph::{Binary, DType, Expr, Op, Reduction, Tensor, Unary};
+use netkiln_graph::{Binary, DType, Encoded, Expr, Op, Reduction, Tensor, Unary};
 
 use crate::site::{Outcome, Rule, Site, Skip, number, operands, require, with_constant};
 
@@ -97,13 +97,16 @@ fn integer_product<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
         return Err(Skip::NoMatch);
     };
     let (b, (steps, scale)) = (site.pass.builder, dequantized(x).ok_or(Skip::NoMatch)?);
-    let (weights, unit, largest) = match (dequantized(w), w.as_constant()) {
+    let (weights, unit, largest) = match (dequantized(w), w.as_encoded()) {
         (Some((weights, unit)), _) => (weights, w.like(unit * scale), magnitude(weights)),
-        (None, Some(constant)) => {
-            let (weights, units) =
-                on_a_grid(&constant).ok_or(Skip::Because("the weights are not 8-bit numbers times a scale"))?;
-            (b.constant(weights), b.constant(units) * scale, 255)
+        (None, Some(encoded)) => {
+            let units =
+                column_scales(&encoded).ok_or(Skip::Because("the weights have no one scale for each column"))?;
+            require(b.spend_bytes(encoded.decoded_bytes()).is_ok(), "the weights are too large to fold")?;
+            let (weights, largest) = encoded.steps().ok_or(Skip::Because("the weights' codes are not integers"))?;
+            (b.constant(weights), b.constant(units) * scale, largest.into())
         }
+        _ if w.is_constant() => return Err(Skip::Because("the weights are not quantized")),
         _ => return Err(Skip::NoMatch),
     };
     let summed = if *site.op == Op::MatMul { w.rank() - 2 } else { 0 };
@@ -140,24 +143,15 @@ fn magnitude(steps: Expr) -> i64 {
     steps.range().1.max(-steps.range().0)
 }
 
-/// Whole numbers up to 255 and a scale for each column, whose products are the weights to within rounding.
-///
-/// Dequantizing a constant folds as it is imported, so this finds the integers again, whatever format wrote them.
-fn on_a_grid(weights: &Tensor) -> Option<(Tensor, Tensor)> {
-    let columns = *weights.shape().last().filter(|_| !weights.is_empty() && !weights.is_inflated(0))?;
-    let values = weights.to_vec::<f32>();
-    let unit = |column: usize| {
-        let column = || values[column..].iter().step_by(columns);
-        let greatest = column().fold(0f32, |greatest, value| greatest.max(value.abs())).max(f32::MIN_POSITIVE * 256.0);
-        let fits = |unit: &f32| column().all(|value| (value / unit - (value / unit).round()).abs() <= 1e-4);
-        (1..=255u8).map(|steps| greatest / f32::from(steps)).find(fits)
+/// The f32 scale of each column, or the one that all have, if each is finite and holds for the whole column.
+fn column_scales(weights: &Encoded) -> Option<Tensor> {
+    let Some(scales) = weights.scales().map(Tensor::without_broadcast) else {
+        return Some(Tensor::from_slice(&[1], &[1f32]));
     };
-    let units: Vec<f32> = (0..columns).map(unit).collect::<Option<_>>()?;
-    let steps: Vec<i16> =
-        values.iter().zip(units.iter().cycle()).map(|(value, unit)| (value / unit).round() as i16).collect();
-    let whole = match steps.iter().map(|&step| i8::try_from(step)).collect::<Result<Vec<i8>, _>>() {
-        Ok(bytes) => Tensor::from_slice(weights.shape(), &bytes),
-        Err(_) => Tensor::from_slice(weights.shape(), &steps),
-    };
-    Some((whole, Tensor::from_slice(&[columns], &units)))
+    let values = Some(scales.to_vec::<f32>()).filter(|values| values.iter().all(|value| value.is_finite()))?;
+    let (&blocks, &width) = scales.shape().last().zip(weights.block().last())?;
+    // Blocks along the depth may all have the same scale, as those of a weight that was joined from parts do.
+    let first = Some(&values[..blocks]).filter(|&first| values.chunks(blocks).all(|row| row == first))?;
+    let columns = if blocks == 1 { 1 } else { *weights.shape().last()? };
+    Some(Tensor::from_slice(&[columns], &(0..columns).map(|column| first[column / width]).collect::<Vec<_>>()))
 }

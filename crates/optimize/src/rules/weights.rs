@@ -8,7 +8,7 @@ use crate::site::{Outcome, Rule, Site, Skip, constant_last, number, producer, re
 fn is_constant_product(op: &Op, inputs: &[Expr]) -> bool {
     matches!(op, Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. })
         && is_wide_float(inputs[1])
-        && inputs[1].as_constant().is_some()
+        && inputs[1].is_constant()
 }
 
 /// The op, input and weights of a float contraction whose weights are constant.
@@ -21,7 +21,7 @@ fn scaled<'b>(site: &Site, weights: Expr<'b>, scale: Expr<'b>) -> Outcome<'b> {
     require(site.is_sole_reader(weights), "the weights are shared")?;
     require(all_elements(scale, f64::is_finite), "the scale is not finite")?;
     let scaled = weights * scale;
-    require(scaled.as_constant().is_some(), "the weights are too large to fold")?;
+    require(scaled.is_constant(), "the weights are too large to fold")?;
     Ok(scaled)
 }
 

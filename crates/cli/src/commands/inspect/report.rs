@@ -36,6 +36,7 @@ pub fn census(model: &graph::Model) -> Report {
             |pixels: &[Dim]| Dim::product(&pixels[..pixels.len() - 1]) * Dim::product(shape(node.inputs[1]));
         let work = match &node.op {
             Op::Constant(tensor) => return parameters += tensor.without_broadcast().len(),
+            Op::Encoded(weights) => return parameters += weights.codes().len(),
             Op::MatMul => Dim::product(shape(node.outputs[0]).iter().chain(shape(node.inputs[0]).last())),
             Op::Conv { .. } => by_each_weight(shape(node.outputs[0])),
             Op::ConvTranspose { .. } => by_each_weight(shape(node.inputs[0])),

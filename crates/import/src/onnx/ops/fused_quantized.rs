@@ -1,6 +1,6 @@
 //! The quantized operators of the `com.microsoft` domain.
 
-use netkiln_graph::compose::{self, centred, centred_weights, dequantize, quantize};
+use netkiln_graph::compose::{self, centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked};
 use netkiln_graph::{Binary, DType, Dim, Expr, Tensor, ensure};
 
 use super::quantized::{self, zero_point};
@@ -86,7 +86,12 @@ fn code_bits(n: &Call) -> Result<usize> {
     Ok(bits)
 }
 
-/// The codes in the bytes along the last axis, lowest bits first.
+fn block_size(given: i64) -> Result<usize> {
+    ensure!(given > 0, "its block_size must be positive");
+    Ok(given as usize)
+}
+
+/// The codes in the bytes along the last axis, lowest bits first. Constant 4-bit ones stay packed.
 fn codes(bytes: Expr, bits: usize) -> Result<Expr> {
     let (b, last, mut shape) = (bytes.builder(), bytes.axis(-1)?, bytes.shape());
     ensure!(bytes.dtype() == DType::U8, "packed codes must be u8, not {}", bytes.dtype());
@@ -94,9 +99,7 @@ fn codes(bytes: Expr, bits: usize) -> Result<Expr> {
     let shifts = (b.iota(8 / bits) * bits as i64).cast(DType::U8);
     Ok(match (bits, bytes.as_constant(), bytes.ty().with_shape(shape.clone()).fixed_shape()) {
         (8, ..) => bytes,
-        (4, Some(data), Some(shape)) => {
-            b.constant(Tensor::from_bytes(DType::U4, &shape, data.to_dense_bytes())?).cast(DType::U8)
-        }
+        (4, Some(data), Some(shape)) => b.constant(Tensor::from_bytes(DType::U4, &shape, data.to_dense_bytes())?),
         _ => ((bytes.unsqueeze(&[last + 1]) >> shifts) & ((1i64 << bits) - 1)).reshape(&shape),
     })
 }
@@ -104,43 +107,43 @@ fn codes(bytes: Expr, bits: usize) -> Result<Expr> {
 fn narrow_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     // This permits a less exact product.
     n.ignore(&["accuracy_level"]);
-    let [depth, columns, block] =
-        [n.required_int("K")?, n.required_int("N")?, n.required_int("block_size")?].map(Dim::from);
-    let (x, bits, blocks) = (n.input(0)?, code_bits(n)?, depth.ceil_div(&block));
+    let [depth, columns] = [n.required_int("K")?, n.required_int("N")?].map(Dim::from);
+    let block = block_size(n.required_int("block_size")?)?;
+    let (x, bits, blocks) = (n.input(0)?, code_bits(n)?, depth.ceil_div(&block.into()));
     let by_column = |x: Expr<'b>| x.reshape(&[columns.clone(), x.element_count().floor_div(&columns)]);
     let zeros = match n.optional(3)?.map(by_column) {
-        Some(zeros) if zeros.dtype() == DType::U8 => codes(zeros, bits)?.narrow(1, 0, &blocks),
+        Some(zeros) if zeros.dtype() == DType::U8 => unpacked(codes(zeros, bits)?).narrow(1, 0, &blocks),
         Some(zeros) => zeros,
         None => n.builder.full(DType::U8, &[columns.clone(), blocks.clone()], f64::from(1 << (bits - 1))),
     };
-    let (values, scales) = (by_column(codes(n.input(1)?, bits)?), by_column(n.input(2)?).widen());
+    let (values, scales) = (codes(by_column(n.input(1)?), bits)?, by_column(n.input(2)?));
     let weights = match n.optional(4)? {
         Some(groups) => {
             let [scales, zeros] = [scales, zeros].map(|x| x.gather(1, groups.narrow(0, 0, &depth)));
-            dequantize(values.narrow(1, 0, &depth), scales, zeros)
+            dequantize(unpacked(values).narrow(1, 0, &depth), scales.widen(), zeros)
         }
         None => {
-            let values = values.reshape(&[columns.clone(), blocks, block]);
-            by_column(dequantize(values, scales.unsqueeze(&[2]), zeros.unsqueeze(&[2]))).narrow(1, 0, &depth)
+            let is_whole = !values.dim(1).differs_from(&(&blocks * block));
+            ensure!(is_whole, "its weights are not {blocks} blocks of {block} for each column");
+            dequantize_blocks(values, [scales, zeros], 1, block).narrow(1, 0, &depth)
         }
     };
     Ok(n.plus_optional(x.widen().matmul(weights.transpose(&[1, 0])), 5)?.cast(x.dtype()))
 }
 
 fn gather_blocks<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (data, indices, bits, block) = (n.input(0)?, n.input(1)?, code_bits(n)?, n.int("block_size", 128));
+    let (data, scales, bits, block) = (n.input(0)?, n.input(2)?, code_bits(n)?, block_size(n.int("block_size", 128))?);
     let (axis, blocked) = (data.axis(n.int("gather_axis", 0))?, data.axis(n.int("quantize_axis", 1))?);
-    ensure!(block > 0, "its block_size must be positive");
     let is_bytes = data.dtype() == DType::U8;
-    let unpacked = |x: Expr<'b>| if is_bytes { codes(x, bits) } else { Ok(x.cast(DType::I8)) };
-    let values = unpacked(data)?;
-    let owners = n.builder.iota(values.dim(blocked)) / block;
-    // Picking the rows first keeps the work in proportion to the result.
-    let picked = |x: Expr<'b>| match blocked > axis {
-        true => compose::take(x, axis, indices).gather(blocked + indices.rank() - 1, owners),
-        false => compose::take(x.gather(blocked, owners), axis, indices),
+    let zeros = match n.optional(3)? {
+        // Each row of zero points fills whole bytes.
+        Some(zeros) if is_bytes => {
+            let last = scales.axis(-1)?;
+            unpacked(codes(zeros, bits)?).narrow(last, 0, scales.dim(last))
+        }
+        Some(zeros) => zeros,
+        None => n.builder.scalar(DType::U8, if is_bytes { f64::from(1 << (bits - 1)) } else { 0.0 }),
     };
-    let middle = n.builder.scalar(DType::U8, if is_bytes { f64::from(1 << (bits - 1)) } else { 0.0 });
-    let zeros = n.optional(3)?.map(unpacked).transpose()?.map_or(middle, picked);
-    Ok(dequantize(compose::take(values, axis, indices), picked(n.input(2)?), zeros))
+    let table = dequantize_blocks(if is_bytes { codes(data, bits)? } else { data }, [scales, zeros], blocked, block);
+    Ok(compose::take(table, axis, n.input(1)?).cast(scales.dtype()))
 }

@@ -1,6 +1,6 @@
 //! Quantization, and contractions of quantized tensors.
 
-use netkiln_graph::compose::{centred, centred_weights, dequantize, quantize};
+use netkiln_graph::compose::{centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked};
 use netkiln_graph::{DType, Expr, Reduction};
 
 use super::{Call, Operator, many, one, window};
@@ -23,7 +23,7 @@ pub(super) fn zero_point<'b>(n: &Call<'_, 'b>, index: usize) -> Result<Expr<'b>>
 /// A scale or zero point, given for the tensor, along an axis or by blocks, in a shape that broadcasts against `x`.
 fn spread<'b>(n: &Call<'_, 'b>, parameter: Expr<'b>) -> Result<Expr<'b>> {
     let (x, block) = (n.input(0)?, n.int("block_size", 0));
-    let parameter = if parameter.dtype().is_packed() { parameter.cast(DType::I8) } else { parameter };
+    let parameter = unpacked(parameter);
     n.ignore(&["axis"]);
     Ok(match block {
         _ if parameter.element_count().is_one() => parameter.reshape(&[]),
@@ -33,9 +33,14 @@ fn spread<'b>(n: &Call<'_, 'b>, parameter: Expr<'b>) -> Result<Expr<'b>> {
 }
 
 pub(super) fn dequantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let scale = spread(n, n.input(1)?)?;
+    let (q, scale, zero) = (n.input(0)?, n.input(1)?, zero_point(n, 2)?);
     let scale = scale.cast(n.dtype("output_dtype")?.unwrap_or(scale.dtype()));
-    Ok(dequantize(n.input(0)?, scale, spread(n, zero_point(n, 2)?)?))
+    Ok(match usize::try_from(n.int("block_size", 0)) {
+        Ok(block @ 1..) if !scale.element_count().is_one() => {
+            dequantize_blocks(q, [scale, zero], n.axis(1)?, block).cast(scale.dtype())
+        }
+        _ => dequantize(q, spread(n, scale)?, spread(n, zero)?),
+    })
 }
 
 pub(super) fn quantize_linear<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

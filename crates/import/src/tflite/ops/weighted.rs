@@ -33,8 +33,7 @@ pub(super) fn weighted<'b>(
         n.finish(0, with_bias(contract(x, arrange(n.real(weights)?).cast(x.dtype()))?)?, activation)
     };
     let Some(coding) = n.coding(weights)?.filter(|coding| coding.dtype.bits() <= 8) else { return in_floats() };
-    let stored = n.stored(weights)?;
-    let stored = if stored.dtype().is_packed() { stored.cast(DType::I8) } else { stored };
+    let stored = compose::unpacked(n.stored(weights)?);
     let w = arrange(compose::centred_weights(stored, coding.zero_point(stored)));
     // Scales may differ along the output's channels only.
     let scales = arrange(coding.scale(stored).with_rank(stored.rank()));

@@ -41,6 +41,7 @@ impl Candidate {
 /// What is known of the values so far.
 #[derive(Default)]
 struct Facts<'a> {
+    /// Of an encoded constant, the codes.
     constants: FxHashMap<Value, &'a Tensor>,
     /// The least and greatest element, where a type or a clamp says.
     ranges: FxHashMap<Value, (f64, f64)>,
@@ -63,6 +64,10 @@ impl<'a> Facts<'a> {
                 let Some(value) = tensor.as_splat().filter(|_| tensor.len() == 1) else { return };
                 (value.as_f64(), value.as_f64())
             }
+            Op::Encoded(weights) => {
+                self.constants.insert(node.outputs[0], weights.codes());
+                return;
+            }
             Op::Binary(Binary::Min) => (of(0).0.min(of(1).0), of(0).1.min(of(1).1)),
             Op::Binary(Binary::Max) => (of(0).0.max(of(1).0), of(0).1.max(of(1).1)),
             Op::Binary(Binary::Sub) => (of(0).0 - of(1).1, of(0).1 - of(1).0),
@@ -83,7 +88,8 @@ impl<'a> Facts<'a> {
         let &[3, 3, inputs @ (8..), outputs @ (8..)] = filters.shape() else { return None };
         let (least, greatest) = self.range(model, node.inputs[0]);
         let reach = greatest.max(-least) as i64;
-        let tiles = match filters.dtype() {
+        let dtype = model.type_of(node.inputs[1]).dtype;
+        let tiles = match dtype {
             _ if window.strides.iter().chain(&window.dilations).any(|&step| step != 1) => return None,
             // Bytes multiply faster directly than their transforms would as pairs.
             _ if model.type_of(node.inputs[0]).dtype == DType::I8 => return None,
@@ -98,18 +104,20 @@ impl<'a> Facts<'a> {
             _ => return None,
         };
         let [images, height, width] = [0, 1, 2].map(|axis| most(&model.type_of(result).shape[axis]));
-        let integer = filters.dtype() == DType::I8;
+        let integer = dtype == DType::I8;
         let convolution = Convolution { images, height, width, inputs, outputs, integer };
         Some(Candidate { result, origin: node.origin.clone(), convolution, tiles })
     }
 }
 
-/// How much more than `constant` a library can hold for it, and be twice the size of the model's file.
-fn spare_bytes(constant: &Tensor) -> usize {
+/// How much more than a constant of `dtype` a library can hold for it, and be twice the size of the model's file.
+fn spare_bytes(stored: &Tensor, dtype: DType) -> usize {
     // Weights that the file held in half precision have doubled already.
-    let is_half = |value: netkiln_graph::Scalar| value.cast(DType::F16).cast(DType::F32) == value;
-    let was_widened = constant.dtype() == DType::F32 && constant.scalars().step_by(7).take(32).all(is_half);
-    if was_widened { 0 } else { constant.dtype().bytes_for(constant.without_broadcast().len()) }
+    if stored.dtype().is_float() && stored.dtype() != dtype {
+        0
+    } else {
+        dtype.bytes_for(stored.without_broadcast().len())
+    }
 }
 
 /// The tile for each convolution that has one, by its result, and the reasons if they are wanted.
@@ -147,7 +155,8 @@ pub fn choose_winograd(
         }
     }
     steps.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let spare: usize = facts.constants.values().map(|tensor| spare_bytes(tensor)).sum();
+    let spare: usize =
+        facts.constants.iter().map(|(&value, stored)| spare_bytes(stored, model.type_of(value).dtype)).sum();
     let mut budget = if options.small_weights { 0 } else { (spare as f64 * GROWTH) as usize };
     for (_, Candidate { result, convolution, .. }, tile) in steps {
         let added =

@@ -147,6 +147,7 @@ impl Planner<'_> {
             Op::Seed => self.seed()?,
             Op::Unary(Unary::Keep) => self.keep(node),
             Op::Constant(tensor) => self.constant(node, tensor),
+            Op::Encoded(weights) => self.constant(node, &weights.decode()),
             Op::Dims { values, .. } => self.dims(node, values)?,
             Op::Iota { shape, axis } => {
                 self.lazy(shape, Formula::leaf(Term::Position(Affine::axis(shape, *axis)), DType::I64))

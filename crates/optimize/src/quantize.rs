@@ -4,14 +4,12 @@
 
 use std::collections::BTreeMap;
 
+use netkiln_graph::compose::{Quantized, greatest_activation};
 use netkiln_graph::{DType, Expr, Model, Node, Op, Origin, Reduction, Result, Tensor, Value};
 use rustc_hash::FxHashSet;
 
 use crate::narrow::bytes_by_column;
 use crate::rewriter::replace;
-
-/// Sums of products of bytes can overflow past this depth.
-const MOST_DEPTH: i64 = i32::MAX as i64 / (255 * 127);
 
 /// The least and the greatest input of each layer that is to be quantized, by the layer's result.
 pub type Ranges = BTreeMap<Value, (f32, f32)>;
@@ -31,7 +29,7 @@ pub fn layers(model: &Model) -> Vec<(Value, &Origin)> {
             && constants.contains(&node.inputs[1])
             && {
                 let shape = &model.type_of(node.inputs[1]).shape;
-                netkiln_graph::Dim::product(&shape[..shape.len() - 1]).upper_bound() <= MOST_DEPTH
+                greatest_activation(netkiln_graph::Dim::product(&shape[..shape.len() - 1]).upper_bound(), 127) >= 255
             }
     };
     model.graph.nodes.iter().filter(suits).map(|node| (node.outputs[0], &node.origin)).collect()
@@ -73,5 +71,7 @@ fn in_integers<'b>(node: &Node, inputs: &[Expr<'b>], (least, greatest): (f32, f3
     let scale = ((greatest - least) / 255.0).max(1e-30);
     let low = (least / scale).round();
     let steps = (inputs[0] * scale.recip()).round().clamp(low, low + 255.0).cast(DType::I16);
-    Some(b.emit(node.op.clone(), &[steps, b.constant(bytes)]).cast(DType::F32) * (b.constant(scales) * scale))
+    let x = Quantized { steps, scale: inputs[0].like(scale) };
+    let weights = Quantized { steps: b.constant(bytes), scale: b.constant(scales) };
+    Some(x.contract(weights, |x, weights| b.emit(node.op.clone(), &[x, weights])).real())
 }

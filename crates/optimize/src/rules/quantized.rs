@@ -2,6 +2,7 @@
 //!
 //! Between layers a quantized tensor is held as *steps*: its stored integers less their zero point, in an `i16`.
 
+use netkiln_graph::compose::{Quantized, greatest_activation};
 use netkiln_graph::{Binary, DType, Encoded, Expr, Op, Reduction, Tensor, Unary};
 
 use crate::site::{Outcome, Rule, Site, Skip, number, operands, require, with_constant};
@@ -98,22 +99,23 @@ fn integer_product<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     };
     let (b, (steps, scale)) = (site.pass.builder, dequantized(x).ok_or(Skip::NoMatch)?);
     let (weights, unit, largest) = match (dequantized(w), w.as_encoded()) {
-        (Some((weights, unit)), _) => (weights, w.like(unit * scale), magnitude(weights)),
+        (Some((weights, unit)), _) => (weights, w.like(unit), magnitude(weights)),
         (None, Some(encoded)) => {
             let units =
                 column_scales(&encoded).ok_or(Skip::Because("the weights have no one scale for each column"))?;
             require(b.spend_bytes(encoded.decoded_bytes()).is_ok(), "the weights are too large to fold")?;
             let (weights, largest) = encoded.steps().ok_or(Skip::Because("the weights' codes are not integers"))?;
-            (b.constant(weights), b.constant(units) * scale, largest.into())
+            (b.constant(weights), b.constant(units), largest.into())
         }
         _ if w.is_constant() => return Err(Skip::Because("the weights are not quantized")),
         _ => return Err(Skip::NoMatch),
     };
     let summed = if *site.op == Op::MatMul { w.rank() - 2 } else { 0 };
     let depth = netkiln_graph::Dim::product(&w.shape()[summed..w.rank() - 1]).upper_bound();
-    require(depth.saturating_mul(largest * magnitude(steps)) <= i32::MAX.into(), "the sums could overflow")?;
+    require(magnitude(steps) <= greatest_activation(depth, largest), "the sums could overflow")?;
     site.absorb_down_to(&[x, w]);
-    Ok(b.emit(site.op.clone(), &[steps, weights]).cast(DType::F32) * unit)
+    let (x, weights) = (Quantized { steps, scale: x.like(scale) }, Quantized { steps: weights, scale: unit });
+    Ok(x.contract(weights, |x, weights| b.emit(site.op.clone(), &[x, weights])).real())
 }
 
 pub(super) const INTEGER_ARITHMETIC: Rule = Rule {

@@ -78,8 +78,8 @@ fn attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 }
 
 fn quantized_attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
-    let (sums, bias) = (quantized::integer_product(n, [0, 6, 1, 7])?, n.input(2)?);
-    let joined = (sums.cast(DType::F32) * (n.input(3)?.widen() * n.input(4)?.widen())).cast(bias.dtype()) + bias;
+    let sums = quantized::scaled_product(quantized::product_operands(n, [0, 6, 1, 7])?, [n.input(3)?, n.input(4)?]);
+    let joined = sums.real().cast(n.input(2)?.dtype()) + n.input(2)?;
     self_attention(n, joined, [n.optional(5)?, n.optional(8)?, None])
 }
 

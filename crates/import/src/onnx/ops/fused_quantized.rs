@@ -1,9 +1,11 @@
 //! The quantized operators of the `com.microsoft` domain.
 
-use netkiln_graph::compose::{self, centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked};
+use netkiln_graph::compose::{
+    self, Quantized, centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked,
+};
 use netkiln_graph::{Binary, DType, Dim, Expr, Tensor, ensure};
 
-use super::quantized::{self, zero_point};
+use super::quantized::{self, product_operands, scaled_product, zero_point};
 use super::{Call, Operator, network, one, window};
 use crate::Result;
 
@@ -63,20 +65,21 @@ fn concat<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn dynamic_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let [x, scale, zero] = quantized::dynamic_quantize(n.input(0)?);
-    let sums = centred(x, zero).matmul(centred_weights(n.input(1)?, zero_point(n, 3)?));
-    n.plus_optional(sums.cast(DType::F32) * (scale * n.input(2)?), 4)
+    let steps = [centred(x, zero), centred_weights(n.input(1)?, zero_point(n, 3)?)];
+    n.plus_optional(scaled_product(steps, [scale, n.input(2)?]).real(), 4)
 }
 
 fn product_to_float<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (sums, scale) = (quantized::integer_product(n, [0, 4, 1, 5])?, n.input(2)?);
-    Ok(n.plus_optional(sums.cast(DType::F32) * (scale.widen() * n.input(3)?.widen()), 6)?.cast(scale.dtype()))
+    let sums = scaled_product(product_operands(n, [0, 4, 1, 5])?, [n.input(2)?, n.input(3)?]);
+    Ok(n.plus_optional(sums.real(), 6)?.cast(n.input(2)?.dtype()))
 }
 
 fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let turned = |x: Expr<'b>, name| if n.flag(name, false) { x.transpose(&[1, 0]) } else { x };
     let left = centred(turned(n.input(0)?, "transA"), zero_point(n, 2)?);
-    let sums = n.plus_optional(left.matmul(centred_weights(turned(n.input(3)?, "transB"), zero_point(n, 5)?)), 6)?;
-    let y = sums.cast(DType::F32) * (n.input(1)? * n.input(4)? * n.float("alpha", 1.0));
+    let right = centred_weights(turned(n.input(3)?, "transB"), zero_point(n, 5)?);
+    let sums = scaled_product([left, right], [n.input(1)?, n.input(4)?]).plus(n.optional(6)?);
+    let y = Quantized { scale: sums.scale * n.float("alpha", 1.0), ..sums }.real();
     if n.optional(7)?.is_some() { stored(n, y, 7, n.input(8)?.dtype()) } else { Ok(y) }
 }
 

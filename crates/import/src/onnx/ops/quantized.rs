@@ -1,16 +1,16 @@
 //! Quantization, and contractions of quantized tensors.
 
-use netkiln_graph::compose::{centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked};
+use netkiln_graph::compose::{Quantized, centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked};
 use netkiln_graph::{DType, Expr, Reduction};
 
 use super::{Call, Operator, many, one, window};
 use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    one("ConvInteger", 10, |n| integer_conv(n, [0, 2, 1, 3])),
+    one("ConvInteger", 10, |n| conv_operands(n, [0, 2, 1, 3]).and_then(|[x, weights]| window::conv(n, x, weights))),
     one("DequantizeLinear", 10, dequantize_linear),
     many("DynamicQuantizeLinear", 11, |n| Ok(dynamic_quantize(n.input(0)?).to_vec())),
-    one("MatMulInteger", 10, |n| integer_product(n, [0, 2, 1, 3])),
+    one("MatMulInteger", 10, |n| product_operands(n, [0, 2, 1, 3]).map(|[x, weights]| x.matmul(weights))),
     one("QLinearConv", 10, quantized_conv),
     one("QLinearMatMul", 10, quantized_product),
     one("QuantizeLinear", 10, quantize_linear),
@@ -65,30 +65,37 @@ fn per_row(parameter: Expr) -> Expr {
     if parameter.rank() == 1 && !parameter.dim(0).is_one() { parameter.unsqueeze(&[1]) } else { parameter }
 }
 
-/// `at` gives the positions of the left operand, its zero point, the right operand and its zero point.
-pub(super) fn integer_product<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<Expr<'b>> {
+/// The steps of both operands. `at` gives the positions of the left, its zero point, the right and its zero point.
+pub(super) fn product_operands<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<[Expr<'b>; 2]> {
     let left = centred(n.input(at[0])?, per_row(zero_point(n, at[1])?));
-    Ok(left.matmul(centred_weights(n.input(at[2])?, zero_point(n, at[3])?)))
+    Ok([left, centred_weights(n.input(at[2])?, zero_point(n, at[3])?)])
 }
 
-/// `at` is as for [`integer_product`].
-fn integer_conv<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<Expr<'b>> {
+/// As [`product_operands`].
+fn conv_operands<'b>(n: &Call<'_, 'b>, at: [usize; 4]) -> Result<[Expr<'b>; 2]> {
     let (x, weights) = (centred(n.input(at[0])?, zero_point(n, at[1])?.reshape(&[])), n.input(at[2])?);
-    window::conv(n, x, centred_weights(weights, zero_point(n, at[3])?.along(0, weights.rank())))
+    Ok([x, centred_weights(weights, zero_point(n, at[3])?.along(0, weights.rank()))])
 }
 
-/// Scales integer sums to the output's scale and zero point, which are inputs 6 and 7.
-fn requantize<'b>(n: &Call<'_, 'b>, sums: Expr<'b>, scale: Expr<'b>) -> Result<Expr<'b>> {
-    let (multiplier, zero) = (scale / n.input(6)?.widen(), n.input(7)?);
-    Ok(((sums.cast(DType::F32) * multiplier).round() + zero.cast(DType::F32)).cast(zero.dtype()))
+/// The matrix product of two operands' steps, given their scales.
+pub(super) fn scaled_product<'b>(steps: [Expr<'b>; 2], scales: [Expr<'b>; 2]) -> Quantized<'b> {
+    let [left, right] = [0, 1].map(|side| Quantized { steps: steps[side], scale: scales[side].widen() });
+    left.contract(right, Expr::matmul)
+}
+
+/// Rounds sums to the output's scale and zero point, which are inputs 6 and 7.
+fn requantize<'b>(n: &Call<'_, 'b>, sums: Quantized<'b>) -> Result<Expr<'b>> {
+    let zero = n.input(7)?;
+    Ok((sums.in_units_of(n.input(6)?.widen()).round() + zero.cast(DType::F32)).cast(zero.dtype()))
 }
 
 fn quantized_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    requantize(n, integer_product(n, [0, 2, 3, 5])?, per_row(n.input(1)?.widen()) * n.input(4)?.widen())
+    requantize(n, scaled_product(product_operands(n, [0, 2, 3, 5])?, [per_row(n.input(1)?), n.input(4)?]))
 }
 
 fn quantized_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let sums = integer_conv(n, [0, 2, 3, 5])?;
-    let biased = n.optional(8)?.map_or(sums, |bias| sums + bias.along(1, sums.rank()));
-    requantize(n, biased, (n.input(1)?.widen() * n.input(4)?.widen()).along(1, sums.rank()))
+    let [x, weights] = conv_operands(n, [0, 2, 3, 5])?;
+    let by_channel = |parameter: Expr<'b>| parameter.along(1, x.rank());
+    let scale = by_channel(n.input(1)?.widen() * n.input(4)?.widen());
+    requantize(n, Quantized { steps: window::conv(n, x, weights)?, scale }.plus(n.optional(8)?.map(by_channel)))
 }

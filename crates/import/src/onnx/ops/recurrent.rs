@@ -1,6 +1,6 @@
 //! RNN, GRU and LSTM. The input's product with its weights is taken for all steps before the loop.
 
-use netkiln_graph::compose::{self, recur};
+use netkiln_graph::compose::{self, Gate, LstmCell, recur};
 use netkiln_graph::{DType, Dim, Expr, Fault, Reduction, ensure};
 
 use super::{Call, Operator, many};
@@ -101,14 +101,17 @@ impl<'b> Direction<'_, 'b> {
     /// The gates are in the order input, output, forget, candidate.
     fn lstm(&self, input: Expr<'b>, hidden: Expr<'b>, memory: Expr<'b>, couples_gates: bool) -> Vec<Expr<'b>> {
         let sums = hidden.matmul(self.weights) + input;
-        let gate = |index, memory: Expr<'b>| {
-            let sum = self.gates(sums, index, 1);
-            self.activate(0, self.peepholes.map_or(sum, |peepholes| sum + self.gates(peepholes, index, 1) * memory))
+        let peepholes = [0, 2, 1].map(|index| self.peepholes.map(|all| self.gates(all, index, 1)));
+        let sum = |gate| match gate {
+            Gate::Input => self.gates(sums, 0, 1),
+            Gate::Output => self.gates(sums, 1, 1),
+            Gate::Forget => self.gates(sums, 2, 1),
+            Gate::Candidate => self.gates(sums, 3, 1),
         };
-        let admit = gate(0, memory);
-        let keep = if couples_gates { admit.like(1.0) - admit } else { gate(2, memory) };
-        let memory = keep * memory + admit * self.activate(1, self.gates(sums, 3, 1));
-        vec![gate(1, memory) * self.activations[2](memory), memory]
+        let activate = |gate, sum| self.activate(usize::from(gate == Gate::Candidate), sum);
+        let cell = LstmCell { peepholes, coupled: couples_gates.then_some(Gate::Forget), clip: 0.0 };
+        let step = cell.step(memory, sum, activate, |memory| self.activations[2](memory));
+        vec![step.hidden, step.memory]
     }
 }
 

@@ -1,6 +1,6 @@
 //! The fused LSTM and GRU cells.
 
-use netkiln_graph::compose::scan;
+use netkiln_graph::compose::{Gate, LstmCell, scan};
 use netkiln_graph::{DType, Expr};
 
 use super::{Call, Operator, many};
@@ -16,11 +16,8 @@ struct Lstm<'b> {
     input_weights: Expr<'b>,
     hidden_weights: Expr<'b>,
     bias: Expr<'b>,
-    /// For the input, forget and output gates.
-    peepholes: Option<[Expr<'b>; 3]>,
+    cell: LstmCell<'b>,
     forget_bias: f64,
-    /// No limit unless it is positive.
-    clip: f64,
     /// Whether the forget gate's weights come before the candidate's.
     forget_first: bool,
 }
@@ -35,9 +32,12 @@ impl<'b> Lstm<'b> {
             input_weights: weights.narrow(0, 0, &features),
             hidden_weights: weights.narrow(0, &features, weights.dim(0) - &features),
             bias: n.input(first + 4)?,
-            peepholes: n.flag("use_peephole", false).then_some(peepholes),
+            cell: LstmCell {
+                peepholes: peepholes.map(|weights| n.flag("use_peephole", false).then_some(weights)),
+                coupled: None,
+                clip: n.float("cell_clip", if is_v2 { 0.0 } else { 3.0 }),
+            },
             forget_bias: n.float("forget_bias", if is_v2 { 0.0 } else { 1.0 }),
-            clip: n.float("cell_clip", if is_v2 { 0.0 } else { 3.0 }),
             forget_first: is_v2,
         })
     }
@@ -49,16 +49,16 @@ impl<'b> Lstm<'b> {
     /// The operator's seven outputs for one step.
     fn step(&self, projected: Expr<'b>, cell: Expr<'b>, hidden: Expr<'b>) -> Vec<Expr<'b>> {
         let (gates, size) = (projected + hidden.matmul(self.hidden_weights), cell.dim(1));
-        let gate = |position: usize| gates.with_extent(1, &(&size * 4)).narrow(1, &size * position, &size);
-        let peep =
-            |gate: Expr<'b>, which: usize, cell| self.peepholes.map_or(gate, |weights| gate + weights[which] * cell);
-        let (candidate, forget) = if self.forget_first { (gate(2), gate(1)) } else { (gate(1), gate(2)) };
-        let (input, candidate) = (peep(gate(0), 0, cell).sigmoid(), candidate.tanh());
-        let forget = peep(forget + self.forget_bias, 1, cell).sigmoid();
-        let cell = candidate * input + cell * forget;
-        let cell = if self.clip > 0.0 { cell.clamp(-self.clip, self.clip) } else { cell };
-        let output = peep(gate(3), 2, cell).sigmoid();
-        vec![input, cell, forget, output, candidate, cell.tanh(), cell.tanh() * output]
+        let part = |position: usize| gates.with_extent(1, &(&size * 4)).narrow(1, &size * position, &size);
+        let sum = |gate| match gate {
+            Gate::Input => part(0),
+            Gate::Forget => part(if self.forget_first { 1 } else { 2 }) + self.forget_bias,
+            Gate::Candidate => part(if self.forget_first { 2 } else { 1 }),
+            Gate::Output => part(3),
+        };
+        let activate = |gate, sum: Expr<'b>| if gate == Gate::Candidate { sum.tanh() } else { sum.sigmoid() };
+        let step = self.cell.step(cell, sum, activate, Expr::tanh);
+        vec![step.input, step.memory, step.forget, step.output, step.candidate, step.squashed, step.hidden]
     }
 }
 

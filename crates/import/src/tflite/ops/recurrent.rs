@@ -1,6 +1,7 @@
 //! Recurrent layers. Their state is a variable, which lasts from call to call. Quantized ones compute in floats.
 
-use netkiln_graph::{Dim, Expr, compose, ensure};
+use netkiln_graph::compose::{self, Gate, LstmCell};
+use netkiln_graph::{Dim, Expr, ensure};
 
 use super::{Activation, Call, Row, many, real};
 use crate::tflite::call::UNLIMITED;
@@ -84,7 +85,7 @@ fn bidirectional_lstm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     outputs.into_iter().enumerate().map(|(index, y)| n.finish(index, y, Activation::NONE)).collect()
 }
 
-/// The gates are input, forget, cell and output. Without the first, it is one less the second.
+/// The gates are in the order of [`Gate`]. Without the first, it is one less the second.
 fn lstm<'b>(n: &Call<'_, 'b>, x: Expr<'b>, at: &Lstm) -> Result<Expr<'b>> {
     let first_gate = usize::from(!n.has(at.weights));
     let joined = |first: usize| {
@@ -96,29 +97,27 @@ fn lstm<'b>(n: &Call<'_, 'b>, x: Expr<'b>, at: &Lstm) -> Result<Expr<'b>> {
     let (recurrent, bias) = (joined(at.weights + 4)?, joined(at.weights + 11)?);
     let norms = at.norms.filter(|&first| n.has(first + 1)).map(joined).transpose()?;
     let peepholes =
-        [n.optional_real(at.weights + 8)?, n.optional_real(at.weights + 9)?, None, n.optional_real(at.weights + 10)?];
+        [n.optional_real(at.weights + 8)?, n.optional_real(at.weights + 9)?, n.optional_real(at.weights + 10)?];
     let (projection, projection_bias) = (n.optional_real(at.weights + 15)?, n.optional_real(at.weights + 16)?);
     let (activation, units) = (n.activation(0)?, n.real(at.weights + 1)?.dim(0));
     let [cell_clip, projection_clip] = [n.option::<f32>(1)?, n.option(2)?].map(f64::from);
-    let clip = |x: Expr<'b>, limit: f64| if limit > 0.0 { x.clamp(-limit, limit) } else { x };
+    let lstm = LstmCell { peepholes, coupled: (first_gate == 1).then_some(Gate::Input), clip: cell_clip };
 
     let inputs = times_weights(x, joined(at.weights)?);
     let cell = |input: Expr<'b>, state: &[Expr<'b>]| {
         let sums = times_weights(state[0], recurrent) + input;
-        let gate = |gate: usize, memory: Expr<'b>| {
-            let part = |all: Expr<'b>| all.narrow(all.axis_from_end(1), &units * (gate - first_gate) as i64, &units);
-            let sum = peepholes[gate].map_or(part(sums), |peephole| part(sums) + peephole * memory);
-            norms.map_or(sum, |norms| sum.normalize(&[1], 1e-8, true) * part(norms) + part(bias))
+        let part = |all: Expr<'b>, gate: Gate| {
+            all.narrow(all.axis_from_end(1), &units * (gate as usize - first_gate) as i64, &units)
         };
-        let forget = gate(1, state[1]).sigmoid();
-        let admit = if first_gate == 0 { gate(0, state[1]).sigmoid() } else { forget.like(1.0) - forget };
-        let memory = clip(forget * state[1] + admit * activation.apply(gate(2, state[1])), cell_clip);
-        let mut output = gate(3, memory).sigmoid() * activation.apply(memory);
-        if let Some(projection) = projection {
-            let projected = times_weights(output, projection);
-            output = clip(projection_bias.map_or(projected, |bias| projected + bias), projection_clip);
-        }
-        vec![output, memory]
+        let activate = |gate: Gate, sum: Expr<'b>| {
+            let sum = norms.map_or(sum, |norms| sum.normalize(&[1], 1e-8, true) * part(norms, gate) + part(bias, gate));
+            if gate == Gate::Candidate { activation.apply(sum) } else { sum.sigmoid() }
+        };
+        let step = lstm.step(state[1], |gate| part(sums, gate), activate, |memory| activation.apply(memory));
+        let Some(projection) = projection else { return vec![step.hidden, step.memory] };
+        let projected = times_weights(step.hidden, projection);
+        let output = projection_bias.map_or(projected, |bias| projected + bias);
+        vec![if projection_clip > 0.0 { output.clamp(-projection_clip, projection_clip) } else { output }, step.memory]
     };
     let by_batch = |state: Expr<'b>| state.reshape(&[x.dim(1), state.element_count().floor_div(&x.dim(1))]);
     let state = [by_batch(n.real(at.state)?), by_batch(n.real(at.state + 1)?)];

@@ -1,6 +1,7 @@
 //! Products with weights: in integers where the weights are quantized and the sums have room, and else in floats.
 
-use netkiln_graph::{DType, Expr, Reduction, compose};
+use netkiln_graph::compose::{self, Quantized, greatest_activation};
+use netkiln_graph::{DType, Expr, Reduction};
 
 use super::{Activation, Call};
 use crate::Result;
@@ -42,9 +43,8 @@ pub(super) fn weighted<'b>(
     }
     let scales = scales.flatten();
     let depth = w.element_count().upper_bound() / w.dim(w.axis_from_end(1)).upper_bound().max(1);
-    // The greatest activation, in steps, whose sums cannot overflow.
-    let room = i64::from(i32::MAX) / (depth.max(1) * if w.dtype() == DType::I8 { 128 } else { 255 });
-    let (sums, unit) = match n.coding(input)? {
+    let room = greatest_activation(depth.max(1), if w.dtype() == DType::I8 { 128 } else { 255 });
+    let (steps, scale) = match n.coding(input)? {
         Some(steps) if steps.quantization.axis.is_some() => return in_floats(),
         Some(steps) if steps.dtype.bits() <= 8 || room >= 1 << 15 => {
             let x = n.held(input)?;
@@ -65,17 +65,12 @@ pub(super) fn weighted<'b>(
             (contract((x * step.recip()).round().clamp(-most, most).cast(DType::I16), w)?, step * scales)
         }
     };
+    let sums = Quantized { steps, scale };
     let stored_bias = bias.map(|bias| n.stored(bias)).transpose()?;
     match (Coding::of(n.output(0)?)?, activation) {
         (Some(output), Activation::Clamp(limits)) if stored_bias.is_none_or(|bias| bias.dtype().is_integer()) => {
-            let biased = match stored_bias {
-                // The bias of 16-bit activations need not fit the sums' type.
-                Some(bias) if bias.dtype() == DType::I64 => sums.cast(DType::F32) + bias.cast(DType::F32),
-                Some(bias) => sums + bias.cast(sums.dtype()),
-                None => sums,
-            };
-            Ok(output.round(biased.cast(DType::F32) * (unit / output.scale(sums)), limits))
+            Ok(output.round(sums.plus(stored_bias).in_units_of(output.scale(steps)), limits))
         }
-        _ => n.finish(0, with_bias(sums.cast(DType::F32) * unit)?, activation),
+        _ => n.finish(0, with_bias(sums.real())?, activation),
     }
 }

@@ -30,7 +30,7 @@ pub struct Declared {
 
 /// The interface of an ONNX file. The other formats' is known only once they are read.
 pub fn declared(path: &Path) -> Result<Option<Declared>> {
-    if path.is_dir() { Ok(None) } else { declared_in_bytes(file::map(path)?) }
+    if path.is_dir() { Ok(None) } else { declared_in_bytes(file::read_if(path, format::check_head)?) }
 }
 
 pub fn declared_in_bytes(bytes: impl Into<Bytes>) -> Result<Option<Declared>> {

@@ -2,30 +2,80 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use memmap2::Mmap;
+use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
 
-use crate::{Access, Error, Result, note_read};
+use crate::{Error, Result, note_read};
 
-/// Maps a file read-only, for as long as any view of it lives.
-pub fn map(path: &Path) -> Result<Bytes> {
-    let access = note_read(path);
+/// How much of a file is looked at before room is made for all of it.
+const HEAD_BYTES: u64 = 64 << 10;
+
+/// A copy of a file, which lasts as long as any view of it.
+///
+/// Mapping the file itself would be cheaper, but then a later write would change the weights of a loaded model, and
+/// truncation would kill the process at its next read.
+pub fn read(path: &Path) -> Result<Bytes> {
+    read_if(path, |_| Ok(()))
+}
+
+/// As [`read`], unless `check` refuses the start of the file.
+pub(crate) fn read_if(path: &Path, check: impl FnOnce(&[u8]) -> Result<()>) -> Result<Bytes> {
+    note_read(path);
     let open = || {
         // Checked first, since opening a pipe would wait for a writer.
         if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        if access == Access::Copy {
-            return std::fs::read(path).map(Bytes::from);
-        }
-        // SAFETY: the mapping is only read. As with any compiler's input, the file must not change during the build.
-        unsafe { Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
+        let (file, mut head) = (File::open(path)?, Vec::new());
+        (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+        Ok((file, head))
     };
-    open().map_err(|cause| Error::Read { path: path.to_owned(), cause })
+    let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
+    let (file, head) = open().map_err(unreadable)?;
+    check(&head)?;
+    copy(&file).map_err(unreadable)
+}
+
+fn copy(mut file: &File) -> io::Result<Bytes> {
+    let stamp = |file: &File| file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()));
+    let changed = || io::Error::other("it changed while it was being read");
+    let before = stamp(file)?;
+    // Pages of their own start as zeros, take no memory until they are written, and go back to the system when dropped.
+    let mut bytes = MmapMut::map_anon(usize::try_from(before.0).map_err(io::Error::other)?)?;
+    let mut done = 0;
+    while let Some(data) = next_data(file, done..before.0).filter(|data| !data.is_empty()) {
+        let (start, end) = (data.start as usize, data.end as usize);
+        // Faults take most of the time, and large pages have fewer. It is only advice, so it may fail.
+        #[cfg(target_os = "linux")]
+        let _ = bytes.advise_range(memmap2::Advice::HugePage, start, end - start);
+        file.seek(SeekFrom::Start(data.start))?;
+        let is_cut = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
+        file.read_exact(&mut bytes[start..end]).map_err(|cause| if is_cut(&cause) { changed() } else { cause })?;
+        done = data.end;
+    }
+    if stamp(file)? == before { Ok(Bytes::from_owner(bytes)) } else { Err(changed()) }
+}
+
+/// The first stretch of `rest` that is no hole, so that a sparse file costs only what it stores.
+#[cfg(target_os = "linux")]
+fn next_data(file: &File, rest: Range<u64>) -> Option<Range<u64>> {
+    use rustix::fs::{SeekFrom, seek};
+    match seek(file, SeekFrom::Data(rest.start)) {
+        Ok(start) => Some(start..seek(file, SeekFrom::Hole(start)).map_or(rest.end, |end| end.min(rest.end))),
+        Err(rustix::io::Errno::NXIO) => None,
+        // Not every file system can tell.
+        Err(_) => Some(rest),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn next_data(_: &File, rest: Range<u64>) -> Option<Range<u64>> {
+    Some(rest)
 }
 
 /// A model's own file, and those beside it that it has named so far.
@@ -34,7 +84,7 @@ pub(crate) struct Files {
     /// Absent if the model is in memory.
     model: Option<PathBuf>,
     /// By their real paths, so that each counts once however it is spelled.
-    mapped: RefCell<FxHashMap<PathBuf, Bytes>>,
+    read: RefCell<FxHashMap<PathBuf, Bytes>>,
     size: Cell<usize>,
 }
 
@@ -48,7 +98,7 @@ impl Files {
         self.size.get()
     }
 
-    /// Maps a file that must be inside the model's folder, so that a model cannot copy other files into a library.
+    /// Reads a file that must be inside the model's folder, so that a model cannot copy other files into a library.
     ///
     /// Download caches keep a model as links into a store, so the folder that the model's own link leads to counts too.
     pub fn beside(&self, name: &str) -> Result<Bytes> {
@@ -61,17 +111,17 @@ impl Files {
         let real = |path: &Path| path.canonicalize().map_err(|cause| Error::Read { path: path.to_owned(), cause });
         let path = model.with_file_name(name);
         // The arrival of a missing file calls for another build.
-        let target = real(&path).inspect_err(|_| _ = note_read(&path))?;
-        if let Some(bytes) = self.mapped.borrow().get(&target) {
+        let target = real(&path).inspect_err(|_| note_read(&path))?;
+        if let Some(bytes) = self.read.borrow().get(&target) {
             return Ok(bytes.clone());
         }
         let (folder, real_model) = (real(&model.with_file_name("."))?, real(model)?);
         if !target.starts_with(folder) && !real_model.parent().is_some_and(|store| target.starts_with(store)) {
             return Err(outside());
         }
-        let bytes = map(&path)?;
+        let bytes = read(&path)?;
         self.size.set(self.size.get().saturating_add(bytes.len()));
-        self.mapped.borrow_mut().insert(target, bytes.clone());
+        self.read.borrow_mut().insert(target, bytes.clone());
         Ok(bytes)
     }
 }

@@ -25,6 +25,11 @@ const OTHER_FILES: &[(usize, &[u8], &str)] = &[
     (8, b"{\"", "it is a safetensors file, which holds weights but no graph; export the model to ONNX"),
 ];
 
+/// Refuses what is no model by the start of the file alone. Text may begin with any length of comments, so it passes.
+pub(crate) fn check_head(head: &[u8]) -> Result<()> {
+    if head.contains(&0) { detect(head).map(drop) } else { Ok(()) }
+}
+
 pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
     let has = |offset: usize, mark: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(mark));
     if let Some((_, _, advice)) = OTHER_FILES.iter().find(|(offset, mark, _)| has(*offset, mark) && !has(4, b"TFL3")) {

@@ -24,22 +24,22 @@ use netkiln_graph::Model;
 
 pub use declared::{Declared, DeclaredPort, declared, declared_in_bytes};
 pub use error::{Error, Result, UnsupportedOperator};
-pub use file::map as map_file;
+pub use file::read as read_file;
 pub use interface::Trained;
 pub use onnx::{Cuts, Part, PartNode, operators as onnx_operators, partition};
 pub use options::{Extent, Options};
 pub use tensorflow::{Config, operators as tensorflow_operators};
 pub use tflite::operators as tflite_operators;
-pub use tracking::{Access, FileRead, note_read, track_reads};
+pub use tracking::{FileRead, note_read, track_reads};
 pub use user_operators::{Definition, UserOperators};
 
 use format::Format;
 
-/// Reads a model file, whose format is told from its content. Constants stay views of the mapped file.
+/// Reads a model file, whose format is told from its content. Constants are views of one copy of the file.
 pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     let path = path.as_ref();
     let file = if path.is_dir() { &path.join(tensorflow::SAVED_MODEL_FILE) } else { path };
-    let bytes = file::map(file)?;
+    let bytes = if path.is_dir() { file::read(file) } else { file::read_if(file, format::check_head) }?;
     let format = if path.is_dir() { Format::SavedModel } else { format::detect(&bytes)? };
     import(format, bytes, Some(file), options)
 }

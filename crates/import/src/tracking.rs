@@ -6,14 +6,6 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// How files are brought into memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Map,
-    /// For files that may be written meanwhile. Reading a mapped file that has been cut short kills the process.
-    Copy,
-}
-
 /// A file that was read, or that could not be.
 #[derive(Clone, Debug)]
 pub struct FileRead {
@@ -34,24 +26,24 @@ fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
 }
 
 thread_local! {
-    static TRACKED: RefCell<Option<(Access, Vec<FileRead>)>> = const { RefCell::new(None) };
+    static TRACKED: RefCell<Option<Vec<FileRead>>> = const { RefCell::new(None) };
 }
 
 /// Does `work`, and lists the files that it read on this thread, in order and each once, even if it failed.
-pub fn track_reads<T>(access: Access, work: impl FnOnce() -> T) -> (T, Vec<FileRead>) {
-    let outer = TRACKED.replace(Some((access, Vec::new())));
+pub fn track_reads<T>(work: impl FnOnce() -> T) -> (T, Vec<FileRead>) {
+    let outer = TRACKED.replace(Some(Vec::new()));
     let result = work();
-    let mut files = TRACKED.replace(outer).map(|tracked| tracked.1).unwrap_or_default();
+    let mut files = TRACKED.replace(outer).unwrap_or_default();
     let mut seen = std::collections::HashSet::new();
     files.retain(|file| seen.insert(file.path.clone()));
     (result, files)
 }
 
-/// Tells [`track_reads`] of a file that is about to be read, and says how to read it.
-pub fn note_read(path: &Path) -> Access {
+/// Tells [`track_reads`] of a file that is about to be read.
+pub fn note_read(path: &Path) {
     TRACKED.with_borrow_mut(|tracked| {
-        let Some((access, files)) = tracked else { return Access::Map };
-        files.push(FileRead { path: path.to_owned(), before: stamp(path) });
-        *access
-    })
+        if let Some(files) = tracked {
+            files.push(FileRead { path: path.to_owned(), before: stamp(path) });
+        }
+    });
 }

@@ -121,7 +121,7 @@ impl Definition {
     /// The operator is the one that the file's metadata names, or else the file's stem.
     fn read(path: &Path) -> Result<Definition> {
         let refuse = |cause: &dyn std::fmt::Display| Error::Options(format!("in {}, {cause}", path.display()));
-        let model = read_kiln(file::map(path)?).map_err(|cause| refuse(&cause))?;
+        let model = read_kiln(file::read(path)?).map_err(|cause| refuse(&cause))?;
         if !model.variables.is_empty() {
             return Err(refuse(&"there is a variable, and an operator can have none"));
         }

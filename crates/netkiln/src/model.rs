@@ -15,6 +15,8 @@ pub struct Model {
 impl Model {
     /// Reads a model's file or folder. Its format is told from its content.
     ///
+    /// The model holds a copy of what it read, so the files may change or go as soon as this returns.
+    ///
     /// ```
     /// # use netkiln::{Model, ModelOptions};
     /// # std::env::set_current_dir("../../examples/digits").unwrap();

@@ -88,11 +88,9 @@ pub fn planned(model: &Model, target: Target, options: &BuildOptions) -> Result<
     Ok((lowered.steps, lowered.plan.decisions().to_vec()))
 }
 
-/// A file's bytes, of which only those that are looked at are read.
+/// A copy of a file's bytes, mapped into pages of its own.
 pub fn map_file(path: &std::path::Path) -> Result<impl std::ops::Deref<Target = [u8]> + use<>> {
-    let file = std::fs::File::open(path).map_err(Error::file(path))?;
-    // SAFETY: as with a model, the user does not change the file while a command reads it.
-    unsafe { memmap2::Mmap::map(&file) }.map_err(Error::file(path))
+    import::read_file(path).map_err(Error::import)
 }
 
 /// What the importer is given.

@@ -126,7 +126,7 @@ pub fn partition(
         cuts.operators.definitions = Definition::read_all(&definitions)?;
         match source {
             Source::Bytes(bytes) => import::partition(bytes.to_vec().into(), &cuts),
-            Source::Path(path) => import::partition(import::map_file(&path)?, &cuts),
+            Source::Path(path) => import::partition(import::read_file(&path)?, &cuts),
         }
     };
     let parts = cut().map_err(|error| Error::new_err(error.to_string()))?;

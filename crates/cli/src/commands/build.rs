@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use netkiln::BuildOptions;
-use netkiln::unstable::import::{Access, FileRead, track_reads};
+use netkiln::unstable::import::{FileRead, track_reads};
 use netkiln::unstable::replace_file;
 
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
@@ -54,13 +54,13 @@ impl Build {
         let options = self.name.iter().fold(options, |options, name| options.name(name));
         let options = self.weights_file.iter().cloned().fold(options, BuildOptions::weights_file);
         if self.watch {
-            watch::watch(&self.output, || self.build(&options, Access::Copy))
+            watch::watch(&self.output, || self.build(&options))
         }
-        self.build(&options, Access::Map).0
+        self.build(&options).0
     }
 
-    fn build(&self, options: &BuildOptions, access: Access) -> (Result<()>, Vec<FileRead>) {
-        let (model, files) = progress::during("reading the model", || track_reads(access, || self.model.load()));
+    fn build(&self, options: &BuildOptions) -> (Result<()>, Vec<FileRead>) {
+        let (model, files) = progress::during("reading the model", || track_reads(|| self.model.load()));
         let write = || {
             let (model, paths) = (model?, files.iter().map(|file| file.path.as_path()));
             // The rule goes first: a build tool must never find a new library with an old list.

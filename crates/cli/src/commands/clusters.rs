@@ -33,7 +33,7 @@ impl FallbackArguments {
     pub fn explain(self, model: &Path, definitions: &[PathBuf], as_json: bool) -> Result<()> {
         let mut cuts = Cuts { kept_out: self.keep_out, ..Cuts::default() };
         cuts.operators.definitions = import::Definition::read_all(definitions)?;
-        let parts = import::partition(import::map_file(model)?, &cuts)?;
+        let parts = import::partition(import::read_file(model)?, &cuts)?;
         if as_json {
             return Ok(table::print_json(&json!({ "clusters": parts.iter().map(Part::as_json).collect::<Value>() }))?);
         }

@@ -73,7 +73,7 @@ impl Config {
     pub fn read(path: &Path) -> Result<Config> {
         let refuse =
             |cause: String| Error::Options(format!("{} is no tfcompile configuration: {cause}", path.display()));
-        let binary = text::to_binary(&file::map(path)?, "Config").map_err(refuse)?;
+        let binary = text::to_binary(&file::read(path)?, "Config").map_err(refuse)?;
         let config = Config::decode(binary).map_err(|cause| refuse(cause.to_string()))?;
         if config.fetches.is_empty() { Err(refuse("it fetches nothing".to_owned())) } else { Ok(config) }
     }

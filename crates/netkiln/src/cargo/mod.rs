@@ -5,7 +5,7 @@ mod wrapper;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use netkiln_import::{Access, track_reads};
+use netkiln_import::track_reads;
 
 use crate::c_name::library_name;
 use crate::output::Staged;
@@ -50,7 +50,7 @@ pub fn build_for_cargo(path: impl AsRef<Path>, model_options: &ModelOptions, opt
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let name = library_name(options.name.as_deref().unwrap_or(&stem))?;
 
-    let (model, files) = track_reads(Access::Map, || Model::load(path, model_options));
+    let (model, files) = track_reads(|| Model::load(path, model_options));
     let model = model?;
     files.iter().try_for_each(|file| tell_cargo("rerun-if-changed=", &file.path))?;
     // With a prefix, a model named `m` or `z` does not hide the system's library.

@@ -6,18 +6,19 @@ use filecheck::{CheckerBuilder, NO_VARIABLES};
 use netkiln_kernel::{Architecture, Features, Machine, Program, System};
 
 /// Each folder, and the machine that its files are compiled for.
-const FOLDERS: [(&str, Architecture, System); 4] = [
-    ("x86", Architecture::X86, System::Linux),
-    ("x86-windows", Architecture::X86, System::Windows),
-    ("arm64", Architecture::Arm64, System::Linux),
-    ("arm64-apple", Architecture::Arm64, System::Apple),
+const FOLDERS: [(&str, Architecture, Features, System); 5] = [
+    ("x86", Architecture::X86, Features::empty(), System::Linux),
+    ("x86-vnni", Architecture::X86, Features::AVX_VNNI, System::Linux),
+    ("x86-windows", Architecture::X86, Features::empty(), System::Windows),
+    ("arm64", Architecture::Arm64, Features::DOTPROD.union(Features::I8MM), System::Linux),
+    ("arm64-apple", Architecture::Arm64, Features::empty(), System::Apple),
 ];
 
 #[test]
 fn listings_match() {
     let mut failures = Vec::new();
-    for (folder, architecture, system) in FOLDERS {
-        let machine = Machine::new(architecture, Features::empty(), system);
+    for (folder, architecture, features, system) in FOLDERS {
+        let machine = Machine::new(architecture, features, system);
         for entry in fs::read_dir(format!("{}/tests/files/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
             let path = entry.unwrap().path();
             let text = fs::read_to_string(&path).unwrap();

@@ -7,7 +7,8 @@ const UNROLL: usize = 4;
 #[derive(Clone, Copy, Debug)]
 struct Tile {
     ty: Type,
-    op: Op,
+    /// How integers multiply.
+    dot: Dot,
     rows: usize,
     vectors: usize,
     /// Whether the rows are a run-time stride apart, which takes an integer register for each.
@@ -21,6 +22,14 @@ impl Tile {
         if self.ty == Type::VF32 { Element::F32 } else { Element::I32 }
     }
 
+    fn update<'b>(self, x: Val<'b>, y: Val<'b>, sum: Val<'b>) -> Val<'b> {
+        if self.ty == Type::VF32 {
+            return x.mul_add(y, sum);
+        }
+        let [x, y] = [x, y].map(|factor| factor.reinterpret(self.dot.factors()));
+        x.builder.dot(self.dot, x, y, sum)
+    }
+
     /// One iteration, which carries two pointers and then the accumulators.
     fn step<'b>(self, b: &'b Builder, mut carried: Vec<Val<'b>>, stride: Val<'b>) -> Vec<Val<'b>> {
         let (left, right) = (carried[0], carried[1]);
@@ -30,7 +39,7 @@ impl Tile {
             let columns: Vec<Val> = (0..self.vectors).map(column).collect();
             for (row, sums) in carried[2..].chunks_mut(self.vectors).enumerate() {
                 let x = b.load_splat(self.element(), left + stride * row + k * 4);
-                sums.iter_mut().zip(&columns).for_each(|(sum, &y)| *sum = b.pure(self.op, self.ty, &[x, y, *sum]));
+                sums.iter_mut().zip(&columns).for_each(|(sum, &y)| *sum = self.update(x, y, *sum));
             }
         }
         carried
@@ -87,15 +96,8 @@ fn check(
     for &(ty, rows, vectors) in shapes {
         let can_stride = rows <= if is_arm { 9 } else { 6 };
         for (strided, crowded) in [(false, false), (false, true), (can_stride, false), (can_stride, true)] {
-            let on_integers = if machine.has(Features::DOTPROD) { Op::DotQuads } else { Op::DotPairs };
-            let tile = Tile {
-                ty,
-                op: if ty == Type::VF32 { Op::MulAdd } else { on_integers },
-                rows,
-                vectors,
-                strided,
-                crowded,
-            };
+            let dot = [Dot::SignedQuads, Dot::MixedQuads].into_iter().find(|&kind| machine.has_dot(kind));
+            let tile = Tile { ty, dot: dot.unwrap_or(Dot::Pairs), rows, vectors, strided, crowded };
             let b = Builder::new(machine.lanes);
             let params = [(); 5].map(|()| b.param(Type::Index));
             // A whole tile and a lower one, as a product with a remainder has.
@@ -123,6 +125,12 @@ fn x86_inner_loops_are_clean() {
     check(Architecture::X86, Features::empty(), &shapes, |Tile { ty, rows, vectors, .. }| {
         vectors + rows + rows * vectors * if ty == Type::VF32 { 1 } else { 2 }
     });
+}
+
+#[test]
+fn avx_vnni_inner_loops_are_clean() {
+    let shapes = [(Type::VI32, 6, 2), (Type::VI32, 4, 3)];
+    check(Architecture::X86, Features::AVX_VNNI, &shapes, |Tile { rows, vectors, .. }| vectors + rows + rows * vectors);
 }
 
 #[test]

@@ -155,6 +155,8 @@ impl Builder {
         match ty.lane() {
             Type::F32 | Type::F64 => self.float(ty, value as f64),
             Type::Bool => self.bits(ty, u64::from(value != 0)),
+            _ if ty == Type::VI8 => self.bits(ty, value as i8 as u64),
+            _ if ty == Type::VI16 => self.bits(ty, value as i16 as u64),
             Type::I32 => self.bits(ty, value as i32 as u64),
             _ => self.bits(ty, value as u64),
         }
@@ -202,6 +204,41 @@ impl Builder {
     pub fn load_strided<'b>(&'b self, element: Element, address: Val<'b>, stride: Val<'b>) -> Val<'b> {
         let (base, access) = access(element, address);
         self.query(Op::LoadStrided(access), vector_of(element), &[base, stride])
+    }
+
+    /// A whole vector of any type. An element that is narrower than the lane is widened.
+    pub fn load_lanes<'b>(&'b self, ty: Type, element: Element, address: Val<'b>) -> Val<'b> {
+        let (base, access) = access(element, address);
+        self.query(Op::Load(access), ty, &[base])
+    }
+
+    /// Four or eight bytes, repeated across an integer vector.
+    pub fn load_repeated<'b>(&'b self, ty: Type, bytes: usize, address: Val<'b>) -> Val<'b> {
+        assert!(matches!(bytes, 4 | 8), "{bytes} bytes cannot be repeated");
+        let (base, access) = access(if bytes == 4 { Element::I32 } else { Element::I64 }, address);
+        self.query(Op::LoadSplat(access), Type::VI32, &[base]).reinterpret(ty)
+    }
+
+    /// See [`Op::LoadInterleaved`].
+    pub fn load_interleaved<'b>(&'b self, element: Element, addresses: &[Val<'b>]) -> Val<'b> {
+        let (bases, accesses): (Vec<Val>, Vec<Access>) = addresses.iter().map(|&at| access(element, at)).unzip();
+        let offsets = std::array::from_fn(|position| accesses.get(position).map_or(0, |access| access.offset));
+        let ty = if matches!(element, Element::I8 | Element::U8) { Type::VI8 } else { Type::VI16 };
+        self.query(Op::LoadInterleaved { element, offsets }, ty, &bases)
+    }
+
+    pub fn dot<'b>(&'b self, kind: Dot, a: Val<'b>, b: Val<'b>, sums: Val<'b>) -> Val<'b> {
+        self.pure(Op::Dot(kind), Type::VI32, &[a, b, sums])
+    }
+
+    /// See [`Op::AddNeighbours`].
+    pub fn add_neighbours<'b>(&'b self, x: Val<'b>, y: Val<'b>) -> Val<'b> {
+        self.pure(Op::AddNeighbours, Type::VI32, &[x, y])
+    }
+
+    /// See [`Op::Interleave`]. The result has the type of `x`.
+    pub fn interleave<'b>(&'b self, x: Val<'b>, y: Val<'b>, element_bytes: usize, high: bool) -> Val<'b> {
+        self.pure(Op::Interleave { bytes: element_bytes as u8, high }, x.ty(), &[x, y.reinterpret(x.ty())])
     }
 
     /// A scalar or a whole vector.

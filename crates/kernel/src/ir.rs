@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-/// The type of a value. Vectors fill one register: they have [`Program::lanes`] lanes of 32 bits.
+/// The type of a value. Vectors fill one register: they have [`Program::lanes`] lanes of 32 bits, or as many
+/// narrower ones as fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Bool,
@@ -16,11 +17,43 @@ pub enum Type {
     Mask,
     VI32,
     VF32,
+    /// With `VI8`, it is [narrow](Type::is_narrow).
+    VI16,
+    VI8,
 }
 
 impl Type {
     pub fn is_vector(self) -> bool {
-        matches!(self, Type::Mask | Type::VI32 | Type::VF32)
+        matches!(self, Type::Mask | Type::VI32 | Type::VF32 | Type::VI16 | Type::VI8)
+    }
+
+    /// Whether this is a vector with lanes of 8 or 16 bits. Such vectors have constants, whole loads and stores,
+    /// some of [`Binary`], and the operations that name them.
+    pub fn is_narrow(self) -> bool {
+        matches!(self, Type::VI16 | Type::VI8)
+    }
+
+    pub fn is_integer_vector(self) -> bool {
+        matches!(self, Type::VI32 | Type::VI16 | Type::VI8)
+    }
+
+    /// The size of a vector's lane.
+    pub fn lane_bytes(self) -> usize {
+        match self {
+            Type::VI8 => 1,
+            Type::VI16 => 2,
+            _ => 4,
+        }
+    }
+
+    /// Each 32 bits of a vector whose lanes all hold `bits`, as [`Op::Const`] has them.
+    pub fn repeated(self, bits: u64) -> u32 {
+        match self {
+            Type::Mask => (bits as u32).wrapping_neg(),
+            Type::VI8 => u32::from(bits as u8) * 0x0101_0101,
+            Type::VI16 => u32::from(bits as u16) * 0x0001_0001,
+            _ => bits as u32,
+        }
     }
 
     pub fn is_float(self) -> bool {
@@ -32,11 +65,11 @@ impl Type {
         matches!(self, Type::I32 | Type::I64 | Type::Index)
     }
 
-    /// The type of one lane; a scalar type is its own.
+    /// The type of one lane; a scalar type is its own. No scalar is narrower than `I32`.
     pub fn lane(self) -> Type {
         match self {
             Type::Mask => Type::Bool,
-            Type::VI32 => Type::I32,
+            Type::VI32 | Type::VI16 | Type::VI8 => Type::I32,
             Type::VF32 => Type::F32,
             scalar => scalar,
         }
@@ -67,15 +100,13 @@ pub enum Element {
     F16,
     F32,
     F64,
-    /// Two signed bytes, loaded as the two 16-bit halves of a lane. For whole-vector loads only.
-    I8Pair,
 }
 
 impl Element {
     /// The scalar type that a load gives.
     pub fn loaded(self) -> Type {
         match self {
-            Element::I8 | Element::U8 | Element::I16 | Element::U16 | Element::I32 | Element::I8Pair => Type::I32,
+            Element::I8 | Element::U8 | Element::I16 | Element::U16 | Element::I32 => Type::I32,
             Element::I64 => Type::I64,
             Element::Index => Type::Index,
             Element::F16 | Element::F32 => Type::F32,
@@ -86,7 +117,7 @@ impl Element {
     pub fn bytes(self, address_bytes: usize) -> usize {
         match self {
             Element::I8 | Element::U8 => 1,
-            Element::I16 | Element::U16 | Element::F16 | Element::I8Pair => 2,
+            Element::I16 | Element::U16 | Element::F16 => 2,
             Element::I32 | Element::F32 => 4,
             Element::I64 | Element::F64 => 8,
             Element::Index => address_bytes,
@@ -116,6 +147,7 @@ pub enum Unary {
 }
 
 /// Both operands have the result's type. Integers wrap, and are signed unless the name ends in `U`.
+/// Of the multiplication and the shifts, `VI8` has only `ShrU`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     Add,
@@ -164,8 +196,29 @@ pub enum Convert {
     Unsigned,
     /// From `F32` lanes to the nearest `I32`, ties to even; unspecified when out of range.
     Nearest,
-    /// The same bits, between an integer and a float of one width.
+    /// The same bits, between an integer and a float of one width, or between integer vectors. The latter is free.
     Bits,
+}
+
+/// Sums of products of narrow lanes, which are added to `VI32` sums. Nothing saturates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Dot {
+    /// Each sum gains the products of the two signed 16-bit lanes in its place.
+    Pairs,
+    /// Each sum gains the products of the four signed bytes in its place.
+    SignedQuads,
+    /// As `SignedQuads`, but the first factor's bytes are unsigned.
+    MixedQuads,
+    /// In each 128 bits, the first factor is two rows of eight signed bytes, and the second is two such columns.
+    /// The sums are those of the first row with each column, and then those of the second row.
+    Matrices,
+}
+
+impl Dot {
+    /// The type of both factors.
+    pub fn factors(self) -> Type {
+        if self == Dot::Pairs { Type::VI16 } else { Type::VI8 }
+    }
 }
 
 /// Sequentially consistent operations on the aligned `I32` at the first argument.
@@ -200,10 +253,16 @@ pub enum Op {
     Binary(Binary),
     /// `a * b + c` on floats, fused where the target can. It updates `c` in place when that is `c`'s last use.
     MulAdd,
-    /// `(a, b, c)` on `VI32`: `c` plus the products of the signed 16-bit halves of `a` and `b`, in place as `MulAdd`.
-    DotPairs,
-    /// As `DotPairs`, with the four signed bytes of each lane. Only some instruction sets have it.
-    DotQuads,
+    /// `(a, b, sums)`, in place as `MulAdd`. See [`Machine::has_dot`](crate::Machine::has_dot).
+    Dot(Dot),
+    /// `(x, y)` on `VI32`: the sums of the neighbouring pairs of lanes of `x`, and then those of `y`.
+    AddNeighbours,
+    /// `(x, y)` on integer vectors: in each 128 bits, the elements of 1, 2, 4 or 8 `bytes` from the low or the `high`
+    /// halves of `x` and `y` in turn.
+    Interleave {
+        bytes: u8,
+        high: bool,
+    },
     Compare(Compare),
     /// `(condition, a, b)`: a `Bool` picks among scalars, and a `Mask` among lanes.
     Select,
@@ -214,11 +273,18 @@ pub enum Op {
     /// Lane `i` takes lane `i ^ distance`, a power of two.
     SwapLanes(u8),
     /// `(address)`, or `(address, count)` to read only a vector's first `count` lanes (1 to all) and zero the rest.
+    /// A narrow vector takes no count.
     Load(Access),
-    /// One element in every lane.
+    /// One element in every lane. An `I64` fills each pair of lanes of a `VI32`.
     LoadSplat(Access),
     /// `(address, stride)`: lane `i` comes from `stride * i` bytes further on.
     LoadStrided(Access),
+    /// Takes an address for each offset in use. The 32 bits at lane `i` hold element `i` of each address in turn:
+    /// bytes of two to four addresses in a `VI8`, or 16-bit elements of two in a `VI16`. Other bytes are unspecified.
+    LoadInterleaved {
+        element: Element,
+        offsets: [i32; 4],
+    },
     /// `(address, value)`, or with a `count` as for `Load`. A narrow integer element can hold the value.
     Store(Access),
     /// Asks for a line to be brought near. Never faults.
@@ -253,7 +319,7 @@ pub enum Op {
 impl Op {
     /// Whether it reads memory, and nothing else happens.
     pub fn is_load(self) -> bool {
-        matches!(self, Op::Load(_) | Op::LoadSplat(_) | Op::LoadStrided(_))
+        matches!(self, Op::Load(_) | Op::LoadSplat(_) | Op::LoadStrided(_) | Op::LoadInterleaved { .. })
     }
 
     /// Whether the result depends on the arguments alone, and nothing else happens.
@@ -264,8 +330,9 @@ impl Op {
                 | Op::Unary(_)
                 | Op::Binary(_)
                 | Op::MulAdd
-                | Op::DotPairs
-                | Op::DotQuads
+                | Op::Dot(_)
+                | Op::AddNeighbours
+                | Op::Interleave { .. }
                 | Op::Compare(_)
                 | Op::Select
                 | Op::Convert(_)

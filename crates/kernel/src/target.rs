@@ -1,5 +1,6 @@
 //! What schedules and back ends know of the machine that will run the code.
 
+use crate::ir::Dot;
 use crate::tuning::{self, Tuning};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +82,16 @@ impl Machine {
 
     pub fn has(&self, features: Features) -> bool {
         self.features.contains(features)
+    }
+
+    pub fn has_dot(&self, kind: Dot) -> bool {
+        match kind {
+            Dot::Pairs => true,
+            Dot::SignedQuads => self.has(Features::DOTPROD),
+            Dot::MixedQuads if self.has(Features::AVX512) => self.has(Features::AVX512_VNNI),
+            Dot::MixedQuads => self.has(Features::AVX_VNNI),
+            Dot::Matrices => self.has(Features::I8MM),
+        }
     }
 
     /// The greatest value of an [`Index`](crate::Type::Index).

@@ -90,6 +90,11 @@ impl<'b> Val<'b> {
         self.builder.pure(Op::Convert(kind), self.shaped(lane), &[self])
     }
 
+    /// The same bits as another type; see [`Convert::Bits`].
+    pub fn reinterpret(self, ty: Type) -> Val<'b> {
+        self.builder.pure(Op::Convert(Convert::Bits), ty, &[self])
+    }
+
     pub fn to(self, lane: Type) -> Val<'b> {
         self.convert(Convert::Signed, lane)
     }

@@ -124,6 +124,7 @@ impl Verifier<'_> {
             }),
             (Op::CallIndirect, [Index, ..], _) => fits_c(args, results),
             (op, ..) => match *results {
+                _ if args.iter().chain(results).any(|ty| ty.is_narrow()) => narrow_fits(op, args, results),
                 [] => effect_fits(op, args),
                 [result] => value_fits(op, args, result),
                 _ => false,
@@ -138,6 +139,8 @@ impl Verifier<'_> {
         let (holds, rule) = match inst.op {
             Op::Const(bits) => {
                 let fits = match ty.map(Type::lane) {
+                    _ if ty == Some(Type::VI8) => i8::try_from(bits as i64).is_ok(),
+                    _ if ty == Some(Type::VI16) => i16::try_from(bits as i64).is_ok(),
                     Some(Type::Bool) => bits <= 1,
                     Some(Type::I32) => i32::try_from(bits as i64).is_ok(),
                     Some(Type::F32) => u32::try_from(bits).is_ok(),
@@ -145,9 +148,13 @@ impl Verifier<'_> {
                 };
                 (fits, "the bits must fit the type")
             }
-            Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU) if ty == Some(Type::VI32) => {
-                (matches!(constant(1), Some(0..32)), "a vector's count must be a constant below 32")
+            Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU) if ty.is_some_and(Type::is_vector) => {
+                let counts = 0..8 * ty.map_or(0, Type::lane_bytes) as i64;
+                let fits = constant(1).is_some_and(|count| counts.contains(&count));
+                (fits, "a vector's count must be a constant below the width of a lane")
             }
+            Op::Dot(Dot::Matrices) | Op::Interleave { .. } if lanes < 4 => (false, "a vector must have 128 bits"),
+            Op::Interleave { bytes, .. } => (matches!(bytes, 1 | 2 | 4 | 8), "an element must have 1, 2, 4 or 8 bytes"),
             Op::SwapLanes(distance) => (
                 distance.is_power_of_two() && usize::from(distance) < lanes,
                 "the distance must be a power of two in the vector",
@@ -174,7 +181,6 @@ impl Verifier<'_> {
 fn effect_fits(op: Op, args: &[Type]) -> bool {
     use Type::{I32, I64, Index};
     match (op, args) {
-        (Op::Store(Access { element: Element::I8Pair, .. }), _) => false,
         (Op::Store(access), &[Index, value]) => value.lane() == access.element.loaded(),
         (Op::Store(access), &[Index, value, Index]) => Some(value) == access.element.loaded().vector(),
         (Op::Atomic(Atomic::Store | Atomic::Publish), [Index, I32]) => true,
@@ -192,7 +198,7 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         (Op::Unary(kind), _) => all_alike(1) && ty.is_float() != (kind == Unary::Not),
         (Op::Binary(kind), _) => all_alike(2) && binary_fits(kind, ty),
         (Op::MulAdd, _) => all_alike(3) && ty.is_float(),
-        (Op::DotPairs | Op::DotQuads, _) => all_alike(3) && ty == VI32,
+        (Op::AddNeighbours | Op::Interleave { .. }, _) => all_alike(2) && ty == VI32,
         (Op::Compare(kind), &[x, y]) => {
             let is_defined = match kind {
                 Compare::Eq | Compare::Ne => true,
@@ -210,9 +216,8 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         (Op::Splat, &[lane]) => ty.is_vector() && ty.lane() == lane,
         (Op::FirstLane, &[vector]) => vector.is_vector() && vector.lane() == ty,
         (Op::SwapLanes(_), _) => all_alike(1) && ty.is_vector(),
-        (Op::Load(Access { element, .. }), [Index]) if !ty.is_vector() => {
-            element.loaded() == ty && element != Element::I8Pair
-        }
+        (Op::Load(Access { element, .. }), [Index]) if !ty.is_vector() => element.loaded() == ty,
+        (Op::LoadSplat(Access { element: Element::I64, .. }), [Index]) => ty == VI32,
         (Op::Load(access) | Op::LoadSplat(access), [Index])
         | (Op::Load(access) | Op::LoadStrided(access), [Index, Index]) => access.element.loaded().vector() == Some(ty),
         (Op::Stack(_) | Op::Address(_), []) => ty == Index,
@@ -221,6 +226,33 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         | (Op::Atomic(Atomic::CompareSwap), [Index, I32, I32]) => ty == I32,
         (Op::CpuSupported, []) => ty == Bool,
         (Op::EnterFloatMode, []) => ty == I64,
+        _ => false,
+    }
+}
+
+/// For an operation that takes or gives a narrow vector.
+fn narrow_fits(op: Op, args: &[Type], results: &[Type]) -> bool {
+    use Type::{Index, VI8, VI16, VI32};
+    let filled_by = |element: Element| match element {
+        Element::I8 | Element::U8 => Some(VI8),
+        Element::I16 | Element::U16 => Some(VI16),
+        _ => None,
+    };
+    match (op, args, results) {
+        (Op::Const(_), [], [_]) => true,
+        (Op::Binary(kind), &[x, y], &[ty]) if (x, y) == (ty, ty) => match kind {
+            Binary::Mul | Binary::Shl | Binary::Shr => ty == VI16,
+            _ => binary_fits(kind, ty),
+        },
+        (Op::Dot(kind), &[a, b, VI32], [VI32]) => [a, b] == [kind.factors(); 2],
+        (Op::Interleave { .. }, &[x, y], &[ty]) => (x, y) == (ty, ty),
+        (Op::Convert(Convert::Bits), [from], [to]) => from.is_integer_vector() && to.is_integer_vector(),
+        (Op::Load(access), [Index], &[ty]) => [Some(VI8), Some(ty)].contains(&filled_by(access.element)),
+        (Op::LoadInterleaved { element, .. }, _, &[ty]) => {
+            let fits_lane = (2..=4 / ty.lane_bytes()).contains(&args.len());
+            filled_by(element) == Some(ty) && fits_lane && args.iter().all(|&arg| arg == Index)
+        }
+        (Op::Store(access), &[Index, value], []) => filled_by(access.element) == Some(value),
         _ => false,
     }
 }

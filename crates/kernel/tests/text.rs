@@ -26,6 +26,15 @@ func @sum#2() {
   %1: i32 = load.i8 %0[1]
   yield %1
 }
+
+func @narrow(%0: index) {
+  %1: vi8 = load_interleaved.u8 %0, %0[8], %0[-8]
+  %2: vi8 = interleave.high 2, %1, -128:vi8
+  %3: vi32 = dot.mixed_quads %1, %2, 0:vi32
+  %4: vi32 = add_neighbours %3, %3
+  %5: vi16 = convert.bits %4
+  store.i16 %0, %5
+}
 "#;
 
 #[test]
@@ -77,6 +86,15 @@ fn invalid_programs_are_refused() {
         ("%x: index = add %p, 1:i32", "Binary(Add) cannot take [Index, I32]"),
         ("%x: vi32 = div 1:vi32, 2:vi32", "Binary(Div) cannot take"),
         ("%n: vi32 = load.i32 %p\n%x: vi32 = shl %n, %n", "must be a constant"),
+        ("%x: vi8 = mul 1:vi8, 2:vi8", "Binary(Mul) cannot take"),
+        ("%x: vi8 = shr_u 1:vi8, 8:vi8", "below the width of a lane"),
+        ("%x: vi8 = add 1:vi8, 128:vi8", "must fit the type"),
+        ("%x: vi8 = load.i16 %p", "cannot take"),
+        ("%x: vi16 = load.i8 %p, 3", "cannot take"),
+        ("%x: vi16 = load_interleaved.i16 %p, %p, %p", "cannot take"),
+        ("%x: vi32 = dot.pairs 1:vi32, 1:vi32, 0:vi32", "Dot(Pairs) cannot take"),
+        ("%x: vi8 = interleave.low 3, 1:vi8, 2:vi8", "1, 2, 4 or 8 bytes"),
+        ("store.i8 %p, 0:vi16", "cannot take"),
         ("store.f32 %p, 0:vf32, 9", "from one lane to all"),
         ("for 0, 4, 0 (%i) {\n}", "the step must be positive"),
         ("%x: i32 = if 1:bool {\nyield 1:i32\n}", "If cannot take"),

@@ -54,6 +54,11 @@ impl Selector<'_> {
         if self.ty(value) == Type::Mask { self.low_bits(bits, 1) } else { bits }
     }
 
+    /// Interleaves elements of this size from the low or the high halves.
+    pub(super) fn zip(&mut self, x: Reg, y: Reg, bytes: u8, high: bool) -> Reg {
+        self.neon(lanes::sized(if high { lanes::ZIP2 } else { lanes::ZIP1 }, bytes.into()), &[x, y])
+    }
+
     pub(super) fn swap_lanes(&mut self, value: Value, distance: u8) -> Reg {
         let x = self.reg(value);
         if distance == 1 { self.neon(lanes::REV64, &[x]) } else { self.neon(lanes::EXT_8, &[x, x]) }

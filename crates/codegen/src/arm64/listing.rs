@@ -6,10 +6,22 @@ use netkiln_module::{Function, Module, RelocationKind};
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Operand};
 
+use super::opcode::lanes::SMMLA;
+use super::opcode::{RD, RM, RN};
 use crate::native::assemble::place_name;
 
 pub fn disassemble(module: &Module) -> String {
     module.functions.iter().map(|function| listing(module, function)).collect::<Vec<_>>().join("\n")
+}
+
+/// The decoder does not know `smmla`.
+fn undecoded(code: &[u8]) -> String {
+    let word = code.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
+    if word & !(31 * (RD | RN | RM)) != SMMLA {
+        return "(unknown)".to_owned();
+    }
+    let [sums, rows, columns] = [RD, RN, RM].map(|field| word / field % 32);
+    format!("smmla v{sums}.4s, v{rows}.16b, v{columns}.16b")
 }
 
 fn listing(module: &Module, function: &Function) -> String {
@@ -34,7 +46,7 @@ fn listing(module: &Module, function: &Function) -> String {
         if let Ok(label) = labels.binary_search(&at.into()) {
             text += &format!(".L{label}:\n");
         }
-        let mut line = inst.map_or("(unknown)".to_owned(), |inst| inst.to_string());
+        let mut line = inst.map_or_else(|| undecoded(&module.text[at as usize..]), |inst| inst.to_string());
         // The decoder writes a distance, which is always last, as `$+N`.
         line.truncate(line.find('$').unwrap_or(line.len()));
         if let Some(relocation) = relocation(at) {

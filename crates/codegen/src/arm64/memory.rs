@@ -71,7 +71,6 @@ impl Selector<'_> {
             Element::U8 => &[UXTL_BYTES, UXTL_HALVES],
             Element::I16 => &[SXTL_HALVES],
             Element::U16 => &[UXTL_HALVES],
-            Element::I8Pair => &[SXTL_BYTES],
             Element::F16 => &[FCVTL],
             _ => &[],
         };
@@ -109,10 +108,45 @@ impl Selector<'_> {
     }
 
     pub(super) fn load_vector(&mut self, inst: &Inst, access: Access) -> Reg {
+        if self.ty(inst.results[0]).is_narrow() {
+            return self.load_narrow(inst, access);
+        }
         let place = (inst.args[0], inst.args.get(1));
         let packed = self.for_each_size(place, access, &|s, address, bytes| vec![s.load_bytes(address, bytes)])[0];
         let lanes = self.widen(access.element, packed);
-        if self.form(inst.results[0]) == Form::Halves { self.separate_halves(lanes) } else { lanes }
+        self.formed(inst, lanes)
+    }
+
+    fn load_narrow(&mut self, inst: &Inst, Access { element, offset }: Access) -> Reg {
+        let (bytes, steps): (u8, &[u32]) = match element {
+            _ if usize::from(width(element)) == self.ty(inst.results[0]).lane_bytes() => (VECTOR, &[]),
+            Element::I8 => (VECTOR / 2, &[SXTL_BYTES]),
+            _ => (VECTOR / 2, &[UXTL_BYTES]),
+        };
+        let packed = self.load_whole(inst.args[0], offset, bytes);
+        let lanes = self.apply(steps, packed);
+        self.formed(inst, lanes)
+    }
+
+    /// One transfer of a power of two bytes.
+    fn load_whole(&mut self, base: Value, offset: i32, bytes: u8) -> Reg {
+        let address = self.whole_address(base, offset, bytes);
+        self.load_bytes(address, bytes)
+    }
+
+    pub(super) fn load_interleaved(&mut self, inst: &Inst, element: Element, offsets: [i32; 4]) -> Reg {
+        let bytes = self.lanes() * width(element);
+        let rows: Vec<Reg> =
+            inst.args.iter().zip(offsets).map(|(&base, offset)| self.load_whole(base, offset, bytes)).collect();
+        if width(element) == 2 {
+            // Separated halves are the rows as they are.
+            let size = if self.form(inst.results[0]) == Form::Halves { bytes } else { 2 };
+            return self.zip(rows[0], rows[1], size, false);
+        }
+        let front = self.zip(rows[0], rows[1], 1, false);
+        let back = rows.get(2).map_or(front, |&third| self.zip(third, rows[rows.len() - 1], 1, false));
+        let lanes = self.zip(front, back, 2, false);
+        self.formed(inst, lanes)
     }
 
     /// Up to 16 bytes, with zeros in the rest of the register.
@@ -132,13 +166,16 @@ impl Selector<'_> {
     pub(super) fn load_splat(&mut self, inst: &Inst, access: Access) -> Reg {
         let Access { element, offset } = access;
         if self.form(inst.results[0]) == Form::FirstLane {
-            let address = self.whole_address(inst.args[0], offset, 4);
-            return self.load_bytes(address, 4);
+            return self.load_whole(inst.args[0], offset, 4);
+        }
+        if element == Element::I64 && self.usage.is_only_low_half(inst.results[0]) {
+            return self.load_whole(inst.args[0], offset, 8);
         }
         let address = self.address(inst.args[0], offset);
         let pointer = self.pointer(address);
         let packed = self.neon(LD1R | width(element).ilog2() << 10, &[pointer]);
-        self.widen(element, packed)
+        let lanes = self.widen(element, packed);
+        self.formed(inst, lanes)
     }
 
     pub(super) fn load_strided(&mut self, base: Value, stride: Value, Access { element, offset }: Access) -> Reg {
@@ -170,6 +207,10 @@ impl Selector<'_> {
 
     pub(super) fn store(&mut self, inst: &Inst, access: Access) {
         let (ty, mut value, size) = (self.ty(inst.args[1]), self.reg(inst.args[1]), width(access.element));
+        if ty.is_narrow() {
+            let address = self.whole_address(inst.args[0], access.offset, VECTOR);
+            return self.store_bytes(address, value, VECTOR);
+        }
         if ty.is_vector() {
             let packed = self.narrow(access.element, value);
             self.for_each_size((inst.args[0], inst.args.get(2)), access, &|s, address, bytes| {

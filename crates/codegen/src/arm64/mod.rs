@@ -157,8 +157,15 @@ impl Selector<'_> {
             Op::Unary(kind) => self.vector_unary(kind, args[0]),
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
             Op::MulAdd => self.mul_add(inst),
-            Op::DotPairs => self.dot_pairs(args[0], args[1], args[2]),
-            Op::DotQuads => self.dot_quads(args[0], args[1], args[2]),
+            Op::Dot(kind) => self.dot(kind, args[0], args[1], args[2]),
+            Op::AddNeighbours => {
+                let inputs = self.regs(args);
+                self.neon(opcode::lanes::ADDP, &inputs)
+            }
+            Op::Interleave { bytes, high } => {
+                let inputs = self.regs(args);
+                self.zip(inputs[0], inputs[1], bytes, high)
+            }
             Op::Compare(kind) => self.compare_lanes(kind, args[0], args[1]),
             Op::Select if ty.is_vector() => self.blend(inst),
             Op::Select => self.scalar_select(args),
@@ -171,6 +178,7 @@ impl Selector<'_> {
             Op::Load(access) => self.load_scalar(args[0], access),
             Op::LoadSplat(access) => self.load_splat(inst, access),
             Op::LoadStrided(access) => self.load_strided(args[0], args[1], access),
+            Op::LoadInterleaved { element, offsets } => self.load_interleaved(inst, element, offsets),
             other => unreachable!("{other:?} does not give a float or a vector"),
         }
     }

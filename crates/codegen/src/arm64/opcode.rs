@@ -157,6 +157,10 @@ pub mod lanes {
     pub const FCVTNS: u32 = 0x4e21_a800;
     pub const SDOT: u32 = 0x4e80_9400;
     pub const SDOT_BY_FIRST: u32 = 0x4f80_e000;
+    pub const SMMLA: u32 = 0x4e80_a400;
+    pub const ADDP: u32 = 0x4ea0_bc00;
+    pub const ZIP1: u32 = 0x4e80_3800;
+    pub const ZIP2: u32 = 0x4e80_7800;
     pub const SMLAL: u32 = 0x0e60_8000;
     pub const SMLAL2: u32 = 0x4e60_8000;
     pub const SMLAL_BY_FIRST: u32 = 0x0f40_2000;
@@ -177,6 +181,11 @@ pub mod lanes {
     pub const XTN_TO_BYTES: u32 = 0x0e21_2800;
     pub const FCVTL: u32 = 0x0e21_7800;
     pub const FCVTN: u32 = 0x0e21_6800;
+
+    /// The same arithmetic on integers or the same permutation, on lanes of this size.
+    pub fn sized(opcode: u32, lane_bytes: usize) -> u32 {
+        opcode & !(3 << 22) | lane_bytes.ilog2() << 22
+    }
 }
 
 pub mod memory {

@@ -1,6 +1,6 @@
 //! Multiply-adds. A load that only feeds them leaves its register in the [`Form`] that they take most cheaply.
 
-use netkiln_kernel::{Element, Inst, Op, Value};
+use netkiln_kernel::{Dot, Element, Inst, Op, Value};
 use regalloc2::{Operand, OperandConstraint, OperandKind, OperandPos};
 
 use super::Selector;
@@ -27,7 +27,9 @@ impl Selector<'_> {
         match self.usage.definition(value).map(|inst| inst.op) {
             _ if !self.usage.is_only_multiplied(value) => Form::Lanes,
             Some(Op::LoadSplat(access)) if matches!(access.element, Element::F32 | Element::I32) => Form::FirstLane,
-            Some(Op::Load(_)) if self.usage.is_only_paired(value) => Form::Halves,
+            Some(Op::Load(_) | Op::LoadSplat(_) | Op::LoadInterleaved { .. }) if self.usage.is_only_paired(value) => {
+                Form::Halves
+            }
             _ => Form::Lanes,
         }
     }
@@ -56,7 +58,12 @@ impl Selector<'_> {
         self.update(opcodes[usize::from(subtracts)], sum, &[read(a), read(b)])
     }
 
-    pub(super) fn separate_halves(&mut self, lanes: Reg) -> Reg {
+    /// What a load has read, in the form that its result has.
+    pub(super) fn formed(&mut self, load: &Inst, lanes: Reg) -> Reg {
+        if self.form(load.results[0]) == Form::Halves { self.separate_halves(lanes) } else { lanes }
+    }
+
+    fn separate_halves(&mut self, lanes: Reg) -> Reg {
         let exchanged = self.neon(REV32_HALVES, &[lanes]);
         self.neon(UZP1_HALVES, &[lanes, exchanged])
     }
@@ -66,14 +73,26 @@ impl Selector<'_> {
         if self.form(value) == Form::Halves { reg } else { self.separate_halves(reg) }
     }
 
-    pub(super) fn dot_quads(&mut self, a: Value, b: Value, sum: Value) -> Reg {
+    pub(super) fn dot(&mut self, kind: Dot, a: Value, b: Value, sums: Value) -> Reg {
+        match kind {
+            Dot::Pairs => self.dot_pairs(a, b, sums),
+            Dot::SignedQuads => self.dot_quads(a, b, sums),
+            Dot::Matrices => {
+                let (a, b, sums) = (self.reg(a), self.reg(b), self.reg(sums));
+                self.update(SMMLA, sums, &[read(a), read(b)])
+            }
+            Dot::MixedQuads => unreachable!("no level of ARM has {kind:?}"),
+        }
+    }
+
+    fn dot_quads(&mut self, a: Value, b: Value, sum: Value) -> Reg {
         let (a, b) = self.element_last(a, b);
         let opcode = if self.form(b) == Form::FirstLane { SDOT_BY_FIRST } else { SDOT };
         let (a, b, sum) = (self.all_lanes(a), self.reg(b), self.reg(sum));
         self.update(opcode, sum, &[read(a), read(b)])
     }
 
-    pub(super) fn dot_pairs(&mut self, a: Value, b: Value, sum: Value) -> Reg {
+    fn dot_pairs(&mut self, a: Value, b: Value, sum: Value) -> Reg {
         let (a, b) = self.element_last(a, b);
         let a = read(self.halves(a));
         let (opcodes, b) = if self.form(b) == Form::FirstLane {

@@ -25,8 +25,7 @@ impl Selector<'_> {
         let lanes = match ty {
             _ if bits == 0 => return self.neon(MOVI_ZEROS, &[]),
             Type::F64 => [bits as u32, (bits >> 32) as u32, 0, 0],
-            Type::Mask => [u32::MAX; 4],
-            _ => [bits as u32; 4],
+            _ => [ty.repeated(bits); 4],
         };
         self.produce(Instruction::Constant(lanes), VECTOR, &[])
     }
@@ -50,7 +49,9 @@ impl Selector<'_> {
 
     pub(super) fn vector_binary(&mut self, kind: Binary, x: Value, y: Value) -> Reg {
         let ty = self.ty(x);
-        let pick = |lanes, scalar, integers| if ty.is_float() { by_type(ty, lanes, scalar) } else { integers };
+        let of_integers = |opcode| sized(opcode, ty.lane_bytes());
+        let pick =
+            |lanes, scalar, integers| if ty.is_float() { by_type(ty, lanes, scalar) } else { of_integers(integers) };
         let opcode = match kind {
             Binary::Add => pick(FADD, scalar::FADD, ADD),
             Binary::Sub => pick(FSUB, scalar::FSUB, SUB),
@@ -58,8 +59,8 @@ impl Selector<'_> {
             Binary::Div => by_type(ty, FDIV, scalar::FDIV),
             Binary::Min => pick(FMIN, scalar::FMIN, SMIN),
             Binary::Max => pick(FMAX, scalar::FMAX, SMAX),
-            Binary::MinU => UMIN,
-            Binary::MaxU => UMAX,
+            Binary::MinU => of_integers(UMIN),
+            Binary::MaxU => of_integers(UMAX),
             Binary::And => AND,
             Binary::Or => ORR,
             Binary::Xor => EOR,
@@ -72,12 +73,12 @@ impl Selector<'_> {
 
     fn shift_lanes(&mut self, kind: Binary, x: Value, count: Value) -> Reg {
         let count = self.usage.constant(count).expect("a vector's shift count is a constant") as u32;
-        let x = self.reg(x);
+        let (bits, x) = (8 * self.ty(x).lane_bytes() as u32, self.reg(x));
         match kind {
             _ if count == 0 => x,
-            Binary::Shl => self.neon(SHL | (32 + count) << 16, &[x]),
-            Binary::Shr => self.neon(SSHR | (64 - count) << 16, &[x]),
-            _ => self.neon(USHR | (64 - count) << 16, &[x]),
+            Binary::Shl => self.neon(SHL | (bits + count) << 16, &[x]),
+            Binary::Shr => self.neon(SSHR | (2 * bits - count) << 16, &[x]),
+            _ => self.neon(USHR | (2 * bits - count) << 16, &[x]),
         }
     }
 

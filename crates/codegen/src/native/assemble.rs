@@ -10,11 +10,15 @@ use crate::Error;
 /// The lanes of a vector in the pool. A scalar is kept repeated, so that it can be read at any width.
 pub type Constant = [u32; 8];
 
+/// The indices of a shuffle of 512 bits.
+pub type Pattern = [u8; 64];
+
 #[derive(Clone, Copy, Debug)]
 pub enum Symbol {
     /// For an import, this is the slot that holds its address.
     Global(Global),
     Constant(Constant),
+    Pattern(&'static Pattern),
     /// The start of the function's own [`Encoded::table`].
     Table,
 }
@@ -54,6 +58,17 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
     }
     constants.resize(constants.len().next_multiple_of(size_of::<Constant>()), 0);
 
+    let references = encoded.iter().flat_map(|function| &function.references);
+    let patterns = IndexSet::<&Pattern>::from_iter(references.filter_map(|reference| match reference.symbol {
+        Symbol::Pattern(pattern) => Some(pattern),
+        _ => None,
+    }));
+    if !patterns.is_empty() {
+        constants.resize(constants.len().next_multiple_of(size_of::<Pattern>()), 0);
+    }
+    let first_pattern = constants.len();
+    constants.extend(patterns.iter().copied().flatten());
+
     let mut pool = IndexSet::new();
     let (mut text, mut functions, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
     for ((function, table), Encoded { bytes, references, frame, lines, .. }) in
@@ -67,6 +82,10 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
                 Symbol::Global(Global::Data(index)) => (Place::Constants, data[index as usize].offset as usize),
                 Symbol::Global(Global::Weights) => (Place::Weights, 0),
                 Symbol::Table => (Place::Constants, table),
+                Symbol::Pattern(pattern) => {
+                    let position = patterns.get_index_of(pattern).expect("every pattern was gathered");
+                    (Place::Constants, first_pattern + position * size_of::<Pattern>())
+                }
                 Symbol::Constant(lanes) => {
                     (Place::Constants, constants.len() + pool.insert_full(lanes).0 * size_of::<Constant>())
                 }

@@ -19,7 +19,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use netkiln_kernel::{Compare, Function, Inst, Machine, Program, Value};
+use netkiln_kernel::{Compare, Dot, Function, Inst, Machine, Op, Program, Region, Value};
 use netkiln_module::{Architecture, Module};
 use rustc_hash::FxHashMap;
 
@@ -105,7 +105,18 @@ pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module
     assemble::module::<T>(program, encoded.collect::<Result<_, _>>()?)
 }
 
+/// The first dot product that the machine has no instruction for.
+fn missing_dot(region: &Region, machine: &Machine) -> Option<Dot> {
+    region.insts.iter().find_map(|inst| match inst.op {
+        Op::Dot(kind) if !machine.has_dot(kind) => Some(kind),
+        _ => inst.regions.iter().find_map(|inner| missing_dot(inner, machine)),
+    })
+}
+
 fn compile_function<T: Target>(function: &Function, machine: &Machine) -> Result<Encoded, String> {
+    if let Some(kind) = missing_dot(&function.body, machine) {
+        return Err(format!("this level of {:?} has no {:?}", machine.architecture, Op::Dot(kind)));
+    }
     let convention = T::convention(machine);
     let (blocks, needs) = Selector::<T>::run(function, machine, convention);
     let allocation = blocks.allocate(convention)?;

@@ -60,7 +60,7 @@ impl<'f, T: Target> Selector<'f, T> {
             Type::I64 | Type::Index => 8,
             Type::F32 | Type::F64 => 16,
             Type::Mask if !self.convention.masks.is_empty() => MASK,
-            Type::Mask | Type::VI32 | Type::VF32 => self.vector_bytes,
+            Type::Mask | Type::VI32 | Type::VF32 | Type::VI16 | Type::VI8 => self.vector_bytes,
         }
     }
 
@@ -68,7 +68,7 @@ impl<'f, T: Target> Selector<'f, T> {
     pub fn reg(&mut self, value: Value) -> Reg {
         match self.usage.deferred(value) {
             Some(inst) => T::select(self, inst),
-            None => self.registers[value.index()],
+            None => self.registers[self.usage.source(value).index()],
         }
         .expect("a value is defined before its uses")
     }
@@ -123,7 +123,7 @@ impl<'f, T: Target> Selector<'f, T> {
     fn instructions(&mut self, region: &Region) {
         let outer_origin = self.blocks.origin;
         for inst in &region.insts {
-            if inst.results.first().is_some_and(|&result| self.usage.is_deferred(result)) {
+            if self.usage.is_alias(inst) || inst.results.first().is_some_and(|&result| self.usage.is_deferred(result)) {
                 continue;
             }
             self.blocks.origin = inst.origin;

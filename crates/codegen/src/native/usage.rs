@@ -1,6 +1,6 @@
 //! How each value is used, and so which instructions are better selected as part of their users.
 
-use netkiln_kernel::{Binary, Function, Inst, Op, Region, Type, Unary, Value};
+use netkiln_kernel::{Binary, Convert, Dot, Function, Inst, Op, Region, Type, Unary, Value};
 
 /// The ways to use a value, as bits of a set.
 mod role {
@@ -8,16 +8,18 @@ mod role {
     /// An operand of an `Index` sum, which an addressing mode can scale.
     pub const TERM: u16 = 2;
     pub const CONDITION: u16 = 4;
-    /// The first or second operand of a `MulAdd`.
+    /// The first or second operand of a `MulAdd` or of `Dot::SignedQuads`.
     pub const FACTOR: u16 = 8;
     pub const ADDEND: u16 = 16;
     pub const MUL_ADD: u16 = FACTOR | ADDEND;
-    /// The first or second operand of a `DotPairs`.
+    /// The first or second operand of a `Dot::Pairs`.
     pub const PAIRS: u16 = 32;
     /// Any other operand of arithmetic.
     pub const ARITHMETIC: u16 = 64;
     pub const NEXT_ITERATION: u16 = 128;
-    pub const OTHER: u16 = 256;
+    /// An operand of an `Interleave` that reads only the low 64 of each 128 bits.
+    pub const LOW_HALF: u16 = 256;
+    pub const OTHER: u16 = 512;
 }
 
 #[derive(Clone, Default)]
@@ -42,6 +44,8 @@ pub struct Usage<'f> {
     function: &'f Function,
     has_memory_operands: bool,
     facts: Vec<Facts<'f>>,
+    /// See [`Usage::source`].
+    sources: Vec<Value>,
     loops: u32,
     stretch: u32,
     /// The live values, in the order in which the backward walk met them.
@@ -51,15 +55,31 @@ pub struct Usage<'f> {
 impl<'f> Usage<'f> {
     pub fn new(function: &'f Function, has_memory_operands: bool) -> Self {
         let facts = vec![Facts::default(); function.types.len()];
-        let mut usage = Usage { function, has_memory_operands, facts, loops: 0, stretch: 0, live: Vec::new() };
+        let sources = (0..function.types.len() as u32).map(Value).collect();
+        let mut usage = Usage { function, has_memory_operands, facts, sources, loops: 0, stretch: 0, live: Vec::new() };
         usage.define(&function.body, 0);
         usage.walk_back(&function.body, None, 0);
         usage
     }
 
+    /// The value itself, or the integer vector whose bits it reinterprets. The two share a register and all that is
+    /// known here, so that a load folds into its user through a change of type.
+    pub fn source(&self, value: Value) -> Value {
+        self.sources[value.index()]
+    }
+
+    /// Whether the instruction only gives its argument another type.
+    pub fn is_alias(&self, inst: &Inst) -> bool {
+        inst.results.first().is_some_and(|&result| self.source(result) != result)
+    }
+
+    fn facts(&self, value: Value) -> &Facts<'f> {
+        &self.facts[self.source(value).index()]
+    }
+
     /// Whether the value has no register of its own, and each user computes it or folds it in.
     pub fn is_deferred(&self, value: Value) -> bool {
-        self.facts[value.index()].deferred
+        self.facts(value).deferred
     }
 
     /// The instruction that gives a deferred value.
@@ -68,7 +88,7 @@ impl<'f> Usage<'f> {
     }
 
     pub fn definition(&self, value: Value) -> Option<&'f Inst> {
-        self.facts[value.index()].definition
+        self.facts(value).definition
     }
 
     pub fn constant(&self, value: Value) -> Option<i64> {
@@ -79,17 +99,22 @@ impl<'f> Usage<'f> {
     }
 
     pub fn is_used(&self, value: Value) -> bool {
-        self.facts[value.index()].uses > 0
+        self.facts(value).uses > 0
     }
 
-    /// Whether all that uses the value is the factor of a `DotPairs`.
+    /// Whether all that uses the value is the factor of a `Dot::Pairs`.
     pub fn is_only_paired(&self, value: Value) -> bool {
-        self.facts[value.index()].roles == role::PAIRS
+        self.facts(value).roles == role::PAIRS
     }
 
     /// Whether all that uses the value multiplies by it, in a `MulAdd` or a dot product.
     pub fn is_only_multiplied(&self, value: Value) -> bool {
-        matches!(self.facts[value.index()].roles, role::FACTOR | role::PAIRS)
+        matches!(self.facts(value).roles, role::FACTOR | role::PAIRS)
+    }
+
+    /// Whether nothing reads the high 64 of any 128 bits of the value.
+    pub fn is_only_low_half(&self, value: Value) -> bool {
+        self.facts(value).roles == role::LOW_HALF
     }
 
     /// The operands of a `MulAdd`, each with whether it is to be negated.
@@ -102,7 +127,7 @@ impl<'f> Usage<'f> {
 
     /// Whether some loop uses the value without changing it.
     pub fn is_invariant(&self, value: Value) -> bool {
-        self.facts[value.index()].used_in_inner_loop
+        self.facts(value).used_in_inner_loop
     }
 
     /// Whether `inst` is the last user of its argument at `position`.
@@ -133,6 +158,13 @@ impl<'f> Usage<'f> {
                 self.facts[result.index()].definition = Some(inst);
                 self.facts[result.index()].home = home;
             }
+            // The bits of a constant mean something else in another type.
+            if inst.op == Op::Convert(Convert::Bits)
+                && [inst.args[0], inst.results[0]].iter().all(|&value| self.function.type_of(value).is_integer_vector())
+                && self.constant(inst.args[0]).is_none()
+            {
+                self.sources[inst.results[0].index()] = self.source(inst.args[0]);
+            }
             for inner in &inst.regions {
                 self.loops += 1;
                 self.define(inner, if inst.op == Op::If { home } else { self.loops });
@@ -142,6 +174,7 @@ impl<'f> Usage<'f> {
 
     /// Gives whether this is the value's last use.
     fn note_use(&mut self, value: Value, role: u16, home: u32, stretch: u32) -> bool {
+        let value = self.source(value);
         let facts = &mut self.facts[value.index()];
         facts.uses += 1;
         facts.roles |= role;
@@ -169,8 +202,10 @@ impl<'f> Usage<'f> {
             self.note_use(value, role, home, self.stretch);
         }
         for inst in region.insts.iter().rev() {
-            self.walk_regions_back(inst, home);
-            self.visit(inst, home);
+            if !self.is_alias(inst) {
+                self.walk_regions_back(inst, home);
+                self.visit(inst, home);
+            }
         }
     }
 
@@ -222,12 +257,14 @@ impl<'f> Usage<'f> {
     fn role(&self, inst: &Inst, position: usize) -> u16 {
         match (inst.op, position) {
             (Op::Load(_) | Op::LoadSplat(_) | Op::Store(_) | Op::Prefetch { .. }, 0) => role::ADDRESS,
+            (Op::LoadInterleaved { .. }, _) => role::ADDRESS,
+            (Op::Interleave { high: false, .. }, _) => role::LOW_HALF,
             (Op::If | Op::While | Op::Select, 0) => role::CONDITION,
             (Op::Binary(Binary::Add), _) if self.function.type_of(inst.results[0]) == Type::Index => role::TERM,
             (Op::MulAdd, 2) => role::ADDEND,
-            (Op::MulAdd, _) | (Op::DotQuads, 0 | 1) => role::FACTOR,
-            (Op::DotPairs, 0 | 1) => role::PAIRS,
-            (Op::Binary(_) | Op::Compare(_) | Op::DotPairs | Op::DotQuads | Op::Convert(_) | Op::Splat, _) => {
+            (Op::MulAdd, _) | (Op::Dot(Dot::SignedQuads), 0 | 1) => role::FACTOR,
+            (Op::Dot(Dot::Pairs), 0 | 1) => role::PAIRS,
+            (Op::Binary(_) | Op::Compare(_) | Op::Dot(_) | Op::Interleave { .. } | Op::Convert(_) | Op::Splat, _) => {
                 role::ARITHMETIC
             }
             _ => role::OTHER,
@@ -242,7 +279,9 @@ impl<'f> Usage<'f> {
             Op::Const(_) | Op::Stack(_) => true,
             Op::Load(_) => {
                 let movable = inst.args.len() == 1 && facts.uses == 1 && facts.stretch == self.stretch;
-                self.has_memory_operands && movable && only(role::ARITHMETIC | role::MUL_ADD | role::PAIRS)
+                self.has_memory_operands
+                    && movable
+                    && only(role::ARITHMETIC | role::MUL_ADD | role::PAIRS | role::LOW_HALF)
             }
             Op::Compare(_) => ty == Type::Bool && only(role::CONDITION),
             Op::Unary(Unary::Neg) => facts.uses == 1 && only(role::MUL_ADD),

@@ -1,7 +1,7 @@
 //! The operations that depend on their arguments alone.
 
-use netkiln_kernel::Type::{self, Bool, F32, F64, I32, I64, Index, Mask, VF32, VI32};
-use netkiln_kernel::{Binary, Compare, Convert, Inst, Op, Unary};
+use netkiln_kernel::Type::{self, Bool, F32, F64, I32, I64, Index, Mask, VF32, VI8, VI16, VI32};
+use netkiln_kernel::{Binary, Compare, Convert, Dot, Inst, Op, Unary};
 use wasm_encoder::Instruction::{self, *};
 
 use super::body::Body;
@@ -15,14 +15,18 @@ impl Body<'_> {
         let arg = |position: usize| self.get(inst.args[position]);
         let code = match inst.op {
             Op::Unary(kind) => unary(kind, ty, arg(0)),
-            Op::Binary(kind @ (Binary::Shl | Binary::Shr | Binary::ShrU)) if ty == VI32 => {
+            Op::Binary(kind @ (Binary::Shl | Binary::Shr | Binary::ShrU)) if ty.is_vector() => {
                 self.constant(inst.args[1]).and_then(|count| binary(kind, ty, arg(0), I32Const(count as i32)))
             }
             Op::Binary(kind) => binary(kind, ty, arg(0), arg(1)),
             Op::MulAdd => direct(Binary::Mul, ty)
                 .zip(direct(Binary::Add, ty))
                 .map(|(multiply, add)| vec![arg(0), arg(1), multiply, arg(2), add]),
-            Op::DotPairs => Some(vec![arg(0), arg(1), I32x4DotI16x8S, arg(2), I32x4Add]),
+            Op::Dot(Dot::Pairs) => Some(vec![arg(0), arg(1), I32x4DotI16x8S, arg(2), I32x4Add]),
+            Op::AddNeighbours => {
+                Some(vec![arg(0), arg(1), shuffle([0, 2, 4, 6]), arg(0), arg(1), shuffle([1, 3, 5, 7]), I32x4Add])
+            }
+            Op::Interleave { bytes, high } => Some(vec![arg(0), arg(1), interleaving(bytes, high)]),
             Op::Compare(kind) => Some(vec![arg(0), arg(1), comparison(kind, from)]),
             Op::Select => Some(vec![arg(1), arg(2), arg(0), if from == Mask { V128Bitselect } else { Select }]),
             Op::Convert(kind) => conversion(kind, from, ty).map(|steps| [vec![arg(0)], steps].concat()),
@@ -40,6 +44,13 @@ impl Body<'_> {
 
 fn shuffle(lanes: [u8; 4]) -> Instruction<'static> {
     I8x16Shuffle(std::array::from_fn(|byte| lanes[byte / 4] * 4 + byte as u8 % 4))
+}
+
+pub fn interleaving(size: u8, high: bool) -> Instruction<'static> {
+    I8x16Shuffle(std::array::from_fn(|byte| {
+        let (element, within) = (byte as u8 / size, byte as u8 % size);
+        element % 2 * 16 + u8::from(high) * 8 + element / 2 * size + within
+    }))
 }
 
 fn of_floats(ty: Type, [single, double, vector]: [Instruction<'static>; 3]) -> Instruction<'static> {
@@ -85,6 +96,7 @@ fn unary(kind: Unary, ty: Type, x: Instruction<'static>) -> Option<Code> {
 fn binary(kind: Binary, ty: Type, x: Instruction<'static>, y: Instruction<'static>) -> Option<Code> {
     let order = if matches!(kind, Binary::MinU | Binary::MaxU) { Compare::LtU } else { Compare::Lt };
     Some(match (kind, ty) {
+        (_, VI8 | VI16) => vec![x, y, narrow(kind, ty)?],
         // These give their first operand unless the second is beyond it.
         (Binary::Min, VF32) => vec![y, x, F32x4PMin],
         (Binary::Max, VF32) => vec![y, x, F32x4PMax],
@@ -102,6 +114,23 @@ fn binary(kind: Binary, ty: Type, x: Instruction<'static>, y: Instruction<'stati
         }
         _ => vec![x, y, direct(kind, ty)?],
     })
+}
+
+fn narrow(kind: Binary, ty: Type) -> Option<Instruction<'static>> {
+    let (of_bytes, of_words) = match kind {
+        Binary::Add => (I8x16Add, I16x8Add),
+        Binary::Sub => (I8x16Sub, I16x8Sub),
+        Binary::Mul => return Some(I16x8Mul),
+        Binary::Min => (I8x16MinS, I16x8MinS),
+        Binary::Max => (I8x16MaxS, I16x8MaxS),
+        Binary::MinU => (I8x16MinU, I16x8MinU),
+        Binary::MaxU => (I8x16MaxU, I16x8MaxU),
+        Binary::Shl => return Some(I16x8Shl),
+        Binary::Shr => return Some(I16x8ShrS),
+        Binary::ShrU => (I8x16ShrU, I16x8ShrU),
+        _ => return direct(kind, ty),
+    };
+    Some(if ty == VI8 { of_bytes } else { of_words })
 }
 
 /// The one instruction for an operation, where there is one.
@@ -151,7 +180,7 @@ fn comparison(kind: Compare, ty: Type) -> Instruction<'static> {
 fn conversion(kind: Convert, from: Type, to: Type) -> Option<Code> {
     Some(match (kind, from, to) {
         _ if from == to => vec![],
-        (Convert::Bits, VF32 | VI32, _) | (_, Bool, I32) => vec![],
+        (Convert::Bits, VF32 | VI32 | VI16 | VI8, _) | (_, Bool, I32) => vec![],
         (Convert::Bits, F32, _) => vec![I32ReinterpretF32],
         (Convert::Bits, I32, _) => vec![F32ReinterpretI32],
         (Convert::Bits, F64, _) => vec![I64ReinterpretF64],

@@ -85,8 +85,7 @@ impl Body<'_> {
             (Home::Constant(bits), Type::I64) => I64Const(bits as i64),
             (Home::Constant(bits), Type::F32) => F32Const(Ieee32::new(bits as u32)),
             (Home::Constant(bits), Type::F64) => F64Const(Ieee64::new(bits)),
-            (Home::Constant(bits), Type::Mask) => splat((bits as u32).wrapping_neg()),
-            (Home::Constant(bits), Type::VI32 | Type::VF32) => splat(bits as u32),
+            (Home::Constant(bits), vector) => splat(vector.repeated(bits)),
         }
     }
 
@@ -172,6 +171,7 @@ impl Body<'_> {
                 self.emit([self.get(inst.args[0]), CallIndirect { type_index, table_index: 0 }]);
             }
             Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) => self.load(inst, access),
+            Op::LoadInterleaved { element, offsets } => self.load_interleaved(element, &inst.args, offsets),
             Op::Store(access) => self.store(inst, access),
             Op::Atomic(kind) => self.atomic(kind, &inst.args),
             // An engine without SIMD refuses the whole module.

@@ -5,6 +5,7 @@ use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::{BlockType, MemArg, MemArgTarget, ValType};
 
 use super::FIRST_ADDRESS;
+use super::arithmetic::interleaving;
 use super::body::{Body, splat};
 
 pub const LANES: u8 = 4;
@@ -57,10 +58,23 @@ impl Body<'_> {
     }
 
     pub fn load(&mut self, inst: &Inst, access: Access) {
-        if !self.type_of(inst.results[0]).is_vector() {
+        let ty = self.type_of(inst.results[0]);
+        if !ty.is_vector() {
             return self.load_scalar(inst.args[0], access);
         }
         match (inst.op, &inst.args[..]) {
+            (_, &[base]) if ty.is_narrow() => {
+                let place = self.address(base, access.offset);
+                return self.emit([match access.element {
+                    _ if width(access) as usize == ty.lane_bytes() => V128Load(place),
+                    Element::I8 => V128Load8x8S(place),
+                    _ => V128Load8x8U(place),
+                }]);
+            }
+            (Op::LoadSplat(_), &[base]) if access.element == Element::I64 => {
+                let place = self.address(base, access.offset);
+                self.emit([V128Load64Splat(place)]);
+            }
             (Op::LoadSplat(_), &[base]) => {
                 let place = self.address(base, access.offset);
                 self.emit([by_width(access, [V128Load8Splat(place), V128Load16Splat(place), V128Load32Splat(place)])]);
@@ -81,6 +95,30 @@ impl Body<'_> {
         self.widen(access.element);
     }
 
+    /// Engines know these shuffles as single instructions, which a shuffle of four rows at once is not.
+    pub fn load_interleaved(&mut self, element: Element, bases: &[Value], offsets: [i32; 4]) {
+        let size = element.bytes(ADDRESS_BYTES) as u8;
+        let row = |body: &mut Self, row: usize| {
+            let Some(&base) = bases.get(row) else { return body.emit([splat(0)]) };
+            let place = body.address(base, offsets[row]);
+            body.emit([if size == 1 { V128Load32Zero(place) } else { V128Load64Zero(place) }]);
+        };
+        let pair = |body: &mut Self, first: usize| {
+            row(body, first);
+            row(body, first + 1);
+            body.emit([interleaving(size, false)]);
+        };
+        pair(self, 0);
+        match (size, bases.len()) {
+            (1, 2) => self.emit([I32x4ExtendLowI16x8U]),
+            (1, _) => {
+                pair(self, 2);
+                self.emit([interleaving(2, false)]);
+            }
+            _ => {}
+        }
+    }
+
     fn load_lanes(&mut self, access: Access, count: Option<Value>, address: impl Fn(&mut Self, i32) -> MemArg) {
         let vector = self.locals.take(ValType::V128);
         self.emit([splat(0), LocalSet(vector)]);
@@ -98,7 +136,6 @@ impl Body<'_> {
         match element {
             Element::I8 => self.emit([I16x8ExtendLowI8x16S, I32x4ExtendLowI16x8S]),
             Element::U8 => self.emit([I16x8ExtendLowI8x16U, I32x4ExtendLowI16x8U]),
-            Element::I8Pair => self.emit([I16x8ExtendLowI8x16S]),
             Element::I16 => self.emit([I32x4ExtendLowI16x8S]),
             Element::U16 | Element::F16 => self.emit([I32x4ExtendLowI16x8U]),
             _ => {}
@@ -131,6 +168,10 @@ impl Body<'_> {
         let (base, value) = (inst.args[0], inst.args[1]);
         if !self.type_of(value).is_vector() {
             return self.store_scalar(base, value, access);
+        }
+        if self.type_of(value).is_narrow() {
+            let place = self.address(base, access.offset);
+            return self.emit([self.get(value), V128Store(place)]);
         }
         let Some(&count) = inst.args.get(2) else {
             let (memarg, lane) = (self.address(base, access.offset), 0);

@@ -71,7 +71,7 @@ fn value_type(ty: Type) -> ValType {
         Type::I64 => ValType::I64,
         Type::F32 => ValType::F32,
         Type::F64 => ValType::F64,
-        Type::Mask | Type::VI32 | Type::VF32 => ValType::V128,
+        Type::Mask | Type::VI32 | Type::VF32 | Type::VI16 | Type::VI8 => ValType::V128,
     }
 }
 

@@ -135,7 +135,16 @@ impl Selector<'_> {
         self.define(Kmovw, MASK, &[bits.into()])
     }
 
+    /// The count, if it is known and one plain move reaches that many elements. That saves making a mask.
+    fn unmasked_count(&self, count: Option<&Value>, element: Element) -> Option<u8> {
+        self.known_count(count).filter(|count| matches!(count * width(element), 4 | 8 | XMM))
+    }
+
     fn masked_load(&mut self, base: Value, count: Value, Access { element, offset }: Access) -> Reg {
+        if let Some(count) = self.unmasked_count(Some(&count), element) {
+            let address = self.address(base, offset);
+            return self.load_lanes(element, address, count);
+        }
         let (mask, bytes) = (self.mask_of_count(count), LANES * width(element));
         let source = self.address(base, offset).sized(bytes);
         let packed = self.define(masked_move(element), bytes, &[source, Arg::Mask { mask, zeroes: true }]);
@@ -149,6 +158,9 @@ impl Selector<'_> {
             (_, 2) => self.define(Vpmovdw, YMM, &[lanes.into()]),
             _ => lanes,
         };
+        if let Some(count) = self.unmasked_count(count, element) {
+            return self.store_bytes(address, packed, count * width(element));
+        }
         let mut args = vec![address.sized(packed.bytes), packed.into()];
         if let Some(&count) = count.filter(|_| self.known_count(count) != Some(LANES)) {
             args.push(Arg::Mask { mask: self.mask_of_count(count), zeroes: false });

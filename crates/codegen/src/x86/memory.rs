@@ -52,7 +52,9 @@ impl Selector<'_> {
     fn foldable_load(&self, value: Value) -> Option<(Value, Access)> {
         let inst = self.usage.deferred(value)?;
         match inst.op {
-            Op::Load(access) if width(access.element) >= 4 => Some((inst.args[0], access)),
+            Op::Load(access) if usize::from(width(access.element)) >= self.ty(inst.results[0]).lane_bytes() => {
+                Some((inst.args[0], access))
+            }
             _ => None,
         }
     }
@@ -97,7 +99,6 @@ impl Selector<'_> {
                 let half = self.load_bytes(address, 2);
                 return self.define(Vcvtph2ps, XMM, &[half.into()]);
             }
-            Element::I8Pair => unreachable!("pairs are loaded as vectors"),
         };
         self.define(mnemonic, self.bytes(element.loaded()), &[address.sized(width(element))])
     }
@@ -109,24 +110,25 @@ impl Selector<'_> {
             Element::U8 => Vpmovzxbd,
             Element::I16 => Vpmovsxwd,
             Element::U16 => Vpmovzxwd,
-            Element::I8Pair => Vpmovsxbw,
             Element::F16 => Vcvtph2ps,
             _ => Vmovups,
         };
         self.define(mnemonic, self.vector_bytes, &[packed])
     }
 
-    /// From lanes to packed elements.
-    fn narrow(&mut self, element: Element, lanes: Reg) -> Reg {
+    /// From the first `count` lanes to packed elements.
+    fn narrow(&mut self, element: Element, lanes: Reg, count: u8) -> Reg {
         if width(element) == 4 {
             return lanes;
         }
         if element == Element::F16 {
             return self.define(Vcvtps2ph, XMM, &[lanes.into(), TO_NEAREST_EVEN]);
         }
-        let high = self.define(Vextracti128, XMM, &[lanes.into(), Arg::Immediate(1)]);
+        let low = lanes.view(XMM);
+        let high =
+            if count <= XMM / 4 { low } else { self.define(Vextracti128, XMM, &[lanes.into(), Arg::Immediate(1)]) };
         let pack = if element == Element::U16 { Vpackusdw } else { Vpackssdw };
-        let words = self.define(pack, XMM, &[lanes.view(XMM).into(), high.into()]);
+        let words = self.define(pack, XMM, &[low.into(), high.into()]);
         match element {
             Element::I8 => self.define(Vpacksswb, XMM, &[words.into(), words.into()]),
             Element::U8 => self.define(Vpackuswb, XMM, &[words.into(), words.into()]),
@@ -152,7 +154,7 @@ impl Selector<'_> {
         self.define(Vpcmpgtd, YMM, &[count.into(), Arg::constant(std::array::from_fn(|lane| lane as u32))])
     }
 
-    fn load_lanes(&mut self, element: Element, address: Address, count: u8) -> Reg {
+    pub(super) fn load_lanes(&mut self, element: Element, address: Address, count: u8) -> Reg {
         let bytes = count * width(element);
         if count == self.lanes() {
             return self.widen(element, address.sized(bytes));
@@ -163,7 +165,8 @@ impl Selector<'_> {
             return self.define(Vmaskmovps, YMM, &[mask.into(), address.sized(YMM)]);
         }
         let packed = self.load_bytes(address, bytes);
-        if width(element) == 4 { packed.view(YMM) } else { self.widen(element, packed.into()) }
+        let source = packed.view((self.lanes() * width(element)).max(XMM));
+        if width(element) == 4 { source } else { self.widen(element, source.into()) }
     }
 
     /// Up to 16 bytes, with zeros in the rest of the register.
@@ -196,6 +199,7 @@ impl Selector<'_> {
         let packed = match width(element) {
             1 => self.define(Vpbroadcastb, XMM, &[source]),
             2 => self.define(Vpbroadcastw, self.vector_bytes / 2, &[source]),
+            8 => return self.define(Vpbroadcastq, self.vector_bytes, &[source]),
             _ => return self.define(Vbroadcastss, self.vector_bytes, &[source]),
         };
         self.widen(element, packed.into())
@@ -254,11 +258,15 @@ impl Selector<'_> {
         if value.bytes < YMM {
             return self.store_scalar(element, address, value);
         }
+        if self.ty(inst.args[1]).is_narrow() {
+            return self.emit(Vmovups, &[address.sized(value.bytes), value.into()]);
+        }
         if self.has_avx512() {
             return self.masked_store(element, address, value, inst.args.get(2));
         }
-        let packed = self.narrow(element, value);
-        if let Some(count) = self.known_count(inst.args.get(2)) {
+        let known = self.known_count(inst.args.get(2));
+        let packed = self.narrow(element, value, known.unwrap_or(LANES as u8));
+        if let Some(count) = known {
             return self.store_bytes(address, packed, count * size);
         }
         let count = self.reg(inst.args[2]);
@@ -293,7 +301,7 @@ impl Selector<'_> {
         }
     }
 
-    fn store_bytes(&mut self, address: Address, packed: Reg, bytes: u8) {
+    pub(super) fn store_bytes(&mut self, address: Address, packed: Reg, bytes: u8) {
         if bytes == XMM || bytes == YMM {
             return self.emit(Vmovups, &[address.sized(bytes), packed.view(bytes).into()]);
         }

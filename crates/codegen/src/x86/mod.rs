@@ -9,7 +9,9 @@ mod integer;
 mod jump;
 mod listing;
 mod memory;
+mod narrow;
 mod prologue;
+mod shuffle;
 mod system;
 mod vector;
 
@@ -162,9 +164,12 @@ impl Selector<'_> {
             Op::Unary(kind) if is_integer => self.integer_unary(kind, args[0]),
             Op::Unary(kind) => self.vector_unary(kind, args[0]),
             Op::Binary(kind) if is_integer => self.integer_binary(kind, inst),
+            Op::Binary(kind) if ty.is_narrow() => self.narrow_binary(kind, args[0], args[1]),
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
             Op::MulAdd => self.mul_add(inst),
-            Op::DotPairs => self.dot_pairs(args[0], args[1], args[2]),
+            Op::Dot(kind) => self.dot(kind, args[0], args[1], args[2]),
+            Op::AddNeighbours => self.add_neighbours(args[0], args[1]),
+            Op::Interleave { bytes, high } => self.interleave(args[0], args[1], bytes, high),
             Op::Compare(kind) if is_integer => {
                 let condition = self.compare(kind, args[0], args[1]);
                 self.boolean(condition)
@@ -176,10 +181,12 @@ impl Selector<'_> {
             Op::Splat => self.splat(args[0]),
             Op::FirstLane => self.first_lane(args[0]),
             Op::SwapLanes(distance) => self.swap_lanes(args[0], distance),
+            Op::Load(access) if ty.is_narrow() => self.load_narrow(args[0], access, ty),
             Op::Load(access) if ty.is_vector() => self.load_vector(inst, access),
             Op::Load(access) => self.load_scalar(args[0], access),
             Op::LoadSplat(access) => self.load_splat(args[0], access),
             Op::LoadStrided(access) => self.load_strided(args[0], args[1], access),
+            Op::LoadInterleaved { element, offsets } => self.load_interleaved(element, args, offsets),
             Op::Stack(bytes) => {
                 let offset = self.local(inst.results[0], bytes);
                 self.lea(Address::local(offset), 8)

@@ -1,7 +1,7 @@
 //! Arithmetic in the vector registers: on vectors, and on scalar floats, which sit in the lowest lane.
 
 use iced_x86::Mnemonic::{self, *};
-use netkiln_kernel::{Binary, Compare, Features, Inst, Op, Type, Unary, Value};
+use netkiln_kernel::{Binary, Compare, Inst, Op, Type, Unary, Value};
 
 use super::inst::Arg;
 use super::{LANES, Selector, XMM, YMM};
@@ -46,8 +46,7 @@ fn by_type(ty: Type, [packed, single, double]: [Mnemonic; 3]) -> Mnemonic {
 pub fn pooled(bits: u64, ty: Type) -> Arg {
     Arg::constant(match ty {
         Type::F64 => std::array::from_fn(|lane| (bits >> (lane % 2 * 32)) as u32),
-        Type::Mask => [(bits as u32).wrapping_neg(); LANES],
-        _ => [bits as u32; LANES],
+        _ => [ty.repeated(bits); LANES],
     })
 }
 
@@ -64,14 +63,6 @@ impl Selector<'_> {
     /// An operand of an instruction that reads the whole register, which is more than a scalar has in memory.
     pub(super) fn whole_operand(&mut self, value: Value) -> Arg {
         if !self.ty(value).is_vector() && self.is_foldable_load(value) {
-            return self.reg(value).into();
-        }
-        self.operand(value)
-    }
-
-    /// An operand of an instruction on 8- or 16-bit lanes, which in AVX-512 cannot broadcast a constant.
-    pub(super) fn narrow_operand(&mut self, value: Value) -> Arg {
-        if self.has_avx512() && self.usage.constant(value).is_some() {
             return self.reg(value).into();
         }
         self.operand(value)
@@ -151,7 +142,7 @@ impl Selector<'_> {
         self.define(mnemonic, x.bytes, &[x.into(), y])
     }
 
-    fn shift_lanes(&mut self, mnemonic: Mnemonic, x: Value, count: Value) -> Reg {
+    pub(super) fn shift_lanes(&mut self, mnemonic: Mnemonic, x: Value, count: Value) -> Reg {
         let count = self.usage.constant(count).expect("a vector's shift count is a constant");
         let x = self.reg(x);
         self.define(mnemonic, x.bytes, &[x.into(), Arg::Immediate(count & 31)])
@@ -180,23 +171,6 @@ impl Selector<'_> {
         let signs = usize::from(a_negated != b_negated) * 2 + usize::from(c_negated);
         let (first, second, third) = (self.reg(values[overwritten]), self.reg(second), self.operand(third));
         self.update(by_type(self.ty(a), FUSED[signs][form]), first, &[second.into(), third])
-    }
-
-    pub(super) fn dot_pairs(&mut self, a: Value, b: Value, sum: Value) -> Reg {
-        let (a, b) = self.memory_last(a, b);
-        if self.machine.has(if self.has_avx512() { Features::AVX512_VNNI } else { Features::AVX_VNNI }) {
-            let (sum, a, b) = (self.reg(sum), self.reg(a), self.operand(b));
-            return self.update(Vpdpwssd, sum, &[a.into(), b]);
-        }
-        let (a, b) = (self.reg(a), self.narrow_operand(b));
-        let products = self.define(Vpmaddwd, a.bytes, &[a.into(), b]);
-        if self.is_in_memory(sum) {
-            let sum = self.operand(sum);
-            return self.define(Vpaddd, a.bytes, &[products.into(), sum]);
-        }
-        // Tied, although the instruction is not, so that an accumulator keeps to one register.
-        let sum = self.reg(sum);
-        self.update(Vpaddd, sum, &[Arg::Again, products.into()])
     }
 
     /// All ones in each lane where the comparison holds.

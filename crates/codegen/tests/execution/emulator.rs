@@ -1,4 +1,4 @@
-//! Runs libraries for other CPUs: under `qemu-user` from a host in C, and under Bochs with no system at all.
+//! Runs libraries for other CPUs: under `qemu-user` from a host in C, under Bochs with no system at all, and in Node.
 
 use std::fs;
 use std::path::Path;
@@ -19,6 +19,16 @@ pub fn shell(folder: &Path, command: &str) -> Vec<u8> {
 }
 
 pub fn run_arm64(library: &[u8], calls: &mut [Call]) {
+    let files = [("host.c", &include_bytes!("host.c")[..]), ("library.so", library)];
+    run_hosted(files, &format!("{ARM64_COMPILER} host.c -o host && {ARM64_EMULATOR} ./host"), calls);
+}
+
+pub fn run_wasm(module: &[u8], calls: &mut [Call]) {
+    run_hosted([("host.mjs", include_bytes!("host.mjs")), ("library.wasm", module)], "node host.mjs", calls);
+}
+
+/// Writes the files, and runs a command that serves calls as `host.c` does.
+fn run_hosted(files: [(&str, &[u8]); 2], command: &str, calls: &mut [Call]) {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let mut input = Vec::new();
@@ -26,10 +36,10 @@ pub fn run_arm64(library: &[u8], calls: &mut [Call]) {
         input.extend(format!("{name}\n{}\n", memory.len()).bytes());
         input.extend(memory);
     }
-    for (name, bytes) in [("host.c", &include_bytes!("host.c")[..]), ("library.so", library), ("input", &input)] {
+    for (name, bytes) in files.into_iter().chain([("input", &input[..])]) {
         fs::write(folder.join(name), bytes).unwrap();
     }
-    let output = shell(folder, &format!("{ARM64_COMPILER} host.c -o host && {ARM64_EMULATOR} ./host < input"));
+    let output = shell(folder, &format!("{command} < input"));
     let mut rest = &output[..];
     for call in calls {
         call.memory = rest.split_off(..call.memory.len()).unwrap().to_vec();

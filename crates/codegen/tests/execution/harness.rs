@@ -32,6 +32,16 @@ pub fn instruction_sets() -> Vec<Machine> {
     [machine()].into_iter().chain(emulates().then_some(emulated).into_iter().flatten()).collect()
 }
 
+/// Every level of every architecture.
+pub fn levels() -> Vec<Machine> {
+    use Architecture::{Arm64, Wasm, X86};
+    let x86 = [Features::empty(), Features::AVX_VNNI, Features::AVX512, Features::AVX512 | Features::AVX512_VNNI];
+    let arm = [Features::empty(), Features::DOTPROD, Features::DOTPROD | Features::I8MM];
+    let native = x86.map(|features| (X86, features)).into_iter().chain(arm.map(|features| (Arm64, features)));
+    let native = native.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
+    native.chain([Machine::new(Wasm, Features::empty(), System::Bare)]).collect()
+}
+
 /// Code that imports nothing needs no more of its system than a caller that keeps the convention.
 pub fn conventions() -> Vec<Machine> {
     let other = |machine: &Machine| {
@@ -145,12 +155,19 @@ unsafe fn call_as_windows(function: extern "win64" fn(*mut u8), memory: *mut u8)
 
 /// Makes each call, with its memory between pages that fault.
 pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
+    if machine.architecture == Architecture::Wasm {
+        let file = netkiln_codegen::wasm::compile(program, 0).unwrap_or_else(|error| panic!("{error}"));
+        return emulator::run_wasm(&[file.front, file.back].concat(), calls);
+    }
     let library = link(&compile(program, machine), &Output::default());
     if machine.architecture == Architecture::Arm64 {
         return emulator::run_arm64(&library, calls);
     }
     if machine.has(Features::AVX512) {
         return emulator::run_avx512(&library, calls);
+    }
+    if machine.has(Features::AVX_VNNI) && !is_x86_feature_detected!("avxvnni") {
+        return emulator::run_avx512(&crate::vnni::as_evex(&library), calls);
     }
     let Loaded { library, .. } = &Loaded::from_bytes(&library);
     for Call { name, memory } in calls {

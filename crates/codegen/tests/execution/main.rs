@@ -9,9 +9,11 @@ mod harness;
 mod linking;
 mod math;
 mod memory;
+mod narrow;
 mod operations;
 // The pool is private to the lowering, and needs nothing of it.
 #[path = "../../../lower/src/pool/mod.rs"]
 mod pool;
 mod random;
 mod threads;
+mod vnni;

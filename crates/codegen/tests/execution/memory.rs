@@ -5,7 +5,7 @@ use netkiln_kernel::*;
 
 use crate::harness::*;
 
-const LANE_ELEMENTS: [Element; 8] = [I8, U8, I16, U16, I32, F16, F32, I8Pair];
+const LANE_ELEMENTS: [Element; 7] = [I8, U8, I16, U16, I32, F16, F32];
 /// Where results go, and where the numbers are that the compiler is not to know.
 const RESULTS: usize = 1024;
 const OPAQUE: usize = 2048;
@@ -46,12 +46,10 @@ fn partial_vectors() {
                         store(memory + RESULTS + slot * 64, b.load_vector(element, memory + place, Some(count)));
                     }
                 });
-                if element != I8Pair {
-                    add_both(&mut program, format!("store {element:?}"), count as i64, |b, memory, count| {
-                        let value = storable(element, memory + RESULTS);
-                        places.into_iter().for_each(|place| b.store_lanes(element, memory + place, value, Some(count)));
-                    });
-                }
+                add_both(&mut program, format!("store {element:?}"), count as i64, |b, memory, count| {
+                    let value = storable(element, memory + RESULTS);
+                    places.into_iter().for_each(|place| b.store_lanes(element, memory + place, value, Some(count)));
+                });
             }
         }
         check(machine, &program);

@@ -146,11 +146,7 @@ impl Case {
 
 /// Tries each operation on all types, and lets the verifier say which it takes.
 fn check(ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
-    check_on(&instruction_sets(), ops, signatures);
-}
-
-fn check_on(machines: &[Machine], ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
-    for machine in machines {
+    for machine in &instruction_sets() {
         let Machine { architecture, lanes, .. } = *machine;
         let mut cases = Vec::new();
         for &op in ops {
@@ -202,33 +198,7 @@ fn comparisons() {
 
 #[test]
 fn accumulations() {
-    check(&[Op::MulAdd, Op::DotPairs], |ty| vec![(vec![ty; 3], ty)]);
-}
-
-/// The level with the dot product selects every other operation as the base level does.
-#[test]
-fn accumulations_with_the_dot_product() {
-    let machine = Machine::new(Architecture::Arm64, Features::DOTPROD, System::Linux);
-    check_on(&[machine], &[Op::MulAdd, Op::DotPairs, Op::DotQuads], |ty| vec![(vec![ty; 3], ty)]);
-}
-
-/// A splat that is only multiplied stays in one lane, and has an instruction of its own.
-#[test]
-fn dot_products_by_element() {
-    let machine = Machine::new(Architecture::Arm64, Features::DOTPROD, System::Linux);
-    let mut program = Program::new(machine.lanes);
-    for (number, splats) in [[true, false], [false, true], [true, true]].into_iter().enumerate() {
-        let b = Builder::new(machine.lanes);
-        let memory = b.param(Type::Index);
-        b.each((0, 100 * RECORD, RECORD), |offset| {
-            let at = |slot: usize| memory + offset + slot * SLOT;
-            let factor =
-                |slot| if splats[slot] { b.load_splat(Element::I32, at(slot)) } else { load(Type::VI32, at(slot)) };
-            store(at(3), b.pure(Op::DotQuads, Type::VI32, &[factor(0), factor(1), load(Type::VI32, at(2))]));
-        });
-        export(&mut program, b.finish(&format!("by_element_{number}"), None));
-    }
-    assert_agreement(&machine, &program, |index| Random(index as u64).bytes(100 * RECORD));
+    check(&[Op::MulAdd], |ty| vec![(vec![ty; 3], ty)]);
 }
 
 #[test]

@@ -54,7 +54,10 @@ impl<'b> Generator<'b> {
             0 => self.condition(ty, known).select(operand(), operand()),
             1 => load(ty, self.address(known)),
             2 | 3 if ty.is_float() => signed().mul_add(signed(), signed()),
-            2 if ty == Type::VI32 => self.b.pure(Op::DotPairs, ty, &[operand(), operand(), operand()]),
+            2 if ty == Type::VI32 => {
+                let [a, b] = [(); 2].map(|()| operand().reinterpret(Type::VI16));
+                self.b.dot(Dot::Pairs, a, b, operand())
+            }
             2 => operand().binary(self.pick(&[Div, RemU, Shl, Shr]), operand() & 15 | 1),
             3 if ty == Type::Index => self.operand(Type::I32, known).to(ty) + operand() * 4,
             3 if ty == Type::I32 => self.operand(Type::Index, known).to(ty),

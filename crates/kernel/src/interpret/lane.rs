@@ -1,8 +1,14 @@
 //! The arithmetic of one scalar or lane, on bits in the form that [`Op::Const`](crate::Op::Const) has them.
+//!
+//! A narrow lane has no scalar type, and goes by that of its vector.
 
 use half::f16;
 
 use crate::ir::{Binary, Compare, Convert, Element, Type, Unary};
+
+pub fn type_of(ty: Type) -> Type {
+    if ty.is_narrow() { ty } else { ty.lane() }
+}
 
 /// Exact for either width. Rounding an `F64` sum, product, quotient or root again gives the right `F32` one.
 fn float(ty: Type, bits: u64) -> f64 {
@@ -14,7 +20,12 @@ fn from_float(ty: Type, value: f64) -> u64 {
 }
 
 fn unsigned(ty: Type, bits: u64) -> u64 {
-    if ty == Type::I32 { (bits as u32).into() } else { bits }
+    match ty {
+        Type::I32 => (bits as u32).into(),
+        Type::VI16 => (bits as u16).into(),
+        Type::VI8 => (bits as u8).into(),
+        _ => bits,
+    }
 }
 
 /// Keeps the bits that the type has.
@@ -23,6 +34,8 @@ pub fn wrap(ty: Type, bits: u64) -> u64 {
         Type::Bool => bits & 1,
         Type::I32 => bits as i32 as u64,
         Type::F32 => (bits as u32).into(),
+        Type::VI16 => bits as i16 as u64,
+        Type::VI8 => bits as i8 as u64,
         _ => bits,
     }
 }
@@ -91,16 +104,6 @@ pub fn mul_add(ty: Type, operands: [u64; 3]) -> u64 {
     a.mul_add(b, c).to_bits()
 }
 
-pub fn dot_pairs(a: u64, b: u64, sum: u64) -> u64 {
-    let product = |shift: u32| i64::from((a >> shift) as i16) * i64::from((b >> shift) as i16);
-    wrap(Type::I32, (sum as i64 + product(0) + product(16)) as u64)
-}
-
-pub fn dot_quads(a: u64, b: u64, sum: u64) -> u64 {
-    let product = |byte: u32| i64::from((a >> (8 * byte)) as i8) * i64::from((b >> (8 * byte)) as i8);
-    wrap(Type::I32, (sum as i64 + (0..4).map(product).sum::<i64>()) as u64)
-}
-
 pub fn compare(kind: Compare, ty: Type, x: u64, y: u64) -> bool {
     let order = match kind {
         _ if ty.is_float() => float(ty, x).partial_cmp(&float(ty, y)),
@@ -129,12 +132,10 @@ pub fn convert(kind: Convert, from: Type, to: Type, x: u64) -> u64 {
 
 /// From an element's bytes, extended with zeros.
 pub fn widen(element: Element, stored: u64) -> u64 {
-    let signed_byte = |shift: u32| u64::from((stored >> shift) as i8 as u16);
     let widened = match element {
         Element::I8 => stored as i8 as u64,
         Element::I16 => stored as i16 as u64,
         Element::F16 => f16::from_bits(stored as u16).to_f32().to_bits().into(),
-        Element::I8Pair => signed_byte(0) | signed_byte(8) << 16,
         _ => stored,
     };
     wrap(element.loaded(), widened)

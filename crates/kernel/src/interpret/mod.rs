@@ -2,6 +2,7 @@
 //!
 //! It has one thread, 64-bit addresses and no imports, and it keeps denormals in every floating-point mode.
 
+mod across;
 mod lane;
 
 use smallvec::{SmallVec, smallvec};
@@ -143,12 +144,26 @@ impl<'p> Interpreter<'p> {
             op => {
                 let ty = frame.function.type_of(inst.results[0]);
                 let from = inst.args.first().map_or(ty, |&arg| frame.function.type_of(arg));
-                let lanes = 0..if ty.is_vector() { self.program.lanes } else { 1 };
-                Ok(vec![
-                    lanes.map(|lane| self.lane(op, from.lane(), ty.lane(), &args, lane)).collect::<Result<_, _>>()?,
-                ])
+                Ok(vec![self.value(op, from, ty, &args)?])
             }
         }
+    }
+
+    /// The result of an operation whose first argument has the type `from`.
+    fn value(&mut self, op: Op, from: Type, ty: Type, args: &[Lanes]) -> Result<Lanes, Fault> {
+        Ok(match op {
+            Op::Dot(kind) => across::dot(kind, &args[0], &args[1], &args[2]).into(),
+            Op::AddNeighbours => across::add_neighbours(&args[0], &args[1]).into(),
+            Op::Interleave { bytes, high } => across::interleave(ty, &args[0], &args[1], bytes.into(), high).into(),
+            Op::Convert(Convert::Bits) if from.is_narrow() || ty.is_narrow() => {
+                across::from_bytes(ty, &across::to_bytes(from, &args[0])).into()
+            }
+            _ => {
+                let lanes = 0..if ty.is_vector() { self.program.lanes * 4 / ty.lane_bytes() } else { 1 };
+                let (from, ty) = (lane::type_of(from), lane::type_of(ty));
+                lanes.map(|lane| self.lane(op, from, ty, args, lane)).collect::<Result<_, _>>()?
+            }
+        })
     }
 
     /// One lane of the result of an operation whose first argument has lanes of the type `from`.
@@ -160,15 +175,23 @@ impl<'p> Interpreter<'p> {
             Op::Unary(kind) => lane::unary(kind, ty, arg(0)),
             Op::Binary(kind) => lane::binary(kind, ty, arg(0), arg(1)).ok_or(Fault::Operand(op))?,
             Op::MulAdd => lane::mul_add(ty, [0, 1, 2].map(arg)),
-            Op::DotPairs => lane::dot_pairs(arg(0), arg(1), arg(2)),
-            Op::DotQuads => lane::dot_quads(arg(0), arg(1), arg(2)),
             Op::Compare(kind) => lane::compare(kind, from, arg(0), arg(1)).into(),
             Op::Select => arg(if arg(0) != 0 { 1 } else { 2 }),
             Op::Convert(kind) => lane::convert(kind, from, ty, arg(0)),
             Op::Splat | Op::FirstLane => arg(0),
             Op::SwapLanes(distance) => args[0][lane ^ usize::from(distance)],
-            Op::Load(_) if lane >= self.count(op, args.get(1).map(|count| &count[0]), self.program.lanes)? => 0,
-            Op::Load(access) => self.read(access, stepped(access.element.bytes(8) as u64))?,
+            Op::Load(_) if lane >= self.count(op, args.get(1).map(|count| &count[0]), usize::MAX)? => 0,
+            Op::Load(access) => lane::wrap(ty, self.read(access, stepped(access.element.bytes(8) as u64))?),
+            Op::LoadSplat(access) if access.element == Element::I64 => {
+                lane::wrap(ty, self.read(access, arg(0))? >> (lane % 2 * 32))
+            }
+            Op::LoadInterleaved { element, offsets } => {
+                let size = element.bytes(8);
+                let (position, source) = (lane / (4 / size), lane % (4 / size));
+                let Some(address) = args.get(source) else { return Ok(0) };
+                let access = Access { element, offset: offsets[source] };
+                lane::wrap(ty, self.read(access, address[0].wrapping_add((position * size) as u64))?)
+            }
             Op::LoadSplat(access) => self.read(access, arg(0))?,
             Op::LoadStrided(access) => self.read(access, stepped(arg(1)))?,
             Op::Address(Global::Function(index)) => CODE + u64::from(index),

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::*;
 
-/// `MulAdd` is spelled `mul_add`, `VF32` `vf32`, and `I8Pair` `i8_pair`.
+/// `MulAdd` is spelled `mul_add`, and `VF32` `vf32`.
 pub fn spell(item: impl std::fmt::Debug) -> String {
     let mut spelling = String::new();
     let mut after_capital = true;
@@ -28,6 +28,9 @@ pub fn op_name(op: Op) -> String {
         Op::Compare(kind) => return spell(kind),
         Op::Convert(kind) => spell(kind),
         Op::Atomic(kind) => spell(kind),
+        Op::Dot(kind) => spell(kind),
+        Op::Interleave { high, .. } => (if high { "high" } else { "low" }).to_owned(),
+        Op::LoadInterleaved { element, .. } => spell(element),
         Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) | Op::Store(access) => spell(access.element),
         _ => return spell(op),
     };
@@ -36,7 +39,7 @@ pub fn op_name(op: Op) -> String {
 
 pub fn type_named(name: &str) -> Option<Type> {
     use Type::*;
-    [Bool, I32, I64, Index, F32, F64, Mask, VI32, VF32].into_iter().find(|&ty| spell(ty) == name)
+    [Bool, I32, I64, Index, F32, F64, Mask, VI32, VF32, VI16, VI8].into_iter().find(|&ty| spell(ty) == name)
 }
 
 /// The operation with this name. What the name leaves out has still to be filled in.
@@ -51,16 +54,10 @@ fn ops() -> Vec<Op> {
     use Element::*;
     use Op::{Address, Call, CallIndirect, CpuSupported, EnterFloatMode, For, If, Pause, RestoreFloatMode, While};
     use Unary::*;
-    let mut ops = vec![
-        Op::MulAdd,
-        Op::DotPairs,
-        Op::DotQuads,
-        Op::Select,
-        Op::Splat,
-        Op::FirstLane,
-        Op::SwapLanes(0),
-        Op::Stack(0),
-    ];
+    let mut ops =
+        vec![Op::MulAdd, Op::AddNeighbours, Op::Select, Op::Splat, Op::FirstLane, Op::SwapLanes(0), Op::Stack(0)];
+    ops.extend([Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices].map(Op::Dot));
+    ops.extend([false, true].map(|high| Op::Interleave { bytes: 0, high }));
     ops.extend([Op::Prefetch { offset: 0 }, For, While, If]);
     ops.extend([Address(Global::Weights), Call(Global::Weights), CallIndirect]);
     ops.extend([Pause, CpuSupported, EnterFloatMode, RestoreFloatMode]);
@@ -71,19 +68,21 @@ fn ops() -> Vec<Op> {
     ops.extend([Compare::Eq, Compare::Ne, Compare::Lt, Compare::Le, Compare::LtU, Compare::LeU].map(Op::Compare));
     ops.extend([Convert::Signed, Convert::Unsigned, Convert::Nearest, Convert::Bits].map(Op::Convert));
     ops.extend([Atomic::Load, Atomic::Store, Atomic::Publish, Atomic::Add, Atomic::CompareSwap].map(Op::Atomic));
-    for element in [I8, U8, I16, U16, I32, I64, Index, F16, F32, F64, I8Pair] {
+    for element in [I8, U8, I16, U16, I32, I64, Index, F16, F32, F64] {
+        ops.push(Op::LoadInterleaved { element, offsets: [0; 4] });
         ops.extend([Op::Load, Op::LoadSplat, Op::LoadStrided, Op::Store].map(|op| op(Access { element, offset: 0 })));
     }
     ops
 }
 
-/// The bytes that an operation adds to the address in its first argument.
-pub fn offset_of(op: &mut Op) -> Option<&mut i32> {
+/// The bytes that an operation adds to the addresses in its first arguments.
+pub fn offsets_of(op: &mut Op) -> &mut [i32] {
     match op {
         Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) | Op::Store(access) => {
-            Some(&mut access.offset)
+            std::slice::from_mut(&mut access.offset)
         }
-        Op::Prefetch { offset } => Some(offset),
-        _ => None,
+        Op::LoadInterleaved { offsets, .. } => offsets,
+        Op::Prefetch { offset } => std::slice::from_mut(offset),
+        _ => &mut [],
     }
 }

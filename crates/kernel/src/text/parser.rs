@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::names::{offset_of, op_named, type_named};
+use super::names::{offsets_of, op_named, type_named};
 use super::tokens::Tokens;
 use crate::ir::*;
 
@@ -201,6 +201,7 @@ impl<'t> Parser<'t> {
         let name = tokens.next();
         let op = match op_named(name).ok_or_else(|| format!("`{name}` is not an operation"))? {
             Op::SwapLanes(_) => Op::SwapLanes(self.integer(tokens.next())?),
+            Op::Interleave { high, .. } => Op::Interleave { bytes: self.integer(tokens.next())?, high },
             Op::Stack(_) => Op::Stack(self.integer(tokens.next())?),
             Op::Address(_) => Op::Address(self.global(tokens)?),
             Op::Call(_) => Op::Call(self.global(tokens)?),
@@ -217,10 +218,10 @@ impl<'t> Parser<'t> {
             tokens.next();
         }
         let mut op = self.op(tokens)?;
-        let mut offset = offset_of(&mut op);
+        let mut offsets = offsets_of(&mut op).iter_mut();
         let args = tokens.list(&["", "!", "(", "{"], |tokens| {
             let value = self.operand(tokens)?;
-            if let Some(offset) = offset.take().filter(|_| tokens.eat("[")) {
+            if let Some(offset) = offsets.next().filter(|_| tokens.eat("[")) {
                 *offset = self.integer(tokens.next())?;
                 tokens.expect("]")?;
             }

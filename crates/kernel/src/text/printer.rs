@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use rustc_hash::FxHashMap;
 
-use super::names::{offset_of, op_name, spell};
+use super::names::{offsets_of, op_name, spell};
 use super::tokens::{is_plain, quote};
 use crate::ir::*;
 
@@ -117,13 +117,12 @@ impl Printer<'_> {
     /// An instruction, up to its regions.
     fn heading(&mut self, inst: &Inst) -> String {
         let (mut op, mut operands) = (inst.op, self.operands(&inst.args));
-        if let (Some(offset), Some(address)) = (offset_of(&mut op), operands.first_mut())
-            && *offset != 0
-        {
+        for (offset, address) in offsets_of(&mut op).iter().zip(&mut operands).filter(|(offset, _)| **offset != 0) {
             *address += &format!("[{offset}]");
         }
         match op {
             Op::SwapLanes(distance) => operands.insert(0, distance.to_string()),
+            Op::Interleave { bytes, .. } => operands.insert(0, bytes.to_string()),
             Op::Stack(bytes) => operands.insert(0, bytes.to_string()),
             Op::Address(global) | Op::Call(global) => {
                 operands.insert(0, self.globals.get(&global).map_or("@undefined", String::as_str).to_owned());

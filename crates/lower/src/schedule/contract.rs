@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use netkiln_graph::{DType, Dim};
-use netkiln_kernel::{Element, Machine, Op, Type, Val};
+use netkiln_kernel::{Dot, Element, Machine, Type, Val};
 
 use super::loops::{Grid, Rows, Span, Tile, Walk, fold_nest, nest};
 use super::{Schedule, Scheduled, finish_tile};
@@ -250,26 +250,25 @@ impl<'a, 'b> Panel<'a, 'b> {
     fn multiply(&self, left: Val<'b>, rows: &[Val<'b>], right: Val<'b>, sums: &mut [Val<'b>]) {
         let (b, product, width) = (self.frame.b, &self.schedule.product, self.columns.len());
         let (left_element, right_element) = match product.right.dtype {
-            DType::I8 if self.group == 2 => (Element::I32, Element::I8Pair),
+            DType::I8 if self.group == 2 => (Element::I32, Element::I8),
             _ if self.tiles.integer => (Element::I32, Element::I32),
             narrow => (Element::F32, element(narrow)),
         };
         let row = |row: usize| b.load_splat(left_element, left + rows[row]);
         let column = |column: usize| {
             let count = product.right_stride.as_ref().and(self.columns[column].count());
-            let loaded = b.load_vector(
-                right_element,
-                right + column * b.lanes() * self.group * product.right.dtype.size(),
-                count,
-            );
-            loaded.to(left_element.loaded())
+            let address = right + column * b.lanes() * self.group * product.right.dtype.size();
+            if self.group == 2 && right_element == Element::I8 {
+                return b.load_lanes(Type::VI16, right_element, address);
+            }
+            b.load_vector(right_element, address, count).to(left_element.loaded())
         };
         let mut update = |row: usize, x: Val<'b>, column: usize, w: Val<'b>| {
             let sum = &mut sums[row * width + column];
             *sum = match self.group {
                 1 => x.mul_add(w, *sum),
-                2 => b.pure(Op::DotPairs, Type::VI32, &[x, w, *sum]),
-                _ => b.pure(Op::DotQuads, Type::VI32, &[x, w, *sum]),
+                2 => b.dot(Dot::Pairs, x.reinterpret(Type::VI16), w.reinterpret(Type::VI16), *sum),
+                _ => b.dot(Dot::SignedQuads, x.reinterpret(Type::VI8), w.reinterpret(Type::VI8), *sum),
             };
         };
         if width <= rows.len() {

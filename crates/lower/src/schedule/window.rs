@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use netkiln_graph::{DType, Dim};
-use netkiln_kernel::{Element, Machine, Op, Type, Val};
+use netkiln_kernel::{Dot, Element, Machine, Type, Val};
 
 use super::loops::{Grid, Rows, Span, Tile, Walk, fold_nest, nest};
 use super::{Schedule, Scheduled, finish_tile, outgrows_cache};
@@ -137,7 +137,12 @@ impl Windows {
                     sums[pixel] = match combine {
                         Combine::Pool(kind) => reduce(*kind, input.dtype, x, sums[pixel]),
                         Combine::Weighted(_) if input.dtype.is_float() => x.mul_add(factors[tap], sums[pixel]),
-                        Combine::Weighted(_) => b.pure(Op::DotPairs, Type::VI32, &[x, factors[tap], sums[pixel]]),
+                        Combine::Weighted(_) => b.dot(
+                            Dot::Pairs,
+                            x.reinterpret(Type::VI16),
+                            factors[tap].reinterpret(Type::VI16),
+                            sums[pixel],
+                        ),
                     };
                 }
             }

@@ -1,0 +1,42 @@
+//! The operations in which a lane of the result depends on other lanes of the operands.
+
+use super::lane::wrap;
+use crate::ir::{Dot, Type};
+
+/// The bytes that [`Op::Interleave`](crate::Op::Interleave) keeps within.
+const BLOCK: usize = 16;
+
+pub fn to_bytes(ty: Type, lanes: &[u64]) -> Vec<u8> {
+    lanes.iter().flat_map(|lane| lane.to_le_bytes().into_iter().take(ty.lane_bytes())).collect()
+}
+
+/// The lanes of an integer vector.
+pub fn from_bytes(ty: Type, bytes: &[u8]) -> Vec<u64> {
+    let lane = |bytes: &[u8]| bytes.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte));
+    bytes.chunks(ty.lane_bytes()).map(|bytes| wrap(super::lane::type_of(ty), lane(bytes))).collect()
+}
+
+pub fn dot(kind: Dot, a: &[u64], b: &[u64], sums: &[u64]) -> Vec<u64> {
+    let sum = |lane: usize| {
+        let (a_start, b_start, depth) = match kind {
+            Dot::Pairs => (2 * lane, 2 * lane, 2),
+            Dot::SignedQuads | Dot::MixedQuads => (4 * lane, 4 * lane, 4),
+            Dot::Matrices => (lane / 2 * 8, lane / 4 * 16 + lane % 2 * 8, 8),
+        };
+        let first = |k: usize| if kind == Dot::MixedQuads { a[a_start + k] & 0xff } else { a[a_start + k] };
+        let products = (0..depth).map(|k| first(k) as i64 * b[b_start + k] as i64);
+        wrap(Type::I32, (sums[lane] as i64 + products.sum::<i64>()) as u64)
+    };
+    (0..sums.len()).map(sum).collect()
+}
+
+pub fn add_neighbours(x: &[u64], y: &[u64]) -> Vec<u64> {
+    x.chunks(2).chain(y.chunks(2)).map(|pair| wrap(Type::I32, pair[0].wrapping_add(pair[1]))).collect()
+}
+
+pub fn interleave(ty: Type, x: &[u64], y: &[u64], size: usize, high: bool) -> Vec<u64> {
+    let (x, y) = (to_bytes(ty, x), to_bytes(ty, y));
+    let halves = x.chunks(BLOCK / 2).zip(y.chunks(BLOCK / 2)).skip(high.into()).step_by(2);
+    let pairs = halves.flat_map(|(x, y)| x.chunks(size).zip(y.chunks(size)));
+    from_bytes(ty, &pairs.flat_map(|(x, y)| [x, y].concat()).collect::<Vec<_>>())
+}

@@ -44,8 +44,7 @@ const ARM_LEVELS: &[Level] = &[
 
 const X86: Levels = (Architecture::X86, X86_LEVELS);
 const ARM: Levels = (Architecture::Arm64, ARM_LEVELS);
-const MAC: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(2).0);
-/// Some iPhones lack the dot product, and only a call of the system could tell which.
+/// Some iPhones lack the dot product, which the check of an Apple CPU takes for granted.
 const IPHONE: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(1).0);
 const SIMD: Levels = (Architecture::Wasm, &[("simd128", Features::empty())]);
 
@@ -68,7 +67,7 @@ const ROWS: &[Row] = &[
     Row { triple: "aarch64-unknown-linux-musl", system: System::Linux, levels: ARM, files: LINUX },
     Row { triple: "aarch64-linux-android", system: System::Linux, levels: ARM, files: ANDROID },
     Row { triple: "x86_64-apple-darwin", system: System::Apple, levels: X86, files: MACOS },
-    Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: MAC, files: MACOS },
+    Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: ARM, files: MACOS },
     Row { triple: "aarch64-apple-ios", system: System::Apple, levels: IPHONE, files: IOS },
     Row { triple: "x86_64-pc-windows-msvc", system: System::Windows, levels: X86, files: WINDOWS },
     Row { triple: "x86_64-pc-windows-gnu", system: System::Windows, levels: X86, files: WINDOWS },

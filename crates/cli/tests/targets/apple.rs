@@ -17,7 +17,7 @@ exports:
   - targets: [x86_64-macos, arm64-macos, arm64-ios]
     symbols: [_pthread_create, _pthread_join, _pthread_mutex_init, _pthread_mutex_destroy, _pthread_mutex_lock,
               _pthread_mutex_unlock, _pthread_cond_init, _pthread_cond_destroy, _pthread_cond_wait,
-              _pthread_cond_broadcast, _sched_yield, dyld_stub_binder]
+              _pthread_cond_broadcast, _sched_yield, _sysctlbyname, dyld_stub_binder]
 ...
 ";
 
@@ -96,6 +96,16 @@ fn x86_files_link_and_run() {
 #[test]
 fn arm_files_link_and_run() {
     check_macos("aarch64-apple-darwin", "arm64", ARM_GCC, QEMU);
+}
+
+#[test]
+fn i8mm_is_used_only_where_the_system_says_so() {
+    let folder = folder();
+    build(&folder, "aarch64-apple-darwin --cpu armv8.2-a+i8mm", "lib*.dylib");
+    folder.shell(&format!("{ARM_GCC} -DMACHO caller.c -pthread -ldl -o caller"));
+    let [without, with] =
+        ["cortex-a76", "max"].map(|cpu| folder.shell(&format!("{QEMU} -cpu {cpu} ./caller 2>&1 || true")));
+    assert!(without.contains("digits_init(") && with == "ok", "{without} {with}");
 }
 
 #[test]

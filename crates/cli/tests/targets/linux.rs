@@ -180,14 +180,56 @@ fn a_library_for_two_x86_levels_runs_on_either() {
 }
 
 #[test]
-fn the_dot_product_is_used_only_where_the_cpu_has_it() {
-    let cpus = ["cortex-a53", "cortex-a76"].map(|cpu| format!("{QEMU} -cpu {cpu}"));
-    let run = |levels: &str| {
-        run_levels(&format!("aarch64-unknown-linux-gnu --cpu {levels}"), ARM_GCC, cpus.each_ref().map(|cpu| &**cpu))
+fn each_arm_level_is_used_only_where_the_cpu_has_it() {
+    let cpus = ["cortex-a53", "cortex-a76", "max"].map(|cpu| format!("{QEMU} -cpu {cpu}"));
+    let runs = |target: &str| {
+        let said = run_levels(target, ARM_GCC, cpus.each_ref().map(|cpu| &**cpu));
+        assert!(said.iter().all(|text| text == "ok" || text.contains("digits_init(")), "{said:?}");
+        said.map(|text| text == "ok")
     };
-    assert_eq!(run("armv8-a,armv8.2-a+dotprod"), ["ok", "ok"]);
-    let [without, with] = run("armv8.2-a+dotprod");
-    assert!(without.contains("digits_init(") && with == "ok", "{without}");
+    assert_eq!(runs(&every_level("aarch64-unknown-linux-gnu")), [true; 3]);
+    assert_eq!(runs("aarch64-unknown-linux-gnu --cpu armv8.2-a+dotprod"), [false, true, true]);
+    assert_eq!(runs("aarch64-unknown-linux-gnu --cpu armv8.2-a+i8mm"), [false, false, true]);
+}
+
+#[test]
+fn an_arm_executable_finds_the_features_on_its_stack() {
+    let folder = folder();
+    folder.write("image", image(&folder));
+    for (level, expected) in [("dotprod", [false, true, true]), ("i8mm", [false, false, true])] {
+        let target = format!("--target aarch64-unknown-linux-gnu --cpu armv8.2-a+{level}");
+        folder.netkiln(&format!("build digits.onnx --dim batch=1 {target} -o digits"));
+        // An old kernel's number changes nothing, and neither does what comes before the features on the stack.
+        for (before, after) in [("qemu-aarch64 -r 4.4", ""), ("env -i \"$(command -v qemu-aarch64)\"", "--threads 2")] {
+            let run = |cpu| format!("{before} -cpu {cpu} ./digits {after} < image > output 2>&1 && echo 0 || echo $?");
+            let statuses = ["cortex-a53", "cortex-a76", "max"].map(|cpu| folder.shell(&run(cpu)));
+            assert_eq!(statuses, expected.map(|runs| if runs { "0\n" } else { "1\n" }), "{level}: {before}");
+        }
+    }
+}
+
+/// Reading them would end the process on a kernel before 4.11.
+#[test]
+fn only_a_library_with_no_imports_reads_the_registers_of_features_and_only_on_a_recent_kernel() {
+    let folder = folder();
+    let main = "int main(void) { return printf(\"%d\", digits_init(malloc(digits_context_size(1)), 1)) < 0; }";
+    folder.write("init.c", format!("#include <stdio.h>\n#include <stdlib.h>\n#include \"digits.h\"\n{main}\n"));
+    let registers_read = |flags: &str| {
+        folder.netkiln(&format!(
+            "build digits.onnx --dim batch=1 --target aarch64-unknown-linux-gnu {flags} -o digits.o"
+        ));
+        folder.shell("aarch64-linux-gnu-objdump -d digits.o").matches("id_aa64isar").count()
+    };
+    assert_eq!(registers_read("--cpu armv8.2-a+i8mm"), 0);
+    assert!(registers_read("--cpu armv8.2-a+i8mm --no-threads") > 0);
+    folder.shell(&format!("{ARM_GCC} init.c digits.o -o init"));
+    let status = |cpu: &str, release: &str| folder.shell(&format!("{QEMU} -cpu {cpu} -r {release} ./init"));
+    for release in ["3.18.140", "4.1.15", "4.9.337", "4.9-rc1", "4.10.17"] {
+        assert_eq!(status("max", release), "2", "{release}");
+    }
+    for release in ["4.11.0", "4.20.1", "5.0.0", "6.12.3", "10.0.0"] {
+        assert_eq!([status("cortex-a76", release), status("max", release)], ["2", "0"], "{release}");
+    }
 }
 
 /// The levels pack a quantized model's weights differently, and each must find its own in the one file.

@@ -2,6 +2,7 @@
  * hands its frames to the unwinder, and finds its exports. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 enum { LC_SEGMENT_64 = 0x19, LC_DYLD_INFO_ONLY = 0x22, MOST_SEGMENTS = 8, FIRST_LIBRARY = 1, FLAT_LOOKUP = 14 };
@@ -26,6 +27,14 @@ typedef struct {
 
 void __register_frame(void *frames);
 
+/* The one setting that libraries ask for. Where the feature is missing, it fails as it would on an old system. */
+static int system_setting(const char *name, void *value, size_t *size, void *new_value, size_t new_size) {
+  CHECK(!strcmp(name, "hw.optional.arm.FEAT_I8MM") && *size == sizeof(int32_t) && !new_value && !new_size);
+  if (!(getauxval(AT_HWCAP2) & 1 << 13)) return -1;
+  *(int32_t *)value = 1;
+  return 0;
+}
+
 static uint64_t uleb(const uint8_t **at) {
   uint64_t value = 0;
   for (int shift = 0;; shift += 7) {
@@ -43,8 +52,9 @@ static void bind_imports(const uint8_t *at, const uint8_t *end, uint8_t **segmen
     int opcode = *at & 0xf0, immediate = *at & 0x0f;
     at++;
     if (opcode == 0x40) {
-      CHECK(*at == '_' && (symbol = dlsym(RTLD_DEFAULT, (const char *)at + 1)));
       name = (const char *)at;
+      symbol = strcmp(name, "_sysctlbyname") ? dlsym(RTLD_DEFAULT, name + 1) : (void *)system_setting;
+      CHECK(*name == '_' && symbol);
       at += strlen(name) + 1;
     } else if (opcode == 0x70) {
       slot = segments[immediate] + uleb(&at);

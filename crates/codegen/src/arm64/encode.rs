@@ -105,7 +105,7 @@ impl Emit<Arm64> for Emitter<'_> {
                 let position = self.constants.get_index_of(&lanes).expect("`new` found every constant");
                 self.transfer(Transfer::load_vector(VECTOR), next(), TABLE, position as i64 * i64::from(VECTOR));
             }
-            Instruction::Global(global) => self.symbol(next(), Symbol::Global(global)),
+            Instruction::Symbol(symbol) => self.symbol(next(), symbol),
             Instruction::Call(callee) => {
                 match callee {
                     Some(function) => self.relocated(BL, RelocationKind::Branch26, Symbol::Global(function)),
@@ -153,7 +153,7 @@ impl<'a> Emitter<'a> {
     fn symbol(&mut self, to: u32, symbol: Symbol) {
         self.relocated(ADRP | (to * RD), RelocationKind::Page21, symbol);
         let (bits, kind) = match symbol {
-            Symbol::Global(Global::Import(_)) => {
+            Symbol::Global(Global::Import(_)) | Symbol::Libc(_) => {
                 (Transfer::load_integer(8).bits | SCALED_OFFSET, RelocationKind::PageOffset12Load64)
             }
             _ => (ADD_IMMEDIATE | WIDE, RelocationKind::PageOffset12),

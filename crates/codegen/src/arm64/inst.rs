@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Selector;
 use super::opcode::{RA, RD, RM, RN, Transfer};
+use crate::native::assemble::Symbol;
 use crate::native::blocks::{Action, Reg};
 
 #[derive(Clone, Copy)]
@@ -29,7 +30,8 @@ pub enum Instruction {
     },
     /// Loads these bytes from the function's table.
     Constant([u32; 4]),
-    Global(Global),
+    /// Its address.
+    Symbol(Symbol),
     /// With no destination, it goes to the first operand.
     Call(Option<Global>),
 }

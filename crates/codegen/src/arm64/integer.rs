@@ -58,7 +58,7 @@ impl Selector<'_> {
     }
 
     /// Rotates right, and keeps the bits up to `top` of the input.
-    fn bitfield(&mut self, opcode: u32, x: Reg, rotation: u32, top: u32) -> Reg {
+    pub(super) fn bitfield(&mut self, opcode: u32, x: Reg, rotation: u32, top: u32) -> Reg {
         self.sized(opcode | u32::from(x.bytes == 8) << 22 | rotation << 16 | top << 10, &[x])
     }
 

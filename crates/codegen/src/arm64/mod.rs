@@ -2,6 +2,7 @@
 
 mod convert;
 mod encode;
+mod features;
 mod inst;
 mod integer;
 mod listing;
@@ -15,7 +16,7 @@ mod vector;
 use netkiln_kernel::{Compare, Inst, Machine, Op, System, Value};
 use netkiln_module::Architecture;
 
-use crate::native::assemble::Encoded;
+use crate::native::assemble::{Encoded, Symbol};
 use crate::native::blocks::{Blocks, Reg};
 use crate::native::convention::Convention;
 use crate::native::frame::Frame;
@@ -142,7 +143,7 @@ impl Selector<'_> {
                 let offset = self.local(inst.results[0], bytes);
                 self.pointer(Address::at(Base::Locals).plus(offset as i64))
             }
-            Op::Address(global) => self.produce(Instruction::Global(global), 8, &[]),
+            Op::Address(global) => self.produce(Instruction::Symbol(Symbol::Global(global)), 8, &[]),
             Op::CpuSupported => self.cpu_supported(),
             Op::EnterFloatMode => self.enter_float_mode(),
             other => unreachable!("{other:?} does not give an integer"),

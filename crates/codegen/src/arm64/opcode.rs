@@ -22,10 +22,6 @@ pub mod integer {
     use super::{RA, RD, RM, RN, ZR};
 
     pub const WIDE: u32 = 1 << 31;
-    /// `ubfx` of bit 44, which in `ID_AA64ISAR0_EL1` says that there is a dot product.
-    pub const DOT_PRODUCT_BIT: u32 = 0xd36c_b000;
-    /// `ubfx` of bit 52, which in `ID_AA64ISAR1_EL1` says that there is `smmla`.
-    pub const I8MM_BIT: u32 = 0xd374_d000;
     pub const ADD: u32 = 0x0b00_0000;
     pub const SUB: u32 = 0x4b00_0000;
     pub const SUBS: u32 = 0x6b00_0000;
@@ -218,6 +214,7 @@ pub mod control {
     pub const RET: u32 = 0xd65f_03c0;
     pub const NOP: u32 = 0xd503_201f;
     pub const ISB: u32 = 0xd503_3fdf;
+    pub const SVC: u32 = 0xd400_0001;
     pub const MRS_ISAR0: u32 = 0xd538_0600;
     pub const MRS_ISAR1: u32 = 0xd538_0620;
     pub const MRS_FPCR: u32 = 0xd53b_4400;

@@ -1,15 +1,17 @@
 //! Calls, atomics and the floating-point mode.
 
-use netkiln_kernel::{Atomic, Features, Global, Inst, Op, System, Value};
+use netkiln_kernel::{Atomic, Global, Inst, Op, Value};
 use regalloc2::Operand;
 
 use super::Selector;
 use super::inst::{Condition, Instruction, Word, read};
-use super::opcode::control::{B_IF, CBNZ, MRS_FPCR, MRS_ISAR0, MRS_ISAR1, MSR_FPCR, ahead};
-use super::opcode::integer::{ADD, AND, CMP, DOT_PRODUCT_BIT, I8MM_BIT};
+use super::opcode::control::{B_IF, CBNZ, MRS_FPCR, MSR_FPCR, ahead};
+use super::opcode::integer::{ADD, CMP};
 use super::opcode::memory::{LDAR, LDAXR, STLR, STLXR};
 use super::opcode::{LR, RD, RM, RN, SCRATCH};
+use crate::native::assemble::Symbol;
 use crate::native::blocks::{Action, Reg};
+use crate::native::call::Call;
 
 /// FPCR: round to nearest, trap nothing, and flush denormals to zero.
 const FLOAT_MODE: i64 = 1 << 24;
@@ -35,10 +37,17 @@ impl Selector<'_> {
     pub(super) fn call(&mut self, inst: &Inst) -> Option<Reg> {
         let call = self.prepare_call(inst);
         let (callee, pointer) = match inst.op {
-            Op::Call(import @ Global::Import(_)) => (None, Some(self.produce(Instruction::Global(import), 8, &[]))),
+            Op::Call(import @ Global::Import(_)) => {
+                (None, Some(self.produce(Instruction::Symbol(Symbol::Global(import)), 8, &[])))
+            }
             Op::Call(function) => (Some(function), None),
             _ => (None, Some(self.reg(inst.args[0]))),
         };
+        self.emit_call(callee, pointer, call)
+    }
+
+    /// Calls a function of the program, or else through the pointer.
+    pub(super) fn emit_call(&mut self, callee: Option<Global>, pointer: Option<Reg>, call: Call) -> Option<Reg> {
         let operands: Vec<_> = pointer.map(read).into_iter().chain(call.operands).collect();
         self.blocks.push(Action::Inst(Instruction::Call(callee)), &operands, call.clobbers);
         call.result
@@ -61,21 +70,6 @@ impl Selector<'_> {
         operands.extend(inputs.into_iter().map(read));
         self.push(Instruction::Sequence(sequence), &operands);
         Some(result)
-    }
-
-    /// Every Mac has the dot product. Linux, from 4.11 on, lets a program read the register that lists the features.
-    pub(super) fn cpu_supported(&mut self) -> Reg {
-        let mut supported = self.integer(1, 4);
-        for (feature, read, extract) in
-            [(Features::DOTPROD, MRS_ISAR0, DOT_PRODUCT_BIT), (Features::I8MM, MRS_ISAR1, I8MM_BIT)]
-        {
-            if self.machine.has(feature) && self.machine.system != System::Apple {
-                let features = self.define(read, 8, &[]);
-                let bit = self.define(extract, 8, &[features]).view(4);
-                supported = self.define(AND, 4, &[supported, bit]);
-            }
-        }
-        supported
     }
 
     pub(super) fn enter_float_mode(&mut self) -> Reg {

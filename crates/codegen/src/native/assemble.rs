@@ -17,6 +17,8 @@ pub type Pattern = [u8; 64];
 pub enum Symbol {
     /// For an import, this is the slot that holds its address.
     Global(Global),
+    /// The slot of a function of the C library that the back end itself calls.
+    Libc(&'static str),
     Constant(Constant),
     Pattern(&'static Pattern),
     /// The start of the function's own [`Encoded::table`].
@@ -69,6 +71,7 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
     let first_pattern = constants.len();
     constants.extend(patterns.iter().copied().flatten());
 
+    let mut imports: Vec<String> = program.imports.iter().map(|import| import.name.clone()).collect();
     let mut pool = IndexSet::new();
     let (mut text, mut functions, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
     for ((function, table), Encoded { bytes, references, frame, lines, .. }) in
@@ -81,6 +84,13 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
                 Symbol::Global(Global::Import(index)) => (Place::ImportSlot(index), 0),
                 Symbol::Global(Global::Data(index)) => (Place::Constants, data[index as usize].offset as usize),
                 Symbol::Global(Global::Weights) => (Place::Weights, 0),
+                Symbol::Libc(name) => {
+                    let index = imports.iter().position(|import| import == name).unwrap_or_else(|| {
+                        imports.push(name.to_owned());
+                        imports.len() - 1
+                    });
+                    (Place::ImportSlot(index as u32), 0)
+                }
                 Symbol::Table => (Place::Constants, table),
                 Symbol::Pattern(pattern) => {
                     let position = patterns.get_index_of(pattern).expect("every pattern was gathered");
@@ -112,7 +122,6 @@ pub fn module<T: Target>(program: &Program, encoded: Vec<Encoded>) -> Result<Mod
     if i32::try_from(text.len() + constants.len()).is_err() {
         return Err(Error::TooLarge);
     }
-    let imports = program.imports.iter().map(|import| import.name.clone()).collect();
     Ok(Module {
         architecture: T::ARCHITECTURE,
         text,

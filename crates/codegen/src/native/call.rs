@@ -47,11 +47,17 @@ impl<T: Target> Selector<'_, T> {
         }
         self.needs.outgoing_bytes = self.needs.outgoing_bytes.max(end);
 
-        let placed = self.regs(in_registers).into_iter().zip(self.convention.arguments);
+        let arguments = self.regs(in_registers);
+        self.place_arguments(&arguments, inst.results.first().map(|&result| self.bytes(self.ty(result))))
+    }
+
+    /// A call whose arguments all go in registers.
+    pub fn place_arguments(&mut self, arguments: &[Reg], result_bytes: Option<u8>) -> Call {
+        let placed = arguments.iter().zip(self.convention.arguments);
         let mut operands: Vec<_> =
             placed.map(|(reg, &number)| Operand::reg_fixed_use(reg.id, integer(number))).collect();
         let mut clobbers = self.convention.changed_by_calls();
-        let result = inst.results.first().map(|&result| self.blocks.register(self.bytes(self.ty(result))));
+        let result = result_bytes.map(|bytes| self.blocks.register(bytes));
         if let Some(result) = result {
             operands.push(Operand::reg_fixed_def(result.id, integer(self.convention.result)));
             clobbers.remove(integer(self.convention.result));

@@ -77,16 +77,22 @@ fn originals<'f>(functions: &'f [Function]) -> Vec<usize> {
     functions.iter().enumerate().map(original).collect()
 }
 
+/// A library that starts threads links to the C library. In an executable, the linker stands in for that.
+fn has_libc(program: &Program) -> bool {
+    program.imports.iter().any(|import| matches!(import.name.as_str(), "pthread_create" | "linux_call"))
+}
+
 pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module, Error> {
     let results: Vec<_> = program.functions.iter().map(|_| OnceLock::new()).collect();
     let originals = originals(&program.functions);
+    let has_libc = has_libc(program);
     let next = AtomicUsize::new(0);
     let work = || {
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(function) = program.functions.get(index) else { break };
             if originals[index] == index {
-                results[index].get_or_init(|| compile_function::<T>(function, machine));
+                results[index].get_or_init(|| compile_function::<T>(function, machine, has_libc));
             }
         }
     };
@@ -113,12 +119,12 @@ fn missing_dot(region: &Region, machine: &Machine) -> Option<Dot> {
     })
 }
 
-fn compile_function<T: Target>(function: &Function, machine: &Machine) -> Result<Encoded, String> {
+fn compile_function<T: Target>(function: &Function, machine: &Machine, has_libc: bool) -> Result<Encoded, String> {
     if let Some(kind) = missing_dot(&function.body, machine) {
         return Err(format!("this level of {:?} has no {:?}", machine.architecture, Op::Dot(kind)));
     }
     let convention = T::convention(machine);
-    let (blocks, needs) = Selector::<T>::run(function, machine, convention);
+    let (blocks, needs) = Selector::<T>::run(function, machine, has_libc);
     let allocation = blocks.allocate(convention)?;
     let frame = Frame::new(&needs, &allocation, convention, machine.system)?;
     T::encode(&blocks, &allocation, &frame)

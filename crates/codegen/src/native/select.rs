@@ -16,6 +16,8 @@ pub struct Selector<'f, T: Target> {
     pub needs: Needs,
     pub convention: &'static Convention,
     pub machine: Machine,
+    /// Whether the code may call the C library without breaking a promise to import nothing.
+    pub has_libc: bool,
     function: &'f Function,
     pub vector_bytes: u8,
     registers: Vec<Option<Reg>>,
@@ -23,13 +25,15 @@ pub struct Selector<'f, T: Target> {
 }
 
 impl<'f, T: Target> Selector<'f, T> {
-    pub fn run(function: &'f Function, machine: &Machine, convention: &'static Convention) -> (Blocks<T>, Needs) {
+    pub fn run(function: &'f Function, machine: &Machine, has_libc: bool) -> (Blocks<T>, Needs) {
+        let convention = T::convention(machine);
         let mut s = Selector {
             blocks: Blocks::new(machine.vector_bytes()),
             usage: Usage::new(function, T::HAS_MEMORY_OPERANDS),
             needs: Needs::default(),
             convention,
             machine: machine.clone(),
+            has_libc,
             function,
             vector_bytes: machine.vector_bytes() as u8,
             registers: vec![None; function.types.len()],

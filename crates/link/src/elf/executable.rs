@@ -4,6 +4,8 @@
 //!
 //! - `linux_call(a, b, c, d, e, number)` makes a system call whose sixth argument is zero;
 //! - `linux_spawn(flags, stack, id, entry, argument)` clones a thread that runs `entry(argument)` and then ends.
+//!
+//! On ARM64 there is also the C library's `getauxval`, by which code learns the features of the CPU.
 
 use netkiln_module::{Architecture, Function, Module, Place, Relocation, RelocationKind};
 use object::elf;
@@ -32,8 +34,8 @@ struct Stubs {
     start: Vec<u8>,
     /// That call's kind and addend.
     call_main: (RelocationKind, i64),
-    call: Vec<u8>,
-    spawn: Vec<u8>,
+    /// The others, by name.
+    functions: Vec<(&'static str, Vec<u8>)>,
 }
 
 fn x86_stubs() -> Stubs {
@@ -62,12 +64,15 @@ fn x86_stubs() -> Stubs {
         &[0xc3],              // ret
     ];
     let call_main = (RelocationKind::Relative32, -4);
-    Stubs { start: start.concat(), call_main, call: call.concat(), spawn: spawn.concat() }
+    let functions = vec![("linux_call", call.concat()), ("linux_spawn", spawn.concat())];
+    Stubs { start: start.concat(), call_main, functions }
 }
 
 fn arm64_stubs() -> Stubs {
-    let start: [u32; 2] = [
+    // Nothing else uses the thread's register, so it keeps the address of `argc` for `getauxval`.
+    let start: [u32; 3] = [
         0x9100_03e0, // mov x0, sp
+        0xd51b_d040, // msr tpidr_el0, x0
         0x9400_0000, // bl main
     ];
     let call: [u32; 4] = [
@@ -89,8 +94,24 @@ fn arm64_stubs() -> Stubs {
         0xd400_0001, // svc #0
         0xd65f_03c0, // ret
     ];
-    let call_main = (RelocationKind::Branch26, 0);
-    Stubs { start: record![start], call_main, call: record![call], spawn: record![spawn] }
+    // After `argc` come the arguments and the environment, each ended by null, and then pairs of a key and a value.
+    // The last pair is zeros.
+    let getauxval: [u32; 11] = [
+        0xd53b_d041, // mrs x1, tpidr_el0
+        0xf841_0422, // ldr x2, [x1], #16
+        0x8b02_0c21, // add x1, x1, x2, lsl #3
+        0xf840_8422, // ldr x2, [x1], #8
+        0xb5ff_ffe2, // cbnz x2, to that ldr
+        0xa8c1_0c22, // ldp x2, x3, [x1], #16
+        0xeb00_005f, // cmp x2, x0
+        0xfa40_1844, // ccmp x2, #0, #4, ne
+        0x54ff_ffa1, // b.ne to the ldp
+        0xaa03_03e0, // mov x0, x3
+        0xd65f_03c0, // ret
+    ];
+    let functions =
+        vec![("linux_call", record![call]), ("linux_spawn", record![spawn]), ("getauxval", record![getauxval])];
+    Stubs { start: record![start], call_main: (RelocationKind::Branch26, 0), functions }
 }
 
 fn function_named(module: &Module, name: &str) -> Result<Place, Error> {
@@ -99,12 +120,12 @@ fn function_named(module: &Module, name: &str) -> Result<Place, Error> {
 }
 
 fn with_stubs(module: &Module) -> Result<Module, Error> {
-    let Stubs { start, call_main: (kind, addend), call, spawn } = match module.architecture {
+    let Stubs { start, call_main: (kind, addend), functions } = match module.architecture {
         Architecture::X86_64 => x86_stubs(),
         Architecture::Arm64 => arm64_stubs(),
     };
     let mut module = module.clone();
-    for (name, code) in [("linux_call", call), ("linux_spawn", spawn), ("_start", start)] {
+    for (name, code) in functions.into_iter().chain([("_start", start)]) {
         let (name, offset, size) = (name.to_owned(), module.text.len() as u32, code.len() as u32);
         module.functions.push(Function { name, exported: true, offset, size, frame: Vec::new(), lines: Vec::new() });
         module.text.extend(code);

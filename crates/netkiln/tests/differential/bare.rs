@@ -2,6 +2,8 @@
 
 #[path = "../../../codegen/tests/execution/bochs.rs"]
 mod bochs;
+#[path = "../../../codegen/tests/execution/vnni.rs"]
+mod vnni;
 
 use std::fs;
 use std::process::Command;
@@ -12,6 +14,7 @@ use netkiln::{BuildOptions, Model, Target, Tensor};
 
 use bochs::PAGE;
 pub use bochs::{Bochs, WITH_AVX512};
+pub use vnni::as_evex;
 
 const CALLER_ADDRESS: usize = 0x20_0000;
 
@@ -65,26 +68,35 @@ pub fn library(model: &Model, target: Target) -> Result<Vec<u8>, String> {
     Ok(fs::read(path).unwrap())
 }
 
-/// The levels add up in different orders, so the last bits of sums tell which one ran.
+/// Vectors of different widths add up in different orders, so the last bits of sums tell which width ran.
 #[test]
-fn a_library_for_two_levels_runs_the_best_that_the_cpu_has() {
+fn each_level_runs_only_where_the_cpu_has_it_and_a_library_of_all_runs_the_best() {
     const UNSUPPORTED_CPU: i32 = 2;
+    const LEVELS: [&str; 4] = ["x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni"];
     let (b, mut random) = (graph::Builder::new(), fastrand::Rng::with_seed(0));
     let sums = b.input("x", graph::Type::new(graph::DType::F32, [20, 1000].map(graph::Dim::from))).sum(&[1]);
     let model = unstable::model(b.finish(vec![(graph::Port::from("y"), sums)], &[]).unwrap());
     let values: Vec<f32> = (0..20 * 1000).map(|_| random.f32()).collect();
     let inputs = [Tensor::from_slice(&[20, 1000], &values).unwrap()];
-    let libraries = ["x86-64-v3", "x86-64-v4", "x86-64-v3,x86-64-v4"]
-        .map(|cpu| library(&model, Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap()).unwrap());
-    let run_each = |cpu_model: &str| {
-        let mut bochs = Bochs::boot(cpu_model);
-        libraries.each_ref().map(|library| call(&mut bochs, library, &inputs, &[], &[20 * 4]).unwrap())
-    };
+    let build = |cpu: &str| library(&model, Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap()).unwrap();
+    let (each, all) = (LEVELS.map(build), build(&LEVELS.join(",")));
+    let run = |bochs: &mut Bochs, library: &[u8]| call(bochs, library, &inputs, &[], &[20 * 4]).unwrap();
 
-    let [v3, v4, both] = run_each(WITH_AVX512);
-    assert!(v3.0 == 0 && v4.0 == 0 && v3 != v4);
-    assert_eq!(both, v4);
-    let [_, v4, both] = run_each("corei7_haswell_4770");
-    assert_eq!((v4.0, both), (UNSUPPORTED_CPU, v3));
-    assert_eq!(run_each("corei7_ivy_bridge_3770k").map(|(status, _)| status), [UNSUPPORTED_CPU; 3]);
+    for (cpu_model, has) in [
+        (WITH_AVX512, [true, false, true, true]),
+        ("corei7_skylake_x", [true, false, true, false]),
+        ("corei7_haswell_4770", [true, false, false, false]),
+        ("corei7_ivy_bridge_3770k", [false; 4]),
+    ] {
+        let mut bochs = Bochs::boot(cpu_model);
+        let results = each.each_ref().map(|library| run(&mut bochs, library));
+        let statuses = results.each_ref().map(|result| result.0);
+        assert_eq!(statuses, has.map(|has| if has { 0 } else { UNSUPPORTED_CPU }), "{cpu_model}");
+        let best = has.iter().rposition(|&has| has).unwrap_or(0);
+        assert_eq!(run(&mut bochs, &all), results[best], "{cpu_model}");
+        if cpu_model == WITH_AVX512 {
+            assert_ne!(results[0], results[best]);
+            assert_eq!(run(&mut bochs, &as_evex(&each[1])), results[0]);
+        }
+    }
 }

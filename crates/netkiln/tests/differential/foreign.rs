@@ -101,10 +101,19 @@ impl Call<'_> {
     }
 
     fn under_bochs(&self, output_bytes: Vec<usize>) -> Outcome {
-        let library = bare::library(self.model, self.target.clone())?;
+        let mut library = bare::library(self.model, self.target.clone())?;
+        if self.target.cpu() == "x86-64-v3+vnni" {
+            library = bare::as_evex(&library);
+        }
+        // As under QEMU, an instruction from beyond the level faults.
+        let cpu_model = match self.target.cpu() {
+            "x86-64-v3" => "corei7_haswell_4770",
+            "x86-64-v4" => "corei7_skylake_x",
+            _ => bare::WITH_AVX512,
+        };
         let dims: Vec<i64> = self.dims.iter().map(|dim| dim.1).collect();
         // One that has faulted is not put back.
-        let mut bochs = BOCHS.take().unwrap_or_else(|| Bochs::boot(bare::WITH_AVX512));
+        let mut bochs = BOCHS.take().unwrap_or_else(|| Bochs::boot(cpu_model));
         let (status, outputs) = bare::call(&mut bochs, &library, self.inputs, &dims, &output_bytes)?;
         BOCHS.set(Some(bochs));
         match status {

@@ -147,22 +147,25 @@ impl Selector<'_> {
         }
         let (mask, bytes) = (self.mask_of_count(count), LANES * width(element));
         let source = self.address(base, offset).sized(bytes);
+        // The widening could obey the mask itself, but Bochs then faults on the other lanes, so no test could run it.
         let packed = self.define(masked_move(element), bytes, &[source, Arg::Mask { mask, zeroes: true }]);
         if bytes == ZMM { packed } else { self.widen(element, packed.into()) }
     }
 
     pub(super) fn masked_store(&mut self, element: Element, address: Address, lanes: Reg, count: Option<&Value>) {
-        let packed = match (element, width(element)) {
+        let (bytes, is_whole) = (LANES * width(element), self.known_count(count) == Some(LANES));
+        let narrowing = if bytes == XMM { Vpmovdb } else { Vpmovdw };
+        let packed = match (element, bytes) {
             (Element::F16, _) => self.define(Vcvtps2ph, YMM, &[lanes.into(), TO_NEAREST_EVEN]),
-            (_, 1) => self.define(Vpmovdb, XMM, &[lanes.into()]),
-            (_, 2) => self.define(Vpmovdw, YMM, &[lanes.into()]),
+            (_, XMM | YMM) if is_whole => return self.emit(narrowing, &[address.sized(bytes), lanes.into()]),
+            (_, XMM | YMM) => self.define(narrowing, bytes, &[lanes.into()]),
             _ => lanes,
         };
         if let Some(count) = self.unmasked_count(count, element) {
             return self.store_bytes(address, packed, count * width(element));
         }
         let mut args = vec![address.sized(packed.bytes), packed.into()];
-        if let Some(&count) = count.filter(|_| self.known_count(count) != Some(LANES)) {
+        if let Some(&count) = count.filter(|_| !is_whole) {
             args.push(Arg::Mask { mask: self.mask_of_count(count), zeroes: false });
         }
         self.emit(masked_move(element), &args);

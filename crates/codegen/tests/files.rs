@@ -6,10 +6,11 @@ use filecheck::{CheckerBuilder, NO_VARIABLES};
 use netkiln_kernel::{Architecture, Features, Machine, Program, System};
 
 /// Each folder, and the machine that its files are compiled for.
-const FOLDERS: [(&str, Architecture, Features, System); 6] = [
+const FOLDERS: [(&str, Architecture, Features, System); 7] = [
     ("x86", Architecture::X86, Features::empty(), System::Linux),
     ("x86-vnni", Architecture::X86, Features::AVX_VNNI, System::Linux),
     ("x86-avx512", Architecture::X86, Features::AVX512, System::Linux),
+    ("x86-apple", Architecture::X86, Features::AVX512, System::Apple),
     ("x86-windows", Architecture::X86, Features::empty(), System::Windows),
     ("arm64", Architecture::Arm64, Features::DOTPROD.union(Features::I8MM), System::Linux),
     ("arm64-apple", Architecture::Arm64, Features::empty(), System::Apple),

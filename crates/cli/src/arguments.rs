@@ -115,7 +115,7 @@ pub struct TargetArguments {
     /// The system to build for, as Rust spells it [default: this one]
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// The level of CPU to build for, several with commas between, or `native` [default: one that is safe to ship]
+    /// The level of CPU to build for, several with commas between, or `native` [default: all, chosen at init]
     #[arg(long, value_name = "LEVEL")]
     cpu: Option<String>,
     /// The family of CPU to tune for, which `netkiln targets` lists [default: each level's own]

@@ -78,7 +78,7 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
     if let (Some(checksum), Some(chosen)) = (lowered.checksum, &options.weights_file) {
         let path = chosen.clone().unwrap_or_else(|| beside("weights"));
         files.push(Staged::write(&path, false, |out| {
-            lowered.plan.weights().write_file(checksum, out).map_err(Error::file(&path))
+            lowered.write_weights_file(checksum, out).map_err(Error::file(&path))
         })?);
     }
     // The file that was asked for comes last, so that once it is there, all are.

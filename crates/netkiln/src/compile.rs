@@ -1,32 +1,41 @@
 //! The way from an optimized graph to machine code.
 
-use std::borrow::Cow;
+use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use netkiln_kernel::{Architecture, Features, Machine, Program};
-use netkiln_lower::{Checksum, ENTRY_POINTS, Emitted, FunctionInfo, Pin, Plan, StepInfo, Weights};
+use netkiln_cpu::{Emitted, FunctionInfo, Level, Linkage, Pin, Scheduled, StepInfo};
+use netkiln_graph::Value;
+use netkiln_kernel::{Architecture, Machine, Program};
 use netkiln_module::{Blob, Module};
+use netkiln_plan::{Plan, WeightStore, Weights};
+use netkiln_runtime::pool::Services;
+use netkiln_runtime::{Checksum, ENTRY_POINTS, Interface, WeightsPlace};
 
-use crate::c_name::library_name;
 use crate::{BuildOptions, Error, Model, Result, Target};
 
 /// Code reaches the weights by a 32-bit distance, and so must a program's other code reach past them.
-const MOST_EMBEDDED_BYTES: usize = 2_000_000_000;
+const MAX_EMBEDDED_BYTES: usize = 2_000_000_000;
 
 pub struct Lowered {
     pub target: Target,
-    /// The plan, the program and the steps are those of the target's best level of CPU.
-    pub plan: Plan,
-    pub program: Program,
-    pub steps: Vec<StepInfo>,
-    /// With several levels: the program of each lesser one, and then the one that chooses among them.
-    further: Vec<Program>,
+    /// Those of the target's that are worth having for this model, best first.
+    pub levels: Vec<LoweredLevel>,
+    /// What comes after the levels' programs: the choice among them, and an executable's `main`.
+    front: Vec<Program>,
+    pub weights: WeightStore,
     /// For the functions of the module.
     pub functions: Vec<Option<FunctionInfo>>,
     /// Of the weights, if they go in a file of their own.
     pub checksum: Option<Checksum>,
+}
+
+pub struct LoweredLevel {
+    pub name: &'static str,
+    pub scheduled: Scheduled,
+    pub program: Program,
+    pub steps: Vec<StepInfo>,
 }
 
 struct PackedWeights(Weights);
@@ -41,97 +50,164 @@ impl Blob for PackedWeights {
     }
 }
 
-pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) -> Result<Lowered> {
-    let apart = options.weights_file.is_some();
-    let mut options = netkiln_lower::Options {
+pub fn plan(graph: &netkiln_graph::Model, explain: bool) -> Result<Plan> {
+    let plan = netkiln_plan::plan(graph, explain).map_err(Error::refused)?;
+    debug_assert_eq!(netkiln_plan::verify(&plan), Ok(()));
+    Ok(plan)
+}
+
+/// The plan for each level of `target`. Levels that hold quantized activations in the same type have the same one.
+fn plans(graph: &netkiln_graph::Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
+    let (mut graphs, mut plans, mut levels) = (HashMap::new(), HashMap::new(), Vec::new());
+    for (_, machine) in &target.machines {
+        let byte = netkiln_cpu::byte_operand(machine);
+        if let Some(byte) = byte.filter(|byte| !graphs.contains_key(byte)) {
+            graphs.insert(byte, netkiln_optimize::hold_as_bytes(graph, byte).map_err(Error::refused)?);
+        }
+        let in_bytes = byte.and_then(|byte| graphs[&byte].as_ref());
+        let plan = match plans.entry(in_bytes.and(byte)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(plan(in_bytes.unwrap_or(graph), explain)?),
+        };
+        levels.push(Level { plan: plan.clone(), machine: machine.clone() });
+    }
+    Ok(levels)
+}
+
+fn schedule(model: &Model, target: &Target, options: &BuildOptions) -> Result<(Vec<Scheduled>, WeightStore)> {
+    let pins = options.pins.iter().map(|(pattern, choice)| Pin::new(pattern, choice));
+    let pins = pins.collect::<Result<Vec<Pin>, _>>().map_err(Error::refused)?;
+    Pin::check(&pins, &model.graph).map_err(Error::refused)?;
+    let choices = netkiln_cpu::Options { small_weights: options.small_weights, pins, explain: options.explain };
+    let (levels, mut weights) =
+        (plans(&model.graph, target, options.explain)?, WeightStore::new(options.weights_in_parts));
+    let scheduled = netkiln_cpu::schedule(levels, &choices, &mut weights).map_err(Error::refused)?;
+    model.graph.allowance.check_weights(weights.size()).map_err(Error::refused)?;
+    Ok((scheduled, weights))
+}
+
+fn interface(model: &Model, name: &str, weights: WeightsPlace, trace: bool) -> Result<Interface> {
+    let graph = &model.graph;
+    let types = |values: &[Value]| values.iter().map(|&value| graph.type_of(value).clone()).collect();
+    Ok(Interface {
         name: name.to_owned(),
         signature: serde_json::to_string(&model.signature()).map_err(Error::internal)?,
-        threads: !options.without_threads,
-        small_weights: options.small_weights,
-        pins: options
-            .pins
-            .iter()
-            .map(|(pattern, choice)| Pin::new(pattern, choice).map_err(Error::refused))
-            .collect::<Result<_>>()?,
-        trace: options.trace,
-        weights_file: None,
-        weights_in_parts: options.weights_in_parts,
-        executable: options.executable,
-        extern_symbols: crate::externs::symbols(&model.graph),
-        explain: options.explain,
-    };
-    if options.executable && target.machines.len() > 1 {
-        return Err(Error::refused("an executable is for one level of CPU; a library can hold several"));
-    }
-    let graph_for = |(_, machine): &(_, Machine)| match machine.has(Features::DOTPROD) {
-        true => netkiln_optimize::multiply_as_bytes(&model.graph).map(Cow::Owned).map_err(Error::refused),
-        false => Ok(Cow::Borrowed(&model.graph)),
-    };
-    let graphs: Vec<_> = target.machines.iter().map(graph_for).collect::<Result<_>>()?;
-    let levels: Vec<_> = graphs.iter().zip(&target.machines).map(|(graph, level)| (&**graph, &level.1)).collect();
-    let mut plans = Plan::for_levels(&levels, &options).map_err(Error::refused)?;
-    options.weights_file = apart.then(|| plans[0].weights().checksum());
+        dims: graph.dims.clone(),
+        inputs: types(&graph.graph.params[..graph.inputs.len()]),
+        outputs: types(&graph.graph.results[..graph.outputs.len()]),
+        weights,
+        trace,
+    })
+}
 
-    let own_name =
-        |level: &str| if levels.len() == 1 { Ok(name.to_owned()) } else { library_name(&format!("{name}_{level}")) };
-    let names: Vec<String> = target.machines.iter().map(|level| own_name(level.0)).collect::<Result<_>>()?;
-    let (mut programs, mut functions, mut all_steps) = (Vec::new(), Vec::new(), Vec::new());
-    for ((plan, (graph, machine)), name) in plans.iter().zip(&levels).zip(&names) {
-        options.name.clone_from(name);
-        let Emitted { program, steps, functions: own } = plan.emit(graph, machine, &options);
-        programs.push(program);
-        functions.extend(own);
-        all_steps.push(steps);
+pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) -> Result<Lowered> {
+    let (scheduled, weights) = schedule(model, &target, options)?;
+    let in_file = weights.whole().filter(|_| options.weights_file.is_some());
+    let checksum = in_file.map(|all| Checksum::of(|out| all.write_to(out))).transpose().map_err(Error::internal)?;
+    let place = match (checksum, weights.whole()) {
+        (Some(checksum), _) => WeightsPlace::InFile(checksum),
+        (None, None) => WeightsPlace::InParts,
+        (None, Some(all)) if all.size() == 0 => WeightsPlace::Nowhere,
+        (None, Some(_)) => WeightsPlace::InLibrary,
+    };
+    let interface = interface(model, name, place, options.trace)?;
+    let services = Services { threads: !options.without_threads, system_calls: options.executable };
+    let (extern_symbols, is_alone) = (&crate::externs::symbols(&model.graph), scheduled.len() == 1);
+
+    let (mut levels, mut prefixes, mut functions) = (Vec::new(), Vec::new(), Vec::new());
+    for scheduled in scheduled {
+        let level_name = target.level_name(&scheduled.machine);
+        let level = (!is_alone).then(|| level_name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        let linkage = Linkage {
+            name,
+            level: level.as_deref(),
+            services,
+            weights: &weights,
+            extern_symbols,
+            trace: options.trace,
+        };
+        let Emitted { mut program, body, steps, functions: mut infos } = scheduled.emit(&linkage);
+        let own =
+            Interface { name: level.map_or(name.to_owned(), |level| format!("{name}_{level}")), ..interface.clone() };
+        netkiln_runtime::add_entry_points(&mut program, &scheduled.machine, &own, &body);
+        infos.resize(program.functions.len(), None);
+        functions.extend(infos);
+        prefixes.push(own.name);
+        levels.push(LoweredLevel { name: level_name, scheduled, program, steps });
     }
-    if let [_, .., (_, least)] = levels[..] {
-        let named: Vec<_> = names.iter().map(String::as_str).zip(&programs).collect();
-        programs.push(netkiln_lower::dispatcher(name, &named, least.lanes));
+
+    let (mut front, least) = (Vec::new(), &levels[levels.len() - 1].scheduled.machine);
+    if !is_alone {
+        let named: Vec<_> =
+            prefixes.iter().zip(&levels).map(|(prefix, level)| (prefix.as_str(), &level.program)).collect();
+        front.push(netkiln_runtime::dispatcher(name, &named, least.lanes));
         functions.resize(functions.len() + ENTRY_POINTS.len(), None);
     }
-    let (plan, program, steps) = (plans.swap_remove(0), programs.remove(0), all_steps.swap_remove(0));
-    Ok(Lowered { target, plan, program, steps, further: programs, functions, checksum: options.weights_file })
+    if options.executable {
+        let main = netkiln_runtime::main_program(&interface, least);
+        functions.resize(functions.len() + main.functions.len(), None);
+        front.push(main);
+    }
+    Ok(Lowered { target, levels, front, weights, functions, checksum })
 }
 
 impl Lowered {
+    /// The level that this machine would run, or else the least.
+    pub fn into_nearest_level(mut self) -> LoweredLevel {
+        let runs = self.levels.iter().position(|level| crate::host::cpu::can_run(&level.scheduled.machine));
+        self.levels.swap_remove(runs.unwrap_or(self.levels.len() - 1))
+    }
+
+    /// Those that the code holds itself.
+    fn embedded_weights(&self) -> Option<&Weights> {
+        self.weights.whole().filter(|weights| self.checksum.is_none() && weights.size() > 0)
+    }
+
+    pub fn write_weights_file(&self, checksum: Checksum, out: &mut dyn io::Write) -> io::Result<()> {
+        out.write_all(&checksum.header())?;
+        self.weights.parts().iter().try_for_each(|part| part.write_to(out))
+    }
+
     pub fn write_wasm(&self, out: &mut dyn io::Write, path: &Path) -> Result<()> {
-        let weights = self.plan.weights();
-        let file = netkiln_codegen::wasm::compile(&self.program, weights.size()).map_err(|error| match error {
+        let file = netkiln_codegen::wasm::compile(&self.levels[0].program, self.weights.size());
+        let file = file.map_err(|error| match error {
             netkiln_codegen::Error::Invalid(_) => Error::internal(error),
             _ => Error::Refused(format!("the model does not fit the 2 GB of a WebAssembly module: {error}")),
         })?;
         let mut write = || {
             out.write_all(&file.front)?;
-            weights.write_to(out)?;
+            self.embedded_weights().iter().try_for_each(|weights| weights.write_to(out))?;
             out.write_all(&file.back)
         };
         write().map_err(Error::file(path))
     }
 
     pub fn module(&self) -> Result<Module> {
-        let machines = &self.target.machines;
-        if machines[0].1.architecture == Architecture::Wasm {
+        let least = &self.levels[self.levels.len() - 1].scheduled.machine;
+        if least.architecture == Architecture::Wasm {
             return Err(Error::Refused(
                 "WebAssembly has no machine code to list; --emit kernels shows its loops".into(),
             ));
         }
-        let weights = self.plan.weights();
-        let embedded = if self.checksum.is_some() { 0 } else { weights.size() };
-        if embedded > MOST_EMBEDDED_BYTES {
+        if let Some(bytes) = self.embedded_weights().map(Weights::size).filter(|&bytes| bytes > MAX_EMBEDDED_BYTES) {
             return Err(Error::Refused(format!(
-                "the weights take {embedded} bytes, and a library holds at most 2 GB; use --weights-file"
+                "the weights take {bytes} bytes, and a library holds at most 2 GB; use --weights-file"
             )));
         }
-        let compile = |program, level: usize| {
-            netkiln_codegen::compile(program, &machines[level.min(machines.len() - 1)].1).map_err(|error| match error {
+        let compile = |(program, machine): (&Program, &Machine)| {
+            netkiln_codegen::compile(program, machine).map_err(|error| match error {
                 netkiln_codegen::Error::TooLarge => Error::refused(error),
                 _ => Error::internal(error),
             })
         };
-        let mut module = compile(&self.program, 0)?;
-        for (level, program) in (1..).zip(&self.further) {
-            module.join(compile(program, level)?);
+        let own = self.levels.iter().map(|level| (&level.program, &level.scheduled.machine));
+        let mut modules = own.chain(self.front.iter().map(|program| (program, least))).map(compile);
+        let mut module = modules.next().expect("there is a level")?;
+        for further in modules {
+            module.join(further?);
         }
-        module.weights = (embedded > 0).then(|| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
+        module.weights =
+            self.embedded_weights().map(|weights| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
         Ok(module)
     }
 }

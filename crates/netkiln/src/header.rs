@@ -1,7 +1,7 @@
 //! The C and C++ headers of a library.
 
 use netkiln_graph::DType;
-use netkiln_lower::STATUS_TEXTS;
+use netkiln_runtime::STATUS_TEXTS;
 
 use crate::c_name::Parameters;
 use crate::{Port, Signature};

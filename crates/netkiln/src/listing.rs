@@ -4,8 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
+use netkiln_cpu::{self as cpu, FunctionInfo, layer_path, mangle};
 use netkiln_graph::Source;
-use netkiln_lower::{self as lower, FunctionInfo, layer_path, mangle};
 use netkiln_module::{DebugInfo, Function, Name, Part, Routine};
 
 use crate::printable::printable;
@@ -72,11 +72,11 @@ impl Listing {
         Routine { name: Name { path, symbol, description: description(&info.layers), line }, parts }
     }
 
-    fn part(&mut self, model: &str, part: &lower::Part, heading: u32) -> Part {
+    fn part(&mut self, model: &str, part: &cpu::Part, heading: u32) -> Part {
         match part {
-            lower::Part::Starts(origin) if origin.sources().is_empty() => Part { line: heading, frames: Vec::new() },
-            lower::Part::Starts(origin) => Part { line: self.line(&format!("    run {origin}")), frames: Vec::new() },
-            lower::Part::Computes(sources) => {
+            cpu::Part::Starts(origin) if origin.sources().is_empty() => Part { line: heading, frames: Vec::new() },
+            cpu::Part::Starts(origin) => Part { line: self.line(&format!("    run {origin}")), frames: Vec::new() },
+            cpu::Part::Computes(sources) => {
                 let frame = |source: &Source| {
                     let (path, line) =
                         (layer_path(model, &source.name), self.line(&format!("    {}", spelled(source))));

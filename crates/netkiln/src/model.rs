@@ -74,6 +74,6 @@ impl Model {
         crate::externs::refuse_any(&self.graph, "this process")?;
         let name = library_name(options.name.as_deref().unwrap_or("model"))?;
         let lowered = compile::lower(self, &name, target, &BuildOptions { weights_file: None, ..options.clone() })?;
-        Library::from_module(&lowered.module()?, platform, &name, lowered.steps)
+        Library::from_module(&lowered.module()?, platform, &name, lowered.into_nearest_level().steps)
     }
 }

@@ -16,7 +16,7 @@ pub(crate) enum FileKind {
 
 type Files = &'static [(&'static str, FileKind)];
 
-/// A triple as Rust spells it; its CPU levels, of which the first is safe to ship; and its files.
+/// A triple as Rust spells it; its CPU levels; and its files.
 struct Row {
     triple: &'static str,
     system: System,
@@ -100,7 +100,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// The target with this triple (by default the host's) and CPU level (by default one that is safe to ship).
+    /// The target with this triple (by default the host's) and CPU levels (by default all of them).
     /// The level `native` is the best that this machine has, tuned for its CPU and caches. With several levels, such
     /// as `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the best that its CPU has.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Target> {
@@ -124,7 +124,8 @@ impl Target {
                 Error::Refused(format!("{wanted} has no CPU level for `{cpu}`; --cpu takes {known}"))
             })
         };
-        let chosen: Vec<_> = cpu.unwrap_or(row.levels.1[0].0).split(',').map(level).collect::<Result<_>>()?;
+        let Some(cpu) = cpu else { return Ok(row.target(row.machines().collect())) };
+        let chosen: Vec<_> = cpu.split(',').map(level).collect::<Result<_>>()?;
         let in_order = row.machines().filter_map(|(name, _)| chosen.iter().find(|level| level.0 == name).cloned());
         Ok(row.target(in_order.collect()))
     }
@@ -144,6 +145,10 @@ impl Target {
     /// The families of CPU that it can be [tuned](Target::tuned) for.
     pub fn profiles(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.architecture().profiles().iter().map(|profile| profile.name)
+    }
+
+    pub(crate) fn level_name(&self, machine: &Machine) -> &'static str {
+        self.machines.iter().find(|level| level.1.features == machine.features).expect("it is one of the levels").0
     }
 
     fn architecture(&self) -> Architecture {

@@ -1,9 +1,10 @@
 //! What the command line needs in order to look inside the compiler. None of it is promised to stay.
 
+pub use netkiln_cpu::{StepInfo, Storage};
 pub use netkiln_graph as graph;
 pub use netkiln_import as import;
-pub use netkiln_lower::{Decision, StepInfo, Storage, Way};
 pub use netkiln_optimize as optimize;
+pub use netkiln_plan::{Decision, Way};
 
 pub use crate::declared::declared_as_json;
 pub use crate::host::SharedWeights;
@@ -14,6 +15,8 @@ use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, 
 /// A stage after the graph.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
+    /// Before any level of CPU has had a say.
+    Fused,
     Plan,
     Kernels,
     Assembly,
@@ -42,11 +45,20 @@ pub fn view_of(tensor: &Tensor) -> &graph::Tensor {
 }
 
 pub fn dump(model: &Model, stage: Stage, target: Target, options: &BuildOptions) -> Result<String> {
-    let lowered = compile::lower(model, "model", target, options)?;
+    let lower = || compile::lower(model, "model", target, options);
+    let by_level = |lowered: compile::Lowered, text: fn(&compile::LoweredLevel) -> String| match &lowered.levels[..] {
+        [only] => text(only),
+        levels => levels.iter().map(|level| format!("// {}\n{}", level.name, text(level))).collect(),
+    };
     Ok(match stage {
-        Stage::Plan => lowered.plan.to_string(),
-        Stage::Kernels => lowered.program.to_string(),
-        Stage::Assembly => netkiln_codegen::disassemble(&lowered.module()?),
+        Stage::Fused => compile::plan(&model.graph, false)?.to_string(),
+        Stage::Plan => {
+            let lowered = lower()?;
+            format!("weights {} bytes\n", lowered.weights.size())
+                + &by_level(lowered, |level| level.scheduled.to_string())
+        }
+        Stage::Kernels => by_level(lower()?, |level| level.program.to_string()),
+        Stage::Assembly => netkiln_codegen::disassemble(&lower()?.module()?),
     })
 }
 
@@ -85,7 +97,8 @@ pub fn replace_file(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
 /// The steps that a library would have, and the reasons for them, without generating its machine code.
 pub fn planned(model: &Model, target: Target, options: &BuildOptions) -> Result<(Vec<StepInfo>, Vec<Decision>)> {
     let lowered = compile::lower(model, "model", target, &BuildOptions { explain: true, ..options.clone() })?;
-    Ok((lowered.steps, lowered.plan.decisions().to_vec()))
+    let level = lowered.into_nearest_level();
+    Ok((level.steps, level.scheduled.decisions().to_vec()))
 }
 
 /// A copy of a file's bytes, mapped into pages of its own.

@@ -17,7 +17,7 @@ mod site;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use bytes::multiply_as_bytes;
+pub use bytes::hold_as_bytes;
 pub use narrow::{Narrow, narrow_weights};
 use netkiln_graph::{Model, Origin, Result, ensure};
 

@@ -13,7 +13,9 @@ use crate::table;
 enum Form {
     /// The graph, in the text form that `.kiln` files hold
     Graph,
-    /// The kernels that it is fused into, and their buffers
+    /// The kernels that it is fused into, for any device
+    Fused,
+    /// The kernels that each level of CPU runs, and their buffers
     Plan,
     /// The loop IR
     Kernels,
@@ -55,6 +57,7 @@ impl Opt {
         report.remarks.iter().for_each(|remark| eprintln!("{}", table::printable(&remark.to_string())));
         let stage = match self.emit {
             Form::Graph => return Ok(write!(std::io::stdout().lock(), "{graph}")?),
+            Form::Fused => Stage::Fused,
             Form::Plan => Stage::Plan,
             Form::Kernels => Stage::Kernels,
             Form::Assembly => Stage::Assembly,

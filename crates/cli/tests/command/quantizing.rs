@@ -63,7 +63,7 @@ fn narrow_weights_stay_narrow_and_agree() {
     let exact = chance_of_seven(&folder, "digits.onnx");
     let weight_bytes = |model: &str| -> usize {
         let plan = folder.netkiln(&format!("opt {model} --emit plan"));
-        plan.split_whitespace().nth(4).unwrap().parse().unwrap()
+        plan.split_whitespace().nth(1).unwrap().parse().unwrap()
     };
     let mut wider = weight_bytes("digits.onnx --dim batch=1");
     for (width, slack) in [("f16", 1e-3), ("int8", 0.01), ("int4", 0.1)] {

@@ -101,7 +101,7 @@ fn gdb_breaks_on_any_layer_and_backtraces_into_the_caller() {
 #[test]
 fn without_dwarf_gdb_still_has_symbols_and_unwind_tables() {
     let folder = with_stack(3);
-    folder.netkiln("build net.kiln -o libnet.so");
+    folder.netkiln("build net.kiln --cpu x86-64-v3 -o libnet.so");
     folder.shell("cc -g caller.c libnet.so -Wl,-rpath,. -o program");
     let name = folder.shell("nm -C libnet.so | grep -o 'net::block2::dense.*'");
     assert_mentions(&backtrace(&folder, name.trim(), "run"), &[name.trim(), "net_run", "main () at caller.c"]);

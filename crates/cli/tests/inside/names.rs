@@ -36,7 +36,8 @@ fn in_listings_and_debug_information() {
     folder.netkiln("build net.kiln -g -o libnet.so");
     assert_inert(&text_of(&folder, "libnet.so.listing"));
     assert_mentions(&folder.shell("llvm-dwarfdump-19 --verify libnet.so"), &["No errors"]);
-    let symbolize = format!("symbolize libnet.so {}", folder.shell("nm -C libnet.so | grep ::map_ | cut -d' ' -f1"));
+    let symbolize =
+        format!("symbolize libnet.so {}", folder.shell("nm -C libnet.so | grep -m1 '::.*::map_' | cut -d' ' -f1"));
     assert_inert(&folder.netkiln(&symbolize));
     assert_eq!(json(&folder, &symbolize)["addresses"][0]["layer"], NAME);
 }

@@ -99,10 +99,6 @@ fn what_a_target_lacks_is_refused_with_the_choices() {
     assert_mentions(&refusal("--target wasm32-unknown-unknown --cpu x86-64-v3 -o tally.wasm"), &["simd128"]);
     assert_mentions(&refusal("--target aarch64-apple-ios -o tally.dylib"), &[".a, .o", "aarch64-apple-darwin"]);
     assert_mentions(&refusal("--target aarch64-apple-ios --cpu armv8.2-a+dotprod -o tally.a"), &["takes armv8-a"]);
-    assert_mentions(
-        &refusal(&format!("--target {} -o tally", every_level("x86_64-unknown-linux-gnu"))),
-        &["a library"],
-    );
 }
 
 #[test]

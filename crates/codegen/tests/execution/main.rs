@@ -11,9 +11,6 @@ mod math;
 mod memory;
 mod narrow;
 mod operations;
-// The pool is private to the lowering, and needs nothing of it.
-#[path = "../../../lower/src/pool/mod.rs"]
-mod pool;
 mod random;
 mod threads;
 mod vnni;

@@ -7,9 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use netkiln_kernel::{Builder, Global, Program};
+use netkiln_runtime::pool::{self, Services};
 
 use crate::harness::*;
-use crate::pool;
 
 #[repr(align(64))]
 struct State {
@@ -60,7 +60,7 @@ struct Running {
 
 fn program(threaded: bool) -> Program {
     let mut program = Program::new(machine().lanes);
-    let pool = pool::add(&mut program, &machine(), threaded);
+    let pool = pool::add(&mut program, &machine(), Services { threads: threaded, system_calls: false });
     for (index, function) in (0..).zip(&mut program.functions) {
         function.exported = [pool.start, pool.stop, pool.run].contains(&Global::Function(index));
     }

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use half::{bf16, f16};
 
 use super::Encoded;
-use crate::tensor::advance;
-use crate::{DType, Tensor, inverse_order};
+use crate::tensor::{advance, dense_strides};
+use crate::{DType, Tensor, inverse_order, permute};
 
 /// The bytes of an f32, which become a tensor's without a copy.
 type Real = [u8; 4];
@@ -16,6 +16,12 @@ impl Encoded {
     pub fn decode(&self) -> Tensor {
         let (ordered, back) = self.in_memory_order();
         ordered.filled(DType::F32, ordered.reals().into_flattened()).transposed(&back)
+    }
+
+    /// Those of [`Encoded::decode`]'s result.
+    pub fn decoded_strides(&self) -> Vec<usize> {
+        let (ordered, back) = self.in_memory_order();
+        permute(&dense_strides(ordered.shape()), &back)
     }
 
     /// The codes less their zero points, as i8 if they fit and else as i16, and the greatest magnitude among them.

@@ -8,7 +8,7 @@ use crate::{DType, Dim, Element, Expr, Op, Result, Tensor, Type, Window, ensure,
 
 fn result_dtype(a: &Type, b: &Type) -> Result<DType> {
     match (a.dtype, b.dtype) {
-        (DType::I16, DType::I8 | DType::I16) | (DType::I8, DType::I8) => Ok(DType::I32),
+        (DType::I16, DType::I8 | DType::I16) | (DType::I8 | DType::U8, DType::I8) => Ok(DType::I32),
         (DType::F32 | DType::F64 | DType::I32 | DType::I64, other) if other == a.dtype => Ok(other),
         _ => Err(invalid!("the element types of {a} and {b} cannot be contracted")),
     }

@@ -8,8 +8,7 @@ use std::hash::{Hash, Hasher};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use view::dense_strides;
-pub(crate) use view::{Offsets, advance};
+pub(crate) use view::{Offsets, advance, dense_strides};
 
 use crate::{DType, Element, Result, Scalar, Type, ensure};
 
@@ -99,6 +98,11 @@ impl Tensor {
     /// The bytes from the first element on, to be read with [`Tensor::strides`].
     pub fn raw(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// As [`Tensor::raw`], without a copy.
+    pub fn into_raw(self) -> Bytes {
+        self.bytes
     }
 
     /// The number of elements.

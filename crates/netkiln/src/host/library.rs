@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::sync::Arc;
 
+use netkiln_cpu::StepInfo;
 use netkiln_link::{Kind, Output, Platform};
-use netkiln_lower::StepInfo;
 use netkiln_module::Module;
 
 use super::Session;

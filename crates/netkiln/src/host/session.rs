@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 
 use memmap2::{MmapMut, MmapOptions};
-use netkiln_lower::MAX_THREADS;
+use netkiln_runtime::MAX_THREADS;
 
 use super::library::{Context, Library, Settings};
 use crate::{Error, Extent, Port, Result, Signature, Tensor};

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use blake3::Hash;
 use memmap2::Mmap;
 use netkiln_link::{Kind, Output};
-use netkiln_lower::Weights;
+use netkiln_plan::Weights;
 
 use super::Library;
 use crate::compile::{self, Lowered};
@@ -59,7 +59,7 @@ impl SharedWeights {
             let (hash, packed) = pack(weights)?;
             self.share(hash, || hold(&packed).map_err(Error::file(std::env::temp_dir())))
         };
-        let parts = lowered.plan.weight_parts().iter().map(share).collect::<Result<Parts>>()?;
+        let parts = lowered.weights.parts().iter().map(share).collect::<Result<Parts>>()?;
         Ok(Library::from_module(&lowered.module()?, lowered.target.loadable()?, NAME, Vec::new())?.with_parts(parts))
     }
 
@@ -105,12 +105,12 @@ impl Entry {
         self.code.with_extension("json")
     }
 
-    /// Other machines may use the folder, so the CPU level is the one that is safe to ship.
+    /// Other machines may use the folder, so the code has every level of CPU.
     fn write(&self, model: &Model) -> Result<()> {
         let lowered = lower(model, None)?;
         fs::create_dir_all(&self.parts).map_err(Error::file(&self.parts))?;
         let mut list = Vec::new();
-        for weights in lowered.plan.weight_parts() {
+        for weights in lowered.weights.parts() {
             let (hash, packed) = pack(weights)?;
             let path = self.parts.join(hash.to_string());
             if !path.metadata().is_ok_and(|file| file.len() == packed.len() as u64) {

@@ -12,7 +12,7 @@ use std::process::{Child, Command, Stdio};
 
 use netkiln::unstable::{self, graph};
 use netkiln::{BuildOptions, Model, Target, Tensor};
-use netkiln_lower::STATUS_TEXTS;
+use netkiln_runtime::STATUS_TEXTS;
 
 use crate::problem::compare;
 use bare::Bochs;

@@ -1,0 +1,210 @@
+//! The cost model: what tiles and algorithms take, in cycles, from shapes and the machine alone.
+
+use netkiln_graph::{DType, Dim};
+use netkiln_kernel::Machine;
+use netkiln_plan::affine::upper;
+
+use crate::micro_kernel::{Form, MicroKernel};
+
+pub const CACHE_LINE: usize = 64;
+
+/// More rows than this in a tile gain nothing, and cost address registers.
+const MAX_ROWS: usize = 12;
+
+/// The most sets of accumulators that take turns along the depth.
+const MAX_CHAINS: usize = 4;
+
+/// A panel that is widened is worth about this many rows.
+pub const WIDENED_ROWS: usize = 192;
+
+/// Enough to cover a load's latency.
+const MAX_ROWS_AHEAD: usize = 3;
+
+/// `count` things cut into runs of at most `limit` that differ by at most one: `(size, runs)`, longer first.
+pub fn even_runs(count: usize, limit: usize) -> [(usize, usize); 2] {
+    let runs = count.div_ceil(limit).max(1);
+    let (short, longer) = (count / runs, count % runs);
+    [(short + 1, longer), (short, runs - longer)]
+}
+
+/// The register tiles of a contraction.
+#[derive(Clone, Copy)]
+pub struct Tiles<'a> {
+    pub machine: &'a Machine,
+    pub micro_kernel: &'static MicroKernel,
+}
+
+impl Tiles<'_> {
+    /// The rows that fit beside `vectors` of columns: the accumulators, the shorter side's operands, and one operand
+    /// of the longer side.
+    pub fn max_rows(self, vectors: usize) -> usize {
+        let fits = |&rows: &usize| {
+            let (left, right) = self.micro_kernel.operands(rows, vectors);
+            left * right + left.min(right) <= self.registers()
+        };
+        (1..=MAX_ROWS).rev().find(fits).unwrap_or(1)
+    }
+
+    /// For the sums, and the operands that are held.
+    fn registers(self) -> usize {
+        self.machine.vector_registers - 1 - self.micro_kernel.temporaries()
+    }
+
+    /// How many of `left` operands early to load each one, beside `right` that are held. A core that runs in order
+    /// would wait for it.
+    pub fn loads_ahead(self, left: usize, right: usize) -> usize {
+        let spare = self.registers().saturating_sub(left * right + right);
+        if self.machine.tuning.loads_early { spare.min(left).min(MAX_ROWS_AHEAD) } else { 0 }
+    }
+
+    /// The fewest rows beside `vectors` that keep the units busy.
+    pub fn busy_rows(self, vectors: usize) -> usize {
+        let accumulators = |rows| {
+            let (left, right) = self.micro_kernel.operands(rows, vectors);
+            left * right
+        };
+        let most = self.max_rows(vectors);
+        (1..most).find(|&rows| accumulators(rows) >= self.machine.tuning.accumulators_in_flight).unwrap_or(most)
+    }
+
+    /// How many sets of accumulators take turns along the depth, so that a small tile need not wait for its own sums.
+    pub fn chains(self, rows: usize, vectors: usize) -> usize {
+        let (left, right) = self.micro_kernel.operands(rows, vectors);
+        let wanted =
+            self.machine.tuning.accumulators_in_flight.min(self.registers() - left.min(right)) / (left * right);
+        if self.micro_kernel.is_fused { 1 << wanted.clamp(1, MAX_CHAINS).ilog2() } else { 1 }
+    }
+
+    /// One step of depth in one tile.
+    fn step(self, rows: usize, vectors: usize) -> f64 {
+        let (row, machine) = (self.micro_kernel, self.machine);
+        let (left, right) = row.operands(rows, vectors);
+        let shuffles = match row.form {
+            Form::Matrices => left + right,
+            _ if row.right.size() < row.left.size() && row.form != Form::Widened => right / 2,
+            _ => 0,
+        };
+        let latency = if row.is_fused { machine.tuning.accumulators_in_flight / self.chains(rows, vectors) } else { 1 };
+        let loads = (rows + right) as f64 * machine.multiply_units() / machine.load_units();
+        let updates = ((left * right + shuffles).max(latency) as f64).max(loads);
+        // Loads are not free even when they hide, and the panel's come from further away than the rows'.
+        (updates + 0.03 * rows as f64 + 0.12 * right as f64) * row.slots / machine.multiply_units()
+    }
+
+    /// One step of depth over all the rows of one panel.
+    pub fn panel(self, rows: usize, vectors: usize) -> f64 {
+        let runs = even_runs(rows, self.max_rows(vectors));
+        runs.iter().map(|&(size, count)| self.step(size, vectors) * count as f64).sum()
+    }
+
+    /// A whole product, with panels of `vectors`.
+    pub fn cycles(self, [rows, columns, depth]: [usize; 3], vectors: usize) -> f64 {
+        let needed = columns.div_ceil(self.machine.lanes);
+        let whole = columns / (self.machine.lanes * vectors);
+        let rest = needed - whole * vectors;
+        let step = self.panel(rows, vectors) * whole as f64 + if rest > 0 { self.panel(rows, rest) } else { 0.0 };
+        let finish = match self.micro_kernel.form {
+            Form::Lanes | Form::Widened => 0.0,
+            Form::Matrices => 2.0,
+            Form::Halves => 4.0,
+        };
+        let rearranging = finish * rows as f64 * needed as f64 / self.machine.multiply_units();
+        step * depth.div_ceil(self.micro_kernel.depth()) as f64 + rearranging
+    }
+
+    /// What it takes to ready the right operand for `rows` in all.
+    pub fn widening_cycles(self, [rows, columns, depth]: [usize; 3]) -> f64 {
+        const CYCLES_PER_VECTOR: f64 = 3.0;
+        let vectors = columns.div_ceil(self.machine.lanes) as f64 * depth.div_ceil(self.micro_kernel.group) as f64;
+        let times = if self.micro_kernel.form == Form::Widened { rows.div_ceil(WIDENED_ROWS) } else { 0 };
+        CYCLES_PER_VECTOR * vectors * times as f64
+    }
+
+    /// The widths, in vectors, that a panel may have. Where the right operand comes in strips, a panel keeps within one:
+    /// reading several at a time streams a quarter slower on Zen 3.
+    pub fn widths(self, columns: &Dim, strip: Option<usize>) -> Vec<usize> {
+        let (lanes, per_vector) = (self.machine.lanes, self.micro_kernel.operands(1, 1).1);
+        // Columns left over at run time go one vector at a time, so narrow panels waste least.
+        let widest = if columns.as_const().is_some() { self.machine.vector_registers / 2 / per_vector } else { 2 };
+        let suits =
+            |width: usize, strip: usize| strip.is_multiple_of(width) || (upper(columns)..strip).contains(&width);
+        let widths = 1..=widest.min(upper(columns).div_ceil(lanes));
+        widths.filter(|vectors| strip.is_none_or(|strip| suits(vectors * lanes, strip))).collect()
+    }
+}
+
+/// A dense 3×3 convolution with stride one.
+pub struct Convolution {
+    pub images: usize,
+    pub height: usize,
+    pub width: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+    /// The types of its input and of its filters.
+    pub left: DType,
+    pub right: DType,
+}
+
+impl Convolution {
+    /// Of the weights, taken directly (`None`) or transformed for a Winograd tile.
+    pub fn weight_bytes(&self, tile: Option<usize>) -> usize {
+        let (direct, transformed) = if self.right.is_float() { (4, 4) } else { (1, 2) };
+        tile.map_or(9 * direct, |tile| (tile + 2).pow(2) * transformed) * self.inputs * self.outputs
+    }
+
+    pub fn cycles(&self, tile: Option<usize>, machine: &Machine) -> f64 {
+        let (left, right) = match tile {
+            Some(_) if self.right.is_integer() => (DType::I16, DType::I16),
+            _ => (self.left, self.right),
+        };
+        let product = |rows: usize, depth: usize, times: usize| {
+            let ways = MicroKernel::matching(machine, left, right).flat_map(|micro_kernel| {
+                let tiles = Tiles { machine, micro_kernel };
+                let widths = tiles.widths(&self.outputs.into(), None).into_iter();
+                widths.map(move |vectors| tiles.cycles([rows, self.outputs, depth], vectors))
+            });
+            // With no micro-kernel, a sweep takes about a cycle for each product.
+            let arithmetic = ways.fold(rows as f64 * (self.outputs * depth) as f64, f64::min) * times as f64;
+            let memory = self.weight_bytes(tile) as f64 / machine.tuning.memory_bytes;
+            // Prefetching hides most of the lesser behind the greater.
+            arithmetic.max(memory) + 0.3 * arithmetic.min(memory)
+        };
+        let Some(tile) = tile else {
+            return product(self.width, 9 * self.inputs, self.images.saturating_mul(self.height));
+        };
+        let count = self.images.saturating_mul(self.height.div_ceil(tile) * self.width.div_ceil(tile));
+        let points = (tile + 2).pow(2);
+        let vectors = self.inputs.div_ceil(machine.lanes) + self.outputs.div_ceil(machine.lanes);
+        // Each point of each vector is transformed along two axes, stored, and loaded again.
+        product(count, self.inputs, points) + count as f64 * (points * vectors) as f64 * 4.5
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use netkiln_kernel::{Architecture, Features, System};
+
+    use super::*;
+
+    #[test]
+    fn runs_cover_the_count_evenly() {
+        assert_eq!(even_runs(56, 6), [(6, 6), (5, 4)]);
+        assert_eq!(even_runs(12, 6), [(7, 0), (6, 2)]);
+    }
+
+    #[test]
+    fn tiles_fit_the_registers_and_the_shape() {
+        let machine = Machine::new(Architecture::X86, Features::empty(), System::Linux);
+        let micro_kernel = MicroKernel::matching(&machine, DType::F32, DType::F32).next().unwrap();
+        let tiles = Tiles { machine: &machine, micro_kernel };
+        assert_eq!([2, 3, 4].map(|vectors| tiles.max_rows(vectors)), [6, 4, 3]);
+        let best = |rows, columns: usize| {
+            let cycles = |&vectors: &usize| tiles.cycles([rows, columns, 64], vectors) as usize;
+            tiles.widths(&columns.into(), None).into_iter().min_by_key(cycles).unwrap()
+        };
+        assert_eq!([best(600, 256), best(600, 24), best(1, 256)], [2, 3, 8]);
+        assert_eq!([tiles.chains(1, 2), tiles.chains(2, 2), tiles.chains(6, 2)], [4, 2, 1]);
+        assert_eq!(tiles.widths(&256.into(), Some(64)), [1, 2, 4, 8]);
+        assert_eq!(tiles.widths(&24.into(), Some(32)), [1, 2, 3]);
+    }
+}

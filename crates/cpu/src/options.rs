@@ -1,0 +1,12 @@
+//! What the user may say about the way that a CPU computes a plan.
+
+use crate::pin::Pin;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Keeps weights at their original size, though that rules out faster algorithms.
+    pub small_weights: bool,
+    pub pins: Vec<Pin>,
+    /// Records each choice and its reason.
+    pub explain: bool,
+}

@@ -1,0 +1,121 @@
+//! What each step of a call does, for `explain` and `profile`.
+
+use netkiln_graph::Origin;
+use netkiln_plan::affine::{upper, upper_count};
+use netkiln_plan::{Action, Buffer, BufferId, Buffers, Describe, Memory, Operand, Plan, Role, Step, Task};
+
+use crate::kernel::{Contraction, Job, Kernel, Work};
+
+#[derive(Clone, Debug)]
+pub struct StepInfo {
+    pub origin: Origin,
+    /// The kernel and its schedule.
+    pub description: String,
+    /// Arithmetic operations, at the largest sizes; a multiply-add is two.
+    pub operations: usize,
+    /// Of the tensors and constants that it touches.
+    pub bytes: usize,
+    /// The constants that it multiplies by, each as its number in the plan and its bytes.
+    pub weights: Vec<(usize, usize)>,
+    /// Whether it multiplies integers, which have a greater peak rate than floats.
+    pub multiplies_integers: bool,
+    pub reads: Vec<Storage>,
+    pub writes: Vec<Storage>,
+}
+
+/// Memory that passes between steps, or between them and the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Storage {
+    Input(usize),
+    Output(usize),
+    /// A buffer, by its number in the plan and its place in the context.
+    Context {
+        buffer: usize,
+        offset: usize,
+        bytes: usize,
+        is_variable: bool,
+    },
+}
+
+impl StepInfo {
+    /// `memory` begins `start` bytes into a context.
+    pub(crate) fn new(
+        step: &Step<Job>,
+        plan: &Plan<Job>,
+        (memory, start): (&Memory, usize),
+        description: String,
+    ) -> StepInfo {
+        let (operations, bytes) = work(step, &plan.buffers);
+        let storage = |id @ BufferId(buffer)| match &plan.buffers[id] {
+            &Buffer::Input(index) => Some(Storage::Input(index)),
+            &Buffer::Output(index) => Some(Storage::Output(index)),
+            kind => {
+                let (offset, is_variable) = (start + memory.offsets[buffer], matches!(kind, Buffer::Variable(_)));
+                Some(Storage::Context { buffer, offset, bytes: kind.context_bytes()?, is_variable })
+            }
+        };
+        let (mut reads, mut writes, mut multiplies_integers) = (Vec::new(), Vec::new(), false);
+        for Operand { role, view } in step.operands() {
+            if role == Role::Target { &mut writes } else { &mut reads }.extend(storage(view.buffer));
+        }
+        let mut weights = Vec::new();
+        for link in step.task().map_or(&[][..], Job::parts).iter().chain([step]) {
+            let work = link.task().and_then(Job::kernel).map(|kernel| &kernel.work);
+            let Some(Work::Contraction(Contraction { left, right, .. })) = work else { continue };
+            multiplies_integers |= !left.dtype.is_float();
+            if let Buffer::Constant(constant) = &plan.buffers[right.buffer] {
+                weights.push((right.buffer.0, constant.bytes()));
+            }
+        }
+        let origin = step.origin.clone();
+        StepInfo { origin, description, operations, bytes, weights, multiplies_integers, reads, writes }
+    }
+}
+
+fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
+    match &step.action {
+        Action::Run(Job::Kernel(kernel)) => (operations(kernel), bytes(kernel, buffers)),
+        Action::Run(Job::Chain(chain)) => {
+            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(upper(count)));
+            let links = chain.links.iter().map(|link| work(link, buffers));
+            let (operations, bytes) =
+                links.fold((0, 0), |sum, link| (link.0.saturating_add(sum.0), link.1.saturating_add(sum.1)));
+            (operations.saturating_mul(blocks), bytes.saturating_mul(blocks))
+        }
+        Action::Fill { boxes, .. } => {
+            (0, boxes.iter().map(|(shape, view)| upper_count(shape) * view.dtype.size()).sum())
+        }
+        _ => (0, 0),
+    }
+}
+
+fn operations(kernel: &Kernel) -> usize {
+    let each = match &kernel.work {
+        Work::Contraction(product) => {
+            product.depth.iter().fold(2, |all: usize, (extent, _)| all.saturating_mul(upper(extent)))
+        }
+        Work::Window(window) => window.taps.iter().fold(2, |all: usize, taps| all.saturating_mul(taps.size)),
+        Work::Sweep(sweep) => sweep.input.terms.len(),
+        _ => 0,
+    };
+    upper_count(&kernel.shape).saturating_mul(each + kernel.store.terms.len() - kernel.store.views().count())
+}
+
+fn bytes(kernel: &Kernel, buffers: &Buffers) -> usize {
+    let touched = |Operand { role, view }| {
+        let walked = kernel.shape.iter().zip(&view.at.strides).filter(|(_, stride)| !stride.is_zero());
+        let mut elements = walked.fold(1, |all: usize, (extent, _)| all.saturating_mul(upper(extent)));
+        match (&buffers[view.buffer], &kernel.work) {
+            (Buffer::Scratch { .. }, _) => elements = 0,
+            (_, Work::Contraction(product)) if role == Role::Right => {
+                elements = product.depth.iter().fold(elements, |all, (extent, _)| all.saturating_mul(upper(extent)));
+            }
+            (_, Work::Contraction(product)) if role == Role::Left => {
+                elements = elements.saturating_mul(product.depth.last().map_or(1, |(extent, _)| upper(extent)));
+            }
+            _ => {}
+        }
+        elements.saturating_mul(view.dtype.size())
+    };
+    kernel.operands().into_iter().map(touched).fold(0, usize::saturating_add)
+}

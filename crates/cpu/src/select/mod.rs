@@ -1,0 +1,74 @@
+//! Replaces each kernel of a plan by those that a CPU runs: picks its algorithm and its micro-kernel, and packs its
+//! operands.
+
+mod pack;
+mod product;
+mod window;
+mod winograd;
+
+use netkiln_graph::{DType, Dim, Origin};
+use netkiln_kernel::Machine;
+use netkiln_plan::{self as plan, Buffer, Buffers, Decision, Plan, Result, View};
+
+use crate::kernel::{Job, Kernel, Work};
+use crate::layout::{Convolution3x3, Layouts, Level};
+use crate::options::Options;
+use product::Product;
+
+/// Selects for one kernel of the plan.
+struct Selector<'a> {
+    machine: &'a Machine,
+    options: &'a Options,
+    layouts: &'a Layouts,
+    origin: &'a Origin,
+    buffers: &'a mut Buffers,
+    decisions: &'a mut Vec<Decision>,
+    jobs: Vec<Job>,
+}
+
+pub fn select(Level { plan, machine }: Level, layouts: &Layouts, options: &Options) -> Result<Plan<Job>> {
+    plan.replace_tasks(|kernel, origin, buffers, decisions| {
+        let mut selector =
+            Selector { machine: &machine, options, layouts, origin, buffers, decisions, jobs: Vec::new() };
+        selector.kernel(kernel)?;
+        Ok(selector.jobs)
+    })
+}
+
+impl Selector<'_> {
+    fn kernel(&mut self, kernel: plan::Kernel) -> Result<()> {
+        let convolution = Convolution3x3::of(&kernel, self.buffers);
+        let winograd = convolution
+            .and_then(|convolution| Some((self.layouts.winograd_tile(&convolution, self.machine)?, convolution)));
+        let plan::Kernel { shape, work, store } = kernel;
+        let work = match work {
+            plan::Work::Map => Work::Map,
+            plan::Work::Scatter => Work::Scatter,
+            plan::Work::Sweep(sweep) => Work::Sweep(sweep),
+            plan::Work::Window(window) => Work::Window(self.window(&shape, window)?),
+            plan::Work::Product(plan::Product { depth, left, right, .. }) => {
+                return match winograd {
+                    Some((tile, convolution)) => self.winograd(convolution, tile, (&shape, &left), &store),
+                    None => {
+                        self.multiply(Product { rank: shape.len(), space: [shape, depth].concat(), left, right }, store)
+                    }
+                };
+            }
+        };
+        self.run(Kernel { shape, work, store });
+        Ok(())
+    }
+
+    fn run(&mut self, kernel: Kernel) {
+        self.jobs.push(kernel.into());
+    }
+
+    fn allocate(&mut self, dtype: DType, shape: &[Dim]) -> Result<View> {
+        self.buffers.allocate(dtype, shape, self.origin)
+    }
+
+    /// Whether a vector may be read from the last element of `view`, as it may be in the context.
+    fn has_slack(&self, view: &View) -> bool {
+        matches!(self.buffers[view.buffer], Buffer::Workspace(_) | Buffer::Variable(_))
+    }
+}

@@ -1,0 +1,36 @@
+//! Netkiln's plan: what is computed, by which fused kernels, in which buffers. It knows nothing of any device.
+//!
+//! [`plan`] fuses a graph into a [`Plan`] of [`Kernel`]s, which is plain data that prints and can be [verified](verify).
+//! A device then replaces each kernel by [`Task`]s of its own, and [`Memory`] gives the buffers their places.
+
+#![forbid(unsafe_code)]
+
+pub mod affine;
+mod buffer;
+mod constant;
+mod decision;
+mod error;
+mod formula;
+mod kernel;
+mod memory;
+mod planner;
+mod print;
+mod step;
+mod task;
+mod verify;
+mod weights;
+
+pub use affine::Affine;
+pub use buffer::{Buffer, BufferId, Buffers, View};
+pub use constant::{Constant, FilterTransform, Piece, Source};
+pub use decision::{CHEAPEST, Decision, PINNED, Way};
+pub use error::{Error, Result};
+pub use formula::{Formula, Place, SiteId, Term, TermId};
+pub use kernel::{Combine, Kernel, Product, Sweep, SweepKind, Taps, Window, Work};
+pub use memory::{ALIGNMENT, Memory};
+pub use planner::plan;
+pub use print::{Describe, Names};
+pub use step::{Action, Extern, Plan, State, Step, own_symbol};
+pub use task::{Operand, Role, Task};
+pub use verify::{Invalid, verify};
+pub use weights::{WeightStore, Weights};

@@ -1,0 +1,221 @@
+//! Gives each buffer its place: constants in the weights, and the rest in one block, where those that are not needed at
+//! the same time share memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexSet;
+use netkiln_graph::Symbol;
+
+use crate::buffer::{Buffer, BufferId};
+use crate::step::{Action, Plan, Step};
+use crate::task::Task;
+use crate::weights::WeightStore;
+
+/// A cache line, so that no two buffers share one.
+pub const ALIGNMENT: usize = 64;
+
+/// Placing buffers by size packs them more tightly, but takes quadratic time.
+const MAX_SORTED: usize = 2048;
+
+pub struct Memory {
+    /// Of each buffer that is in the block or in the weights.
+    pub offsets: Vec<usize>,
+    /// The part of the weights that each constant's offset is in.
+    pub parts: Vec<usize>,
+    /// Those that the caller gives, and then those that steps bind.
+    pub symbols: IndexSet<Symbol>,
+    /// Of the block: the variables, the workspace, and [`ALIGNMENT`] more that may be read but mean nothing.
+    pub bytes: usize,
+    /// The most that the workspace holds at one time, which no placement can go below.
+    pub live_bytes: usize,
+}
+
+impl Memory {
+    /// Adds the plan's constants to `weights`.
+    pub fn new<T: Task>(plan: &Plan<T>, weights: &mut WeightStore) -> Memory {
+        let count = plan.buffers.all().len();
+        let symbols = plan.dims.iter().cloned().collect();
+        let mut survey = Survey { symbols, lives: vec![None; count], ..Survey::default() };
+        plan.sequences().into_iter().for_each(|steps| survey.visit(steps));
+
+        let (mut offsets, mut parts, mut end) = (vec![0; count], vec![0; count], 0);
+        let mut temporaries = Vec::new();
+        for &BufferId(id) in &survey.order {
+            let buffer = &plan.buffers.all()[id];
+            let bytes = buffer.context_bytes().unwrap_or(0).next_multiple_of(ALIGNMENT);
+            match (buffer, survey.lives[id]) {
+                (Buffer::Constant(constant), _) => (parts[id], offsets[id]) = weights.place(constant),
+                (Buffer::Variable(_), _) => (offsets[id], end) = (end, end + bytes),
+                (Buffer::Workspace(_), Some(life)) => temporaries.push((id, bytes, life)),
+                _ => {}
+            }
+        }
+        let requests: Vec<(usize, Life)> = temporaries.iter().map(|&(_, bytes, life)| (bytes, life)).collect();
+        let by_size = (requests.len() <= MAX_SORTED).then(|| share_by_size(&requests));
+        let (places, size) =
+            by_size.into_iter().fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
+        temporaries.iter().zip(places).for_each(|(&(id, ..), place)| offsets[id] = end + place);
+        Memory { offsets, parts, symbols: survey.symbols, bytes: end + size + ALIGNMENT, live_bytes: peak(&requests) }
+    }
+}
+
+/// The first and the last step that need a buffer.
+type Life = (usize, usize);
+
+#[derive(Default)]
+struct Survey {
+    time: usize,
+    lives: Vec<Option<Life>>,
+    /// The buffers by their first use.
+    order: Vec<BufferId>,
+    symbols: IndexSet<Symbol>,
+}
+
+impl Survey {
+    fn visit<T: Task>(&mut self, steps: &[Step<T>]) {
+        for step in steps {
+            self.time += 1;
+            let start = self.time;
+            step.operands().iter().for_each(|operand| self.touch(operand.view.buffer));
+            match &step.action {
+                Action::Bind { sizes, .. } => self.symbols.extend(sizes.iter().map(|(symbol, _)| symbol.clone())),
+                Action::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|steps| self.visit(steps)),
+                Action::While { body, .. } => {
+                    self.visit(body);
+                    // What a loop takes from before it is needed again by the next iteration.
+                    for buffer in step.buffers() {
+                        if self.lives[buffer.0].is_some_and(|(first, _)| first <= start) {
+                            self.touch(buffer);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn touch(&mut self, buffer: BufferId) {
+        let life = self.lives[buffer.0].get_or_insert_with(|| {
+            self.order.push(buffer);
+            (self.time, self.time)
+        });
+        life.1 = self.time;
+    }
+}
+
+/// Offsets for `(bytes, life)` requests that are in order of birth, and the memory that they take in all.
+fn share(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
+    let mut arena = Arena::default();
+    let mut living: BTreeSet<(usize, usize, usize)> = BTreeSet::new();
+    let mut place = |&(bytes, (birth, death)): &(usize, Life)| {
+        while let Some(&(_, offset, bytes)) = living.first().filter(|(death, ..)| *death < birth) {
+            living.pop_first();
+            arena.release(offset, bytes);
+        }
+        let offset = arena.take(bytes);
+        living.insert((death, offset, bytes));
+        offset
+    };
+    (requests.iter().map(&mut place).collect(), arena.size)
+}
+
+/// As [`share`], but the largest first, each at the lowest place that is free for its whole life.
+fn share_by_size(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..requests.len()).collect();
+    order.sort_by_key(|&index| std::cmp::Reverse(requests[index].0));
+    let (mut offsets, mut placed) = (vec![0; requests.len()], BTreeSet::<(usize, usize, Life)>::new());
+    for index in order {
+        let (bytes, (birth, death)) = requests[index];
+        for &(start, end, _) in placed.iter().filter(|(.., life)| life.0 <= death && birth <= life.1) {
+            if offsets[index] + bytes > start {
+                offsets[index] = end.max(offsets[index]);
+            }
+        }
+        placed.insert((offsets[index], offsets[index] + bytes, (birth, death)));
+    }
+    (offsets, placed.iter().map(|place| place.1).max().unwrap_or(0))
+}
+
+fn peak(requests: &[(usize, Life)]) -> usize {
+    let change = |&(bytes, (birth, death)): &(usize, Life)| [(birth, bytes as i64), (death + 1, -(bytes as i64))];
+    let mut changes: Vec<(usize, i64)> = requests.iter().flat_map(change).collect();
+    changes.sort_unstable();
+    changes.iter().fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change))).1 as usize
+}
+
+/// Best fit, over holes that are kept both by place and by size.
+#[derive(Default)]
+struct Arena {
+    size: usize,
+    by_offset: BTreeMap<usize, usize>,
+    by_size: BTreeSet<(usize, usize)>,
+}
+
+impl Arena {
+    fn take(&mut self, bytes: usize) -> usize {
+        if let Some(&(size, offset)) = self.by_size.range((bytes, 0)..).next() {
+            self.remove(offset, size);
+            // Going to the ends leaves the middle whole, for layers that each read one buffer and write the next.
+            let high = offset > 0 && offset + size == self.size;
+            self.release(if high { offset } else { offset + bytes }, size - bytes);
+            return if high { offset + size - bytes } else { offset };
+        }
+        let mut offset = self.size;
+        if let Some((&last, &size)) = self.by_offset.last_key_value().filter(|&(last, size)| last + size == offset) {
+            self.remove(last, size);
+            offset = last;
+        }
+        self.size = offset + bytes;
+        offset
+    }
+
+    fn release(&mut self, mut offset: usize, mut bytes: usize) {
+        if bytes == 0 {
+            return;
+        }
+        if let Some(&size) = self.by_offset.get(&(offset + bytes)) {
+            self.remove(offset + bytes, size);
+            bytes += size;
+        }
+        if let Some((&before, &size)) =
+            self.by_offset.range(..offset).next_back().filter(|&(at, size)| at + size == offset)
+        {
+            self.remove(before, size);
+            (offset, bytes) = (before, bytes + size);
+        }
+        self.by_offset.insert(offset, bytes);
+        self.by_size.insert((bytes, offset));
+    }
+
+    fn remove(&mut self, offset: usize, size: usize) {
+        self.by_offset.remove(&offset);
+        self.by_size.remove(&(size, offset));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_that_live_together_do_not_overlap() {
+        let scramble = |index: usize, range: usize| index.wrapping_mul(2_654_435_761) / 7 % range;
+        let requests: Vec<_> =
+            (0..500).map(|i| (64 * (1 + scramble(i, 40)), (i / 2, i / 2 + scramble(i + 1, 9)))).collect();
+        for (offsets, size) in [share(&requests), share_by_size(&requests)] {
+            assert!(size >= peak(&requests) && size < peak(&requests) * 3 / 2);
+            for (i, &(bytes, (_, death))) in requests.iter().enumerate() {
+                assert!(offsets[i] + bytes <= size);
+                for (j, &(other, (birth, _))) in requests.iter().enumerate().skip(i + 1) {
+                    assert!(birth > death || offsets[i] + bytes <= offsets[j] || offsets[j] + other <= offsets[i]);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_line_of_layers_needs_room_for_two() {
+        let requests: Vec<_> = (0..100).map(|layer| (1024, (layer, layer + 1))).collect();
+        assert_eq!(share(&requests).1, 2048);
+    }
+}

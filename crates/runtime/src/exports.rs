@@ -1,0 +1,62 @@
+//! What all exported functions share: their names, and the way from the caller's block to a context.
+
+use std::cell::RefCell;
+
+use netkiln_graph::Dim;
+use netkiln_kernel::{Builder, Function, Global, Machine, Program, Val};
+
+use crate::context::{ALIGNMENT, Field, READY};
+use crate::interface::{Body, Interface};
+use crate::status::{BAD_ARGUMENT, require};
+
+/// What follows `NAME_` in each exported symbol.
+pub const ENTRY_POINTS: [&str; 14] = [
+    "signature",
+    "context_size",
+    "init",
+    "init_with",
+    "call",
+    "run",
+    "output_shape",
+    "close",
+    "error",
+    "error_node",
+    "reset",
+    "state_size",
+    "save",
+    "restore",
+];
+
+/// Adds the exported functions to a program.
+pub struct Exports<'a> {
+    pub program: RefCell<&'a mut Program>,
+    pub machine: &'a Machine,
+    pub interface: &'a Interface,
+    pub body: &'a Body,
+}
+
+impl Exports<'_> {
+    pub fn export(&self, suffix: &str, body: impl for<'b> FnOnce(&'b Builder) -> Option<Val<'b>>) -> Global {
+        let b = Builder::new(self.machine.lanes);
+        let function = b.finish(&format!("{}_{suffix}", self.interface.name), body(&b));
+        self.program.borrow_mut().add_function(Function { exported: true, ..function })
+    }
+
+    /// The value of `size` for the symbols in `context`.
+    pub fn size<'b>(&self, context: Val<'b>, size: &Dim) -> Val<'b> {
+        self.body.symbols.evaluate(context, size, self.machine)
+    }
+}
+
+/// The context in a block that the caller gave.
+pub fn aligned(block: Val) -> Val {
+    (block + (ALIGNMENT - 1)) & -(ALIGNMENT as i64)
+}
+
+/// What `rest` gives for the context in `block`, if it has been initialized.
+pub fn with_context<'b>(block: Val<'b>, rest: impl FnOnce(Val<'b>) -> Val<'b>) -> Val<'b> {
+    require(block.ne(0), BAD_ARGUMENT, || {
+        let context = aligned(block);
+        require(Field::Ready.read(context).eq(READY), BAD_ARGUMENT, || rest(context))
+    })
+}

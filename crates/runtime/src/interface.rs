@@ -1,0 +1,53 @@
+//! What the entry points are told: of the caller's side, and of the code that they run.
+
+use netkiln_graph::{Dim, Symbol, Type};
+use netkiln_kernel::Global;
+
+use crate::context::Symbols;
+use crate::pool::Pool;
+use crate::weights_file::Checksum;
+
+/// What a library's caller sees.
+#[derive(Clone, Debug)]
+pub struct Interface {
+    /// What the exported symbols begin with.
+    pub name: String,
+    /// The text that `NAME_signature` gives.
+    pub signature: String,
+    pub dims: Vec<Symbol>,
+    pub inputs: Vec<Type>,
+    pub outputs: Vec<Type>,
+    pub weights: WeightsPlace,
+    /// Exports `NAME_trace(context, hook, user)`, which has `hook(user, step)` called before each step.
+    pub trace: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum WeightsPlace {
+    /// There are none.
+    Nowhere,
+    InLibrary,
+    /// The caller maps their file.
+    InFile(Checksum),
+    /// The caller gives a table with the address of each part.
+    InParts,
+}
+
+/// The code of a model. Each function takes `(context, inputs, outputs)`, and leaves a failure in the context.
+pub struct Body {
+    pub call: Global,
+    pub reset: Global,
+    /// Writes the saved form of the variables to its one output.
+    pub save: Global,
+    /// Reads that form from its one input.
+    pub restore: Global,
+    pub saved_bytes: usize,
+    pub pool: Pool,
+    pub symbols: Symbols,
+    /// Of the tensors, which follow the symbols in a context.
+    pub tensor_bytes: usize,
+    /// What each thread needs for itself.
+    pub scratch_bytes: usize,
+    /// Of the last call, in terms of the symbols.
+    pub output_shapes: Vec<Vec<Dim>>,
+}

@@ -22,6 +22,8 @@ pub(super) struct Call<'s, 'b> {
     attributes: Vec<(&'b str, &'b Attribute, Cell<bool>)>,
     /// An attribute that was read as a kind that it is not, which gave zero or nothing.
     misread: Cell<Option<(&'b str, Kind, Kind)>>,
+    /// A flag that is neither 0 nor 1. Some operators take such a value for on, and others for off.
+    unclear: Cell<Option<(&'static str, i64)>>,
 }
 
 impl<'s, 'b> Call<'s, 'b> {
@@ -43,10 +45,14 @@ impl<'s, 'b> Call<'s, 'b> {
             output_count: node.outputs.len(),
             attributes,
             misread: Cell::new(None),
+            unclear: Cell::new(None),
         }
     }
 
     pub fn refuse_misread_attributes(&self) -> Result<()> {
+        if let Some((name, value)) = self.unclear.get() {
+            return Err(Error::Malformed(format!("its attribute `{name}` is {value}, where 0 or 1 is needed")));
+        }
         let Some((name, given, wanted)) = self.misread.get() else { return Ok(()) };
         let [given, wanted] = [given, wanted].map(|kind| format!("{kind:?}").to_uppercase());
         Err(Error::Malformed(format!("its attribute `{name}` has the type {given}, where {wanted} is needed")))
@@ -138,8 +144,12 @@ impl<'s, 'b> Call<'s, 'b> {
         self.required(name, Self::given_int)
     }
 
-    pub fn flag(&self, name: &str, default: bool) -> bool {
-        self.int(name, default.into()) != 0
+    pub fn flag(&self, name: &'static str, default: bool) -> bool {
+        let value = self.int(name, default.into());
+        if !matches!(value, 0 | 1) {
+            self.unclear.set(Some((name, value)));
+        }
+        value != 0
     }
 
     /// An integer attribute that must not be negative.

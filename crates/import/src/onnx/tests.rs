@@ -139,6 +139,12 @@ fn an_attribute_of_another_type_is_not_read_as_zero_or_empty() {
 }
 
 #[test]
+fn a_flag_that_is_neither_on_nor_off_is_refused() {
+    let file = file(vec![input("x", FLOAT, "2 2")], vec![node("y", "ReduceSum", "x", vec![int("keepdims", -1)])]);
+    assert!(refusal(&file, |_| ()).ends_with("`keepdims` is -1, where 0 or 1 is needed"));
+}
+
+#[test]
 fn a_sample_is_frozen_only_if_it_decides_a_shape() {
     let file =
         file(vec![input("x", FLOAT, "2"), input("axes", INT64, "1")], vec![node("y", "Unsqueeze", "x axes", vec![])]);

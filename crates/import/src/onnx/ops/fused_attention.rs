@@ -136,6 +136,12 @@ fn rotary_embedding<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn group_query<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     n.refuse_inputs_from(12)?;
     n.only("qk_output", 0)?;
+    n.only("causal", 1)?;
+    n.only("sliding_window_cache", 0)?;
+    n.choice("k_quant_type", &[("NONE", ())])?;
+    n.choice("v_quant_type", &[("NONE", ())])?;
+    // These concern only the inputs that are refused.
+    n.ignore(&["kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
     let (b, x, heads, groups) = (n.builder, n.input(0)?, head_count(n)?, Dim::from(n.required_int("kv_num_heads")?));
     let mut parts = match n.optional(1)? {
         Some(key) => vec![split_heads(x, &heads), split_heads(key, &groups), split_heads(n.input(2)?, &groups)],
@@ -167,7 +173,7 @@ fn group_query<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     }
     let bias = is_seen.select(scores.like(0.0), f64::NEG_INFINITY);
     // A sink is one more score, which takes weight and has no value.
-    let smoothing = n.flag("smooth_softmax", false).then(|| scores.like(0.0));
+    let smoothing = (n.int("smooth_softmax", -1) == 1).then(|| scores.like(0.0));
     let weights = match n.optional(11)?.or(smoothing) {
         Some(sink) => {
             let column = sink.widen().along(1, 4).broadcast_to(&[x.dim(0), scores.dim(1), length, Dim::ONE]);

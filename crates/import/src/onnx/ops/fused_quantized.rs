@@ -110,6 +110,7 @@ fn codes(bytes: Expr, bits: usize) -> Result<Expr> {
 fn narrow_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     // This permits a less exact product.
     n.ignore(&["accuracy_level"]);
+    n.only("weight_prepacked", 0)?;
     let [depth, columns] = [n.required_int("K")?, n.required_int("N")?].map(Dim::from);
     let block = block_size(n.required_int("block_size")?)?;
     let (x, bits, blocks) = (n.input(0)?, code_bits(n)?, depth.ceil_div(&block.into()));

@@ -2,7 +2,7 @@
 
 use netkiln_graph::{Dim, Reduction, Symbol};
 use netkiln_plan::affine::{count, dim, is, permuted, upper};
-use netkiln_plan::{Affine, BufferId, Describe, Formula, Names, Operand, Role, Step, Sweep, Taps, Task, Term, View};
+use netkiln_plan::{Affine, BufferId, Describe, Forest, Formula, Names, Operand, Role, Step, Sweep, Taps, Task, Term, View};
 
 use crate::micro_kernel::MicroKernel;
 
@@ -36,6 +36,7 @@ pub enum Work {
     Sweep(Sweep),
     Contraction(Contraction),
     Window(Window),
+    Forest(Forest),
     /// From its input, at each tile's corner, to the transformed tile. The axes are `[image, row, column, channel]`,
     /// counted in tiles.
     WinogradInput(TileTransform),
@@ -166,6 +167,7 @@ impl Task for Kernel {
         match &self.work {
             Work::Map | Work::Scatter => {}
             Work::Sweep(sweep) => sweep.input.views().for_each(|view| add(Role::Load, view)),
+            Work::Forest(forest) => forest.views().into_iter().for_each(|view| add(Role::Input, view)),
             Work::Contraction(product) => {
                 add(Role::Left, &product.left);
                 add(Role::Right, &product.right);
@@ -209,6 +211,7 @@ impl Work {
         match self {
             Work::Map | Work::Scatter => Vec::new(),
             Work::Sweep(sweep) => sweep.input.views_mut().collect(),
+            Work::Forest(forest) => forest.views_mut().into(),
             Work::Contraction(product) => vec![&mut product.left, &mut product.right],
             Work::Window(Window { input, combine: Combine::Weighted(filters), .. }) => vec![input, &mut filters.view],
             Work::Window(Window { input, .. })
@@ -230,6 +233,7 @@ impl Kernel {
             Work::Sweep(sweep) => sweep.name(),
             Work::Contraction(_) => "product".to_owned(),
             Work::Window(_) => "window".to_owned(),
+            Work::Forest(_) => "forest".to_owned(),
             Work::WinogradInput(transform) => format!("winograd{}-input", transform.tile),
             Work::WinogradOutput(transform) => format!("winograd{}-output", transform.tile),
         }

@@ -96,6 +96,7 @@ fn operations(kernel: &Kernel) -> usize {
         }
         Work::Window(window) => window.taps.iter().fold(2, |all: usize, taps| all.saturating_mul(taps.size)),
         Work::Sweep(sweep) => sweep.input.terms.len(),
+        Work::Forest(forest) => forest.trees.saturating_mul(forest.depth + 1),
         _ => 0,
     };
     upper_count(&kernel.shape).saturating_mul(each + kernel.store.terms.len() - kernel.store.views().count())

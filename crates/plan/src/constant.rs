@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use netkiln_graph::{DType, Dim, Encoded, Tensor};
 
 use crate::affine::Affine;
+use crate::forest::NodeTable;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
@@ -15,6 +16,8 @@ pub enum Source {
     Encoded(Box<Encoded>),
     /// A dense `[points, points, rest]`.
     Transformed(Box<FilterTransform>),
+    /// Words of `i32`.
+    Nodes(Box<NodeTable>),
 }
 
 /// Dense filters of `[taps, taps, rest]`, with each of their first two axes multiplied by a matrix.
@@ -35,13 +38,14 @@ impl Source {
             Source::Encoded(_) => DType::F32,
             Source::Transformed(transform) if transform.filters.dtype().is_float() => DType::F32,
             Source::Transformed(_) => DType::I16,
+            Source::Nodes(_) => DType::I32,
         }
     }
 
     /// What its elements take as the model stored them.
     pub fn stored_bytes(&self) -> usize {
         match self {
-            Source::Tensor(_) => self.decoded_bytes(),
+            Source::Tensor(_) | Source::Nodes(_) => self.decoded_bytes(),
             Source::Encoded(weights) => weights.stored_bytes(),
             Source::Transformed(transform) => transform.filters.source.stored_bytes(),
         }
@@ -53,6 +57,7 @@ impl Source {
             Source::Tensor(tensor) => tensor.without_broadcast().len(),
             Source::Encoded(weights) => weights.codes().len(),
             Source::Transformed(transform) => transform.filters.elements / 9 * transform.matrix.len().pow(2),
+            Source::Nodes(table) => table.words(),
         })
     }
 
@@ -61,6 +66,7 @@ impl Source {
             Source::Tensor(tensor) => tensor.raw().into(),
             Source::Encoded(weights) => Vec::from(weights.decode().into_raw()).into(),
             Source::Transformed(transform) => transform.apply().into(),
+            Source::Nodes(table) => table.pack().into(),
         }
     }
 }
@@ -74,6 +80,7 @@ impl Hash for Source {
             Source::Tensor(tensor) => tensor.fingerprint(state),
             Source::Encoded(weights) => weights.hash(state),
             Source::Transformed(transform) => transform.hash(state),
+            Source::Nodes(table) => table.hash(state),
         }
     }
 }

@@ -4,6 +4,7 @@ use netkiln_graph::{Dim, Reduction};
 
 use crate::affine::{Affine, inverse, permuted};
 use crate::buffer::View;
+use crate::forest::Forest;
 use crate::formula::{Formula, Term};
 use crate::task::{Operand, Role, Task};
 
@@ -24,6 +25,7 @@ pub enum Work {
     Sweep(Sweep),
     Product(Product),
     Window(Window),
+    Forest(Forest),
 }
 
 /// A pass along some axes of the kernel's shape, for each coordinate of the others.
@@ -146,6 +148,7 @@ impl Task for Kernel {
         match &self.work {
             Work::Map | Work::Scatter => {}
             Work::Sweep(sweep) => sweep.input.views().for_each(|view| add(Role::Load, view)),
+            Work::Forest(forest) => forest.views().into_iter().for_each(|view| add(Role::Input, view)),
             Work::Product(product) => {
                 add(Role::Left, &product.left);
                 add(Role::Right, &product.right);
@@ -165,6 +168,7 @@ impl Task for Kernel {
         match &mut self.work {
             Work::Map | Work::Scatter => {}
             Work::Sweep(sweep) => views.extend(sweep.input.views_mut()),
+            Work::Forest(forest) => views.extend(forest.views_mut()),
             Work::Product(product) => views.extend([&mut product.left, &mut product.right]),
             Work::Window(Window { input, combine: Combine::Weighted(weights), .. }) => views.extend([input, weights]),
             Work::Window(window) => views.push(&mut window.input),
@@ -179,6 +183,7 @@ impl Task for Kernel {
             Work::Map => true,
             Work::Scatter => rank > 0,
             Work::Sweep(sweep) => sweep.axes <= rank && sweep.input.fault(rank, false).is_none(),
+            Work::Forest(forest) => rank == 2 && forest.views().iter().all(|view| is_over(view, rank)),
             Work::Product(Product { depth, left, right, .. }) => {
                 rank > 0
                     && [left, right].iter().all(|view| is_over(view, rank + depth.len()))

@@ -33,6 +33,7 @@ impl Describe for Kernel {
             Work::Product(product) => {
                 ("product".to_owned(), format!(" by {:?}{}", product.depth, names.operands(&self.operands())))
             }
+            Work::Forest(_) => ("forest".to_owned(), names.operands(&self.operands())),
             Work::Window(_) => ("window".to_owned(), names.operands(&self.operands())),
         };
         format!("{kind} {:?}{read} {{{}}}", self.shape, names.formula(&self.store))

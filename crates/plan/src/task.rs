@@ -14,7 +14,7 @@ pub enum Role {
     Left,
     /// A product's right operand, or the weights of a window.
     Right,
-    /// What a window slides over, or a transform takes its tiles from.
+    /// What a window slides over, a transform takes its tiles from, or a walk down trees reads.
     Input,
 }
 

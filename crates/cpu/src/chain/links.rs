@@ -154,7 +154,7 @@ fn rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Option<Reads
 /// How many leading axes the kernels can be cut along together.
 fn shared_axes(kernels: &[&Kernel]) -> usize {
     let independent = |kernel: &&Kernel| match &kernel.work {
-        Work::Scatter => 0,
+        Work::Scatter | Work::Forest(_) => 0,
         Work::Window(_) => 1,
         Work::Sweep(sweep) => kernel.shape.len() - sweep.axes,
         _ => kernel.shape.len().saturating_sub(1),

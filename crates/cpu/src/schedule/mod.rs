@@ -1,6 +1,7 @@
 //! Schedules: how each kind of work is cut into tasks, blocks and register tiles, and the code for one task.
 
 mod contract;
+mod forest;
 mod loops;
 mod map;
 mod sort;
@@ -54,6 +55,7 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
         Work::Sweep(_) => sweep::choose,
         Work::Contraction(_) => contract::choose,
         Work::Window(_) => window::choose,
+        Work::Forest(_) => forest::choose,
         Work::WinogradInput(_) | Work::WinogradOutput(_) => winograd::choose,
     };
     choose(kernel.clone(), machine)

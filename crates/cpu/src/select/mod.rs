@@ -45,6 +45,7 @@ impl Selector<'_> {
             plan::Work::Map => Work::Map,
             plan::Work::Scatter => Work::Scatter,
             plan::Work::Sweep(sweep) => Work::Sweep(sweep),
+            plan::Work::Forest(forest) => Work::Forest(forest),
             plan::Work::Window(window) => Work::Window(self.window(&shape, window)?),
             plan::Work::Product(plan::Product { depth, left, right, .. }) => {
                 return match winograd {

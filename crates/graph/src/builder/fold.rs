@@ -54,6 +54,7 @@ fn cost(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> Option<usi
             all.saturating_mul(weights).max(operands[0].len())
         }
         Op::Pool { size, .. } => size.iter().fold(all, |work, &taps| work.saturating_mul(taps)).max(operands[0].len()),
+        Op::Forest(forest) => all.saturating_mul(forest.tree_count()).saturating_mul(forest.depth() + 1),
         Op::Reduce { .. } => operands[0].len(),
         Op::Scatter { .. } => operands[1].len().max(operands[2].len()),
         _ => 0,

@@ -86,6 +86,7 @@ impl Op {
             | Op::Dims { .. }
             | Op::Iota { .. }
             | Op::Compare(_)
+            | Op::Forest(_)
             | Op::ArgSort { .. } => {
                 return Flow::Flat;
             }

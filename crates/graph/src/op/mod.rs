@@ -3,6 +3,7 @@
 mod arithmetic;
 mod contract;
 mod elementwise;
+mod forest;
 mod gradient;
 mod index;
 mod movement;
@@ -12,6 +13,7 @@ mod window;
 use std::hash::{Hash, Hasher};
 
 pub use arithmetic::{Binary, Compare, Unary};
+pub use forest::{Forest, Split, TreeNode};
 pub use gradient::{Flow, Step};
 pub use movement::{inverse_order, is_identity_order, permute};
 pub use reduce::Reduction;
@@ -183,6 +185,8 @@ pub enum Op {
         size: Vec<usize>,
         window: Window,
     },
+    /// Input: i32 or i64 keys `[rows, features]`. The output is `[rows, width]`.
+    Forest(Box<Forest>),
 
     /// Input: a rank-0 bool. Outputs: the results of the branch taken, which has no parameters.
     ///
@@ -248,6 +252,7 @@ impl Op {
             Op::Conv { .. } => "conv",
             Op::ConvTranspose { .. } => "conv_transpose",
             Op::Pool { .. } => "pool",
+            Op::Forest(_) => "forest",
             Op::If { .. } => "if",
             Op::While { .. } => "while",
             Op::Size { .. } => "size",
@@ -344,6 +349,7 @@ impl Op {
             Op::Normalize { axes, epsilon, .. } => (axes, epsilon.to_bits()).hash(state),
             Op::Conv { window, .. } | Op::ConvTranspose { window, .. } => window.hash(state),
             Op::Pool { size, window, .. } => (size, window).hash(state),
+            Op::Forest(forest) => forest.hash(state),
             Op::Size { symbol } => symbol.hash(state),
             // The others have few forms.
             _ => {}
@@ -378,6 +384,7 @@ impl Op {
             (Op::Conv { window, groups }, [x, w]) => contract::infer_conv(x, w, window, *groups, false)?,
             (Op::ConvTranspose { window, groups }, [x, w]) => contract::infer_conv(x, w, window, *groups, true)?,
             (Op::Pool { kind, size, window }, [x]) => window::infer_pool(x, *kind, size, window)?,
+            (Op::Forest(forest), [keys]) => forest.infer(keys)?,
             (Op::Size { .. }, [x]) if **x == Type::scalar(DType::I64) => return Ok(None),
             (Op::Assert { .. }, [x]) if **x == Type::scalar(DType::Bool) => return Ok(None),
             (Op::Seed, []) => Type::scalar(DType::U64),
@@ -425,6 +432,7 @@ impl Op {
             (Op::Pool { kind, size, window }, [x]) => {
                 window::pool(x, *kind, size, &window::Taps::new(window, sizes, x.shape(), false)?, shape)
             }
+            (Op::Forest(forest), [keys]) => forest.evaluate(keys, shape),
             _ => return Err(invalid!("{} cannot be evaluated on its own", self.name())),
         })
     }

@@ -17,7 +17,7 @@ const VERSION: u32 = 2;
 
 /// The version that an op came with.
 fn version_of(op: &Op) -> u32 {
-    if matches!(op, Op::Encoded(_)) { 2 } else { 1 }
+    if matches!(op, Op::Encoded(_) | Op::Forest(_)) { 2 } else { 1 }
 }
 
 /// What each constant's offset in the file is a multiple of.

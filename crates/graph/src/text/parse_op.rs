@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::cursor::{Cursor, Symbols};
 use crate::{
-    Binary, Compare, Encoded, Fault, Graph, Op, Reduction, Result, Tensor, Type, Unary, Window, ensure, invalid,
+    Binary, Compare, Encoded, Fault, Forest, Graph, Op, Reduction, Result, Tensor, Type, Unary, Window, ensure, invalid,
 };
 
 /// The op of a name, with empty regions if it has any.
@@ -50,6 +50,11 @@ pub(super) fn op(name: &str, c: &mut Cursor, symbols: &Symbols, data: &Bytes) ->
         "conv" => Op::Conv { window: window(c)?, groups: c.key("groups")?.literal()? },
         "conv_transpose" => Op::ConvTranspose { window: window(c)?, groups: c.key("groups")?.literal()? },
         "pool" => Op::Pool { kind: kind(c)?, size: c.literals("size")?, window: window(c)? },
+        "forest" => {
+            let kind = kind(c)?;
+            let mut table = |key| tensor(c.key(key)?, data);
+            Op::Forest(Forest::new(kind, table("roots")?, table("splits")?, table("leaves")?)?.into())
+        }
         "if" => Op::If { then: Graph::default(), otherwise: Graph::default() },
         "while" => Op::While { body: Graph::default() },
         "size" => Op::Size { symbol: c.key("symbol")?.symbol(symbols)? },

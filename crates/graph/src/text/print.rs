@@ -176,6 +176,10 @@ impl Printer<'_> {
             Op::Pool { kind, size, window } => {
                 format!("kind={} size={} {}", kind.name(), list(size), window_attributes(window))
             }
+            Op::Forest(forest) => {
+                let [roots, splits, leaves] = forest.tables().map(|table| self.pool.tensor(table));
+                format!("kind={} roots={roots} splits={splits} leaves={leaves}", forest.kind().name())
+            }
             Op::Size { symbol } => format!("symbol={symbol}"),
             Op::Assert { fault, message } => format!("fault={} message={message:?}", fault.name()),
             Op::Extern { operator, attributes } => format!("operator={operator:?} attributes={attributes:?}"),

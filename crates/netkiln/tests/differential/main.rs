@@ -8,6 +8,7 @@ mod contractions;
 mod control;
 mod elementwise;
 mod foreign;
+mod forests;
 mod gradients;
 mod graphs;
 mod guarded;

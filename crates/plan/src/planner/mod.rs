@@ -7,6 +7,7 @@
 mod control;
 mod convolution;
 mod elementwise;
+mod forest;
 mod in_place;
 mod movement;
 mod padding;
@@ -164,6 +165,7 @@ impl Planner<'_> {
             Op::Conv { window, groups } => self.convolution(node, window, *groups)?,
             Op::ConvTranspose { window, groups } => self.transposed_convolution(node, window, *groups)?,
             Op::Pool { kind, size, window } => self.pool(node, *kind, size, window)?,
+            Op::Forest(forest) => self.forest(node, forest)?,
         };
         lazy.formula.claim(&node.origin);
         if matches!(node.op, Op::Compare(_))

@@ -173,13 +173,9 @@ fn trigonometry() {
     check(Case { domain, ..case(|x, _| math::sin(x), |x, _| libm::sin(x), 2.0) });
     check(Case { domain, ..case(|x, _| math::cos(x), |x, _| libm::cos(x), 2.0) });
     check(case(|x, _| math::atan(x), |x, _| libm::atan(x), 2.0));
-    let large = Case {
-        domain: |x| x.abs() <= 16e6,
-        slack: |_, epsilon, _| 4.0 * epsilon,
-        ..case(|x, _| math::sin(x), |x, _| libm::sin(x), 0.0)
-    };
-    check(large);
-    check(Case { domain: f64::is_finite, ..case(|x, _| math::cos(x).abs().max(1.0), |x, _| 1.0 + x * 0.0, 0.0) });
+    let any_size = |case: Case| Case { domain: f64::is_finite, slack: |_, epsilon, _| 2.0 * epsilon, ..case };
+    check(any_size(case(|x, _| math::sin(x), |x, _| libm::sin(x), 0.0)));
+    check(any_size(case(|x, _| math::cos(x), |x, _| libm::cos(x), 0.0)));
 }
 
 #[test]

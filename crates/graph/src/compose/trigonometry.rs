@@ -40,10 +40,22 @@ pub fn atanh(x: Expr) -> Expr {
     widened(x, |x| (x.ln_1p() - (-x).ln_1p()) * 0.5)
 }
 
+/// `e^|x| / 2`, which is finite a little further than `e^|x|` is.
+fn half_exponential(x: Expr) -> Expr {
+    let root = (x.abs() * 0.5).exp();
+    root * 0.5 * root
+}
+
 pub fn cosh(x: Expr) -> Expr {
-    widened(x, |x| (x - LN_2).exp() + (-x - LN_2).exp())
+    widened(x, |x| half_exponential(x) + (-x.abs()).exp() * 0.5)
 }
 
 pub fn sinh(x: Expr) -> Expr {
-    widened(x, |x| (x.exp_m1() - (-x).exp_m1()) * 0.5)
+    /// Above this, `e^-x` is lost beside `e^x`.
+    const ONE_SIDED: f64 = 20.0;
+    widened(x, |x| {
+        // The side that is not chosen stays finite, or its gradient would be zero times infinity.
+        let near = x.clamp(-ONE_SIDED, ONE_SIDED);
+        x.abs().less(ONE_SIDED).select((near.exp_m1() - (-near).exp_m1()) * 0.5, super::sign(x) * half_exponential(x))
+    })
 }

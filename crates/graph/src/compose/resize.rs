@@ -102,21 +102,28 @@ pub fn flagged_coordinates(
     })
 }
 
-/// As [`resize_axis`] for a scale below 1, with the filter stretched so that every element counts.
+/// As [`resize_axis`], but where the scale is below 1 the filter is stretched so that every element counts.
+///
+/// Unless the scale is a constant, `extent` must be the input's extent times it, rounded to the nearest.
 pub fn shrink_axis_smoothly<'b>(
     x: Expr<'b>,
     axis: usize,
     extent: &Dim,
-    scale: f64,
+    scale: Expr<'b>,
     coordinates: Coordinates,
     cubic: Option<f64>,
     exclude_outside: bool,
 ) -> Expr<'b> {
     let (b, source) = (x.builder(), x.dim(axis));
-    let at = positions(&source, extent, b.scalar(DType::F32, scale), coordinates).unsqueeze(&[1]);
-    let reach = (if cubic.is_some() { 2.0 } else { 1.0 } / scale).ceil() as i32;
-    let taps = at.floor() + (b.iota(2 * i64::from(reach)) + (1 - i64::from(reach))).cast(DType::F32);
-    let distance = (taps - at).abs() * scale;
+    let at = positions(&source, extent, scale, coordinates).unsqueeze(&[1]);
+    let radius: i64 = if cubic.is_some() { 2 } else { 1 };
+    let reach = match scale.as_splat() {
+        Some(scale) => Dim::from((radius as f64 / scale.as_f64()).ceil() as i32),
+        None => (&source * (2 * radius)).ceil_div(&(extent * 2 - 1).maximum(&Dim::ONE)),
+    };
+    let reach = reach.maximum(&radius.into());
+    let taps = at.floor() + (b.iota(&reach * 2) - &(&reach - 1)).cast(DType::F32);
+    let distance = (taps - at).abs() * scale.min(1.0);
     let mut weights = cubic.map_or((at.like(1.0) - distance).max(0.0), |a| cubic_weight(distance.min(2.0), a));
     if exclude_outside {
         weights = (taps.greater_equal(0.0) & taps.less(&source)).select(weights, 0.0);

@@ -186,12 +186,43 @@ fn free_sizes_that_do_not_fit_are_faults() {
     let window = vec![ints("kernel_shape", &[3]), ints("strides", &[2])];
     let cases: [(Node, &[&str], [usize; 2], Fault); 4] = [
         (node("y", "Conv", "x w", vec![]), &["1 1 n", "1 1 3"], [3, 2], Fault::Dimension),
-        (node("y", "MaxPool", "x", window), &["1 1 n"], [3, 2], Fault::Dimension),
+        (node("y", "MaxPool", "x", window), &["1 1 n"], [2, 1], Fault::Dimension),
         (node("y", "GridSample", "x grid", vec![]), &["n 1 2 2", "1 2 2 2"], [1, 2], Fault::Dimension),
         (node("y", "RNN", "x w r _ lengths", vec![]), &["n 1 1", "1 1 1", "1 1 1", "1"], [2, 1], Fault::Index),
     ];
     for (node, shapes, sizes, fault) in cases {
         assert_eq!(sizes.map(|size| fault_at(&node, shapes, size)), [None, Some(fault)], "{}", node.operator);
+    }
+}
+
+/// Checks that a model of one input `[1, 1, n]` gives with a free `n` what it gives with each size fixed.
+fn check_free_against_fixed(nodes: Vec<Node>) {
+    let file = file(vec![input("x", FLOAT, "1 1 n")], nodes);
+    let free = load(&file, |o| o.dims.extend([("n".into(), 1..=20)])).unwrap();
+    for size in [1, 2, 3, 4, 7, 20] {
+        let fixed = load(&file, |o| o.dims.extend([("n".into(), size..=size)])).unwrap();
+        let values: Vec<f32> = (0..size).map(|at| (at * at % 7) as f32 - 9.0).collect();
+        let inputs = [Tensor::from_slice(&[1, 1, values.len()], &values)];
+        let (actual, expected) = (run(&free, &inputs), run(&fixed, &inputs));
+        let agree = actual.len() == expected.len() && actual.iter().zip(&expected).all(|(a, e)| (a - e).abs() < 1e-4);
+        assert!(agree, "at {size}: {actual:?}, not {expected:?}");
+    }
+}
+
+#[test]
+fn a_window_may_overhang_a_free_input() {
+    for operator in ["MaxPool", "AveragePool", "LpPool"] {
+        let window = vec![ints("kernel_shape", &[3]), ints("strides", &[3])];
+        check_free_against_fixed(vec![node("y", operator, "x", window)]);
+    }
+}
+
+#[test]
+fn an_antialiased_resize_takes_a_free_input() {
+    for mode in ["linear", "cubic"] {
+        let mode = Attribute { name: "mode".into(), string: mode.into(), ..Attribute::default() };
+        let sizes = node("sizes", "Constant", "", vec![ints("value_ints", &[1, 1, 4])]);
+        check_free_against_fixed(vec![sizes, node("y", "Resize", "x _ _ sizes", vec![mode, int("antialias", 1)])]);
     }
 }
 

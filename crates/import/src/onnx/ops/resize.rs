@@ -76,10 +76,9 @@ fn resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let smooths = n.flag("antialias", false) && interpolation != nearest;
     let mut y = x;
     for (axis, extent, scale) in targets {
-        let factor = if smooths { n.known(scale, "scale")?.get(&[]).as_f64() } else { 1.0 };
-        y = if factor < 1.0 {
+        y = if smooths && scale.as_splat().is_none_or(|scale| scale.as_f64() < 1.0) {
             let a = (interpolation == cubic).then(|| n.float("cubic_coeff_a", -0.75));
-            shrink_axis_smoothly(y, axis, &extent, factor, coordinates, a, n.flag("exclude_outside", false))
+            shrink_axis_smoothly(y, axis, &extent, scale, coordinates, a, n.flag("exclude_outside", false))
         } else {
             resample(y, (axis, extent, scale), coordinates, interpolation)
         };

@@ -143,10 +143,11 @@ fn pool_windows(n: &Call, x: Expr) -> Result<(Vec<usize>, Window, Window)> {
         let (excess, stride) = (overhang(x, &extended, axis, taps), extended.strides[axis]);
         if excess.as_usize().is_some_and(|excess| excess < stride) {
             extended.after[axis] = &extended.after[axis] + excess;
-        } else if stride > 1 {
-            // Padding that follows a free extent would slow every call, so the call faults at those sizes instead.
-            let inside = excess.minimum(&(Dim::from(stride) - &excess));
-            n.builder.require_at_most(&inside, &Dim::ZERO, || too_large(x, &kernel));
+        } else if stride > 1 && excess.as_const().is_none() {
+            n.builder.require_at_most(&excess, &(stride - 1).into(), || too_large(x, &kernel));
+            // Written so, the result's extent names the input's once, and does not double in length at each pool.
+            let extent = x.dim(axis + 2);
+            extended.after[axis] = &extended.after[axis] + extent.maximum(&(excess + &extent)) - extent;
         }
     }
     Ok((counts("kernel_shape", size)?, padded, extended))

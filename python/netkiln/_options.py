@@ -26,6 +26,7 @@ class ModelOptions(TypedDict, total=False):
     signature: str
     weights: Literal["f16", "int8", "int4"]
     config: str | PathLike[str]
+    allow_folder: str | PathLike[str] | Sequence[str | PathLike[str]]
     ops: Sequence[str | PathLike[str]]
     extern: str | Sequence[str]
     grad_of: str | Sequence[str]
@@ -38,7 +39,7 @@ class ModelOptions(TypedDict, total=False):
 
 
 # The options that leave a model's inputs and outputs as its file declares them.
-KEEPING_PORTS = {"shape", "dim", "signature", "weights", "ops"}
+KEEPING_PORTS = {"shape", "dim", "signature", "weights", "ops", "allow_folder"}
 
 
 def dense(value: ArrayLike) -> Array:
@@ -54,6 +55,10 @@ def pack(value: ArrayLike) -> Packed:
 
 def listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _paths(given: str | PathLike[str] | Sequence[str | PathLike[str]]) -> list[Path]:
+    return [Path(path).absolute() for path in ([given] if isinstance(given, str | PathLike) else given)]
 
 
 def _bounds(size: ArrayLike) -> tuple[int, int]:
@@ -83,6 +88,7 @@ class Options:
     signature: str | None
     weights: str | None
     config: Path | None
+    allowed_folders: list[Path]
     definitions: list[Path]
     externs: list[str]
     gradients: list[tuple[str, str]]
@@ -107,7 +113,8 @@ class Options:
             signature=given.get("signature"),
             weights=given.get("weights"),
             config=Path(given["config"]).absolute() if "config" in given else None,
-            definitions=[Path(path).absolute() for path in given.get("ops", [])],
+            allowed_folders=_paths(given.get("allow_folder", [])),
+            definitions=_paths(given.get("ops", [])),
             externs=listed(given.get("extern", [])),
             gradients=_gradients(given),
             cotangents=given.get("cotangent", False),

@@ -1,11 +1,11 @@
 //! The flags that several commands share.
 
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use netkiln::{BuildOptions, Extent, Model, ModelOptions, Target, Weights};
+use netkiln::{BuildOptions, Extent, Model, ModelOptions, Target, Tensor, Weights};
 
 use crate::arrays;
 use crate::gradient_arguments::GradientArguments;
@@ -20,8 +20,8 @@ pub struct ModelArguments {
     /// Fix a named dimension (seq=128), or leave it free between bounds (seq=1..512)
     #[arg(long, value_name = "NAME=SIZE", value_parser = bounds, help_heading = "Model options")]
     dim: Vec<(String, RangeInclusive<i64>)>,
-    /// Turn an input into a constant
-    #[arg(long = "const", value_name = "INPUT=FILE.npy", value_parser = named_file, help_heading = "Model options")]
+    /// Turn an input into a constant: a number, true, false or a .npy file
+    #[arg(long = "const", value_name = "INPUT=VALUE", value_parser = named_file, help_heading = "Model options")]
     constant: Vec<(String, PathBuf)>,
     /// Make any tensor an input
     #[arg(long, value_name = "TENSOR", help_heading = "Model options")]
@@ -41,6 +41,9 @@ pub struct ModelArguments {
     /// Take a GraphDef's feeds, fetches and variables from tfcompile's configuration
     #[arg(long, value_name = "FILE.pbtxt", help_heading = "Model options")]
     config: Option<PathBuf>,
+    /// Let the model's external data be links into this folder
+    #[arg(long, value_name = "FOLDER", help_heading = "Model options")]
+    allow_folder: Vec<PathBuf>,
     /// Define an operator by composing others
     #[arg(long = "ops", value_name = "FILE.kiln", help_heading = "Model options")]
     pub definitions: Vec<PathBuf>,
@@ -61,9 +64,10 @@ enum Width {
 impl ModelArguments {
     pub fn options(&self) -> Result<ModelOptions> {
         let mut options = self.gradients.options()?;
-        for (input, file) in &self.constant {
-            options = options.constant(input, arrays::read_npy(file)?);
+        for (input, value) in &self.constant {
+            options = options.constant(input, number_or_array(value)?);
         }
+        options = self.allow_folder.iter().fold(options, ModelOptions::allow_folder);
         options = match self.weights {
             None => options,
             Some(Width::F16) => options.weights(Weights::F16),
@@ -84,6 +88,16 @@ impl ModelArguments {
     pub fn load(&self) -> Result<Model> {
         Ok(Model::load(&self.model, &self.options()?)?)
     }
+}
+
+fn number_or_array(value: &Path) -> Result<Tensor> {
+    let text = value.to_str().filter(|_| !value.is_file()).unwrap_or_default();
+    Ok(match (text.parse::<i64>(), text.parse::<f64>(), text.parse::<bool>()) {
+        (Ok(whole), ..) => Tensor::from_slice(&[], &[whole])?,
+        (_, Ok(real), _) => Tensor::from_slice(&[], &[real])?,
+        (.., Ok(truth)) => Tensor::from_slice(&[], &[truth])?,
+        _ => arrays::read_npy(value)?,
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

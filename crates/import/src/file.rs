@@ -83,14 +83,16 @@ fn next_data(_: &File, rest: Range<u64>) -> Option<Range<u64>> {
 pub(crate) struct Files {
     /// Absent if the model is in memory.
     model: Option<PathBuf>,
+    allowed_folders: Vec<PathBuf>,
     /// By their real paths, so that each counts once however it is spelled.
     read: RefCell<FxHashMap<PathBuf, Bytes>>,
     size: Cell<usize>,
 }
 
 impl Files {
-    pub fn new(path: Option<&Path>, model: &[u8]) -> Files {
-        Files { model: path.map(Path::to_owned), size: model.len().into(), ..Files::default() }
+    pub fn new(path: Option<&Path>, model: &[u8], allowed_folders: &[PathBuf]) -> Files {
+        let allowed_folders = allowed_folders.to_vec();
+        Files { model: path.map(Path::to_owned), allowed_folders, size: model.len().into(), ..Files::default() }
     }
 
     /// Of all of them together.
@@ -103,10 +105,9 @@ impl Files {
     /// Download caches keep a model as links into a store, so the folder that the model's own link leads to counts too.
     pub fn beside(&self, name: &str) -> Result<Bytes> {
         let in_memory = || Error::Options(format!("the model needs `{name}`, so it must be loaded from a path"));
-        let outside = || Error::Malformed(format!("`{name}` is outside the model's folder"));
         let model = self.model.as_deref().ok_or_else(in_memory)?;
         if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(outside());
+            return Err(Error::Malformed(format!("`{name}` is outside the model's folder")));
         }
         let real = |path: &Path| path.canonicalize().map_err(|cause| Error::Read { path: path.to_owned(), cause });
         let path = model.with_file_name(name);
@@ -115,9 +116,14 @@ impl Files {
         if let Some(bytes) = self.read.borrow().get(&target) {
             return Ok(bytes.clone());
         }
-        let (folder, real_model) = (real(&model.with_file_name("."))?, real(model)?);
-        if !target.starts_with(folder) && !real_model.parent().is_some_and(|store| target.starts_with(store)) {
-            return Err(outside());
+        let own = [model.with_file_name("."), real(model)?.with_file_name(".")];
+        let folders = own.iter().chain(&self.allowed_folders).map(|folder| real(folder)).collect::<Result<Vec<_>>>()?;
+        if !folders.iter().any(|folder| target.starts_with(folder)) {
+            return Err(Error::Options(format!(
+                "`{name}` leads to {}, which is outside the model's folder; if you trust it, use --allow-folder {}",
+                target.display(),
+                target.parent().unwrap_or(&target).display()
+            )));
         }
         let bytes = read(&path)?;
         self.size.set(self.size.get().saturating_add(bytes.len()));

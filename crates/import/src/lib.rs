@@ -54,7 +54,7 @@ fn import(format: Format, bytes: Bytes, path: Option<&Path>, options: &Options) 
     if options.config.is_some() && !matches!(format, Format::GraphDef | Format::TextGraphDef) {
         return Err(Error::Options("--config is for a GraphDef, as in tfcompile".to_owned()));
     }
-    let files = &file::Files::new(path, &bytes);
+    let files = &file::Files::new(path, &bytes, &options.allowed_folders);
     let model = match format {
         Format::Kiln => kiln::import(bytes, options),
         Format::Tflite => tflite::import(bytes, files, options),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use netkiln_graph::Tensor;
 
@@ -41,6 +42,8 @@ pub struct Options {
     pub wrt: Vec<String>,
     /// `--train`: these weights become variables, which keep their values.
     pub trained: Trained,
+    /// `--allow-folder`: where the links that a model's other files are may lead, besides its own folder.
+    pub allowed_folders: Vec<PathBuf>,
     pub operators: UserOperators,
     pub config: Option<Config>,
 }

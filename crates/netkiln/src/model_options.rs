@@ -93,6 +93,8 @@ impl ModelOptions {
     }
 
     /// Turns an input into a constant. It leaves the signature.
+    ///
+    /// An `i64`, `f64` or `bool` of no axes is a plain number, and takes the input's type and shape.
     pub fn constant(mut self, input: &str, value: Tensor) -> ModelOptions {
         self.import.consts.insert(input.to_owned(), value.0);
         self
@@ -183,6 +185,12 @@ impl ModelOptions {
     /// Takes a GraphDef's inputs, outputs and variables from a configuration file of tfcompile.
     pub fn config(mut self, file: impl Into<PathBuf>) -> ModelOptions {
         self.config = Some(file.into());
+        self
+    }
+
+    /// Lets the files that a model names be links into this folder. Otherwise they must lie in the model's own.
+    pub fn allow_folder(mut self, folder: impl Into<PathBuf>) -> ModelOptions {
+        self.import.allowed_folders.push(folder.into());
         self
     }
 

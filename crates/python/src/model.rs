@@ -37,6 +37,7 @@ struct Options {
     signature: Option<String>,
     weights: Option<String>,
     config: Option<PathBuf>,
+    allowed_folders: Vec<PathBuf>,
     definitions: Vec<PathBuf>,
     externs: Vec<String>,
     gradients: Vec<(String, String)>,
@@ -84,6 +85,7 @@ impl Options {
         all = self.trained.iter().fold(all, |all, pattern| all.train(pattern));
         all = self.learning_rate.into_iter().fold(all, ModelOptions::learning_rate);
         all = self.config.iter().fold(all, ModelOptions::config);
+        all = self.allowed_folders.iter().fold(all, ModelOptions::allow_folder);
         all = self.definitions.iter().fold(all, ModelOptions::define_operator);
         all = self.externs.iter().fold(all, |all, operator| all.extern_operator(operator));
         for (name, array) in &self.consts {

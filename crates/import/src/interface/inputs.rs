@@ -101,8 +101,8 @@ impl Interface<'_> {
     /// The input's value, or else what is wrong.
     fn declare(&self, input: &DeclaredInput, renamed: &Renamed) -> Result<Expr<'_>, String> {
         let name = &input.port.name;
-        let constant = self.options.consts.get(name);
-        let data = constant.or(self.options.samples.get(name));
+        let constant = self.options.consts.get(name).map(|given| super::number::fitted(given, input));
+        let data = constant.as_ref().or(self.options.samples.get(name));
         let shape = self.expected_shape(input, renamed, data)?;
         let extents: Vec<Option<Dim>> = shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();
         let extents = match data {

@@ -99,6 +99,17 @@ fn options_that_fit_nothing_are_named() {
 }
 
 #[test]
+fn a_plain_number_takes_its_inputs_type_and_shape() {
+    let file = |element| file(vec![input("x", element, "2")], vec![node("y", "Neg", "x", vec![])]);
+    let fix = |number: Tensor| move |o: &mut Options| o.consts.extend([("x".into(), number)]);
+    assert_eq!(run(&load(&file(FLOAT), fix(scalar(16000i64))).unwrap(), &[]), [-16000.; 2]);
+    assert_eq!(run(&load(&file(INT8), fix(scalar(3f64))).unwrap(), &[]), [-3.; 2]);
+    for unheld in [scalar(16000i64), scalar(0.5f64)] {
+        assert!(refusal(&file(INT8), fix(unheld)).contains("must be int8 [2]"));
+    }
+}
+
+#[test]
 fn feeding_a_tensor_drops_what_came_before_it() {
     let configure = |o: &mut Options| {
         o.dims.insert("n".into(), 1..=4);

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
+from ._containers import Decoder, decoders
 from ._options import Array, Options, Packed, pack
 
 Shapes = dict[str, tuple[int, ...]]
@@ -43,6 +44,10 @@ class Build:
     @cached_property
     def output_places(self) -> dict[str, int]:
         return {port["name"]: place for place, port in enumerate(self.signature["outputs"])}
+
+    @cached_property
+    def decoders(self) -> dict[int, Decoder]:
+        return decoders(self.signature)
 
     def misfit(self, feeds: dict[str, Array]) -> str:
         """Why it does not take `feeds`, or nothing if it does."""

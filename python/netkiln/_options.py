@@ -10,6 +10,8 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._native import Error
+
 Array = NDArray[Any]
 Packed = tuple[str, tuple[int, ...], bytes]
 
@@ -44,7 +46,10 @@ KEEPING_PORTS = {"shape", "dim", "signature", "weights", "ops", "allow_folder"}
 
 def dense(value: ArrayLike) -> Array:
     """Row-major and in this machine's byte order, copied only if it is not so already."""
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as cause:
+        raise Error(f"the elements of a list must all have one shape: {cause}") from None
     return np.asarray(array, array.dtype.newbyteorder("="), "C")
 
 

@@ -48,7 +48,8 @@ class Metadata:
 def _ports(listed: list[Any]) -> list[Port]:
     def port(entry: Any) -> Port:
         shape = [None if extent == "?" else extent for extent in entry["shape"] or []]
-        return Port(entry["name"], f"tensor({ONNX_TYPES.get(entry['dtype'], entry['dtype'])})", shape)
+        spelling = entry.get("type") or f"tensor({ONNX_TYPES.get(entry['dtype'], entry['dtype'])})"
+        return Port(entry["name"], spelling, shape)
 
     return [port(entry) for entry in listed]
 
@@ -112,9 +113,10 @@ class Session:
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike], run_options: object = None
-    ) -> list[Array]:
+    ) -> list[Any]:
         """The named outputs, or all of them."""
-        outputs, last = None, self._last
+        outputs: list[Any] | None = None
+        last = self._last
         if last and type(input_feed) is dict and len(input_feed) == last[1]:
             build = last[0]
             try:
@@ -126,6 +128,8 @@ class Session:
             if self._fallback:
                 return self._fallback.run(output_names, input_feed)
             build, outputs = self._find_and_run({name: dense(value) for name, value in input_feed.items()})
+        for place, decode in build.decoders.items():
+            outputs[place] = decode(outputs[place])
         if not output_names:
             return outputs
         places = build.output_places

@@ -24,9 +24,11 @@ class Case:
     def __init__(self) -> None:
         self.random = np.random.default_rng(0)
         self.opset = 21
+        self.ml_opset = 1
         self.is_external = False
         self.inputs: dict[str, Array] = {}
         self.constants: list[onnx.TensorProto] = []
+        self.sparse: list[onnx.SparseTensorProto] = []
         self.nodes: list[onnx.NodeProto] = []
         self.functions: list[onnx.FunctionProto] = []
         self.sequences: set[str] = set()
@@ -82,9 +84,9 @@ class Case:
             for name, x in self.inputs.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in names]
-        opsets = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": 1, "local": 1}
+        opsets = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": self.ml_opset, "local": 1}
         model = helper.make_model(
-            helper.make_graph(self.nodes, "case", inputs, outputs, self.constants),
+            helper.make_graph(self.nodes, "case", inputs, outputs, self.constants, sparse_initializer=self.sparse),
             opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
             functions=self.functions,
             ir_version=10,
@@ -341,7 +343,8 @@ def group_query_attention(c: Case) -> None:
     prompt = [c.real(1, 4, 16), c.real(1, 4, 8), c.real(1, 4, 8), "", ""]
     prompt += [c.given([3], "int32"), c.fixed(4, "int32")]
     c.op(name, *prompt, local_window_size=2, softcap=1.5, **heads)
-    c.op(name, *prompt, smooth_softmax=1, **heads)
+    for smoothing in (1, -1):
+        c.op(name, *prompt, smooth_softmax=smoothing, **heads)
     step = [c.real(1, 1, 64), "", "", c.real(1, 1, 2, 16), c.real(1, 1, 2, 16)]
     step += [c.given([2], "int32"), c.fixed(3, "int32")]
     c.op(name, *step, c.weight(4, 8), c.weight(4, 8), do_rotary=1, **heads)
@@ -464,6 +467,107 @@ def integer_resizing(c: Case) -> None:
     c.op("Resize", c.given(np.full((1, 1, 2, 3), 64), "uint8"), "", "", c.fixed([1, 1, 4, 6]), mode="linear")
     # ONNX Runtime rounds only where it antialiases.
     c.op("Resize", c.codes(1, 1, 1, 14), "", "", c.fixed([1, 1, 1, 5]), mode="linear", antialias=1)
+
+
+def grown_trees(c: Case, prefix: str, targets: list[int], least_weight: float) -> dict[str, Any]:
+    """A full tree of depth 3 for each target, with every kind of test, on thresholds that the inputs often equal."""
+    tests = ["BRANCH_" + name for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]
+    nodes = [(tree, node) for tree in range(len(targets)) for node in range(15)]
+    leaves = [(tree, node) for tree, node in nodes if node >= 7]
+    return {
+        "nodes_treeids": [tree for tree, _ in nodes],
+        "nodes_nodeids": [node for _, node in nodes],
+        "nodes_modes": [tests[c.random.integers(6)] if node < 7 else "LEAF" for _, node in nodes],
+        "nodes_featureids": c.random.integers(0, 3, len(nodes)).tolist(),
+        "nodes_values": (c.random.integers(-2, 3, len(nodes)) / 2).tolist(),
+        "nodes_truenodeids": [2 * node + 1 if node < 7 else 0 for _, node in nodes],
+        "nodes_falsenodeids": [2 * node + 2 if node < 7 else 0 for _, node in nodes],
+        "nodes_missing_value_tracks_true": c.random.integers(0, 2, len(nodes)).tolist(),
+        f"{prefix}_treeids": [tree for tree, _ in leaves],
+        f"{prefix}_nodeids": [node for _, node in leaves],
+        f"{prefix}_ids": [targets[tree] for tree, _ in leaves],
+        f"{prefix}_weights": c.random.uniform(least_weight, 0.1, len(leaves)).tolist(),
+    }
+
+
+@case
+def forests(c: Case) -> None:
+    x = c.given(c.random.choice([-np.inf, -1, -0.5, -0.0, 0, 0.3, 0.5, 1, np.inf, np.nan], (70, 3)))
+    for aggregate in ("SUM", "AVERAGE", "MIN", "MAX"):
+        grown = grown_trees(c, "target", [0, 1] * 9, -0.1)
+        c.op("ml.TreeEnsembleRegressor", x, n_targets=2, aggregate_function=aggregate, **grown)
+    for least, transform in [(0, "NONE"), (-0.1, "NONE"), (-0.1, "LOGISTIC")]:
+        grown = grown_trees(c, "class", [0] * 10, least)
+        c.op("ml.TreeEnsembleClassifier", x, outputs=2, classlabels_int64s=[0, 1], post_transform=transform, **grown)
+    for transform in ("SOFTMAX_ZERO", "PROBIT"):
+        grown = grown_trees(c, "class", [0, 1, 2] * 3, 0.01)
+        c.op("ml.TreeEnsembleClassifier", x, outputs=2, classlabels_int64s=[4, 2, 3], post_transform=transform, **grown)
+
+
+@case
+def support_vectors(c: Case) -> None:
+    def normal(count: int) -> Any:
+        return c.random.normal(size=count).tolist()
+
+    x = c.real(9, 3)
+    for kernel, classes in [("RBF", 4), ("POLY", 3), ("SIGMOID", 2), ("LINEAR", 3)]:
+        pairs, count = classes * (classes - 1) // 2, 2 * classes
+        model: dict[str, Any] = {"kernel_type": kernel, "kernel_params": [0.4, 0.2, 3.0]}
+        model["support_vectors"] = normal(3 * count)
+        c.op("ml.SVMRegressor", x, n_supports=count, coefficients=normal(count), rho=[0.3], **model)
+        model |= {"vectors_per_class": [2] * classes, "classlabels_ints": list(range(classes)), "rho": normal(pairs)}
+        model["coefficients"] = normal((classes - 1) * count)
+        c.op("ml.SVMClassifier", x, outputs=2, **model)
+        c.op("ml.SVMClassifier", x, outputs=2, prob_a=normal(pairs), prob_b=normal(pairs), **model)
+
+
+@case
+def features(c: Case) -> None:
+    c.ml_opset = 4
+    x, whole = c.given([[np.nan, 2], [-1, np.nan]]), c.given([[7, -1], [3, 0]], "int64")
+    c.op("ml.Imputer", x, imputed_value_floats=[5.0, 6.0], replaced_value_float=np.nan)
+    c.op("ml.Imputer", whole, imputed_value_int64s=[9], replaced_value_int64=-1)
+    c.op("ml.OneHotEncoder", whole, cats_int64s=[3, 7, 8])
+    c.op("ml.LabelEncoder", whole, keys_int64s=[7, 0, 3], values_floats=[0.5, 1.5, 2.5], default_float=4.0)
+    c.op("ml.LabelEncoder", x, keys_floats=[2.0, np.nan], values_int64s=[10, 20])
+    c.op("ml.FeatureVectorizer", x, c.real(2, 3), inputdimensions=[3, 2])
+
+
+@case
+def sparse_constants(c: Case) -> None:
+    values = numpy_helper.from_array(np.float32([1, 2, 3]), "sparse")
+    c.sparse.append(helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64([0, 4, 5])), [2, 3]))
+    c.op("Add", c.real(2, 3), "sparse")
+
+
+@case
+def withdrawn(c: Case) -> None:
+    c.opset = 8
+    x = c.real(1, 2, 4, 5)
+    for name in ("Affine", "ParametricSoftplus", "ScaledTanh"):
+        c.op(name, x, alpha=0.5, beta=2.0)
+    c.op("Scale", x, scale=3.0)
+    c.op("ThresholdedRelu", x, alpha=0.2)
+    c.op("ImageScaler", x, scale=0.5, bias=[1.0, -1.0])
+    c.op("Crop", x, border=[1, 0, 2, 1])
+    c.op("DynamicSlice", x, c.fixed([1]), c.fixed([3]), c.fixed([3]))
+    for across in (0, 1):
+        c.op("MeanVarianceNormalization", x, across_channels=across)
+
+
+@case
+def channels_last(c: Case) -> None:
+    x, scalings = c.codes(1, 4, 5, 2), [c.scaling(0.02, 120), c.scaling(0.01, 0, "int8"), c.scaling(0.037, 131)]
+    c.op("ms.NhwcMaxPool", x, kernel_shape=[2, 3], strides=[2, 1])
+    c.op("ms.QLinearConv", x, *scalings[0], c.signed(3, 2, 2, 2), *scalings[1], *scalings[2], channels_last=1)
+
+
+@case
+def extreme_arguments(c: Case) -> None:
+    for name in ("Sin", "Cos", "Tan"):
+        c.op(name, c.given([1e20, -3e38, 5e6, 0.5, 1e10, -1e30, np.inf, 2e7, 1e15]))
+    for name in ("Sinh", "Cosh"):
+        c.op(name, c.given([89, -89, 19, -21, 1e-3, 90]))
 
 
 if __name__ == "__main__":

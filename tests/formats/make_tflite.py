@@ -251,6 +251,14 @@ def transposed() -> None:
     save("transpose-conv", packed(edited))
 
 
+def spectrogram() -> None:
+    def spectra(x: Any) -> Any:
+        frames, plane = tf.signal.stft(x, 12, 5, 16), tf.signal.rfft2d(x, [4, 32])
+        return tf.abs(frames), tf.math.real(plane), tf.math.imag(plane)
+
+    save("spectrogram", convert(spectra, [3, 40]))
+
+
 if __name__ == "__main__":
     networks()
     structure()
@@ -261,3 +269,4 @@ if __name__ == "__main__":
     unpooling()
     composite()
     transposed()
+    spectrogram()

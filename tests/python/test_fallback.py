@@ -77,7 +77,8 @@ def test_what_only_running_reveals_moves_the_cuts():
     model = model_of("""
     g (float[2, 2] x, string[2] words) => (float[2, 2] y, string[2, 1] z) {
       [product] a = MatMul(x, x)
-      [split] parts = SplitToSequence(a)
+      uneven = Constant <value_ints = [0, 2]> ()
+      [split] parts = SplitToSequence(a, uneven)
       [join] b = ConcatFromSequence <axis = 0> (parts)
       [again] y = MatMul(b, x)
       [split_words] z, counts = StringSplit(words)

@@ -2,7 +2,9 @@
 
 use netkiln_graph::{Dim, Reduction, Symbol};
 use netkiln_plan::affine::{count, dim, is, permuted, upper};
-use netkiln_plan::{Affine, BufferId, Describe, Forest, Formula, Names, Operand, Role, Step, Sweep, Taps, Task, Term, View};
+use netkiln_plan::{
+    Affine, BufferId, Describe, Forest, Formula, Names, Operand, Role, Step, Sweep, Taps, Task, Term, View,
+};
 
 use crate::micro_kernel::MicroKernel;
 

@@ -37,7 +37,8 @@ pub use model::{
     check_node_count,
 };
 pub use op::{
-    Binary, Compare, Fault, Flow, Forest, Op, Reduction, Split, Step, TreeNode, Unary, Window, inverse_order, is_identity_order, permute,
+    Binary, Compare, Fault, Flow, Forest, Op, Reduction, Split, Step, TreeNode, Unary, Window, inverse_order,
+    is_identity_order, permute,
 };
 pub use origin::{Origin, Source};
 pub use replay::Replay;

@@ -13,6 +13,8 @@ pub struct DeclaredPort {
     pub dtype: Option<DType>,
     /// Absent if even the rank is unknown. An absent extent is open and has no name.
     pub shape: Option<Vec<Option<Extent>>>,
+    /// Its whole type as ONNX spells it, which may be that of no tensor.
+    pub spelling: Option<String>,
 }
 
 pub struct Declared {

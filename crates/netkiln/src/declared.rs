@@ -12,7 +12,12 @@ pub fn declared_as_json(declared: &import::Declared) -> Value {
     };
     let port = |port: &import::DeclaredPort| {
         let shape: Option<Value> = port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
-        json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape })
+        let mut json =
+            json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape });
+        if port.dtype.is_none() {
+            json["type"] = json!(port.spelling);
+        }
+        json
     };
     let [inputs, outputs]: [Value; 2] =
         [&declared.inputs, &declared.outputs].map(|ports| ports.iter().map(port).collect());

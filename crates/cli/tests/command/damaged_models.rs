@@ -77,6 +77,16 @@ fn a_model_and_its_data_may_both_be_links_into_a_cache() {
 }
 
 #[test]
+fn data_in_another_folder_needs_that_folder_allowed() {
+    let folder = Folder::new();
+    folder.shell("mkdir blobs snapshot; ln -s ../blobs/2 snapshot/data");
+    folder.write("snapshot/model.onnx", onnx_with(&[1], onnx::external("data")));
+    folder.write("blobs/2", 2.5f32.to_le_bytes());
+    assert_mentions(&folder.refusal("opt snapshot/model.onnx"), &["blobs/2", "--allow-folder"]);
+    assert_mentions(&folder.netkiln("opt snapshot/model.onnx --allow-folder blobs"), &["2.5"]);
+}
+
+#[test]
 fn a_checkpoint_is_whole_and_inside_the_folder() {
     let (folder, data) = (Folder::new(), "saved/variables/variables.data-00000-of-00001");
     let saved = repository().join("tests/formats/cases/tensorflow-saved-model/model");

@@ -79,7 +79,8 @@ impl Schedule for Walks {
         let (b, forest, dtype) = (frame.b, &self.forest, self.forest.leaves.dtype);
         let (rows, columns) = (self.grid.block(frame, task)[0], Span::whole(frame, &self.width));
         let [table, leaves] = [&forest.nodes, &forest.leaves].map(|view| frame.address(view, &[]));
-        let total = |row: Val<'b>, column: Val<'b>| scratch + ((row - rows.start) * columns.end + column) * dtype.size();
+        let total =
+            |row: Val<'b>, column: Val<'b>| scratch + ((row - rows.start) * columns.end + column) * dtype.size();
         let identity = constant(b, forest.kind.identity(dtype));
         nest(&[rows, columns], &|at| b.store(element(dtype), total(at[0], at[1]), identity));
 

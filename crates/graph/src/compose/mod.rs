@@ -18,6 +18,7 @@ mod sample;
 mod search;
 mod spectrum;
 mod statistics;
+mod table;
 mod trigonometry;
 mod window;
 
@@ -37,5 +38,6 @@ pub use sample::*;
 pub use search::*;
 pub use spectrum::*;
 pub use statistics::*;
+pub use table::*;
 pub use trigonometry::*;
 pub use window::*;

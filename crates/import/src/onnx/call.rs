@@ -75,6 +75,9 @@ impl<'s, 'b> Call<'s, 'b> {
             Some(Item::Sequence(_) | Item::Rows(_)) => {
                 Err(Error::Unsupported(format!("a sequence as its input {index}")))
             }
+            Some(Item::Strings(..) | Item::Maps(..)) => {
+                Err(Error::Unsupported("computing with strings or maps".into()))
+            }
             Some(Item::Absent) | None => Ok(None),
         }
     }
@@ -181,6 +184,10 @@ impl<'s, 'b> Call<'s, 'b> {
         self.attribute(name, Kind::Strings).map(|attribute| &attribute.strings[..])
     }
 
+    pub fn strings(&self, name: &str) -> Option<Vec<String>> {
+        self.texts(name).map(super::tensor::strings)
+    }
+
     /// A list of numbers as a constant.
     pub fn vector<T: Element>(&self, values: &[T]) -> Expr<'b> {
         self.builder.constant(Tensor::from_slice(&[values.len()], values))
@@ -200,6 +207,11 @@ impl<'s, 'b> Call<'s, 'b> {
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         let tensor = self.attribute(name, Kind::Tensor).and_then(|attribute| attribute.tensor.as_ref());
         tensor.map(|tensor| self.scope.importer.tensors.read(tensor)).transpose()
+    }
+
+    pub fn sparse_tensor(&self, name: &str) -> Result<Option<Tensor>> {
+        let sparse = self.attribute(name, Kind::Sparse).and_then(|attribute| attribute.sparse.as_ref());
+        sparse.map(|sparse| self.scope.importer.tensors.read_sparse(sparse, self.builder)).transpose()
     }
 
     pub fn graph(&self, name: &str) -> Result<&'b Graph> {

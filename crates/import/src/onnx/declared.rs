@@ -1,6 +1,7 @@
 //! What a file says of its values and of itself, which takes no translation.
 
 use bytes::Bytes;
+use netkiln_graph::DType;
 use rustc_hash::FxHashSet;
 
 use super::{decode, main_graph, proto, tensor};
@@ -12,7 +13,7 @@ pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
     let graph = main_graph(&model)?;
     let port = |info: &proto::ValueInfo| {
         let (dtype, shape) = declared(info).map_or((None, None), |typed| (Some(typed.dtype), typed.shape));
-        DeclaredPort { name: info.name.clone(), dtype, shape }
+        DeclaredPort { name: info.name.clone(), dtype, shape, spelling: info.ty.as_ref().and_then(spelled) }
     };
     let initialized: FxHashSet<&str> = graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
     let about = [
@@ -41,6 +42,22 @@ pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
         inputs: graph.inputs.iter().filter(|input| !initialized.contains(input.name.as_str())).map(port).collect(),
         outputs: graph.outputs.iter().map(port).collect(),
         metadata: model.metadata.into_iter().map(|entry| (entry.key, entry.value)).collect(),
+    })
+}
+
+/// A type as ONNX Runtime spells it.
+fn spelled(ty: &proto::Type) -> Option<String> {
+    let element = |code: i32| match tensor::dtype(code.into()) {
+        Ok(DType::F32) => Some("float"),
+        Ok(DType::F64) => Some("double"),
+        Ok(dtype) => Some(dtype.numpy_name()),
+        Err(_) => (i64::from(code) == tensor::STRING).then_some("string"),
+    };
+    Some(match (&ty.tensor, &ty.sequence, &ty.map, &ty.optional) {
+        (Some(tensor), ..) => format!("tensor({})", element(tensor.element)?),
+        (_, Some(sequence), ..) => format!("seq({})", spelled(&sequence.element)?),
+        (_, _, Some(map), _) => format!("map({},{})", element(map.key)?, spelled(&map.value)?),
+        (.., optional) => format!("optional({})", spelled(&optional.as_ref()?.element)?),
     })
 }
 

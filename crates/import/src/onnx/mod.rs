@@ -5,6 +5,7 @@ mod declared;
 mod ops;
 mod order;
 mod partition;
+mod ports;
 mod proto;
 mod scope;
 mod tensor;
@@ -15,7 +16,7 @@ mod user;
 use bytes::Bytes;
 use netkiln_graph::Model;
 use prost::Message;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use declared::interface_of;
 pub use ops::operators;
@@ -25,7 +26,7 @@ use crate::file::Files;
 use crate::interface::{self, DeclaredInput, Interface};
 use crate::{Error, Options, Result};
 use declared::declared;
-use scope::{Importer, Item, Scope};
+use scope::{Importer, Scope};
 use tensor::TensorReader;
 
 fn damaged(cause: String) -> Error {
@@ -54,7 +55,8 @@ pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<M
         return Err(Error::Options("an ONNX model has one entry point; leave out --signature".to_owned()));
     }
     let mut imported = File { model: &model, graph, files, tensors: TensorReader::new(files) }.translate(options)?;
-    imported.metadata = model.metadata.into_iter().map(|entry| (entry.key, entry.value)).collect();
+    let entries = model.metadata.into_iter().filter(|entry| !entry.key.starts_with(ports::OWN_KEYS));
+    imported.metadata.extend(entries.map(|entry| (entry.key, entry.value)));
     Ok(imported)
 }
 
@@ -95,15 +97,23 @@ impl File<'_> {
         let importer = Importer::new(interface, self.model, &self.tensors);
         let mut scope = Scope::outermost(&importer);
         scope.add_initializers(self.graph)?;
+        let mut metadata = Vec::new();
+        let infos: FxHashMap<&str, _> = self.graph.inputs.iter().map(|info| (info.name.as_str(), info)).collect();
         for (input, value) in inputs.iter().zip(interface.declare_inputs(inputs, unused)?) {
-            scope.pin(&input.port.name, Item::Tensor(value));
+            let item = ports::input_item(infos.get(input.port.name.as_str()).copied(), value);
+            metadata.extend(ports::meaning(&input.port.name, &item));
+            scope.pin(&input.port.name, item);
         }
         scope.run(nodes)?;
-        let output = |&name: &&str| match scope.get(name)? {
-            Item::Tensor(value) => Ok((name.into(), value)),
-            _ => Err(Error::Unsupported(format!("the output `{name}`, which is not a tensor,"))),
-        };
-        interface.finish(outputs.iter().map(output).collect::<Result<_>>()?)
+        let mut results = Vec::new();
+        for &name in outputs {
+            let item = scope.get(name)?;
+            results.push((name.into(), ports::output_tensor(name, &item)?));
+            metadata.extend(ports::meaning(name, &item));
+        }
+        let mut model = interface.finish(results)?;
+        model.metadata.extend(metadata);
+        Ok(model)
     }
 
     fn initializer(&self, name: &str) -> Option<&proto::Tensor> {
@@ -135,7 +145,7 @@ impl File<'_> {
                 continue;
             }
             if options.feeds.is_empty() || read.contains(name.as_str()) {
-                inputs.push(declared(input)?);
+                inputs.push(ports::input_type(input)?);
             } else {
                 unused.push(name.as_str());
             }

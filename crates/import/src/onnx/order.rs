@@ -22,6 +22,7 @@ impl Node {
             let local: FxHashSet<&str> = (graph.nodes.iter().flat_map(|node| &node.outputs))
                 .chain(graph.inputs.iter().map(|input| &input.name))
                 .chain(graph.initializers.iter().map(|tensor| &tensor.name))
+                .chain(graph.sparse_initializers.iter().map(|sparse| &sparse.values.name))
                 .map(String::as_str)
                 .collect();
             let read = graph.nodes.iter().flat_map(Node::reads).chain(graph.outputs.iter().map(|o| o.name.as_str()));
@@ -57,7 +58,7 @@ pub(super) fn schedule<'a>(nodes: &'a [Node], wanted: &[&str], fed: &[String]) -
 }
 
 /// The roots and all that they depend on, each after its sources; or else a node on a cycle.
-fn after_sources(roots: &[usize], sources: &[Vec<usize>]) -> Result<Vec<usize>, usize> {
+pub(super) fn after_sources(roots: &[usize], sources: &[Vec<usize>]) -> Result<Vec<usize>, usize> {
     let mut visits = vec![Visit::New; sources.len()];
     let mut pending: Vec<(usize, Visit)> = roots.iter().rev().map(|&root| (root, Visit::Open)).collect();
     let mut order = Vec::new();

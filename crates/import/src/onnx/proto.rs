@@ -70,8 +70,8 @@ pub struct Graph {
     pub outputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "13")]
     pub value_infos: Vec<ValueInfo>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializers: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializers: Vec<SparseTensor>,
 }
 
 /// An operator that the model defines from others.
@@ -145,6 +145,8 @@ pub struct Attribute {
     pub kind: i32,
     #[prost(string, tag = "21")]
     pub reference: String,
+    #[prost(message, optional, boxed, tag = "22")]
+    pub sparse: Option<Box<SparseTensor>>,
 }
 
 /// Which field holds an attribute's value. Early files do not say.
@@ -159,6 +161,7 @@ pub enum Kind {
     Floats = 6,
     Ints = 7,
     Strings = 8,
+    Sparse = 11,
 }
 
 /// A constant, whose elements are in one of the typed lists, in `raw`, or in another file.
@@ -172,6 +175,8 @@ pub struct Tensor {
     pub floats: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32s: Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub strings: Vec<Bytes>,
     #[prost(int64, repeated, tag = "7")]
     pub int64s: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -188,6 +193,17 @@ pub struct Tensor {
     pub location: i32,
 }
 
+/// A constant that is zero except at some row-major positions, or some rows of coordinates.
+#[derive(Clone, PartialEq, Message)]
+pub struct SparseTensor {
+    #[prost(message, required, tag = "1")]
+    pub values: Tensor,
+    #[prost(message, required, tag = "2")]
+    pub indices: Tensor,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
+}
+
 /// A value's declared type.
 #[derive(Clone, PartialEq, Message)]
 pub struct ValueInfo {
@@ -197,11 +213,33 @@ pub struct ValueInfo {
     pub ty: Option<Type>,
 }
 
-/// A type. Sequences, maps and optionals leave `tensor` empty.
+/// A type, of which one field is set.
 #[derive(Clone, PartialEq, Message)]
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence: Option<Box<Container>>,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub map: Option<Box<MapType>>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional: Option<Box<Container>>,
+}
+
+/// What a sequence or an optional holds.
+#[derive(Clone, PartialEq, Message)]
+pub struct Container {
+    #[prost(message, required, tag = "1")]
+    pub element: Type,
+}
+
+/// The element type of a map's keys, and the type of its values.
+#[derive(Clone, PartialEq, Message)]
+pub struct MapType {
+    #[prost(int32, tag = "1")]
+    pub key: i32,
+    #[prost(message, required, tag = "2")]
+    pub value: Type,
 }
 
 /// A tensor's element type, and its shape if the rank is known.

@@ -1,5 +1,7 @@
 //! Walks graphs and functions, and keeps what each name stands for.
 
+use std::rc::Rc;
+
 use netkiln_graph::{Expr, MAX_NESTING, Origin, ensure};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,6 +20,10 @@ pub(super) enum Item<'b> {
     Sequence(Vec<Expr<'b>>),
     /// A sequence whose length is known only in the call, as its elements stacked along a first axis.
     Rows(Expr<'b>),
+    /// A tensor of strings, as their i64 positions in a list.
+    Strings(Expr<'b>, Rc<[String]>),
+    /// A sequence of maps, as a row of values for each, and the JSON list of the keys that they all have.
+    Maps(Expr<'b>, Rc<str>),
     /// An omitted input, or an optional that is empty. One that is not empty is just its content.
     Absent,
 }
@@ -28,6 +34,7 @@ impl<'b> Item<'b> {
         match self {
             Item::Tensor(x) | Item::Rows(x) => Ok(*x),
             Item::Sequence(elements) if !elements.is_empty() => Ok(Expr::stack(elements, 0)),
+            Item::Strings(..) | Item::Maps(..) => Err(Error::Unsupported("passing on strings or maps here".to_owned())),
             _ => Err(Error::Unsupported("an empty sequence or optional that a branch or a loop decides".to_owned())),
         }
     }
@@ -48,6 +55,19 @@ pub(super) struct Importer<'b> {
 impl<'b> Importer<'b> {
     pub fn new(interface: &'b Interface<'b>, model: &'b proto::Model, tensors: &'b TensorReader<'b>) -> Self {
         Importer { interface, tensors, model }
+    }
+
+    pub fn constant(&self, tensor: &proto::Tensor) -> Result<Item<'b>> {
+        let builder = &self.interface.builder;
+        if i64::from(tensor.data_type) != super::tensor::STRING {
+            return Ok(Item::Tensor(builder.constant(self.tensors.read(tensor)?)));
+        }
+        self.interface.count_node(tensor.encoded_len())?;
+        let shape: Vec<_> = tensor.dims.iter().map(|&extent| extent.into()).collect();
+        Ok(Item::Strings(
+            builder.iota(tensor.strings.len()).reshape(&shape),
+            super::tensor::strings(&tensor.strings).into(),
+        ))
     }
 }
 
@@ -88,8 +108,10 @@ impl<'s, 'b> Scope<'s, 'b> {
     }
 
     pub fn add_initializers(&mut self, graph: &'b proto::Graph) -> Result<()> {
-        if !graph.sparse_initializers.is_empty() {
-            return Err(Error::Unsupported("a sparse initializer".to_owned()));
+        for sparse in &graph.sparse_initializers {
+            let builder = &self.importer.interface.builder;
+            let dense = builder.constant(self.importer.tensors.read_sparse(sparse, builder)?);
+            self.items.insert(&sparse.values.name, self.named(&sparse.values.name, Item::Tensor(dense)));
         }
         self.initializers.extend(graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)));
         Ok(())
@@ -109,8 +131,7 @@ impl<'s, 'b> Scope<'s, 'b> {
                 return Ok(item.clone());
             }
             if let Some(tensor) = scope.initializers.get(name) {
-                let constant = self.importer.interface.builder.constant(self.importer.tensors.read(tensor)?);
-                return Ok(scope.named(name, Item::Tensor(constant)));
+                return Ok(scope.named(name, self.importer.constant(tensor)?));
             }
         }
         Err(Error::Malformed(format!("nothing computes `{name}`")))
@@ -148,6 +169,7 @@ impl<'s, 'b> Scope<'s, 'b> {
         let operand = |name: &String| match self.get(name) {
             Ok(Item::Tensor(x)) => x.ty().to_string(),
             Ok(Item::Sequence(_) | Item::Rows(_)) => "sequence".to_owned(),
+            Ok(Item::Strings(..)) => "strings".to_owned(),
             _ => "none".to_owned(),
         };
         let operands: Vec<String> = node.inputs.iter().map(operand).collect();
@@ -175,8 +197,8 @@ impl<'s, 'b> Scope<'s, 'b> {
             (None, Some(function)) => self.call_function(function, inputs, attributes)?,
             (None, None) => {
                 let (operator, opset) = ops::find(self.opsets, node).map_err(Error::Unsupported)?;
-                let call = Call::new(self, node, opset, inputs, attributes);
-                let outputs = operator.translate(&call);
+                let mut call = Call::new(self, node, opset, inputs, attributes);
+                let outputs = operator.translate(&mut call);
                 // Any error of the translation's may be only a consequence.
                 call.refuse_misread_attributes()?;
                 let outputs = outputs?;

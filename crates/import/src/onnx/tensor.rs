@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 
 use bytes::Bytes;
-use netkiln_graph::{DType, Element, Scalar, Tensor, Type};
+use netkiln_graph::{Builder, DType, Element, Scalar, Tensor, Type, ensure, invalid};
 use rustc_hash::FxHashMap;
 
 use super::proto;
@@ -13,6 +13,12 @@ use crate::{Error, Result};
 
 /// The value of `Tensor::location` for data in another file.
 const EXTERNAL: i32 = 1;
+
+pub(super) const STRING: i64 = 8;
+
+pub(super) fn strings(texts: &[Bytes]) -> Vec<String> {
+    texts.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect()
+}
 
 pub(super) fn dtype(code: i64) -> Result<DType> {
     let unsupported = |name: &str| Err(Error::Unsupported(format!("the element type {name}")));
@@ -32,7 +38,7 @@ pub(super) fn dtype(code: i64) -> Result<DType> {
         16 => DType::BF16,
         21 => DType::U4,
         22 => DType::I4,
-        8 => return unsupported("string"),
+        STRING => return unsupported("string"),
         14 | 15 => return unsupported("complex"),
         17..=20 | 24 => return unsupported("float8"),
         23 => return unsupported("float4"),
@@ -57,6 +63,25 @@ impl<'a> TensorReader<'a> {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(place) => place.insert(self.decode(tensor)?).clone(),
         })
+    }
+
+    pub fn read_sparse(&self, sparse: &proto::SparseTensor, builder: &Builder) -> Result<Tensor> {
+        let (values, indices) = (self.read(&sparse.values)?, self.read(&sparse.indices)?);
+        let ty = Type::new(values.dtype(), sparse.dims.iter().copied());
+        ty.check_limits()?;
+        let shape = ty.fixed_shape().ok_or_else(|| invalid!("a sparse constant has the type {ty}"))?;
+        let count: usize = shape.iter().product();
+        let extents = if indices.shape().len() == 1 { &[count][..] } else { &shape };
+        ensure!(indices.len() == values.len() * extents.len(), "a sparse constant's indices do not fit its values");
+        builder.spend_bytes(count.saturating_mul(size_of::<Scalar>()))?;
+        let (mut dense, mut coordinates) = (vec![Scalar::from_bits(ty.dtype, 0); count], indices.scalars());
+        for value in values.scalars() {
+            let position = extents.iter().try_fold(0, |outer, &extent| {
+                Some(outer * extent + usize::try_from(coordinates.next()?.as_i64()).ok().filter(|&at| at < extent)?)
+            });
+            dense[position.ok_or_else(|| invalid!("a sparse constant has an index outside {ty}"))?] = value;
+        }
+        Ok(Tensor::from_scalars(ty.dtype, &shape, dense))
     }
 
     fn decode(&self, tensor: &proto::Tensor) -> Result<Tensor> {

@@ -31,7 +31,7 @@ fn ints(name: &str, ints: &[i64]) -> Attribute {
 fn input(name: &str, element: i32, shape: &str) -> ValueInfo {
     let dims = words(shape).into_iter().map(|name| proto::Dimension { value: name.parse().ok(), name }).collect();
     let tensor = proto::TensorType { element, shape: Some(proto::Shape { dims }) };
-    ValueInfo { name: name.into(), ty: Some(proto::Type { tensor: Some(tensor) }) }
+    ValueInfo { name: name.into(), ty: Some(proto::Type { tensor: Some(tensor), ..proto::Type::default() }) }
 }
 
 fn untyped(names: &str) -> Vec<ValueInfo> {

@@ -13,6 +13,8 @@ pub(super) struct Call<'s, 'b> {
     pub scope: &'s Scope<'s, 'b>,
     pub operator: &'b Operator<'b>,
     pub builder: &'b Builder,
+    /// Which part of its complex inputs a linear operator is being translated for.
+    pub part: Option<usize>,
 }
 
 pub(super) const UNLIMITED: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
@@ -71,7 +73,8 @@ impl<'b> Call<'_, 'b> {
     }
 
     pub fn output_dtype(&self, output: usize) -> Result<DType> {
-        self.output(output)?.dtype()
+        let info = self.output(output)?;
+        info.part_dtype().filter(|_| self.part.is_some()).map_or_else(|| info.dtype(), Ok)
     }
 
     pub fn item(&self, input: usize) -> Result<Item<'b>> {
@@ -82,6 +85,9 @@ impl<'b> Call<'_, 'b> {
     pub fn held(&self, input: usize) -> Result<Expr<'b>> {
         match self.item(input)? {
             Item::Tensor(x) => Ok(x),
+            Item::Complex(parts) => {
+                self.part.map(|part| parts[part]).ok_or_else(|| Error::Unsupported("a complex input".to_owned()))
+            }
             Item::Resource(_) => Err(Error::Malformed(format!("its input {input} is a resource, not a tensor"))),
         }
     }

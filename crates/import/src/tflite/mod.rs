@@ -136,7 +136,7 @@ fn attempt<'b>(interface: &'b Interface<'b>, file: &'b File<'b>, cut: &Cut<'b>) 
         Item::Tensor(y) => {
             Ok((port(name, &tensors[tensor])?, Coding::of(&tensors[tensor])?.map_or(y, |coding| coding.release(y))))
         }
-        Item::Resource(_) => Err(Error::Unsupported(format!("the output `{name}`, which is not a tensor,"))),
+        _ => Err(Error::Unsupported(format!("the output `{name}`, which is not a tensor of real numbers,"))),
     };
     let outputs = cut.outputs.iter().map(output).collect::<Result<_>>()?;
     let next_values = variables::next_values(&importer, &variables)?;

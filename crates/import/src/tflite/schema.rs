@@ -85,6 +85,11 @@ impl TensorInfo<'_> {
     pub fn dtype(&self) -> Result<DType> {
         dtype(self.type_code)
     }
+
+    /// The type of each part, if its elements are complex.
+    pub fn part_dtype(&self) -> Option<DType> {
+        [(8, DType::F32), (11, DType::F64)].into_iter().find(|entry| entry.0 == self.type_code).map(|entry| entry.1)
+    }
 }
 
 struct Reader<'a> {

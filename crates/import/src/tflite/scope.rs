@@ -3,7 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use netkiln_graph::{Expr, MAX_NESTING, Origin, Tensor, ensure};
+use netkiln_graph::compose::LookupTable;
+use netkiln_graph::{Expr, MAX_NESTING, Origin, ensure};
 
 use super::call::Call;
 use super::quantized::Coding;
@@ -16,6 +17,8 @@ use crate::{Error, Result};
 pub(super) enum Item<'b> {
     /// In steps, if it is quantized.
     Tensor(Expr<'b>),
+    /// The real and the imaginary parts.
+    Complex([Expr<'b>; 2]),
     /// The name of a variable or a table.
     Resource(String),
 }
@@ -26,8 +29,7 @@ pub(super) struct Importer<'b> {
     pub file: &'b File<'b>,
     /// The present value of each variable.
     pub variables: RefCell<BTreeMap<String, Expr<'b>>>,
-    /// The keys and values of each hash table.
-    pub tables: RefCell<BTreeMap<String, (Tensor, Tensor)>>,
+    pub tables: RefCell<BTreeMap<String, LookupTable>>,
     /// How deep the calls are.
     depth: Cell<usize>,
 }
@@ -120,7 +122,7 @@ impl<'b> Scope<'_, 'b> {
             let (name, kind) = (self.graph.name_of(operator), ops::name(operator.code));
             self.importer.interface.count_node(name.len() + operator.inputs.len() + operator.custom_options.len())?;
             let outer = builder.set_origin(Origin::new(name, &kind));
-            let call = Call { scope: self, operator, builder };
+            let call = Call { scope: self, operator, builder, part: None };
             let made = match self.importer.interface.options.operators.find("", &kind) {
                 Some(own) => user::translate(&call, own).map(|all| all.into_iter().map(Item::Tensor).collect()),
                 None => ops::translate(&call),

@@ -12,7 +12,26 @@ const HALF_PI_REST: [[f64; 2]; 2] =
     [[-4.371138828673793e-8, -1.7151245100058819e-15], [6.123233995736766e-17, -1.4973849048591698e-33]];
 
 /// The bits of 1/2π after the point, as many as the largest `F64` needs.
-const TURNS_PER_RADIAN: [u64; 18] = [0x28be60db9391054a, 0x7f09d5f47d4d3770, 0x36d8a5664f10e410, 0x7f9458eaf7aef158, 0x6dc91b8e909374b8, 0x01924bba82746487, 0x3f877ac72c4a69cf, 0xba208d7d4baed121, 0x3a671c09ad17df90, 0x4e64758e60d4ce7d, 0x272117e2ef7e4a0e, 0xc7fe25fff7816603, 0xfbcbc462d6829b47, 0xdb4d9fb3c9f2c26d, 0xd3d18fd9a797fa8b, 0x5d49eeb1faf97c5e, 0xcf41ce7de294a4ba, 0x9afed7ec47e35742];
+const TURNS_PER_RADIAN: [u64; 18] = [
+    0x28be60db9391054a,
+    0x7f09d5f47d4d3770,
+    0x36d8a5664f10e410,
+    0x7f9458eaf7aef158,
+    0x6dc91b8e909374b8,
+    0x01924bba82746487,
+    0x3f877ac72c4a69cf,
+    0xba208d7d4baed121,
+    0x3a671c09ad17df90,
+    0x4e64758e60d4ce7d,
+    0x272117e2ef7e4a0e,
+    0xc7fe25fff7816603,
+    0xfbcbc462d6829b47,
+    0xdb4d9fb3c9f2c26d,
+    0xd3d18fd9a797fa8b,
+    0x5d49eeb1faf97c5e,
+    0xcf41ce7de294a4ba,
+    0x9afed7ec47e35742,
+];
 
 /// Relatively accurate to `|x| = 2^20`. From there on the error is absolute: a last place or two of 1.
 pub fn sin(x: Val) -> Val {
@@ -69,7 +88,8 @@ fn shifted_sine(x: Val, quarters: i32) -> Val {
     let shifted = x.mul_add(FRAC_2_PI, rounder(x));
     let usual = [turn_back(x, shifted - rounder(x)), bits(shifted)];
     let is_large = x.gt(two_to(by_width(x, [20, 40]))) & x.lt(f64::INFINITY);
-    let mended = || reduce_large(x).into_iter().zip(usual).map(|(large, usual)| is_large.select(large, usual)).collect();
+    let mended =
+        || reduce_large(x).into_iter().zip(usual).map(|(large, usual)| is_large.select(large, usual)).collect();
     let reduced = x.builder.branch(any(is_large), mended, || usual.to_vec());
     let (r, quadrant) = (reduced[0], reduced[1] + quarters);
     let (square, last) = (r * r, by_width(x, [10, 18]));

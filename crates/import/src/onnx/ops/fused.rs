@@ -1,7 +1,7 @@
 //! The fused float operators of the `com.microsoft` domain.
 
-use netkiln_graph::compose::{elu, hard_sigmoid, leaky_relu, relu, softplus};
-use netkiln_graph::{DType, Expr, Unary, ensure};
+use netkiln_graph::compose::{elu, hard_sigmoid, leaky_relu, relu, softplus, softsign};
+use netkiln_graph::{DType, Dim, Expr, Unary, ensure};
 
 use super::{Call, Operator, many, network, one, window};
 use crate::{Error, Result};
@@ -10,14 +10,22 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("BiasAdd", 1, |n| Ok(n.input(0)? + n.input(1)? + n.input(2)?)),
     one("BiasGelu", 1, |n| Ok((n.input(0)? + n.input(1)?).unary(Unary::Gelu))),
     many("EmbedLayerNormalization", 1, embed_and_normalize),
+    one("BiasSoftmax", 1, bias_softmax),
+    one("BiasSplitGelu", 1, split_gelu),
+    one("ExpandDims", 1, expand_dims),
     one("FastGelu", 1, |n| Ok(n.plus_optional(n.input(0)?, 1)?.unary(Unary::GeluTanh))),
     one("FusedConv", 1, fused_conv),
     one("FusedGemm", 1, fused_gemm),
     one("FusedMatMul", 1, fused_matmul),
     one("Gelu", 1, |n| Ok(n.input(0)?.unary(Unary::Gelu))),
+    one("GemmFastGelu", 1, |n| Ok(n.plus_optional(n.input(0)?.matmul(n.input(1)?), 2)?.unary(Unary::GeluTanh))),
+    one("GroupNorm", 1, |n| group_norm(n, n.input(0)?)),
+    one("NhwcConv", 1, nhwc_conv),
     one("QuickGelu", 1, |n| n.input(0).map(|x| x * (x * n.float("alpha", 1.702)).sigmoid())),
+    many("SkipGroupNorm", 1, skip_group_norm),
     many("SkipLayerNormalization", 1, |n| skip_and_normalize(n, true)),
     many("SkipSimplifiedLayerNormalization", 1, |n| skip_and_normalize(n, false)),
+    one("TransposeMatMul", 1, fused_matmul),
 ];
 
 fn epsilon(n: &Call) -> f32 {
@@ -74,6 +82,11 @@ fn activate<'b>(n: &Call, x: Expr<'b>, [alpha, beta]: [f64; 2]) -> Result<Expr<'
         b"HardSwish" => x.unary(Unary::HardSwish),
         b"LeakyRelu" => leaky_relu(x, alpha),
         b"Relu" => relu(x),
+        b"ParametricSoftplus" => softplus(x * beta) * alpha,
+        b"ScaledTanh" => (x * beta).tanh() * alpha,
+        b"Selu" => elu(x, alpha) * n.float("activation_gamma", 1.050_701),
+        b"Softsign" => softsign(x),
+        b"ThresholdedRelu" => x.greater(alpha).select(x, 0.0),
         b"Sigmoid" => x.sigmoid(),
         b"Softplus" => softplus(x),
         b"Tanh" => x.tanh(),
@@ -85,6 +98,7 @@ fn fused_gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let default_alpha = match n.text("activation") {
         Some(b"LeakyRelu") => 0.01,
         Some(b"HardSigmoid") => 0.2,
+        Some(b"Selu") => 1.673_263_2,
         _ => 1.0,
     };
     activate(n, network::gemm(n)?, [n.float("activation_alpha", default_alpha), n.float("activation_beta", 0.5)])
@@ -95,4 +109,44 @@ fn fused_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     ensure!(given.len() <= 2, "it has too many activation_params");
     let y = window::with_bias(n, window::conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)?;
     activate(n, n.plus_optional(y, 3)?, [0, 1].map(|index| given.get(index).map_or(0.0, |&x| x.into())))
+}
+
+fn nhwc_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let [x, weights] = [n.input(0)?, n.input(1)?].map(|x| window::channels_first(x.widen()));
+    Ok(window::channels_last(window::with_bias(n, window::conv(n, x, weights)?)?))
+}
+
+fn expand_dims<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, axis) = (n.input(0)?, n.known_int(1, "axis")?.unwrap_or(0));
+    Ok(x.unsqueeze(&[netkiln_graph::resolve_axis(axis, x.rank() + 1)?]))
+}
+
+fn bias_softmax<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    // This restates how the bias broadcasts.
+    n.ignore(&["is_inner_broadcast"]);
+    Ok(network::along_trailing_axes(n.input(0)? + n.input(1)?, n.axis(1)?, Expr::softmax))
+}
+
+fn split_gelu<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = n.input(0)? + n.input(1)?;
+    let half = x.dim(2).floor_div(&2.into());
+    Ok(x.narrow(2, 0, &half) * x.narrow(2, &half, &half).unary(Unary::Gelu))
+}
+
+fn group_norm<'b>(n: &Call<'_, 'b>, given: Expr<'b>) -> Result<Expr<'b>> {
+    let (is_last, groups) = (n.flag("channels_last", true), Dim::from(n.required_int("groups")?));
+    let x = if is_last { window::channels_first(given) } else { given }.widen();
+    let members = Dim::product(x.shape().iter().skip(1)).floor_div(&groups);
+    let normalized = x.reshape(&[x.dim(0), groups, members]).normalize(&[2], n.float("epsilon", 1e-5) as f32, true);
+    let [scale, bias] = [n.input(1)?, n.input(2)?].map(|it| it.cast(x.dtype()).along(1, x.rank()));
+    let y = normalized.reshape(&x.shape()) * scale + bias;
+    let y = if n.flag("activation", false) { y.unary(Unary::Silu) } else { y }.cast(given.dtype());
+    Ok(if is_last { window::channels_last(y) } else { y })
+}
+
+fn skip_group_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    n.only("channels_last", 1)?;
+    let skip = n.input(3)?;
+    let sum = n.plus_optional(n.input(0)? + if skip.rank() == 2 { skip.unsqueeze(&[1, 2]) } else { skip }, 4)?;
+    Ok(vec![group_norm(n, sum)?, sum])
 }

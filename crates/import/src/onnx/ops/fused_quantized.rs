@@ -3,22 +3,26 @@
 use netkiln_graph::compose::{
     self, Quantized, centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked,
 };
-use netkiln_graph::{Binary, DType, Dim, Expr, Tensor, ensure};
+use netkiln_graph::{Binary, DType, Dim, Expr, Reduction, Tensor, ensure};
 
 use super::quantized::{self, product_operands, scaled_product, zero_point};
-use super::{Call, Operator, network, one, window};
+use super::{Call, Operator, many, network, one, window};
 use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 1, quantized::dequantize_linear),
     one("DynamicQuantizeMatMul", 1, dynamic_product),
     one("GatherBlockQuantized", 1, gather_blocks),
+    one("MatMulInteger16", 1, |n| Ok(n.input(0)?.cast(DType::I32).matmul(n.input(1)?.cast(DType::I32)))),
     one("MatMulIntegerToFloat", 1, product_to_float),
     one("MatMulNBits", 1, narrow_product),
+    one("NhwcMaxPool", 1, nhwc_max_pool),
+    many("QEmbedLayerNormalization", 1, embed_and_normalize),
     one("QGemm", 1, gemm),
     one("QLinearAdd", 1, |n| binary(n, Binary::Add)),
     one("QLinearAveragePool", 1, |n| pool(n, |x| window::average_pool(n, x))),
     one("QLinearConcat", 1, concat),
+    one("QLinearConv", 1, |n| quantized::quantized_conv(n, n.flag("channels_last", false))),
     one("QLinearGlobalAveragePool", 1, |n| pool(n, |x| Ok(x.mean(&(2..x.rank()).collect::<Vec<_>>())))),
     one("QLinearLeakyRelu", 1, |n| unary(n, compose::leaky_relu(real(n, 0)?, n.float("alpha", 0.01)))),
     one("QLinearMul", 1, |n| binary(n, Binary::Mul)),
@@ -49,6 +53,27 @@ fn binary<'b>(n: &Call<'_, 'b>, op: Binary) -> Result<Expr<'b>> {
 fn pool<'b>(n: &Call<'_, 'b>, compute: impl Fn(Expr<'b>) -> Result<Expr<'b>>) -> Result<Expr<'b>> {
     let (x, is_last) = (real(n, 0)?, n.flag("channels_last", false));
     unary(n, if is_last { window::channels_last(compute(window::channels_first(x))?) } else { compute(x)? })
+}
+
+fn nhwc_max_pool<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (size, _, window) = window::pool_windows(n, window::channels_first(n.input(0)?))?;
+    Ok(n.input(0)?.pool(Reduction::Max, &size, window))
+}
+
+/// Inputs 2 to 6 are the three tables, the scale and the bias. Their scales follow from 8 on, and zero points from 13.
+fn embed_and_normalize<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let real = |index: usize, rows: Option<Expr<'b>>| {
+        let codes = n.input(index).map(|table| rows.map_or(table, |rows| table.gather(0, rows)))?;
+        Ok::<_, crate::Error>(dequantize(codes, n.input(index + 6)?.reshape(&[]), n.input(index + 11)?.reshape(&[])))
+    };
+    let ids = n.input(0)?;
+    let mut sum = real(2, Some(ids))? + real(3, Some(n.builder.iota(ids.dim(1))))?;
+    if let Some(segments) = n.optional(1)? {
+        sum = sum + real(4, Some(segments))?;
+    }
+    let y = sum.normalize(&[2], n.float("epsilon", 1e-12) as f32, true) * real(5, None)? + real(6, None)?;
+    let mask = n.optional(7)?.unwrap_or_else(|| n.builder.full(DType::I32, &ids.shape(), 0.0));
+    Ok(vec![y, mask.equal(1).cast(DType::I32).sum(&[1]).squeeze(&[1])])
 }
 
 fn softmax<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -3,10 +3,13 @@
 mod attention;
 mod classical;
 mod control;
+mod ensemble;
+mod features;
 mod fused;
 mod fused_attention;
 mod fused_quantized;
 mod indexing;
+mod legacy;
 mod loss;
 mod math;
 mod network;
@@ -23,6 +26,7 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod support_vectors;
 mod trees;
 mod window;
 
@@ -43,6 +47,7 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", attention::OPERATORS),
     ("", control::OPERATORS),
     ("", indexing::OPERATORS),
+    ("", legacy::OPERATORS),
     ("", loss::OPERATORS),
     ("", math::OPERATORS),
     ("", network::OPERATORS),
@@ -61,11 +66,14 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("", signal::OPERATORS),
     ("", window::OPERATORS),
     ("ai.onnx.ml", classical::OPERATORS),
+    ("ai.onnx.ml", features::OPERATORS),
+    ("ai.onnx.ml", support_vectors::OPERATORS),
     ("ai.onnx.ml", trees::OPERATORS),
     ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
     ("com.microsoft", fused::OPERATORS),
     ("com.microsoft", fused_attention::OPERATORS),
     ("com.microsoft", fused_quantized::OPERATORS),
+    ("com.microsoft", recurrent::MICROSOFT_OPERATORS),
 ];
 
 /// The rows for each domain and name.
@@ -108,8 +116,26 @@ const fn items(name: &'static str, since: i64, translate: Items) -> Operator {
     Operator { name, since, translation: Translation::Items(translate) }
 }
 
+/// These only move the elements of their first input, so it may hold strings.
+const MOVING: &[&str] =
+    &["ArrayFeatureExtractor", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
+
 impl Operator {
-    pub(super) fn translate<'b>(&self, call: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    pub(super) fn translate<'b>(&self, call: &mut Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+        // Early opsets had this hint about memory on many operators.
+        call.ignore(&["consumed_inputs"]);
+        let Some(Item::Strings(codes, strings)) = call.inputs.first().cloned() else { return self.apply(call) };
+        if self.name == "Cast" && call.int("to", 0) == super::tensor::STRING {
+            call.ignore(&["saturate", "round_mode"]);
+            return Ok(vec![call.item(0)]);
+        } else if !MOVING.contains(&self.name) {
+            return self.apply(call);
+        }
+        call.inputs[0] = Item::Tensor(codes);
+        self.apply(call)?.iter().map(|moved| Ok(Item::Strings(moved.as_tensor()?, strings.clone()))).collect()
+    }
+
+    fn apply<'b>(&self, call: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         match self.translation {
             Translation::One(translate) => Ok(vec![Item::Tensor(translate(call)?)]),
             Translation::Many(translate) => Ok(translate(call)?.into_iter().map(Item::Tensor).collect()),
@@ -133,6 +159,9 @@ pub(super) fn find(opsets: &[Opset], node: &Node) -> Result<(&'static Operator, 
     let (domain, name) = (canonical(&node.domain), node.operator.as_str());
     let full_name = || if domain.is_empty() { name.to_owned() } else { format!("{domain}.{name}") };
     let all_rows: &BTreeMap<(&str, &str), Vec<&'static Operator>> = &ROWS;
+    if domain == "com.microsoft.nchwc" {
+        return Err(format!("{} (it is for one CPU; have ONNX Runtime optimize at ORT_ENABLE_EXTENDED)", full_name()));
+    }
     let rows = all_rows.get(&(domain, name)).ok_or_else(full_name)?;
     let opset = opsets.iter().find(|opset| canonical(&opset.domain) == domain).map_or(0, |opset| opset.version);
     let row = rows.iter().filter(|row| row.since <= opset).max_by_key(|row| row.since);

@@ -13,7 +13,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Gemm", 7, gemm),
     one("GroupNormalization", 18, group_norm),
     one("Hardmax", 1, |n| along_rows(n, hardmax)),
-    one("InstanceNormalization", 6, instance_norm),
+    one("InstanceNormalization", 1, instance_norm),
     one("LRN", 1, local_response_norm),
     many("LayerNormalization", 1, layer_norm),
     one("LogSoftmax", 1, |n| along_rows(n, compose::log_softmax)),
@@ -91,8 +91,11 @@ fn per_channel<'b>(n: &Call<'_, 'b>, index: usize, x: Expr<'b>) -> Result<Expr<'
     Ok(n.input(index)?.cast(x.dtype()).along(1, x.rank()))
 }
 
-fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
-    n.only("spatial", 1)?;
+pub(super) fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    // Statistics for each element, and not each channel, are only stored so if they have several axes.
+    if !n.flag("spatial", true) && n.input(1)?.rank() > 1 {
+        return Err(Error::Unsupported("spatial = 0".to_owned()));
+    }
     let (x, momentum) = (n.input(0)?.widen(), n.float("momentum", 0.9));
     let mut moments = [per_channel(n, 3, x)?, per_channel(n, 4, x)?];
     let mut running = Vec::new();

@@ -11,7 +11,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("DequantizeLinear", 10, dequantize_linear),
     many("DynamicQuantizeLinear", 11, |n| Ok(dynamic_quantize(n.input(0)?).to_vec())),
     one("MatMulInteger", 10, |n| product_operands(n, [0, 2, 1, 3]).map(|[x, weights]| x.matmul(weights))),
-    one("QLinearConv", 10, quantized_conv),
+    one("QLinearConv", 10, |n| quantized_conv(n, false)),
     one("QLinearMatMul", 10, quantized_product),
     one("QuantizeLinear", 10, quantize_linear),
 ];
@@ -93,9 +93,12 @@ fn quantized_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     requantize(n, scaled_product(product_operands(n, [0, 2, 3, 5])?, [per_row(n.input(1)?), n.input(4)?]))
 }
 
-fn quantized_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+pub(super) fn quantized_conv<'b>(n: &Call<'_, 'b>, has_channels_last: bool) -> Result<Expr<'b>> {
     let [x, weights] = conv_operands(n, [0, 2, 3, 5])?;
+    let x = if has_channels_last { window::channels_first(x) } else { x };
     let by_channel = |parameter: Expr<'b>| parameter.along(1, x.rank());
     let scale = by_channel(n.input(1)?.widen() * n.input(4)?.widen());
-    requantize(n, Quantized { steps: window::conv(n, x, weights)?, scale }.plus(n.optional(8)?.map(by_channel)))
+    let y =
+        requantize(n, Quantized { steps: window::conv(n, x, weights)?, scale }.plus(n.optional(8)?.map(by_channel)))?;
+    Ok(if has_channels_last { window::channels_last(y) } else { y })
 }

@@ -7,10 +7,22 @@ use super::{Call, Operator, many};
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    many("GRU", 7, |n| recurrent(n, Cell::Gru { resets_product: n.flag("linear_before_reset", false) })),
-    many("LSTM", 7, |n| recurrent(n, Cell::Lstm { couples_gates: n.flag("input_forget", false) })),
-    many("RNN", 7, |n| recurrent(n, Cell::Plain)),
+    many("GRU", 1, |n| recurrent(n, Cell::Gru { resets_product: n.flag("linear_before_reset", false) })),
+    many("LSTM", 1, |n| recurrent(n, Cell::Lstm { couples_gates: n.flag("input_forget", false) })),
+    many("RNN", 1, |n| recurrent(n, Cell::Plain)),
 ];
+
+pub(super) const MICROSOFT_OPERATORS: &[Operator] = &[many("DynamicQuantizeLSTM", 1, quantized_lstm)];
+
+/// The activations stay in floats, where ONNX Runtime rounds them to bytes.
+fn quantized_lstm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let weights = |index: usize, scale: usize| {
+        let spread = |x: Expr<'b>| if x.rank() == 1 { x.along(0, 3) } else { x.unsqueeze(&[1]) };
+        let real = compose::dequantize(n.input(index)?, spread(n.input(scale)?), spread(n.input(scale + 1)?));
+        Ok::<_, Error>(real.transpose(&[0, 2, 1]))
+    };
+    run(n, Cell::Lstm { couples_gates: n.flag("input_forget", false) }, [weights(1, 8)?, weights(2, 10)?])
+}
 
 #[derive(Clone, Copy)]
 enum Cell {
@@ -116,6 +128,12 @@ impl<'b> Direction<'_, 'b> {
 }
 
 fn recurrent<'b>(n: &Call<'_, 'b>, cell: Cell) -> Result<Vec<Expr<'b>>> {
+    // In early opsets this said whether the first output is used.
+    n.ignore(&["output_sequence"]);
+    run(n, cell, [n.input(1)?, n.input(2)?])
+}
+
+fn run<'b>(n: &Call<'_, 'b>, cell: Cell, [of_input, of_state]: [Expr<'b>; 2]) -> Result<Vec<Expr<'b>>> {
     let (defaults, state_count): (&[&str], usize) = match cell {
         Cell::Plain => (&["tanh"], 1),
         Cell::Gru { .. } => (&["sigmoid", "tanh"], 1),
@@ -126,7 +144,7 @@ fn recurrent<'b>(n: &Call<'_, 'b>, cell: Cell) -> Result<Vec<Expr<'b>>> {
     let activations = activations(n, defaults, senses.len())?;
     let is_batch_first = n.flag("layout", false);
     let time_first = |x: Expr<'b>| x.transpose(if is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] });
-    let (x, hidden) = (time_first(n.input(0)?.widen()), n.input(2)?.dim(2));
+    let (x, hidden) = (time_first(n.input(0)?.widen()), of_state.dim(2));
     n.only("hidden_size", hidden.upper_bound())?;
     let state_shape = [x.dim(1), hidden.clone()];
     let lengths = n.optional(4)?.map(|lengths| lengths.cast(DType::I64).with_extents(&[x.dim(1)]));
@@ -138,7 +156,7 @@ fn recurrent<'b>(n: &Call<'_, 'b>, cell: Cell) -> Result<Vec<Expr<'b>>> {
     let mut runs = Vec::new();
     for (index, (&backward, activations)) in senses.iter().zip(activations.chunks(defaults.len())).enumerate() {
         let own = |x: Expr<'b>| x.widen().at(0, index);
-        let mut inputs = x.matmul(own(n.input(1)?).transpose(&[1, 0]));
+        let mut inputs = x.matmul(own(of_input).transpose(&[1, 0]));
         let mut bias = None;
         if let Some(both) = n.optional(3)?.map(own) {
             let width = inputs.dim(2);
@@ -151,7 +169,7 @@ fn recurrent<'b>(n: &Call<'_, 'b>, cell: Cell) -> Result<Vec<Expr<'b>>> {
             Ok(given.unwrap_or_else(|| n.builder.full(x.dtype(), &state_shape, 0.0)))
         };
         let state: Vec<Expr> = (0..state_count).map(initial).collect::<Result<_>>()?;
-        let (weights, peepholes) = (own(n.input(2)?).transpose(&[1, 0]), n.optional(7)?.map(own));
+        let (weights, peepholes) = (own(of_state).transpose(&[1, 0]), n.optional(7)?.map(own));
         let clip = n.given_float("clip");
         let direction = Direction { cell, hidden: hidden.clone(), weights, bias, peepholes, activations, clip };
         runs.push(recur(inputs, lengths, backward, &state, |input, state| direction.step(input, state))?);

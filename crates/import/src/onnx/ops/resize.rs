@@ -9,7 +9,7 @@ use super::{Call, Operator, one};
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] =
-    &[one("Resize", 10, legacy_resize), one("Resize", 11, resize), one("Upsample", 7, legacy_resize)];
+    &[one("Resize", 10, legacy_resize), one("Resize", 11, resize), one("Upsample", 1, legacy_resize)];
 
 /// A scale that is a multiple of one over this maps a free extent exactly.
 const SCALE_DENOMINATOR: f32 = 1024.0;
@@ -40,6 +40,10 @@ fn legacy_resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
     let scales = match n.floats("scales") {
         Some(scales) => n.vector(scales),
+        None if n.opset < 7 => {
+            let scale = |name| n.required(name, Call::given_float).map(|scale| scale as f32);
+            n.vector(&[1.0, 1.0, scale("height_scale")?, scale("width_scale")?])
+        }
         None => n.input(1)?,
     };
     let is_linear = n.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])?;

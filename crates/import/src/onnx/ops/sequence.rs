@@ -72,7 +72,19 @@ fn length<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn map<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    let (body, length) = (n.graph("body")?, elements(n)?.len());
+    let body = n.graph("body")?;
+    if let Item::Rows(first) = n.item(0) {
+        let stacks = compose::scan(n.builder, &first.dim(0), &[], |index, _| {
+            let argument = |item: &Item<'b>| match item {
+                Item::Tensor(_) => Ok(item.clone()),
+                _ => Ok(Item::Tensor(item.as_tensor()?.with_extent(0, &first.dim(0)).gather(0, index))),
+            };
+            let results = n.scope.call_graph(body, n.inputs.iter().map(argument).collect::<Result<_>>()?)?;
+            results.iter().map(Item::as_tensor).collect()
+        })?;
+        return Ok(stacks.into_iter().map(Item::Rows).collect());
+    }
+    let length = elements(n)?.len();
     let mut outputs = vec![Vec::new(); body.outputs.len()];
     for index in 0..length {
         let argument = |item: &Item<'b>| match item {

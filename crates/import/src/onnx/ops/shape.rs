@@ -13,17 +13,18 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Constant", 1, constant),
     one("ConstantOfShape", 9, constant_of_shape),
     one("DepthToSpace", 1, |n| move_blocks(n, compose::depth_to_space)),
+    one("DynamicSlice", 1, slice),
     one("Expand", 8, expand),
     one("Flatten", 1, flatten),
     items("Identity", 1, |n| Ok(vec![n.item(0)])),
-    one("Pad", 2, pad),
+    one("Pad", 1, pad),
     one("Range", 11, range),
-    one("Reshape", 5, reshape),
+    one("Reshape", 1, reshape),
     one("Shape", 1, shape),
     one("Size", 1, |n| Ok(n.builder.dim(n.input(0)?.element_count()))),
     one("Slice", 1, slice),
     one("SpaceToDepth", 1, |n| move_blocks(n, compose::space_to_depth)),
-    many("Split", 2, split),
+    many("Split", 1, split),
     one("Squeeze", 1, squeeze),
     one("Tile", 6, tile),
     one("Transpose", 1, transpose),
@@ -37,7 +38,8 @@ fn constant<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         .or_else(|| n.given_int("value_int").map(|value| b.constant(Scalar::from_i64(DType::I64, value))))
         .or_else(|| n.floats("value_floats").map(|values| n.vector(values)))
         .or_else(|| n.ints("value_ints").map(|values| n.vector(values)))
-        .ok_or_else(|| Error::Unsupported("a sparse or string constant".to_owned()))
+        .or(n.sparse_tensor("sparse_value")?.map(|tensor| b.constant(tensor)))
+        .ok_or_else(|| Error::Unsupported("a Constant of strings".to_owned()))
 }
 
 fn constant_of_shape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -80,7 +82,8 @@ fn pad<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         ("edge", Border::Edge),
         ("wrap", Border::Wrap),
     ];
-    let amounts = n.list("pads", 1)?.ok_or_else(|| invalid!("it has no pads"))?;
+    let amounts =
+        n.list(if n.opset < 2 { "paddings" } else { "pads" }, 1)?.ok_or_else(|| invalid!("it has no pads"))?;
     let longest = x.shape().iter().map(Dim::upper_bound).max().unwrap_or(0);
     let amounts = n.interface.sizes(amounts, "pad", -longest)?;
     let axes = n.axes(3, x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
@@ -98,7 +101,8 @@ fn range<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn reshape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (x, mut shape) = (n.input(0)?, n.shape(1)?);
+    let sizes = n.list("shape", 1)?.ok_or_else(|| invalid!("it has no shape"))?;
+    let (x, mut shape) = (n.input(0)?, n.interface.sizes(sizes, "shape", 0)?);
     if !n.flag("allowzero", false) {
         for (axis, extent) in shape.iter_mut().enumerate().filter(|(_, extent)| extent.is_zero()) {
             *extent = x.dim(axis);

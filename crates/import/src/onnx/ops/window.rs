@@ -132,7 +132,7 @@ fn conv_transpose<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 /// A pool's size, its window as padded by the attributes, and that window as extended by `ceil_mode`.
-fn pool_windows(n: &Call, x: Expr) -> Result<(Vec<usize>, Window, Window)> {
+pub(super) fn pool_windows(n: &Call, x: Expr) -> Result<(Vec<usize>, Window, Window)> {
     let size = n.required("kernel_shape", Call::ints)?;
     let kernel = dims(size);
     let padded = forward_window(n, x, &kernel)?;

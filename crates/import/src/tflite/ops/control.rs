@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use netkiln_graph::{DType, Expr, Tensor, ensure};
+use netkiln_graph::compose::LookupTable;
+use netkiln_graph::{Expr, ensure};
 
 use super::{Call, Code, Item, Row, items, one};
 use crate::tflite::variables::resource_name;
@@ -28,7 +29,7 @@ pub(super) const OPERATORS: &[Row] = &[
     items(136, "HASHTABLE", |n| Ok(vec![Item::Resource(format!("table {}", n.option::<i32>(0)?))])),
     items(138, "HASHTABLE_IMPORT", fill_table),
     one(137, "HASHTABLE_FIND", find),
-    one(139, "HASHTABLE_SIZE", |n| Ok(n.builder.dims(&[table(n)?.0.len().into()]))),
+    one(139, "HASHTABLE_SIZE", |n| Ok(n.builder.dims(&[table(n)?.size().into()]))),
 ];
 
 /// The fields of an operator's options that name subgraphs.
@@ -55,20 +56,27 @@ struct Flow<'b> {
     variables: BTreeMap<String, Expr<'b>>,
 }
 
+fn carriers<'i, 'b>(item: &'i mut Item<'b>) -> &'i mut [Expr<'b>] {
+    match item {
+        Item::Tensor(x) => std::slice::from_mut(x),
+        Item::Complex(parts) => parts,
+        Item::Resource(_) => &mut [],
+    }
+}
+
 impl<'b> Flow<'b> {
     fn now(n: &Call<'_, 'b>, items: Vec<Item<'b>>) -> Flow<'b> {
         Flow { items, variables: n.scope.importer.variables.borrow().clone() }
     }
 
     fn values(&self) -> Vec<Expr<'b>> {
-        let tensors = self.items.iter().filter_map(|item| if let Item::Tensor(x) = item { Some(*x) } else { None });
-        tensors.chain(self.variables.values().copied()).collect()
+        self.items.clone().iter_mut().flat_map(carriers).map(|x| *x).chain(self.variables.values().copied()).collect()
     }
 
     /// Takes up `values` in place of its own: sets the variables, and gives the items.
     fn resume(&self, n: &Call<'_, 'b>, values: &[Expr<'b>]) -> Vec<Item<'b>> {
         let (mut items, mut variables) = (self.items.clone(), self.variables.clone());
-        let tensors = items.iter_mut().filter_map(|item| if let Item::Tensor(x) = item { Some(x) } else { None });
+        let tensors = items.iter_mut().flat_map(carriers);
         tensors.chain(variables.values_mut()).zip(values).for_each(|(place, &value)| *place = value);
         n.scope.importer.variables.replace(variables);
         items
@@ -110,7 +118,7 @@ fn repeat<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
 fn resource(n: &Call) -> Result<String> {
     match n.item(0)? {
         Item::Resource(name) => Ok(name),
-        Item::Tensor(_) => Err(Error::Malformed("its first input is not a resource".to_owned())),
+        _ => Err(Error::Malformed("its first input is not a resource".to_owned())),
     }
 }
 
@@ -132,32 +140,17 @@ fn fill_table<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let values = n.interface().constant(n.held(2)?.flatten(), "a table's values")?;
     ensure!(keys.len() == values.len(), "it has {} keys for {} values", keys.len(), values.len());
     n.builder.spend_bytes(keys.len() * size_of::<(i64, netkiln_graph::Scalar)>())?;
-    let mut entries: Vec<_> = keys.scalars().map(|key| key.as_i64()).zip(values.scalars()).collect();
-    entries.sort_by_key(|entry| entry.0);
-    if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        return Err(Error::Invalid(format!("the hash table has the key {} twice", pair[0].0)));
-    }
-    let (keys, sorted): (Vec<i64>, Vec<_>) = entries.into_iter().unzip();
-    let table = (Tensor::from_slice(&[keys.len()], &keys), Tensor::from_scalars(values.dtype(), &[keys.len()], sorted));
+    let table = LookupTable::new(&keys.to_vec::<i64>(), &values)?;
+    ensure!(table.size() == keys.len(), "the hash table has a key twice");
     n.scope.importer.tables.borrow_mut().entry(resource(n)?).or_insert(table);
     Ok(Vec::new())
 }
 
-fn table(n: &Call) -> Result<(Tensor, Tensor)> {
+fn table(n: &Call) -> Result<LookupTable> {
     let table = n.scope.importer.tables.borrow().get(&resource(n)?).cloned();
     table.ok_or_else(|| Error::Malformed("its hash table is never filled".to_owned()))
 }
 
 fn find<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let ((keys, values), wanted, absent) = (table(n)?, n.held(1)?.cast(DType::I64), n.held(2)?.flatten().at(0, 0));
-    if keys.is_empty() {
-        return Ok(absent.broadcast_to(&wanted.shape()));
-    }
-    // A binary search for the last key that is not above the wanted one.
-    let (last, bits, keys) = (keys.len() as i64 - 1, keys.len().ilog2(), n.builder.constant(keys));
-    let at = (0..=bits).rev().fold(wanted.like(0).broadcast_to(&wanted.shape()), |at, bit| {
-        let further = (at + (1i64 << bit)).min(last);
-        keys.gather(0, further).less_equal(wanted).select(further, at)
-    });
-    Ok(keys.gather(0, at).equal(wanted).select(n.builder.constant(values).gather(0, at), absent))
+    Ok(table(n)?.find(n.held(1)?, n.held(2)?.flatten().at(0, 0)))
 }

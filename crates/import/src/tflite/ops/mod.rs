@@ -1,6 +1,7 @@
 //! The operator tables.
 
 mod borrowed;
+mod complex;
 mod control;
 mod detection;
 mod math;
@@ -24,6 +25,7 @@ use super::scope::Item;
 use crate::{Error, Result, UserOperators};
 
 const TABLES: &[&[Row]] = &[
+    complex::OPERATORS,
     control::OPERATORS,
     detection::OPERATORS,
     mediapipe::OPERATORS,
@@ -42,10 +44,6 @@ const UNTRANSLATED: &[(i32, &str)] = &[
     (30, "SKIP_GRAM"),
     (33, "EMBEDDING_LOOKUP_SPARSE"),
     (46, "BIDIRECTIONAL_SEQUENCE_RNN"),
-    (131, "RFFT2D"),
-    (133, "IMAG"),
-    (134, "REAL"),
-    (135, "COMPLEX_ABS"),
     (149, "MULTINOMIAL"),
     (203, "DILATE"),
     (205, "REDUCE_WINDOW"),
@@ -122,14 +120,20 @@ fn row(code: Code) -> Option<&'static Row> {
 
 pub(super) fn translate<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let row = row(n.operator.code).ok_or_else(|| Error::Unsupported("this operator".to_owned()))?;
-    let tensors = match row.translation {
-        Translation::Real(translate) => vec![n.finish(0, translate(n)?, Activation::NONE)?],
-        Translation::Held(translate) => vec![translate(n)?],
-        Translation::Many(translate) => translate(n)?,
-        Translation::Borrowed(ref equivalent) => equivalent.translate(n)?,
-        Translation::Items(translate) => return translate(n),
-    };
-    Ok(tensors.into_iter().map(Item::Tensor).collect())
+    complex::translate(n, row)?.map_or_else(|| row.translate(n), Ok)
+}
+
+impl Row {
+    fn translate<'b>(&self, n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+        let tensors = match self.translation {
+            Translation::Real(translate) => vec![n.finish(0, translate(n)?, Activation::NONE)?],
+            Translation::Held(translate) => vec![translate(n)?],
+            Translation::Many(translate) => translate(n)?,
+            Translation::Borrowed(ref equivalent) => equivalent.translate(n)?,
+            Translation::Items(translate) => return translate(n),
+        };
+        Ok(tensors.into_iter().map(Item::Tensor).collect())
+    }
 }
 
 pub(super) fn calls_subgraphs(operator: &Operator) -> bool {

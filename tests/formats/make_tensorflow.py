@@ -166,6 +166,28 @@ def fused(x: Any) -> list[Any]:
     return convolved + [node("_FusedMatMul", f"BiasAdd {last}", product, **turned) for last in ("", "Relu", "Elu")]
 
 
+def spectra(x: Any) -> list[Any]:
+    frames = tf.signal.stft(tf.reshape(x[0], [2, 60]), 12, 5, 16)
+    turned = tf.signal.ifft(tf.signal.fft2d(tf.complex(x[0, 0], x[1, 0])) * tf.constant([1 + 2j, 3j, -1, 2], tf.complex64))
+    back = [tf.signal.irfft(frames), tf.signal.irfft2d(tf.signal.rfft2d(x[0]))]
+    return [tf.abs(frames), tf.math.angle(turned), tf.math.imag(tf.math.conj(turned[1:])), *back]
+
+
+def tables(x: Any) -> list[Any]:
+    entries = tf.lookup.KeyValueTensorInitializer(np.int64([3, -1, 0]), np.float32([0.5, 1.5, 2.5]))
+    table = tf.lookup.StaticHashTable(entries, -7.0)
+    v1.tables_initializer().run()
+    return [table.lookup(tf.cast(x[0, 0] * 4, tf.int64)), table.size()]
+
+
+def detections(x: Any) -> list[Any]:
+    corners = tf.reshape(x, [2, 30, 1, 4])[..., :2] * 0.6
+    boxes, scores = tf.concat([corners, corners + 0.7], 3), tf.reshape(x[::-1], [2, 30, 4])
+    suppress = tf.image.combined_non_max_suppression
+    padded = tf.image.non_max_suppression_padded(boxes[:, :, 0], scores[..., 0], 5, 0.3, pad_to_max_output_size=True)
+    return [*suppress(boxes, scores, 3, 7, 0.3, 0.1), *suppress(boxes, scores, 2, 20, 0.3, 0.9, clip_boxes=False), *padded]
+
+
 def fresh_folder(name: str) -> Path:
     folder = CASES / f"tensorflow-{name}"
     shutil.rmtree(folder, ignore_errors=True)
@@ -234,6 +256,7 @@ def write_tensors_as_keys() -> None:
 
 def main() -> None:
     cases = [unary, binary, reductions, segments, slices, gathers, blocks, convolutions, pools, norms, images]
+    cases += [spectra, tables, detections]
     for case in [*cases, searches, matrices, conditionals, loops, growing, checks, narrow_types, block_lstm, fused]:
         write_graph(case.__name__.replace("_", "-"), case)
     write_graph("quantization", quantization, as_text=True)

@@ -259,6 +259,90 @@ def spectrogram() -> None:
     save("spectrogram", convert(spectra, [3, 40]))
 
 
+class Assembly:
+    """A model of operators that LiteRT has few kernels for, so each comes with NumPy's answer."""
+
+    def __init__(self, x: Array) -> None:
+        self.graph = schema.SubGraphT([], [0], [], [])
+        self.model = schema.ModelT(3, [], [self.graph], buffers=[schema.BufferT()])
+        self.x, self.expected = x, dict[str, Array]()
+        self.tensor(x)
+
+    def tensor(self, value: Array, data: Array | None = None) -> int:
+        kind = getattr(schema.TensorType, value.dtype.name.upper())
+        self.graph.tensors.append(schema.TensorT(list(value.shape), kind, name=f"t{len(self.graph.tensors)}"))
+        if data is not None:
+            self.model.buffers.append(schema.BufferT(np.frombuffer(data.tobytes(), np.uint8)))
+            self.graph.tensors[-1].buffer = len(self.model.buffers) - 1
+        return len(self.graph.tensors) - 1
+
+    def constant(self, value: Any) -> int:
+        return self.tensor(np.asarray(value), np.asarray(value))
+
+    def operator(self, name: str, inputs: list[int], output: int) -> Any:
+        code = getattr(schema.BuiltinOperator, name)
+        self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), builtinCode=code))
+        return schema.OperatorT(len(self.model.operatorCodes) - 1, inputs, [output])
+
+    def add(self, name: str, inputs: list[int], expected: Array, options: Any = None) -> None:
+        operator = self.operator(name, inputs, output := self.tensor(expected))
+        if options:
+            operator.builtinOptions2 = options
+            operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, type(options).__name__[:-1])
+        self.graph.operators.append(operator)
+        self.graph.outputs.append(output)
+        self.expected[f"t{output}"] = expected
+
+    def body(self, name: str) -> int:
+        tensors = [schema.TensorT([], name=name) for name in "abc"]
+        self.model.subgraphs.append(schema.SubGraphT(tensors, [0, 1], [2], [self.operator(name, [0, 1], 2)]))
+        return len(self.model.subgraphs) - 1
+
+    def save(self, name: str) -> None:
+        (folder := CASES / f"tflite-{name}").mkdir(exist_ok=True)
+        (folder / "model.tflite").write_bytes(packed(self.model))
+        np.savez_compressed(folder / "inputs.npz", t0=self.x)
+        np.savez_compressed(folder / "expected.npz", allow_pickle=False, **self.expected)
+
+
+def blockwise() -> None:
+    a = Assembly(x := values(2, 64))
+    codes, scales = random.integers(-8, 8, (3, 64), np.int8), np.abs(values(3, 2)).astype(np.float16)
+    weights = a.graph.tensors[number := a.tensor(codes, codes[:, ::2] & 15 | codes[:, 1::2] << 4)]
+    weights.type, weights.quantization = schema.TensorType.INT4, schema.QuantizationParametersT()
+    weights.quantization.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+    weights.quantization.details = schema.BlockwiseQuantizationT(a.constant(scales), -1, 32)
+    a.add("FULLY_CONNECTED", [0, number, -1], x @ (codes * np.repeat(scales.astype(np.float32), 32, 1)).T)
+    a.save("blockwise")
+
+
+def stablehlo() -> None:
+    a = Assembly(x := values(4, 6))
+    zero, other, starts = a.constant(np.float32(0)), values(4, 6), a.constant(np.int32([[2, 1], [0, 3]]))
+    second, summing = a.constant(other), a.body("STABLEHLO_ADD")
+
+    def add(name: str, inputs: list[int], expected: Array, *options: Any) -> None:
+        kind = getattr(schema, f"Stablehlo{name.title().replace('_', '')}OptionsT")(*options) if options else None
+        a.add(f"STABLEHLO_{name}", inputs, expected, kind)
+
+    add("SUBTRACT", [0, second], x - other)
+    add("COMPARE", [0, second], x > other, schema.StablehloComparisonDirection.STABLEHLO_COMPARISON_DIRECTION_GT)
+    add("BROADCAST_IN_DIM", [0], np.stack([x.T] * 2, 1), [2, 0])
+    add("CONCATENATE", [0, second], np.hstack([x, other]), 1)
+    add("SLICE", [0], x[1:, :5:2], [1, 0], [4, 5], [1, 2])
+    add("IOTA", [], np.int32([[0, 1, 2]] * 2), 1)
+    add("DOT_GENERAL", [0, second], x.T @ other, [], [], [0], [0])
+    add("REDUCE", [0, zero], x.sum(0), [0], summing)
+    add("REDUCE_WINDOW", [0, zero], x.reshape(2, 2, 2, 3).sum((1, 3)), [2, 3], [2, 3], [1, 1], [1, 1], [0] * 4, summing)
+    add("PAD", [0, zero], np.pad(np.insert(x, [1, 2, 3], 0, 0), [(0, 0), (1, 0)])[:-1], [0, 1], [-1, 0], [1, 0])
+    add("GATHER", [0, starts], np.stack([x[2, 1:5], x[0, 2:6]]), [1], [0], [0, 1], 1, [1, 4])
+    scattered = x.copy()
+    scattered[2, 1:4] += other[0, :3]
+    scattered[0, 3:6] += other[1, :3]
+    add("SCATTER", [0, starts, a.constant(other[:2, :3])], scattered, False, [1], [0], [0, 1], 1, False, summing)
+    a.save("stablehlo")
+
+
 if __name__ == "__main__":
     networks()
     structure()
@@ -270,3 +354,5 @@ if __name__ == "__main__":
     composite()
     transposed()
     spectrogram()
+    blockwise()
+    stablehlo()

@@ -65,6 +65,7 @@ impl<'p> Entry<'p> {
     pub fn translate(&self, options: &Options) -> Result<Model> {
         let options = &self.without_port_zero(options);
         let cut = self.cut(options)?;
+        self.fill_tables(&cut)?;
         let lent = lent_variables(options).iter().map(|lent| declared(lent.name(), lent.dtype, Some(&lent.shape)));
         let inputs = cut.inputs.iter().map(|input| self.declare(input, options));
         let declared: Vec<_> = inputs.chain(lent).collect::<Result<_>>()?;
@@ -75,6 +76,20 @@ impl<'p> Entry<'p> {
                 return model;
             }
         }
+    }
+
+    /// Runs the initializers of the hash tables that are used. No output depends on them, so no plan includes them.
+    fn fill_tables(&self, cut: &Cut) -> Result<()> {
+        let tables = cut.program.main.needed_nodes().into_iter().filter(|node| node.op.starts_with("HashTable"));
+        let fillers = self.body.fillers_of(&tables.map(|node| node.name.as_str()).collect());
+        if fillers.is_empty() {
+            return Ok(());
+        }
+        let program = Program::new(self.body, &[], &fillers, &Default::default())?;
+        interface::translate(&Options::default(), self.files, |interface| {
+            Walk::through(&Importer::new(interface, &program, self.variables), &program.main, Default::default())
+                .map(drop)
+        })
     }
 
     /// The options with each `node:0` spelled `node`, unless the signature has that very name as a key.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
+use netkiln_graph::compose::LookupTable;
 use netkiln_graph::{Expr, Tensor, Variable, ensure};
 
 use super::checkpoint::Checkpoint;
@@ -16,13 +17,14 @@ use crate::{Error, Result};
 /// The deepest that calls, branches and loops may nest together.
 const MAX_DEPTH: usize = 64;
 
-/// A graph's variables, by name.
+/// A graph's variables and hash tables, by name.
 #[derive(Default)]
 pub(super) struct Variables {
     /// The values from the checkpoint.
     pub stored: RefCell<BTreeMap<String, Tensor>>,
     /// Those that an attempt has seen assigned. The next attempt makes them state, and freezes only the others.
     pub assigned: RefCell<BTreeSet<String>>,
+    pub tables: RefCell<BTreeMap<String, LookupTable>>,
 }
 
 pub(super) struct Importer<'b> {
@@ -30,7 +32,7 @@ pub(super) struct Importer<'b> {
     /// Present while the graph that restores the variables runs.
     pub checkpoint: Option<&'b Checkpoint>,
     program: &'b Program<'b>,
-    variables: &'b Variables,
+    pub variables: &'b Variables,
     /// The present values of the variables that are state.
     state: RefCell<BTreeMap<String, Expr<'b>>>,
     depth: Cell<usize>,

@@ -8,9 +8,11 @@ use crate::{Error, Result};
 #[derive(Clone, PartialEq)]
 pub(super) enum Item<'b> {
     Tensor(Expr<'b>),
+    /// The real and the imaginary parts.
+    Complex([Expr<'b>; 2]),
     /// A TensorList, or the flow of a TensorArray.
     List(List<'b>),
-    /// The handle of a resource variable, by name.
+    /// The handle of a resource variable or a hash table, by name.
     Handle(&'b str),
     /// A variable of TensorFlow 1, which is read wherever it is used as a tensor.
     Reference(&'b str),
@@ -24,6 +26,7 @@ impl Item<'_> {
     pub fn description(&self) -> &'static str {
         match self {
             Item::Tensor(_) => "a tensor",
+            Item::Complex(_) => "a complex tensor",
             Item::List(_) => "a tensor list",
             Item::Handle(_) | Item::Reference(_) => "a variable",
             Item::Strings(_) => "a string tensor",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::plan::Plan;
 use super::{ops, proto};
@@ -52,6 +52,17 @@ impl<'p> Body<'p> {
             (Some(output), Some(index)) => self.first_port(node, output)?.checked_add(index.parse().ok()?)?,
         };
         Some(Edge { node, port })
+    }
+
+    /// The nodes that fill any of these hash tables, themselves or by the function that they call.
+    pub fn fillers_of(&self, tables: &FxHashSet<&str>) -> Vec<Edge> {
+        let is_filler = |node: &proto::Node| ops::TABLE_FILLERS.split(' ').any(|op| op == node.op);
+        let fills = |node: &proto::Node| {
+            let mut called = node.functions().filter_map(|name| self.library.get(name)).flat_map(|it| &it.nodes);
+            node.inputs.iter().any(|input| tables.contains(input.trim_end_matches(":0")))
+                && (is_filler(node) || called.any(is_filler))
+        };
+        (0..self.nodes.len()).filter(|&node| fills(&self.nodes[node])).map(|node| Edge { node, port: 0 }).collect()
     }
 
     fn first_port(&self, node: usize, output: &str) -> Option<usize> {

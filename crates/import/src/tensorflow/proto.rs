@@ -152,6 +152,11 @@ pub struct Tensor {
     pub ints: Vec<i32>,
     #[prost(bytes = "bytes", repeated, tag = "8")]
     pub strings: Vec<Bytes>,
+    /// Real and imaginary parts in turn, as in `complex_doubles`.
+    #[prost(float, repeated, tag = "9")]
+    pub complex_floats: Vec<f32>,
+    #[prost(double, repeated, tag = "12")]
+    pub complex_doubles: Vec<f64>,
     #[prost(int64, repeated, tag = "10")]
     pub int64s: Vec<i64>,
     #[prost(bool, repeated, tag = "11")]

@@ -39,6 +39,25 @@ pub(super) fn dtype(code: i32) -> Result<DType> {
     })
 }
 
+/// The code of the type of each part, if `code` is that of a complex type.
+pub(super) fn part_code(code: i32) -> Option<i32> {
+    [(8, 1), (18, 2)].into_iter().find(|entry| entry.0 == code).map(|entry| entry.1)
+}
+
+/// The real or the imaginary part of a complex constant, whose parts have the type `code`.
+pub(super) fn read_part(tensor: &proto::Tensor, code: i32, part: usize, builder: &Builder) -> Result<Tensor> {
+    let size = dtype(code)?.size();
+    let own = proto::Tensor {
+        dtype: code,
+        shape: tensor.shape.clone(),
+        content: tensor.content.chunks(size).skip(part).step_by(2).flatten().copied().collect(),
+        floats: tensor.complex_floats.iter().skip(part).step_by(2).copied().collect(),
+        doubles: tensor.complex_doubles.iter().skip(part).step_by(2).copied().collect(),
+        ..proto::Tensor::default()
+    };
+    read(&own, builder)
+}
+
 /// A shape that may leave its rank or some extents open.
 pub(super) fn partial_shape(shape: &proto::Shape) -> Option<Vec<Option<Extent>>> {
     let extent = |dim: &proto::Dimension| dim.size.try_into().ok().map(Extent::Fixed);

@@ -1,6 +1,6 @@
 //! Constant tensors, dense and sparse.
 
-use netkiln_graph::{Builder, MAX_RANK, Tensor, Type, ensure};
+use netkiln_graph::{Builder, DType, Dim, Expr, MAX_RANK, Tensor, Type, compose, ensure, invalid};
 
 use super::flat::Table;
 use super::schema::TensorInfo;
@@ -24,6 +24,26 @@ pub(super) fn read(info: &TensorInfo, builder: &Builder) -> Result<Tensor> {
         place.ok_or_else(|| Error::Malformed("a sparse index is out of range".to_owned()))?.copy_from_slice(value);
     }
     Ok(Tensor::from_bytes(dtype, &info.shape, dense.into())?)
+}
+
+/// The real numbers of weights that are quantized by blocks along their last axis.
+pub(super) fn dequantize_blocks<'b>(codes: Expr<'b>, blocks: Table, tensors: &[TensorInfo]) -> Result<Expr<'b>> {
+    if !blocks.list::<i32>(3)?.is_empty() {
+        return Err(Error::Unsupported("quantization by blocks of several axes".to_owned()));
+    }
+    let (b, last, mut shape) = (codes.builder(), codes.axis(-1)?, codes.shape());
+    let size = usize::try_from(blocks.get::<i32>(2)?).ok().filter(|&size| size > 0);
+    let size = size.ok_or_else(|| invalid!("its block_size must be positive"))?;
+    shape[last] = shape[last].ceil_div(&Dim::from(size));
+    let parameter = |number: i32| {
+        let info = tensors.get(number as usize).ok_or_else(|| invalid!("its blocks name no tensor"))?;
+        Ok::<_, Error>(compose::unpacked(b.constant(read(info, b)?)).reshape(&shape))
+    };
+    let zero_points = match blocks.get::<i32>(1)? {
+        -1 => b.scalar(DType::I8, 0.0),
+        number => parameter(number)?,
+    };
+    Ok(compose::dequantize_blocks(codes, [parameter(blocks.get(0)?)?, zero_points], last, size))
 }
 
 /// Where each of `count` stored values goes in the dense tensor.

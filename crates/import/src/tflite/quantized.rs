@@ -6,7 +6,7 @@
 use netkiln_graph::{DType, Expr, Quantization, Tensor, compose};
 
 use super::schema::TensorInfo;
-use crate::Result;
+use crate::{Error, Result};
 
 /// How a tensor's integers stand for real numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +17,9 @@ pub(super) struct Coding<'a> {
 
 impl<'a> Coding<'a> {
     pub fn of(info: &'a TensorInfo) -> Result<Option<Coding<'a>>> {
+        if info.blocks.is_some() && info.data.is_none() {
+            return Err(Error::Unsupported(format!("`{}`, which is quantized by blocks and no constant,", info.name)));
+        }
         let Some(quantization) = &info.quantization else { return Ok(None) };
         let dtype = info.dtype()?;
         // Converters leave scales on some indices and shapes, where they mean nothing.

@@ -48,6 +48,8 @@ pub(super) struct TensorInfo<'a> {
     pub open: Vec<bool>,
     pub data: Option<Bytes>,
     pub quantization: Option<Quantization>,
+    /// The tensors that scale its blocks, and their size, if it is quantized by blocks.
+    pub blocks: Option<Table<'a>>,
     pub sparsity: Option<Table<'a>>,
     /// Whether a recurrent operator keeps its state here from call to call.
     pub is_variable: bool,
@@ -131,6 +133,14 @@ fn code(table: Table<'_>) -> Result<Code<'_>> {
     })
 }
 
+fn blocks<'a>(quantization: Table<'a>, name: &str) -> Result<Option<Table<'a>>> {
+    match quantization.get::<u8>(4)? {
+        0 => Ok(None),
+        2 => quantization.get(5).map(Some),
+        _ => Err(Error::Unsupported(format!("the custom quantization of `{name}`"))),
+    }
+}
+
 fn index(number: impl TryInto<usize>, count: usize, what: &str) -> Result<usize> {
     number
         .try_into()
@@ -187,7 +197,7 @@ impl<'a> Reader<'a> {
             |extent: i32| usize::try_from(extent).map_err(|_| damaged(format!("`{name}` has a negative extent")));
         let shape: Vec<usize> = table.list(0)?.into_iter().map(extent).collect::<Result<_>>()?;
         let open: Vec<bool> = table.list::<i32>(7)?.into_iter().map(|extent| extent < 0).collect();
-        let quantization = self.quantization(table.get(4)?, name)?;
+        let quantization = self.quantization(table.get(4)?)?;
         self.count(shape.len() + open.len(), name.len())?;
         if table.get::<u32>(10)? != 0 {
             return Err(Error::Unsupported(format!("the tensor `{name}`, whose data is in another file,")));
@@ -200,6 +210,7 @@ impl<'a> Reader<'a> {
             open,
             data,
             quantization,
+            blocks: blocks(table.get(4)?, name)?,
             sparsity: table.optional(6)?,
             is_variable: table.get(5)?,
         })
@@ -239,9 +250,9 @@ impl<'a> Reader<'a> {
         Ok(Signature { key, subgraph, inputs, outputs })
     }
 
-    fn quantization(&mut self, table: Table, name: &str) -> Result<Option<Quantization>> {
+    fn quantization(&mut self, table: Table) -> Result<Option<Quantization>> {
         if table.get::<u8>(4)? != 0 {
-            return Err(Error::Unsupported(format!("the custom or blockwise quantization of `{name}`")));
+            return Ok(None);
         }
         let (scale, mut zero_point) = (table.list::<f32>(2)?, table.list::<i64>(3)?);
         self.count(0, size_of_val(&scale[..]) + size_of_val(&zero_point[..]))?;

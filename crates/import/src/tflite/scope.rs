@@ -108,7 +108,11 @@ impl<'b> Scope<'_, 'b> {
         }
         let builder = &self.importer.interface.builder;
         let value = constant::read(info, builder).map_err(|error| error.in_node(format!("tensor `{}`", info.name)))?;
-        Ok(Some(self.named(tensor, builder.constant(value))))
+        let value = match info.blocks {
+            Some(blocks) => constant::dequantize_blocks(builder.constant(value), blocks, &self.graph.tensors)?,
+            None => builder.constant(value),
+        };
+        Ok(Some(self.named(tensor, value)))
     }
 
     fn named(&self, tensor: usize, x: Expr<'b>) -> Expr<'b> {

@@ -41,8 +41,10 @@ fn misplaced<'b>(_: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn constant<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let value = n.attribute("value", |value| if let Value::Tensor(tensor) = value { Some(tensor) } else { None });
     let value = value.ok_or_else(|| invalid!("it has no value"))?;
-    Ok(vec![match value.dtype {
-        tensor::STRING => Item::Strings(&value.strings),
+    let part = |code, part| tensor::read_part(value, code, part, n.builder).map(|part| n.builder.constant(part));
+    Ok(vec![match (value.dtype, tensor::part_code(value.dtype)) {
+        (tensor::STRING, _) => Item::Strings(&value.strings),
+        (_, Some(code)) => Item::Complex([part(code, 0)?, part(code, 1)?]),
         _ => Item::Tensor(n.builder.constant(tensor::read(value, n.builder)?)),
     }])
 }

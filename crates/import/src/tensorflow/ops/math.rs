@@ -98,7 +98,7 @@ pub(super) fn is_finite(x: Expr) -> Expr {
     x.abs().less(f64::INFINITY)
 }
 
-fn atan2<'b>(y: Expr<'b>, x: Expr<'b>) -> Expr<'b> {
+pub(super) fn atan2<'b>(y: Expr<'b>, x: Expr<'b>) -> Expr<'b> {
     // The reciprocal tells the sign of a zero.
     let is_negative = |v: Expr<'b>| v.less(0.0) | v.recip().less(0.0);
     let (rise, run) = (y.abs(), x.abs());

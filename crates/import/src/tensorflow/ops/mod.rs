@@ -1,5 +1,6 @@
 //! The operator tables.
 
+mod complex;
 mod flow;
 mod image;
 mod indexing;
@@ -14,6 +15,7 @@ mod recurrent;
 mod reduce;
 mod search;
 mod shape;
+mod table;
 mod variable;
 mod window;
 
@@ -22,6 +24,7 @@ use std::sync::LazyLock;
 
 use netkiln_graph::Expr;
 
+pub(super) use table::FILLERS as TABLE_FILLERS;
 pub(super) use variable::variable_name;
 
 use super::call::{Call, unsupported};
@@ -29,6 +32,7 @@ use super::item::Item;
 use crate::Result;
 
 const TABLES: &[&[Operator]] = &[
+    complex::OPERATORS,
     flow::OPERATORS,
     image::OPERATORS,
     indexing::OPERATORS,
@@ -43,6 +47,7 @@ const TABLES: &[&[Operator]] = &[
     reduce::OPERATORS,
     search::OPERATORS,
     shape::OPERATORS,
+    table::OPERATORS,
     variable::OPERATORS,
     window::OPERATORS,
 ];
@@ -99,6 +104,10 @@ impl Operator {
     }
 
     pub fn translate<'b>(&self, n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+        complex::translate(n, self)?.map_or_else(|| self.apply(n), Ok)
+    }
+
+    fn apply<'b>(&self, n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         let outputs = match self.translation {
             Translation::One(translate) => vec![Item::Tensor(translate(n)?)],
             Translation::Many(translate) => translate(n)?.into_iter().map(Item::Tensor).collect(),

@@ -4,7 +4,7 @@ use netkiln_graph::compose::{self, Suppression, true_positions};
 use netkiln_graph::{DType, Dim, Expr, Reduction};
 
 use super::{Call, Operator, many, one};
-use crate::Result;
+use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Where", |n| Ok(compose::non_zero(n.input(0)?).transpose(&[1, 0]))),
@@ -18,6 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("Unique", "y idx", |n| unique(n).map(|[values, groups, _]| vec![values, groups])),
     many("UniqueWithCounts", "y idx count", |n| unique(n).map(Vec::from)),
     many("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3", "", suppress),
+    many("CombinedNonMaxSuppression", "nmsed_boxes nmsed_scores nmsed_classes valid_detections", suppress_classes),
     many("NonMaxSuppressionV4", "selected_indices valid_outputs", suppress),
     many("NonMaxSuppressionV5", "selected_indices selected_scores valid_outputs", suppress),
 ];
@@ -73,4 +74,36 @@ fn suppress<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
         outputs.insert(1, kept.narrow(0, 0, &length).cast(scores.dtype()));
     }
     Ok(outputs)
+}
+
+/// Suppresses each image's classes apart, and then keeps the image's best boxes. Zeros fill the rest.
+fn suppress_classes<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
+    let (b, boxes, scores, removed) = (n.builder, n.ranked(0, 4)?, n.ranked(1, 3)?, f64::NEG_INFINITY);
+    let (each, total, classes) = (n.size(2, "selected")?, n.size(3, "detections")?, scores.dim(2));
+    let total = if n.flag("pad_per_class", false) { total.minimum(&(&each * &classes)) } else { total };
+    let room = each.minimum(&scores.dim(1)).maximum(&Dim::ONE);
+    let (limit, sigma) = (b.dim(each.minimum(&room)), scores.like(0.0));
+    let suppression = Suppression { limit, threshold: n.input(4)?, removes_ties: false, floor: n.input(5)?, sigma };
+    let found = compose::scan(b, &(scores.dim(0) * &classes), &[], |row, _| {
+        let (image, class) = (row / &classes, row % &classes);
+        // All the classes may share one set of boxes.
+        let own = boxes.gather(0, image).gather(1, class.min(&(boxes.dim(2) - 1)));
+        let [count, taken, kept] = suppression.apply(own, scores.gather(0, image).gather(1, class), &room)?;
+        Ok::<_, Error>(vec![b.iota(&room).less(count).select(kept, removed), own.gather(0, taken)])
+    })?;
+
+    let candidates = &classes * &room;
+    let spare = total.maximum(&candidates) - &candidates;
+    let ranked =
+        found[0].reshape(&[scores.dim(0), candidates.clone()]).pad(&[Dim::ZERO; 2], &[Dim::ZERO, spare], removed);
+    let (best, at) = compose::top_k(ranked, 1, &total, true);
+    let (is_valid, at) = (best.greater(removed), at.min(&(&candidates - 1)));
+    let all = found[1].reshape(&[scores.dim(0) * &candidates, 4.into()]);
+    let chosen = all.gather(0, compose::positions_along(at, 0) * &candidates + at);
+    Ok(vec![
+        is_valid.unsqueeze(&[2]).select(if n.flag("clip_boxes", true) { chosen.clamp(0.0, 1.0) } else { chosen }, 0.0),
+        is_valid.select(best, 0.0),
+        is_valid.select((at / &room).cast(DType::F32), 0.0),
+        is_valid.cast(DType::I32).sum(&[1]).squeeze(&[1]),
+    ])
 }

@@ -9,6 +9,7 @@ mod mediapipe;
 mod network;
 mod recurrent;
 mod shape;
+mod stablehlo;
 mod weighted;
 
 use std::collections::BTreeMap;
@@ -34,6 +35,7 @@ const TABLES: &[&[Row]] = &[
     network::OPERATORS,
     recurrent::OPERATORS,
     shape::OPERATORS,
+    stablehlo::OPERATORS,
 ];
 
 /// Built-in operators that have no translation, so that they are refused by name.
@@ -45,8 +47,17 @@ const UNTRANSLATED: &[(i32, &str)] = &[
     (33, "EMBEDDING_LOOKUP_SPARSE"),
     (46, "BIDIRECTIONAL_SEQUENCE_RNN"),
     (149, "MULTINOMIAL"),
+    (171, "STABLEHLO_CONVOLUTION"),
+    (173, "STABLEHLO_CUSTOM_CALL"),
+    (193, "STABLEHLO_DYNAMIC_SLICE"),
+    (194, "STABLEHLO_DYNAMIC_UPDATE_SLICE"),
+    (199, "STABLEHLO_SORT"),
+    (200, "STABLEHLO_WHILE"),
     (203, "DILATE"),
+    (204, "STABLEHLO_RNG_BIT_GENERATOR"),
     (205, "REDUCE_WINDOW"),
+    (208, "STABLEHLO_CBRT"),
+    (209, "STABLEHLO_CASE"),
 ];
 
 static ROWS: LazyLock<BTreeMap<Code, &Row>> =
@@ -107,7 +118,6 @@ pub(super) fn name(code: Code) -> String {
         (Code::Custom(name), None) => name.to_owned(),
         (Code::Builtin(code), None) => match UNTRANSLATED.iter().find(|entry| entry.0 == code) {
             Some((_, name)) => (*name).to_owned(),
-            None if (162..=209).contains(&code) => format!("StableHLO operator {code}"),
             None => format!("built-in operator {code}"),
         },
     }

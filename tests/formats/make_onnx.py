@@ -13,6 +13,7 @@ import onnx
 import onnxruntime  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper, parser
+from onnx.reference import ReferenceEvaluator
 
 Array = NDArray[Any]
 CASES = Path(__file__).parent / "cases"
@@ -26,6 +27,8 @@ class Case:
         self.opset = 21
         self.ml_opset = 1
         self.is_external = False
+        # For operators that ONNX Runtime lacks.
+        self.asks_reference = False
         self.inputs: dict[str, Array] = {}
         self.constants: list[onnx.TensorProto] = []
         self.sparse: list[onnx.SparseTensorProto] = []
@@ -103,7 +106,11 @@ class Case:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+        session: Any = (
+            ReferenceEvaluator(model)
+            if self.asks_reference
+            else onnxruntime.InferenceSession(folder / "model.onnx", options)
+        )
         expected = dict(zip(names, session.run(names, self.inputs), strict=False))
         for file, arrays in [("inputs.npz", self.inputs), ("expected.npz", expected)]:
             np.savez_compressed(folder / file, allow_pickle=False, **arrays)
@@ -568,6 +575,17 @@ def extreme_arguments(c: Case) -> None:
         c.op(name, c.given([1e20, -3e38, 5e6, 0.5, 1e10, -1e30, np.inf, 2e7, 1e15]))
     for name in ("Sinh", "Cosh"):
         c.op(name, c.given([89, -89, 19, -21, 1e-3, 90]))
+
+
+@case
+def packed_weights(c: Case) -> None:
+    c.opset, c.asks_reference = 29, True
+    sizes = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "iq4_nl": 18, "mxfp4": 17}
+    for name, size in sizes.items():
+        blocks = c.random.integers(0, 256, (2, size))
+        # The scales are near 1.
+        blocks[:, 0], blocks[:, [1, 3]] = 129, 60
+        c.op("DequantizePacked", c.given(blocks.ravel(), "uint8"), format=f"gguf:{name}", shape=[2, 32])
 
 
 if __name__ == "__main__":

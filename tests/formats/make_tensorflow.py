@@ -168,7 +168,9 @@ def fused(x: Any) -> list[Any]:
 
 def spectra(x: Any) -> list[Any]:
     frames = tf.signal.stft(tf.reshape(x[0], [2, 60]), 12, 5, 16)
-    turned = tf.signal.ifft(tf.signal.fft2d(tf.complex(x[0, 0], x[1, 0])) * tf.constant([1 + 2j, 3j, -1, 2], tf.complex64))
+    turned = tf.signal.ifft(
+        tf.signal.fft2d(tf.complex(x[0, 0], x[1, 0])) * tf.constant([1 + 2j, 3j, -1, 2], tf.complex64)
+    )
     back = [tf.signal.irfft(frames), tf.signal.irfft2d(tf.signal.rfft2d(x[0]))]
     return [tf.abs(frames), tf.math.angle(turned), tf.math.imag(tf.math.conj(turned[1:])), *back]
 
@@ -185,7 +187,11 @@ def detections(x: Any) -> list[Any]:
     boxes, scores = tf.concat([corners, corners + 0.7], 3), tf.reshape(x[::-1], [2, 30, 4])
     suppress = tf.image.combined_non_max_suppression
     padded = tf.image.non_max_suppression_padded(boxes[:, :, 0], scores[..., 0], 5, 0.3, pad_to_max_output_size=True)
-    return [*suppress(boxes, scores, 3, 7, 0.3, 0.1), *suppress(boxes, scores, 2, 20, 0.3, 0.9, clip_boxes=False), *padded]
+    return [
+        *suppress(boxes, scores, 3, 7, 0.3, 0.1),
+        *suppress(boxes, scores, 2, 20, 0.3, 0.9, clip_boxes=False),
+        *padded,
+    ]
 
 
 def fresh_folder(name: str) -> Path:

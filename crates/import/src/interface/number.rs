@@ -5,7 +5,7 @@ use netkiln_graph::{DType, Tensor};
 use super::DeclaredInput;
 use crate::Extent;
 
-/// `given` in the input's own type and shape, if it is a plain number that the type holds. Anything else stays as it is.
+/// `given` in the input's own type and shape, if it is a plain number that the type holds. Anything else stays.
 ///
 /// A command line and Python both give a number as a rank-0 i64, f64 or bool. An open extent becomes 1.
 pub(super) fn fitted(given: &Tensor, input: &DeclaredInput) -> Tensor {

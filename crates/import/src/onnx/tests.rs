@@ -238,6 +238,20 @@ fn an_antialiased_resize_takes_a_free_input() {
 }
 
 #[test]
+fn early_opsets_broadcast_from_an_axis() {
+    let nodes = vec![
+        node("a", "PRelu", "x v", vec![]),
+        node("b", "Add", "a v", vec![int("broadcast", 1), int("axis", 1), ints("consumed_inputs", &[0, 0])]),
+        node("y", "Reshape", "b", vec![ints("shape", &[-1])]),
+    ];
+    let inputs = vec![input("x", FLOAT, "1 2 2"), input("v", FLOAT, "2")];
+    let mut model = proto::Model::decode(&file(inputs, nodes)[..]).unwrap();
+    model.opsets[0].version = 1;
+    let given = [Tensor::from_slice(&[1, 2, 2], &[1f32, -1., 2., -2.]), vector(&[10f32, 100.])];
+    assert_eq!(run(&load(&model.encode_to_vec(), |_| ()).unwrap(), &given), [11., 0., 102., -100.]);
+}
+
+#[test]
 fn indices_must_fit_their_batch_and_their_updates() {
     let cases = [
         ("GatherND", "x i", "1 1", vec![int("batch_dims", 1)]),

@@ -122,7 +122,7 @@ fn tensor_scatter<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn grouped_matmul<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, weights, groups) = (n.input(0)?, n.input(1)?, n.input(2)?);
-    let weights = if n.flag("transB", false) { weights.transpose(&[0, 2, 1]) } else { weights };
+    let weights = if n.int("transB", 0) != 0 { weights.transpose(&[0, 2, 1]) } else { weights };
     let y = x.widen().unsqueeze(&[1, 2]).matmul(weights.gather(0, groups).widen()).squeeze(&[2]);
     Ok(n.optional(3)?.map_or(y, |bias| y + bias.gather(0, groups).widen()).cast(x.dtype()))
 }

@@ -8,6 +8,7 @@ mod features;
 mod fused;
 mod fused_attention;
 mod fused_quantized;
+mod gguf;
 mod indexing;
 mod legacy;
 mod loss;
@@ -46,6 +47,7 @@ use crate::{Error, Result, UserOperators};
 const TABLES: &[(&str, &[Operator])] = &[
     ("", attention::OPERATORS),
     ("", control::OPERATORS),
+    ("", gguf::OPERATORS),
     ("", indexing::OPERATORS),
     ("", legacy::OPERATORS),
     ("", loss::OPERATORS),

@@ -38,7 +38,7 @@ fn product<'b>(a: Expr<'b>, b: Expr<'b>) -> Expr<'b> {
 pub(super) fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let operand = |index, name| -> Result<Expr<'b>> {
         let x = n.input(index)?;
-        Ok(if n.flag(name, false) { x.move_axis(x.axis(-1)?, x.axis(-2)?) } else { x })
+        Ok(if n.int(name, 0) != 0 { x.move_axis(x.axis(-1)?, x.axis(-2)?) } else { x })
     };
     let scaled = |x: Expr<'b>, factor: f64| match factor {
         1.0 => x,

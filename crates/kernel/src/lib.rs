@@ -3,21 +3,18 @@
 #![forbid(unsafe_code)]
 
 mod builder;
-mod fold;
 mod interpret;
 mod ir;
 pub mod math;
 mod target;
 mod text;
 mod tuning;
-mod val;
 mod verify;
 
-pub use builder::Builder;
+pub use builder::{Builder, Operand, Val};
 pub use interpret::{Fault, Interpreter};
 pub use ir::*;
 pub use target::{Architecture, Features, Machine, System};
 pub use text::{ParseError, parse, parse_into};
 pub use tuning::Tuning;
-pub use val::{Operand, Val};
 pub use verify::{Invalid, verify};

@@ -8,7 +8,8 @@ use super::opcode::control::{B_IF, RET, ahead};
 use super::opcode::integer::{SUBS, with_immediate};
 use super::opcode::memory::{LOAD, POP_LINKAGE, PUSH_LINKAGE, STP_DOUBLES, STP_INTEGERS};
 use super::opcode::{FP, LR, RA, RD, RN, SCRATCH, SP, Transfer, ZR};
-use crate::native::frame::{Frame, LINKAGE, PAGE, STACK_ALIGNMENT, WORD};
+use crate::native::convention::WORD;
+use crate::native::frame::{Frame, LINKAGE, PAGE, STACK_ALIGNMENT};
 
 /// DWARF's number for `v0`.
 const FIRST_VECTOR: u16 = 64;

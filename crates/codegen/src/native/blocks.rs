@@ -6,14 +6,10 @@ use regalloc2::{Algorithm, Block, Inst, InstRange, Operand, Output, PRegSet, Reg
 use smallvec::SmallVec;
 
 use super::Target;
-use super::convention::Convention;
-use super::frame::WORD;
+use super::convention::{Convention, MASK_CLASS, WORD};
 
 /// The width of a mask register. No integer register is made so narrow.
 pub const MASK: u8 = 2;
-/// Vectors share the class of floats, which leaves this one free.
-pub const MASK_CLASS: RegClass = RegClass::Vector;
-
 /// The low `bytes` of a virtual register. Up to 8 is an integer register, and more is a vector register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reg {

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use regalloc2::{MachineEnv, PReg, PRegSet, RegClass};
 
-use super::blocks::MASK_CLASS;
-use super::frame::WORD;
+/// The size of a stack argument, and the unit of spill slots.
+pub const WORD: usize = 8;
+/// Vectors share the class of floats, which leaves this one free.
+pub const MASK_CLASS: RegClass = RegClass::Vector;
 
 /// The stack and frame pointers are in none of the lists, and so are never allocated.
 pub struct Convention {

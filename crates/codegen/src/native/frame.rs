@@ -3,10 +3,7 @@
 use netkiln_kernel::System;
 use regalloc2::{Edit, Output, PRegSet, SpillSlot};
 
-use super::convention::{Convention, integer, vector};
-
-/// The size of a stack argument, and the unit of spill slots.
-pub const WORD: usize = 8;
+use super::convention::{Convention, WORD, integer, vector};
 /// Vectors in a frame that is aligned to this never straddle cache lines.
 const CACHE_LINE: usize = 64;
 pub const STACK_ALIGNMENT: usize = 16;

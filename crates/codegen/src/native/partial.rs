@@ -6,7 +6,7 @@ use netkiln_kernel::{Element, Value};
 
 use super::Target;
 use super::blocks::Reg;
-use super::frame::WORD;
+use super::convention::WORD;
 use super::select::Selector;
 
 pub fn width(element: Element) -> u8 {

@@ -9,7 +9,8 @@ use super::assembler::{Assembler, Masking, Memory, Operand, register};
 use super::inst::{Address, Arg, Base, Instruction};
 use super::{X86, XMM};
 use crate::native::assemble::{Encoded, Symbol};
-use crate::native::blocks::{MASK, MASK_CLASS};
+use crate::native::blocks::MASK;
+use crate::native::convention::MASK_CLASS;
 use crate::native::emit::Emit;
 use crate::native::frame::Frame;
 

@@ -10,7 +10,8 @@ use super::XMM;
 use super::assembler::{Memory, Operand, register};
 use super::encode::Emitter;
 use super::inst::Condition;
-use crate::native::frame::{LINKAGE, PAGE, STACK_ALIGNMENT, WORD};
+use crate::native::convention::WORD;
+use crate::native::frame::{LINKAGE, PAGE, STACK_ALIGNMENT};
 use crate::native::layout::{Jump, Jumps};
 
 const RETURN: u8 = 0xc3;

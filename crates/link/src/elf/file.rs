@@ -4,7 +4,7 @@ use object::elf;
 use object::write::elf::{FileHeader, FileHeaderLayout, ProgramHeader, SectionHeader};
 
 use super::Abi;
-use super::symbols::Strings;
+use super::strings::Strings;
 use crate::Error;
 use crate::layout::{Contents, Layout};
 

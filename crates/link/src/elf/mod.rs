@@ -4,6 +4,7 @@ mod executable;
 mod file;
 mod relocatable;
 mod shared;
+mod strings;
 mod symbols;
 
 use std::ops::Range;

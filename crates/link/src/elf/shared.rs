@@ -7,7 +7,8 @@ use object::elf;
 use object::write::elf::{ProgramHeader, Rel, SectionHeader, Vernaux, Verneed};
 
 use super::file::{File, Section};
-use super::symbols::{Home, Strings, Symbols};
+use super::strings::Strings;
+use super::symbols::{Home, Symbols};
 use super::{Abi, constants_section, debug_sections, frames_section, loaded, segment, text_section, weights_section};
 use crate::dwarf::{self, DebugSection};
 use crate::relocate::{Addresses, SLOT_BYTES};

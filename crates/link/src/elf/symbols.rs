@@ -1,4 +1,4 @@
-//! String tables and symbol tables.
+//! Symbol tables.
 
 use netkiln_module::{Function, Module};
 use object::elf;
@@ -6,22 +6,7 @@ use object::write::elf::Sym;
 
 use super::Abi;
 use super::file::Section;
-
-pub struct Strings {
-    pub bytes: Vec<u8>,
-}
-
-impl Strings {
-    pub fn new() -> Strings {
-        Strings { bytes: vec![0] }
-    }
-
-    pub fn add(&mut self, text: &str) -> u32 {
-        let offset = self.bytes.len() as u32;
-        self.bytes.extend(text.bytes().chain([0]));
-        offset
-    }
-}
+use super::strings::Strings;
 
 /// A section's index and address.
 #[derive(Clone, Copy)]

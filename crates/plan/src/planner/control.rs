@@ -3,6 +3,7 @@
 use netkiln_graph::{DType, Dim, Fault, Graph, Node, Symbol, Value};
 
 use super::elementwise::size_formula;
+use super::in_place::Carried;
 use super::{Lazy, Planner, in_place, unfused};
 use crate::affine::{Affine, dim};
 use crate::buffer::View;
@@ -15,17 +16,6 @@ use crate::step::{Action, Extern, own_symbol};
 const MAX_EXTERN_TENSORS: usize = 64;
 /// The sizes that one step binds are all on the stack at once, too.
 const MAX_BOUND_TOGETHER: usize = 64;
-
-/// A tensor that a loop, or the model from call to call, carries.
-pub(super) struct Carried {
-    /// Each growing axis has its greatest extent here, so that an element stays where it is as the tensor grows.
-    pub now: View,
-    pub next: View,
-    pub param: Value,
-    pub result: Value,
-    /// The axes whose extent changes, each with its symbol.
-    pub growing: Vec<(usize, Symbol)>,
-}
 
 /// `view` for a tensor of `shape` at its corner.
 pub(super) fn corner(view: &View, shape: &[Dim]) -> View {

@@ -3,11 +3,22 @@
 //! The copy that begins an append or a scatter is then from a place to itself, and goes, so that a step of a loop or
 //! of a decoder costs what it adds and not what it has.
 
+use netkiln_graph::{Symbol, Value};
 use rustc_hash::FxHashMap;
 
-use super::control::Carried;
-use crate::buffer::BufferId;
+use crate::buffer::{BufferId, View};
 use crate::step::{Action, Step};
+
+/// A tensor that a loop, or the model from call to call, carries.
+pub(super) struct Carried {
+    /// Each growing axis has its greatest extent here, so that an element stays where it is as the tensor grows.
+    pub now: View,
+    pub next: View,
+    pub param: Value,
+    pub result: Value,
+    /// The axes whose extent changes, each with its symbol.
+    pub growing: Vec<(usize, Symbol)>,
+}
 
 /// The source and destination buffers, if `step` copies elements to the same positions.
 fn as_aligned_copy(step: &Step) -> Option<(BufferId, BufferId)> {
@@ -16,7 +27,7 @@ fn as_aligned_copy(step: &Step) -> Option<(BufferId, BufferId)> {
 }
 
 /// Rewrites one iteration's steps, and gives the buffer that each replaced one became.
-pub fn update(steps: &mut Vec<Step>, carried: &[Carried]) -> FxHashMap<BufferId, BufferId> {
+pub(super) fn update(steps: &mut Vec<Step>, carried: &[Carried]) -> FxHashMap<BufferId, BufferId> {
     let mut users: FxHashMap<BufferId, Vec<usize>> =
         carried.iter().flat_map(|value| [value.now.buffer, value.next.buffer]).map(|id| (id, Vec::new())).collect();
     for (index, step) in steps.iter().enumerate() {

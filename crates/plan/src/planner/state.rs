@@ -7,8 +7,9 @@
 use netkiln_graph::{Compare, DType, Dim, Fault, Scalar, Symbol};
 
 use super::Planner;
-use super::control::{Carried, corner, sizes_from};
+use super::control::{corner, sizes_from};
 use super::elementwise::{size_formula, tensor_shape};
+use super::in_place::Carried;
 use crate::affine::{Affine, dim};
 use crate::buffer::{Buffer, BufferId, View, checked_bytes};
 use crate::error::Result;

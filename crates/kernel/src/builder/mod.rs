@@ -1,13 +1,15 @@
 //! Builds a function, and as it goes folds constants, shares equal values and hoists address arithmetic.
 
+mod fold;
+mod val;
+
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::fold;
 use crate::ir::*;
-use crate::val::{Operand, Val};
+pub use val::{Operand, Val};
 
 type Args = SmallVec<[Value; 3]>;
 

@@ -10,13 +10,17 @@ mod dtype;
 mod encoded;
 mod error;
 mod evaluate;
-mod expr;
+mod fault;
+mod gradient;
 mod guard;
 mod model;
+mod named_enum;
 mod op;
 mod origin;
+mod permutation;
 mod replay;
 mod scalar;
+mod sizes;
 mod suggestion;
 mod tensor;
 mod text;
@@ -24,25 +28,22 @@ mod types;
 mod verify;
 
 pub use allowance::Allowance;
-pub use builder::Builder;
+pub use builder::{Builder, Expr, Operand, resolve_axis};
 pub use dim::{Atom, Dim, Symbol};
 pub use dtype::DType;
 pub use encoded::Encoded;
 pub use error::{Error, Result};
-pub use evaluate::{Sizes, State, evaluate, evaluate_with_state};
-pub use expr::{Expr, Operand, resolve_axis};
+pub use evaluate::{State, evaluate, evaluate_with_state};
+pub use fault::Fault;
+pub use gradient::{Flow, Step};
 pub use guard::with_guards;
-pub use model::{
-    DefinedExtent, Graph, MAX_NESTING, MAX_NODES, Model, Node, Port, Quantization, Value, Values, Variable,
-    check_node_count,
-};
-pub use op::{
-    Binary, Compare, Fault, Flow, Forest, Op, Reduction, Split, Step, TreeNode, Unary, Window, inverse_order,
-    is_identity_order, permute,
-};
+pub use model::{DefinedExtent, MAX_NESTING, MAX_NODES, Model, Port, Quantization, Variable, check_node_count};
+pub use op::{Binary, Compare, Forest, Graph, Node, Op, Reduction, Split, TreeNode, Unary, Value, Values, Window};
 pub use origin::{Origin, Source};
+pub use permutation::{inverse_order, is_identity_order, permute};
 pub use replay::Replay;
 pub use scalar::{Element, Scalar};
+pub use sizes::Sizes;
 pub use suggestion::did_you_mean;
 pub use tensor::Tensor;
 pub use text::{first_statement, is_kiln, plain_text, read_kiln, size_from_text, write_kiln};

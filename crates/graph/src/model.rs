@@ -1,8 +1,6 @@
-//! Models, their regions and their nodes.
+//! Models: a graph with its inputs, outputs and variables.
 
-use smallvec::SmallVec;
-
-use crate::{Allowance, Op, Origin, Result, Symbol, Tensor, Type, ensure};
+use crate::{Allowance, Graph, Node, Op, Result, Symbol, Tensor, Type, Value, ensure};
 
 /// The deepest that branches and loops may nest. Passes recurse on regions, and on nothing else.
 pub const MAX_NESTING: usize = 32;
@@ -13,61 +11,6 @@ pub const MAX_NODES: usize = 1 << 22;
 pub fn check_node_count(count: usize) -> Result<()> {
     ensure!(count <= MAX_NODES, "the model passes the limit of {MAX_NODES} nodes");
     Ok(())
-}
-
-/// A tensor that is defined once. Ids are unique across a model, so a region reads outer values directly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Value(pub(crate) u32);
-
-impl Value {
-    /// A number below [`Model::value_count`], for tables with a row for each value.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// A node's operands or results. Nearly all have so few that they take no allocation.
-pub type Values = SmallVec<[Value; 3]>;
-
-/// One use of an op.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    pub op: Op,
-    pub inputs: Values,
-    pub outputs: Values,
-    pub origin: Origin,
-}
-
-impl Node {
-    /// Visits each value that it reads: its operands, and then all that its regions read or give.
-    pub fn each_read(&self, visit: &mut impl FnMut(Value)) {
-        self.inputs.iter().copied().for_each(&mut *visit);
-        self.op.regions().for_each(|region| region.each_read(visit));
-    }
-}
-
-/// A region: nodes in the order that they run.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Graph {
-    pub params: Vec<Value>,
-    pub nodes: Vec<Node>,
-    pub results: Vec<Value>,
-}
-
-impl Graph {
-    /// Visits each value that its nodes read, and then its results.
-    pub fn each_read(&self, visit: &mut impl FnMut(Value)) {
-        self.nodes.iter().for_each(|node| node.each_read(visit));
-        self.results.iter().copied().for_each(visit);
-    }
-
-    /// Visits every node in order, each before the nodes of its regions.
-    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Node)) {
-        for node in &self.nodes {
-            visit(node);
-            node.op.regions().for_each(|region| region.walk(visit));
-        }
-    }
 }
 
 /// How integers stand for real numbers: `(q - zero_point) * scale`.

@@ -1,12 +1,8 @@
 //! What a file says of its own interface, before any size is chosen.
 
-use std::path::Path;
-
-use bytes::Bytes;
 use netkiln_graph::DType;
 
-use crate::format::{self, Format};
-use crate::{Extent, Result, file, onnx};
+use crate::Extent;
 
 pub struct DeclaredPort {
     pub name: String,
@@ -28,14 +24,4 @@ pub struct Declared {
     /// Names and descriptions, under the keys that ONNX Runtime gives them.
     pub about: Vec<(&'static str, String)>,
     pub version: i64,
-}
-
-/// The interface of an ONNX file. The other formats' is known only once they are read.
-pub fn declared(path: &Path) -> Result<Option<Declared>> {
-    if path.is_dir() { Ok(None) } else { declared_in_bytes(file::read_if(path, format::check_head)?) }
-}
-
-pub fn declared_in_bytes(bytes: impl Into<Bytes>) -> Result<Option<Declared>> {
-    let bytes = bytes.into();
-    matches!(format::detect(&bytes)?, Format::Onnx).then(|| onnx::interface_of(bytes)).transpose()
 }

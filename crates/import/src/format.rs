@@ -38,7 +38,7 @@ pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
     match bytes.first() {
         None => Err(Error::NotAModel("it is empty".to_owned())),
         Some(_) if has(4, b"TFL3") => Ok(Format::Tflite),
-        Some(_) if crate::tensorflow::is_text_graph(bytes) => Ok(Format::TextGraphDef),
+        Some(_) if crate::tensorflow_proto::text::is_text_graph(bytes) => Ok(Format::TextGraphDef),
         // Schema version 1, then a meta graph.
         Some(_) if has(0, b"\x08\x01\x12") => Ok(Format::SavedModel),
         // The tag of an ONNX model's first field: its IR version, its producer or its graph.

@@ -5,6 +5,7 @@
 
 mod declared;
 mod error;
+mod extent;
 mod file;
 mod format;
 mod interface;
@@ -13,6 +14,7 @@ mod onnx;
 mod options;
 mod outline;
 mod tensorflow;
+mod tensorflow_proto;
 mod tflite;
 mod tracking;
 mod user_operators;
@@ -22,13 +24,14 @@ use std::path::Path;
 use bytes::Bytes;
 use netkiln_graph::Model;
 
-pub use declared::{Declared, DeclaredPort, declared, declared_in_bytes};
+pub use declared::{Declared, DeclaredPort};
 pub use error::{Error, Result, UnsupportedOperator};
+pub use extent::Extent;
 pub use file::read as read_file;
-pub use interface::Trained;
 pub use onnx::{Cuts, Part, PartNode, operators as onnx_operators, partition};
-pub use options::{Extent, Options};
-pub use tensorflow::{Config, operators as tensorflow_operators};
+pub use options::{Options, Trained};
+pub use tensorflow::operators as tensorflow_operators;
+pub use tensorflow_proto::Config;
 pub use tflite::operators as tflite_operators;
 pub use tracking::{FileRead, note_read, track_reads};
 pub use user_operators::{Definition, UserOperators};
@@ -48,6 +51,16 @@ pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
 pub fn load_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
     let bytes = bytes.into();
     import(format::detect(&bytes)?, bytes, None, options)
+}
+
+/// The interface of an ONNX file. The other formats' is known only once they are read.
+pub fn declared(path: &Path) -> Result<Option<Declared>> {
+    if path.is_dir() { Ok(None) } else { declared_in_bytes(file::read_if(path, format::check_head)?) }
+}
+
+pub fn declared_in_bytes(bytes: impl Into<Bytes>) -> Result<Option<Declared>> {
+    let bytes = bytes.into();
+    matches!(format::detect(&bytes)?, Format::Onnx).then(|| onnx::interface_of(bytes)).transpose()
 }
 
 fn import(format: Format, bytes: Bytes, path: Option<&Path>, options: &Options) -> Result<Model> {

@@ -4,16 +4,24 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use globset::{Glob, GlobSet};
 use netkiln_graph::Tensor;
 
-use crate::{Config, Trained, UserOperators};
+use crate::{Config, Error, Extent, Result, UserOperators};
 
-/// One axis of an input's shape.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Extent {
-    Fixed(usize),
-    /// A dimension, which [`Options::dims`] fixes or bounds.
-    Named(String),
+/// The names of the weights that `--train` chooses.
+#[derive(Clone, Debug, Default)]
+pub struct Trained(GlobSet);
+
+impl Trained {
+    pub fn new(patterns: &[String]) -> Result<Trained> {
+        let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
+        globs.and_then(GlobSet::new).map(Trained).map_err(|cause| Error::Options(format!("in --train, {cause}")))
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.is_match(name)
+    }
 }
 
 /// How to read a model. The defaults take it as its file declares it.

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use netkiln_graph::{Binary, Builder, Expr, Op, Origin, Type};
+use netkiln_graph::{Binary, Builder, DType, Expr, Op, Origin, Type};
 use rustc_hash::FxHashMap;
 
 use crate::demand::Demand;
@@ -176,4 +176,14 @@ impl<'b> Site<'_, 'b> {
         let earlier = nodes.iter().fold(Origin::default(), |origin, node| origin.merged(&node.origin));
         self.pass.builder.set_origin(earlier.merged(self.origin));
     }
+}
+
+/// Whether the arithmetic is precise enough to be regrouped.
+pub(crate) fn is_wide_float(x: Expr) -> bool {
+    matches!(x.dtype(), DType::F32 | DType::F64)
+}
+
+/// Whether a value is a constant whose stored elements all pass a test.
+pub(crate) fn all_elements(x: Expr, test: impl Fn(f64) -> bool) -> bool {
+    x.as_constant().is_some_and(|tensor| tensor.without_broadcast().scalars().all(|value| test(value.as_f64())))
 }

@@ -4,6 +4,7 @@
 
 mod control;
 mod encode;
+mod expr;
 mod fold;
 mod range;
 mod simplify;
@@ -17,9 +18,11 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
+pub use expr::{Expr, Operand, resolve_axis};
+
 use crate::{
-    DType, Dim, Encoded, Error, Expr, Graph, Model, Node, Op, Origin, Port, Result, Scalar, Symbol, Tensor, Type,
-    Value, Values, Variable, check_node_count, ensure,
+    DType, Dim, Encoded, Error, Graph, Model, Node, Op, Origin, Port, Result, Scalar, Symbol, Tensor, Type, Value,
+    Values, Variable, check_node_count, ensure,
 };
 
 /// Stands for every value made after an error.

@@ -1,6 +1,5 @@
 //! Ops that work on each element alone.
 
-use super::gradient::{Flow, Step, sum_to};
 use crate::tensor::Offsets;
 use crate::{Binary, DType, Dim, Element, Op, Result, Tensor, Type, ensure};
 
@@ -87,17 +86,4 @@ fn zip_f32(a: &Tensor, b: &Tensor, f: impl Fn(f32, f32) -> f32) -> Tensor {
         }
     }
     Tensor::from_bytes(DType::F32, shape, elements.into_flattened().into()).expect("the rows fill the shape")
-}
-
-pub(super) fn gradient<'b>(op: &Op, step: &Step<'_, 'b>) -> Flow<'b> {
-    let Step { inputs, operand, output, cotangent, .. } = *step;
-    let flow = match op {
-        Op::Unary(op) => op.gradient(inputs[0], output, cotangent),
-        Op::Binary(op) => op.gradient(step),
-        Op::Select if operand == 1 => inputs[0].select(cotangent, 0.0).into(),
-        Op::Select => inputs[0].select(cotangent.like(0.0), cotangent).into(),
-        Op::Cast(_) => cotangent.cast(inputs[0].dtype()).into(),
-        _ => Flow::Undefined,
-    };
-    flow.map(|all| sum_to(all, inputs[operand]))
 }

@@ -1,10 +1,10 @@
-//! The core ops. Each family's file gives its typing rule, its plain evaluation and its gradient.
+//! The core ops. Each family's file gives its typing rule and its plain evaluation.
 
 mod arithmetic;
 mod contract;
 mod elementwise;
 mod forest;
-mod gradient;
+mod graph;
 mod index;
 mod movement;
 mod reduce;
@@ -14,67 +14,11 @@ use std::hash::{Hash, Hasher};
 
 pub use arithmetic::{Binary, Compare, Unary};
 pub use forest::{Forest, Split, TreeNode};
-pub use gradient::{Flow, Step};
-pub use movement::{inverse_order, is_identity_order, permute};
+pub use graph::{Graph, Node, Value, Values};
 pub use reduce::Reduction;
 pub use window::Window;
 
-use crate::{DType, Dim, Encoded, Graph, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure, invalid};
-
-/// Declares an enum whose variants have names in the text form.
-macro_rules! named_enum {
-    ($(#[$meta:meta])* $enum:ident { $($(#[$variant_meta:meta])* $variant:ident $name:literal,)+ }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $enum {
-            $($(#[$variant_meta])* $variant,)+
-        }
-
-        impl $enum {
-            /// Every variant.
-            pub const ALL: &[$enum] = &[$($enum::$variant),+];
-
-            /// The name in the text form.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $($enum::$variant => $name,)+
-                }
-            }
-
-            pub fn from_name(name: &str) -> Option<$enum> {
-                $enum::ALL.iter().copied().find(|variant| variant.name() == name)
-            }
-        }
-    };
-}
-use named_enum;
-
-named_enum! {
-    /// Why a call stops.
-    Fault {
-        /// Sizes do not fit together.
-        Dimension "dimension",
-        /// An index in the data is out of range.
-        Index "index",
-        /// A size that the data decides passed its bound.
-        Bound "bound",
-        /// The model's own check failed.
-        Assertion "assertion",
-    }
-}
-
-impl Fault {
-    /// The status that compiled code returns.
-    pub fn status(self) -> i32 {
-        match self {
-            Fault::Dimension => 3,
-            Fault::Index => 4,
-            Fault::Bound => 5,
-            Fault::Assertion => 6,
-        }
-    }
-}
-
+use crate::{DType, Dim, Encoded, Fault, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure, invalid};
 /// What a node computes. Every op has one output, unless it says otherwise.
 ///
 /// The operands of an elementwise op have the result's rank, and each extent is the result's or the literal 1.

@@ -2,25 +2,7 @@
 //!
 //! Inference refuses what is provably wrong. What cannot be proved either way, the builder guards with an assertion.
 
-use crate::{Dim, Expr, Op, Result, Scalar, Tensor, Type, ensure};
-
-/// Reorders items as a transpose reorders axes: item `i` of the result is `items[order[i]]`.
-pub fn permute<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {
-    order.iter().map(|&axis| items[axis].clone()).collect()
-}
-
-/// The order that undoes a permutation.
-pub fn inverse_order(order: &[usize]) -> Vec<usize> {
-    let mut inverse = vec![0; order.len()];
-    for (position, &axis) in order.iter().enumerate() {
-        inverse[axis] = position;
-    }
-    inverse
-}
-
-pub fn is_identity_order(order: &[usize]) -> bool {
-    order.iter().copied().eq(0..order.len())
-}
+use crate::{Dim, Result, Scalar, Tensor, Type, ensure, permute};
 
 pub(super) fn infer_reshape(x: &Type, shape: &[Dim]) -> Result<Type> {
     let result = x.with_shape(shape.to_vec());
@@ -106,37 +88,4 @@ pub(super) fn pad(x: &Tensor, fill: Scalar, before: &[usize], shape: &[usize]) -
         }
         x.get(&from)
     })
-}
-
-/// Puts each element of the cotangent `g` where the slice of `x` took it from, with zeros elsewhere.
-pub(super) fn slice_gradient<'b>(x: Expr<'b>, start: &[Dim], step: &[i64], mut g: Expr<'b>) -> Expr<'b> {
-    let pad_along = |g: Expr<'b>, axis: usize, before: Dim, after: Dim| {
-        let only = |amount: Dim| (0..g.rank()).map(move |at| if at == axis { amount.clone() } else { Dim::ZERO });
-        g.pad(&Vec::from_iter(only(before)), &Vec::from_iter(only(after)), 0.0)
-    };
-    for (axis, extent) in x.shape().into_iter().enumerate() {
-        let (size, mut first) = (g.dim(axis), start[axis].clone());
-        if step[axis] < 0 {
-            first = (first + (&size - 1) * step[axis]).maximum(&Dim::ZERO);
-            g = g.reverse(axis);
-        }
-        if step[axis].abs() > 1 {
-            let mut shape = g.shape();
-            shape[axis] = &size * step[axis].abs();
-            let gap = Dim::from(step[axis].abs() - 1);
-            g = pad_along(g.unsqueeze(&[axis + 1]), axis + 1, Dim::ZERO, gap).apply(Op::Reshape { shape });
-        }
-        let after = (&extent - &first - g.dim(axis)).maximum(&Dim::ZERO);
-        g = pad_along(g, axis, first, after).stride(axis, Dim::ZERO, 1, extent);
-    }
-    g
-}
-
-/// The cotangent of the tensor `x`, or of the fill.
-pub(super) fn pad_gradient<'b>(x: Expr<'b>, before: &[Dim], after: &[Dim], of_fill: bool, g: Expr<'b>) -> Expr<'b> {
-    if !of_fill {
-        return g.apply(Op::Slice { start: before.to_vec(), step: vec![1; x.rank()], size: x.shape() });
-    }
-    let is_border = g.builder().full(x.dtype(), &x.shape(), 0.0).pad(before, after, 1.0).not_equal(0.0);
-    is_border.select(g, 0.0).flatten().sum(&[0]).reshape(&[])
 }

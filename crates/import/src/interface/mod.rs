@@ -12,7 +12,6 @@ use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Tensor, Value, c
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use inputs::DeclaredInput;
-pub use watched::Trained;
 
 use crate::file::Files;
 use crate::{Error, Options, Result};

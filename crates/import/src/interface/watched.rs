@@ -1,26 +1,9 @@
 //! Tensors that gradients are taken with respect to. They must not be folded into their neighbours.
 
-use globset::{Glob, GlobSet};
 use indexmap::IndexMap;
 use netkiln_graph::{DType, Dim, Expr, Port, Value, Variable, invalid};
 
 use super::Interface;
-use crate::{Error, Result};
-
-/// The names of the weights that `--train` chooses.
-#[derive(Clone, Debug, Default)]
-pub struct Trained(GlobSet);
-
-impl Trained {
-    pub fn new(patterns: &[String]) -> Result<Trained> {
-        let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
-        globs.and_then(GlobSet::new).map(Trained).map_err(|cause| Error::Options(format!("in --train, {cause}")))
-    }
-
-    pub fn contains(&self, name: &str) -> bool {
-        self.0.is_match(name)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Watched {

@@ -12,6 +12,7 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 mod user;
+mod walk;
 
 use bytes::Bytes;
 use netkiln_graph::Model;

@@ -3,10 +3,11 @@
 use netkiln_graph::{DType, Model};
 use rustc_hash::FxHashSet;
 
+use super::body::{Body, Edge};
 use super::config;
 use super::importer::{Importer, Variables};
 use super::item::Item;
-use super::program::{Body, Edge, Program};
+use super::program::Program;
 use super::proto::{self, Value};
 use super::walk::Walk;
 use super::{ops, tensor};

@@ -10,7 +10,6 @@ use super::checkpoint::Checkpoint;
 use super::item::Item;
 use super::plan::Plan;
 use super::program::{Function, Program};
-use super::walk::Walk;
 use crate::interface::Interface;
 use crate::{Error, Result};
 
@@ -70,17 +69,6 @@ impl<'b> Importer<'b> {
 
     pub fn is_main(&self, plan: &Plan) -> bool {
         std::ptr::addr_eq(plan, &self.program.main)
-    }
-
-    /// Writes out a function's body.
-    pub fn call(&self, function: &'b Function<'b>, arguments: &[Item<'b>]) -> Result<Vec<Item<'b>>> {
-        let (given, taken) = (arguments.len(), function.parameters.len());
-        ensure!(given == taken, "it gives {given} arguments to a function that takes {taken}");
-        let fed = function.parameters.iter().copied().zip(arguments.iter().cloned()).collect();
-        self.nested(|| {
-            let walk = Walk::through(self, &function.plan, fed)?;
-            function.results.iter().map(|&edge| walk.result(edge)).collect()
-        })
     }
 
     /// Only the main graph's names are the user's to give, since others may repeat.

@@ -3,9 +3,9 @@
 //! `entry` cuts the graph at its inputs and outputs, `plan` orders what lies between, `walk` goes through it, and
 //! `ops` has a table row for each operator.
 
+mod body;
 mod call;
 mod checkpoint;
-mod config;
 mod control;
 mod entry;
 mod importer;
@@ -13,11 +13,9 @@ mod item;
 mod ops;
 mod plan;
 mod program;
-mod proto;
 mod saved_model;
 mod standalone;
 mod tensor;
-mod text;
 mod user;
 mod walk;
 
@@ -25,17 +23,16 @@ use bytes::Bytes;
 use netkiln_graph::Model;
 use prost::Message;
 
-pub use config::Config;
 pub use ops::operators;
 pub(crate) use saved_model::import as import_saved_model;
 pub(crate) use standalone::{Attribute, Standalone};
-pub(crate) use text::is_text_graph;
 
 use crate::file::Files;
-use crate::{Error, Options, Result};
+use crate::tensorflow_proto::{self as proto, config, text};
+use crate::{Config, Error, Options, Result};
+use body::{Body, Library};
 use entry::Entry;
 use importer::Variables;
-use program::{Body, Library};
 
 /// The file in a SavedModel's folder that holds its graphs.
 pub(crate) const SAVED_MODEL_FILE: &str = "saved_model.pb";
@@ -59,5 +56,10 @@ pub(crate) fn import_text_graph(bytes: &[u8], files: &Files, options: &Options) 
 
 fn library(graph: &proto::Graph) -> Library<'_> {
     let functions = graph.library.iter().flat_map(|library| &library.functions);
-    functions.map(|function| (function.signature.name.as_str(), function)).collect()
+    Library {
+        functions: functions.map(|function| (function.signature.name.as_str(), function)).collect(),
+        is_operator: |op| ops::find(op).is_some(),
+        table_fillers: ops::TABLE_FILLERS,
+        first_port: |op, output| ops::find(op).map_or(Some(0), |operator| operator.first_port(output)),
+    }
 }

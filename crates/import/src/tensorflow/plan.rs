@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
-use super::program::{Body, Edge};
+use super::body::{Body, Edge};
 use super::proto::{self, Value};
 use crate::{Error, Result};
 

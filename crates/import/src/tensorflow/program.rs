@@ -3,76 +3,12 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use super::body::{Body, Edge, Library};
 use super::plan::Plan;
-use super::{ops, proto};
+use super::proto;
 use crate::{Error, Result, UserOperators};
-
-/// The functions of a graph, by name.
-pub(super) type Library<'p> = FxHashMap<&'p str, &'p proto::Function>;
-
-/// One output of one node. A function's arguments are numbered after its nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Edge {
-    pub node: usize,
-    pub port: usize,
-}
-
-/// The nodes of the main graph or of a function.
-pub(super) struct Body<'p> {
-    pub nodes: &'p [proto::Node],
-    library: &'p Library<'p>,
-    by_name: FxHashMap<&'p str, usize>,
-    arguments: FxHashMap<&'p str, usize>,
-}
-
-impl<'p> Body<'p> {
-    pub fn new(nodes: &'p [proto::Node], arguments: &'p [proto::Named], library: &'p Library) -> Result<Self> {
-        let mut by_name = FxHashMap::default();
-        for (index, node) in nodes.iter().enumerate() {
-            if by_name.insert(node.name.as_str(), index).is_some() {
-                return Err(Error::Malformed(format!("two nodes are named `{}`", node.name)));
-            }
-        }
-        let arguments = arguments.iter().map(|argument| argument.name.as_str()).zip(nodes.len()..).collect();
-        Ok(Body { nodes, library, by_name, arguments })
-    }
-
-    /// Finds `node` or `node:port`, or in a function `argument` or `node:output:index`.
-    pub fn find(&self, name: &str) -> Option<Edge> {
-        if let Some(&node) = self.arguments.get(name) {
-            return Some(Edge { node, port: 0 });
-        }
-        let mut parts = name.splitn(3, ':');
-        let node = *self.by_name.get(parts.next()?)?;
-        let port = match (parts.next(), parts.next()) {
-            (None, _) => 0,
-            (Some(port), None) => port.parse().ok()?,
-            (Some(output), Some(index)) => self.first_port(node, output)?.checked_add(index.parse().ok()?)?,
-        };
-        Some(Edge { node, port })
-    }
-
-    /// The nodes that fill any of these hash tables, themselves or by the function that they call.
-    pub fn fillers_of(&self, tables: &FxHashSet<&str>) -> Vec<Edge> {
-        let is_filler = |node: &proto::Node| ops::TABLE_FILLERS.split(' ').any(|op| op == node.op);
-        let fills = |node: &proto::Node| {
-            let mut called = node.functions().filter_map(|name| self.library.get(name)).flat_map(|it| &it.nodes);
-            node.inputs.iter().any(|input| tables.contains(input.trim_end_matches(":0")))
-                && (is_filler(node) || called.any(is_filler))
-        };
-        (0..self.nodes.len()).filter(|&node| fills(&self.nodes[node])).map(|node| Edge { node, port: 0 }).collect()
-    }
-
-    fn first_port(&self, node: usize, output: &str) -> Option<usize> {
-        let op = self.nodes[node].op.as_str();
-        match self.library.get(op) {
-            Some(function) => function.signature.outputs.iter().position(|named| named.name == output),
-            None => ops::find(op).map_or(Some(0), |operator| operator.first_port(output)),
-        }
-    }
-}
 
 /// A function that is ready to be called.
 pub(super) struct Function<'p> {
@@ -125,13 +61,13 @@ impl<'p> Program<'p> {
         let mut pending = vec![main.needed_nodes()];
         while let Some(nodes) = pending.pop() {
             for node in nodes {
-                let direct = Some(node.op.as_str()).filter(|op| library.contains_key(op));
-                if direct.is_none() && ops::find(&node.op).is_none() && users.find("", &node.op).is_none() {
+                let direct = Some(node.op.as_str()).filter(|op| library.functions.contains_key(op));
+                if direct.is_none() && !(library.is_operator)(&node.op) && users.find("", &node.op).is_none() {
                     unsupported.entry(&node.op).or_default().push(node.name.clone());
                     continue;
                 }
                 for name in node.functions().chain(direct) {
-                    if let Some(function) = library.get(name).filter(|_| !functions.contains_key(name)) {
+                    if let Some(function) = library.functions.get(name).filter(|_| !functions.contains_key(name)) {
                         let in_function = |error: Error| error.in_node(format!("function `{name}`"));
                         let function = Function::new(function, library).map_err(in_function)?;
                         pending.push(function.plan.needed_nodes());

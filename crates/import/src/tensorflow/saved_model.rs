@@ -4,11 +4,12 @@ use bytes::Bytes;
 use netkiln_graph::{Model, did_you_mean};
 use prost::Message;
 
+use super::body::Body;
 use super::checkpoint::Checkpoint;
 use super::entry::Entry;
 use super::importer::{Importer, Variables};
 use super::item::Item;
-use super::program::{Body, Program};
+use super::program::Program;
 use super::walk::Walk;
 use super::{library, proto};
 use crate::file::Files;

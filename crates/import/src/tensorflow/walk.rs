@@ -5,11 +5,12 @@ use std::cell::RefCell;
 use netkiln_graph::{DType, Expr, Origin, ensure, invalid};
 use rustc_hash::FxHashMap;
 
+use super::body::Edge;
 use super::call::Call;
 use super::importer::Importer;
 use super::item::Item;
 use super::plan::{Plan, flow_op};
-use super::program::Edge;
+use super::program::Function;
 use super::{ops, user};
 use crate::{Error, Result};
 
@@ -264,4 +265,17 @@ impl<'s, 'b> Walk<'s, 'b> {
 /// The reason to skip a node, from those of its sources: a dead one decides.
 fn strongest<'b>(skips: impl Iterator<Item = Skip<'b>>) -> Option<Skip<'b>> {
     skips.min_by_key(|&skip| skip != Skip::Dead)
+}
+
+impl<'b> Importer<'b> {
+    /// Writes out a function's body.
+    pub fn call(&self, function: &'b Function<'b>, arguments: &[Item<'b>]) -> Result<Vec<Item<'b>>> {
+        let (given, taken) = (arguments.len(), function.parameters.len());
+        ensure!(given == taken, "it gives {given} arguments to a function that takes {taken}");
+        let fed = function.parameters.iter().copied().zip(arguments.iter().cloned()).collect();
+        self.nested(|| {
+            let walk = Walk::through(self, &function.plan, fed)?;
+            function.results.iter().map(|&edge| walk.result(edge)).collect()
+        })
+    }
 }

@@ -9,6 +9,7 @@ mod schema;
 mod scope;
 mod user;
 mod variables;
+mod walk;
 
 use bytes::Bytes;
 use netkiln_graph::{Model, Port, did_you_mean};

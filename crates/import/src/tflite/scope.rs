@@ -1,15 +1,14 @@
-//! Runs the operators of one subgraph.
+//! What each tensor of a subgraph stands for.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use netkiln_graph::Expr;
 use netkiln_graph::compose::LookupTable;
-use netkiln_graph::{Expr, MAX_NESTING, Origin, ensure};
 
-use super::call::Call;
+use super::constant;
 use super::quantized::Coding;
 use super::schema::{File, Operator, Subgraph};
-use super::{constant, ops, user};
 use crate::interface::Interface;
 use crate::{Error, Result};
 
@@ -31,7 +30,7 @@ pub(super) struct Importer<'b> {
     pub variables: RefCell<BTreeMap<String, Expr<'b>>>,
     pub tables: RefCell<BTreeMap<String, LookupTable>>,
     /// How deep the calls are.
-    depth: Cell<usize>,
+    pub depth: Cell<usize>,
 }
 
 pub(super) struct Scope<'s, 'b> {
@@ -40,7 +39,12 @@ pub(super) struct Scope<'s, 'b> {
     pub graph: &'b Subgraph<'b>,
     /// Whether its tensors' names are the user's to give.
     pub is_outermost: bool,
-    items: Vec<Option<Item<'b>>>,
+    pub items: Vec<Option<Item<'b>>>,
+}
+
+/// The name of the variable that a `VAR_HANDLE` gives.
+pub(super) fn resource_name(handle: &Operator) -> Result<String> {
+    Ok(format!("{}/{}", handle.options.get::<&str>(0)?, handle.options.get::<&str>(1)?))
 }
 
 /// The name of the variable in which a recurrent operator keeps its state.
@@ -60,24 +64,6 @@ impl<'b> Importer<'b> {
             .get(number)
             .ok_or_else(|| Error::Malformed(format!("there is no subgraph {number}")))?;
         Ok(Scope { importer: self, number, graph, is_outermost: false, items: vec![None; graph.tensors.len()] })
-    }
-
-    /// Translates a subgraph in place.
-    pub fn call(&self, number: usize, arguments: &[Item<'b>]) -> Result<Vec<Item<'b>>> {
-        let mut scope = self.scope(number)?;
-        let graph = scope.graph;
-        ensure!(
-            graph.inputs.len() == arguments.len(),
-            "subgraph {number} takes {} inputs, not {}",
-            graph.inputs.len(),
-            arguments.len()
-        );
-        graph.inputs.iter().zip(arguments).for_each(|(&input, argument)| scope.set(input, argument.clone()));
-        ensure!(self.depth.get() < MAX_NESTING, "subgraphs call each other more than {MAX_NESTING} deep");
-        self.depth.update(|depth| depth + 1);
-        let done = scope.run(&graph.operators.iter().collect::<Vec<_>>());
-        self.depth.update(|depth| depth - 1);
-        done.and_then(|()| graph.outputs.iter().map(|&output| scope.get(output)).collect())
     }
 }
 
@@ -115,43 +101,8 @@ impl<'b> Scope<'_, 'b> {
         Ok(Some(self.named(tensor, value)))
     }
 
-    fn named(&self, tensor: usize, x: Expr<'b>) -> Expr<'b> {
+    pub fn named(&self, tensor: usize, x: Expr<'b>) -> Expr<'b> {
         if self.is_outermost { self.importer.interface.named(self.graph.tensors[tensor].name, x) } else { x }
-    }
-
-    pub fn run(&mut self, operators: &[&'b Operator<'b>]) -> Result<()> {
-        let builder = &self.importer.interface.builder;
-        builder.spend_steps(self.items.len())?;
-        for operator in operators {
-            let (name, kind) = (self.graph.name_of(operator), ops::name(operator.code));
-            self.importer.interface.count_node(name.len() + operator.inputs.len() + operator.custom_options.len())?;
-            let outer = builder.set_origin(Origin::new(name, &kind));
-            let call = Call { scope: self, operator, builder, part: None };
-            let made = match self.importer.interface.options.operators.find("", &kind) {
-                Some(own) => user::translate(&call, own).map(|all| all.into_iter().map(Item::Tensor).collect()),
-                None => ops::translate(&call),
-            };
-            let results = builder.check().map_err(Error::from).and(made).and_then(|results| {
-                ensure!(
-                    results.len() == operator.outputs.len(),
-                    "it has {} outputs, not {}",
-                    operator.outputs.len(),
-                    results.len()
-                );
-                Ok(results)
-            });
-            builder.set_origin(outer);
-            let results = results.map_err(|error| error.in_node(format!("node `{name}` ({kind})")))?;
-            // A tensor that is fed keeps its value.
-            for (&output, item) in operator.outputs.iter().zip(results) {
-                if self.items[output].is_none() {
-                    self.items[output] =
-                        Some(if let Item::Tensor(y) = item { Item::Tensor(self.named(output, y)) } else { item });
-                }
-            }
-            builder.check()?;
-        }
-        Ok(())
     }
 }
 

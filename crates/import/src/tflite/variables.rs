@@ -5,13 +5,8 @@ use netkiln_graph::{DType, Dim, Expr, Type, Variable};
 use super::ops::{self, ASSIGN_VARIABLE, CALL_ONCE, READ_VARIABLE, VAR_HANDLE};
 use super::quantized::Coding;
 use super::schema::{Code, Operator, TensorInfo};
-use super::scope::{Importer, state_name};
+use super::scope::{Importer, resource_name, state_name};
 use crate::{Error, Result};
-
-/// The name of the variable that a `VAR_HANDLE` gives.
-pub(super) fn resource_name(handle: &Operator) -> Result<String> {
-    Ok(format!("{}/{}", handle.options.get::<&str>(0)?, handle.options.get::<&str>(1)?))
-}
 
 /// Gives every variable its value at the start of a call, and lists those that persist, in the model's order.
 /// Resources are constants if nothing that runs can assign one.

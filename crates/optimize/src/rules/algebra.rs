@@ -1,9 +1,9 @@
 //! Arithmetic with constants.
 
-use netkiln_graph::{Binary, DType, Expr, Op};
+use netkiln_graph::{Binary, Expr, Op};
 
 use super::weights::constant_product;
-use crate::site::{Outcome, Rule, Site, Skip, constant_last, require, with_constant};
+use crate::site::{Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, require, with_constant};
 
 pub(super) const REMOVE_IDENTITY: Rule =
     Rule { name: "remove-identity", summary: "x * 1, x / 1, x + 0 and x - 0 become x", apply: remove_identity };
@@ -21,16 +21,6 @@ fn remove_identity<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
         (true, _) => Ok(b.broadcast_to(&site.ty.shape)),
         _ => Err(Skip::NoMatch),
     }
-}
-
-/// Whether the arithmetic is precise enough to be regrouped.
-pub(super) fn is_wide_float(x: Expr) -> bool {
-    matches!(x.dtype(), DType::F32 | DType::F64)
-}
-
-/// Whether a value is a constant whose stored elements all pass a test.
-pub(super) fn all_elements(x: Expr, test: impl Fn(f64) -> bool) -> bool {
-    x.as_constant().is_some_and(|tensor| tensor.without_broadcast().scalars().all(|value| test(value.as_f64())))
 }
 
 /// Whether an f32 holds a number with its full precision.

@@ -2,8 +2,9 @@
 
 use netkiln_graph::{Binary, Expr, Op};
 
-use super::algebra::{all_elements, is_wide_float};
-use crate::site::{Outcome, Rule, Site, Skip, constant_last, number, producer, require, with_constant};
+use crate::site::{
+    Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, number, producer, require, with_constant,
+};
 
 fn is_constant_product(op: &Op, inputs: &[Expr]) -> bool {
     matches!(op, Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. })

@@ -28,6 +28,7 @@ mod sequence;
 mod shape;
 mod signal;
 mod support_vectors;
+mod taps;
 mod trees;
 mod window;
 

@@ -3,8 +3,8 @@
 use netkiln_graph::compose::{SampleTap, mirrored, scan, weighted_pixels};
 use netkiln_graph::{Binary, DType, Dim, Error as GraphError, Expr, Fault, Reduction, ensure, invalid};
 
-use super::patches::tap_coordinates;
-use super::window::{channels_first, channels_last, forward_window, kernel_of, trailing_extents};
+use super::taps::{tap_coordinates, trailing_extents};
+use super::window::{channels_first, channels_last, forward_window, kernel_of};
 use super::{Call, Operator, one};
 use crate::Result;
 

@@ -3,7 +3,8 @@
 use netkiln_graph::compose::{self, OddPadding};
 use netkiln_graph::{Dim, Expr, Reduction, Window, ensure, invalid};
 
-use super::{Call, Operator, many, one, patches};
+use super::taps::{maximum_positions, trailing_extents};
+use super::{Call, Operator, many, one};
 use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -27,10 +28,6 @@ pub(super) fn channels_last(x: Expr) -> Expr {
 
 pub(super) fn channels_first(x: Expr) -> Expr {
     x.move_axis(x.rank().saturating_sub(1), 1)
-}
-
-pub(super) fn trailing_extents(x: Expr) -> Vec<Dim> {
-    x.shape().into_iter().skip(2).collect()
 }
 
 pub(super) fn dims(values: &[i64]) -> Vec<Dim> {
@@ -165,7 +162,7 @@ fn max_pool<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let y = channels_first(channels_last(x).pool(Reduction::Max, &size, window.clone()));
     let kernel: Vec<Dim> = size.into_iter().map(Dim::from).collect();
     n.builder.check()?;
-    let positions = (n.output_count > 1).then(|| patches::maximum_positions(x, y, &window, &kernel, is_column_major));
+    let positions = (n.output_count > 1).then(|| maximum_positions(x, y, &window, &kernel, is_column_major));
     Ok([y].into_iter().chain(positions).collect())
 }
 

@@ -3,8 +3,8 @@
 use netkiln_graph::compose::{self, BlockOrder};
 use netkiln_graph::{DType, Dim, Expr, ensure};
 
+use super::data_format::Layout;
 use super::shape::amounts;
-use super::window::Layout;
 use super::{Call, Operator, one};
 use crate::Result;
 

@@ -1,6 +1,7 @@
 //! The operator tables.
 
 mod complex;
+mod data_format;
 mod flow;
 mod image;
 mod indexing;

@@ -2,7 +2,7 @@
 
 use netkiln_graph::{Dim, Expr, Unary, compose, ensure};
 
-use super::window::Layout;
+use super::data_format::Layout;
 use super::{Call, Operator, many, one, unsupported};
 use crate::Result;
 

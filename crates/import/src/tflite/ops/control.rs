@@ -6,7 +6,7 @@ use netkiln_graph::compose::LookupTable;
 use netkiln_graph::{Expr, ensure};
 
 use super::{Call, Code, Item, Row, items, one};
-use crate::tflite::variables::resource_name;
+use crate::tflite::scope::resource_name;
 use crate::{Error, Result};
 
 const IF: i32 = 118;

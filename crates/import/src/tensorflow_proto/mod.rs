@@ -1,6 +1,10 @@
 //! The fields of TensorFlow's protocol buffers that importing reads. A map is read as its list of entries.
 
+pub(crate) mod config;
+pub(crate) mod text;
+
 use bytes::Bytes;
+pub use config::Config;
 use prost::{Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]

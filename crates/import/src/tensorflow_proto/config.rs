@@ -4,8 +4,7 @@ use std::path::Path;
 
 use prost::Message;
 
-use super::proto::{Binding, Shape, Signature, TensorInfo};
-use super::text;
+use super::{Binding, Shape, Signature, TensorInfo, text};
 use crate::{Error, Result, file};
 
 /// `--config`. Each tensor takes the name that the file gives it, or else keeps its own.
@@ -16,7 +15,7 @@ pub struct Config {
     #[prost(message, repeated, tag = "2")]
     fetches: Vec<Fetch>,
     #[prost(message, repeated, tag = "3")]
-    pub(super) variables: Vec<Variable>,
+    pub(crate) variables: Vec<Variable>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -50,7 +49,7 @@ struct Fetch {
 
 /// The caller holds its value, so it is an input. Unless it is only read, its new value is the output `NAME/next`.
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Variable {
+pub(crate) struct Variable {
     #[prost(string, tag = "1")]
     pub node: String,
     #[prost(string, tag = "2")]
@@ -78,7 +77,7 @@ impl Config {
         if config.fetches.is_empty() { Err(refuse("it fetches nothing".to_owned())) } else { Ok(config) }
     }
 
-    pub(super) fn signature(&self) -> Signature {
+    pub(crate) fn signature(&self) -> Signature {
         let binding = |id: &TensorId, name: &str, dtype: i32, shape: Option<Shape>| {
             let own = if id.port == 0 { id.node.clone() } else { format!("{}:{}", id.node, id.port) };
             let key = if name.is_empty() { own.clone() } else { name.to_owned() };

@@ -16,7 +16,7 @@ pub(crate) fn is_text_graph(bytes: &[u8]) -> bool {
 }
 
 /// The binary form of one of the schema's messages, or else what is wrong with the text.
-pub(super) fn to_binary(bytes: &[u8], message: &str) -> Result<Bytes, String> {
+pub(crate) fn to_binary(bytes: &[u8], message: &str) -> Result<Bytes, String> {
     let text = plain_text(bytes).map_err(|cause| cause.to_string())?;
     if nests_too_deeply(text.as_bytes()) {
         return Err(format!("its messages nest more than {MAX_DEPTH} deep"));

@@ -38,3 +38,35 @@ fn each_kind_of_file_links_and_runs() {
     folder.shell(&format!("{GCC} -c triple.c; {link} /out:own.dll /export:own_run own.lib triple.o"));
     folder.shell(&format!("{wine}; wineserver -w"));
 }
+
+/// What a C runtime defines, so that the linker has a place to list the targets.
+const LOAD_CONFIGURATION: &str = r#"
+    .section .rdata, "dr"
+    .globl _load_config_used
+    .p2align 3
+_load_config_used:
+    .long 256
+    .fill 124, 1, 0
+    .quad __guard_fids_table, __guard_fids_count
+    .long __guard_flags
+    .fill 128, 1, 0
+"#;
+
+#[test]
+fn control_flow_guard_lists_the_functions_that_the_system_or_a_host_calls() {
+    let folder = folder();
+    folder.write("configuration.s", LOAD_CONFIGURATION);
+    folder.shell(&format!("{GCC} -c configuration.s"));
+    for file in ["tally.obj", "tally.lib"] {
+        folder.netkiln(&format!("build tally.kiln --target x86_64-pc-windows-msvc -o {file}"));
+        let flags = "/dll /noentry /machine:x64 /guard:cf /debug:symtab /export:tally_init_with /out:guarded.dll";
+        folder.shell(&format!("lld-link-19 {flags} {file} configuration.o $({GCC} -print-file-name=libkernel32.a)"));
+        let targets = folder.shell("llvm-readobj-19 --coff-load-config guarded.dll").to_lowercase();
+        for (name, is_target) in [("pool_worker", true), ("pool_host_task", true), ("pool_run", false)] {
+            for line in folder.shell(&format!("llvm-nm-19 guarded.dll | grep '{name}$'")).lines() {
+                let address = line.split(' ').next().unwrap().trim_start_matches('0');
+                assert_eq!(targets.contains(&format!("0x{address}\n")), is_target, "{line} in {file}: {targets}");
+            }
+        }
+    }
+}

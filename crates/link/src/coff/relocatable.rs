@@ -1,6 +1,6 @@
 //! A module as an object.
 
-use netkiln_module::{Module, Place, SECTION_ALIGNMENT, USER_IMPORT_PREFIX};
+use netkiln_module::{Function, Module, Place, Relocation, SECTION_ALIGNMENT, USER_IMPORT_PREFIX};
 use object::pe;
 
 use super::file::{ELSEWHERE, GLOBAL, LOCAL, Object, Reference};
@@ -21,22 +21,25 @@ pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
     let mut object = Object::default();
     let labels = [("$text", TEXT), ("$constants", CONSTANTS), ("$unwind", UNWIND_CODES), ("$weights", WEIGHTS)];
     let [text, constants, codes, weights] = labels.map(|(name, section)| object.symbol(name, LOCAL, section, 0));
-    for function in &module.functions {
-        object.function(&function.name, if function.exported { GLOBAL } else { LOCAL }, TEXT, function.offset);
-    }
+    let class = |function: &Function| if function.exported { GLOBAL } else { LOCAL };
+    let define = |function: &Function| object.function(&function.name, class(function), TEXT, function.offset);
+    let functions: Vec<u32> = module.functions.iter().map(define).collect();
     let mut user_slots = Vec::new();
     let slots: Vec<u32> = module.imports.iter().map(|name| slot(&mut object, name, &mut user_slots)).collect();
 
-    let (mut code, remaining) = link_within_text(module)?;
+    let (mut code, mut remaining) = link_within_text(module)?;
+    // A linker lists a function as a target for Control Flow Guard only if a relocation names the function's symbol.
+    remaining.extend(module.relocations.iter().filter(|relocation| takes_function_address(module, relocation)));
+    remaining.sort_by_key(|relocation| relocation.offset);
     let mut in_code = Vec::new();
     for relocation in remaining {
-        let (symbol, start) = match relocation.place {
-            Place::Function(index) => (text, module.functions[index as usize].offset),
-            Place::ImportSlot(index) => (slots[index as usize], 0),
-            Place::Constants => (constants, 0),
-            Place::Weights => (weights, 0),
+        let symbol = match relocation.place {
+            Place::Function(index) => functions[index as usize],
+            Place::ImportSlot(index) => slots[index as usize],
+            Place::Constants => constants,
+            Place::Weights => weights,
         };
-        store_addend(&mut code, relocation.offset, relocation.addend + i64::from(start));
+        store_addend(&mut code, relocation.offset, relocation.addend);
         in_code.push(Reference { offset: relocation.offset, symbol, kind: pe::IMAGE_REL_AMD64_REL32.0 });
     }
     let unwinding = Unwinding::new(module);
@@ -55,6 +58,12 @@ pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
         object.section(".rdata$s", READ_ONLY, bytes, vec![0; user_slots.len() * bytes], user_slots);
     }
     object.into_layout()
+}
+
+/// Whether the field is the operand of a `lea`, and not that of a direct call.
+fn takes_function_address(module: &Module, relocation: &Relocation) -> bool {
+    const CALL: u8 = 0xe8;
+    matches!(relocation.place, Place::Function(_)) && module.text[relocation.offset as usize - 1] != CALL
 }
 
 /// The symbol of an import's slot. Only a DLL's import library defines one, so the user's functions get theirs here.

@@ -2,7 +2,7 @@
 
 use gimli::write::{Address, CallFrameInstruction, CommonInformationEntry, EhFrame, FrameDescriptionEntry, FrameTable};
 use gimli::{AArch64, Encoding, Format, Register, X86_64, constants};
-use netkiln_module::{Architecture, FrameChange, Module, RelocationKind};
+use netkiln_module::{Architecture, FrameChange, FrameRecord, Module, RelocationKind};
 
 use crate::Error;
 use crate::recording::Recording;
@@ -21,21 +21,25 @@ pub struct Frames {
 impl Frames {
     /// With distances of 32 bits.
     pub fn new(module: &Module) -> Result<Frames, Error> {
-        Frames::encode(module, constants::DW_EH_PE_sdata4)
+        Frames::encode(module, constants::DW_EH_PE_sdata4, |frame| frame)
     }
 
     /// With distances of 64 bits, since linkers of Mach-O drop or misread the narrower kind. They are filled in by
     /// [`Frames::linked_wide`].
     pub fn wide(module: &Module) -> Result<Frames, Error> {
-        Frames::encode(module, constants::DW_EH_PE_absptr)
+        Frames::encode(module, constants::DW_EH_PE_absptr, without_epilogue)
     }
 
-    fn encode(module: &Module, width: constants::DwEhPe) -> Result<Frames, Error> {
+    fn encode(
+        module: &Module,
+        width: constants::DwEhPe,
+        kept: fn(&[FrameRecord]) -> &[FrameRecord],
+    ) -> Result<Frames, Error> {
         let mut table = FrameTable::default();
         let common = table.add_cie(at_entry(module.architecture, width));
         for (symbol, function) in module.functions.iter().enumerate() {
             let mut description = FrameDescriptionEntry::new(Address::Symbol { symbol, addend: 0 }, function.size);
-            for record in &function.frame {
+            for record in kept(&function.frame) {
                 let instruction = match record.change {
                     FrameChange::Base { register, above } => CallFrameInstruction::Cfa(Register(register), above),
                     FrameChange::Saved { register, below } => CallFrameInstruction::Offset(Register(register), -below),
@@ -87,6 +91,15 @@ impl Frames {
         }
         let header = [version].into_iter().chain(encodings.map(|encoding| encoding.0));
         header.chain(words.into_iter().flat_map(|word| (word as u32).to_le_bytes())).collect()
+    }
+}
+
+/// Apple's linker makes one compact entry for the whole of a function from the state after its last record, so that
+/// must be the state of its body. As with Apple's compiler, the `ret` itself is then not described.
+fn without_epilogue(frame: &[FrameRecord]) -> &[FrameRecord] {
+    match frame {
+        [body @ .., FrameRecord { change: FrameChange::Base { .. }, .. }] => body,
+        _ => frame,
     }
 }
 

@@ -119,3 +119,17 @@ fn ios_files_link_and_run() {
         assert_eq!(folder.shell(&format!("{QEMU} ./caller")), "ok");
     });
 }
+
+#[test]
+fn the_last_unwind_state_of_each_function_is_that_of_its_body() {
+    let folder = folder();
+    for (triple, base) in [("x86_64-apple-darwin", "CFA=reg6+16"), ("aarch64-apple-darwin", "CFA=reg29+16")] {
+        folder.netkiln(&format!("build tally.kiln --target {triple} -o tally.o"));
+        let dump = folder.shell("llvm-dwarfdump-19 --eh-frame tally.o").replace("RBP", "reg6").replace("W29", "reg29");
+        let functions: Vec<&str> = dump.split(" FDE ").skip(1).collect();
+        assert!(functions.len() > 10, "{dump}");
+        for function in functions {
+            assert_mentions(function.lines().rfind(|line| line.contains("CFA=")).unwrap(), &[base]);
+        }
+    }
+}

@@ -42,6 +42,7 @@ pub enum Platform {
     Android,
     MacOs,
     Ios,
+    IosSimulator,
     Windows,
 }
 
@@ -58,7 +59,9 @@ impl Output {
     pub fn holds_dwarf(&self) -> bool {
         match self.platform {
             Platform::Linux | Platform::Android => true,
-            Platform::MacOs | Platform::Ios => matches!(self.kind, Kind::Object | Kind::Archive),
+            Platform::MacOs | Platform::Ios | Platform::IosSimulator => {
+                matches!(self.kind, Kind::Object | Kind::Archive)
+            }
             Platform::Windows => false,
         }
     }
@@ -102,8 +105,10 @@ pub fn write(module: &Module, output: &Output, out: &mut dyn io::Write) -> Resul
         }
         (Platform::Linux, Kind::Executable) => elf::executable(module)?.into_layout()?,
         (Platform::MacOs, Kind::Shared) => return macho::write_dylib(module, name, out),
-        (Platform::MacOs | Platform::Ios, Kind::Object) => macho::relocatable(module, platform)?,
-        (Platform::MacOs | Platform::Ios, Kind::Archive) => {
+        (Platform::MacOs | Platform::Ios | Platform::IosSimulator, Kind::Object) => {
+            macho::relocatable(module, platform)?
+        }
+        (Platform::MacOs | Platform::Ios | Platform::IosSimulator, Kind::Archive) => {
             archive::bsd("model.o", member(macho::relocatable(module, platform)?, macho::symbol))?
         }
         (Platform::Windows, _) if architecture != Architecture::X86_64 => return unsupported,

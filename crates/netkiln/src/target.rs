@@ -58,6 +58,7 @@ const LINUX: Files = files!(Linux: "so" Shared, "a" Archive, "o" Object, "" Exec
 const ANDROID: Files = files!(Android: "so" Shared, "a" Archive, "o" Object);
 const MACOS: Files = files!(MacOs: "dylib" Shared, "a" Archive, "o" Object);
 const IOS: Files = files!(Ios: "a" Archive, "o" Object);
+const SIMULATOR: Files = files!(IosSimulator: "a" Archive, "o" Object);
 const WINDOWS: Files = files!(Windows: "dll" Shared, "lib" Archive, "obj" Object, "a" Archive, "o" Object);
 
 const ROWS: &[Row] = &[
@@ -69,6 +70,8 @@ const ROWS: &[Row] = &[
     Row { triple: "x86_64-apple-darwin", system: System::Apple, levels: X86, files: MACOS },
     Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: ARM, files: MACOS },
     Row { triple: "aarch64-apple-ios", system: System::Apple, levels: IPHONE, files: IOS },
+    Row { triple: "aarch64-apple-ios-sim", system: System::Apple, levels: IPHONE, files: SIMULATOR },
+    Row { triple: "x86_64-apple-ios", system: System::Apple, levels: X86, files: SIMULATOR },
     Row { triple: "x86_64-pc-windows-msvc", system: System::Windows, levels: X86, files: WINDOWS },
     Row { triple: "x86_64-pc-windows-gnu", system: System::Windows, levels: X86, files: WINDOWS },
     Row { triple: "wasm32-unknown-unknown", system: System::Bare, levels: SIMD, files: &[("wasm", FileKind::Wasm)] },

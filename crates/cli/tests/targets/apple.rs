@@ -11,10 +11,10 @@ use crate::tools::{MODELS, build, every_level, folder};
 /// What a linker is told of the system's library.
 const SYSTEM_STUB: &str = "--- !tapi-tbd
 tbd-version: 4
-targets: [x86_64-macos, arm64-macos, arm64-ios]
+targets: [x86_64-macos, arm64-macos, arm64-ios, arm64-ios-simulator, x86_64-ios-simulator]
 install-name: /usr/lib/libSystem.B.dylib
 exports:
-  - targets: [x86_64-macos, arm64-macos, arm64-ios]
+  - targets: [x86_64-macos, arm64-macos, arm64-ios, arm64-ios-simulator, x86_64-ios-simulator]
     symbols: [_pthread_create, _pthread_join, _pthread_mutex_init, _pthread_mutex_destroy, _pthread_mutex_lock,
               _pthread_mutex_unlock, _pthread_cond_init, _pthread_cond_destroy, _pthread_cond_wait,
               _pthread_cond_broadcast, _sched_yield, _sysctlbyname, dyld_stub_binder]
@@ -131,5 +131,27 @@ fn the_last_unwind_state_of_each_function_is_that_of_its_body() {
         for function in functions {
             assert_mentions(function.lines().rfind(|line| line.contains("CFA=")).unwrap(), &[base]);
         }
+    }
+}
+
+#[test]
+fn files_for_the_simulator_say_so_and_link_and_run() {
+    let folder = folder();
+    let platform = |architecture: &str| format!("-arch {architecture} -platform_version ios-simulator 14.0 14.0");
+    for (triple, architecture, compiler, runner) in
+        [("aarch64-apple-ios-sim", "arm64", ARM_GCC, QEMU), ("x86_64-apple-ios", "x86_64", "cc", "")]
+    {
+        build(&folder, triple, "*.o");
+        // Apple's linker refuses any other platform here, though LLVM's does not.
+        assert_mentions(&folder.shell("llvm-objdump-19 --macho --private-headers tally.o"), &["platform iossimulator"]);
+        folder.shell(&format!("{compiler} -DMACHO caller.c -pthread -ldl -o caller"));
+        let check = || assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok");
+        relink(&folder, triple, &platform(architecture), check);
+        folder.shell(&format!("cp tally.a {architecture}.a"));
+    }
+    // An XCFramework has one library for both of the simulator's architectures.
+    folder.shell("llvm-lipo-19 -create arm64.a x86_64.a -output both.a");
+    for architecture in ["arm64", "x86_64"] {
+        link(&folder, &platform(architecture), "-u _tally_run both.a -o both.dylib");
     }
 }

@@ -43,6 +43,8 @@ fn command(kind: u32, fields: Vec<u8>) -> Vec<u8> {
 fn build_version(module: &Module, platform: Platform) -> Vec<u8> {
     let (platform, major, minor): (_, u32, u32) = match (platform, module.architecture) {
         (Platform::Ios, _) => (macho::PLATFORM_IOS, 12, 0),
+        (Platform::IosSimulator, Architecture::X86_64) => (macho::PLATFORM_IOSSIMULATOR, 12, 0),
+        (Platform::IosSimulator, Architecture::Arm64) => (macho::PLATFORM_IOSSIMULATOR, 14, 0),
         (_, Architecture::X86_64) => (macho::PLATFORM_MACOS, 10, 14),
         (_, Architecture::Arm64) => (macho::PLATFORM_MACOS, 11, 0),
     };

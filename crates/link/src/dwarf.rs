@@ -14,8 +14,6 @@ use netkiln_module::{DebugInfo, Function, Module, Name, Routine};
 use crate::Error;
 use crate::recording::Recording;
 
-const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 5, address_size: 8 };
-
 /// Strings are kept in place, so these are all the sections there are.
 pub const SECTIONS: [SectionId; 4] =
     [SectionId::DebugAbbrev, SectionId::DebugInfo, SectionId::DebugLine, SectionId::DebugRngLists];
@@ -49,14 +47,21 @@ impl DebugSection {
 
 /// The contents of [`SECTIONS`], or nothing if the module has no debug information.
 pub fn sections(module: &Module, pieces: Pieces) -> Result<Vec<DebugSection>, Error> {
-    let Some(debug) = &module.debug else { return Ok(Vec::new()) };
-    let mut dwarf = DwarfUnit::new(ENCODING);
-    let mut writer = UnitWriter::new(&mut dwarf.unit, module, debug);
-    module
-        .functions
-        .iter()
-        .zip(&debug.routines)
-        .for_each(|(function, routine)| writer.function(function, routine, pieces));
+    let describe = |debug| describe(&module.functions, debug, 8, pieces);
+    module.debug.as_ref().map_or(Ok(Vec::new()), describe)
+}
+
+/// The contents of [`SECTIONS`] for functions in rising order, with addresses of `address_size` bytes.
+pub fn describe(
+    functions: &[Function],
+    debug: &DebugInfo,
+    address_size: u8,
+    pieces: Pieces,
+) -> Result<Vec<DebugSection>, Error> {
+    let mut dwarf = DwarfUnit::new(Encoding { format: Format::Dwarf32, version: 5, address_size });
+    let end = functions.last().map_or(0, |function| function.offset + function.size);
+    let mut writer = UnitWriter::new(&mut dwarf.unit, end, debug);
+    functions.iter().zip(&debug.routines).for_each(|(function, routine)| writer.function(function, routine, pieces));
     let mut sections = Sections::new(Recording::new());
     dwarf.write(&mut sections).map_err(|error| Error::Encoding(error.to_string()))?;
     let section = |Recording { bytes, relocations }| DebugSection { bytes: bytes.into_vec(), relocations };
@@ -88,18 +93,19 @@ struct UnitWriter<'a> {
 }
 
 impl<'a> UnitWriter<'a> {
-    fn new(unit: &'a mut Unit, module: &Module, debug: &DebugInfo) -> UnitWriter<'a> {
+    fn new(unit: &'a mut Unit, end: u32, debug: &DebugInfo) -> UnitWriter<'a> {
         // Tools disagree on whether files count from 0 or from 1, so the listing is both, under two spellings.
         let [directory, unit_name, name] = [&debug.directory, &format!("./{}", debug.file), &debug.file]
             .map(|text| LineString::String(text.as_str().into()));
-        unit.line_program = LineProgram::new(ENCODING, LineEncoding::default(), directory, None, unit_name, None);
+        unit.line_program =
+            LineProgram::new(unit.encoding(), LineEncoding::default(), directory, None, unit_name, None);
         let file = unit.line_program.add_file(name, unit.line_program.default_directory(), None);
         let root = unit.get_mut(unit.root());
         root.set(dw::DW_AT_producer, string(&debug.producer));
         root.set(dw::DW_AT_language, AttributeValue::Language(dw::DW_LANG_C_plus_plus));
         root.set(dw::DW_AT_name, string(&debug.file));
         root.set(dw::DW_AT_comp_dir, string(&debug.directory));
-        between(0, module.text.len() as u32).into_iter().for_each(|(name, value)| root.set(name, value));
+        between(0, end).into_iter().for_each(|(name, value)| root.set(name, value));
         UnitWriter { unit, file, namespaces: BTreeMap::new() }
     }
 

@@ -12,12 +12,14 @@ mod record;
 mod recording;
 mod relocate;
 mod unwind;
+mod wasm;
 
 use std::io;
 
 use netkiln_module::{Architecture, Function, Module};
 
 use archive::Member;
+pub use wasm::wasm_debug_sections;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
@@ -52,19 +54,6 @@ pub struct Output {
     pub platform: Platform,
     /// The name by which programs will ask for a shared library.
     pub soname: Option<String>,
-}
-
-impl Output {
-    /// Whether the file can hold a module's debug information.
-    pub fn holds_dwarf(&self) -> bool {
-        match self.platform {
-            Platform::Linux | Platform::Android => true,
-            Platform::MacOs | Platform::Ios | Platform::IosSimulator => {
-                matches!(self.kind, Kind::Object | Kind::Archive)
-            }
-            Platform::Windows => false,
-        }
-    }
 }
 
 #[derive(Debug, thiserror::Error)]

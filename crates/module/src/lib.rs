@@ -57,7 +57,7 @@ pub struct Module {
     pub relocations: Vec<Relocation>,
     /// Placed on a page boundary after all else, so that code reaches their start whatever their size.
     pub weights: Option<Arc<dyn Blob>>,
-    /// Written as DWARF, in the files that can hold it.
+    /// Written as DWARF.
     pub debug: Option<DebugInfo>,
 }
 

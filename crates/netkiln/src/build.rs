@@ -33,34 +33,26 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         FileKind::Linked(Kind::Shared, Platform::Windows) => externs::refuse_any(&model.graph, "a DLL")?,
         FileKind::Linked(..) => {}
     }
-    let holds_dwarf = match file_kind {
-        FileKind::Linked(kind, platform) => Output { kind, platform, soname: None }.holds_dwarf(),
-        FileKind::Wasm => false,
-    };
-    if options.debug && !holds_dwarf {
-        return Err(Error::refused(
-            "-g is for ELF files, and for Mach-O objects and static libraries; without it, layers still have symbols",
-        ));
-    }
     let lowered = compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
 
-    let mut files = Vec::new();
+    let (mut files, mut listing) = (Vec::new(), Listing::beside(path));
+    let mut describe = |functions: &[_]| options.debug.then(|| listing.describe(&name, functions, &lowered.functions));
     match file_kind {
         FileKind::Wasm => {
-            files.push(Staged::write(path, false, |out| lowered.write_wasm(out, path))?);
+            let mut file = lowered.wasm()?;
+            if let Some(debug) = describe(&file.functions) {
+                file.back.extend(netkiln_link::wasm_debug_sections(&file.functions, &debug).map_err(Error::internal)?);
+            }
+            files.push(Staged::write(path, false, |out| lowered.write_wasm(&file, out).map_err(Error::file(path)))?);
             files.push(Staged::bytes(&beside("js"), script::module(&name, request.file_name).as_bytes())?);
             files.push(Staged::bytes(&beside("d.ts"), script::declarations(&name, &model.signature()).as_bytes())?);
         }
         FileKind::Linked(kind, platform) => {
             let (mut module, soname) = (lowered.module()?, Some(request.file_name.to_owned()));
-            let mut listing = Listing::beside(path);
-            module.debug = options.debug.then(|| listing.describe(&name, &module.functions, &lowered.functions));
+            module.debug = describe(&module.functions);
             let output = Output { kind, platform, soname };
             files.push(Staged::module(path, &module, &output)?);
-            if options.debug {
-                files.push(Staged::bytes(&listing.path, listing.text.as_bytes())?);
-            }
             if (kind, platform) == (Kind::Shared, Platform::Windows) {
                 files.push(Staged::module(
                     &beside("dll.lib"),
@@ -69,6 +61,9 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
                 )?);
             }
         }
+    }
+    if options.debug {
+        files.push(Staged::bytes(&listing.path, listing.text.as_bytes())?);
     }
     if !executable {
         let header = header::header(&name, &model.signature(), &externs::declarations(&model.graph));

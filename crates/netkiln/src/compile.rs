@@ -2,9 +2,9 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
+use netkiln_codegen::wasm::WasmFile;
 use netkiln_cpu::{Emitted, FunctionInfo, Level, Linkage, Pin, Scheduled, StepInfo};
 use netkiln_graph::Value;
 use netkiln_kernel::{Architecture, Machine, Program};
@@ -168,18 +168,18 @@ impl Lowered {
         self.weights.parts().iter().try_for_each(|part| part.write_to(out))
     }
 
-    pub fn write_wasm(&self, out: &mut dyn io::Write, path: &Path) -> Result<()> {
+    pub fn wasm(&self) -> Result<WasmFile> {
         let file = netkiln_codegen::wasm::compile(&self.levels[0].program, self.weights.size());
-        let file = file.map_err(|error| match error {
+        file.map_err(|error| match error {
             netkiln_codegen::Error::Invalid(_) => Error::internal(error),
             _ => Error::Refused(format!("the model does not fit the 2 GB of a WebAssembly module: {error}")),
-        })?;
-        let mut write = || {
-            out.write_all(&file.front)?;
-            self.embedded_weights().iter().try_for_each(|weights| weights.write_to(out))?;
-            out.write_all(&file.back)
-        };
-        write().map_err(Error::file(path))
+        })
+    }
+
+    pub fn write_wasm(&self, file: &WasmFile, out: &mut dyn io::Write) -> io::Result<()> {
+        out.write_all(&file.front)?;
+        self.embedded_weights().iter().try_for_each(|weights| weights.write_to(out))?;
+        out.write_all(&file.back)
     }
 
     pub fn module(&self) -> Result<Module> {

@@ -40,6 +40,8 @@ struct Symbols<'a> {
     /// The address, end and name of each function, in order.
     functions: Vec<(u64, u64, &'a str)>,
     dwarf: addr2line::Context<Reader<'a>>,
+    /// A DLL's symbols and DWARF count from the address at which it prefers to be loaded.
+    base: u64,
 }
 
 /// What is at an address.
@@ -70,14 +72,16 @@ impl<'a> Symbols<'a> {
             let bytes = file.section_by_name(id.name()).map_or(Ok(&[][..]), |section| section.data());
             bytes.map(|bytes| EndianSlice::new(bytes, LittleEndian))
         };
-        Ok(Symbols { functions, dwarf: addr2line::Context::from_dwarf(gimli::Dwarf::load(section)?)? })
+        let dwarf = addr2line::Context::from_dwarf(gimli::Dwarf::load(section)?)?;
+        Ok(Symbols { functions, dwarf, base: file.relative_address_base() })
     }
 
-    fn find(&self, address: u64) -> Result<Found> {
+    fn find(&self, relative: u64) -> Result<Found> {
+        let address = relative.saturating_add(self.base);
         let before = &self.functions[..self.functions.partition_point(|function| function.0 <= address)];
         let function = before.last().filter(|function| address < function.1);
         let function = function.map(|&(start, _, name)| (demangled(name), address - start));
-        let mut found = Found { address, function, ..Found::default() };
+        let mut found = Found { address: relative, function, ..Found::default() };
         // The search takes a range, which the last address cannot begin.
         let address = address.min(u64::MAX - 1);
         let (mut frames, mut described) = (self.dwarf.find_frames(address).skip_all_loads()?, Vec::new());

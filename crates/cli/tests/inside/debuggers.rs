@@ -46,7 +46,9 @@ fn dwarf_is_valid_and_leaves_the_code_alone() {
     let linux = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"];
     let elf = linux.into_iter().flat_map(|triple| ["libd.so", "d.o", "libd.a", "d"].map(|file| (triple, file)));
     let apple = [("aarch64-apple-darwin", "d.o"), ("x86_64-apple-darwin", "d.o"), ("aarch64-apple-darwin", "libd.a")];
-    for (triple, file) in elf.chain(apple) {
+    let dylibs = ["aarch64-apple-darwin", "x86_64-apple-darwin"].map(|triple| (triple, "libd.dylib"));
+    let windows = ["d.dll", "d.obj"].map(|file| ("x86_64-pc-windows-gnu", file));
+    for (triple, file) in elf.chain(apple).chain(dylibs).chain(windows) {
         let build = format!("build digits.onnx --dim batch=1..4 --target {triple} -o {file}");
         folder.netkiln(&build);
         let plain = (!file.ends_with(".a")).then(|| code(file));
@@ -61,14 +63,58 @@ fn dwarf_is_valid_and_leaves_the_code_alone() {
 }
 
 #[test]
-fn files_that_cannot_hold_dwarf_are_refused() {
-    let folder = Folder::new();
-    for (triple, file) in
-        [("x86_64-pc-windows-msvc", "d.dll"), ("aarch64-apple-darwin", "d.dylib"), ("wasm32-unknown-unknown", "d.wasm")]
+fn llvm_and_symbolize_find_a_layer_in_a_dylib_and_in_a_dll() {
+    let folder = with_stack(3);
+    for (triple, file, base) in
+        [("aarch64-apple-darwin", "libnet.dylib", 0), ("x86_64-pc-windows-gnu", "net.dll", 0x1_8000_0000)]
     {
-        let message = folder.refusal(&format!("build digits.onnx --dim batch=1 -g --target {triple} -o {file}"));
-        assert_mentions(&message, &["-g is for ELF"]);
+        folder.netkiln(&format!("build net.kiln -g --target {triple} -o {file}"));
+        let address = folder.shell(&format!("llvm-nm-19 -C {file} | grep -m1 block1::dense | cut -d' ' -f1"));
+        let address = u64::from_str_radix(address.trim(), 16).unwrap() + 8;
+        let theirs = folder.shell(&format!("llvm-symbolizer-19 --obj={file} {address:#x}"));
+        assert_mentions(&theirs, &["block1::dense", &format!("{file}.listing:")]);
+        let ours = folder.netkiln(&format!("symbolize {file} {:#x}", address - base));
+        assert_mentions(&ours, &["/block1/dense (MatMul)", &format!("{file}.listing:")]);
     }
+}
+
+#[test]
+fn dwarf_survives_the_linkers_of_windows() {
+    let folder = with_stack(3);
+    folder.netkiln("build net.kiln -g --no-threads --target x86_64-pc-windows-gnu -o net.obj");
+    folder.shell("x86_64-w64-mingw32-gcc -g caller.c net.obj -o gnu.exe");
+    folder.shell("lld-link-19 /dll /noentry /debug:dwarf /export:net_run /out:lld.dll net.obj");
+    for file in ["gnu.exe", "lld.dll"] {
+        let address = folder.shell(&format!("llvm-nm-19 -C {file} | grep -m1 block1::dense | cut -d' ' -f1"));
+        let found = folder.shell(&format!("llvm-symbolizer-19 --obj={file} 0x{address}"));
+        assert_mentions(&found, &["block1::dense", "net.obj.listing:"]);
+    }
+}
+
+#[test]
+fn the_lines_of_a_wasm_file_begin_at_its_instructions() {
+    let folder = with_stack(3);
+    folder.netkiln("build net.kiln -g --target wasm32-unknown-unknown -o net.wasm");
+    let bytes = folder.read("net.wasm");
+    wasmparser::validate(&bytes).unwrap();
+    let (mut code, mut boundaries) = (0, std::collections::BTreeSet::new());
+    for payload in wasmparser::Parser::new(0).parse_all(&bytes) {
+        match payload.unwrap() {
+            start @ wasmparser::Payload::CodeSectionStart { .. } => code = start.as_section().unwrap().1.start,
+            wasmparser::Payload::CodeSectionEntry(body) => {
+                let instructions = body.get_operators_reader().unwrap().into_iter_with_offsets();
+                let offsets = instructions.map(|each| each.unwrap().1).chain([body.range().start, body.range().end]);
+                boundaries.extend(offsets.map(|offset| format!("{:#018x}", offset - code)));
+            }
+            _ => {}
+        }
+    }
+    let dump = folder.shell("llvm-dwarfdump-19 --verify net.wasm; llvm-dwarfdump-19 net.wasm");
+    assert_mentions(&dump, &["No errors", "DW_TAG_inlined_subroutine", "(\"act\")"]);
+    let table = folder.shell("llvm-dwarfdump-19 --debug-line net.wasm");
+    let rows: Vec<&str> = table.lines().filter(|line| line.starts_with("0x")).map(|line| &line[..18]).collect();
+    assert!(rows.len() > 20 && rows.iter().all(|&row| boundaries.contains(row)), "{table}");
+    assert_mentions(&text_of(&folder, "net.wasm.listing"), &["/block0/act (Tanh)"]);
 }
 
 #[test]

@@ -70,6 +70,9 @@ fn check_macos(triple: &str, architecture: &str, compiler: &str, runner: &str) {
     folder.shell(&format!("{compiler} -DMACHO caller.c -pthread -ldl -o caller"));
     assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok");
     let check = || assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok");
+    build(&folder, &format!("{triple} -g"), "lib*.dylib");
+    assert!(is_signed(&folder.read("libtally.dylib")));
+    check();
     relink(&folder, triple, &platform, check);
 
     let levels = every_level(triple);

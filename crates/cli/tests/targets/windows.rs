@@ -25,6 +25,9 @@ fn each_kind_of_file_links_and_runs() {
         }
     }
 
+    build(&folder, &format!("{triple} -g"), "*.dll");
+    assert_eq!(run(), "ok", "with DWARF");
+
     // A linker that follows Microsoft's takes the import libraries, and makes DLLs of the static ones.
     let link = format!("lld-link-19 /dll /noentry /machine:x64 /WX $({GCC} -print-file-name=libkernel32.a)");
     folder.shell(&format!("{link} /out:user.dll /export:digits_run /export:tally_run digits.dll.lib tally.dll.lib"));

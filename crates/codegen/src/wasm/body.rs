@@ -1,6 +1,7 @@
 //! One function: its values, its frame, its calls and its control flow.
 
 use netkiln_kernel::{Function, Global, Inst, Op, Region, Type, Unary, Value};
+use netkiln_module::Line;
 use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::{BlockType, Encode, Ieee32, Ieee64, ValType};
 
@@ -19,6 +20,7 @@ pub struct Body<'a> {
     function: &'a Function,
     unit: &'a mut Unit,
     code: Vec<u8>,
+    lines: Vec<Line>,
     pub locals: Locals,
     homes: Vec<Home>,
     last_uses: Vec<usize>,
@@ -36,12 +38,14 @@ pub fn frame_bytes(region: &Region) -> usize {
     region.insts.iter().map(of).sum()
 }
 
-pub fn compile(function: &Function, unit: &mut Unit) -> Result<wasm_encoder::Function, String> {
+/// The function, and where in it the code of each origin begins.
+pub fn compile(function: &Function, unit: &mut Unit) -> Result<(wasm_encoder::Function, Vec<Line>), String> {
     let region = &function.body;
     let mut body = Body {
         function,
         unit,
         code: Vec::new(),
+        lines: vec![Line { offset: 0, origin: 0 }],
         locals: Locals::new(region.params.len()),
         homes: vec![Home::Constant(0); function.types.len()],
         last_uses: last_uses(function),
@@ -52,11 +56,14 @@ pub fn compile(function: &Function, unit: &mut Unit) -> Result<wasm_encoder::Fun
     let frame = frame_bytes(region) as i32;
     body.move_stack(-frame);
     body.region(region)?;
+    body.mark(0);
     body.move_stack(frame);
     body.emit([End]);
     let mut encoded = wasm_encoder::Function::new_with_locals_types(body.locals.into_declared());
+    let declarations = encoded.byte_len() as u32;
+    body.lines[1..].iter_mut().for_each(|line| line.offset += declarations);
     encoded.raw(body.code);
-    Ok(encoded)
+    Ok((encoded, body.lines))
 }
 
 /// A vector with these bits in each lane.
@@ -107,6 +114,12 @@ impl Body<'_> {
         self.emit(locals.iter().rev().map(|&local| LocalSet(local)));
     }
 
+    fn mark(&mut self, origin: u32) {
+        if self.lines.last().is_some_and(|line| line.origin != origin) {
+            self.lines.push(Line { offset: self.code.len() as u32, origin });
+        }
+    }
+
     fn move_stack(&mut self, bytes: i32) {
         if bytes != 0 {
             self.emit([GlobalGet(STACK_POINTER), I32Const(bytes), I32Add, GlobalSet(STACK_POINTER)]);
@@ -117,6 +130,7 @@ impl Body<'_> {
     fn region(&mut self, region: &Region) -> Result<(), String> {
         let mut dying = vec![Vec::new(); region.insts.len() + 1];
         for (position, inst) in region.insts.iter().enumerate() {
+            self.mark(inst.origin);
             self.instruction(inst)?;
             for result in &inst.results {
                 if let Home::Local(local) = self.homes[result.index()] {

@@ -40,6 +40,8 @@ const HEAP_BASE: u32 = 1;
 pub struct WasmFile {
     pub front: Vec<u8>,
     pub back: Vec<u8>,
+    /// With offsets from the start of the code section's contents, which is how DWARF counts them.
+    pub functions: Vec<netkiln_module::Function>,
 }
 
 /// What the functions of one module share.
@@ -98,10 +100,22 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
 
     let mut unit = Unit { signatures: IndexSet::new(), data_addresses, weights_address };
     let (mut functions, mut code) = (FunctionSection::new(), CodeSection::new());
+    let (mut placed, mut count) = (Vec::new(), Vec::new());
+    program.functions.len().encode(&mut count);
     for function in &program.functions {
         functions.function(unit.signature(function, &function.body.params, &function.body.yields));
-        let compiled = body::compile(function, &mut unit);
-        code.function(&compiled.map_err(|reason| Error::Function { function: function.name.clone(), reason })?);
+        let (name, exported) = (function.name.clone(), function.exported);
+        let (compiled, lines) =
+            body::compile(function, &mut unit).map_err(|reason| Error::Function { function: name.clone(), reason })?;
+        let (size, end) = (compiled.byte_len() as u32, count.len() + code.function(&compiled).byte_len());
+        placed.push(netkiln_module::Function {
+            name,
+            exported,
+            offset: end as u32 - size,
+            size,
+            frame: Vec::new(),
+            lines,
+        });
     }
     let mut types = TypeSection::new();
     unit.signatures.into_iter().for_each(|(params, results)| types.ty().function(params, results));
@@ -112,7 +126,7 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
     module.section(&globals(stack_top, heap_base)).section(&exports(program)).section(&elements).section(&code);
     let mut front = module.finish();
     open_data_section(&mut front, stack_top, &data, weights_bytes);
-    Ok(WasmFile { front, back: names(program) })
+    Ok(WasmFile { front, back: names(program), functions: placed })
 }
 
 fn function_table(count: usize) -> (TableSection, ElementSection) {

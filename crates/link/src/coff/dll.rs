@@ -3,9 +3,11 @@
 use netkiln_module::Module;
 use object::pe;
 
+use super::symbols::{LOCAL, Symbols};
 use super::unwind::Unwinding;
-use super::{CODE, MACHINE, READ_ONLY, SectionHeader, WRITABLE};
+use super::{CODE, DEBUG, MACHINE, READ_ONLY, SectionHeader, WRITABLE};
 use crate::Error;
+use crate::dwarf::{self, DebugSection, Pieces};
 use crate::layout::{Contents, Cursor, Layout};
 use crate::record::{c_string, fixed, padded, record};
 use crate::relocate::{Addresses, SLOT_BYTES};
@@ -37,6 +39,11 @@ pub fn dll<'m>(module: &'m Module, name: &str) -> Result<Layout<'m>, Error> {
     ];
     let [text, constants, codes, table, exports, imports] = sizes.map(|size| cursor.take(PAGE.into(), size as u64));
     let addresses = Addresses { text, constants, slots: imports, weights: cursor.take(PAGE.into(), weights.size()) };
+    let place = |(id, section): (&gimli::SectionId, DebugSection)| {
+        let contents = Contents::from(section.linked(PREFERRED_BASE + text));
+        (id.name(), DEBUG, cursor.take(PAGE.into(), contents.size()), contents)
+    };
+    let debug: Vec<_> = dwarf::SECTIONS.iter().zip(dwarf::sections(module, Pieces::Listed)?).map(place).collect();
     let end = i32::try_from(cursor.take(PAGE.into(), 0)).map_err(|_| Error::TooLarge("a DLL"))? as u32;
 
     let sections = [
@@ -48,12 +55,18 @@ pub fn dll<'m>(module: &'m Module, name: &str) -> Result<Layout<'m>, Error> {
         (".idata", WRITABLE, imports, import_tables(module, imports as u32).into()),
         (".weights", READ_ONLY, addresses.weights, weights),
     ];
-    let sections: Vec<_> = sections.into_iter().filter(|(.., contents)| contents.size() > 0).collect();
+    let sections: Vec<_> = sections.into_iter().chain(debug).filter(|(.., contents)| contents.size() > 0).collect();
+    // Only a symbol table can hold the long names of DWARF's sections, and debuggers that read those read it too.
+    let mut symbols = Symbols::default();
+    for function in module.functions.iter().filter(|_| module.debug.is_some()) {
+        symbols.function(&function.name, LOCAL, 1, function.offset);
+    }
     let section_headers = sections.iter().map(|&(name, flags, address, ref contents)| {
         let (address, memory_size) = (address as u32, contents.size() as u32);
-        let file_size = memory_size.next_multiple_of(PAGE);
+        let (name, file_size) = (symbols.section_name(name), memory_size.next_multiple_of(PAGE));
         SectionHeader { name, memory_size, address, file_size, offset: address, flags, ..Default::default() }
     });
+    let section_headers: Vec<_> = section_headers.collect();
 
     let mut directories = Directories::default();
     directories[pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION] = [table as u32, sizes[3] as u32];
@@ -63,14 +76,14 @@ pub fn dll<'m>(module: &'m Module, name: &str) -> Result<Layout<'m>, Error> {
         directories[pe::IMAGE_DIRECTORY_ENTRY_IAT] = [imports as u32, slots];
         directories[pe::IMAGE_DIRECTORY_ENTRY_IMPORT] = [imports as u32 + 2 * slots, IMPORT_DIRECTORY_BYTES];
     }
-    let mut file = Layout::of(headers(&section_headers.collect::<Vec<_>>(), &directories, end));
+    let mut file = Layout::of(headers(&section_headers, &directories, end, symbols.count()));
     sections.into_iter().for_each(|(_, _, address, contents)| file.put(address, contents));
-    file.put(end.into(), Vec::new());
+    file.put(end.into(), if module.debug.is_some() { symbols.encode() } else { Vec::new() });
     Ok(file)
 }
 
-/// The first section is the code.
-fn headers(sections: &[SectionHeader], directories: &Directories, end: u32) -> Vec<u8> {
+/// The first section is the code. Any symbols follow the last, at `end`.
+fn headers(sections: &[SectionHeader], directories: &Directories, end: u32, symbols: u32) -> Vec<u8> {
     let (linker_version, code_bytes) = ([14u8, 0], sections[0].file_size);
     let (data_bytes, zeroed_bytes, entry, checksum) = (end - PAGE - code_bytes, 0, 0, 0);
     let hardening = pe::IMAGE_DLLCHARACTERISTICS_HIGH_ENTROPY_VA.0
@@ -92,7 +105,8 @@ fn headers(sections: &[SectionHeader], directories: &Directories, end: u32) -> V
         directories.concat(),
     ];
     let flags = pe::IMAGE_FILE_EXECUTABLE_IMAGE.0 | pe::IMAGE_FILE_LARGE_ADDRESS_AWARE.0 | pe::IMAGE_FILE_DLL.0;
-    let file = record![MACHINE, sections.len() as u16, [0u32; 3], optional.len() as u16, flags];
+    let (time, symbols) = (0u32, if symbols == 0 { [0, 0] } else { [end, symbols] });
+    let file = record![MACHINE, sections.len() as u16, time, symbols, optional.len() as u16, flags];
     let sections: Vec<u8> = sections.iter().flat_map(SectionHeader::encode).collect();
     record![fixed::<60>("MZ"), DOS_HEADER_BYTES, fixed::<4>("PE"), file, optional, sections]
 }

@@ -3,7 +3,8 @@
 
 use netkiln_module::Module;
 
-use super::file::{ELSEWHERE, GLOBAL, LOCAL, Object, Reference, SECTION};
+use super::file::{Object, Reference};
+use super::symbols::{ELSEWHERE, GLOBAL, LOCAL, SECTION};
 use super::{MACHINE, WRITABLE, slot_symbol};
 use crate::Error;
 use crate::archive::{self, Member};
@@ -36,12 +37,12 @@ pub fn import_library(module: &Module, dll: &str) -> Result<Layout<'static>, Err
 /// It refers to the two objects that end its lists, so that the linker takes them too.
 fn directory_entry(dll: &str, symbol: &str, end_of_slots: &str) -> Result<Member<'static>, Error> {
     let mut object = Object::default();
-    object.symbol(symbol, GLOBAL, 1, 0);
-    object.symbol(".idata$2", SECTION, 1, 0);
-    let name = object.symbol(".idata$6", LOCAL, 2, 0);
-    let [lookups, slots] = [".idata$4", ".idata$5"].map(|name| object.symbol(name, SECTION, ELSEWHERE, 0));
-    object.symbol(END_OF_DIRECTORY, GLOBAL, ELSEWHERE, 0);
-    object.symbol(end_of_slots, GLOBAL, ELSEWHERE, 0);
+    object.symbols.add(symbol, GLOBAL, 1, 0);
+    object.symbols.add(".idata$2", SECTION, 1, 0);
+    let name = object.symbols.add(".idata$6", LOCAL, 2, 0);
+    let [lookups, slots] = [".idata$4", ".idata$5"].map(|name| object.symbols.add(name, SECTION, ELSEWHERE, 0));
+    object.symbols.add(END_OF_DIRECTORY, GLOBAL, ELSEWHERE, 0);
+    object.symbols.add(end_of_slots, GLOBAL, ELSEWHERE, 0);
     let fields = [(0, lookups), (12, name), (16, slots)].map(|(offset, symbol)| Reference::in_image(offset, symbol));
     object.section(".idata$2", WRITABLE, 4, vec![0; ENTRY_BYTES], fields.into());
     object.section(".idata$6", WRITABLE, 2, padded(c_string(dll), 2), Vec::new());
@@ -50,7 +51,7 @@ fn directory_entry(dll: &str, symbol: &str, end_of_slots: &str) -> Result<Member
 
 fn zeros(symbol: &str, sections: &[&'static str], bytes: usize, alignment: usize) -> Result<Member<'static>, Error> {
     let mut object = Object::default();
-    object.symbol(symbol, GLOBAL, 1, 0);
+    object.symbols.add(symbol, GLOBAL, 1, 0);
     sections.iter().for_each(|name| object.section(name, WRITABLE, alignment, vec![0; bytes], Vec::new()));
     Ok(Member { symbols: vec![symbol.to_owned()], contents: object.into_layout()? })
 }

@@ -4,11 +4,12 @@ mod dll;
 mod file;
 mod import_library;
 mod relocatable;
+mod symbols;
 mod unwind;
 
 use object::pe;
 
-use crate::record::{fixed, record};
+use crate::record::record;
 pub use dll::dll;
 pub use import_library::import_library;
 pub use relocatable::relocatable;
@@ -20,6 +21,7 @@ const SECTION_HEADER_BYTES: u64 = 40;
 // The flags of sections.
 const CODE: u32 = pe::IMAGE_SCN_CNT_CODE.0 | pe::IMAGE_SCN_MEM_READ.0 | pe::IMAGE_SCN_MEM_EXECUTE.0;
 const READ_ONLY: u32 = pe::IMAGE_SCN_CNT_INITIALIZED_DATA.0 | pe::IMAGE_SCN_MEM_READ.0;
+const DEBUG: u32 = READ_ONLY | pe::IMAGE_SCN_MEM_DISCARDABLE.0;
 const WRITABLE: u32 = READ_ONLY | pe::IMAGE_SCN_MEM_WRITE.0;
 
 /// The symbol for the slot that holds an imported function's address.
@@ -29,7 +31,7 @@ fn slot_symbol(name: &str) -> String {
 
 #[derive(Default)]
 struct SectionHeader {
-    name: &'static str,
+    name: [u8; 8],
     memory_size: u32,
     address: u32,
     file_size: u32,
@@ -42,6 +44,6 @@ struct SectionHeader {
 impl SectionHeader {
     fn encode(&self) -> Vec<u8> {
         let places = [self.memory_size, self.address, self.file_size, self.offset, self.relocations_offset, 0];
-        record![fixed::<8>(self.name), places, self.relocations, 0u16, self.flags]
+        record![self.name, places, self.relocations, 0u16, self.flags]
     }
 }

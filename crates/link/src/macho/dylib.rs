@@ -7,7 +7,8 @@ use object::macho;
 use sha2::{Digest, Sha256};
 
 use super::signature::Signature;
-use super::{Section, Segment, Symbols, build_version, command, exports, header, symbol};
+use super::{DEBUG_NAMES, Section, Segment, Symbols, build_version, command, exports, header, symbol};
+use crate::dwarf::{self, Pieces};
 use crate::layout::{Contents, Cursor, Layout};
 use crate::record::{c_string, padded, record};
 use crate::relocate::{Addresses, SLOT_BYTES};
@@ -35,6 +36,13 @@ pub fn write_dylib(module: &Module, name: &str, out: &mut dyn Write) -> Result<(
     let addresses = Addresses { text, constants, slots, weights: cursor.take(PAGE, weights.size()) };
     let (code, frames) = (addresses.link(module)?, frames.linked_wide(module, text, frames_address));
 
+    // Debuggers read DWARF from the library itself if it has any, so there is no bundle to keep beside it.
+    cursor.take(PAGE, 0);
+    let debug: Vec<Vec<u8>> = dwarf::sections(module, Pieces::Listed)?.iter().map(|each| each.linked(text)).collect();
+    let place =
+        |(name, bytes): (_, &Vec<u8>)| Section::of_dwarf(name, cursor.take(1, bytes.len() as u64), bytes.len() as u64);
+    let debug_sections: Vec<Section> = DEBUG_NAMES.into_iter().zip(&debug).map(place).collect();
+
     let tables_address = cursor.take(PAGE, 0);
     let (tables, table_commands) = loader_tables(module, addresses, tables_address);
     let end = tables_address + tables.len() as u64;
@@ -42,7 +50,8 @@ pub fn write_dylib(module: &Module, name: &str, out: &mut dyn Write) -> Result<(
     let signature = Signature { identifier: name, signed_bytes, text_bytes: slots };
 
     let sections = Section::of_text_segment(module, addresses, frames_address, &frames);
-    let mut commands = segments(module, addresses, &sections, tables_address, end + u64::from(signature.size()));
+    let mut commands =
+        segments(module, addresses, [&sections, &debug_sections], tables_address, end + u64::from(signature.size()));
     commands.push(library(macho::LC_ID_DYLIB.0, &format!("@rpath/{name}")));
     commands.extend(table_commands);
     commands.extend([
@@ -57,11 +66,18 @@ pub fn write_dylib(module: &Module, name: &str, out: &mut dyn Write) -> Result<(
     file.put(constants, module.constants.clone());
     file.put(frames_address, frames);
     file.put(addresses.weights, weights);
+    debug_sections.iter().zip(debug).for_each(|(section, bytes)| file.put(section.address, bytes));
     file.put(tables_address, tables);
     signature.write_after(&file, out)
 }
 
-fn segments(module: &Module, addresses: Addresses, text: &[Section], tables: u64, end: u64) -> Vec<Vec<u8>> {
+fn segments(
+    module: &Module,
+    addresses: Addresses,
+    [text, debug]: [&[Section]; 2],
+    tables: u64,
+    end: u64,
+) -> Vec<Vec<u8>> {
     let (read, write, execute) = (macho::VM_PROT_READ.0, macho::VM_PROT_WRITE.0, macho::VM_PROT_EXECUTE.0);
     let segment = |name, address: u64, end: u64, protection| {
         let file_size = end - address;
@@ -74,9 +90,13 @@ fn segments(module: &Module, addresses: Addresses, text: &[Section], tables: u64
         let filled = segment(slots.segment, addresses.slots, addresses.weights, read | write);
         commands.push(Segment { flags: macho::SG_READ_ONLY.0, ..filled }.encode(0, &[slots]));
     }
-    if tables > addresses.weights {
+    let weights_end = debug.first().map_or(tables, |section| section.address);
+    if weights_end > addresses.weights {
         let weights = Section::new("__WEIGHTS", "__weights", addresses.weights, Contents::weights(module).size());
-        commands.push(segment(weights.segment, addresses.weights, tables, read).encode(0, &[weights]));
+        commands.push(segment(weights.segment, addresses.weights, weights_end, read).encode(0, &[weights]));
+    }
+    if let Some(first) = debug.first() {
+        commands.push(segment(first.segment, first.address, tables, read).encode(0, debug));
     }
     commands.push(segment("__LINKEDIT", tables, end, read).encode(0, &[]));
     commands

@@ -20,6 +20,9 @@ pub use relocatable::relocatable;
 const TEXT: u8 = 1;
 const CONSTANTS: u8 = 2;
 
+/// For each of [`SECTIONS`](crate::dwarf::SECTIONS).
+const DEBUG_NAMES: [&str; 4] = ["__debug_abbrev", "__debug_info", "__debug_line", "__debug_rnglists"];
+
 /// The symbol for a name in C.
 pub fn symbol(name: &str) -> String {
     format!("_{name}")
@@ -67,6 +70,10 @@ struct Section {
 impl Section {
     fn new(segment: &'static str, name: &'static str, address: u64, size: u64) -> Section {
         Section { segment, name, address, size, alignment: SECTION_ALIGNMENT, ..Section::default() }
+    }
+
+    fn of_dwarf(name: &'static str, address: u64, size: u64) -> Section {
+        Section { alignment: 1, flags: macho::S_ATTR_DEBUG.0, ..Section::new("__DWARF", name, address, size) }
     }
 
     /// The code, the constants and the call frame information.

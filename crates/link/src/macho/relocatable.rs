@@ -4,7 +4,7 @@ use gimli::write::RelocationTarget;
 use netkiln_module::{Module, Place, Relocation, RelocationKind, SECTION_ALIGNMENT};
 use object::macho;
 
-use super::{CONSTANTS, Section, Segment, Symbols, TEXT, build_version, header};
+use super::{CONSTANTS, DEBUG_NAMES, Section, Segment, Symbols, TEXT, build_version, header};
 use crate::dwarf::{self, DebugSection};
 use crate::layout::{Contents, Cursor, Layout};
 use crate::record::record;
@@ -18,9 +18,6 @@ const ORIGIN: u64 = 1024;
 const ENTRY_BYTES: usize = 8;
 /// An AArch64 addend takes the place of a symbol's number, and is signed.
 const ADDENDS: std::ops::Range<i64> = -(1 << 23)..1 << 23;
-
-/// For each of [`dwarf::SECTIONS`].
-const DEBUG_NAMES: [&str; 4] = ["__debug_abbrev", "__debug_info", "__debug_line", "__debug_rnglists"];
 
 pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Error> {
     let (frames, weights, alignment) = (Frames::wide(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
@@ -57,8 +54,7 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
     let mut entries_of = Cursor(relocations_at + in_text as u64);
     for (name, (address, bytes, entries)) in DEBUG_NAMES.into_iter().zip(&debug) {
         let relocations = [entries_of.take(1, entries.len() as u64) as u32, (entries.len() / ENTRY_BYTES) as u32];
-        let section = Section::new("__DWARF", name, *address, bytes.len() as u64);
-        sections.push(Section { alignment: 1, flags: macho::S_ATTR_DEBUG.0, relocations, ..section });
+        sections.push(Section { relocations, ..Section::of_dwarf(name, *address, bytes.len() as u64) });
     }
     let protection = macho::VM_PROT_READ.0 | macho::VM_PROT_WRITE.0 | macho::VM_PROT_EXECUTE.0;
     let segment = Segment { name: "", address: 0, memory_size: size, file_size: size, protection, flags: 0 };

@@ -31,6 +31,7 @@ pub fn read_npy(path: &Path) -> Result<Tensor> {
 }
 
 pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    netkiln::unstable::import::note_read(path);
     let read = || -> Result<Vec<(String, Tensor)>> {
         let mut archive = zip::ZipArchive::new(BufReader::new(File::open(path)?))?;
         let count = archive.len();

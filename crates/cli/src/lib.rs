@@ -44,32 +44,40 @@ enum Command {
     Cmake,
 }
 
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Command::command(), "netkiln", &mut script);
+                std::io::stdout().write_all(&script).map_err(Into::into)
+            }
+            Command::Cmake => std::io::stdout().write_all(include_bytes!("Netkiln.cmake")).map_err(Into::into),
+            Command::Build(command) => command.run(),
+            Command::Run(command) => command.run(),
+            Command::Bench(command) => command.run(),
+            Command::Profile(command) => command.run(),
+            Command::Inspect(command) => command.run(),
+            Command::Explain(command) => command.run(),
+            Command::Verify(command) => command.run(),
+            Command::Symbolize(command) => command.run(),
+            Command::Quantize(command) => command.run(),
+            Command::Opt(command) => command.run(),
+            Command::Ops(command) => command.run(),
+            Command::Targets(command) => command.run(),
+        }
+    }
+}
+
 fn message(error: &anyhow::Error) -> String {
     format!("{error:#}").lines().map(table::printable).collect::<Vec<_>>().join("\n")
 }
 
 /// Gives the exit status. The first argument is the program's name.
 pub fn run(arguments: Vec<OsString>) -> u8 {
-    let done = match Command::parse_from(arguments) {
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "netkiln", &mut script);
-            std::io::stdout().write_all(&script).map_err(Into::into)
-        }
-        Command::Cmake => std::io::stdout().write_all(include_bytes!("Netkiln.cmake")).map_err(Into::into),
-        Command::Build(command) => command.run(),
-        Command::Run(command) => command.run(),
-        Command::Bench(command) => command.run(),
-        Command::Profile(command) => command.run(),
-        Command::Inspect(command) => command.run(),
-        Command::Explain(command) => command.run(),
-        Command::Verify(command) => command.run(),
-        Command::Symbolize(command) => command.run(),
-        Command::Quantize(command) => command.run(),
-        Command::Opt(command) => command.run(),
-        Command::Ops(command) => command.run(),
-        Command::Targets(command) => command.run(),
-    };
+    let command = Command::parse_from(arguments);
+    // No file is written over one that has been read, and this is what remembers those.
+    let (done, _) = netkiln::unstable::import::track_reads(|| command.run());
     let Err(error) = done else { return 0 };
     // A reader that has had enough, such as `head`, is no failure.
     if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {

@@ -33,7 +33,7 @@ pub use options::{Options, Trained};
 pub use tensorflow::operators as tensorflow_operators;
 pub use tensorflow_proto::Config;
 pub use tflite::operators as tflite_operators;
-pub use tracking::{FileRead, note_read, track_reads};
+pub use tracking::{FileRead, has_been_read, note_read, track_reads};
 pub use user_operators::{Definition, UserOperators};
 
 use format::Format;

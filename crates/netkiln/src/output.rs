@@ -43,7 +43,11 @@ pub struct Staged {
 }
 
 impl Staged {
+    /// Refuses a file that the work in hand has read, if its reads are [tracked](netkiln_import::track_reads).
     pub fn write(path: &Path, executable: bool, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Staged> {
+        if netkiln_import::has_been_read(path) {
+            return Err(Error::Refused(format!("cannot write {}: it is one of the inputs", path.display())));
+        }
         let mut builder = tempfile::Builder::new();
         crate::host::set_permissions(&mut builder, executable);
         let file = builder.tempfile_in(path.parent().unwrap_or(Path::new(""))).map_err(Error::file(path))?;

@@ -7,6 +7,7 @@ mod c_interface;
 mod comforts;
 mod damaged_models;
 mod encoding;
+mod files;
 mod formats;
 mod gradients;
 mod instructions;

@@ -1,15 +1,6 @@
 //! `quantize`, and `--weights`.
 
-use std::io::Write;
-
-use crate::support::{Folder, assert_mentions, npy};
-
-fn write_npz(folder: &Folder, file: &str, name: &str, array: &[u8]) {
-    let mut archive = zip::ZipWriter::new(std::fs::File::create(folder.path(file)).unwrap());
-    archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
-    archive.write_all(array).unwrap();
-    archive.finish().unwrap();
-}
+use crate::support::{Folder, assert_mentions, npy, write_npz};
 
 /// The example's sample, and the same moved along by a few pixels.
 fn samples(folder: &Folder) -> Vec<u8> {

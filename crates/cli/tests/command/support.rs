@@ -1,5 +1,6 @@
 //! A scratch folder in which to run the command, and the tools that check what it makes.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -88,6 +89,14 @@ pub fn npy(descr: &str, fortran_order: bool, shape: &str, data: &[u8]) -> Vec<u8
     let order = if fortran_order { "True" } else { "False" };
     let header = format!("{:117}\n", format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}"));
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+/// A `.npz` file of one array.
+pub fn write_npz(folder: &Folder, file: &str, name: &str, array: &[u8]) {
+    let mut archive = zip::ZipWriter::new(std::fs::File::create(folder.path(file)).unwrap());
+    archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
+    archive.write_all(array).unwrap();
+    archive.finish().unwrap();
 }
 
 #[track_caller]

@@ -1,10 +1,11 @@
 //! NumPy's `.npy` and `.npz` files.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Read, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use netkiln::unstable::import;
 use netkiln::{DType, Tensor, unstable};
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 
@@ -24,16 +25,21 @@ const UNPACKED_PER_BYTE: u64 = 128;
 const MAX_HEADER_BYTES: usize = 4096;
 const MAX_HEADER_BRACKETS: usize = 2;
 
+fn open(path: &Path) -> std::io::Result<BufReader<File>> {
+    import::note_read(path);
+    let mut file = BufReader::new(File::open(path)?);
+    import::refuse_lfs_pointer(file.fill_buf()?)?;
+    Ok(file)
+}
+
 pub fn read_npy(path: &Path) -> Result<Tensor> {
-    netkiln::unstable::import::note_read(path);
-    let read = || read_array(BufReader::new(File::open(path)?));
+    let read = || read_array(open(path)?);
     read().with_context(|| format!("cannot read {} as a .npy file", path.display()))
 }
 
 pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    netkiln::unstable::import::note_read(path);
     let read = || -> Result<Vec<(String, Tensor)>> {
-        let mut archive = zip::ZipArchive::new(BufReader::new(File::open(path)?))?;
+        let mut archive = zip::ZipArchive::new(open(path)?)?;
         let count = archive.len();
         let most = BASE_UNPACKED_BYTES + UNPACKED_PER_BYTE * path.metadata()?.len();
         let size = |index| Ok(u128::from(archive.by_index_raw(index)?.size()));
@@ -46,7 +52,8 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
             let entry = archive.by_index(index)?;
             let name = entry.name()?.into_owned();
             let name = name.strip_suffix(".npy").unwrap_or(&name);
-            let size = entry.size();
+            // The checksum is compared only by a read that finds the end.
+            let size = entry.size().saturating_add(1);
             Ok((name.to_owned(), read_array(entry.take(size)).with_context(|| format!("in its array `{name}`"))?))
         };
         (0..count).map(entry).collect()

@@ -15,6 +15,9 @@ use crate::{Error, Result, note_read};
 /// How much of a file is looked at before room is made for all of it.
 const HEAD_BYTES: u64 = 64 << 10;
 
+pub(crate) const LFS_MARK: &[u8] = b"version https://git-lfs";
+pub(crate) const LFS_ADVICE: &str = "it is a Git LFS pointer; fetch the real file with `git lfs pull`";
+
 /// A copy of a file, which lasts as long as any view of it.
 ///
 /// Mapping the file itself would be cheaper, but then a later write would change the weights of a loaded model, and
@@ -33,12 +36,18 @@ pub(crate) fn read_if(path: &Path, check: impl FnOnce(&[u8]) -> Result<()>) -> R
         }
         let (file, mut head) = (File::open(path)?, Vec::new());
         (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+        refuse_lfs_pointer(&head)?;
         Ok((file, head))
     };
     let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
     let (file, head) = open().map_err(unreadable)?;
     check(&head)?;
     copy(&file).map_err(unreadable)
+}
+
+/// Refuses the start of the short text that Git LFS leaves in place of a file that it has not fetched.
+pub fn refuse_lfs_pointer(head: &[u8]) -> io::Result<()> {
+    if head.starts_with(LFS_MARK) { Err(io::Error::other(LFS_ADVICE)) } else { Ok(()) }
 }
 
 fn copy(mut file: &File) -> io::Result<Bytes> {

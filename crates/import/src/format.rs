@@ -1,5 +1,6 @@
 //! Tells a file's format from its first bytes.
 
+use crate::file::{LFS_ADVICE, LFS_MARK};
 use crate::{Error, Result};
 
 pub(crate) enum Format {
@@ -13,7 +14,7 @@ pub(crate) enum Format {
 
 /// Files that are mistaken for models: where their mark is, the mark, and what to tell the user.
 const OTHER_FILES: &[(usize, &[u8], &str)] = &[
-    (0, b"version https://git-lfs", "it is a Git LFS pointer; fetch the real file with `git lfs pull`"),
+    (0, LFS_MARK, LFS_ADVICE),
     (0, b"PK\x03\x04", "it is a zip archive, such as a PyTorch or Keras checkpoint; export the model to ONNX"),
     (0, b"\x80\x02", "it is a Python pickle, such as a PyTorch checkpoint; export it with torch.onnx.export"),
     (0, b"\x89HDF", "it is an HDF5 file, such as a Keras model; export the model to ONNX"),

@@ -27,7 +27,7 @@ use netkiln_graph::Model;
 pub use declared::{Declared, DeclaredPort};
 pub use error::{Error, Result, UnsupportedOperator};
 pub use extent::Extent;
-pub use file::read as read_file;
+pub use file::{read as read_file, refuse_lfs_pointer};
 pub use onnx::{Cuts, Part, PartNode, operators as onnx_operators, partition};
 pub use options::{Options, Trained};
 pub use tensorflow::operators as tensorflow_operators;

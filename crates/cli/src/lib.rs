@@ -1,12 +1,14 @@
 //! The `netkiln` command, as a function, so that the Python package can install it too.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod arguments;
 mod arrays;
 mod commands;
 mod depfile;
 mod draw;
+#[allow(unsafe_code, reason = "it has an allocator, and asks the system about signals")]
+mod ending;
 mod gradient_arguments;
 mod inputs;
 mod progress;
@@ -75,6 +77,7 @@ fn message(error: &anyhow::Error) -> String {
 
 /// Gives the exit status. The first argument is the program's name.
 pub fn run(arguments: Vec<OsString>) -> u8 {
+    ending::prepare();
     let command = Command::parse_from(arguments);
     // No file is written over one that has been read, and this is what remembers those.
     let (done, _) = netkiln::unstable::import::track_reads(|| command.run());

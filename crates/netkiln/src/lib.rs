@@ -36,6 +36,7 @@ mod read;
 mod script;
 mod signature;
 mod target;
+mod temporary;
 mod tensor;
 #[doc(hidden)]
 pub mod unstable;

@@ -7,6 +7,7 @@ use netkiln_link::Kind;
 use netkiln_module::Module;
 use tempfile::NamedTempFile;
 
+use crate::temporary::Listed;
 use crate::{Error, Result};
 
 /// What a path asks for.
@@ -40,6 +41,7 @@ impl Request<'_> {
 pub struct Staged {
     file: NamedTempFile,
     path: PathBuf,
+    _listed: Listed,
 }
 
 impl Staged {
@@ -50,11 +52,12 @@ impl Staged {
         }
         let mut builder = tempfile::Builder::new();
         crate::host::set_permissions(&mut builder, executable);
-        let file = builder.tempfile_in(path.parent().unwrap_or(Path::new(""))).map_err(Error::file(path))?;
+        let (file, _listed) =
+            Listed::make(|| builder.tempfile_in(path.parent().unwrap_or(Path::new("")))).map_err(Error::file(path))?;
         let mut out = BufWriter::new(file);
         write(&mut out)?;
         let file = out.into_inner().map_err(|error| Error::file(path)(error.into_error()))?;
-        Ok(Staged { file, path: path.to_owned() })
+        Ok(Staged { file, path: path.to_owned(), _listed })
     }
 
     pub fn bytes(path: &Path, bytes: &[u8]) -> Result<Staged> {

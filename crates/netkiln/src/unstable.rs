@@ -10,6 +10,7 @@ pub use crate::declared::declared_as_json;
 pub use crate::host::SharedWeights;
 pub use crate::printable::{is_disruptive, printable};
 pub use crate::read::narrowed;
+pub use crate::temporary::abandon_temporary_files;
 use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Target, Tensor, compile};
 
 /// A stage after the graph.

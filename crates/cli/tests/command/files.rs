@@ -1,6 +1,6 @@
 //! The files that a command reads, writes and leaves behind.
 
-use crate::encoding::onnx;
+use crate::encoding::{kiln, onnx};
 use crate::support::{Folder, assert_mentions, repository, write_npz};
 
 #[test]
@@ -64,4 +64,49 @@ fn a_git_lfs_pointer_is_recognized_in_place_of_any_file() {
         folder.shell(&format!("rm -rf saved; cp -r '{model}' saved; cp pointer saved/{file}"));
         refused("build saved -o libm.so", file);
     }
+}
+
+/// What is left in the folder `scratch` after a signal, which is sent once the command has made something there.
+fn left_after(signal: i32, arguments: &str, folder: &Folder) -> Vec<std::fs::DirEntry> {
+    use std::os::unix::process::ExitStatusExt;
+    folder.shell("rm -rf scratch; mkdir scratch");
+    let entries = || Vec::from_iter(std::fs::read_dir(folder.path("scratch")).unwrap().map(Result::unwrap));
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_netkiln"));
+    command.args(arguments.split(' ')).env("TMPDIR", folder.path("scratch")).current_dir(folder.path(""));
+    let mut child = command.spawn().unwrap();
+    while entries().is_empty() {
+        assert_eq!(child.try_wait().unwrap(), None, "{arguments}");
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    folder.shell(&format!("kill -{signal} {}", child.id()));
+    assert_eq!(child.wait().unwrap().signal(), Some(signal), "{arguments}");
+    entries()
+}
+
+/// A product by so many rows and columns of weights, which are a hole in the file but for the first.
+fn write_large_model(folder: &Folder, size: u64) {
+    let lines = format!("input %x \"x\": f32[1,{size}]\n%w = constant f32[{size},{size}] @0\n%y = matmul %x, %w");
+    folder.write("large.kiln", format!("{:\0<128}abcd", kiln(&lines)));
+    let file = std::fs::File::options().write(true).open(folder.path("large.kiln")).unwrap();
+    file.set_len(4096 + 4 * size * size).unwrap();
+}
+
+#[test]
+fn an_interrupted_command_leaves_no_temporary_file() {
+    let folder = Folder::new();
+    write_large_model(&folder, 12000);
+    for arguments in ["build large.kiln -o scratch/liblarge.so", "bench digits.onnx --dim batch=1 --seconds 60"] {
+        let left = left_after(libc::SIGTERM, arguments, &folder);
+        assert!(left.is_empty(), "{arguments}: {left:?}");
+    }
+}
+
+#[test]
+fn a_lack_of_memory_has_a_message_of_our_own() {
+    let folder = Folder::new();
+    // Reading an array takes as much memory as its file is long.
+    std::fs::File::create(folder.path("large.npy")).unwrap().set_len(4 << 30).unwrap();
+    let (status, message) = folder.capped("run digits.onnx --input image=large.npy");
+    assert_eq!(status, Some(1), "{message}");
+    assert_mentions(&message, &["error: there is not enough memory"]);
 }

@@ -11,6 +11,7 @@ use netkiln_module::Module;
 use super::Session;
 use super::shared_weights::Parts;
 use crate::output::Staged;
+use crate::temporary::Listed;
 use crate::{Error, Result, Signature};
 
 pub(super) type Context = *mut c_void;
@@ -46,18 +47,27 @@ pub(crate) struct Loaded {
     pub(super) parts: Parts,
     _code: libloading::Library,
     /// The file stays for as long as its code, so that debuggers and profilers find its symbols.
-    _folder: tempfile::TempDir,
+    _folder: CodeFolder,
+}
+
+struct CodeFolder {
+    folder: tempfile::TempDir,
+    _listed: Option<Listed>,
+}
+
+impl CodeFolder {
+    fn path_of(&self, library: &str) -> std::path::PathBuf {
+        self.folder.path().join(libloading::library_filename(library))
+    }
 }
 
 /// A folder for code that is to be loaded. A profiler reads symbols only after this process has ended, so the folder
 /// then stays: on request, or under `perf`, which gives its children `PERF_BUILDID_DIR`.
-fn code_folder() -> Result<tempfile::TempDir> {
+fn code_folder() -> Result<CodeFolder> {
     let stays = ["NETKILN_KEEP_CODE", "PERF_BUILDID_DIR"].iter().any(|name| std::env::var_os(name).is_some());
-    tempfile::Builder::new()
-        .prefix("netkiln-")
-        .disable_cleanup(stays)
-        .tempdir()
-        .map_err(Error::file(std::env::temp_dir()))
+    let made = Listed::make(|| tempfile::Builder::new().prefix("netkiln-").disable_cleanup(stays).tempdir());
+    let (folder, listed) = made.map_err(Error::file(std::env::temp_dir()))?;
+    Ok(CodeFolder { folder, _listed: (!stays).then_some(listed) })
 }
 
 impl Library {
@@ -68,7 +78,7 @@ impl Library {
         steps: Vec<StepInfo>,
     ) -> Result<Library> {
         let folder = code_folder()?;
-        let path = folder.path().join(libloading::library_filename(name));
+        let path = folder.path_of(name);
         Staged::module(&path, module, &Output { kind: Kind::Shared, platform, soname: None })?.commit()?;
         // SAFETY: the file is the one just written: it has no initializer, and its functions have these types.
         unsafe { Library::open(&path, name, steps, folder) }
@@ -76,7 +86,7 @@ impl Library {
 
     /// # Safety
     /// `path` is a library that Netkiln built under `name`.
-    unsafe fn open(path: &Path, name: &str, steps: Vec<StepInfo>, folder: tempfile::TempDir) -> Result<Library> {
+    unsafe fn open(path: &Path, name: &str, steps: Vec<StepInfo>, folder: CodeFolder) -> Result<Library> {
         let unloadable = |cause: libloading::Error| Error::file(path)(std::io::Error::other(format!("{cause:?}")));
         // SAFETY: by the caller's promise, each symbol is the function of the C interface with that name.
         unsafe {
@@ -112,7 +122,7 @@ impl Library {
     /// `path` is a library that Netkiln built under `name`.
     pub(crate) unsafe fn open_copy(path: &Path, name: &str) -> Result<Library> {
         let folder = code_folder()?;
-        let copy = folder.path().join(libloading::library_filename(name));
+        let copy = folder.path_of(name);
         std::fs::copy(path, &copy).map_err(Error::file(path))?;
         // SAFETY: by the caller's promise.
         unsafe { Library::open(&copy, name, Vec::new(), folder) }

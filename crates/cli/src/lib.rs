@@ -12,6 +12,7 @@ mod ending;
 mod gradient_arguments;
 mod inputs;
 mod progress;
+mod steps;
 mod table;
 mod watch;
 

@@ -34,6 +34,20 @@ pub fn tail(text: &str, width: usize) -> String {
     )
 }
 
+/// A name in at most `width` columns. Its words are cut short first, since its numbers tell one layer from another.
+pub fn abridged(name: &str, width: usize) -> String {
+    let with_words_of = |most: usize| {
+        let mut letters = 0;
+        let is_kept = |c: &char| {
+            letters = if c.is_lowercase() { letters + 1 } else { usize::from(c.is_alphabetic()) };
+            letters <= most
+        };
+        name.chars().filter(is_kept).collect::<String>()
+    };
+    let fits = |text: &String| display_width(text) <= width;
+    (1..=width).rev().map(with_words_of).find(fits).unwrap_or_else(|| tail(name, width))
+}
+
 /// Prints rows under headings. A heading that begins with `>` is for numbers, which are set to the right. One that
 /// begins with `~` is for names, which lose their beginnings if they do not fit. Other text wraps.
 pub fn print(headings: &[&str], rows: &[Vec<String>]) -> io::Result<()> {

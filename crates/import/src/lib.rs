@@ -18,6 +18,7 @@ mod tensorflow_proto;
 mod tflite;
 mod tracking;
 mod user_operators;
+mod wiring;
 
 use std::path::Path;
 
@@ -35,6 +36,7 @@ pub use tensorflow_proto::Config;
 pub use tflite::operators as tflite_operators;
 pub use tracking::{FileRead, has_been_read, note_read, track_reads};
 pub use user_operators::{Definition, UserOperators};
+pub use wiring::{FileNode, Wiring};
 
 use format::Format;
 
@@ -45,6 +47,13 @@ pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     let bytes = if path.is_dir() { file::read(file) } else { file::read_if(file, format::check_head) }?;
     let format = if path.is_dir() { Format::SavedModel } else { format::detect(&bytes)? };
     import(format, bytes, Some(file), options)
+}
+
+/// The nodes that [`load`] translates, as the file joins them. Only ONNX and TFLite files give any.
+pub fn file_nodes(path: &Path, options: &Options) -> Result<Vec<FileNode>> {
+    let wiring = Wiring::default();
+    load(path, &Options { wiring: Some(wiring.clone()), ..options.clone() })?;
+    Ok(wiring.replace(Vec::new()))
 }
 
 /// Reads a model from memory. It cannot refer to other files.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use globset::{Glob, GlobSet};
 use netkiln_graph::Tensor;
 
-use crate::{Config, Error, Extent, Result, UserOperators};
+use crate::{Config, Error, Extent, Result, UserOperators, Wiring};
 
 /// The names of the weights that `--train` chooses.
 #[derive(Clone, Debug, Default)]
@@ -54,6 +54,8 @@ pub struct Options {
     pub allowed_folders: Vec<PathBuf>,
     pub operators: UserOperators,
     pub config: Option<Config>,
+    /// Set by [`file_nodes`](crate::file_nodes).
+    pub wiring: Option<Wiring>,
 }
 
 impl Options {

@@ -12,8 +12,8 @@ use netkiln::unstable::{self, Decision, StepInfo, Way};
 use serde_json::{Value, json};
 
 use super::clusters::FallbackArguments;
-use super::{layer_name, node_names};
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
+use crate::steps::{layer_name, node_names};
 use crate::table;
 
 /// Show which kernel each node ended in, what rewrote it, what it was not fused with, and which algorithm won

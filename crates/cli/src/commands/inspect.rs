@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use netkiln::unstable::{self, graph, import};
-use netkiln::{Error, Signature};
+use netkiln::{Error, ModelOptions, Signature};
 use serde_json::{Value, json};
 
 use self::report::{Report, census};
@@ -88,7 +88,7 @@ impl Inspect {
         let open = signature.dims.iter().filter(|dim| dim.max == OPEN_BOUND && !fixed.dims.contains_key(&dim.name));
         let open: Vec<String> = open.map(|dim| dim.name.clone()).chain(by_data).collect();
         if let Some(path) = &self.draw {
-            draw::write(&self.diagram(&model, &signature, &open)?, path)?;
+            draw::write(&self.diagram(&options, &model, &signature, &open)?, path)?;
         }
         signature.dims.retain(|dim| !open.contains(&dim.name));
         let mut signature = json!(signature);
@@ -98,9 +98,18 @@ impl Inspect {
         Ok(Report { signature, open, ..census(&model) })
     }
 
-    fn diagram(&self, model: &graph::Model, signature: &Signature, open: &[String]) -> Result<Diagram> {
+    fn diagram(
+        &self,
+        options: &ModelOptions,
+        model: &graph::Model,
+        signature: &Signature,
+        open: &[String],
+    ) -> Result<Diagram> {
         if !self.fused {
-            return Ok(Diagram::of_nodes(model, signature));
+            let nodes = import::file_nodes(&self.model.model, &unstable::import_options(options)?)?;
+            return Ok(
+                Diagram::of_file(&nodes, model, signature).unwrap_or_else(|| Diagram::of_nodes(model, signature))
+            );
         }
         ensure!(open.is_empty(), "fusion depends on sizes; give {} with --dim or --shape", open.join(", "));
         let (steps, _) = unstable::planned(&self.model.load()?, self.target.target()?, &self.code.options())?;

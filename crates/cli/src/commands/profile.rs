@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use self::roofline::Roofline;
 use super::bench::Timing;
-use super::{kernel_kind, layer_name, node_names};
 use crate::inputs::{Missing, RunArguments};
+use crate::steps::{kernel_kind, layer_name, node_names};
 use crate::table;
 
 /// A layer that takes this share of the time is shown in colour.

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use netkiln::unstable::graph::{Graph, Model, Node, Op};
+use netkiln::unstable::import::FileNode;
 use netkiln::unstable::{StepInfo, Storage};
 use netkiln::{Port, Signature};
+
+use crate::steps::{kernel_kind, layer_name};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -46,7 +49,30 @@ impl Diagram {
         self.shapes.iter().enumerate().flat_map(|(to, shape)| shape.sources.iter().map(move |&from| (from, to)))
     }
 
-    /// Before fusion: a box for each node of the model's file that is not a constant.
+    /// A box for each node that is not a constant, and an arrow for each of the file's own edges between them.
+    /// `None` unless these nodes give every output, as they do not give a gradient.
+    pub fn of_file(nodes: &[FileNode], model: &Model, signature: &Signature) -> Option<Diagram> {
+        let (mut diagram, mut makers) = (Diagram::default(), BTreeMap::<&str, Option<usize>>::new());
+        for port in &signature.inputs {
+            makers.insert(&port.name, Some(diagram.add_port(port, BTreeSet::new())));
+        }
+        for (variable, &param) in model.variables.iter().zip(&model.graph.params[signature.inputs.len()..]) {
+            let detail = format!("variable {}", model.type_of(param));
+            makers.insert(&variable.name, Some(diagram.add(Role::Port, &variable.name, detail, BTreeSet::new())));
+        }
+        for node in nodes {
+            let sources = node.reads.iter().filter_map(|name| *makers.get(name.as_str())?).collect();
+            let detail = node.ty.iter().fold(node.operator.clone(), |operator, ty| format!("{operator} {ty}"));
+            let shape = (!node.is_constant).then(|| diagram.add(Role::Work, &node.name, detail, sources));
+            makers.extend(node.writes.iter().map(|name| (name.as_str(), shape)));
+        }
+        for port in &signature.outputs {
+            diagram.add_port(port, makers.get(port.name.as_str())?.iter().copied().collect());
+        }
+        (!nodes.is_empty()).then_some(diagram)
+    }
+
+    /// The same from the imported graph, whose nodes are gathered by the source nodes that they came from.
     pub fn of_nodes(model: &Model, signature: &Signature) -> Diagram {
         let makers = vec![BTreeSet::new(); model.value_count()];
         let mut walk = Walk { model, diagram: Diagram::default(), makers, boxes: BTreeMap::new() };
@@ -76,8 +102,8 @@ impl Diagram {
         for step in steps {
             let sources = step.reads.iter().filter_map(|read| writers.get(read)).flatten().copied().collect();
             let operators: Vec<&str> = step.origin.sources().iter().map(|source| &*source.operator).collect();
-            let detail = format!("{}: {}", crate::commands::kernel_kind(step), operators.join(" + "));
-            let name = crate::commands::layer_name(step);
+            let detail = format!("{}: {}", kernel_kind(step), operators.join(" + "));
+            let name = layer_name(step);
             let shape = diagram.add(Role::Work, name, detail.trim_end_matches([':', ' ']).to_owned(), sources);
             diagram.shapes[shape].note = format!("{}: {}", step.origin, step.description);
             step.writes.iter().for_each(|&written| _ = writers.entry(written).or_default().insert(shape));

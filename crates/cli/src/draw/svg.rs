@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::layout::{self, BOX_WIDTH, Placed};
 use super::{Diagram, Role};
-use crate::table::{printable, tail};
+use crate::table::{abridged, printable};
 
 const BOX_HEIGHT: f64 = 36.0;
 const ROW_PITCH: f64 = 58.0;
@@ -57,7 +57,7 @@ pub fn graph(diagram: &Diagram) -> Result<String> {
             detail.replace_range(detail.floor_char_boundary(end - 1).., "…");
         }
         let [name, detail, note] =
-            [&tail(&printable(&shape.name), CHARACTERS), &detail, &shape.note].map(|text| escape(text));
+            [&abridged(&printable(&shape.name), CHARACTERS), &detail, &shape.note].map(|text| escape(text));
         svg += &format!(
             "<g id='n{index}' transform='translate({:.0} {})'><title>{note}</title>\
              <rect x='{}' width='{BOX_WIDTH}' height='{BOX_HEIGHT}' rx='{radius}' fill='{fill}' stroke='#667'/>\

@@ -1,6 +1,9 @@
 //! Looking inside a model: by Netkiln's own reports, and by the system's debuggers and profilers.
 
 mod debuggers;
+#[allow(dead_code, reason = "other tests use the rest")]
+#[path = "../command/encoding.rs"]
+mod encoding;
 mod names;
 mod reports;
 #[allow(dead_code, reason = "other tests use the rest")]

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::encoding::onnx;
 use crate::support::{Folder, assert_mentions};
 use crate::{NETKILN, json, stack, text_of};
 
@@ -222,4 +223,45 @@ fn tables_fit_and_colour_is_for_terminals_that_want_it() {
         assert!(on_terminal("NO_COLOR=").contains("\x1b[1m"), "{command}");
         assert!(!folder.netkiln(command).contains('\x1b'), "{command}");
     }
+}
+
+/// The arrows of a DOT file, by the names in their boxes.
+fn arrows(dot: &str) -> std::collections::BTreeSet<(&str, &str)> {
+    let label = |id: &str| dot.split(&format!(" {id} [label=\"")).nth(1).unwrap().split("\\n").next().unwrap();
+    let pairs = dot.lines().filter_map(|line| line.trim().trim_end_matches(';').split_once(" -> "));
+    pairs.map(|(from, to)| (label(from), label(to))).collect()
+}
+
+#[test]
+fn the_arrows_are_the_files_own_edges() {
+    // The convolutions share a transpose once they are imported, `twin` is the same node as `left`, and `same` is none.
+    let nodes = [
+        ("top", "Add", "x image"),
+        ("left", "Conv", "top w"),
+        ("right", "Conv", "top v"),
+        ("twin", "Conv", "top w"),
+        ("same", "Identity", "right"),
+        ("y", "Sum", "left twin same"),
+    ];
+    let weights =
+        [("w", 1u8), ("v", 2)].map(|(name, byte)| onnx::weight(name, &[2, 1, 1, 1], onnx::field(9, [byte; 8])));
+    let image = onnx::weight("image", &[1, 1, 2, 3], onnx::field(9, Vec::from_iter(1..=24)));
+    let encoded = nodes.map(|(name, operator, inputs)| onnx::node(name, operator, inputs));
+    let folder = Folder::new();
+    folder.write("net.onnx", onnx::model(&encoded, [weights.concat(), image].concat()));
+    folder.netkiln("inspect net.onnx --draw g.dot");
+    let edges = nodes.iter().flat_map(|&(name, _, inputs)| inputs.split(' ').map(move |input| (input, name)));
+    let edges = edges.filter(|edge| !["w", "v", "image"].contains(&edge.0)).chain([("y", "y")]);
+    assert_eq!(arrows(&text_of(&folder, "g.dot")), edges.collect());
+
+    folder.netkiln("inspect digits.onnx --dim batch=1 --draw g.dot");
+    assert_mentions(&text_of(&folder, "g.dot"), &["MaxPool f32[1,16,4,4]"]);
+}
+
+#[test]
+fn a_long_name_keeps_its_numbers_in_a_picture() {
+    let folder = Folder::new();
+    folder.write("net.kiln", stack(12, 6).replace("/dense", "/attention/self/query/projection/MatMul"));
+    folder.netkiln("inspect net.kiln --draw g.svg");
+    assert_mentions(&text_of(&folder, "g.svg"), &["bold'>/blo11/att/sel/que/pro/MatMul<"]);
 }

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use inputs::DeclaredInput;
 
 use crate::file::Files;
-use crate::{Error, Options, Result};
+use crate::{Error, FileNode, Options, Result};
 
 /// A sample is frozen to settle a size only if it has at most this many elements; a larger one is data.
 const MAX_FROZEN_ELEMENTS: usize = 64;
@@ -40,6 +40,7 @@ pub(crate) struct Interface<'a> {
     dimension_names: RefCell<BTreeSet<String>>,
     states: RefCell<Vec<state::StateInput>>,
     watched: RefCell<watched::Watched>,
+    file_nodes: RefCell<Vec<FileNode>>,
 }
 
 /// Runs a translation, again with more samples frozen each time that it needs their values.
@@ -55,13 +56,17 @@ pub(crate) fn translate<T>(options: &Options, files: &Files, attempt: impl Fn(&I
             dimension_names: RefCell::default(),
             states: RefCell::default(),
             watched: RefCell::default(),
+            file_nodes: RefCell::default(),
         };
         interface.count_node(0)?;
         for (name, bounds) in &options.dims {
             interface.builder.set_bounds(name, *bounds.start(), *bounds.end());
         }
         let error = match attempt(&interface) {
-            Ok(model) => return Ok(model),
+            Ok(model) => {
+                options.wiring.iter().for_each(|wiring| _ = wiring.replace(interface.file_nodes.take()));
+                return Ok(model);
+            }
             Err(error) => error,
         };
         match error.root() {
@@ -78,6 +83,13 @@ impl Interface<'_> {
         let given = self.options.consts.values().map(|tensor| tensor.raw().len());
         self.builder.allow_for(given.fold(self.files.size(), usize::saturating_add));
         Ok(self.builder.spend_steps(1 + bytes / BYTES_PER_STEP)?)
+    }
+
+    /// Keeps a node of the main graph, if those are wanted.
+    pub fn note_node(&self, node: impl FnOnce() -> FileNode) {
+        if self.options.wiring.is_some() {
+            self.file_nodes.borrow_mut().push(node());
+        }
     }
 
     fn has_samples_for(&self, inputs: &[String]) -> bool {

@@ -6,7 +6,7 @@ use prost::Message;
 use super::call::Call;
 use super::scope::{Item, Scope};
 use super::{ops, order, proto, user};
-use crate::{Error, Result};
+use crate::{Error, FileNode, Result};
 
 impl<'b> Scope<'_, 'b> {
     /// Translates nodes that are in a valid order.
@@ -19,6 +19,9 @@ impl<'b> Scope<'_, 'b> {
             let outputs = builder.check().map_err(Error::from).and(outputs);
             builder.set_origin(outer);
             let outputs = outputs.map_err(|error| error.in_node(self.describe(node)))?;
+            if self.depth == 0 {
+                self.importer.interface.note_node(|| self.file_node(node, &outputs));
+            }
             for (name, item) in node.outputs.iter().map(String::as_str).zip(outputs) {
                 if !self.pinned.contains(name) {
                     self.items.insert(name, self.named(name, item));
@@ -27,6 +30,13 @@ impl<'b> Scope<'_, 'b> {
             builder.check()?;
         }
         Ok(())
+    }
+
+    fn file_node(&self, node: &proto::Node, outputs: &[Item<'b>]) -> FileNode {
+        let tensors = outputs.iter().map(|item| if let Item::Tensor(x) = item { Some(*x) } else { None });
+        let named = node.outputs.iter().map(String::as_str).zip(tensors);
+        let computed: Vec<_> = named.filter(|(name, _)| !self.pinned.contains(name)).collect();
+        FileNode::new(node.label(), &node.operator, &node.reads(), &computed)
     }
 
     fn describe(&self, node: &proto::Node) -> String {

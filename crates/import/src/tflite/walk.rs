@@ -6,7 +6,7 @@ use super::call::Call;
 use super::schema::Operator;
 use super::scope::{Importer, Item, Scope};
 use super::{ops, user};
-use crate::{Error, Result};
+use crate::{Error, FileNode, Result};
 
 impl<'b> Importer<'b> {
     /// Translates a subgraph in place.
@@ -29,6 +29,20 @@ impl<'b> Importer<'b> {
 }
 
 impl<'b> Scope<'_, 'b> {
+    fn file_node(&self, operator: &Operator, kind: &str, results: &[Item<'b>]) -> FileNode {
+        let name = |tensor: usize| self.graph.tensors[tensor].name;
+        let reads: Vec<&str> = operator.inputs.iter().flatten().copied().map(name).collect();
+        let tensors = results.iter().map(|item| if let Item::Tensor(x) = item { Some(*x) } else { None });
+        let computed = operator.outputs.iter().zip(tensors).filter(|(tensor, _)| self.items[**tensor].is_none());
+        let computed: Vec<_> = computed.map(|(&tensor, x)| (name(tensor), x)).collect();
+        let mut node = FileNode::new(self.graph.name_of(operator), kind, &reads, &computed);
+        // A quantized tensor is held in a wider type than the file gives it.
+        if let (Some(ty), Some(&first)) = (&mut node.ty, operator.outputs.first()) {
+            ty.dtype = self.graph.tensors[first].dtype().unwrap_or(ty.dtype);
+        }
+        node
+    }
+
     pub fn run(&mut self, operators: &[&'b Operator<'b>]) -> Result<()> {
         let builder = &self.importer.interface.builder;
         builder.spend_steps(self.items.len())?;
@@ -52,6 +66,9 @@ impl<'b> Scope<'_, 'b> {
             });
             builder.set_origin(outer);
             let results = results.map_err(|error| error.in_node(format!("node `{name}` ({kind})")))?;
+            if self.is_outermost {
+                self.importer.interface.note_node(|| self.file_node(operator, &kind, &results));
+            }
             // A tensor that is fed keeps its value.
             for (&output, item) in operator.outputs.iter().zip(results) {
                 if self.items[output].is_none() {

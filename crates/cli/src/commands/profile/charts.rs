@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use netkiln::unstable::Storage;
 
 use super::Measured;
-use crate::commands::layer_name;
 use crate::draw::svg::{escape, heat_colour};
+use crate::steps::layer_name;
 use crate::table::amount;
 
 /// The plotting area, which has room for labels to its left and below it.

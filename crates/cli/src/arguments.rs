@@ -85,6 +85,13 @@ impl ModelArguments {
         Ok(self.signature.iter().fold(options, |options, key| options.signature(key)))
     }
 
+    pub fn has_options(&self) -> bool {
+        let lists = [self.shape.len(), self.dim.len(), self.constant.len(), self.feed.len(), self.fetch.len()];
+        let more = [self.state.len(), self.definitions.len(), self.externs.len()];
+        let singles = [self.weights.is_some(), self.signature.is_some(), self.config.is_some()];
+        lists.iter().chain(&more).any(|&count| count > 0) || singles.contains(&true) || self.gradients.are_given()
+    }
+
     pub fn load(&self) -> Result<Model> {
         Ok(Model::load(&self.model, &self.options()?)?)
     }
@@ -118,6 +125,10 @@ pub struct CodeArguments {
 }
 
 impl CodeArguments {
+    pub fn are_given(&self) -> bool {
+        self.optimize != Goal::Speed || !self.pin.is_empty()
+    }
+
     pub fn options(&self) -> BuildOptions {
         let options = BuildOptions::new().optimize_for_size(self.optimize == Goal::Size);
         self.pin.iter().fold(options, |options, (pattern, choice)| options.pin(pattern, choice))

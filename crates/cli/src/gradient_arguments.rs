@@ -45,6 +45,11 @@ enum OptimizerKind {
 }
 
 impl GradientArguments {
+    /// Each of the other flags requires one of these.
+    pub fn are_given(&self) -> bool {
+        !self.wrt.is_empty() || self.loss.is_some()
+    }
+
     pub fn options(&self) -> Result<ModelOptions> {
         let (outputs, tensors) = (self.grad_of.len(), self.wrt.len());
         ensure!(outputs <= 1 || outputs == tensors, "give one --grad-of for all of --wrt, or one for each");

@@ -1,15 +1,15 @@
 //! The inputs of commands that run a model, and a model that fits them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use netkiln::unstable::graph::{self, Scalar};
-use netkiln::{Error, Extent, Model, ModelOptions, Port, Signature, Tensor, unstable};
+use netkiln::{BuildOptions, Error, Extent, Library, Model, ModelOptions, Port, Signature, Target, Tensor, unstable};
 
 use crate::arguments::{CodeArguments, ModelArguments, named_file};
-use crate::{arrays, progress};
+use crate::{arrays, built, progress};
 
 /// The first bound that is tried for a size that the data decides, how it grows, and the last.
 const FIRST_ROOM: i64 = 1 << 10;
@@ -35,8 +35,11 @@ pub struct RunArguments {
     /// How many threads to run on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: u16,
+    /// The one level of CPU to compile for, which this machine must have
+    #[arg(long, value_name = "LEVEL", default_value = "native")]
+    cpu: String,
     #[command(flatten)]
-    pub code: CodeArguments,
+    code: CodeArguments,
 }
 
 /// What to do about an input that is not given.
@@ -47,6 +50,40 @@ pub enum Missing {
 }
 
 impl RunArguments {
+    pub fn target(&self) -> netkiln::Result<Target> {
+        if self.cpu.contains(',') {
+            return Err(Error::Refused("--cpu takes one level here, since only one would run".to_owned()));
+        }
+        Target::new(None, Some(&self.cpu))
+    }
+
+    pub fn build_options(&self) -> netkiln::Result<BuildOptions> {
+        Ok(self.code.options().target(self.target()?))
+    }
+
+    /// Calls `attempt` with the library that is given in place of a model, or else with the model compiled.
+    pub fn with_library<T>(
+        &self,
+        missing: Missing,
+        attempt: impl Fn(&Library, &[Tensor]) -> netkiln::Result<T>,
+    ) -> Result<T> {
+        if !built::is_built(&self.model.model) {
+            return self
+                .with_model(missing, |_, model, inputs| attempt(&model.compile(&self.build_options()?)?, inputs));
+        }
+        ensure!(!self.model.has_options(), "a library's model options were settled when it was built");
+        let (library, inputs) = self.open(&self.model.model, missing)?;
+        Ok(progress::during("running", || attempt(&library, &inputs))?)
+    }
+
+    /// A built library, and its inputs in order.
+    pub fn open(&self, path: &Path, missing: Missing) -> Result<(Library, Vec<Tensor>)> {
+        ensure!(self.cpu == "native" && !self.code.are_given(), "a library's code was settled when it was built");
+        let library = built::open(path)?;
+        let inputs = in_order(library.signature(), &self.given()?, missing)?;
+        Ok((library, inputs))
+    }
+
     /// Calls `attempt` with the model's options, the model and its inputs in order. Sizes that the data decides get
     /// more room each time that it runs out.
     pub fn with_model<T>(
@@ -54,6 +91,7 @@ impl RunArguments {
         missing: Missing,
         attempt: impl Fn(&ModelOptions, &Model, &[Tensor]) -> netkiln::Result<T>,
     ) -> Result<T> {
+        ensure!(!built::is_built(&self.model.model), "this takes the model itself, and not a file built from it");
         let given = self.given()?;
         let options =
             given.iter().fold(self.model.options()?, |options, (name, value)| options.sample(name, value.clone()));

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod arrays;
+mod built;
 mod commands;
 mod depfile;
 mod draw;

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::inputs::{Missing, RunArguments};
 use crate::table;
 
-/// Time a model on this CPU, on given or random inputs
+/// Time a model or a built library on this CPU, on given or random inputs
 #[derive(Args)]
 #[command(after_help = "Example:\n  netkiln bench model.onnx --dim batch=1 --threads 2")]
 pub struct Bench {
@@ -51,8 +51,8 @@ impl Timing {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        let times = self.run.with_model(Missing::Invent, |_, model, inputs| {
-            let mut session = model.compile(&self.run.code.options())?.session(self.run.threads.into())?;
+        let times = self.run.with_library(Missing::Invent, |library, inputs| {
+            let mut session = library.session(self.run.threads.into())?;
             self.timing.repeat(unstable::prepare(&mut session, inputs)?)
         })?;
         let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);

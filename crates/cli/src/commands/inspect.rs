@@ -5,7 +5,7 @@ mod report;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use netkiln::unstable::{self, graph, import};
 use netkiln::{Error, ModelOptions, Signature};
@@ -14,14 +14,11 @@ use serde_json::{Value, json};
 use self::report::{Report, census};
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
 use crate::draw::{self, Diagram};
-use crate::table;
+use crate::{built, table};
 
 /// The bound that an open dimension is given in order to read the model. It appears in no report, and is an odd one
 /// so as not to be taken for a bound that a `.kiln` file gives.
 const OPEN_BOUND: i64 = 4093;
-
-/// How the files that `build` writes begin: ELF, Mach-O, PE, COFF, archives and WebAssembly.
-const BUILT_FILES: [&[u8]; 6] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ", b"\x64\x86", b"!<arch>\n", b"\0asm"];
 
 /// Show a model's inputs, outputs, operators, parameters and arithmetic, or a built library's signature
 #[derive(Args)]
@@ -44,25 +41,13 @@ pub struct Inspect {
     model: ModelArguments,
 }
 
-/// The text that `NAME_signature` would give. It is found by its own beginning, which serves for any target and
-/// for a stripped file, and runs none of the file's code.
-fn embedded_signature(bytes: &[u8]) -> Option<Signature> {
-    let parse = |start| serde_json::Deserializer::from_slice(&bytes[start..]).into_iter().next()?.ok();
-    memchr::memmem::find_iter(bytes, b"{\"abi\":").find_map(parse)
-}
-
 impl Inspect {
     pub fn run(self) -> Result<()> {
-        let path = &self.model.model;
-        let bytes = path.is_file().then(|| unstable::map_file(path)).transpose()?;
-        let report = match bytes.filter(|bytes| BUILT_FILES.iter().any(|start| bytes.starts_with(start))) {
-            Some(bytes) => {
-                ensure!(self.draw.is_none(), "a library holds no graph; give --draw the model");
-                let signature = embedded_signature(&bytes);
-                let signature = signature.with_context(|| format!("{} holds no model of Netkiln's", path.display()))?;
-                Report { signature: json!(signature), ..Report::default() }
-            }
-            None => self.survey()?,
+        let report = if built::is_built(&self.model.model) {
+            ensure!(self.draw.is_none(), "a library holds no graph; give --draw the model");
+            Report { signature: json!(built::signature(&self.model.model)?), ..Report::default() }
+        } else {
+            self.survey()?
         };
         Ok(if self.json { table::print_json(&report.as_json()) } else { report.print() }?)
     }

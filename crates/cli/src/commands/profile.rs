@@ -106,7 +106,7 @@ impl Profile {
     }
 
     fn measure(&self, model: &netkiln::Model, inputs: &[netkiln::Tensor]) -> netkiln::Result<Measured> {
-        let library = model.compile(&unstable::with_tracing(self.run.code.options()))?;
+        let library = model.compile(&unstable::with_tracing(self.run.build_options()?))?;
         let (mut session, steps) = (library.session(self.run.threads.into())?, unstable::steps(&library));
         let (mut calls, mut runs) = (Vec::new(), Vec::new());
         let (mut starts, mut quickest) = (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
@@ -143,7 +143,7 @@ impl Profile {
             signature: model.signature(),
             total_ms: rows.iter().map(|row| row.ms).sum(),
             spans: quickest.1,
-            roofline: Roofline::measure(steps, self.run.threads.into())?,
+            roofline: Roofline::measure(steps, &self.run.target()?, self.run.threads.into())?,
             rows,
         })
     }

@@ -13,7 +13,7 @@ use crate::{arrays, table};
 /// The most elements of an output that are printed as text.
 const SHOWN: usize = 12;
 
-/// Compile a model for this CPU and the given inputs, and run it once
+/// Run a built library once, or a model that is compiled for this CPU and the given inputs
 #[derive(Args)]
 #[command(after_help = "Example:\n  netkiln run model.onnx --input image=cat.npy --outputs out.npz")]
 pub struct Run {
@@ -29,9 +29,9 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        let (signature, values) = self.run.with_model(Missing::Refuse, |_, model, inputs| {
-            let mut session = model.compile(&self.run.code.options())?.session(self.run.threads.into())?;
-            Ok((model.signature(), session.run(inputs)?))
+        let (signature, values) = self.run.with_library(Missing::Refuse, |library, inputs| {
+            let mut session = library.session(self.run.threads.into())?;
+            Ok((library.signature().clone(), session.run(inputs)?))
         })?;
         let outputs: Vec<(&str, &Tensor)> =
             signature.outputs.iter().map(|port| port.name.as_str()).zip(&values).collect();

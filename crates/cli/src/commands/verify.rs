@@ -3,17 +3,17 @@
 mod search;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use netkiln::unstable::{self, graph, optimize};
-use netkiln::{Error, Model, ModelOptions, Tensor};
+use netkiln::{Error, Model, ModelOptions, Port, Tensor};
 use serde_json::json;
 
 use self::search::Search;
 use crate::inputs::{Missing, RunArguments};
-use crate::{arrays, table};
+use crate::{arrays, built, table};
 
 /// Check the compiled code against the reference evaluator, or against known outputs
 #[derive(Args)]
@@ -22,6 +22,9 @@ pub struct Verify {
     /// Compare with these outputs, keyed by name, and not with the evaluator's
     #[arg(long, value_name = "OUT.npz")]
     expected: Option<PathBuf>,
+    /// Check this built library against MODEL's evaluator, and compile nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["expected", "fuel"])]
+    library: Option<PathBuf>,
     /// The largest error that passes, as a share of an output's largest magnitude
     #[arg(long, value_name = "SHARE", default_value_t = 1e-3)]
     tolerance: f64,
@@ -64,9 +67,15 @@ impl Verify {
         let known: Option<BTreeMap<String, Tensor>> =
             self.expected.as_deref().map(arrays::read_npz).transpose()?.map(BTreeMap::from_iter);
         ensure!(known.as_ref().is_none_or(|known| !known.is_empty()), "--expected holds no arrays");
-        let Findings { errors, first } = self.run.with_model(Missing::Invent, |options, model, inputs| {
-            self.compare(options, model, inputs, known.as_ref())
-        })?;
+        let is_built = built::is_built(&self.run.model.model);
+        let Findings { errors, first } = match (&self.library, &known) {
+            (Some(library), _) => self.library_against_model(library)?,
+            (None, Some(known)) if is_built => self.library_against_known(known)?,
+            (None, None) if is_built => bail!("a library holds no graph; give --expected, or MODEL --library FILE"),
+            (None, _) => self.run.with_model(Missing::Invent, |options, model, inputs| {
+                self.compare(options, model, inputs, known.as_ref())
+            })?,
+        };
         let passes = |error: f64| error <= self.tolerance;
         let passed = errors.iter().all(|(_, error)| passes(*error));
         if self.json {
@@ -81,13 +90,55 @@ impl Verify {
         }
         let place = match first {
             Some(layer) => format!(", first at {}", table::printable(&layer)),
-            None if known.is_some() => " from --expected, but each layer agrees with the evaluator: \
+            None if known.is_some() && !is_built => " from --expected, but each layer agrees with the evaluator: \
                 suspect the inputs, the expected outputs or the importer"
                 .to_owned(),
             None => String::new(),
         };
         ensure!(passed, "the outputs differ{place}");
         Ok(())
+    }
+
+    fn library_against_known(&self, known: &BTreeMap<String, Tensor>) -> Result<Findings> {
+        self.run.with_library(Missing::Invent, |library, inputs| {
+            let names: Vec<String> = library.signature().outputs.iter().map(|port| port.name.clone()).collect();
+            check_names(known, &names)?;
+            let judged = |(name, actual): (String, Tensor)| {
+                let error = error(unstable::view_of(&actual), unstable::view_of(known.get(&name)?));
+                Some((name, error))
+            };
+            let actual = library.session(self.run.threads.into())?.run(inputs)?;
+            Ok(Findings { errors: names.into_iter().zip(actual).filter_map(judged).collect(), first: None })
+        })
+    }
+
+    fn library_against_model(&self, path: &Path) -> Result<Findings> {
+        let (library, inputs) = self.run.open(path, Missing::Invent)?;
+        let (theirs, options) = (library.signature(), self.run.model.options()?);
+        let sampled =
+            |options: ModelOptions, (port, value): (&Port, &Tensor)| options.sample(&port.name, value.clone());
+        let options = theirs.inputs.iter().zip(&inputs).fold(options, sampled);
+        let graph = self.reference(&options, &Model::load(&self.run.model.model, &options)?)?;
+        let outputs = theirs.outputs.iter().map(|port| &port.name);
+        ensure!(
+            graph.outputs.iter().map(|port| &port.name).eq(outputs.clone()),
+            "the library and the model have different outputs; give the model options that it was built with"
+        );
+        // An input whose values decide a shape has become a constant of the model.
+        let is_kept = |(port, _): &(&Port, &Tensor)| graph.inputs.iter().any(|own| own.name == port.name);
+        let kept: Vec<Tensor> = theirs.inputs.iter().zip(&inputs).filter(is_kept).map(|pair| pair.1.clone()).collect();
+        let (actual, wanted) = (library.session(self.run.threads.into())?.run(&inputs)?, evaluated(&graph, &kept)?);
+        let errors = actual.iter().zip(&wanted).map(|(actual, wanted)| error(unstable::view_of(actual), wanted));
+        Ok(Findings { errors: outputs.cloned().zip(errors).collect(), first: None })
+    }
+
+    /// The graph that the evaluator runs.
+    fn reference(&self, options: &ModelOptions, model: &Model) -> netkiln::Result<graph::Model> {
+        // Narrow weights are chosen after the rewrites, and the evaluator must have the same ones.
+        match unstable::narrows(options) {
+            true => Ok(unstable::graph_of(model).clone()),
+            false => unstable::import(&self.run.model.model, options),
+        }
     }
 
     fn compare(
@@ -97,16 +148,9 @@ impl Verify {
         inputs: &[Tensor],
         known: Option<&BTreeMap<String, Tensor>>,
     ) -> netkiln::Result<Findings> {
-        // Narrow weights are chosen after the rewrites, and the evaluator must have the same ones.
-        let graph = match unstable::narrows(options) {
-            true => unstable::graph_of(model).clone(),
-            false => unstable::import(&self.run.model.model, options)?,
-        };
+        let graph = self.reference(options, model)?;
         let names: Vec<String> = graph.outputs.iter().map(|port| port.name.clone()).collect();
-        if let Some(name) = known.into_iter().flat_map(BTreeMap::keys).find(|name| !names.contains(name)) {
-            let hint = graph::did_you_mean(name, &names);
-            return Err(Error::Refused(format!("--expected has `{name}`, which is not an output{hint}")));
-        }
+        known.into_iter().try_for_each(|known| check_names(known, &names))?;
         let (compiled, evaluated) = (|graph: &_| self.compiled(graph, inputs), |graph: &_| evaluated(graph, inputs));
         let actual = compiled(&graph)?;
         let wanted: Vec<Option<graph::Tensor>> = match known {
@@ -125,9 +169,17 @@ impl Verify {
         let rewrites = optimize::Options { fuel: self.fuel, ..Default::default() };
         let (graph, _) =
             optimize::optimize(graph.clone(), &rewrites).map_err(|error| Error::Refused(error.to_string()))?;
-        let mut session = unstable::model(graph).compile(&self.run.code.options())?.session(self.run.threads.into())?;
+        let mut session =
+            unstable::model(graph).compile(&self.run.build_options()?)?.session(self.run.threads.into())?;
         Ok(session.run(inputs)?.iter().map(|output| unstable::view_of(output).clone()).collect())
     }
+}
+
+fn check_names(known: &BTreeMap<String, Tensor>, outputs: &[String]) -> netkiln::Result<()> {
+    known.keys().find(|name| !outputs.contains(name)).map_or(Ok(()), |name| {
+        let hint = graph::did_you_mean(name, outputs);
+        Err(Error::Refused(format!("--expected has `{name}`, which is not an output{hint}")))
+    })
 }
 
 fn evaluated(graph: &graph::Model, inputs: &[Tensor]) -> netkiln::Result<Vec<graph::Tensor>> {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::encoding::onnx;
-use crate::support::{Folder, assert_mentions};
+use crate::support::{Folder, assert_mentions, npy};
 use crate::{NETKILN, json, stack, text_of};
 
 #[test]
@@ -264,4 +264,39 @@ fn a_long_name_keeps_its_numbers_in_a_picture() {
     folder.write("net.kiln", stack(12, 6).replace("/dense", "/attention/self/query/projection/MatMul"));
     folder.netkiln("inspect net.kiln --draw g.svg");
     assert_mentions(&text_of(&folder, "g.svg"), &["bold'>/blo11/att/sel/que/pro/MatMul<"]);
+}
+
+#[test]
+fn a_built_library_is_run_timed_and_verified() {
+    let (folder, input) = (Folder::new(), "--input image=grey.npy");
+    // The model is unsure of this image, so its answer shows any change in the weights.
+    folder.write("grey.npy", npy("<f4", false, "1, 1, 8, 8", &4f32.to_le_bytes().repeat(64)));
+    folder.netkiln("build digits.onnx --dim batch=1..4 --name other -o libshipped.so");
+    folder.netkiln("build digits.onnx --dim batch=1..4 --weights int4 -o librough.so");
+    folder.netkiln(&format!("run digits.onnx {input} --outputs out.npz"));
+    assert!(
+        json(&folder, "run libshipped.so --input image=sample.npy")["outputs"][0]["values"][7].as_f64().unwrap() > 0.9
+    );
+    assert!(json(&folder, "bench libshipped.so --seconds 0")["median_ms"].as_f64().unwrap() > 0.0);
+    for check in ["verify LIBRARY --expected out.npz", "verify digits.onnx --library LIBRARY"] {
+        let arguments = |library: &str| format!("{} {input} --tolerance 1e-5", check.replace("LIBRARY", library));
+        assert_mentions(&folder.netkiln(&arguments("libshipped.so")), &["probabilities", "ok"]);
+        let wrong = folder.attempt(arguments("librough.so").split(' '));
+        assert_eq!(wrong.stderr, b"error: the outputs differ\n", "{check}");
+    }
+    folder.netkiln("build digits.onnx --dim batch=1 -o libd.a");
+    assert_mentions(&folder.refusal("bench libd.a"), &["not a shared library"]);
+    assert_mentions(&folder.refusal("bench libshipped.so --dim batch=2"), &["when it was built"]);
+    assert_mentions(&folder.refusal("verify libshipped.so"), &["--expected", "--library"]);
+    assert_mentions(&folder.refusal("profile libshipped.so"), &["the model itself"]);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_profile_is_of_the_level_that_is_asked_for() {
+    let (folder, model) = (Folder::new(), "digits.onnx --dim batch=1 --cpu x86-64-v3");
+    let kernels = |list: &Value| Vec::from_iter(list.as_array().unwrap().iter().map(|each| each["kernel"].clone()));
+    let profiled = kernels(&json(&folder, &format!("profile {model} --seconds 0"))["layers"]);
+    assert_eq!(profiled, kernels(&json(&folder, &format!("explain {model}"))["kernels"]));
+    assert_mentions(&folder.refusal("profile digits.onnx --dim batch=1 --cpu armv8-a"), &["--cpu takes"]);
 }

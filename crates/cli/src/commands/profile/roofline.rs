@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use netkiln::unstable::{self, StepInfo};
-use netkiln::{BuildOptions, DType, Model, ModelOptions, Port, Result, Tensor};
+use netkiln::{BuildOptions, DType, Model, ModelOptions, Port, Result, Target, Tensor};
 use serde_json::{Value, json};
 
 use crate::table::amount;
@@ -29,7 +29,7 @@ pub struct Roofline {
 }
 
 /// The seconds of the quickest call of a model, given as the lines that compute `%y`.
-fn quickest(lines: &str, threads: usize) -> Result<f64> {
+fn quickest(lines: &str, target: &Target, threads: usize) -> Result<f64> {
     let model = Model::from_bytes(format!("kiln 1\n{lines}\noutput \"y\" = %y\n").into_bytes(), &ModelOptions::new())?;
     // Pages of zeros could all be one page.
     let filled = |port: &Port| {
@@ -37,7 +37,7 @@ fn quickest(lines: &str, threads: usize) -> Result<f64> {
         Tensor::from_bytes(port.dtype, &shape, vec![if port.dtype == DType::F32 { 0x3f } else { 1 }; port.bytes])
     };
     let inputs: Vec<Tensor> = model.signature().inputs.iter().map(filled).collect::<Result<_>>()?;
-    let mut session = model.compile(&BuildOptions::new().name("roofline"))?.session(threads)?;
+    let mut session = model.compile(&BuildOptions::new().name("roofline").target(target.clone()))?.session(threads)?;
     let mut call = unstable::prepare(&mut session, &inputs)?;
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < 4 || start.elapsed() < PROBE_TIME {
@@ -48,29 +48,29 @@ fn quickest(lines: &str, threads: usize) -> Result<f64> {
     Ok(times.into_iter().fold(f64::INFINITY, f64::min))
 }
 
-fn peak([left, right]: [&str; 2], threads: usize) -> Result<f64> {
+fn peak([left, right]: [&str; 2], target: &Target, threads: usize) -> Result<f64> {
     let [rows, depth, columns] = [PRODUCT[0] * threads, PRODUCT[1], PRODUCT[2]];
     let lines = format!(
         "input %x \"x\": {left}[{}]\n%a = reshape %x shape=[{rows}, {depth}]\n\
          %w = constant {right}[{depth},{columns}] 3\n%y = matmul %a, %w",
         rows * depth
     );
-    Ok((2 * rows * depth * columns) as f64 / quickest(&lines, threads)?)
+    Ok((2 * rows * depth * columns) as f64 / quickest(&lines, target, threads)?)
 }
 
 /// The better of reading alone and of reading and writing.
-fn bandwidth(bytes: usize, threads: usize) -> Result<f64> {
+fn bandwidth(bytes: usize, target: &Target, threads: usize) -> Result<f64> {
     let (floats, row) = (bytes / 4, 4096);
     let read = format!(
         "input %x \"x\": f32[{floats}]\n%a = reshape %x shape=[{}, {row}]\n%y = reduce %a kind=sum axes=[1]",
         floats / row
     );
     let copy = format!("input %x \"x\": f32[{}]\n%y = neg %x", floats / 2);
-    Ok(bytes as f64 / quickest(&read, threads)?.min(quickest(&copy, threads)?))
+    Ok(bytes as f64 / quickest(&read, target, threads)?.min(quickest(&copy, target, threads)?))
 }
 
 impl Roofline {
-    pub fn measure(steps: &[StepInfo], threads: usize) -> Result<Roofline> {
+    pub fn measure(steps: &[StepInfo], target: &Target, threads: usize) -> Result<Roofline> {
         let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
         let sizes = [(WORKING_SETS[0] * threads).min(WORKING_SETS[1] / 2), WORKING_SETS[1], WORKING_SETS[2]];
         let weights: BTreeMap<usize, usize> = steps.iter().flat_map(|step| step.weights.clone()).collect();
@@ -80,9 +80,9 @@ impl Roofline {
         let has_integers = steps.iter().any(|step| step.multiplies_integers);
         Ok(Roofline {
             weight_bytes,
-            float_peak: peak(["f32", "f32"], threads)?,
-            integer_peak: has_integers.then(|| peak(["i16", "i8"], threads)).transpose()?,
-            bandwidths: needed.map(|&size| Ok((size, bandwidth(size, threads)?))).collect::<Result<_>>()?,
+            float_peak: peak(["f32", "f32"], target, threads)?,
+            integer_peak: has_integers.then(|| peak(["i16", "i8"], target, threads)).transpose()?,
+            bandwidths: needed.map(|&size| Ok((size, bandwidth(size, target, threads)?))).collect::<Result<_>>()?,
         })
     }
 

@@ -1,0 +1,56 @@
+//! Files that `build` wrote, given in place of a model.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use netkiln::unstable::{self, import};
+use netkiln::{Library, Signature};
+use object::{Object, ObjectKind};
+
+/// How the files that `build` writes begin: ELF, Mach-O, PE, COFF, archives and WebAssembly.
+const BUILT_FILES: [&[u8]; 6] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ", b"\x64\x86", b"!<arch>\n", b"\0asm"];
+
+pub fn is_built(path: &Path) -> bool {
+    let mut head = Vec::new();
+    // A file that cannot be read is left for the importer to report.
+    let is_read =
+        path.is_file() && std::fs::File::open(path).and_then(|file| file.take(8).read_to_end(&mut head)).is_ok();
+    is_read && BUILT_FILES.iter().any(|start| head.starts_with(start))
+}
+
+/// The text that `NAME_signature` would give. It is found by its own beginning, which serves for any target and
+/// for a stripped file, and runs none of the file's code.
+pub fn signature(path: &Path) -> Result<Signature> {
+    let bytes = import::read_file(path)?;
+    let parse = |start| serde_json::Deserializer::from_slice(&bytes[start..]).into_iter().next()?.ok();
+    let found = memchr::memmem::find_iter(&bytes, b"{\"abi\":").find_map(parse);
+    found.with_context(|| format!("{} holds no model of Netkiln's", path.display()))
+}
+
+/// The `NAME` that a shared library's functions begin with, whatever the file is called.
+fn library_name(bytes: &[u8]) -> Option<String> {
+    let file = object::File::parse(bytes).ok().filter(|file| file.kind() == ObjectKind::Dynamic)?;
+    let prefix = if file.format() == object::BinaryFormat::MachO { "_" } else { "" };
+    let name = |export: object::Export| {
+        Some(
+            str::from_utf8(export.name().into_name()?)
+                .ok()?
+                .strip_prefix(prefix)?
+                .strip_suffix("_signature")?
+                .to_owned(),
+        )
+    };
+    file.exports().ok()?.map_while(Result::ok).find_map(name)
+}
+
+/// Loads a shared library into this process.
+#[allow(unsafe_code, reason = "a library's code cannot be checked")]
+pub fn open(path: &Path) -> Result<Library> {
+    signature(path)?;
+    let name = library_name(&import::read_file(path)?);
+    let name = name.with_context(|| format!("{} is not a shared library, so it cannot be loaded", path.display()))?;
+    // SAFETY: the user has asked for this file's code to be run, and it has Netkiln's signature.
+    let library = unsafe { unstable::open_library(path, Some(&name)) };
+    library.with_context(|| format!("cannot load {} on this machine", path.display()))
+}

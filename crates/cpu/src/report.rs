@@ -1,10 +1,12 @@
 //! What each step of a call does, for `explain` and `profile`.
 
-use netkiln_graph::Origin;
+use netkiln_graph::{Dim, Origin, Symbol};
+use netkiln_kernel::Machine;
 use netkiln_plan::affine::{upper, upper_count};
 use netkiln_plan::{Action, Buffer, BufferId, Buffers, Describe, Memory, Operand, Plan, Role, Step, Task};
 
 use crate::kernel::{Contraction, Job, Kernel, Work};
+use crate::schedule;
 
 #[derive(Clone, Debug)]
 pub struct StepInfo {
@@ -21,6 +23,10 @@ pub struct StepInfo {
     pub multiplies_integers: bool,
     pub reads: Vec<Storage>,
     pub writes: Vec<Storage>,
+    /// The sizes that it depends on and that only a call settles. With any, its counts are not those of every call.
+    pub symbols: Vec<Symbol>,
+    /// A chain's kernels, over all of its blocks, each with the share of its time that the cost model expects.
+    pub links: Vec<(StepInfo, f64)>,
 }
 
 /// Memory that passes between steps, or between them and the caller.
@@ -44,6 +50,7 @@ impl StepInfo {
         plan: &Plan<Job>,
         (memory, start): (&Memory, usize),
         description: String,
+        machine: &Machine,
     ) -> StepInfo {
         let (operations, bytes) = work(step, &plan.buffers);
         let storage = |id @ BufferId(buffer)| match &plan.buffers[id] {
@@ -67,8 +74,49 @@ impl StepInfo {
                 weights.push((right.buffer.0, constant.bytes()));
             }
         }
-        let origin = step.origin.clone();
-        StepInfo { origin, description, operations, bytes, weights, multiplies_integers, reads, writes }
+        let (origin, symbols, links) = (step.origin.clone(), symbols(step), Vec::new());
+        let mut info = StepInfo {
+            origin,
+            description,
+            operations,
+            bytes,
+            weights,
+            multiplies_integers,
+            reads,
+            writes,
+            symbols,
+            links,
+        };
+        if let Action::Run(Job::Chain(chain)) = &step.action {
+            let kernels = || chain.links.iter().filter_map(|link| Some((link, link.task()?.kernel()?)));
+            let cycles: Vec<f64> =
+                kernels().map(|(_, kernel)| schedule::choose(kernel, machine).cycles.max(1) as f64).collect();
+            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(upper(count)));
+            for ((link, kernel), own) in kernels().zip(&cycles) {
+                let mut part = StepInfo::new(link, plan, (memory, start), kernel.kind(), machine);
+                (part.operations, part.bytes) =
+                    (part.operations.saturating_mul(blocks), part.bytes.saturating_mul(blocks));
+                part.symbols.clone_from(&info.symbols);
+                info.links.push((part, own / cycles.iter().sum::<f64>()));
+            }
+        }
+        info
+    }
+}
+
+fn symbols(step: &Step<Job>) -> Vec<Symbol> {
+    match &step.action {
+        Action::Run(Job::Kernel(kernel)) => {
+            let depth = if let Work::Contraction(product) = &kernel.work { &product.depth[..] } else { &[] };
+            kernel.shape.iter().chain(depth.iter().map(|(extent, _)| extent)).flat_map(Dim::symbols).collect()
+        }
+        Action::Run(Job::Chain(chain)) => {
+            let all = chain.blocks.iter().flat_map(|(_, count)| count.symbols());
+            let all = all.chain(chain.links.iter().flat_map(symbols));
+            all.filter(|symbol| chain.blocks.iter().all(|(number, _)| number != symbol)).collect()
+        }
+        Action::Fill { boxes, .. } => boxes.iter().flat_map(|(shape, _)| shape).flat_map(Dim::symbols).collect(),
+        _ => Vec::new(),
     }
 }
 

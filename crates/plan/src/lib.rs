@@ -32,7 +32,7 @@ pub use kernel::{Combine, Kernel, Product, Sweep, SweepKind, Taps, Window, Work}
 pub use memory::{ALIGNMENT, Memory};
 pub use planner::plan;
 pub use print::{Describe, Names};
-pub use step::{Action, Extern, Plan, State, Step, own_symbol};
+pub use step::{Action, Extern, Plan, State, Step, is_own_symbol, own_symbol};
 pub use task::{Operand, Role, Task};
 pub use verify::{Invalid, verify};
 pub use weights::{WeightStore, Weights};

@@ -89,6 +89,10 @@ pub fn own_symbol(name: &str, (min, max): (i64, i64)) -> Symbol {
     Symbol::new(format!("\0{name}"), min, max)
 }
 
+pub fn is_own_symbol(symbol: &Symbol) -> bool {
+    symbol.name().starts_with('\0')
+}
+
 impl<T> Plan<T> {
     pub fn new(dims: Vec<Symbol>) -> Plan<T> {
         Plan {

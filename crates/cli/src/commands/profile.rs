@@ -3,14 +3,16 @@
 mod charts;
 mod page;
 mod roofline;
+mod totals;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use netkiln::Signature;
-use netkiln::unstable::{self, StepInfo};
+use netkiln::unstable::{self, StepInfo, import};
+use netkiln::{ModelOptions, Signature};
 use serde_json::{Value, json};
 
 use self::roofline::Roofline;
@@ -22,10 +24,16 @@ use crate::table;
 /// A layer that takes this share of the time is shown in colour.
 const HOT_SHARE: f64 = 0.1;
 
+/// How many layers are listed unless all are asked for.
+const LISTED: usize = 25;
+
 /// Time each layer of a model
 #[derive(Args)]
 #[command(after_help = "Example:\n  netkiln profile model.onnx --dim batch=1 --html profile.html")]
 pub struct Profile {
+    /// List every layer, and not only the slowest
+    #[arg(long)]
+    all: bool,
     /// Also show each kernel's shape and schedule
     #[arg(long)]
     schedules: bool,
@@ -48,6 +56,8 @@ struct Row {
     /// In one call.
     runs: usize,
     ms: f64,
+    /// Whether the step's operations and bytes are those of this call, and not only a bound on them.
+    is_counted: bool,
 }
 
 /// One run of a step.
@@ -73,36 +83,60 @@ impl Row {
     fn rate(&self, amount: usize) -> f64 {
         amount as f64 * self.runs as f64 / (self.ms * 1e-3).max(f64::MIN_POSITIVE)
     }
-
-    fn bytes(&self) -> f64 {
-        self.step.bytes as f64 * self.runs as f64
-    }
 }
 
 impl Profile {
     pub fn run(self) -> Result<()> {
-        let measured = self.run.with_model(Missing::Invent, |_, model, inputs| self.measure(model, inputs))?;
+        let (measured, nodes) = self.run.with_model(Missing::Invent, |options, model, inputs| {
+            let nodes = if self.html.is_some() { self.all_nodes(options)? } else { BTreeSet::new() };
+            Ok((self.measure(model, inputs)?, nodes))
+        })?;
         if let Some(path) = &self.trace {
             unstable::replace_file(path, measured.as_trace().to_string().as_bytes())?;
         }
         if let Some(path) = &self.html {
             let name = self.run.model.model.file_name().unwrap_or_default().to_string_lossy();
-            unstable::replace_file(path, page::page(&name, self.run.threads, &measured)?.as_bytes())?;
+            unstable::replace_file(path, page::page(&name, self.run.threads, &measured, &nodes)?.as_bytes())?;
         }
         if self.timing.json {
             return Ok(table::print_json(&measured.as_json())?);
         }
-        let mut lines: Vec<Vec<String>> = measured.rows.iter().map(|row| measured.cells(row, self.schedules)).collect();
-        lines.push(
-            ["total", &measured.milliseconds(measured.total_ms), "100.0%", "", "", "", ""].map(str::to_owned).to_vec(),
-        );
-        let style = |index: usize| match measured.rows.get(index) {
-            Some(row) if measured.share(row) >= HOT_SHARE => table::BAD,
+        self.print(&measured)
+    }
+
+    fn print(&self, measured: &Measured) -> Result<()> {
+        let layers = measured.layers();
+        let (listed, rest) = layers.split_at(if self.all { layers.len() } else { layers.len().min(LISTED) });
+        let sum = |name: &str, ms: f64| {
+            [name, &measured.milliseconds(ms), &measured.percent(ms), "", "", "", ""].map(str::to_owned).to_vec()
+        };
+        let mut lines: Vec<Vec<String>> = listed.iter().map(|layer| layer.cells(measured, self.schedules)).collect();
+        if !rest.is_empty() {
+            lines.push(sum(&format!("{} more (--all)", rest.len()), rest.iter().map(|layer| layer.ms).sum()));
+        }
+        lines.push(sum("total", measured.total_ms));
+        let style = |index: usize| match listed.get(index) {
+            Some(layer) if layer.ms >= HOT_SHARE * measured.total_ms => table::BAD,
             Some(_) => anstyle::Style::new(),
             None => table::BOLD,
         };
-        table::print_styled(&["~layer", ">ms", ">share", ">GFLOP/s", ">bytes", ">roofline", "kernel"], &lines, style)?;
+        table::print_styled(&totals::LAYER_HEADINGS, &lines, style)?;
+        table::line("")?;
+        let operators = Vec::from_iter(totals::by_operator(&layers).iter().map(|operator| operator.cells(measured)));
+        table::print(&totals::OPERATOR_HEADINGS, &operators)?;
+        table::line("")?;
         Ok(table::line(&measured.roofline.to_string())?)
+    }
+
+    /// The name of every node, including those that no kernel is left of.
+    fn all_nodes(&self, options: &ModelOptions) -> netkiln::Result<BTreeSet<String>> {
+        let path = &self.run.model.model;
+        let in_file = import::file_nodes(path, &unstable::import_options(options)?);
+        let in_file = in_file.map_err(|error| netkiln::Error::Refused(error.to_string()))?;
+        let mut names: BTreeSet<String> = in_file.into_iter().map(|node| node.name).collect();
+        let graph = unstable::import(path, options)?.graph;
+        graph.walk(&mut |node| names.extend(node_names(&node.origin).into_iter().map(str::to_owned)));
+        Ok(names)
     }
 
     fn measure(&self, model: &netkiln::Model, inputs: &[netkiln::Tensor]) -> netkiln::Result<Measured> {
@@ -134,9 +168,14 @@ impl Profile {
         // The middle half of the calls, so that the layers add up to the median call that `bench` reports.
         calls.sort_by_key(|call| call.0);
         let typical = &calls[calls.len() / 4..calls.len() - calls.len() / 4];
+        let shapes = Vec::from_iter(inputs.iter().map(netkiln::Tensor::shape));
+        let sizes = unstable::dims_for(library.signature(), &shapes).unwrap_or_default();
+        let free = unstable::graph_of(model).dims.iter().zip(sizes);
+        let as_counted: Vec<_> = free.filter(|(dim, size)| dim.bounds().1 == *size).map(|(dim, _)| dim).collect();
         let row = |(number, step): (usize, &StepInfo)| {
             let ms = typical.iter().map(|call| call.1[number]).sum::<f64>() / typical.len() as f64;
-            Row { number, step: step.clone(), runs: runs[number], ms }
+            let is_counted = step.symbols.iter().all(|symbol| as_counted.contains(&symbol));
+            Row { number, step: step.clone(), runs: runs[number], ms, is_counted }
         };
         let rows: Vec<Row> = steps.iter().enumerate().map(row).filter(|row| row.runs > 0).collect();
         Ok(Measured {
@@ -159,21 +198,13 @@ impl Measured {
         self.roofline.least_seconds(&row.step, row.runs).0 * 1e3 / row.ms.max(f64::MIN_POSITIVE)
     }
 
+    fn percent(&self, ms: f64) -> String {
+        format!("{:.1}%", 100.0 * ms / self.total_ms.max(f64::MIN_POSITIVE))
+    }
+
     /// With enough decimals for the layers of a model of this size.
     fn milliseconds(&self, ms: f64) -> String {
         format!("{ms:.*}", if self.total_ms < 0.1 { 6 } else { 4 })
-    }
-
-    fn cells(&self, row: &Row, with_schedule: bool) -> Vec<String> {
-        vec![
-            layer_name(&row.step).to_owned(),
-            self.milliseconds(row.ms),
-            format!("{:.1}%", 100.0 * self.share(row)),
-            format!("{:.1}", row.rate(row.step.operations) / 1e9),
-            format!("{}B", table::amount(row.bytes())),
-            format!("{:.0}%", 100.0 * self.reach(row)),
-            if with_schedule { &row.step.description } else { kernel_kind(&row.step) }.to_owned(),
-        ]
     }
 
     fn as_json(&self) -> Value {
@@ -186,13 +217,20 @@ impl Measured {
                 "operations": row.step.operations,
                 "bytes": row.step.bytes,
                 "share": self.share(row),
-                "gflops": row.rate(row.step.operations) / 1e9,
-                "roofline": self.reach(row),
+                "gflops": row.is_counted.then(|| row.rate(row.step.operations) / 1e9),
+                "roofline": row.is_counted.then(|| self.reach(row)),
                 "bound": self.roofline.least_seconds(&row.step, row.runs).1,
             })
         };
         let layers: Value = self.rows.iter().map(layer).collect();
-        json!({ "total_ms": self.total_ms, "layers": layers, "roofline": self.roofline.as_json() })
+        let by_layer = self.layers();
+        json!({
+            "total_ms": self.total_ms,
+            "layers": layers,
+            "by_layer": by_layer.iter().map(totals::Layer::as_json).collect::<Value>(),
+            "by_operator": totals::by_operator(&by_layer).iter().map(totals::Operator::as_json).collect::<Value>(),
+            "roofline": self.roofline.as_json(),
+        })
     }
 
     /// In the Trace Event Format, whose times are in microseconds.

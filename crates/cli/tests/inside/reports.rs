@@ -300,3 +300,53 @@ fn a_profile_is_of_the_level_that_is_asked_for() {
     assert_eq!(profiled, kernels(&json(&folder, &format!("explain {model}"))["kernels"]));
     assert_mentions(&folder.refusal("profile digits.onnx --dim batch=1 --cpu armv8-a"), &["--cpu takes"]);
 }
+
+/// Attention, which runs as a chain, and a reshape, which is no kernel.
+const MIXED: &str = r#"kiln 1
+    input %q "q": f32[8,1000,64]
+    input %k "k": f32[8,64,1000]
+    input %v "v": f32[8,1000,64]
+    %s = matmul %q, %k from "scores" "MatMul"
+    %p = softmax %s axis=2 from "weights" "Softmax"
+    %m = matmul %p, %v from "mixed" "MatMul"
+    %t = tanh %m from "fused" "Tanh"
+    %y = reshape %t shape=[8000, 64] from "flat" "Reshape"
+    output "y" = %y
+"#;
+
+#[test]
+fn each_layer_of_a_chain_has_its_share_and_can_be_found() {
+    let folder = Folder::new();
+    folder.write("net.kiln", MIXED);
+    let report = json(&folder, "profile net.kiln --seconds 0 --cpu x86-64-v3 --html page.html");
+    let kernels = report["layers"].to_string();
+    assert!(kernels.contains("chain over") && !kernels.contains("\\0"), "{kernels}");
+    for (key, name, count) in [("by_layer", "name", 3), ("by_operator", "operator", 2)] {
+        let times = Vec::from_iter(report[key].as_array().unwrap().iter().map(|each| each["ms"].as_f64().unwrap()));
+        assert!(times.len() == count && times.is_sorted_by(|a, b| a >= b), "by {name}: {}", report[key]);
+        assert!((times.iter().sum::<f64>() / report["total_ms"].as_f64().unwrap() - 1.0).abs() < 1e-9);
+    }
+    let page = text_of(&folder, "page.html");
+    let tables = page.split_once("Layers, slowest first").unwrap().1;
+    assert_mentions(tables, &["scores", "weights", "mixed", "fused", "flat", "MatMul + Tanh", "<td>~"]);
+    assert_mentions(&page, &["max-width: 100%", "Each dot is a kernel"]);
+}
+
+#[test]
+fn a_long_profile_lists_the_slowest_layers() {
+    let folder = Folder::new();
+    folder.write("net.kiln", stack(40, 6));
+    let [short, long] = ["", "--all"].map(|flag| folder.netkiln(&format!("profile net.kiln --seconds 0 {flag}")));
+    assert_eq!([&short, &long].map(|text| text.matches("MatMul + Tanh").count()), [25, 40]);
+    assert_mentions(&short, &["15 more (--all)"]);
+}
+
+#[test]
+fn work_that_is_only_bounded_is_not_held_against_the_roofline() {
+    let folder = Folder::new();
+    let reach = |flags: &str| {
+        json(&folder, &format!("profile digits.onnx --seconds 0 --dim batch=1..64 {flags}"))["by_layer"][0]["roofline"]
+            .clone()
+    };
+    assert_eq!((reach("").is_f64(), reach("--input image=sample.npy")), (true, Value::Null));
+}

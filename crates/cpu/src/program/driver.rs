@@ -91,7 +91,13 @@ impl Generator<'_> {
         self.scratch_bytes.set(self.scratch_bytes.get().max(tasks.scratch_bytes));
         let number = (purpose == Purpose::Call).then(|| {
             let mut steps = self.steps.borrow_mut();
-            steps.push(StepInfo::new(step, self.plan, (self.memory, self.symbols.end()), tasks.description.clone()));
+            steps.push(StepInfo::new(
+                step,
+                self.plan,
+                (self.memory, self.symbols.end()),
+                tasks.description.clone(),
+                self.machine,
+            ));
             steps.len() - 1
         });
         Ready::Tasks(tasks, number, &step.origin)

@@ -55,6 +55,15 @@ fn computed(step: &Origin, terms: Vec<Origin>) -> Vec<Part> {
     [own].into_iter().chain(terms[1..].iter().map(|term| term.sources().to_vec())).map(Part::Computes).collect()
 }
 
+/// A size that depends on a symbol of the plan's own, such as the number of a block, is given by its bound.
+fn shape_text(shape: &[Dim]) -> String {
+    let extent = |extent: &Dim| match extent.symbols().iter().any(netkiln_plan::is_own_symbol) {
+        true => format!("up to {}", extent.upper_bound()),
+        false => format!("{extent:?}"),
+    };
+    format!("[{}]", Vec::from_iter(shape.iter().map(extent)).join(", "))
+}
+
 impl Generator<'_> {
     /// The function whose every task is `task(frame, number, scratch)`, and the arguments that it wants.
     fn task_function(
@@ -86,7 +95,7 @@ impl Generator<'_> {
 
     fn kernel_tasks(&self, kernel: &Kernel, origin: &Origin) -> Tasks {
         let scheduled = schedule::choose(kernel, self.machine);
-        let description = format!("{} {:?}: {}", kernel.kind(), kernel.shape, scheduled.schedule.describe());
+        let description = format!("{} {}: {}", kernel.kind(), shape_text(&kernel.shape), scheduled.schedule.describe());
         let parts = |terms| computed(origin, terms);
         let (function, arguments) =
             self.task_function((&kernel.kind(), &description), origin, parts, &|frame, number, scratch| {

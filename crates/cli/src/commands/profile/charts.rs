@@ -45,7 +45,11 @@ impl Measured {
     /// Operations each second against operations for each byte, both on logarithmic scales.
     pub(super) fn roofline_chart(&self) -> String {
         let (roofline, heats) = (&self.roofline, self.heats());
-        let working = self.rows.iter().enumerate().filter(|(_, row)| row.step.operations > 0 && row.step.bytes > 0);
+        let working = self
+            .rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| row.is_counted && row.step.operations > 0 && row.step.bytes > 0);
         let mut points: Vec<(usize, f64, f64)> = working
             .map(|(index, row)| {
                 (index, row.step.operations as f64 / row.step.bytes as f64, row.rate(row.step.operations))

@@ -1,13 +1,18 @@
 //! A profile as one page of HTML. It has no script, and fetches nothing.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::Measured;
+use super::totals::{self, Layer};
 use crate::draw::Diagram;
 use crate::draw::svg::{self, escape};
+use crate::steps::node_names;
 use crate::table::amount;
 
-pub fn page(name: &str, threads: u16, measured: &Measured) -> Result<String> {
+/// `nodes` are the names of all the model's nodes.
+pub fn page(name: &str, threads: u16, measured: &Measured, nodes: &BTreeSet<String>) -> Result<String> {
     let mut diagram = Diagram::of_steps(measured.rows.iter().map(|row| &row.step), &measured.signature);
     for (index, (row, heat)) in measured.rows.iter().zip(measured.heats()).enumerate() {
         let shape = &mut diagram.shapes[measured.shape_of(index)];
@@ -15,6 +20,11 @@ pub fn page(name: &str, threads: u16, measured: &Measured) -> Result<String> {
         shape.detail = format!("{:.1}% {}", 100.0 * measured.share(row), shape.detail);
         shape.note = format!("{} ms. {}", measured.milliseconds(row.ms), shape.note);
     }
+    let layers = measured.layers();
+    let timed: BTreeSet<&str> = layers.iter().flat_map(|layer| node_names(&layer.nodes)).collect();
+    let untimed: Vec<String> =
+        nodes.iter().filter(|node| !timed.contains(node.as_str())).map(|node| escape(node)).collect();
+    let operator = |operator: &totals::Operator| format!("<tr>{}</tr>\n", cells(&operator.cells(measured)));
     let (memory, context_bytes) = measured.memory_chart();
     Ok(format!(
         include_str!("page.html.in"),
@@ -29,17 +39,19 @@ pub fn page(name: &str, threads: u16, measured: &Measured) -> Result<String> {
         roofline = measured.roofline_chart(),
         context = amount(context_bytes as f64),
         memory = memory,
-        rows = slowest_first(measured),
+        operators = totals::by_operator(&layers).iter().map(operator).collect::<String>(),
+        rows = layers.iter().map(|layer| layer_row(measured, layer)).collect::<String>(),
+        untimed = if untimed.is_empty() { "None".to_owned() } else { untimed.join(", ") },
     ))
 }
 
-fn slowest_first(measured: &Measured) -> String {
-    let mut rows: Vec<_> = measured.rows.iter().enumerate().collect();
-    rows.sort_by(|a, b| b.1.ms.total_cmp(&a.1.ms));
-    let line = |(index, row)| {
-        let cells = measured.cells(row, false);
-        let figures: String = cells[1..].iter().map(|cell| format!("<td>{}</td>", escape(cell))).collect();
-        format!("<tr><td><a href='#n{}'>{}</a></td>{figures}</tr>\n", measured.shape_of(index), escape(&cells[0]))
-    };
-    rows.into_iter().map(line).collect()
+fn cells(texts: &[String]) -> String {
+    texts.iter().map(|text| format!("<td>{}</td>", escape(text))).collect()
+}
+
+/// The nodes that are fused with a layer stand under its name, where a browser's search finds them.
+fn layer_row(measured: &Measured, layer: &Layer) -> String {
+    let fused: String = node_names(&layer.nodes).iter().skip(1).map(|node| format!("<br>{}", escape(node))).collect();
+    let link = format!("<a href='#n{}'>{}</a>", measured.shape_of(layer.row), escape(layer.name));
+    format!("<tr><td>{link}{fused}</td>{}</tr>\n", cells(&layer.cells(measured, false)[1..]))
 }

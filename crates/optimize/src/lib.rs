@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub use bytes::hold_as_bytes;
-pub use narrow::{Narrow, narrow_weights};
+pub use narrow::{Narrow, narrow_tables, narrow_weights};
 use netkiln_graph::{Model, Origin, Result, ensure};
 
 /// What to rewrite. The defaults apply every rule.

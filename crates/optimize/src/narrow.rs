@@ -1,6 +1,6 @@
 //! Stores weights in fewer bits. The arithmetic stays in floats.
 
-use netkiln_graph::{DType, Dim, Expr, Model, Node, Op, Result, Tensor, Unary};
+use netkiln_graph::{DType, Dim, Expr, Model, Node, Op, Origin, Result, Tensor, Unary};
 
 use crate::rewriter::replace;
 
@@ -22,6 +22,12 @@ pub enum Narrow {
 /// Narrows the constant weights of contractions, and the tables that rows are gathered from.
 pub fn narrow_weights(model: &Model, to: Narrow) -> Result<Model> {
     replace(model, &|node, inputs| narrowed(node, inputs, to), None)
+}
+
+/// Narrows to bytes only the tables that rows are gathered from, and of those the ones that `is_chosen`.
+pub fn narrow_tables(model: &Model, is_chosen: &dyn Fn(&Origin) -> bool) -> Result<Model> {
+    let suits = |node: &Node| node.op == Op::Gather { axis: 0 } && is_chosen(&node.origin);
+    replace(model, &|node, inputs| suits(node).then(|| narrowed(node, inputs, Narrow::Int8))?, None)
 }
 
 /// Whole numbers up to 127, and the scale of each column. `None` if a weight is not finite.

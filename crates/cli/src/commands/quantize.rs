@@ -1,6 +1,7 @@
 //! `netkiln quantize`
 
 mod probes;
+mod report;
 mod samples;
 
 use std::path::PathBuf;
@@ -8,17 +9,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use netkiln::BuildOptions;
-use netkiln::unstable::optimize::quantize;
+use netkiln::unstable::optimize::{narrow_tables, quantize};
 use netkiln::unstable::{self, graph};
-use serde_json::json;
 
+use self::report::{Layer, Report};
 use crate::arguments::ModelArguments;
 use crate::table;
 
-/// How many layers are listed as text.
-const LISTED: usize = 5;
-
-/// Make a model's products and convolutions 8-bit, by calibrating on sample inputs
+/// Make a model's products, convolutions and tables 8-bit, by calibrating on sample inputs
 #[derive(Args)]
 #[command(after_help = "Example:\n  netkiln quantize model.onnx --calibration samples.npz -o small.kiln")]
 pub struct Quantize {
@@ -31,6 +29,9 @@ pub struct Quantize {
     /// Leave the layers whose names match in float: '*/head/*'
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<globset::Glob>,
+    /// Measure what this many layers cost the outputs, from those with the greatest own error. Each takes a build
+    #[arg(long, value_name = "N", default_value_t = 16)]
+    try_layers: usize,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -49,52 +50,48 @@ impl Quantize {
         let graph = unstable::graph_of(&model);
         let layers = self.layers(graph)?;
         let ranges = probes::calibrate(graph, &layers, &samples)?;
-        let quantized = quantize::quantize(graph, &ranges)?;
-        let [by_output, by_layer] = probes::measure(graph, &quantized, &ranges, &samples)?;
+        let quantized = narrow_tables(&quantize::quantize(graph, &ranges)?, &|origin| !self.skips(origin))?;
+        let errors = probes::output_errors(graph, &quantized, &samples)?;
         unstable::model(quantized).build(&self.output, &BuildOptions::new())?;
 
-        let outputs: Vec<_> = graph.outputs.iter().map(|port| port.name.clone()).zip(by_output).collect();
-        let mut layers: Vec<_> = layers.into_iter().map(|(_, name)| name).zip(by_layer).collect();
-        layers.sort_by(|a, b| b.1.total_cmp(&a.1));
-        if self.json {
-            let listed = |rows: &[(String, f64)]| {
-                rows.iter().map(|(name, error)| json!({ "name": name, "error": error })).collect::<Vec<_>>()
-            };
-            return Ok(table::print_json(
-                &json!({ "samples": samples.len(), "outputs": listed(&outputs), "layers": listed(&layers) }),
-            )?);
-        }
-        let rows = |rows: &[(String, f64)]| {
-            rows.iter()
-                .map(|(name, error)| vec![table::tail(name, 64), format!("{:.2}%", 100.0 * error)])
-                .collect::<Vec<_>>()
-        };
-        table::line(&format!("Quantized {} layers on {} samples.", layers.len(), samples.len()))?;
-        table::line("")?;
-        table::print(&["output", ">error"], &rows(&outputs))?;
-        table::line("")?;
-        Ok(table::print(
-            &["layer (--skip leaves it in float)", ">own error"],
-            &rows(&layers[..layers.len().min(LISTED)]),
-        )?)
+        let own = layers.into_iter().zip(probes::own_errors(graph, &ranges, &samples)?);
+        let mut layers: Vec<Layer> =
+            own.map(|((value, name), error)| Layer { value, name, error, cost: None }).collect();
+        layers.sort_by(|a, b| b.error.total_cmp(&a.error));
+        let tried: Vec<_> = layers.iter().take(self.try_layers).map(|layer| layer.value).collect();
+        layers
+            .iter_mut()
+            .zip(probes::costs(graph, &ranges, &tried, &samples)?)
+            .for_each(|(layer, cost)| layer.cost = Some(cost));
+        layers[..tried.len()].sort_by(|a, b| b.cost.unwrap_or(0.0).total_cmp(&a.cost.unwrap_or(0.0)));
+        let outputs = graph.outputs.iter().map(|port| port.name.clone()).zip(errors).collect();
+        let report = Report { samples: samples.len(), outputs, layers };
+        Ok(if self.json { table::print_json(&report.as_json()) } else { report.print() }?)
+    }
+
+    fn skips(&self, origin: &graph::Origin) -> bool {
+        self.skip.iter().any(|pattern| matches(pattern, origin))
     }
 
     /// The layers to quantize, by result and by name.
     fn layers(&self, graph: &graph::Model) -> Result<Vec<(graph::Value, String)>> {
-        let all = quantize::layers(graph);
-        let mut kept = all.clone();
+        let mut layers = quantize::layers(graph);
+        let tables = graph.graph.nodes.iter().filter(|node| node.op == graph::Op::Gather { axis: 0 });
+        let origins: Vec<_> = layers.iter().map(|layer| layer.1).chain(tables.map(|node| &node.origin)).collect();
         for pattern in &self.skip {
-            let matcher = pattern.compile_matcher();
-            let matches = |layer: &(graph::Value, &graph::Origin)| {
-                layer.1.sources().iter().any(|source| matcher.is_match(&*source.name))
-            };
-            ensure!(all.iter().any(matches), "--skip {pattern} matches no layer that would be quantized");
-            kept.retain(|layer| !matches(layer));
+            let is_of_use = origins.iter().any(|origin| matches(pattern, origin));
+            ensure!(is_of_use, "--skip {pattern} matches no layer that would be quantized");
         }
-        ensure!(!kept.is_empty(), "the model has no product or convolution with float weights left to quantize");
+        layers.retain(|layer| !self.skips(layer.1));
+        ensure!(!layers.is_empty(), "the model has no product or convolution with float weights left to quantize");
         let name = |origin: &graph::Origin| {
             origin.sources().first().map_or_else(String::new, |source| source.name.to_string())
         };
-        Ok(kept.into_iter().map(|(value, origin)| (value, name(origin))).collect())
+        Ok(layers.into_iter().map(|(value, origin)| (value, name(origin))).collect())
     }
+}
+
+fn matches(pattern: &globset::Glob, origin: &graph::Origin) -> bool {
+    let matcher = pattern.compile_matcher();
+    origin.sources().iter().any(|source| matcher.is_match(&*source.name))
 }

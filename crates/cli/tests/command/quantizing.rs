@@ -64,3 +64,50 @@ fn narrow_weights_stay_narrow_and_agree() {
         wider = weight_bytes("narrow.kiln");
     }
 }
+
+/// Numbers from -1 to 1 with no pattern, as a list in the text form.
+fn scattered(count: usize) -> String {
+    format!("{:?}", Vec::from_iter((0..count).map(|at| (at as f32 * 12.9898).sin())))
+}
+
+#[test]
+fn the_report_shows_a_small_channel_and_the_layer_that_spoils_it() {
+    // The second channel of `faint` reads only inputs that are small beside the first, and so are rounded away.
+    let model = format!(
+        "kiln 1\ninput %x \"x\": f32[1,4]\n%w = constant f32[4,2] [1, 0, 0, 1, 0, 1, 0, 1]\n\
+         %v = constant f32[4,2] {}\n%a = matmul %x, %w from \"faint\" \"MatMul\"\n\
+         %b = matmul %x, %v from \"sound\" \"MatMul\"\noutput \"a\" = %a\noutput \"b\" = %b\n",
+        scattered(8).replace("[0.0", "[0.9")
+    );
+    let folder = Folder::new();
+    folder.write("model.kiln", model);
+    let sample = [100.0f32, 0.1, 0.1, 0.1].map(f32::to_le_bytes).concat();
+    write_npz(&folder, "samples.npz", "x", &npy("<f4", false, "1, 4", &sample));
+    let report = folder.netkiln("quantize model.kiln --calibration samples.npz -o small.kiln --json");
+    let report: serde_json::Value = report.parse().unwrap();
+    let (output, worst) = (&report["outputs"][0], &report["outputs"][0]["worst_channels"][0]);
+    assert!(
+        output["error"].as_f64() < Some(0.01) && worst["error"].as_f64() > Some(0.9) && worst["index"] == 1,
+        "{report}"
+    );
+    assert!(report["layers"][0]["name"] == "faint" && report["layers"][0]["cost"].as_f64() > Some(0.9), "{report}");
+}
+
+#[test]
+fn a_table_of_embeddings_is_quantized_too() {
+    let model = format!(
+        "kiln 1\ninput %i \"i\": i64[1]\n%table = constant f32[4096,16] {}\n%w = constant f32[16,16] {}\n\
+         %e = gather %table, %i axis=0 from \"embed\" \"Gather\"\n%y = matmul %e, %w\noutput \"y\" = %y\n",
+        scattered(4096 * 16),
+        scattered(256)
+    );
+    let folder = Folder::new();
+    folder.write("model.kiln", model);
+    write_npz(&folder, "samples.npz", "i", &npy("<i8", false, "1,", &7i64.to_le_bytes()));
+    let [small, large] = ["", "--skip embed"].map(|flag| {
+        folder.netkiln(&format!("quantize model.kiln --calibration samples.npz -o small.kiln {flag}"));
+        folder.netkiln("build small.kiln -o libsmall.so");
+        folder.read("libsmall.so").len()
+    });
+    assert!(small + 4096 * 16 * 5 / 2 < large, "{small} and {large} bytes");
+}

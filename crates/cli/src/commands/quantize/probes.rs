@@ -1,12 +1,17 @@
 //! Runs a model on its samples, to find the range of each layer's input and then the error that rounding adds.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use netkiln::unstable::optimize::quantize::{self, Ranges};
 use netkiln::unstable::{self, graph};
-use netkiln::{BuildOptions, Session};
+use netkiln::{BuildOptions, Session, Tensor};
 
 use super::samples::Sample;
 use crate::progress;
+
+/// How many samples each layer is tried on by itself.
+const TRIAL_SAMPLES: usize = 8;
 
 /// Sums of the squares of an error, and of what it is an error in.
 #[derive(Clone, Copy, Default)]
@@ -49,28 +54,84 @@ pub fn calibrate(graph: &graph::Model, layers: &[(graph::Value, String)], sample
     Ok(ranges)
 }
 
-/// The relative error of each output, and that which each layer adds by itself.
-pub fn measure(
-    graph: &graph::Model,
-    quantized: &graph::Model,
-    ranges: &Ranges,
-    samples: &[Sample],
-) -> Result<[Vec<f64>; 2]> {
-    let (mut exact, mut rounded, mut probe) =
-        (session(graph)?, session(quantized)?, session(&quantize::error_probe(graph, ranges)?)?);
-    let (mut outputs, mut layers) = (vec![Noise::default(); graph.outputs.len()], vec![Noise::default(); ranges.len()]);
+/// How far one output is off.
+pub struct OutputError {
+    pub whole: f64,
+    /// The worst channel, as an axis, a position along it and its error. No file says which axis has the channels, so
+    /// there is one for the second axis and one for the last.
+    pub worst: Vec<(usize, usize, f64)>,
+}
+
+#[derive(Clone, Default)]
+struct OutputNoise {
+    whole: Noise,
+    /// By axis, and then by position.
+    channels: BTreeMap<usize, Vec<Noise>>,
+}
+
+impl OutputNoise {
+    fn add(&mut self, wanted: &Tensor, got: &Tensor) {
+        let pairs = wanted.to_vec::<f64>().into_iter().zip(got.to_vec::<f64>());
+        let (squares, shape) =
+            (Vec::from_iter(pairs.map(|(wanted, got)| ((got - wanted).powi(2), wanted.powi(2)))), wanted.shape());
+        squares.iter().for_each(|&(error, signal)| self.whole.add(error, signal));
+        for axis in (1..shape.len()).filter(|&axis| (axis == 1 || axis + 1 == shape.len()) && shape[axis] > 1) {
+            let (channels, inner) =
+                (self.channels.entry(axis).or_default(), shape[axis + 1..].iter().product::<usize>());
+            channels.resize(channels.len().max(shape[axis]), Noise::default());
+            for (at, &(error, signal)) in squares.iter().enumerate() {
+                channels[at / inner % shape[axis]].add(error, signal);
+            }
+        }
+    }
+
+    fn error(&self) -> OutputError {
+        let worst = |(&axis, channels): (&usize, &Vec<Noise>)| {
+            let live = channels.iter().enumerate().filter(|(_, noise)| noise.signal > 0.0);
+            live.map(|(position, noise)| (axis, position, noise.share())).max_by(|a, b| a.2.total_cmp(&b.2))
+        };
+        OutputError { whole: self.whole.share(), worst: self.channels.iter().filter_map(worst).collect() }
+    }
+}
+
+pub fn output_errors(graph: &graph::Model, quantized: &graph::Model, samples: &[Sample]) -> Result<Vec<OutputError>> {
+    let (mut exact, mut rounded) = (session(graph)?, session(quantized)?);
+    let mut outputs = vec![OutputNoise::default(); graph.outputs.len()];
     for sample in progress::through("measuring", samples) {
         for ((noise, wanted), got) in outputs.iter_mut().zip(exact.run(sample)?).zip(rounded.run(sample)?) {
-            wanted
-                .to_vec::<f64>()
-                .iter()
-                .zip(got.to_vec::<f64>())
-                .for_each(|(wanted, got)| noise.add((got - wanted).powi(2), wanted.powi(2)));
+            noise.add(&wanted, &got);
         }
-        layers
-            .iter_mut()
-            .zip(probe.run(sample)?[0].to_vec::<f64>().as_chunks().0)
-            .for_each(|(noise, &[error, signal])| noise.add(error, signal));
     }
-    Ok([outputs, layers].map(|all| all.into_iter().map(Noise::share).collect()))
+    Ok(outputs.iter().map(OutputNoise::error).collect())
+}
+
+/// The relative error that each layer adds to its own result, from exact inputs.
+pub fn own_errors(graph: &graph::Model, ranges: &Ranges, samples: &[Sample]) -> Result<Vec<f64>> {
+    let (mut probe, mut layers) =
+        (session(&quantize::error_probe(graph, ranges)?)?, vec![Noise::default(); ranges.len()]);
+    for sample in progress::through("probing", samples) {
+        let sums = probe.run(sample)?[0].to_vec::<f64>();
+        layers.iter_mut().zip(sums.as_chunks().0).for_each(|(noise, &[error, signal])| noise.add(error, signal));
+    }
+    Ok(layers.into_iter().map(Noise::share).collect())
+}
+
+/// For each of `layers`, the error of the worst channel of any output when that layer alone is quantized.
+pub fn costs(graph: &graph::Model, ranges: &Ranges, layers: &[graph::Value], samples: &[Sample]) -> Result<Vec<f64>> {
+    let (mut exact, samples) = (session(graph)?, &samples[..samples.len().min(TRIAL_SAMPLES)]);
+    let wanted = samples.iter().map(|sample| exact.run(sample)).collect::<netkiln::Result<Vec<_>>>()?;
+    let cost = |layer: &graph::Value| {
+        let mut rounded = session(&quantize::quantize(graph, &Ranges::from([(*layer, ranges[layer])]))?)?;
+        let mut outputs = vec![OutputNoise::default(); graph.outputs.len()];
+        for (sample, wanted) in samples.iter().zip(&wanted) {
+            outputs
+                .iter_mut()
+                .zip(wanted)
+                .zip(rounded.run(sample)?)
+                .for_each(|((noise, wanted), got)| noise.add(wanted, &got));
+        }
+        let worst = |error: OutputError| error.worst.iter().map(|channel| channel.2).fold(error.whole, f64::max);
+        Ok(outputs.iter().map(OutputNoise::error).map(worst).fold(0.0, f64::max))
+    };
+    progress::through("trying layers", layers).map(cost).collect()
 }

@@ -23,11 +23,12 @@ def build(
     name: str | None = None,
     target: str | None = None,
     cpu: str | None = None,
+    tune: str | None = None,
     **options: Unpack[ModelOptions],
 ) -> None:
     """Write a library and its header, as `netkiln build` does."""
     source = model if isinstance(model, bytes) else Path(model)
-    _native.Model(source, Options.of(**options)).build(Path(output), name, target, cpu)
+    _native.Model(source, Options.of(**options)).build(Path(output), name, target, cpu, tune)
 
 
 def __getattr__(name: str) -> Any:

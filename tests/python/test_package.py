@@ -120,3 +120,11 @@ def test_the_onnx_backend():
 def test_the_command():
     command = [sys.executable, "-m", "netkiln", "run", DIGITS, "--input", f"image={EXAMPLE / 'sample.npy'}"]
     assert "probabilities" in subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def test_build_takes_a_tuning_profile(tmp_path):
+    options = {"dim": {"batch": 1}, "target": "aarch64-unknown-linux-gnu"}
+    netkiln.build(DIGITS, tmp_path / "libdigits.so", tune="cortex-a53", **options)
+    assert (tmp_path / "libdigits.so").exists()
+    with pytest.raises(netkiln.Error, match="no profile `zen3`"):
+        netkiln.build(DIGITS, tmp_path / "libdigits.so", tune="zen3", **options)

@@ -157,8 +157,10 @@ impl Model {
         name: Option<&str>,
         target: Option<&str>,
         cpu: Option<&str>,
+        tune: Option<&str>,
     ) -> PyResult<()> {
-        let options = BuildOptions::new().target(Target::new(target, cpu).map_err(raise)?);
+        let target = Target::new(target, cpu).and_then(|target| tune.into_iter().try_fold(target, Target::tuned));
+        let options = BuildOptions::new().target(target.map_err(raise)?);
         let options = name.iter().fold(options, |options, name| options.name(name));
         py.detach(|| self.0.build(path, &options)).map_err(raise)
     }

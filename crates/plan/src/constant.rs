@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use netkiln_graph::{DType, Dim, Encoded, Tensor};
 
 use crate::affine::Affine;
-use crate::forest::NodeTable;
+use crate::node_table::NodeTable;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {

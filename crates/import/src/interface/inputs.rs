@@ -1,5 +1,7 @@
 //! Settles each input's type from the file, the options and the samples.
 
+mod number;
+
 use std::collections::BTreeMap;
 
 use netkiln_graph::{DType, Dim, Expr, Port, Symbol, Tensor, Type, did_you_mean};
@@ -101,7 +103,7 @@ impl Interface<'_> {
     /// The input's value, or else what is wrong.
     fn declare(&self, input: &DeclaredInput, renamed: &Renamed) -> Result<Expr<'_>, String> {
         let name = &input.port.name;
-        let constant = self.options.consts.get(name).map(|given| super::number::fitted(given, input));
+        let constant = self.options.consts.get(name).map(|given| number::fitted(given, input));
         let data = constant.as_ref().or(self.options.samples.get(name));
         let shape = self.expected_shape(input, renamed, data)?;
         let extents: Vec<Option<Dim>> = shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();

@@ -1,7 +1,6 @@
 //! What every importer does with the user's options: declares inputs, and learns the values that decide shapes.
 
 mod inputs;
-mod number;
 mod state;
 mod watched;
 

@@ -7,8 +7,9 @@ use crate::affine::{Affine, dim, is};
 use crate::buffer::View;
 use crate::constant::{Constant, Piece, Source};
 use crate::error::Result;
-use crate::forest::{Forest, NodeTable};
+use crate::forest::Forest;
 use crate::kernel::{Pending, Work};
+use crate::node_table::NodeTable;
 
 impl Planner<'_> {
     pub(super) fn forest(&mut self, node: &Node, forest: &netkiln_graph::Forest) -> Result<Lazy> {

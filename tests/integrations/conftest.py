@@ -1,4 +1,4 @@
-"""The examples that need large packages. `scripts/test --all` installs those and runs this folder."""
+"""The tests that take long or need large packages. `scripts/test --all` installs those and runs this folder."""
 
 import os
 import sys

@@ -3,7 +3,7 @@
 //	go generate && go run . < ../digits/sample.txt
 package main
 
-//go:generate netkiln build ../digits/digits.onnx --dim batch=1 -o libdigits.a
+//go:generate netkiln build ../digits/digits.onnx -o libdigits.a
 
 /*
 #cgo LDFLAGS: ${SRCDIR}/libdigits.a -pthread
@@ -20,26 +20,55 @@ import (
 )
 
 // Model serves one goroutine at a time. Its context is C's memory, because workers keep pointers into it.
-type Model struct{ context unsafe.Pointer }
-
-func NewModel(threads int) (*Model, error) {
-	model := &Model{C.malloc(C.digits_context_size(C.int32_t(threads)))}
-	if err := check(C.digits_init(model.context, C.int32_t(threads))); err != nil {
-		model.Close()
-		return nil, err
-	}
-	return model, nil
+type Model struct {
+	context           unsafe.Pointer
+	threads, maxBatch int
 }
 
-func (model *Model) Run(image *[64]float32) (probabilities [10]float32, err error) {
-	err = check(C.digits_run(model.context, (*C.float)(&image[0]), (*C.float)(&probabilities[0])))
-	return
+// NewModel makes room for maxBatch images in a call. Run makes more when it is needed.
+func NewModel(threads, maxBatch int) (*Model, error) {
+	model := &Model{threads: threads}
+	return model, model.reserve(maxBatch)
+}
+
+func (model *Model) reserve(batch int) error {
+	maxDims := (*C.int64_t)(C.malloc(C.sizeof_int64_t))
+	defer C.free(unsafe.Pointer(maxDims))
+	*maxDims = C.int64_t(batch)
+	options := C.netkiln_options{size: C.sizeof_netkiln_options, threads: C.int32_t(model.threads), max_dims: maxDims}
+	size := C.digits_context_size_with(&options)
+	if size == 0 {
+		return fmt.Errorf("no context can take a batch of %d", batch)
+	}
+	model.Close()
+	model.context, model.maxBatch = C.malloc(size), batch
+	err := check(C.digits_init_with(model.context, &options))
+	if err != nil {
+		model.Close()
+	}
+	return err
+}
+
+func (model *Model) Run(images [][64]float32) ([][10]float32, error) {
+	if len(images) == 0 {
+		return nil, nil
+	}
+	if len(images) > model.maxBatch {
+		if err := model.reserve(len(images)); err != nil {
+			return nil, err
+		}
+	}
+	probabilities := make([][10]float32, len(images))
+	input, output := (*C.float)(&images[0][0]), (*C.float)(&probabilities[0][0])
+	return probabilities, check(C.digits_run(model.context, input, output, C.int64_t(len(images))))
 }
 
 func (model *Model) Close() {
-	C.digits_close(model.context)
-	C.free(model.context)
-	model.context = nil
+	if model.context != nil {
+		C.digits_close(model.context)
+		C.free(model.context)
+	}
+	model.context, model.maxBatch = nil, 0
 }
 
 func check(status C.int32_t) error {
@@ -57,17 +86,17 @@ func main() {
 		}
 	}
 
-	model, err := NewModel(2)
+	model, err := NewModel(2, 1)
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer model.Close()
-	probabilities, err := model.Run(&image)
+	batch, err := model.Run([][64]float32{image})
 	if err != nil {
 		log.Fatal(err)
 	}
 
-	best := 0
+	best, probabilities := 0, batch[0]
 	for digit, probability := range probabilities {
 		if probability > probabilities[best] {
 			best = digit

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -51,7 +52,7 @@ class Build:
 
     def misfit(self, feeds: dict[str, Array]) -> str:
         """Why it does not take `feeds`, or nothing if it does."""
-        bounds = {dim["name"]: range(dim["min"], dim["max"] + 1) for dim in self.signature["dims"]}
+        bounds = {dim["name"]: range(dim["min"], (dim["max"] or sys.maxsize - 1) + 1) for dim in self.signature["dims"]}
         for port in self.signature["inputs"]:
             if (array := feeds.get(port["name"])) is None:
                 return f"the input `{port['name']}` is not given"

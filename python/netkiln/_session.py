@@ -170,6 +170,22 @@ class Session:
         for build in self._builds.kept:
             build.library.reset()
 
+    def state_dims(self) -> dict[str, int]:
+        """The extents of the variables that grow, such as the length of a cache. Before the first call there are none."""
+        if not self._builds.kept:
+            return {}
+        build = self._builds.kept[0]
+        names = [dim["name"] for dim in build.signature.get("state_dims", [])]
+        return dict(zip(names, build.library.state_dims(), strict=False))
+
+    def rewind(self, dims: Mapping[str, int]) -> None:
+        """Sets some of those extents back, which forgets what was appended since."""
+        now = self.state_dims()
+        if unknown := dims.keys() - now.keys():
+            raise _native.Error(f"{sorted(unknown)} are not among the variables' dimensions, which are {list(now)}")
+        if now:
+            self._builds.kept[0].library.rewind(list((now | dict(dims)).values()))
+
     @cached_property
     def _interface(self) -> Any:
         if not self._declared and not self._builds.kept:

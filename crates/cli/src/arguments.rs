@@ -17,7 +17,7 @@ pub struct ModelArguments {
     /// An input's shape, in numbers or names of dimensions: x=1,3,48,width
     #[arg(long, value_name = "INPUT=SHAPE", value_parser = shape, help_heading = "Model options")]
     shape: Vec<(String, Vec<Extent>)>,
-    /// Fix a named dimension (seq=128), or leave it free between bounds (seq=1..512)
+    /// Fix a named dimension (seq=128), or give it bounds (seq=1..512). It is free without bounds otherwise
     #[arg(long, value_name = "NAME=SIZE", value_parser = bounds, help_heading = "Model options")]
     dim: Vec<(String, RangeInclusive<i64>)>,
     /// Turn an input into a constant: a number, true, false or a .npy file
@@ -93,7 +93,9 @@ impl ModelArguments {
     }
 
     pub fn load(&self) -> Result<Model> {
-        Ok(Model::load(&self.model, &self.options()?)?)
+        let model = Model::load(&self.model, &self.options()?)?;
+        model.warnings().iter().for_each(|warning| eprintln!("warning: {}", crate::table::printable(warning)));
+        Ok(model)
     }
 }
 
@@ -186,8 +188,8 @@ fn bounds(text: &str) -> Result<(String, RangeInclusive<i64>), String> {
     let (name, value) = split(text)?;
     let (least, greatest) = value.split_once("..").unwrap_or((value, value));
     let size = |text: &str| text.trim().parse().ok().filter(|&size: &i64| size >= 0);
-    match (size(least), size(greatest)) {
+    match (size(least), if greatest.is_empty() { Some(i64::MAX) } else { size(greatest) }) {
         (Some(least), Some(greatest)) if least <= greatest => Ok((name, least..=greatest)),
-        _ => Err("give a size such as 128, or rising bounds such as 1..512".to_owned()),
+        _ => Err("give a size such as 128, or rising bounds such as 1..512 or 1..".to_owned()),
     }
 }

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use netkiln::unstable::graph::{self, Scalar};
-use netkiln::{BuildOptions, Error, Extent, Library, Model, ModelOptions, Port, Signature, Target, Tensor, unstable};
+use netkiln::{
+    BuildOptions, Error, Extent, FreeDim, Library, Model, ModelOptions, Port, Signature, Target, Tensor, unstable,
+};
 
 use crate::arguments::{CodeArguments, ModelArguments, named_file};
 use crate::{arrays, built, progress};
@@ -80,7 +82,8 @@ impl RunArguments {
     pub fn open(&self, path: &Path, missing: Missing) -> Result<(Library, Vec<Tensor>)> {
         ensure!(self.cpu == "native" && !self.code.are_given(), "a library's code was settled when it was built");
         let library = built::open(path)?;
-        let inputs = in_order(library.signature(), &self.given()?, missing)?;
+        let typical = Vec::from_iter(library.signature().dims.iter().map(|dim| dim.bound().unwrap_or(dim.min.max(1))));
+        let inputs = in_order(library.signature(), &typical, &self.given()?, missing)?;
         Ok((library, inputs))
     }
 
@@ -105,7 +108,8 @@ impl RunArguments {
                 }
                 loaded => loaded?,
             };
-            let inputs = in_order(&model.signature(), &given, missing)?;
+            let typical = Vec::from_iter(unstable::graph_of(&model).dims.iter().map(graph::Symbol::typical));
+            let inputs = in_order(&model.signature(), &typical, &given, missing)?;
             match progress::during("compiling and running", || attempt(&options, &model, &inputs)) {
                 Err(Error::Status { status: BOUND_PASSED, .. }) if !open.is_empty() && room < MOST_ROOM => {
                     room *= ROOM_GROWTH
@@ -127,30 +131,53 @@ impl RunArguments {
     }
 }
 
-fn in_order(signature: &Signature, given: &BTreeMap<String, Tensor>, missing: Missing) -> Result<Vec<Tensor>> {
-    let input = |port: &Port| match given.get(&port.name).or_else(|| given.get(&format!("{}:0", port.name))) {
-        Some(value) => Ok(value.clone()),
-        None if missing == Missing::Invent && port.bytes <= MOST_INVENTED_BYTES => Ok(invent(signature, port)),
-        None => bail!(
-            "the input `{0}`, {1}, is not given; give it with --inputs or --input {0}=FILE.npy",
-            port.name,
-            port.type_text()
-        ),
+/// `typical` has a size for each free dimension.
+fn in_order(
+    signature: &Signature,
+    typical: &[i64],
+    given: &BTreeMap<String, Tensor>,
+    missing: Missing,
+) -> Result<Vec<Tensor>> {
+    let dims = || signature.dims.iter().zip(typical);
+    let find = |port: &Port| given.get(&port.name).or_else(|| given.get(&format!("{}:0", port.name)));
+    // A free dimension that no given input shows is at its bound, or else at the size that it was planned for.
+    let shown = |dim: &FreeDim| {
+        let mut axes =
+            signature.inputs.iter().flat_map(|port| port.shape.iter().zip(find(port).map_or(&[][..], Tensor::shape)));
+        axes.find(|(extent, _)| matches!(extent, Extent::Named(name) if *name == dim.name))
+            .map(|(_, &size)| size as i64)
+    };
+    let sizes: Vec<i64> = dims().map(|(dim, &size)| shown(dim).unwrap_or(size)).collect();
+    for (dim, size) in
+        dims().filter(|(dim, _)| missing == Missing::Invent && dim.bound().is_none() && shown(dim).is_none())
+    {
+        let name = unstable::printable(&dim.name);
+        eprintln!("note: the made-up inputs have {name}={size}; --dim gives another size");
+    }
+    let input = |port: &Port| {
+        let shape: Vec<usize> = port.shape.iter().map(|extent| signature.length(extent, &sizes).unwrap_or(1)).collect();
+        let bytes = port.dtype.bytes_for(shape.iter().fold(1, |count: usize, &extent| count.saturating_mul(extent)));
+        match find(port) {
+            Some(value) => Ok(value.clone()),
+            None if missing == Missing::Invent && bytes <= MOST_INVENTED_BYTES => Ok(invent(port, &shape)),
+            None => bail!(
+                "the input `{0}`, {1}, is not given; give it with --inputs or --input {0}=FILE.npy",
+                port.name,
+                port.type_text()
+            ),
+        }
     };
     signature.inputs.iter().map(input).collect()
 }
 
 /// Floats from -1 to 1, any bytes, and otherwise zeros and ones, which are valid as masks and as indices.
-/// A free dimension is at its greatest.
-fn invent(signature: &Signature, port: &Port) -> Tensor {
-    let greatest: Vec<i64> = signature.dims.iter().map(|dim| dim.max).collect();
-    let extent = |extent: &Extent| signature.length(extent, &greatest).unwrap_or(1);
-    let (dtype, shape): (_, Vec<usize>) = (port.dtype, port.shape.iter().map(extent).collect());
+fn invent(port: &Port, shape: &[usize]) -> Tensor {
+    let dtype = port.dtype;
     let mut random = fastrand::Rng::with_seed(port.name.bytes().map(u64::from).sum());
     let element = |_: &[usize]| match dtype {
         _ if dtype.is_float() => Scalar::from_f64(dtype, random.f64() * 2.0 - 1.0),
         netkiln::DType::I8 | netkiln::DType::U8 => Scalar::from_bits(dtype, random.u8(..).into()),
         _ => Scalar::from_i64(dtype, random.i64(0..=1)),
     };
-    unstable::tensor(&graph::Tensor::from_fn(dtype, &shape, element))
+    unstable::tensor(&graph::Tensor::from_fn(dtype, shape, element))
 }

@@ -2,7 +2,7 @@
 
 use netkiln_graph::{DType, Dim};
 use netkiln_kernel::Machine;
-use netkiln_plan::affine::upper;
+use netkiln_plan::affine::{typical, upper};
 
 use crate::micro_kernel::{Form, MicroKernel};
 
@@ -19,6 +19,11 @@ pub const WIDENED_ROWS: usize = 192;
 
 /// Enough to cover a load's latency.
 const MAX_ROWS_AHEAD: usize = 3;
+
+/// The rows that a product is planned for. Where they have no bound, a call may bring many however few are typical.
+pub fn planned_rows(rows: &Dim) -> usize {
+    typical(rows).max(if rows.is_unbounded() { 4 * MAX_ROWS } else { 1 })
+}
 
 /// `count` things cut into runs of at most `limit` that differ by at most one: `(size, runs)`, longer first.
 pub fn even_runs(count: usize, limit: usize) -> [(usize, usize); 2] {
@@ -128,7 +133,7 @@ impl Tiles<'_> {
         let widest = if columns.as_const().is_some() { self.machine.vector_registers / 2 / per_vector } else { 2 };
         let suits =
             |width: usize, strip: usize| strip.is_multiple_of(width) || (upper(columns)..strip).contains(&width);
-        let widths = 1..=widest.min(upper(columns).div_ceil(lanes));
+        let widths = 1..=widest.min(typical(columns).div_ceil(lanes));
         widths.filter(|vectors| strip.is_none_or(|strip| suits(vectors * lanes, strip))).collect()
     }
 }

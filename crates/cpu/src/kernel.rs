@@ -1,7 +1,7 @@
 //! What a CPU runs in place of a plan's kernels. Its operands are packed, and its micro-kernels chosen.
 
 use netkiln_graph::{Dim, Reduction, Symbol};
-use netkiln_plan::affine::{count, dim, is, permuted, upper};
+use netkiln_plan::affine::{count, dim, is, permuted, typical};
 use netkiln_plan::{
     Affine, BufferId, Describe, Forest, Formula, Names, Operand, Role, Step, Sweep, Taps, Task, Term, View,
 };
@@ -20,7 +20,7 @@ pub struct Chain {
     /// For each leading axis: the number of the current block, and how many there are.
     pub blocks: Vec<(Symbol, Dim)>,
     pub links: Vec<Step<Job>>,
-    pub scratch_bytes: usize,
+    pub scratch_bytes: Dim,
 }
 
 #[derive(Clone, Debug)]
@@ -333,7 +333,7 @@ impl Kernel {
             self.affines_mut().into_iter().for_each(|at| at.strides.push(dim(0)));
         }
         // The innermost axis has the closest rows, so it is tiled unless it is too short to fill the registers.
-        let tiled = (0..rows.len()).max_by_key(|&index| upper(&self.shape[rows[index]]).min(6)).unwrap_or(0);
+        let tiled = (0..rows.len()).max_by_key(|&index| typical(&self.shape[rows[index]]).min(6)).unwrap_or(0);
         let row = rows.remove(tiled);
         self.permute(&[&batches[..], &rows, &[row, count]].concat());
         batches.len()

@@ -30,7 +30,7 @@ pub fn schedule(levels: Vec<Level>, options: &Options, weights: &mut WeightStore
         let mut plan = select::select(level, &layouts, options)?;
         chain::form(&mut plan, &machine, options);
         debug_assert_eq!(netkiln_plan::verify(&plan), Ok(()));
-        Ok(Scheduled { machine, memory: Memory::new(&plan, weights), plan })
+        Ok(Scheduled { machine, memory: Memory::new(&plan, weights, netkiln_runtime::MAX_DERIVED)?, plan })
     };
     levels.into_iter().zip(decisions).map(schedule).collect()
 }
@@ -61,7 +61,7 @@ impl Scheduled {
 
 impl fmt::Display for Scheduled {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "tensors {} bytes, at most {} bytes live", self.memory.bytes, self.memory.live_bytes)?;
+        writeln!(f, "tensors {} bytes, at most {} bytes live", self.memory.typical_bytes, self.memory.live_bytes)?;
         self.plan.fmt(f)
     }
 }

@@ -2,7 +2,7 @@
 
 use netkiln_graph::{Dim, Origin, Symbol};
 use netkiln_kernel::Machine;
-use netkiln_plan::affine::{upper, upper_count};
+use netkiln_plan::affine::{typical, typical_count};
 use netkiln_plan::{Action, Buffer, BufferId, Buffers, Describe, Memory, Operand, Plan, Role, Step, Task};
 
 use crate::kernel::{Contraction, Job, Kernel, Work};
@@ -13,7 +13,7 @@ pub struct StepInfo {
     pub origin: Origin,
     /// The kernel and its schedule.
     pub description: String,
-    /// Arithmetic operations, at the largest sizes; a multiply-add is two.
+    /// Arithmetic operations, at the typical sizes; a multiply-add is two.
     pub operations: usize,
     /// Of the tensors and constants that it touches.
     pub bytes: usize,
@@ -57,7 +57,8 @@ impl StepInfo {
             &Buffer::Input(index) => Some(Storage::Input(index)),
             &Buffer::Output(index) => Some(Storage::Output(index)),
             kind => {
-                let (offset, is_variable) = (start + memory.offsets[buffer], matches!(kind, Buffer::Variable(_)));
+                let (offset, is_variable) =
+                    (start + memory.typical_offsets[buffer], matches!(kind, Buffer::Variable(_)));
                 Some(Storage::Context { buffer, offset, bytes: kind.context_bytes()?, is_variable })
             }
         };
@@ -91,7 +92,7 @@ impl StepInfo {
             let kernels = || chain.links.iter().filter_map(|link| Some((link, link.task()?.kernel()?)));
             let cycles: Vec<f64> =
                 kernels().map(|(_, kernel)| schedule::choose(kernel, machine).cycles.max(1) as f64).collect();
-            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(upper(count)));
+            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(typical(count)));
             for ((link, kernel), own) in kernels().zip(&cycles) {
                 let mut part = StepInfo::new(link, plan, (memory, start), kernel.kind(), machine);
                 (part.operations, part.bytes) =
@@ -124,14 +125,14 @@ fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
     match &step.action {
         Action::Run(Job::Kernel(kernel)) => (operations(kernel), bytes(kernel, buffers)),
         Action::Run(Job::Chain(chain)) => {
-            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(upper(count)));
+            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(typical(count)));
             let links = chain.links.iter().map(|link| work(link, buffers));
             let (operations, bytes) =
                 links.fold((0, 0), |sum, link| (link.0.saturating_add(sum.0), link.1.saturating_add(sum.1)));
             (operations.saturating_mul(blocks), bytes.saturating_mul(blocks))
         }
         Action::Fill { boxes, .. } => {
-            (0, boxes.iter().map(|(shape, view)| upper_count(shape) * view.dtype.size()).sum())
+            (0, boxes.iter().map(|(shape, view)| typical_count(shape) * view.dtype.size()).sum())
         }
         _ => (0, 0),
     }
@@ -140,27 +141,27 @@ fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
 fn operations(kernel: &Kernel) -> usize {
     let each = match &kernel.work {
         Work::Contraction(product) => {
-            product.depth.iter().fold(2, |all: usize, (extent, _)| all.saturating_mul(upper(extent)))
+            product.depth.iter().fold(2, |all: usize, (extent, _)| all.saturating_mul(typical(extent)))
         }
         Work::Window(window) => window.taps.iter().fold(2, |all: usize, taps| all.saturating_mul(taps.size)),
         Work::Sweep(sweep) => sweep.input.terms.len(),
         Work::Forest(forest) => forest.trees.saturating_mul(forest.depth + 1),
         _ => 0,
     };
-    upper_count(&kernel.shape).saturating_mul(each + kernel.store.terms.len() - kernel.store.views().count())
+    typical_count(&kernel.shape).saturating_mul(each + kernel.store.terms.len() - kernel.store.views().count())
 }
 
 fn bytes(kernel: &Kernel, buffers: &Buffers) -> usize {
     let touched = |Operand { role, view }| {
         let walked = kernel.shape.iter().zip(&view.at.strides).filter(|(_, stride)| !stride.is_zero());
-        let mut elements = walked.fold(1, |all: usize, (extent, _)| all.saturating_mul(upper(extent)));
+        let mut elements = walked.fold(1, |all: usize, (extent, _)| all.saturating_mul(typical(extent)));
         match (&buffers[view.buffer], &kernel.work) {
             (Buffer::Scratch { .. }, _) => elements = 0,
             (_, Work::Contraction(product)) if role == Role::Right => {
-                elements = product.depth.iter().fold(elements, |all, (extent, _)| all.saturating_mul(upper(extent)));
+                elements = product.depth.iter().fold(elements, |all, (extent, _)| all.saturating_mul(typical(extent)));
             }
             (_, Work::Contraction(product)) if role == Role::Left => {
-                elements = elements.saturating_mul(product.depth.last().map_or(1, |(extent, _)| upper(extent)));
+                elements = elements.saturating_mul(product.depth.last().map_or(1, |(extent, _)| typical(extent)));
             }
             _ => {}
         }

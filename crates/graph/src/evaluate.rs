@@ -35,9 +35,10 @@ pub fn evaluate_with_state(model: &Model, inputs: &[Tensor], state: &mut State) 
     let arguments = [inputs, &state.variables].concat();
     let mut sizes = Sizes::default();
     let params = || model.graph.params.iter().map(|&param| model.type_of(param)).zip(&arguments);
-    for (ty, argument) in params() {
+    for (index, (ty, argument)) in params().enumerate() {
+        let fault = if index < inputs.len() { Fault::Dimension } else { Fault::Bound };
         for (symbol, &extent) in ty.shape.iter().map(Dim::as_symbol).zip(argument.shape()) {
-            symbol.map_or(Ok(()), |symbol| sizes.bind(symbol, extent as i64, Fault::Dimension))?;
+            symbol.map_or(Ok(()), |symbol| sizes.bind(symbol, extent as i64, fault))?;
         }
     }
     params().try_for_each(|(ty, argument)| check_argument(ty, argument, &sizes))?;

@@ -1,6 +1,6 @@
 //! Models: a graph with its inputs, outputs and variables.
 
-use crate::{Allowance, Graph, Node, Op, Result, Symbol, Tensor, Type, Value, ensure};
+use crate::{Allowance, Dim, Graph, Node, Op, Result, Symbol, Tensor, Type, Value, ensure};
 
 /// The deepest that branches and loops may nest. Passes recurse on regions, and on nothing else.
 pub const MAX_NESTING: usize = 32;
@@ -91,6 +91,12 @@ impl Model {
     }
 
     /// One more than the greatest [`Value::index`]. Not every index below it is in use.
+    /// The extents of variables that change from call to call, such as the length of a cache.
+    pub fn state_dims(&self) -> Vec<Symbol> {
+        let extents = self.graph.params[self.inputs.len()..].iter().flat_map(|&param| &self.type_of(param).shape);
+        extents.filter_map(Dim::as_symbol).cloned().collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
     pub fn value_count(&self) -> usize {
         self.types.len()
     }

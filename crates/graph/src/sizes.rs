@@ -12,6 +12,7 @@ impl Sizes {
     /// Gives a symbol its value; one outside its bounds is the given fault.
     pub fn bind(&mut self, symbol: &Symbol, value: i64, fault: Fault) -> Result<()> {
         let (min, max) = symbol.bounds();
+        let max = symbol.ceiling().and_then(|ceiling| self.value(ceiling).ok()).map_or(max, |ceiling| ceiling.min(max));
         if !(min..=max).contains(&value) {
             return Err(Error::Fault { fault, message: format!("{symbol} is {value}, outside {min}..{max}") });
         }

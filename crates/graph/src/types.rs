@@ -47,6 +47,10 @@ impl Type {
         self.dtype.bytes_for(self.largest_extents().fold(1, usize::saturating_mul))
     }
 
+    pub fn is_unbounded(&self) -> bool {
+        self.shape.iter().any(Dim::is_unbounded)
+    }
+
     fn largest_extents(&self) -> impl Iterator<Item = usize> {
         self.shape.iter().map(|extent| usize::try_from(extent.upper_bound()).unwrap_or(0))
     }
@@ -83,7 +87,8 @@ impl Type {
         ensure!(factors <= MAX_COUNT_FACTORS, "a tensor's size passes the limit of {MAX_COUNT_FACTORS} factors");
         ensure!(self.shape.iter().all(|extent| extent.upper_bound() >= 0), "{self} has a negative extent");
         // An empty axis does not excuse the others, since strides multiply them.
-        let count = self.largest_extents().map(|extent| extent.max(1)).fold(1, usize::saturating_mul);
+        // Where there is no bound, a context checks the sizes that its caller names.
+        let count = self.shape.iter().map(|extent| extent.typical().max(1) as usize).fold(1, usize::saturating_mul);
         ensure!(self.dtype.bytes_for(count) <= MAX_TENSOR_BYTES, "{self} passes the limit of 2^44 bytes for a tensor");
         Ok(())
     }

@@ -81,6 +81,17 @@ impl<'a> Verifier<'a> {
 
     fn define_symbol(&mut self, symbol: &Symbol) -> Result<()> {
         ensure!(symbol.min() <= symbol.max(), "the bounds of {symbol} cross");
+        let is_free = |symbol: &Symbol| self.model.dims.contains(symbol);
+        match symbol.ceiling() {
+            Some(ceiling) => {
+                let is_of_free = !is_free(symbol) && ceiling.symbols().iter().all(is_free);
+                ensure!(is_of_free, "the ceiling of {symbol} must be that of a symbol, in terms of free dimensions");
+                self.check_symbols([ceiling])?;
+            }
+            None => {
+                ensure!(!symbol.is_unbounded() || is_free(symbol), "{symbol} needs a bound");
+            }
+        }
         ensure!(self.symbols.insert(symbol.clone()), "{symbol} is defined twice");
         Ok(())
     }
@@ -88,7 +99,7 @@ impl<'a> Verifier<'a> {
     fn check_symbols<'d>(&self, dims: impl IntoIterator<Item = &'d Dim>) -> Result<()> {
         for symbol in dims.into_iter().flat_map(Dim::symbols) {
             let defined = self.symbols.get(&symbol).ok_or_else(|| invalid!("{symbol} is used before it is defined"))?;
-            ensure!(defined.bounds() == symbol.bounds(), "{symbol} has two sets of bounds");
+            ensure!(defined.has_bounds_of(&symbol), "{symbol} has two sets of bounds");
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Netkiln's own files, whose inputs, outputs and bounds are already settled.
 
 use bytes::Bytes;
-use netkiln_graph::{Model, read_kiln, with_guards};
+use netkiln_graph::{Model, Symbol, read_kiln, with_guards};
 
 use crate::interface::{self, DeclaredInput};
 use crate::{Error, Options, Result};
@@ -26,7 +26,8 @@ pub(crate) fn import(bytes: Bytes, options: &Options) -> Result<Model> {
     let declared: Vec<_> =
         inputs.map(|(port, &value)| DeclaredInput::of_type(&port.name, model.type_of(value))).collect();
     if !options.samples.is_empty() {
-        let dims = model.dims.iter().map(|dim| (dim.name().to_owned(), dim.min()..=dim.max())).collect();
+        let bounds = |dim: &Symbol| dim.min()..=if dim.is_unbounded() { i64::MAX } else { dim.max() };
+        let dims = model.dims.iter().map(|dim| (dim.name().to_owned(), bounds(dim))).collect();
         interface::translate(&Options { dims, ..options.clone() }, &Default::default(), |interface| {
             interface.declare_inputs(&declared, &[]).map(drop)
         })?;

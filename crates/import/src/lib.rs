@@ -13,6 +13,7 @@ mod kiln;
 mod onnx;
 mod options;
 mod outline;
+mod pattern;
 mod tensorflow;
 mod tensorflow_proto;
 mod tflite;

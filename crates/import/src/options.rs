@@ -29,10 +29,8 @@ impl Trained {
 pub struct Options {
     /// `--shape`: inputs' shapes, in place of the declared ones.
     pub shapes: BTreeMap<String, Vec<Extent>>,
-    /// `--dim`: the bounds of named dimensions. Equal bounds fix one.
+    /// `--dim`: the bounds of named dimensions. Equal bounds fix one, and an end of `i64::MAX` is no bound.
     pub dims: BTreeMap<String, RangeInclusive<i64>>,
-    /// The bound of each dimension of an input that nothing else settles. Without it, such a dimension is refused.
-    pub open_bound: Option<i64>,
     /// `--const`: inputs that become constants and leave the signature.
     pub consts: BTreeMap<String, Tensor>,
     /// `--feed`: tensors that become inputs.
@@ -85,6 +83,24 @@ impl Options {
             wrt: names(&self.wrt),
             ..self.clone()
         }
+    }
+
+    /// The outputs that `--state` keeps in this input.
+    pub(crate) fn sources_of(&self, input: &str) -> Vec<String> {
+        self.states.iter().filter_map(|(output, kept)| crate::pattern::counterpart(kept, input, output)).collect()
+    }
+
+    /// What `--fetch` names, if anything, and then those of the `declared` outputs that `--state` keeps.
+    pub(crate) fn fetched<'a>(&'a self, declared: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+        let mut names: Vec<&str> = self.fetches.iter().map(String::as_str).collect();
+        let kept = || self.states.iter().map(|(output, _)| output.as_str());
+        let matched = declared.filter(|name| kept().any(|output| crate::pattern::fits(output, name)));
+        for name in matched.filter(|_| !self.fetches.is_empty()) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        names
     }
 
     /// The array that is given for an input, as a constant or as a sample.

@@ -1,10 +1,10 @@
 //! The C and C++ headers of a library.
 
-use netkiln_graph::DType;
+use netkiln_graph::{DType, Symbol};
 use netkiln_runtime::STATUS_TEXTS;
 
 use crate::c_name::Parameters;
-use crate::{Port, Signature};
+use crate::{FreeDim, Port, Signature};
 
 /// A parameter of `NAME_run`, after the context.
 struct Parameter {
@@ -24,7 +24,7 @@ fn parameters(signature: &Signature) -> Vec<Parameter> {
     }
     for dim in &signature.dims {
         let name = names.add(&dim.name);
-        let note = format!("dimension \"{}\", from {} to {}", dim.name, dim.min, dim.max);
+        let note = format!("dimension \"{}\", {}", dim.name, dim.range_text());
         all.push(Parameter { declaration: format!("int64_t {name}"), name, note });
     }
     all
@@ -33,7 +33,23 @@ fn parameters(signature: &Signature) -> Vec<Parameter> {
 /// A tensor's name, type, size and quantization. The model's own text in it is not escaped.
 pub fn describe(port: &Port) -> String {
     let scale = port.quantization().map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
-    format!("\"{}\", {}, at most {} bytes{}", port.name, port.type_text(), port.bytes, scale.unwrap_or_default())
+    let bytes = (port.bytes < usize::MAX).then(|| format!(", at most {} bytes", port.bytes));
+    format!("\"{}\", {}{}{}", port.name, port.type_text(), bytes.unwrap_or_default(), scale.unwrap_or_default())
+}
+
+/// The macros with the bounds of the free dimensions, which are the last parameters.
+fn bounds(name: &str, signature: &Signature, parameters: &[Parameter]) -> String {
+    let mut text = String::new();
+    for (dim, parameter) in signature.dims.iter().zip(&parameters[parameters.len() - signature.dims.len()..]) {
+        for (end, value) in [("MIN", Some(dim.min)), ("MAX", dim.bound())] {
+            text.extend(value.map(|value| format!("#define {name}_{}_{end} INT64_C({value})\n", parameter.name)));
+        }
+    }
+    if text.is_empty() {
+        text
+    } else {
+        format!("/* The bounds of the free dimensions. One that has no bound has no MAX. */\n{text}\n")
+    }
 }
 
 pub fn header(name: &str, signature: &Signature, externs: &str) -> String {
@@ -44,6 +60,7 @@ pub fn header(name: &str, signature: &Signature, externs: &str) -> String {
     // The model's own text goes in last, so that nothing in it is taken for a placeholder.
     include_str!("header.h.in")
         .replace("@NAME@", name)
+        .replace("@BOUNDS@", &bounds(name, signature, &parameters))
         .replace("@EXTERNS@", externs)
         .replace("@STATUSES@", &comment_lines(statuses))
         .replace("@PARAMETERS@", &format!("void *context{declarations}"))
@@ -55,7 +72,17 @@ pub fn class(name: &str, signature: &Signature) -> String {
     let parameters = parameters(signature);
     let declarations: Vec<&str> = parameters.iter().map(|each| each.declaration.as_str()).collect();
     let ranks: Vec<String> = signature.outputs.iter().map(|port| port.shape.len().to_string()).collect();
+    let dims: Vec<&str> =
+        parameters[parameters.len() - signature.dims.len()..].iter().map(|each| &*each.name).collect();
+    let listed = |number: fn(&FreeDim) -> i64| {
+        Vec::from_iter(signature.dims.iter().map(|dim| format!("INT64_C({})", number(dim)))).join(", ")
+    };
     include_str!("header.hpp.in")
+        .replace("@FIRST_LIMITS@", &listed(|dim| dim.bound().unwrap_or(dim.min)))
+        .replace("@BOUNDS@", &listed(|dim| dim.bound().unwrap_or(Symbol::LIMIT)))
+        .replace("@STATE_DIMS@", &signature.state_dims.len().to_string())
+        .replace("@DIM_COUNT@", &dims.len().to_string())
+        .replace("@DIMS@", &dims.join(", "))
         .replace("@NAME@", name)
         .replace("@PARAMETERS@", &declarations.join(",\n           "))
         .replace("@ARGUMENTS@", &parameters.iter().map(|each| format!(", {}", each.name)).collect::<String>())

@@ -43,6 +43,11 @@ impl Model {
         Signature::of(&self.graph)
     }
 
+    /// What a user should be told although the model builds, such as a branch that no call can take.
+    pub fn warnings(&self) -> Vec<String> {
+        self.graph.failing_branches()
+    }
+
     /// Writes the kind of file that `path` names, with what goes beside it: the headers `NAME.h` and `NAME.hpp`,
     /// a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`.
     /// If this fails, existing files are left as they were.

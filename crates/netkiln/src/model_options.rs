@@ -86,7 +86,8 @@ impl ModelOptions {
         self
     }
 
-    /// Leaves a named dimension free between bounds, or fixes it if they are equal.
+    /// Leaves a named dimension free between bounds, or fixes it if they are equal. A dimension that is given none is
+    /// free without bounds, and one that ends at `i64::MAX` has only the lower one.
     pub fn dim(mut self, name: &str, bounds: RangeInclusive<i64>) -> ModelOptions {
         self.import.dims.insert(name.to_owned(), bounds);
         self

@@ -19,6 +19,9 @@ pub struct Signature {
     pub inputs: Vec<Port>,
     /// In the order that a call gives them.
     pub outputs: Vec<Port>,
+    /// The extents of its variables that change from call to call, such as the length of a cache.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub state_dims: Vec<FreeDim>,
     /// What the model's own file says of it.
     #[serde(default, skip_serializing_if = "std::collections::BTreeMap::is_empty")]
     pub metadata: std::collections::BTreeMap<String, String>,
@@ -32,7 +35,8 @@ pub struct FreeDim {
     pub name: String,
     /// Its least value.
     pub min: i64,
-    /// Its greatest value.
+    /// Its greatest value, or `i64::MAX` if it has no bound.
+    #[serde(with = "null_if_greatest")]
     pub max: i64,
 }
 
@@ -47,11 +51,54 @@ pub struct Port {
     pub dtype: DType,
     /// Its extent along each axis.
     pub shape: Vec<Extent>,
-    /// The most that it can take.
+    /// The most that it can take, or `usize::MAX` if that depends on a dimension with no bound.
+    #[serde(with = "null_if_greatest")]
     pub bytes: usize,
     /// If it is quantized, `scale` and `zero_point`: numbers, or lists along `axis`.
     #[serde(flatten)]
     quantization: serde_json::Map<String, serde_json::Value>,
+}
+
+/// The greatest value of a number's type stands for no bound, which is `null` in JSON.
+mod null_if_greatest {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub trait Bound: Copy + PartialEq + Serialize + for<'de> Deserialize<'de> {
+        const NONE: Self;
+    }
+
+    impl Bound for i64 {
+        const NONE: i64 = i64::MAX;
+    }
+
+    impl Bound for usize {
+        const NONE: usize = usize::MAX;
+    }
+
+    pub fn serialize<T: Bound, S: Serializer>(bound: &T, serializer: S) -> Result<S::Ok, S::Error> {
+        Some(*bound).filter(|&bound| bound != T::NONE).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, T: Bound, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+        Ok(Option::deserialize(deserializer)?.unwrap_or(T::NONE))
+    }
+}
+
+impl FreeDim {
+    /// Its greatest value, if it has one.
+    pub fn bound(&self) -> Option<i64> {
+        Some(self.max).filter(|&max| max != i64::MAX)
+    }
+
+    /// The values that compiled code takes.
+    pub(crate) fn range(&self) -> (i64, i64) {
+        (self.min, self.bound().unwrap_or(netkiln_graph::Symbol::LIMIT))
+    }
+
+    /// As a sentence has it: `from 1 to 512`.
+    pub(crate) fn range_text(&self) -> String {
+        format!("from {}{}", self.min, self.bound().map(|max| format!(" to {max}")).unwrap_or(", with no bound".into()))
+    }
 }
 
 fn write_dtype<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
@@ -100,18 +147,25 @@ impl Signature {
             let ty = model.type_of(value);
             let (name, shape) = (port.name.clone(), ty.shape.iter().map(extent).collect());
             let quantization = port.quantization.as_ref().map(quantization_keys).unwrap_or_default();
-            Port { name, dtype: ty.dtype, shape, bytes: ty.max_bytes(), quantization }
+            Port {
+                name,
+                dtype: ty.dtype,
+                shape,
+                bytes: if ty.is_unbounded() { usize::MAX } else { ty.max_bytes() },
+                quantization,
+            }
         };
         let dim = |symbol: &netkiln_graph::Symbol| FreeDim {
             name: symbol.name().to_owned(),
             min: symbol.min(),
-            max: symbol.max(),
+            max: if symbol.is_unbounded() { i64::MAX } else { symbol.max() },
         };
         Signature {
             abi: 1,
             dims: model.dims.iter().map(dim).collect(),
             inputs: model.inputs.iter().zip(&model.graph.params).map(port).collect(),
             outputs: model.outputs.iter().zip(&model.graph.results).map(port).collect(),
+            state_dims: model.state_dims().iter().map(dim).collect(),
             metadata: model.metadata.iter().cloned().collect(),
         }
     }

@@ -112,9 +112,8 @@ pub fn import_options(options: &ModelOptions) -> Result<import::Options> {
     crate::read::import_options(options).map_err(Error::import)
 }
 
-/// Leaves each dimension that nothing settles free, up to `bound`.
-pub fn with_open_dims(mut options: ModelOptions, bound: i64) -> ModelOptions {
-    options.import.open_bound = Some(bound);
+/// A dimension that nothing settles is free in any case, so this changes nothing.
+pub fn with_open_dims(options: ModelOptions, _bound: i64) -> ModelOptions {
     options
 }
 

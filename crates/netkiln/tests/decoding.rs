@@ -70,8 +70,16 @@ fn decoding_matches_the_evaluator() {
             });
             assert_eq!(actual, expected);
             if kept {
-                let overflow = session.run(&[netkiln::Tensor::from_slice(&[1], &[0i64]).unwrap()]);
-                assert!(matches!(overflow, Err(netkiln::Error::Status { status: 5, .. })));
+                // The bound is on the cache that a call reads, as it is where the cache is an input.
+                let token = [netkiln::Tensor::from_slice(&[1], &[0i64]).unwrap()];
+                assert_eq!(session.state_dims().unwrap(), [STEPS as i64]);
+                session.run(&token).unwrap();
+                assert!(matches!(session.run(&token), Err(netkiln::Error::Status { status: 5, .. })));
+
+                session.rewind(&[10]).unwrap();
+                let again = session.run(&[netkiln::Tensor::from_slice(&[1], &[expected[9]]).unwrap()]).unwrap();
+                assert_eq!(again[0].to_vec::<i64>(), [expected[10]]);
+                assert!(session.rewind(&[12]).is_err(), "a cache cannot be wound forward");
             }
             session.reset();
         }

@@ -1,12 +1,21 @@
 //! Linear functions of coordinates. Every transpose, slice, broadcast and window is one.
 
-use netkiln_graph::Dim;
+use netkiln_graph::{Dim, Symbol};
 
 /// `offset + Σ strides[i] * coordinate[i]`. An axis of extent one has stride zero, so broadcasting changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Affine {
     pub offset: Dim,
     pub strides: Vec<Dim>,
+}
+
+/// A symbol of the plan's own. No model's symbol has a name like it.
+pub fn own_symbol(name: &str, (min, max): (i64, i64)) -> Symbol {
+    Symbol::new(format!("\0{name}"), min, max)
+}
+
+pub fn is_own_symbol(symbol: &Symbol) -> bool {
+    symbol.name().starts_with('\0')
 }
 
 pub fn dim(value: i64) -> Dim {
@@ -26,8 +35,13 @@ pub fn upper(dim: &Dim) -> usize {
     dim.upper_bound().max(1) as usize
 }
 
-pub fn upper_count(shape: &[Dim]) -> usize {
-    shape.iter().fold(1, |count, extent| count.saturating_mul(upper(extent)))
+/// What `dim` is weighed by when choosing a schedule, and at least one. No result may depend on its being a bound.
+pub fn typical(dim: &Dim) -> usize {
+    dim.typical().max(1) as usize
+}
+
+pub fn typical_count(shape: &[Dim]) -> usize {
+    shape.iter().fold(1, |count, extent| count.saturating_mul(typical(extent)))
 }
 
 pub fn permuted<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {

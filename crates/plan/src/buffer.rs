@@ -3,7 +3,7 @@
 use netkiln_graph::{DType, Dim, MAX_TENSOR_BYTES, Origin, Type};
 use rustc_hash::FxHashMap;
 
-use crate::affine::{Affine, upper_count};
+use crate::affine::{Affine, typical_count};
 use crate::constant::{Constant, Source};
 use crate::error::{Error, Result};
 
@@ -26,7 +26,7 @@ pub enum Buffer {
     Variable(Type),
     /// In the running thread's own memory, within one task.
     Scratch {
-        offset: usize,
+        offset: Dim,
     },
 }
 
@@ -52,9 +52,9 @@ pub struct Buffers {
     allocated_bytes: usize,
 }
 
-/// The most bytes of a tensor that `origin` needs, unless they pass the limit.
+/// The [typical](crate::affine::typical) bytes of a tensor that `origin` needs, unless they pass the limit.
 pub(crate) fn checked_bytes(dtype: DType, shape: &[Dim], origin: &Origin) -> Result<usize> {
-    match upper_count(shape).saturating_mul(dtype.size()) {
+    match typical_count(shape).saturating_mul(dtype.size()) {
         bytes if bytes <= MAX_TENSOR_BYTES => Ok(bytes),
         _ => Err(Error::new(origin, format!("an intermediate tensor of shape {shape:?}, which is too large"))),
     }
@@ -99,10 +99,10 @@ impl Buffers {
 }
 
 impl Buffer {
-    /// The most bytes that it takes in the context, if it lies there.
+    /// The bytes that it typically takes in the context, if it lies there.
     pub fn context_bytes(&self) -> Option<usize> {
         let (Buffer::Workspace(ty) | Buffer::Variable(ty)) = self else { return None };
-        Some(upper_count(&ty.shape) * ty.dtype.size())
+        Some(typical_count(&ty.shape) * ty.dtype.size())
     }
 }
 

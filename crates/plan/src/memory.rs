@@ -4,9 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
-use netkiln_graph::Symbol;
+use netkiln_graph::{Dim, Origin, Symbol, Type};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::buffer::{Buffer, BufferId};
+use crate::error::{Error, Result};
+use crate::stacking::{Derivations, Derived, Life, Skyline};
 use crate::step::{Action, Plan, Step};
 use crate::task::Task;
 use crate::weights::WeightStore;
@@ -18,49 +21,99 @@ pub const ALIGNMENT: usize = 64;
 const MAX_SORTED: usize = 2048;
 
 pub struct Memory {
-    /// Of each buffer that is in the block or in the weights.
-    pub offsets: Vec<usize>,
+    /// Of each buffer that is in the block or in the weights, in terms of the derived sizes.
+    pub offsets: Vec<Dim>,
+    /// The same at the typical sizes.
+    pub typical_offsets: Vec<usize>,
     /// The part of the weights that each constant's offset is in.
     pub parts: Vec<usize>,
     /// Those that the caller gives, and then those that steps bind.
     pub symbols: IndexSet<Symbol>,
+    /// What each context computes from the largest sizes that it will be called with, in order.
+    pub derived: Vec<Derived>,
     /// Of the block: the variables, the workspace, and [`ALIGNMENT`] more that may be read but mean nothing.
-    pub bytes: usize,
-    /// The most that the workspace holds at one time, which no placement can go below.
+    pub bytes: Dim,
+    pub typical_bytes: usize,
+    /// The most that the workspace holds at one time at the typical sizes, which no placement can go below.
     pub live_bytes: usize,
 }
 
 impl Memory {
-    /// Adds the plan's constants to `weights`.
-    pub fn new<T: Task>(plan: &Plan<T>, weights: &mut WeightStore) -> Memory {
+    /// Adds the plan's constants to `weights`. A plan that would derive more than `max_derived` sizes keeps the places
+    /// that suit its bounds, and so must have bounds.
+    pub fn new<T: Task>(plan: &Plan<T>, weights: &mut WeightStore, max_derived: usize) -> Result<Memory> {
         let count = plan.buffers.all().len();
         let symbols = plan.dims.iter().cloned().collect();
         let mut survey = Survey { symbols, lives: vec![None; count], ..Survey::default() };
         plan.sequences().into_iter().for_each(|steps| survey.visit(steps));
 
         let (mut offsets, mut parts, mut end) = (vec![0; count], vec![0; count], 0);
-        let mut temporaries = Vec::new();
+        let (mut variables, mut temporaries) = (Vec::new(), Vec::new());
         for &BufferId(id) in &survey.order {
             let buffer = &plan.buffers.all()[id];
             let bytes = buffer.context_bytes().unwrap_or(0).next_multiple_of(ALIGNMENT);
             match (buffer, survey.lives[id]) {
                 (Buffer::Constant(constant), _) => (parts[id], offsets[id]) = weights.place(constant),
-                (Buffer::Variable(_), _) => (offsets[id], end) = (end, end + bytes),
-                (Buffer::Workspace(_), Some(life)) => temporaries.push((id, bytes, life)),
+                (Buffer::Variable(ty), _) => {
+                    (offsets[id], end) = (end, end + bytes);
+                    variables.push((id, ty, (0, survey.time)));
+                }
+                (Buffer::Workspace(ty), Some(life)) => temporaries.push(((id, ty, life), bytes)),
                 _ => {}
             }
         }
-        let requests: Vec<(usize, Life)> = temporaries.iter().map(|&(_, bytes, life)| (bytes, life)).collect();
+        let requests: Vec<(usize, Life)> = temporaries.iter().map(|&((.., life), bytes)| (bytes, life)).collect();
         let by_size = (requests.len() <= MAX_SORTED).then(|| share_by_size(&requests));
         let (places, size) =
             by_size.into_iter().fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
-        temporaries.iter().zip(places).for_each(|(&(id, ..), place)| offsets[id] = end + place);
-        Memory { offsets, parts, symbols: survey.symbols, bytes: end + size + ALIGNMENT, live_bytes: peak(&requests) }
+        temporaries.iter().zip(places).for_each(|(&((id, ..), _), place)| offsets[id] = end + place);
+
+        let typical_bytes = end + size + ALIGNMENT;
+        let mut memory = Memory {
+            offsets: offsets.iter().map(|&offset| offset.into()).collect(),
+            typical_offsets: offsets,
+            parts,
+            symbols: survey.symbols,
+            derived: Vec::new(),
+            bytes: typical_bytes.into(),
+            typical_bytes,
+            live_bytes: peak(&requests),
+        };
+        if !plan.dims.is_empty() {
+            variables.extend(temporaries.into_iter().map(|(tensor, _)| tensor));
+            if !memory.follow_sizes(plan, variables, max_derived) && plan.dims.iter().any(Symbol::is_unbounded) {
+                let what = format!(
+                    "a model whose memory takes more than {max_derived} sizes to lay out, unless its dimensions have bounds"
+                );
+                return Err(Error::new(&Origin::default(), what));
+            }
+        }
+        Ok(memory)
+    }
+
+    /// Makes the places of `tensors` depend on the sizes of a context, unless that takes too many derived sizes.
+    fn follow_sizes<T>(&mut self, plan: &Plan<T>, mut tensors: Vec<(usize, &Type, Life)>, max_derived: usize) -> bool {
+        let given: FxHashSet<&Symbol> = plan.dims.iter().chain(plan.rooms.iter().map(|room| &room.0)).collect();
+        let (mut derivations, mut skyline, mut offsets) =
+            (Derivations::default(), Skyline::new(), self.offsets.clone());
+        let mut sizes: FxHashMap<&Type, Dim> = FxHashMap::default();
+        tensors.sort_by_key(|&(id, ..)| self.typical_offsets[id]);
+        for (id, ty, life) in tensors {
+            let bytes = sizes.entry(ty).or_insert_with(|| {
+                let room = |extent: &Dim| extent.ceiling(&|symbol| given.contains(symbol)).maximum(&Dim::ONE);
+                let bytes = ty.shape.iter().fold(Dim::from(ty.dtype.size()), |bytes, extent| bytes * room(extent));
+                derivations.greatest(vec![bytes.ceil_div(&ALIGNMENT.into()) * ALIGNMENT])
+            });
+            offsets[id] = skyline.stack(bytes, life, &mut derivations);
+            if plan.rooms.len() + derivations.len() >= max_derived {
+                return false;
+            }
+        }
+        (self.offsets, self.bytes) = (offsets, skyline.top(&mut derivations) + ALIGNMENT);
+        self.derived = plan.rooms.iter().cloned().chain(derivations.into_list()).collect();
+        true
     }
 }
-
-/// The first and the last step that need a buffer.
-type Life = (usize, usize);
 
 #[derive(Default)]
 struct Survey {

@@ -6,6 +6,7 @@ use crate::buffer::{BufferId, Buffers, View};
 use crate::decision::Decision;
 use crate::formula::{Formula, SiteId};
 use crate::kernel::Kernel;
+use crate::stacking::Derived;
 use crate::task::{Operand, Role, Task};
 
 #[derive(Clone, Debug)]
@@ -68,12 +69,16 @@ pub struct State<T = Kernel> {
     /// Reads the saved form from `Buffer::Input(0)`.
     pub restore: Vec<Step<T>>,
     pub saved_bytes: usize,
+    /// The extents of variables that change. A call may leave one above its bound, and then the next call fails.
+    pub dims: Vec<Symbol>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Plan<T = Kernel> {
     /// The symbols that the caller gives.
     pub dims: Vec<Symbol>,
+    /// The room that growing tensors have, where it depends on the largest sizes of a context.
+    pub rooms: Vec<Derived>,
     pub buffers: Buffers,
     pub steps: Vec<Step<T>>,
     /// Each extent is a number, or a symbol that keeps its value until the next call.
@@ -84,23 +89,15 @@ pub struct Plan<T = Kernel> {
     pub decisions: Vec<Decision>,
 }
 
-/// A symbol of the plan's own. No model's symbol has a name like it.
-pub fn own_symbol(name: &str, (min, max): (i64, i64)) -> Symbol {
-    Symbol::new(format!("\0{name}"), min, max)
-}
-
-pub fn is_own_symbol(symbol: &Symbol) -> bool {
-    symbol.name().starts_with('\0')
-}
-
 impl<T> Plan<T> {
     pub fn new(dims: Vec<Symbol>) -> Plan<T> {
         Plan {
             dims,
+            rooms: Vec::new(),
             buffers: Buffers::default(),
             steps: Vec::new(),
             output_shapes: Vec::new(),
-            state: State { reset: Vec::new(), save: Vec::new(), restore: Vec::new(), saved_bytes: 0 },
+            state: State { reset: Vec::new(), save: Vec::new(), restore: Vec::new(), saved_bytes: 0, dims: Vec::new() },
             sites: Vec::new(),
             decisions: Vec::new(),
         }
@@ -129,12 +126,12 @@ impl<T> Plan<T> {
         self,
         mut replace: impl FnMut(T, &Origin, &mut Buffers, &mut Vec<Decision>) -> Result<Vec<U>, E>,
     ) -> Result<Plan<U>, E> {
-        let Plan { dims, mut buffers, steps, output_shapes, state, sites, mut decisions } = self;
+        let Plan { dims, rooms, mut buffers, steps, output_shapes, state, sites, mut decisions } = self;
         let mut all =
             |steps| replace_in(steps, &mut |task, origin| replace(task, origin, &mut buffers, &mut decisions));
         let (steps, reset, save, restore) = (all(steps)?, all(state.reset)?, all(state.save)?, all(state.restore)?);
-        let state = State { reset, save, restore, saved_bytes: state.saved_bytes };
-        Ok(Plan { dims, buffers, steps, output_shapes, state, sites, decisions })
+        let state = State { reset, save, restore, saved_bytes: state.saved_bytes, dims: state.dims };
+        Ok(Plan { dims, rooms, buffers, steps, output_shapes, state, sites, decisions })
     }
 }
 

@@ -22,7 +22,11 @@ pub struct Invalid {
 
 pub fn verify<T: Task>(plan: &Plan<T>) -> Result<(), Invalid> {
     let written = vec![false; plan.buffers.all().len()];
-    let mut verifier = Verifier { plan, written, bound: plan.dims.iter().cloned().collect() };
+    let mut verifier = Verifier {
+        plan,
+        written,
+        bound: plan.dims.iter().chain(plan.rooms.iter().map(|room| &room.0)).cloned().collect(),
+    };
     // A reset binds the sizes of the variables before any call.
     let [call, reset, save, restore] = plan.sequences();
     [reset, call, save, restore].into_iter().try_for_each(|steps| verifier.steps(steps))

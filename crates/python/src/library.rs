@@ -86,6 +86,15 @@ impl Library {
         self.idle().1.iter_mut().for_each(Session::reset);
     }
 
+    /// Those of the session that the next call takes.
+    fn state_dims(&self) -> PyResult<Vec<i64>> {
+        self.idle().1.last_mut().map_or(Ok(Vec::new()), Session::state_dims).map_err(raise)
+    }
+
+    fn rewind(&self, dims: Vec<i64>) -> PyResult<()> {
+        self.idle().1.last_mut().map_or(Ok(()), |session| session.rewind(&dims)).map_err(raise)
+    }
+
     /// All the outputs, or `None` unless each input is a dense array of a type and shape that this library takes.
     fn run<'py>(&self, feeds: &Bound<'py, PyDict>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
         let (py, signature) = (feeds.py(), self.library.signature());

@@ -162,6 +162,9 @@ impl Model {
         let target = Target::new(target, cpu).and_then(|target| tune.into_iter().try_fold(target, Target::tuned));
         let options = BuildOptions::new().target(target.map_err(raise)?);
         let options = name.iter().fold(options, |options, name| options.name(name));
+        for warning in self.0.warnings() {
+            py.import("warnings")?.call_method1("warn", (warning,))?;
+        }
         py.detach(|| self.0.build(path, &options)).map_err(raise)
     }
 

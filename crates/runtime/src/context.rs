@@ -48,22 +48,40 @@ impl Field {
     }
 }
 
-/// The sizes that a context holds after its fields: those that the caller gives, and then those that a call binds.
+/// The sizes that a context holds after its fields: those of the call at hand, the largest free dimensions that it takes,
+/// and the sizes that are derived from those.
 #[derive(Clone)]
-pub struct Symbols(pub IndexSet<Symbol>);
+pub struct Symbols {
+    of_call: IndexSet<Symbol>,
+    free: usize,
+    derived: IndexSet<Symbol>,
+}
 
 impl Symbols {
-    pub(crate) fn position(&self, symbol: &Symbol) -> usize {
-        self.0.get_index_of(symbol).expect("every symbol is given or bound")
+    /// The first of the call's own are the `free` dimensions.
+    pub fn new(of_call: &IndexSet<Symbol>, free: usize, derived: &[(Symbol, Vec<Dim>)]) -> Symbols {
+        Symbols { of_call: of_call.clone(), free, derived: derived.iter().map(|(symbol, _)| symbol.clone()).collect() }
+    }
+
+    pub(crate) fn is_free(&self, symbol: &Symbol) -> bool {
+        self.of_call.get_index_of(symbol).is_some_and(|position| position < self.free)
     }
 
     fn address<'b>(&self, context: Val<'b>, symbol: &Symbol) -> Val<'b> {
-        context + (FIELD_BYTES + 8 * self.position(symbol))
+        let derived = || Some(self.of_call.len() + self.free + self.derived.get_index_of(symbol)?);
+        let position =
+            self.of_call.get_index_of(symbol).or_else(derived).expect("every symbol is given, bound or derived");
+        context + (FIELD_BYTES + 8 * position)
+    }
+
+    /// Where the limits of the free dimensions begin, with the derived sizes after them.
+    pub(crate) fn limits<'b>(&self, context: Val<'b>) -> Val<'b> {
+        context + (FIELD_BYTES + 8 * self.of_call.len())
     }
 
     /// Where the tensors begin in a context.
     pub fn end(&self) -> usize {
-        (FIELD_BYTES + 8 * self.0.len()).next_multiple_of(ALIGNMENT)
+        (FIELD_BYTES + 8 * (self.of_call.len() + self.free + self.derived.len())).next_multiple_of(ALIGNMENT)
     }
 
     pub fn write<'b>(&self, context: Val<'b>, symbol: &Symbol, value: Val<'b>) {

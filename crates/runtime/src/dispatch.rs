@@ -6,7 +6,7 @@
 use netkiln_kernel::{Builder, Element, Function, Global, Program, Type, Val};
 
 use crate::exports::ENTRY_POINTS;
-use crate::status::{BAD_ARGUMENT, UNSUPPORTED_CPU};
+use crate::status::{BAD_ARGUMENT, UNSUPPORTED_CPU, require};
 
 /// What comes before the chosen level's context.
 const CHOICE_BYTES: usize = 16;
@@ -16,7 +16,7 @@ pub type Level<'a> = (&'a str, &'a Program);
 
 /// Only its exports are real. Each of its other functions stands in for the levels' function of the same name.
 pub fn dispatcher(name: &str, levels: &[Level], lanes: usize) -> Program {
-    let mut program = Program::new(lanes);
+    let (mut program, mut sizers) = (Program::new(lanes), Vec::new());
     for suffix in ENTRY_POINTS {
         let (prefix, first) = levels[0];
         let Some(Global::Function(index)) = first.function_named(&format!("{prefix}_{suffix}")) else {
@@ -35,14 +35,18 @@ pub fn dispatcher(name: &str, levels: &[Level], lanes: usize) -> Program {
         let b = Builder::new(lanes);
         let params: Vec<Val> = types.iter().map(|&ty| b.param(ty)).collect();
         let returned = match suffix {
-            "signature" | "error" | "state_size" => b.call(own[0], &params, result),
-            "context_size" => {
-                let sizes = own.iter().filter_map(|&level| b.call(level, &params, result));
-                sizes.reduce(|most, size| most.max(size)).map(|most| most + CHOICE_BYTES)
+            "signature" | "error" | "state_size" | "output_bound" => b.call(own[0], &params, result),
+            "context_size" | "context_size_with" => {
+                sizers.push(own.clone());
+                let sizes: Vec<Val> = own.iter().filter_map(|&level| b.call(level, &params, result)).collect();
+                let [least, most] = [Val::min, Val::max].map(|pick| sizes.iter().copied().fold(sizes[0], pick));
+                Some(least.eq(0).select(least, most + CHOICE_BYTES))
             }
             "init" | "init_with" => {
-                let refused = || vec![b.int(Type::I32, BAD_ARGUMENT)];
-                Some(b.branch(params[0].ne(0), || vec![choose(&own, 0, &params)], refused)[0])
+                let sizers = &sizers[usize::from(suffix == "init_with")];
+                Some(require(params[0].ne(0), BAD_ARGUMENT, || {
+                    if_sized(sizers, &own, &params, &|| choose(&own, 0, &params))
+                }))
             }
             _ => {
                 let (block, null) = (params[0], || vec![b.index(0), b.index(0)]);
@@ -53,6 +57,16 @@ pub fn dispatcher(name: &str, levels: &[Level], lanes: usize) -> Program {
         program.add_function(Function { exported: true, ..b.finish(&format!("{name}_{suffix}"), returned) });
     }
     program
+}
+
+/// What `rest` gives, unless some level has no size for a context. Then the block may have no byte to write, and that
+/// level's init says why.
+fn if_sized<'b>(sizers: &[Global], inits: &[Global], params: &[Val<'b>], rest: &dyn Fn() -> Val<'b>) -> Val<'b> {
+    let Some((&sizer, others)) = sizers.split_first() else { return rest() };
+    let b = params[0].builder;
+    let size = b.call(sizer, &params[1..], Some(Type::Index)).expect("it gives a size");
+    let refusal = || Vec::from_iter(b.call(inits[0], params, Some(Type::I32)));
+    b.branch(size.eq(0), refusal, || vec![if_sized(others, &inits[1..], params, rest)])[0]
 }
 
 /// Initializes the first of the levels from `level` on that the CPU can run.

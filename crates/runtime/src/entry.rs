@@ -1,24 +1,18 @@
-//! The functions that a library exports, but for those of a context's [lifetime](crate::lifetime).
+//! The functions that a library exports, but for those of a context's [lifetime](crate::lifetime) and its
+//! [variables](crate::variables).
 
-use netkiln_graph::{self as graph, Dim};
+use indexmap::IndexSet;
+use netkiln_graph::{self as graph, Dim, Symbol};
 use netkiln_kernel::{Architecture, Builder, Element, Global, Machine, Op, Program, Type, Val};
 
-use crate::context::Field;
+use crate::context::{Field, READY};
 use crate::exports::{Exports, aligned, with_context};
 use crate::interface::{Body, Interface};
-use crate::size;
-use crate::status::{BAD_ARGUMENT, DIMENSION, STATUS_TEXTS, WRONG_STATE, require, success};
-use crate::text::c_strings;
+use crate::status::{BAD_ARGUMENT, DIMENSION, STATUS_TEXTS, require, success};
+use crate::{size, sizing};
 
 /// Engines refuse a whole module if one function has more.
 const MAX_WASM_PARAMS: usize = 1000;
-
-/// A driver's arguments, with `buffer` as the one input and the one output.
-fn on_buffer<'b>(context: Val<'b>, buffer: Val<'b>) -> [Val<'b>; 3] {
-    let list = context.builder.stack(8);
-    context.builder.store(Element::Index, list, buffer);
-    [context, list, list]
-}
 
 /// Makes a library of the program that holds `body`.
 pub fn add_entry_points(program: &mut Program, machine: &Machine, interface: &Interface, body: &Body) {
@@ -31,15 +25,15 @@ pub fn add_entry_points(program: &mut Program, machine: &Machine, interface: &In
         exports.export("run", |b| exports.run(b, call));
     }
     exports.export("output_shape", |b| Some(exports.output_shape(b)));
+    exports.export("output_bound", |b| Some(exports.output_bound(b)));
+    exports.state_dims();
 }
 
 impl Exports<'_> {
     fn texts(&self) {
-        let add = |name: &str, bytes| self.program.borrow_mut().add_data(name, bytes);
-        let signature = add("signature", c_strings([self.interface.signature.as_str()]).0);
+        let (signature, _) = self.add_texts("signature", [self.interface.signature.as_str()]);
         self.export("signature", |b| Some(b.address(signature)));
-        let (texts, offsets) = c_strings(STATUS_TEXTS.into_iter().chain(["unknown status"]));
-        let texts = add("status_texts", texts);
+        let (texts, offsets) = self.add_texts("status_texts", STATUS_TEXTS.into_iter().chain(["unknown status"]));
         self.export("error", |b| {
             let status = b.param(Type::I32);
             let known = offsets[..STATUS_TEXTS.len()].iter().enumerate();
@@ -49,46 +43,11 @@ impl Exports<'_> {
             )
         });
         self.export("error_node", |b| {
-            let block = b.param(Type::Index);
-            Some(b.branch(block.ne(0), || vec![Field::ErrorNode.read(aligned(block))], || vec![block])[0])
+            let (block, null) = (b.param(Type::Index), || vec![b.index(0)]);
+            let node =
+                |context| b.branch(Field::Ready.read(context).eq(READY), || vec![Field::ErrorNode.read(context)], null);
+            Some(b.branch(block.ne(0), || node(aligned(block)), null)[0])
         });
-    }
-
-    /// Runs a driver, and gives its status.
-    fn drive<'b>(&self, driver: Global, [context, inputs, outputs]: [Val<'b>; 3]) -> Val<'b> {
-        let b = context.builder;
-        Field::Status.write(context, b.index(0));
-        b.call(driver, &[context, inputs, outputs], None);
-        Field::Status.read(context).to(Type::I32)
-    }
-
-    /// Gives `NAME_reset`.
-    fn variables(&self) -> Global {
-        let Body { reset, save, restore, saved_bytes, .. } = *self.body;
-        self.export("state_size", |b| Some(b.index(saved_bytes)));
-        self.export("save", |b| {
-            let [block, out] = [Type::Index; 2].map(|ty| b.param(ty));
-            // Saving cannot fail, and so needs no status: its context is `const`.
-            let write = |context| {
-                b.call(save, &on_buffer(context, out), None);
-                success(b)
-            };
-            Some(with_context(block, |context| require(out.ne(0), BAD_ARGUMENT, || write(context))))
-        });
-        self.export("restore", |b| {
-            let [block, from, size] = [Type::Index; 3].map(|ty| b.param(ty));
-            let read =
-                |context| require(self.drive(restore, on_buffer(context, from)).eq(0), WRONG_STATE, || success(b));
-            let sized = |context| require(size.eq(saved_bytes), WRONG_STATE, || read(context));
-            Some(with_context(block, |context| require(from.ne(0), BAD_ARGUMENT, || sized(context))))
-        });
-        self.export("reset", |b| {
-            with_context(b.param(Type::Index), |context| {
-                Field::Generator.write(context, Field::Seed.read(context));
-                self.drive(reset, [context, b.index(0), b.index(0)])
-            });
-            None
-        })
     }
 
     fn call<'b>(&self, b: &'b Builder) -> Val<'b> {
@@ -107,8 +66,7 @@ impl Exports<'_> {
             let present = |list: Val<'b>, (index, ty): (usize, &graph::Type)| {
                 let elements = ty.element_count();
                 // Where the data decides the size, there must be room for the most.
-                let given =
-                    elements.symbols().iter().all(|symbol| self.body.symbols.position(symbol) < model.dims.len());
+                let given = elements.symbols().iter().all(|symbol| self.body.symbols.is_free(symbol));
                 let elements = if given { elements } else { Dim::from(elements.upper_bound()) };
                 let empty = self.size(context, &elements).le(0);
                 empty | b.load(Element::Index, list + index * self.machine.address_bytes).ne(0)
@@ -117,13 +75,27 @@ impl Exports<'_> {
             let written = model.outputs.iter().enumerate().map(|port| present(outputs, port));
             require(all(&mut read.chain(written)), BAD_ARGUMENT, || run(context))
         };
+        let complaints = |symbol: &Symbol| {
+            let max = if symbol.is_unbounded() { String::new() } else { format!(" to {}", symbol.max()) };
+            [
+                format!("the dimension {symbol}, from {}{max}", symbol.min()),
+                format!("the dimension {symbol}, above its max_dims"),
+            ]
+        };
+        let complaints: Vec<String> = model.dims.iter().flat_map(complaints).collect();
+        let (texts, offsets) = self.add_texts("dimension_texts", complaints.iter().map(String::as_str));
         let with_dims = |context: Val<'b>| {
-            let within = model.dims.iter().enumerate().map(|(index, symbol)| {
+            // The offset of the first complaint that holds, or -1.
+            let mut complaint = b.index(-1);
+            for (index, symbol) in model.dims.iter().enumerate().rev() {
                 let value = b.load(Element::I64, dims + index * 8);
                 self.body.symbols.write(context, symbol, value);
-                size::is_within(value, symbol, self.machine)
-            });
-            require(all(&mut { within }), DIMENSION, || with_tensors(context))
+                let limit = b.load(Element::Index, self.body.symbols.limits(context) + index * 8).to(Type::I64);
+                complaint = value.le(limit).select(complaint, offsets[2 * index + 1]);
+                complaint = size::is_within(value, symbol, self.machine).select(complaint, offsets[2 * index]);
+            }
+            b.when(complaint.ge(0), || Field::ErrorNode.write(context, b.address(texts) + complaint));
+            require(complaint.lt(0), DIMENSION, || with_tensors(context))
         };
         with_context(block, |context| {
             Field::ErrorNode.write(context, b.index(0));
@@ -150,21 +122,49 @@ impl Exports<'_> {
 
     fn output_shape<'b>(&self, b: &'b Builder) -> Val<'b> {
         let (block, output, out) = (b.param(Type::Index), b.param(Type::I32), b.param(Type::Index));
-        let shapes = &self.body.output_shapes;
-        let write = |context: Val<'b>| {
-            let mut status = b.int(Type::I32, BAD_ARGUMENT);
-            for (index, shape) in shapes.iter().enumerate() {
-                let chosen = if shape.is_empty() { output.eq(index) } else { output.eq(index) & out.ne(0) };
-                b.when(chosen, || {
-                    for (axis, extent) in shape.iter().enumerate() {
-                        let extent = self.size(context, extent);
-                        b.store(Element::I64, out + axis * 8, extent.to(Type::I64));
-                    }
-                });
-                status = chosen.select(success(b), status);
-            }
-            status
-        };
-        with_context(block, write)
+        with_context(block, |context| {
+            let extent = |extent: &Dim| (self.size(context, extent).to(Type::I64), b.int(Type::Bool, 1));
+            write_shape(self.body.output_shapes.iter().map(Vec::as_slice), output, out, extent)
+        })
     }
+
+    fn output_bound<'b>(&self, b: &'b Builder) -> Val<'b> {
+        let (dims, output, out) = (b.param(Type::Index), b.param(Type::I32), b.param(Type::Index));
+        let free: IndexSet<&Symbol> = self.interface.dims.iter().collect();
+        let read = |symbol: &Symbol| b.load(Element::I64, dims + 8 * free.get_index_of(symbol).expect("it is free"));
+        let room = |extent: &Dim| {
+            let is_known = extent.symbols().iter().all(|symbol| free.contains(symbol));
+            let room = if is_known { extent.clone() } else { extent.ceiling(&|symbol| free.contains(symbol)) };
+            sizing::checked(b, &room.maximum(&Dim::ZERO), &read)
+        };
+        let is_given = if free.is_empty() { b.int(Type::Bool, 1) } else { dims.ne(0) };
+        require(is_given, BAD_ARGUMENT, || {
+            let within = free.iter().map(|symbol| size::is_within(read(symbol), symbol, self.machine));
+            require(within.fold(is_given, |all, one| all & one), DIMENSION, || {
+                write_shape(self.interface.outputs.iter().map(|ty| &ty.shape[..]), output, out, room)
+            })
+        })
+    }
+}
+
+/// Writes the one of `shapes` that `output` numbers, and gives a status. `extent` gives a value and whether it is right.
+fn write_shape<'a, 'b>(
+    shapes: impl Iterator<Item = &'a [Dim]>,
+    output: Val<'b>,
+    out: Val<'b>,
+    extent: impl Fn(&Dim) -> (Val<'b>, Val<'b>),
+) -> Val<'b> {
+    let b = out.builder;
+    shapes.enumerate().fold(b.int(Type::I32, BAD_ARGUMENT), |status, (index, shape)| {
+        let write = || {
+            let mut fits = b.int(Type::Bool, 1);
+            for (axis, (value, is_right)) in shape.iter().map(&extent).enumerate() {
+                b.store(Element::I64, out + axis * 8, value);
+                fits = fits & is_right;
+            }
+            vec![fits.select(success(b), DIMENSION)]
+        };
+        let chosen = if shape.is_empty() { output.eq(index) } else { output.eq(index) & out.ne(0) };
+        b.branch(chosen, write, || vec![status])[0]
+    })
 }

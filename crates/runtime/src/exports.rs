@@ -3,21 +3,24 @@
 use std::cell::RefCell;
 
 use netkiln_graph::Dim;
-use netkiln_kernel::{Builder, Function, Global, Machine, Program, Val};
+use netkiln_kernel::{Builder, Function, Global, Machine, Program, Type, Val};
 
 use crate::context::{ALIGNMENT, Field, READY};
 use crate::interface::{Body, Interface};
 use crate::status::{BAD_ARGUMENT, require};
+use crate::text::c_strings;
 
 /// What follows `NAME_` in each exported symbol.
-pub const ENTRY_POINTS: [&str; 14] = [
+pub const ENTRY_POINTS: [&str; 18] = [
     "signature",
     "context_size",
+    "context_size_with",
     "init",
     "init_with",
     "call",
     "run",
     "output_shape",
+    "output_bound",
     "close",
     "error",
     "error_node",
@@ -25,6 +28,8 @@ pub const ENTRY_POINTS: [&str; 14] = [
     "state_size",
     "save",
     "restore",
+    "state_dims",
+    "rewind",
 ];
 
 /// Adds the exported functions to a program.
@@ -40,6 +45,26 @@ impl Exports<'_> {
         let b = Builder::new(self.machine.lanes);
         let function = b.finish(&format!("{}_{suffix}", self.interface.name), body(&b));
         self.program.borrow_mut().add_function(Function { exported: true, ..function })
+    }
+
+    /// Adds what `b` has built as a private function.
+    pub fn define(&self, kind: &str, b: &Builder, result: Option<Val>) -> Global {
+        let mut program = self.program.borrow_mut();
+        let name = format!("{}_{kind}_{}", self.interface.name, program.functions.len());
+        program.add_function(b.finish(&name, result))
+    }
+
+    pub fn add_texts<'t>(&self, name: &str, texts: impl IntoIterator<Item = &'t str>) -> (Global, Vec<usize>) {
+        let (bytes, offsets) = c_strings(texts);
+        (self.program.borrow_mut().add_data(name, bytes), offsets)
+    }
+
+    /// Runs one of the body's functions, and gives its status.
+    pub fn drive<'b>(&self, function: Global, [context, inputs, outputs]: [Val<'b>; 3]) -> Val<'b> {
+        let b = context.builder;
+        Field::Status.write(context, b.index(0));
+        b.call(function, &[context, inputs, outputs], None);
+        Field::Status.read(context).to(Type::I32)
     }
 
     /// The value of `size` for the symbols in `context`.

@@ -44,10 +44,15 @@ pub struct Body {
     pub saved_bytes: usize,
     pub pool: Pool,
     pub symbols: Symbols,
+    /// Sizes that a context computes in order, each as the greatest of some others. Here, and in the two sizes below, a
+    /// free dimension stands for the largest that the context will be called with.
+    pub derived: Vec<(Symbol, Vec<Dim>)>,
     /// Of the tensors, which follow the symbols in a context.
-    pub tensor_bytes: usize,
-    /// What each thread needs for itself.
-    pub scratch_bytes: usize,
+    pub tensor_bytes: Dim,
+    /// Each thread needs the greatest of these for itself.
+    pub scratch_bytes: Vec<Dim>,
+    /// The extents of variables that change from call to call.
+    pub state_dims: Vec<Symbol>,
     /// Of the last call, in terms of the symbols.
     pub output_shapes: Vec<Vec<Dim>>,
 }

@@ -16,8 +16,10 @@ mod interface;
 mod lifetime;
 pub mod pool;
 pub mod size;
+mod sizing;
 mod status;
 mod text;
+mod variables;
 mod weights_file;
 
 pub use dispatch::dispatcher;
@@ -26,6 +28,7 @@ pub use executable::main_program;
 pub use exports::ENTRY_POINTS;
 pub use interface::{Body, Interface, WeightsPlace};
 pub use lifetime::MAX_THREADS;
+pub use sizing::MAX_DERIVED;
 pub use status::STATUS_TEXTS;
 pub use text::c_strings;
 pub use weights_file::Checksum;

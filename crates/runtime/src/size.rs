@@ -31,7 +31,17 @@ fn operands_fit(size: &Dim, machine: &Machine) -> bool {
 
 /// `size`, computed in integers of the type `ty`.
 pub fn evaluate_as<'b>(b: &'b Builder, ty: Type, size: &Dim, symbol: Symbols<'_, 'b>) -> Val<'b> {
-    let of = |size: &Dim| evaluate_as(b, ty, size, symbol);
+    evaluate_with(b, ty, size, symbol, &|x, y| x * y)
+}
+
+pub(crate) fn evaluate_with<'b>(
+    b: &'b Builder,
+    ty: Type,
+    size: &Dim,
+    symbol: Symbols<'_, 'b>,
+    multiply: &dyn Fn(Val<'b>, Val<'b>) -> Val<'b>,
+) -> Val<'b> {
+    let of = |size: &Dim| evaluate_with(b, ty, size, symbol, multiply);
     let atom = |atom: &Atom| match atom {
         Atom::Symbol(name) => symbol(name).to(ty),
         Atom::Min(x, y) => of(x).min(of(y)),
@@ -40,7 +50,10 @@ pub fn evaluate_as<'b>(b: &'b Builder, ty: Type, size: &Dim, symbol: Symbols<'_,
         Atom::FloorDiv(x, y) => floor_div(of(x), of(y)),
     };
     size.terms().fold(b.int(ty, 0), |sum, (coefficient, atoms)| {
-        sum + atoms.iter().fold(b.int(ty, 1), |product, factor| product * atom(factor)) * coefficient
+        sum + multiply(
+            atoms.iter().fold(b.int(ty, 1), |product, factor| multiply(product, atom(factor))),
+            b.int(ty, coefficient),
+        )
     })
 }
 

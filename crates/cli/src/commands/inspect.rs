@@ -16,8 +16,7 @@ use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
 use crate::draw::{self, Diagram};
 use crate::{built, table};
 
-/// The bound that an open dimension is given in order to read the model. It appears in no report, and is an odd one
-/// so as not to be taken for a bound that a `.kiln` file gives.
+/// The bound that a size which the data decides is given, if it needs one, in order to read the model.
 const OPEN_BOUND: i64 = 4093;
 
 /// Show a model's inputs, outputs, operators, parameters and arithmetic, or a built library's signature
@@ -53,8 +52,8 @@ impl Inspect {
     }
 
     fn survey(&self) -> Result<Report> {
-        let (path, mut options) = (&self.model.model, unstable::with_open_dims(self.model.options()?, OPEN_BOUND));
-        let (fixed, mut by_data) = (unstable::import_options(&options)?, Vec::new());
+        let (path, mut options) = (&self.model.model, self.model.options()?);
+        let mut by_data = Vec::new();
         let model = loop {
             match unstable::import(path, &options) {
                 Ok(model) => break model,
@@ -70,10 +69,10 @@ impl Inspect {
             }
         };
         let mut signature = unstable::model(model.clone()).signature();
-        let open = signature.dims.iter().filter(|dim| dim.max == OPEN_BOUND && !fixed.dims.contains_key(&dim.name));
+        let open = signature.dims.iter().filter(|dim| dim.bound().is_none());
         let open: Vec<String> = open.map(|dim| dim.name.clone()).chain(by_data).collect();
         if let Some(path) = &self.draw {
-            draw::write(&self.diagram(&options, &model, &signature, &open)?, path)?;
+            draw::write(&self.diagram(&options, &model, &signature)?, path)?;
         }
         signature.dims.retain(|dim| !open.contains(&dim.name));
         let mut signature = json!(signature);
@@ -83,36 +82,24 @@ impl Inspect {
         Ok(Report { signature, open, ..census(&model) })
     }
 
-    fn diagram(
-        &self,
-        options: &ModelOptions,
-        model: &graph::Model,
-        signature: &Signature,
-        open: &[String],
-    ) -> Result<Diagram> {
+    fn diagram(&self, options: &ModelOptions, model: &graph::Model, signature: &Signature) -> Result<Diagram> {
         if !self.fused {
             let nodes = import::file_nodes(&self.model.model, &unstable::import_options(options)?)?;
             return Ok(
                 Diagram::of_file(&nodes, model, signature).unwrap_or_else(|| Diagram::of_nodes(model, signature))
             );
         }
-        ensure!(open.is_empty(), "fusion depends on sizes; give {} with --dim or --shape", open.join(", "));
         let (steps, _) = unstable::planned(&self.model.load()?, self.target.target()?, &self.code.options())?;
         Ok(Diagram::of_steps(&steps, signature))
     }
 
     /// What the file itself says, for a sound model that cannot be imported.
     fn survey_declared(&self, error: import::Error) -> Result<Report> {
-        use import::Error::{Malformed, NotAModel, Options, Read, Unsupported, UnsupportedOperators};
+        use import::Error::{Malformed, NotAModel, Options, Read, UnsupportedOperators};
         let declared = import::declared(&self.model.model).ok().flatten();
         let lacks_rank = declared.iter().flat_map(|declared| &declared.inputs).any(|port| port.shape.is_none());
         let is_refused = matches!(error.root(), Read { .. } | NotAModel(_) | Malformed(_))
             || (matches!(error.root(), Options(_)) && !lacks_rank);
-        // A model that fails with its dimensions open may well work with sizes, so that is what the user hears of.
-        let error = match import::load(&self.model.model, &unstable::import_options(&self.model.options()?)?) {
-            Err(sizes @ Options(_)) if !is_refused && !matches!(error.root(), Unsupported(_)) => sizes,
-            _ => error,
-        };
         ensure!(!is_refused && self.draw.is_none(), Error::Refused(error.to_string()));
         let mut report = match error {
             UnsupportedOperators(unsupported) => Report { unsupported, ..Report::default() },

@@ -171,7 +171,7 @@ impl Profile {
         let shapes = Vec::from_iter(inputs.iter().map(netkiln::Tensor::shape));
         let sizes = unstable::dims_for(library.signature(), &shapes).unwrap_or_default();
         let free = unstable::graph_of(model).dims.iter().zip(sizes);
-        let as_counted: Vec<_> = free.filter(|(dim, size)| dim.bounds().1 == *size).map(|(dim, _)| dim).collect();
+        let as_counted: Vec<_> = free.filter(|(dim, size)| dim.typical() == *size).map(|(dim, _)| dim).collect();
         let row = |(number, step): (usize, &StepInfo)| {
             let ms = typical.iter().map(|call| call.1[number]).sum::<f64>() / typical.len() as f64;
             let is_counted = step.symbols.iter().all(|symbol| as_counted.contains(&symbol));

@@ -19,7 +19,6 @@ fn refusals_name_the_cause_and_the_flag() {
         ("build pointer.onnx -o libm.so", &["Git LFS"]),
         ("build sample.npy -o libm.so", &["NumPy"]),
         ("build main.c -o libm.so", &["not a model"]),
-        ("build digits.onnx -o libm.so", &["`image`", "--shape", "--dim batch"]),
         ("build digits.onnx --shape img=1,1,8,8 -o libm.so", &["`img`", "`image`"]),
         ("build digits.onnx --shape image=1,1,9,11 -o libm.so", &["dense"]),
         ("build digits.onnx --dim batch=1 --dim seq=4 -o libm.so", &["`seq`", "`batch`"]),

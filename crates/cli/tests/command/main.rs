@@ -19,4 +19,5 @@ mod quantizing;
 mod reports;
 mod stored;
 mod support;
+mod unbounded;
 mod user_operators;

@@ -15,3 +15,16 @@ fn kiln_files_of_the_first_release_still_run() {
     folder.write("model.kiln", std::fs::read(stored("lstm.kiln")).unwrap());
     assert_mentions(&folder.netkiln("verify model.kiln"), &["ok"]);
 }
+
+/// The state was saved after one call with the second row. The caller is compiled with the header of that release.
+#[test]
+fn weights_saved_variables_and_a_header_of_the_first_release_still_serve() {
+    let folder = Folder::new();
+    let copy =
+        |name: &str| folder.write(name, std::fs::read(repository().join("tests/first-release").join(name)).unwrap());
+    copy("table.kiln");
+    folder.netkiln("build table.kiln -o libtable.so --weights-file");
+    ["table.weights", "table.state", "table.h"].into_iter().for_each(copy);
+    folder.write("caller.c", include_str!("../c/stored.c"));
+    assert_eq!(folder.shell("cc caller.c libtable.so -Wl,-rpath,. -o caller; ./caller"), "140 242 344");
+}

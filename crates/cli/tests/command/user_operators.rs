@@ -47,7 +47,7 @@ int32_t netkiln_extern_Scaled(const netkiln_extern_call *call) {
 
 int main(void) {
   int calls = 0;
-  netkiln_options options = {sizeof options, 1, NULL, &calls, NULL, 0, 0};
+  netkiln_options options = {.size = sizeof options, .threads = 1, .user = &calls};
   float x[4] = {1, 2, 3, 4}, y[4] = {0};
   const void *inputs[] = {x};
   void *outputs[] = {y}, *context = malloc(m_context_size(1));

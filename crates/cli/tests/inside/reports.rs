@@ -70,7 +70,6 @@ fn the_graph_is_drawn_before_and_after_fusion() {
         assert_mentions(&after, &["block1/dense", "product: MatMul"]);
     }
     assert_mentions(&folder.refusal("inspect net.kiln --draw g.png"), &[".svg"]);
-    assert_mentions(&folder.refusal("inspect digits.onnx --draw g.svg --fused"), &["batch", "--dim"]);
 }
 
 #[test]

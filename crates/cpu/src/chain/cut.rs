@@ -1,9 +1,9 @@
 //! Chooses the blocks that a run of kernels is cut into, and weighs what that gains.
 
-use netkiln_graph::MAX_TENSOR_BYTES;
+use netkiln_graph::{Dim, MAX_TENSOR_BYTES};
 use netkiln_kernel::Machine;
 use netkiln_plan::BufferId;
-use netkiln_plan::affine::{is, upper, upper_count};
+use netkiln_plan::affine::{typical, typical_count};
 
 use super::links::Link;
 use crate::kernel::{Kernel, Work};
@@ -24,7 +24,7 @@ pub struct Cut {
     pub axis: usize,
     pub block: usize,
     /// The buffers that only the chain uses, each with the bytes of one block.
-    pub private: Vec<(BufferId, usize)>,
+    pub private: Vec<(BufferId, Dim)>,
     /// In cycles.
     pub gain: f64,
 }
@@ -79,11 +79,19 @@ impl Member<'_> {
     /// Of its result, for one coordinate of `axis`.
     fn slice_bytes(&self, axis: usize) -> usize {
         let target = self.kernel.store.target();
-        upper(&target.at.strides[axis]).saturating_mul(target.dtype.size())
+        typical(&target.at.strides[axis]).saturating_mul(target.dtype.size())
     }
 
     fn block_bytes(&self, axis: usize, block: usize) -> usize {
         self.slice_bytes(axis).saturating_mul(self.share(axis, block))
+    }
+
+    /// The room for one block in a call.
+    fn scratch_bytes(&self, axis: usize, block: usize) -> Dim {
+        let target = self.kernel.store.target();
+        let slice = &target.at.strides[axis];
+        let slice = if slice.is_unbounded() { slice.maximum(&Dim::ONE) } else { typical(slice).into() };
+        slice * target.dtype.size() * self.share(axis, block)
     }
 
     /// The cycles for the rows that two of the `blocks` along `axis` both compute.
@@ -91,7 +99,7 @@ impl Member<'_> {
         if self.share(axis, 1) == 1 {
             return 0.0;
         }
-        let times = self.share(axis, block) as f64 * blocks as f64 / upper(&self.kernel.shape[axis]) as f64;
+        let times = self.share(axis, block) as f64 * blocks as f64 / typical(&self.kernel.shape[axis]) as f64;
         (times - 1.0).max(0.0) * schedule::choose(self.kernel, machine).cycles as f64
     }
 }
@@ -101,11 +109,12 @@ impl Cut {
     pub fn choose(links: &[Link], members: &[Member], machine: &Machine) -> Result<Cut, Declined> {
         let (axis, block) = choose_block(members, links[links.len() - 1].axes, machine).ok_or(Declined::NoAxis)?;
         let shape = &members[members.len() - 1].kernel.shape;
-        let (outer, blocks) = (upper_count(&shape[..axis]), upper(&shape[axis]).div_ceil(block));
+        let (outer, blocks) = (typical_count(&shape[..axis]), typical(&shape[axis]).div_ceil(block));
         let (all_blocks, held_bytes) = (outer.saturating_mul(blocks), private_bytes(members, axis, block));
 
         let private = || members.iter().filter(|member| member.is_private);
-        let whole_bytes = |member: &Member| member.slice_bytes(axis) as f64 * upper(&member.kernel.shape[axis]) as f64;
+        let whole_bytes =
+            |member: &Member| member.slice_bytes(axis) as f64 * typical(&member.kernel.shape[axis]) as f64;
         let passed_bytes = private().map(whole_bytes).sum::<f64>() * outer as f64;
         if passed_bytes <= machine.tuning.l2_bytes as f64 {
             return Err(Declined::FitsCache);
@@ -125,7 +134,7 @@ impl Cut {
         if gain <= 0.0 {
             return Err(Declined::Costs { saved, added });
         }
-        let private = private().map(|member| (member.kernel.store.target().buffer, member.block_bytes(axis, block)));
+        let private = private().map(|member| (member.kernel.store.target().buffer, member.scratch_bytes(axis, block)));
         Ok(Cut { links: links.to_vec(), axis, block, private: private.collect(), gain })
     }
 }
@@ -142,11 +151,11 @@ fn choose_block(members: &[Member], axes: usize, machine: &Machine) -> Option<(u
     let budget = machine.tuning.l2_bytes * 5 / 8;
     let shape = &members[members.len() - 1].kernel.shape;
     // The outermost axis of which one slice fits, or failing that the innermost.
-    let axes: Vec<usize> = (0..axes).filter(|&axis| !is(&shape[axis], 1)).collect();
+    let axes: Vec<usize> = (0..axes).filter(|&axis| typical(&shape[axis]) > 1).collect();
     let axis = *axes.iter().find(|&&axis| private_bytes(members, axis, 1) <= budget).or(axes.last())?;
 
     let [one, two] = [1, 2].map(|block| private_bytes(members, axis, block));
-    let (extent, fewest_blocks) = (upper(&shape[axis]), MIN_BLOCKS.div_ceil(upper_count(&shape[..axis])));
+    let (extent, fewest_blocks) = (typical(&shape[axis]), MIN_BLOCKS.div_ceil(typical_count(&shape[..axis])));
     let fitting = (1 + budget.saturating_sub(one) / (two - one).max(1)).min(extent.div_ceil(fewest_blocks));
     // A divisor gives the kernels fixed extents. Bands that overlap have none anyway, and are best as tall as can be.
     let divisor = (fitting.div_ceil(2)..=fitting).rev().find(|&block| extent.is_multiple_of(block));
@@ -160,7 +169,7 @@ fn weight_bytes(kernel: &Kernel, axis: usize) -> usize {
         Work::Contraction(product) if !product.right.at.varies(axis) => {
             let batches = (axis + 1..kernel.shape.len()).filter(|&axis| product.right.at.varies(axis));
             let extents = batches.map(|axis| &kernel.shape[axis]).chain(product.depth.iter().map(|depth| &depth.0));
-            extents.fold(product.right.dtype.size(), |bytes, extent| bytes.saturating_mul(upper(extent)))
+            extents.fold(product.right.dtype.size(), |bytes, extent| bytes.saturating_mul(typical(extent)))
         }
         _ => 0,
     }

@@ -105,10 +105,10 @@ impl Former<'_> {
     }
 
     fn chain(&mut self, mut links: Vec<Step>, cut: &Cut) -> Step {
-        let mut scratch_bytes = 0;
-        for &(buffer, bytes) in &cut.private {
-            self.buffers[buffer] = Buffer::Scratch { offset: scratch_bytes };
-            scratch_bytes += bytes.next_multiple_of(ALIGNMENT) + ALIGNMENT;
+        let mut scratch_bytes = dim(0);
+        for (buffer, bytes) in &cut.private {
+            self.buffers[*buffer] = Buffer::Scratch { offset: scratch_bytes.clone() };
+            scratch_bytes = scratch_bytes + (bytes.ceil_div(&ALIGNMENT.into()) + 1) * ALIGNMENT;
         }
         let shape = kernel(&links[links.len() - 1]).expect("a chain ends in a kernel").shape.clone();
         let mut blocks = Vec::new();

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use netkiln_graph::{DType, Dim, Origin};
 use netkiln_kernel::Machine;
-use netkiln_plan::affine::{is, upper, upper_count};
+use netkiln_plan::affine::{is, typical, typical_count};
 use netkiln_plan::{Affine, Buffer, Buffers, CHEAPEST, Constant, Decision, Kernel, PINNED, Piece, Way, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -49,9 +49,9 @@ impl Convolution3x3 {
         let source = buffers.weights(right).filter(|_| types_suit && is_dense && slides(1) && slides(2))?.clone();
         let piece =
             Piece { from: right.at.permute(&[5, 6, 7, 4]), to: Affine::dense(&filter_shape), shape: filter_shape };
-        let [images, height, width] = [images, height, width].map(upper);
+        let [images, height, width] = [images, height, width].map(typical);
         Some(Convolution3x3 {
-            filters: Constant { source, elements: upper_count(&piece.shape), pieces: Some(vec![piece]) },
+            filters: Constant { source, elements: typical_count(&piece.shape), pieces: Some(vec![piece]) },
             sizes: Convolution { images, height, width, inputs, outputs, left: left.dtype, right: right.dtype },
             input_magnitude: product.left_magnitude,
         })

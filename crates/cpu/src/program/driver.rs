@@ -88,7 +88,7 @@ impl Generator<'_> {
         let Some(tasks) = self.tasks(step) else {
             return Ready::Inline(step, step.inner().iter().map(|inner| self.driver(inner, purpose)).collect());
         };
-        self.scratch_bytes.set(self.scratch_bytes.get().max(tasks.scratch_bytes));
+        self.scratch_bytes.borrow_mut().extend(tasks.scratch_bytes.iter().cloned());
         let number = (purpose == Purpose::Call).then(|| {
             let mut steps = self.steps.borrow_mut();
             steps.push(StepInfo::new(
@@ -117,7 +117,7 @@ impl Generator<'_> {
                     Buffer::Constant(_) => listed(Field::Weights.read(context), self.memory.parts[buffer.0]),
                     _ => context + self.symbols.end(),
                 };
-                base + self.memory.offsets[buffer.0] + self.symbols.evaluate(context, offset, self.machine)
+                base + self.symbols.evaluate(context, &(&self.memory.offsets[buffer.0] + offset), self.machine)
             }
         }
     }
@@ -161,13 +161,18 @@ impl<'b> Driver<'_, 'b> {
             let hook = Field::Trace.read(context);
             b.when(hook.ne(0), || b.effect(Op::CallIndirect, &[hook, Field::TraceUser.read(context), b.index(number)]));
         }
-        if tasks.is_small || self.purpose == Purpose::Variables {
-            return tasks.run_here(&self.frame, self.block, Field::Scratch.read(context));
-        }
         tasks.write_arguments(&self.frame, self.block);
-        let arguments =
-            [Field::Pool.read(context), b.address(tasks.function), self.block, self.frame.size(&tasks.count)];
-        b.call(self.generator.pool.run, &arguments, None);
+        let count = self.frame.size(&tasks.count);
+        let is_few = match tasks.shared_from as i64 {
+            fewest if self.purpose == Purpose::Variables || tasks.count.upper_bound() < fewest => b.int(Type::Bool, 1),
+            fewest => count.lt(fewest),
+        };
+        let call = |function, arguments: [Val<'b>; 4]| Vec::from_iter(b.call(function, &arguments, None));
+        b.branch(
+            is_few,
+            || call(tasks.function, [self.block, b.index(0), count, Field::Scratch.read(context)]),
+            || call(self.generator.pool.run, [Field::Pool.read(context), b.address(tasks.function), self.block, count]),
+        );
     }
 
     fn value(&self, formula: &Formula) -> Val<'b> {
@@ -201,7 +206,8 @@ impl<'b> Driver<'_, 'b> {
             Action::Bind { sizes, site } => {
                 let values: Vec<Val> = sizes.iter().map(|(_, size)| self.value(size)).collect();
                 let within = |((symbol, _), value): (&(Symbol, Formula), &Val<'b>)| {
-                    size::is_within(*value, symbol, self.frame.machine)
+                    let below = symbol.ceiling().map(|ceiling| value.le(self.frame.size(ceiling).to(Type::I64)));
+                    below.into_iter().fold(size::is_within(*value, symbol, self.frame.machine), |all, one| all & one)
                 };
                 let all_within =
                     sizes.iter().zip(&values).map(within).reduce(|all, one| all & one).expect("some are bound");

@@ -4,10 +4,11 @@ mod driver;
 mod functions;
 mod task;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use netkiln_graph::Origin;
+use indexmap::IndexSet;
+use netkiln_graph::{Dim, Origin, Symbol};
 use netkiln_kernel::{Builder, Global, Machine, Program, Val};
 use netkiln_plan::{Memory, Plan, WeightStore};
 use netkiln_runtime::context::Symbols;
@@ -57,8 +58,8 @@ struct Generator<'a> {
     lane_numbers: Global,
     site_names: Global,
     site_offsets: Vec<usize>,
-    /// The most that any task needs.
-    scratch_bytes: Cell<usize>,
+    /// What tasks need.
+    scratch_bytes: RefCell<IndexSet<Dim>>,
     steps: RefCell<Vec<StepInfo>>,
 }
 
@@ -71,7 +72,7 @@ pub fn generate(plan: &Plan<Job>, memory: &Memory, machine: &Machine, linkage: &
     let generator = Generator {
         plan,
         memory,
-        symbols: Symbols(memory.symbols.clone()),
+        symbols: Symbols::new(&memory.symbols, plan.dims.len(), &memory.derived),
         machine,
         linkage,
         program: RefCell::new(program),
@@ -81,13 +82,14 @@ pub fn generate(plan: &Plan<Job>, memory: &Memory, machine: &Machine, linkage: &
         lane_numbers,
         site_names,
         site_offsets,
-        scratch_bytes: Cell::new(0),
+        scratch_bytes: RefCell::default(),
         steps: RefCell::default(),
     };
     let [call, variables @ ..] = plan.sequences();
     let call = generator.driver(call, Purpose::Call);
     let [reset, save, restore] = variables.map(|steps| generator.driver(steps, Purpose::Variables));
     let Generator { program, functions, symbols, scratch_bytes, steps, .. } = generator;
+    let is_given = |symbol: &Symbol| plan.dims.contains(symbol) || plan.rooms.iter().any(|room| room.0 == *symbol);
     let body = Body {
         call,
         reset,
@@ -96,8 +98,10 @@ pub fn generate(plan: &Plan<Job>, memory: &Memory, machine: &Machine, linkage: &
         saved_bytes: plan.state.saved_bytes,
         pool,
         symbols,
-        tensor_bytes: memory.bytes,
-        scratch_bytes: scratch_bytes.get(),
+        derived: memory.derived.clone(),
+        state_dims: plan.state.dims.clone(),
+        tensor_bytes: memory.bytes.clone(),
+        scratch_bytes: scratch_bytes.into_inner().iter().map(|bytes| bytes.ceiling(&is_given)).collect(),
         output_shapes: plan.output_shapes.clone(),
     };
     Emitted { program: program.into_inner(), body, steps: steps.into_inner(), functions: functions.into_inner().infos }

@@ -18,9 +18,10 @@ pub struct Tasks {
     pub function: Global,
     pub arguments: Vec<Argument>,
     pub count: Dim,
-    /// Whether one thread should do them all.
-    pub is_small: bool,
-    pub scratch_bytes: usize,
+    /// One thread should do them all if they are fewer than this.
+    pub shared_from: usize,
+    /// It needs the greatest of these.
+    pub scratch_bytes: Vec<Dim>,
     pub description: String,
 }
 
@@ -57,7 +58,7 @@ fn computed(step: &Origin, terms: Vec<Origin>) -> Vec<Part> {
 
 /// A size that depends on a symbol of the plan's own, such as the number of a block, is given by its bound.
 fn shape_text(shape: &[Dim]) -> String {
-    let extent = |extent: &Dim| match extent.symbols().iter().any(netkiln_plan::is_own_symbol) {
+    let extent = |extent: &Dim| match extent.symbols().iter().any(netkiln_plan::affine::is_own_symbol) {
         true => format!("up to {}", extent.upper_bound()),
         false => format!("{extent:?}"),
     };
@@ -101,8 +102,8 @@ impl Generator<'_> {
             self.task_function((&kernel.kind(), &description), origin, parts, &|frame, number, scratch| {
                 scheduled.schedule.emit(frame, number, scratch)
             });
-        let (is_small, scratch_bytes) = (scheduled.is_small(self.machine), scheduled.scratch_bytes);
-        Tasks { function, arguments, count: scheduled.tasks, is_small, scratch_bytes, description }
+        let (shared_from, scratch_bytes) = (scheduled.shared_from(self.machine), vec![scheduled.scratch_bytes]);
+        Tasks { function, arguments, count: scheduled.tasks, shared_from, scratch_bytes, description }
     }
 
     /// One task that fills all the boxes.
@@ -117,7 +118,14 @@ impl Generator<'_> {
                     .each((0, frame.size(&scheduled.tasks), 1), |task| scheduled.schedule.emit(frame, task, scratch));
             }
         });
-        Tasks { function, arguments, count: dim(1), is_small: true, scratch_bytes: 0, description: "fill".to_owned() }
+        Tasks {
+            function,
+            arguments,
+            count: dim(1),
+            shared_from: 2,
+            scratch_bytes: Vec::new(),
+            description: "fill".to_owned(),
+        }
     }
 
     /// A task for each block, which runs all the links on it.
@@ -135,8 +143,8 @@ impl Generator<'_> {
             let resolve = |argument| match argument {
                 Argument::Size(size) => size::evaluate(outer.b, self.machine, &size, &symbol),
                 Argument::Address(buffer, offset) => {
-                    let base = match self.plan.buffers[buffer] {
-                        Buffer::Scratch { offset } => scratch + offset,
+                    let base = match &self.plan.buffers[buffer] {
+                        Buffer::Scratch { offset } => scratch + outer.size(offset),
                         _ => (outer.resolve)(Argument::Address(buffer, dim(0))),
                     };
                     base + size::evaluate(outer.b, self.machine, &offset, &symbol)
@@ -147,12 +155,13 @@ impl Generator<'_> {
             let frame = Frame { resolve: &resolve, ..*outer };
             for (link, step) in links.iter().zip(&chain.links) {
                 frame.enter(&step.origin);
-                link.run_here(&frame, block, scratch + chain.scratch_bytes);
+                link.run_here(&frame, block, scratch + outer.size(&chain.scratch_bytes));
             }
         });
-        let scratch_bytes = chain.scratch_bytes + links.iter().map(|link| link.scratch_bytes).max().unwrap_or(0);
+        let scratch_bytes =
+            links.iter().flat_map(|link| &link.scratch_bytes).map(|own| own + &chain.scratch_bytes).collect();
         let described: Vec<&str> = links.iter().map(|link| link.description.as_str()).collect();
         let description = format!("{head} of {}", described.join("; "));
-        Tasks { function, arguments, count: count(&counts), is_small: false, scratch_bytes, description }
+        Tasks { function, arguments, count: count(&counts), shared_from: 2, scratch_bytes, description }
     }
 }

@@ -8,11 +8,11 @@ use std::cell::Cell;
 use netkiln_graph::Dim;
 use netkiln_kernel::{Element, Machine, Val};
 use netkiln_plan::Formula;
-use netkiln_plan::affine::{upper, upper_count};
+use netkiln_plan::affine::{typical, typical_count};
 
 use super::loops::{Grid, Rows, Span, Tile, Walk, fold_nest, nest};
 use super::{Schedule, Scheduled, finish_tile, in_strips};
-use crate::cost::{CACHE_LINE, Tiles, WIDENED_ROWS};
+use crate::cost::{CACHE_LINE, Tiles, WIDENED_ROWS, planned_rows};
 use crate::emit::{Body, Frame, Point};
 use crate::kernel::{Contraction, Kernel, RightLayout, Work};
 use crate::micro_kernel::{Form, widen_group};
@@ -49,11 +49,11 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let tiles = Tiles { machine, micro_kernel: product.micro_kernel };
     let bias = product.micro_kernel.sums_are_results().then(|| store.take_bias(row_axis)).flatten();
     let (height, width) = (tiles.max_rows(product.vectors), product.vectors * machine.lanes);
-    let depth = product.depth.iter().fold(1, |depth: usize, (extent, _)| depth.saturating_mul(upper(extent)));
-    let right_bytes = depth.saturating_mul(upper(&shape[column_axis]) * product.right.dtype.size());
+    let depth = product.depth.iter().fold(1, |depth: usize, (extent, _)| depth.saturating_mul(typical(extent)));
+    let right_bytes = depth.saturating_mul(typical(&shape[column_axis]) * product.right.dtype.size());
 
     // Neighbouring rows of a convolution share their inputs, so a row adds less than its depth to the block.
-    let row_elements = upper(&product.left.at.strides[row_axis]).min(depth);
+    let row_elements = typical(&product.left.at.strides[row_axis]).min(depth);
     let row_bytes = row_elements * product.left.dtype.size() + store.views().count() * width;
     let budget = if right_bytes <= machine.tuning.l2_bytes / 2 {
         machine.tuning.l1_bytes / 2
@@ -63,7 +63,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let is_widened = product.micro_kernel.form == Form::Widened;
     let fewest = if is_widened { WIDENED_ROWS.min(machine.tuning.l2_bytes / 2 / row_bytes) } else { 0 };
     let wanted = (budget / row_bytes).max(2 * height).max(fewest);
-    let row_count = upper(&shape[row_axis]);
+    let row_count = planned_rows(&shape[row_axis]);
     let block = row_count.div_ceil(row_count.div_ceil(wanted)).next_multiple_of(height);
     let rows = Rows { extent: shape[row_axis].clone(), block };
     let lines = Grid::filled(&shape[batches..row_axis], wanted / row_count, 1).blocks;
@@ -73,7 +73,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let block_rows = block.min(row_count);
     let finish = block_rows * product.vectors * store.cost() / 2;
     let panel_cycles = ((tiles.panel(block_rows, product.vectors) * steps as f64) as usize + finish) * line_count;
-    let panel_count = upper(&shape[column_axis]).div_ceil(width);
+    let panel_count = typical(&shape[column_axis]).div_ceil(width);
     let panels = (machine.tuning.task_cycles / panel_cycles.max(1)).max(1);
     let batch_blocks = Grid::filled(&shape[..batches], panels / panel_count, 1).blocks;
     let mut extents = shape.clone();
@@ -81,14 +81,14 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let grid = Grid { extents, blocks: [batch_blocks, lines, vec![1, panels * width]].concat() };
 
     let passes = line_count * block_rows.div_ceil(height);
-    let all_right_bytes = right_bytes.saturating_mul(upper_count(&shape[..batches]));
+    let all_right_bytes = right_bytes.saturating_mul(typical_count(&shape[..batches]));
     let fixed_rows = shape[batches..column_axis].iter().all(|extent| extent.as_const().is_some());
     let prefetches =
         matches!(product.layout, RightLayout::Strips(_)) && all_right_bytes > machine.tuning.l1_bytes && passes > 1;
     let prefetch_tiles = prefetches.then_some(if fixed_rows { passes } else { 2 });
-    let cycles = (upper_count(&shape) / machine.lanes).saturating_mul(steps + store.cost()) / 2;
+    let cycles = (typical_count(&shape) / machine.lanes).saturating_mul(steps + store.cost()) / 2;
     let cycles = cycles.max(all_right_bytes / machine.tuning.streamed_bytes);
-    let scratch_bytes = if is_widened { 2 * width * product.micro_kernel.group * upper(&groups(&product)) } else { 0 };
+    let scratch_bytes = groups(&product) * if is_widened { 2 * width * product.micro_kernel.group } else { 0 };
     let (tasks, contract) =
         (grid.tasks(), Contract { shape, product, bias, store, batches, rows, grid, prefetch_tiles });
     Scheduled { scratch_bytes, ..Scheduled::new(tasks, cycles, contract) }
@@ -216,7 +216,7 @@ impl<'a, 'b> Panel<'a, 'b> {
             Some(bias) => self.columns.iter().map(|column| Body::new(frame, bias).value(&point(column))).collect(),
             None => vec![b.int(micro_kernel.sums(), 0); rights],
         };
-        let is_deep = upper(&depth[depth.len() - 1].0) > SHORT_RUN * micro_kernel.depth();
+        let is_deep = typical(&depth[depth.len() - 1].0) > SHORT_RUN * micro_kernel.depth();
         let chains = if is_deep { self.tiles.chains(tile.height, self.columns.len()) } else { 1 };
         let further = vec![b.int(micro_kernel.sums(), 0); (chains - 1) * lefts * rights];
         let (count, start) =

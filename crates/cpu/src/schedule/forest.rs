@@ -33,8 +33,8 @@ pub fn choose(kernel: Kernel, _: &Machine) -> Scheduled {
     let Kernel { shape, work: Work::Forest(forest), store } = kernel else { unreachable!("chosen by its work") };
     let (grid, width) = (Grid::filled(&shape[..1], BLOCK_ROWS, 1), shape[1].clone());
     let cycles_each = forest.trees.saturating_mul(forest.depth * STEP_CYCLES + upper(&width));
-    let scratch_bytes = grid.blocks[0] * upper(&width) * forest.leaves.dtype.size();
-    let (tasks, cycles) = (grid.tasks(), upper(&shape[0]).saturating_mul(cycles_each));
+    let scratch_bytes = (grid.blocks[0] * upper(&width) * forest.leaves.dtype.size()).into();
+    let (tasks, cycles) = (grid.tasks(), netkiln_plan::affine::typical(&shape[0]).saturating_mul(cycles_each));
     Scheduled { scratch_bytes, ..Scheduled::new(tasks, cycles, Walks { forest, store, width, grid }) }
 }
 

@@ -2,7 +2,7 @@
 
 use netkiln_graph::Dim;
 use netkiln_kernel::Val;
-use netkiln_plan::affine::{dim, upper};
+use netkiln_plan::affine::{dim, typical, upper};
 
 use crate::cost::even_runs;
 use crate::emit::{Frame, Lanes, Point};
@@ -38,7 +38,7 @@ impl Grid {
         for (axis, extent) in extents.iter().enumerate().rev() {
             let even = upper(extent).div_ceil(upper(extent).div_ceil(room));
             blocks[axis] = even.next_multiple_of(if axis + 1 == extents.len() { granule } else { 1 });
-            room = (room / upper(extent)).max(1);
+            room = (room / typical(extent)).max(1);
         }
         Grid { extents: extents.to_vec(), blocks }
     }
@@ -190,7 +190,7 @@ impl Rows {
     }
 
     /// Visits the tiles of one block. A fixed extent is covered exactly, by tiles of nearly one height up to
-    /// `height`. Otherwise the rows that are left over go in tiles of `small`.
+    /// `height`. Otherwise the rows that are left over go in tiles of `small`, or one by one.
     pub fn fold<'b>(
         &self,
         frame: &Frame<'b>,
@@ -207,7 +207,11 @@ impl Rows {
             let end = (start + self.block).min(frame.size(&self.extent));
             let whole = end - (end - start).div_rem(height).1;
             let carried = tiles(start, whole, height, None, carried);
-            return tiles(whole, end, small, (small > 1).then(|| end - 1), &carried);
+            // A call with one or two rows in all, such as a decoder's, would spend most of a small tile on repeats.
+            let is_ever_few = small > 2 && self.extent.lower_bound() <= 2;
+            let alone = if is_ever_few { (end - whole).le(2).select(whole, end) } else { end };
+            let carried = tiles(whole, alone, small, (small > 1).then(|| end - 1), &carried);
+            return tiles(alone, end, 1, None, &carried);
         };
         let [(tall, tall_count), (short, short_count)] = even_runs(extent, height);
         let tile_count = tall_count + short_count;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use netkiln_kernel::{Machine, Val};
 use netkiln_plan::Term;
-use netkiln_plan::affine::{is, upper, upper_count};
+use netkiln_plan::affine::{is, typical_count, upper};
 
 use super::loops::{Grid, Walk, nest};
 use super::{MIN_LANES, Schedule, Scheduled};
@@ -33,7 +33,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     if !ordered {
         let strides = &kernel.store.target().at.strides;
         let mut order: Vec<usize> = (0..kernel.shape.len()).collect();
-        order.sort_by_key(|&axis| Reverse((strides[axis].upper_bound(), upper(&kernel.shape[axis]) == 1)));
+        order.sort_by_key(|&axis| Reverse((strides[axis].typical(), upper(&kernel.shape[axis]) == 1)));
         kernel.permute(&order);
     }
     kernel.coalesce(usize::from(ordered)..kernel.shape.len());
@@ -49,7 +49,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
         grid.blocks[last] = TRANSPOSE_BLOCK;
         grid.blocks[across] = grid.blocks[across].max(TRANSPOSE_BLOCK);
     }
-    let cycles = upper_count(&kernel.shape).div_ceil(width).saturating_mul(cost) / 2;
+    let cycles = typical_count(&kernel.shape).div_ceil(width).saturating_mul(cost) / 2;
     Scheduled::new(grid.tasks(), cycles, Map { kernel, grid, vectors, unroll })
 }
 

@@ -12,7 +12,7 @@ mod winograd;
 use netkiln_graph::Dim;
 use netkiln_kernel::{Element, Machine, Val};
 use netkiln_plan::View;
-use netkiln_plan::affine::upper;
+use netkiln_plan::affine::typical;
 
 pub use self::loops::unravel;
 use crate::emit::{Frame, Point};
@@ -31,21 +31,22 @@ pub trait Schedule {
 
 pub struct Scheduled {
     pub tasks: Dim,
-    /// An estimate, at the largest sizes.
+    /// An estimate, at the typical sizes.
     pub cycles: usize,
     /// What each thread needs for itself.
-    pub scratch_bytes: usize,
+    pub scratch_bytes: Dim,
     pub schedule: Box<dyn Schedule>,
 }
 
 impl Scheduled {
     fn new(tasks: Dim, cycles: usize, schedule: impl Schedule + 'static) -> Scheduled {
-        Scheduled { tasks, cycles, scratch_bytes: 0, schedule: Box::new(schedule) }
+        Scheduled { tasks, cycles, scratch_bytes: Dim::ZERO, schedule: Box::new(schedule) }
     }
 
-    /// Whether waking other threads would cost more than they save.
-    pub fn is_small(&self, machine: &Machine) -> bool {
-        self.cycles < 2 * machine.tuning.task_cycles || self.tasks.upper_bound() <= 1
+    /// With fewer tasks than this, waking other threads would cost more than they save.
+    pub fn shared_from(&self, machine: &Machine) -> usize {
+        let each = self.cycles as f64 / typical(&self.tasks) as f64;
+        ((2.0 * machine.tuning.task_cycles as f64 / each).ceil() as usize).clamp(2, i32::MAX as usize)
     }
 }
 
@@ -63,7 +64,8 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
 
 /// Whether `view` spans so much that it is likely to come from main memory. Prefetching anything smaller gains nothing.
 fn outgrows_cache(frame: &Frame, shape: &[Dim], view: &View) -> bool {
-    let spans = shape.iter().zip(&view.at.strides).map(|(extent, stride)| upper(extent).saturating_mul(upper(stride)));
+    let spans =
+        shape.iter().zip(&view.at.strides).map(|(extent, stride)| typical(extent).saturating_mul(typical(stride)));
     spans.max().unwrap_or(0).saturating_mul(view.dtype.size()) > 6 * frame.machine.tuning.l2_bytes
 }
 

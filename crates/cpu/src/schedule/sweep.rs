@@ -2,7 +2,7 @@
 
 use netkiln_graph::{DType, Dim, Reduction};
 use netkiln_kernel::{Machine, Type, Unary, Val, math};
-use netkiln_plan::affine::{count, is, upper, upper_count};
+use netkiln_plan::affine::{count, is, typical, typical_count, upper};
 use netkiln_plan::{Formula, Sweep, SweepKind};
 
 use super::loops::{Grid, LoopBody, Span, Walk, fold_nest, nest};
@@ -46,7 +46,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let vectors = choose_vectors(&mut kernel, kept);
     let Kernel { shape, work: Work::Sweep(sweep), store } = kernel else { unreachable!("chosen by its work") };
 
-    let length = upper_count(&shape[kept..]);
+    let length = typical_count(&shape[kept..]);
     let passes = if matches!(sweep.kind, SweepKind::Reduce(_)) { 0 } else { LATER_PASSES + store.cost() };
     let width = if vectors == Vectors::None { 1 } else { machine.lanes };
     let cycles_each = (length.saturating_mul(sweep.input.cost() + 1 + passes) / (2 * width)).max(1);
@@ -57,13 +57,14 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
         machine.tuning.task_cycles / cycles_each,
         if across { width * together } else { 1 },
     );
+    let swept = count(&shape[kept..]);
     let scratch_bytes = match sweep.kind {
-        SweepKind::Softmax if across => length.saturating_mul(machine.vector_bytes()),
-        SweepKind::Softmax => length.saturating_add(machine.lanes).saturating_mul(8),
-        SweepKind::ArgSort { .. } => length.saturating_mul(sort::BYTES_FOR_EACH),
-        _ => 0,
+        SweepKind::Softmax if across => swept * machine.vector_bytes(),
+        SweepKind::Softmax => (swept + machine.lanes) * 8,
+        SweepKind::ArgSort { .. } => swept * sort::BYTES_FOR_EACH,
+        _ => Dim::ZERO,
     };
-    let (tasks, cycles) = (grid.tasks(), upper_count(&shape[..kept]).saturating_mul(cycles_each));
+    let (tasks, cycles) = (grid.tasks(), typical_count(&shape[..kept]).saturating_mul(cycles_each));
     let schedule = Sweeps { shape, sweep: Sweep { axes, ..sweep }, store, kept, grid, vectors, together };
     Scheduled { scratch_bytes, ..Scheduled::new(tasks, cycles, schedule) }
 }
@@ -81,7 +82,7 @@ fn choose_vectors(kernel: &mut Kernel, kept: usize) -> Vectors {
     let merit = |axis: usize| {
         let strides = || sweep.input.views().map(|view| &view.at.strides[axis]);
         let (dense, level) = (strides().filter(|s| is(s, 1)).count(), strides().filter(|s| is(s, 0)).count());
-        (dense + level, dense, upper(&kernel.shape[axis]).min(64))
+        (dense + level, dense, typical(&kernel.shape[axis]).min(64))
     };
     let long_enough = (0..candidates).filter(|&axis| upper(&kernel.shape[axis]) >= MIN_LANES);
     let Some(axis) = long_enough.max_by_key(|&axis| merit(axis)) else { return Vectors::None };
@@ -180,7 +181,7 @@ impl<'b> Pass<'_, 'b> {
     /// The reduction over `row`, where `step` takes a point into a partial result. It is the same in every lane
     /// if the vectors lie along the row.
     fn total(&self, row: &Point<'b>, kind: Reduction, chains: usize, step: Step<'_, 'b>) -> Val<'b> {
-        let chains = chains.min(upper(&self.schedule.shape[self.schedule.shape.len() - 1]).div_ceil(16));
+        let chains = chains.min(typical(&self.schedule.shape[self.schedule.shape.len() - 1]).div_ceil(16));
         let partials = self.visit(row, chains, &vec![self.identity(kind); chains], &|points, mut partials| {
             for (point, partial) in points.iter().zip(&mut partials) {
                 let count = if self.along() { point.count() } else { None };

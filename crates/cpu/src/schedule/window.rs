@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use netkiln_graph::Dim;
 use netkiln_kernel::{Binary, Convert, Dot, Element, Machine, Type, Val};
-use netkiln_plan::affine::{upper, upper_count};
+use netkiln_plan::affine::{typical, typical_count, upper};
 use netkiln_plan::{Formula, Taps};
 
 use super::loops::{Grid, Rows, Span, Tile, Walk, fold_nest, nest};
@@ -46,15 +46,15 @@ pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
     let run = (machine.vector_registers - 2 - held_taps(across)).min(MAX_PIXELS);
     let taps = window.taps.iter().fold(1, |taps: usize, axis| taps.saturating_mul(axis.size));
     let vector_cycles = (taps + store.cost()).div_ceil(2);
-    let pixel_cycles = upper(&shape[channel_axis]).div_ceil(machine.lanes).saturating_mul(vector_cycles);
+    let pixel_cycles = typical(&shape[channel_axis]).div_ceil(machine.lanes).saturating_mul(vector_cycles);
     let wanted = (machine.tuning.task_cycles / pixel_cycles).max(4 * run);
     let pixels = Rows { extent: shape[pixel_axis].clone(), block: wanted.next_multiple_of(run) };
     let mut extents = shape.clone();
     extents[pixel_axis] = pixels.blocks();
-    let lines = machine.tuning.task_cycles / pixel_cycles.saturating_mul(upper(&shape[pixel_axis]));
+    let lines = machine.tuning.task_cycles / pixel_cycles.saturating_mul(typical(&shape[pixel_axis]));
     let blocks = [Grid::filled(&shape[..pixel_axis], lines, 1).blocks, vec![1, upper(&shape[channel_axis])]].concat();
     let grid = Grid { extents, blocks };
-    let cycles = upper_count(&shape[..channel_axis]).saturating_mul(pixel_cycles);
+    let cycles = typical_count(&shape[..channel_axis]).saturating_mul(pixel_cycles);
     Scheduled::new(grid.tasks(), cycles, Windows { shape, window, bias, store, pixels, run, grid })
 }
 

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 
 use netkiln_graph::{Binary, DType, Dim, Reduction};
-use netkiln_plan::affine::{is, permuted, upper, upper_count};
+use netkiln_plan::affine::{is, permuted, typical, typical_count, upper};
 use netkiln_plan::{Affine, CHEAPEST, Decision, Formula, PINNED, Result, Sweep, SweepKind, View, Way};
 
 use super::Selector;
 use super::pack::Strips;
-use crate::cost::Tiles;
+use crate::cost::{Tiles, planned_rows};
 use crate::kernel::{Contraction, Kernel, RightLayout, Work};
 use crate::micro_kernel::{Form, MicroKernel};
 use crate::pin::{self, Choice};
@@ -48,7 +48,7 @@ impl Product {
     /// Orders the depth as the left operand lies in memory, without axes of extent one, but with at least one.
     fn order_depth(&mut self) {
         let mut depth: Vec<usize> = (self.rank..self.space.len()).filter(|&axis| !is(&self.space[axis], 1)).collect();
-        depth.sort_by_key(|&axis| Reverse(self.left.at.strides[axis].upper_bound()));
+        depth.sort_by_key(|&axis| Reverse(self.left.at.strides[axis].typical()));
         let depth = if depth.is_empty() { vec![self.rank] } else { depth };
         let order: Vec<usize> = (0..self.rank).chain(depth).collect();
         self.space = permuted(&self.space, &order);
@@ -96,7 +96,7 @@ impl Selector<'_> {
         product.order_depth();
         let (column, last) = (product.rank - 1, product.space.len() - 1);
         let (batches, rows): (Vec<usize>, Vec<usize>) = (0..column).partition(|&axis| product.right.at.varies(axis));
-        let (rows, columns) = (upper_count(&permuted(&product.space, &rows)), upper(&product.space[column]));
+        let (rows, columns) = (typical_count(&permuted(&product.space, &rows)), upper(&product.space[column]));
         let is_weights = self.buffers.weights(&product.right).is_some();
         let dense_along = [column, last].map(|axis| is(&product.right.at.strides[axis], 1));
         let micro_kernels = self.micro_kernels(&product);
@@ -161,13 +161,18 @@ impl Selector<'_> {
         let mut arranged = product.kernel(micro_kernels[0], 1, store.clone());
         let batch_axes = arranged.arrange_contraction();
         let [outer @ .., rows, columns] = &arranged.shape[..] else { unreachable!("a product has rows and columns") };
-        let (batches, all_rows) =
-            (upper_count(&outer[..batch_axes]), upper_count(&outer[batch_axes..]).saturating_mul(upper(rows)));
+        let (batches, all_rows) = (
+            typical_count(&outer[..batch_axes]),
+            typical_count(&outer[batch_axes..]).saturating_mul(planned_rows(rows)),
+        );
         let tiling = |micro_kernel, vectors| {
             let tiles = Tiles { machine: self.machine, micro_kernel };
-            let each = tiles.cycles([upper(rows), upper(columns), upper_count(product.depth())], vectors);
-            let widening = tiles.widening_cycles([all_rows, upper(columns), upper_count(product.depth())]);
-            Tiling { micro_kernel, vectors, cycles: each * upper_count(outer) as f64 + widening * batches as f64 }
+            let [columns, depth] = [typical(columns), typical_count(product.depth())];
+            let (each, widening) = (
+                tiles.cycles([planned_rows(rows), columns, depth], vectors),
+                tiles.widening_cycles([all_rows, columns, depth]),
+            );
+            Tiling { micro_kernel, vectors, cycles: each * typical_count(outer) as f64 + widening * batches as f64 }
         };
         let widths = |micro_kernel| Tiles { machine: self.machine, micro_kernel }.widths(columns, strip);
         let best = |row| {

@@ -3,6 +3,20 @@
 use super::{Scope, values};
 use crate::{Builder, DType, Dim, Error, Expr, Fault, Graph, MAX_NESTING, Node, Op, Result, Type, ensure, invalid};
 
+const FAILING_BRANCH: &str = "a branch cannot be compiled for these sizes, so a call that takes it gives status 3: ";
+
+impl crate::Model {
+    /// What is wrong with each branch that [only stops the call](Builder::failing_branch).
+    pub fn failing_branches(&self) -> Vec<String> {
+        let mut messages = Vec::new();
+        self.graph.walk(&mut |node| match &node.op {
+            Op::Assert { message, .. } if message.starts_with(FAILING_BRANCH) => messages.push(message.clone()),
+            _ => {}
+        });
+        messages
+    }
+}
+
 impl Builder {
     /// Builds a region from its parameters. It may read any value of the regions around it.
     pub fn region<'b, E: From<Error>>(
@@ -62,7 +76,7 @@ impl Builder {
             let (mut ty, other) = (self.expr(first).ty(), self.expr(second).ty());
             ensure!((ty.dtype, ty.rank()) == (other.dtype, other.rank()), "one branch gives {ty}, the other {other}");
             for (a, b) in ty.shape.iter_mut().zip(&other.shape).filter(|(a, b)| a != b) {
-                let (min, max) = (a.lower_bound().min(b.lower_bound()), a.upper_bound().max(b.upper_bound()));
+                let (min, max) = (a.lower_bound().min(b.lower_bound()), self.ceiling(a).maximum(&self.ceiling(b)));
                 *a = self.fresh_symbol("extent", min.max(0), max)?.into();
             }
             types.push(ty);
@@ -73,7 +87,7 @@ impl Builder {
     /// A branch that stops the call, with results that can stand beside those of `other`.
     pub fn failing_branch(&self, other: &Graph, message: &str) -> Result<Graph> {
         self.region(&[], |_| {
-            self.assert(self.scalar(DType::Bool, 0.0), Fault::Dimension, message);
+            self.assert(self.scalar(DType::Bool, 0.0), Fault::Dimension, format!("{FAILING_BRANCH}{message}"));
             let mut defined_inside = Vec::new();
             other.walk(&mut |node| match &node.op {
                 Op::Size { symbol } => defined_inside.push(symbol.clone()),

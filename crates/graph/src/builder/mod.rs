@@ -2,11 +2,13 @@
 //!
 //! Errors are deferred: after the first, every new [`Expr`] is a placeholder, until [`Builder::check`] reports it.
 
+mod ceiling;
 mod control;
 mod encode;
 mod expr;
 mod fold;
 mod range;
+mod ratio;
 mod simplify;
 mod symbolic;
 mod symbols;
@@ -15,7 +17,7 @@ use std::cell::RefCell;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use smallvec::SmallVec;
 
 pub use expr::{Expr, Operand, resolve_axis};
@@ -64,6 +66,8 @@ struct Scope {
     by_fingerprint: FxHashMap<u64, SmallVec<[Rc<Node>; 1]>>,
     /// The rank-0 values that a `Size` here has given a symbol.
     sizes: FxHashMap<Value, Dim>,
+    /// Pairs of sizes that a check here has found equal.
+    equal: FxHashSet<[Dim; 2]>,
 }
 
 impl Scope {

@@ -29,9 +29,13 @@ fn whole_number(x: Scalar) -> Option<Dim> {
     (Scalar::from_i64(x.dtype(), value) == x && (value >= 0 || x.dtype().is_signed())).then(|| value.into())
 }
 
+/// A size with no bound is taken to fit, since the model's own runtime would fail on one that did not.
 fn fit(values: &[Dim], dtype: DType) -> bool {
     let (least, greatest) = dtype.integer_range();
-    values.iter().all(|value| least <= value.lower_bound().into() && i128::from(value.upper_bound()) <= greatest)
+    let bounds = |value: &Dim| {
+        if dtype.bits() < 32 { (value.lower_bound(), value.upper_bound()) } else { value.typical_bounds() }
+    };
+    values.iter().map(bounds).all(|(low, high)| least <= low.into() && i128::from(high) <= greatest)
 }
 
 pub(super) fn fold<'b>(b: &'b Builder, op: &Op, inputs: &[Expr<'b>], ty: &Type) -> Option<Expr<'b>> {
@@ -116,7 +120,7 @@ fn binary(op: Binary, a: &Dim, b: &Dim, dtype: DType) -> Option<Dim> {
         Binary::Max => a.maximum(b),
         _ => return None,
     };
-    let saturated = result.lower_bound() <= -i64::MAX || result.upper_bound() == i64::MAX;
+    let saturated = result.typical_bounds().0 <= -i64::MAX || result.typical() == i64::MAX;
     (!saturated && result.factor_count() <= MAX_TERMS).then_some(result)
 }
 

@@ -5,11 +5,12 @@ use super::{Atom, Dim, Form, Term};
 /// How many atoms one proof may take apart. Each can double the work.
 const PROOF_DEPTH: u32 = 5;
 
-pub(super) fn of_terms(terms: &[Term]) -> (i64, i64) {
+/// With `typical`, each symbol is taken to be at most its typical value.
+pub(super) fn of_terms(terms: &[Term], typical: bool) -> (i64, i64) {
     terms.iter().fold((0, 0), |sum: (i64, i64), (coefficient, atoms)| {
-        let term = atoms
-            .iter()
-            .fold((*coefficient, *coefficient), |product, atom| corners(product, of_atom(atom), i64::saturating_mul));
+        let term = atoms.iter().fold((*coefficient, *coefficient), |product, atom| {
+            corners(product, of_atom(atom, typical), i64::saturating_mul)
+        });
         (sum.0.saturating_add(term.0), sum.1.saturating_add(term.1))
     })
 }
@@ -20,15 +21,16 @@ fn corners(a: (i64, i64), b: (i64, i64), f: fn(i64, i64) -> i64) -> (i64, i64) {
     values.into_iter().fold((i64::MAX, i64::MIN), |(low, high), value| (low.min(value), high.max(value)))
 }
 
-fn of_atom(atom: &Atom) -> (i64, i64) {
+fn of_atom(atom: &Atom, typical: bool) -> (i64, i64) {
+    let of = |size: &Dim| if typical { size.typical_bounds() } else { size.bounds() };
     match atom {
-        Atom::Symbol(symbol) => symbol.bounds(),
-        Atom::Min(a, b) => corners(a.bounds(), b.bounds(), i64::min),
-        Atom::Max(a, b) => corners(a.bounds(), b.bounds(), i64::max),
-        Atom::FloorDiv(a, b) if b.lower_bound() > 0 => corners(a.bounds(), b.bounds(), i64::div_euclid),
-        Atom::FloorDiv(a, b) if a.lower_bound() >= 0 && b.lower_bound() >= 0 => (0, a.upper_bound()),
+        Atom::Symbol(symbol) => (symbol.min(), if typical { symbol.typical() } else { symbol.max() }),
+        Atom::Min(a, b) => corners(of(a), of(b), i64::min),
+        Atom::Max(a, b) => corners(of(a), of(b), i64::max),
+        Atom::FloorDiv(a, b) if of(b).0 > 0 => corners(of(a), of(b), i64::div_euclid),
+        Atom::FloorDiv(a, b) if of(a).0 >= 0 && of(b).0 >= 0 => (0, of(a).1),
         Atom::FloorDiv(a, _) => {
-            let magnitude = a.lower_bound().saturating_abs().max(a.upper_bound().saturating_abs());
+            let magnitude = of(a).0.saturating_abs().max(of(a).1.saturating_abs());
             (-magnitude, magnitude)
         }
     }
@@ -40,6 +42,23 @@ impl Dim {
             Form::Constant(constant) => (*constant, *constant),
             Form::Polynomial(polynomial) => polynomial.bounds,
         }
+    }
+
+    pub(crate) fn typical_bounds(&self) -> (i64, i64) {
+        match &self.0 {
+            Form::Polynomial(polynomial) => polynomial.typical.unwrap_or(polynomial.bounds),
+            Form::Constant(constant) => (*constant, *constant),
+        }
+    }
+
+    /// Its upper bound, with each unbounded symbol at its typical value. Costs and limits are judged by this.
+    pub fn typical(&self) -> i64 {
+        self.typical_bounds().1
+    }
+
+    /// Whether it depends on a dimension that has no bound.
+    pub fn is_unbounded(&self) -> bool {
+        matches!(&self.0, Form::Polynomial(polynomial) if polynomial.typical.is_some())
     }
 
     /// A number that this is never below.
@@ -70,8 +89,18 @@ impl Dim {
     pub fn minimum(&self, other: &Dim) -> Dim {
         match self.ordered(other) {
             Some((lesser, _)) => lesser.clone(),
-            None => Dim::from_atom(Atom::Min(self.min(other).clone(), self.max(other).clone())),
+            None => self
+                .without_limit_above(other)
+                .unwrap_or_else(|| Dim::from_atom(Atom::Min(self.min(other).clone(), self.max(other).clone()))),
         }
+    }
+
+    /// `min(min(513, n), 512)` is `min(n, 512)`.
+    fn without_limit_above(&self, other: &Dim) -> Option<Dim> {
+        [(self, other), (other, self)].into_iter().find_map(|(inner, limit)| {
+            let [(1, [Atom::Min(first, second)])] = inner.terms().collect::<Vec<_>>()[..] else { return None };
+            (limit.as_const()? <= first.as_const()?).then(|| second.minimum(limit))
+        })
     }
 
     pub fn maximum(&self, other: &Dim) -> Dim {
@@ -93,18 +122,23 @@ impl Dim {
         if depth == 0 || self.upper_bound() < 0 {
             return false;
         }
-        let Some((coefficient, atom)) = self.terms().find_map(|term| match term {
+        let lone = self.terms().filter_map(|term| match term {
             (coefficient, [atom]) if !matches!(atom, Atom::Symbol(_)) => Some((coefficient, atom)),
             _ => None,
-        }) else {
+        });
+        // Where both cases must hold, taking them apart loses nothing. So those come first.
+        let needs_both = |coefficient: i64, atom: &Atom| match atom {
+            Atom::Min(..) => coefficient > 0,
+            Atom::Max(..) => coefficient < 0,
+            _ => false,
+        };
+        let Some((coefficient, atom)) = lone.min_by_key(|&(coefficient, atom)| !needs_both(coefficient, atom)) else {
             return false;
         };
         let rest = self - Dim::from_atom(atom.clone()) * coefficient;
         let holds_with = |value: &Dim| (&rest + value * coefficient).is_non_negative(depth - 1);
         match atom {
-            Atom::Min(a, b) | Atom::Max(a, b) if matches!(atom, Atom::Min(..)) == (coefficient > 0) => {
-                holds_with(a) && holds_with(b)
-            }
+            Atom::Min(a, b) | Atom::Max(a, b) if needs_both(coefficient, atom) => holds_with(a) && holds_with(b),
             Atom::Min(a, b) | Atom::Max(a, b) => holds_with(a) || holds_with(b),
             Atom::FloorDiv(a, k) if k.as_const().is_some_and(|k| k > 0) => {
                 // k * floor(a / k) lies in a - (k - 1) ..= a, and a multiple of k above -k is not negative.

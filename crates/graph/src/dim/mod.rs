@@ -5,6 +5,7 @@
 //! too long becomes one opaque size, of which nothing can be proved, and which no type or op may hold.
 
 mod bounds;
+mod ceiling;
 mod divide;
 mod symbol;
 
@@ -45,12 +46,21 @@ struct Polynomial {
     /// Sorted by their atoms, which differ; no coefficient is zero; the constant term comes last.
     terms: Vec<Term>,
     bounds: (i64, i64),
+    /// Its bounds where each symbol is at most its typical value, if one of them is unbounded.
+    typical: Option<(i64, i64)>,
     factor_count: usize,
 }
 
 type Term = (i64, Vec<Atom>);
 
 impl Atom {
+    fn is_unbounded(&self) -> bool {
+        match self {
+            Atom::Symbol(symbol) => symbol.is_unbounded(),
+            Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => a.is_unbounded() || b.is_unbounded(),
+        }
+    }
+
     fn factor_count(&self) -> usize {
         match self {
             Atom::Symbol(_) => 1,
@@ -85,7 +95,9 @@ impl Dim {
     }
 
     fn polynomial(terms: Vec<Term>, factor_count: usize) -> Dim {
-        Dim(Form::Polynomial(Arc::new(Polynomial { bounds: bounds::of_terms(&terms), terms, factor_count })))
+        let is_unbounded = terms.iter().flat_map(|term| &term.1).any(Atom::is_unbounded);
+        let (bounds, typical) = (bounds::of_terms(&terms, false), is_unbounded.then(|| bounds::of_terms(&terms, true)));
+        Dim(Form::Polynomial(Arc::new(Polynomial { terms, bounds, typical, factor_count })))
     }
 
     /// Stands for any size that is too long to write out. All arithmetic on it gives it again.

@@ -12,7 +12,8 @@ use bytes::Bytes;
 
 use crate::{Model, Op, Result, Symbol, invalid, verify};
 
-/// The latest version of the text form. A file is given the earliest that has all its ops, for older readers' sake.
+/// The latest version of the text form. A file is given the earliest that has all its ops and kinds of dimension,
+/// for older readers' sake.
 const VERSION: u32 = 2;
 
 /// The version that an op came with.

@@ -89,7 +89,12 @@ impl<'a> Parser<'a> {
     fn statement(&mut self, c: &mut Cursor<'a>) -> Result<()> {
         let is_free = c.eat("dim ");
         if is_free || c.eat("symbol ") {
-            let symbol = Symbol::new(c.symbol_name()?, c.key("min")?.literal()?, c.key("max")?.literal()?);
+            let (name, min) = (c.symbol_name()?, c.key("min")?.literal()?);
+            let symbol = match () {
+                () if self.version >= 2 && is_free && c.eat("typical=") => Symbol::open(name, min, c.literal()?),
+                () if self.version >= 2 && c.eat("ceiling=") => Symbol::below(name, min, c.sum(&self.symbols, 0)?),
+                () => Symbol::new(name, min, c.key("max")?.literal()?),
+            };
             self.model.dims.extend(is_free.then(|| symbol.clone()));
             ensure!(
                 self.symbols.insert(symbol.name().to_owned(), symbol.clone()).is_none(),

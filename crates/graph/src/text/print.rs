@@ -82,7 +82,7 @@ impl Printer<'_> {
 
     fn model(&mut self) {
         let model = self.model;
-        let mut version = 1;
+        let mut version = if model.dims.iter().any(Symbol::is_unbounded) { 2 } else { 1 };
         model.graph.walk(&mut |node| version = version.max(version_of(&node.op)));
         self.line(0, &format!("kiln {version}"));
         for (key, value) in &model.metadata {
@@ -90,7 +90,12 @@ impl Printer<'_> {
         }
         let defined = defined_symbols(model);
         for (keyword, symbol) in model.dims.iter().map(|s| ("dim", s)).chain(defined.iter().map(|s| ("symbol", s))) {
-            self.line(0, &format!("{keyword} {symbol} min={} max={}", symbol.min(), symbol.max()));
+            let max = match symbol.ceiling() {
+                Some(ceiling) => format!("ceiling={ceiling}"),
+                None if symbol.is_unbounded() => format!("typical={}", symbol.typical()),
+                None => format!("max={}", symbol.max()),
+            };
+            self.line(0, &format!("{keyword} {symbol} min={} {max}", symbol.min()));
         }
         let (inputs, variables) = model.graph.params.split_at(model.inputs.len());
         for (input, &value) in model.inputs.iter().zip(inputs) {

@@ -59,18 +59,22 @@ impl Interface<'_> {
             }
         }
         self.options.shapes.values().flatten().for_each(|extent| self.note_dimension(extent));
-        let (mut values, mut problems) = (Vec::new(), Vec::new());
-        for input in declared {
+        let (mut values, mut problems) = (BTreeMap::new(), Vec::new());
+        // States come last, since each must know which of its dimensions the caller gives.
+        let mut order: Vec<_> = declared.iter().enumerate().collect();
+        order.sort_by_key(|(_, input)| self.is_state(&input.port.name));
+        for (position, input) in order {
             match self.declare(input, &renamed) {
-                Ok(value) => values.push(value),
+                Ok(value) => _ = values.insert(position, value),
                 Err(problem) => problems.push(problem),
             }
         }
+        problems.extend(self.missing_state_bounds());
         if !problems.is_empty() {
             return Err(Error::Options(problems.join("\n")));
         }
         self.builder.check()?;
-        Ok(values)
+        Ok(values.into_values().collect())
     }
 
     fn note_dimension(&self, extent: &Extent) {
@@ -86,8 +90,11 @@ impl Interface<'_> {
             .chain(options.consts.keys().map(|name| ("--const", name)))
             .chain(options.states.iter().map(|(_, name)| ("--state", name)))
             .chain(options.samples.keys().map(|name| ("the given data", name)));
-        if let Some((source, name)) = given.find(|(_, name)| !names().chain(unused.iter().copied()).any(|n| n == *name))
-        {
+        let is_known = |source: &str, name: &str| {
+            let is_meant = |input: &str| input == name || (source == "--state" && crate::pattern::fits(name, input));
+            names().chain(unused.iter().copied()).any(is_meant)
+        };
+        if let Some((source, name)) = given.find(|(source, name)| !is_known(source, name)) {
             let (inputs, hint) = (listed(names()), did_you_mean(name, names()));
             return Err(Error::Options(format!(
                 "{source} names `{name}`, which is not an input; the inputs are {inputs}, \
@@ -109,10 +116,11 @@ impl Interface<'_> {
         let extents: Vec<Option<Dim>> = shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();
         let extents = match data {
             Some(data) => fit_to_data(input, &shape, extents, data)?,
-            None => (extents.into_iter().enumerate())
-                .map(|(axis, extent)| extent.or_else(|| self.left_open(name, axis, shape[axis].as_ref())))
-                .collect::<Option<_>>()
-                .ok_or_else(|| self.open_dimensions(name, &shape))?,
+            None => {
+                let typical = typical_sizes(input.dtype, &extents);
+                let open = |axis: usize| self.left_open(name, axis, shape[axis].as_ref(), typical[axis]);
+                extents.into_iter().enumerate().map(|(axis, extent)| extent.unwrap_or_else(|| open(axis))).collect()
+            }
         };
         if self.is_state(name) {
             return match data {
@@ -155,44 +163,48 @@ impl Interface<'_> {
         }
     }
 
+    /// Its size, unless it is left without a bound.
     fn resolve(&self, extent: &Extent) -> Option<Dim> {
         match extent {
             Extent::Fixed(size) => Some((*size).into()),
-            Extent::Named(name) => {
-                let (min, max) = self.options.dims.get(name)?.clone().into_inner();
-                Some(if min == max { min.into() } else { Symbol::new(name, min, max).into() })
-            }
+            Extent::Named(name) => match self.options.dims.get(name)?.clone().into_inner() {
+                (_, i64::MAX) => None,
+                (min, max) => Some(if min == max { min.into() } else { Symbol::new(name, min, max).into() }),
+            },
         }
     }
 
-    fn left_open(&self, input: &str, axis: usize, extent: Option<&Extent>) -> Option<Dim> {
+    /// An extent that the file does not name is called after its input and its axis.
+    fn left_open(&self, input: &str, axis: usize, extent: Option<&Extent>, typical: i64) -> Dim {
         let name = if let Some(Extent::Named(name)) = extent { name.clone() } else { format!("{input}.{axis}") };
-        Some(Symbol::new(name, 1, self.options.open_bound?).into())
+        let named = Extent::Named(name.clone());
+        self.note_dimension(&named);
+        self.resolve(&named).unwrap_or_else(|| {
+            let given = self.options.dims.get(&name).map_or(0, |bounds| *bounds.start());
+            let min = self.minimums.get(&name).copied().unwrap_or(given);
+            let mut open = self.open_dims.borrow_mut();
+            open.entry(name).or_insert_with_key(|name| Symbol::open(name, min, typical)).clone().into()
+        })
     }
+}
 
-    fn open_dimensions(&self, name: &str, shape: &[Option<Extent>]) -> String {
-        let is_settled = |extent: &Extent| self.resolve(extent).is_some();
-        let placeholder =
-            |extent: &Option<Extent>| extent.clone().filter(is_settled).or(Some(Extent::Named("N".into())));
-        let placeholders: Vec<_> = shape.iter().map(placeholder).collect();
-        let mut advice = format!("give its sizes with --shape {name}={}", spelled(&placeholders));
-        let flag = |extent: &Option<Extent>| match extent {
-            Some(named @ Extent::Named(dim)) if !is_settled(named) => Some(format!("--dim {dim}=N")),
-            _ => None,
-        };
-        if !shape.contains(&None) {
-            let flags: Vec<String> = shape.iter().filter_map(flag).collect();
-            advice = format!("{advice}, or use {} (N or MIN..MAX)", flags.join(" "));
-        }
-        let known = self.dimension_names.borrow();
-        for given in self.options.dims.keys().filter(|given| !known.contains(*given)) {
-            let hint = did_you_mean(given, known.iter());
-            if !hint.is_empty() {
-                advice = format!("{advice}. --dim names `{given}`{hint}");
-            }
-        }
-        format!("the input `{name}` has the shape [{}], which leaves a dimension open; {advice}", spelled(shape))
-    }
+/// For each axis of an input, the size to choose schedules for if nothing bounds it.
+///
+/// The first of several axes is taken for a batch of one. Another is taken for a sentence if it counts integers, for a
+/// side of an image if there are more such, and otherwise for two seconds of sound, or as many elements of features.
+fn typical_sizes(dtype: DType, extents: &[Option<Dim>]) -> Vec<i64> {
+    const TOKENS: i64 = 256;
+    const PIXELS: i64 = 512;
+    const SAMPLES: i64 = 1 << 15;
+    let is_batch = |axis: usize| axis == 0 && extents.len() > 1;
+    let others = || (0..extents.len()).filter(|&axis| !is_batch(axis)).map(|axis| &extents[axis]);
+    let size = match others().filter(|extent| extent.is_none()).count() {
+        _ if dtype.bits() >= 32 && !dtype.is_float() => TOKENS,
+        0 | 1 => others().flatten().fold(SAMPLES, |left, extent| left / extent.typical().max(1)).max(TOKENS),
+        2 => PIXELS,
+        _ => PIXELS / 8,
+    };
+    (0..extents.len()).map(|axis| if is_batch(axis) { 1 } else { size }).collect()
 }
 
 /// Fills the open extents from actual data, which must agree with the others.

@@ -5,9 +5,9 @@ mod state;
 mod watched;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Tensor, Value, compose, did_you_mean, ensure};
+use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Symbol, Tensor, Value, compose, did_you_mean, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use inputs::DeclaredInput;
@@ -34,25 +34,35 @@ pub(crate) struct Interface<'a> {
     files: &'a Files,
     /// The samples that have become constants.
     frozen: &'a BTreeSet<String>,
+    /// What earlier attempts found that dimensions without bounds must be at least.
+    minimums: &'a BTreeMap<String, i64>,
     input_names: RefCell<FxHashMap<Value, String>>,
     /// The names of dimensions that the inputs mention.
     dimension_names: RefCell<BTreeSet<String>>,
+    /// Those of them that have no bound.
+    open_dims: RefCell<FxHashMap<String, Symbol>>,
     states: RefCell<Vec<state::StateInput>>,
     watched: RefCell<watched::Watched>,
     file_nodes: RefCell<Vec<FileNode>>,
 }
 
-/// Runs a translation, again with more samples frozen each time that it needs their values.
+/// How often a translation is repeated for higher minimums. The second time nearly always finds none.
+const MAX_RAISES: usize = 3;
+
+/// Runs a translation, again with more samples frozen each time that it needs their values, and again when it has
+/// found that a dimension needs a minimum.
 pub(crate) fn translate<T>(options: &Options, files: &Files, attempt: impl Fn(&Interface) -> Result<T>) -> Result<T> {
-    let mut frozen = BTreeSet::new();
+    let (mut frozen, mut minimums, mut raises) = (BTreeSet::new(), BTreeMap::new(), 0);
     loop {
         let interface = Interface {
             builder: Builder::new(),
             options,
             files,
             frozen: &frozen,
+            minimums: &minimums,
             input_names: RefCell::default(),
             dimension_names: RefCell::default(),
+            open_dims: RefCell::default(),
             states: RefCell::default(),
             watched: RefCell::default(),
             file_nodes: RefCell::default(),
@@ -61,7 +71,13 @@ pub(crate) fn translate<T>(options: &Options, files: &Files, attempt: impl Fn(&I
         for (name, bounds) in &options.dims {
             interface.builder.set_bounds(name, *bounds.start(), *bounds.end());
         }
-        let error = match attempt(&interface) {
+        let (result, needed) = (attempt(&interface), interface.builder.needed_minimums());
+        if !needed.is_empty() && raises < MAX_RAISES {
+            minimums.extend(needed);
+            raises += 1;
+            continue;
+        }
+        let error = match result {
             Ok(model) => {
                 options.wiring.iter().for_each(|wiring| _ = wiring.replace(interface.file_nodes.take()));
                 return Ok(model);
@@ -152,6 +168,11 @@ impl Interface<'_> {
         let mut sizes = self.sizes(x, role, 0)?;
         ensure!(sizes.len() == 1, "the {role} must be one number, not {}", x.ty());
         Ok(sizes.swap_remove(0))
+    }
+
+    /// One past the most that `extent` can be. A computed index that is limited to this has a bound, and acts the same.
+    pub fn reach(&self, extent: &Dim) -> Dim {
+        if extent.is_unbounded() { self.builder.ceiling(extent) + 1 } else { (extent.upper_bound() + 1).into() }
     }
 
     /// `start, start + step, ..`, short of `limit`.

@@ -1,5 +1,7 @@
 //! Pairs of an output and an input that `--state` turns into variables.
 
+use std::collections::BTreeSet;
+
 use netkiln_graph::{Dim, Expr, Fault, Port, Scalar, Symbol, Tensor, Type, Variable, did_you_mean};
 
 use super::{Interface, listed};
@@ -8,35 +10,74 @@ use crate::{Error, Result};
 /// An input that has become a variable.
 pub(super) struct StateInput {
     name: String,
+    /// The variable's.
     ty: Type,
     /// Its place among all the model's variables.
     position: usize,
+    /// Its dimensions that have no bound, which is an error.
+    unbounded: Vec<Symbol>,
 }
 
 impl Interface<'_> {
     pub(super) fn is_state(&self, input: &str) -> bool {
-        self.options.states.iter().any(|(_, name)| name == input)
+        !self.options.sources_of(input).is_empty()
     }
 
     /// Adds a variable that is zeros at first, with each free dimension at its lower bound.
+    ///
+    /// A dimension that an ordinary input has too is the caller's to give. In its place the variable has one of its own,
+    /// which is zero until the first call and must then stay what the calls give.
     pub(super) fn declare_state(&self, name: &str, ty: Type) -> Result<Expr<'_>, String> {
+        let b = &self.builder;
+        let symbols = || ty.shape.iter().filter_map(Dim::as_symbol);
+        let unbounded: Vec<Symbol> = symbols().filter(|symbol| symbol.is_unbounded()).cloned().collect();
         ty.check_limits().map_err(|error| error.to_string())?;
-        let shape: Vec<usize> = ty.shape.iter().map(|extent| extent.lower_bound() as usize).collect();
+        let own = |extent: &Dim| match extent.as_symbol().filter(|symbol| self.is_given(symbol)) {
+            Some(symbol) => Symbol::new(format!("{}.kept", symbol.name()), 0, symbol.typical()).into(),
+            None => extent.clone(),
+        };
+        let kept = Type { dtype: ty.dtype, shape: ty.shape.iter().map(own).collect() };
+        let shape: Vec<usize> = kept.shape.iter().map(|extent| extent.lower_bound() as usize).collect();
         let initial = Tensor::splat(Scalar::from_i64(ty.dtype, 0), &shape);
-        let position = self.builder.variable_count();
-        self.states.borrow_mut().push(StateInput { name: name.to_owned(), ty: ty.clone(), position });
-        Ok(self.builder.variable(Variable { name: name.to_owned(), initial }, ty))
+        let position = b.variable_count();
+        self.states.borrow_mut().push(StateInput { name: name.to_owned(), ty: kept.clone(), position, unbounded });
+        let variable = b.variable(Variable { name: name.to_owned(), initial }, kept.clone());
+        if kept == ty {
+            return Ok(variable);
+        }
+        for (given, kept) in ty.shape.iter().zip(&kept.shape).filter(|(given, kept)| given != kept) {
+            let message = format!("{given} is not what the state has; reset the model to change it");
+            b.assert(b.dim(kept).equal(given) | b.dim(kept).equal(0), Fault::Dimension, message);
+        }
+        let missing = ty.shape.iter().zip(&kept.shape).map(|(given, kept)| (given - kept).maximum(&Dim::ZERO));
+        let filled = variable.pad(&vec![Dim::ZERO; ty.rank()], &missing.collect::<Vec<_>>(), 0.0);
+        Ok(filled.with_extents(&ty.shape))
+    }
+
+    fn is_given(&self, symbol: &Symbol) -> bool {
+        let has_symbol = |ty: Type| ty.shape.iter().any(|extent| extent.as_symbol() == Some(symbol));
+        self.input_names.borrow().keys().any(|&input| has_symbol(self.builder.expr(input).ty()))
+    }
+
+    /// The size of saved variables is a constant of the library, so their dimensions need bounds.
+    pub(super) fn missing_state_bounds(&self) -> Option<String> {
+        let states = self.states.borrow();
+        let open: BTreeSet<&Symbol> = states.iter().flat_map(|state| &state.unbounded).collect();
+        let flag = |symbol: &&Symbol| format!("--dim {}=0..{}", symbol.name(), symbol.typical().max(16));
+        let flags: Vec<String> = open.iter().map(flag).collect();
+        (!open.is_empty())
+            .then(|| format!("the dimensions that --state keeps need bounds, such as {}", flags.join(" ")))
     }
 
     /// Moves each state's output from `outputs` to its place among the variables' next values.
     pub(super) fn close_states<'b>(&self, outputs: &mut Vec<(Port, Expr<'b>)>, next: &mut Vec<Expr<'b>>) -> Result<()> {
-        let (states, pairs) = (self.states.borrow(), &self.options.states);
+        let (states, mut kept) = (self.states.borrow(), BTreeSet::new());
         // Each free dimension's next size, which all the states that have it must agree on.
         let mut grown: Vec<(Symbol, Dim)> = Vec::new();
         for state in states.iter() {
             let name = &state.name;
-            let sources: Vec<&String> = pairs.iter().filter(|pair| pair.1 == *name).map(|pair| &pair.0).collect();
-            let [source] = sources[..] else { return Err(Error::Options(format!("--state names `{name}` twice"))) };
+            let sources = self.options.sources_of(name);
+            let [source] = &sources[..] else { return Err(Error::Options(format!("--state names `{name}` twice"))) };
             let Some(&(_, mut value)) = outputs.iter().find(|(port, _)| port.name == *source) else {
                 let names = outputs.iter().map(|(port, _)| &port.name);
                 let names = listed(names.clone()) + &did_you_mean(source, names);
@@ -56,9 +97,10 @@ impl Interface<'_> {
                 value = value.with_extent(axis, &wanted);
             }
             self.builder.check().map_err(|_| misfit())?;
+            kept.insert(source.clone());
             next.insert(state.position.min(next.len()), value);
         }
-        outputs.retain(|(port, _)| !pairs.iter().any(|(output, _)| *output == port.name));
+        outputs.retain(|(port, _)| !kept.contains(&port.name));
         Ok(())
     }
 
@@ -66,18 +108,16 @@ impl Interface<'_> {
         if let Some((_, agreed)) = grown.iter().find(|(other, _)| other == symbol) {
             return Ok(agreed.clone());
         }
-        let has_symbol = |ty: Type| ty.shape.iter().any(|extent| extent.as_symbol() == Some(symbol));
-        let is_shared = self.input_names.borrow().keys().any(|&input| has_symbol(self.builder.expr(input).ty()));
-        if is_shared || size.as_symbol() == Some(symbol) {
+        if size.as_symbol() == Some(symbol) {
             return Err(Error::Options(format!(
-                "a state's free dimension must be one that its output changes and no other input has; \
-                 fix `{0}` with --dim {0}=N",
+                "nothing decides the state's dimension `{0}`, since no other input has it and its output leaves it \
+                 as it is; fix it with --dim {0}=N",
                 symbol.name()
             )));
         }
-        let value = self.builder.dim(&size);
-        let is_within = value.greater_equal(symbol.min()) & value.less_equal(symbol.max());
-        self.builder.assert(is_within, Fault::Bound, format!("{symbol} is outside its bounds"));
+        // The upper bound is on what a call reads, as it is on an input. So the call after this one checks it.
+        let is_enough = self.builder.dim(&size).greater_equal(symbol.min());
+        self.builder.assert(is_enough, Fault::Bound, format!("{symbol} is outside its bounds"));
         grown.push((symbol.clone(), size.clone()));
         Ok(size)
     }

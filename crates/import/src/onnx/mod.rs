@@ -71,10 +71,8 @@ struct File<'a> {
 impl File<'_> {
     fn translate(&self, options: &Options) -> Result<Model> {
         self.check_tensor_names(options)?;
-        let outputs: Vec<&str> = match &options.fetches[..] {
-            [] => self.graph.outputs.iter().map(|output| output.name.as_str()).collect(),
-            fetches => fetches.iter().map(String::as_str).collect(),
-        };
+        let declared = || self.graph.outputs.iter().map(|output| output.name.as_str());
+        let outputs = if options.fetches.is_empty() { declared().collect() } else { options.fetched(declared()) };
         if outputs.is_empty() {
             return Err(Error::Options("the model declares no outputs; name some with --fetch".to_owned()));
         }

@@ -79,9 +79,11 @@ fn negated_sum() -> Vec<u8> {
 }
 
 #[test]
-fn dimensions_are_fixed_bounded_or_named_as_open() {
+fn dimensions_are_fixed_bounded_or_left_open() {
     let file = negated_sum();
-    assert!(refusal(&file, |_| ()).contains("--dim n=N"));
+    let open = load(&file, |_| ()).unwrap();
+    assert!(open.dims[0].is_unbounded());
+    assert_eq!(run(&open, &[vector(&[1f32]), vector(&[3f32])]), [-4.]);
     let free = load(&file, |o| o.dims.extend([("n".into(), 1..=4)])).unwrap();
     assert_eq!((free.dims.len(), run(&free, &[vector(&[1f32, 2.]), vector(&[3f32, 4.])])), (1, vec![-4., -6.]));
     let fixed = load(&file, |o| o.shapes.extend([("a".into(), vec![Extent::Fixed(3)])])).unwrap();
@@ -323,7 +325,7 @@ fn a_state_grows_from_call_to_call_until_its_bound() {
     let file = file(vec![input("past", FLOAT, "n"), input("x", FLOAT, "1")], nodes);
     let keep = |o: &mut Options, output: &str| {
         o.fetches = words("y all");
-        o.dims.insert("n".into(), 0..=2);
+        o.dims.insert("n".into(), 0..=1);
         o.states.push((output.into(), "past".into()));
     };
     let model = load(&file, |o| keep(o, "all")).unwrap();
@@ -334,6 +336,27 @@ fn a_state_grows_from_call_to_call_until_its_bound() {
     assert_eq!(call(4.0).unwrap()[0].to_f64s(), [7.0]);
     assert!(matches!(call(5.0), Err(netkiln_graph::Error::Fault { fault: Fault::Bound, .. })));
     assert!(refusal(&file, |o| keep(o, "z")).contains("--state names `z`"));
+}
+
+#[test]
+fn a_state_takes_its_batch_from_the_first_call() {
+    let nodes = vec![node("next.0", "Add", "last.0 x", vec![]), node("y", "Neg", "next.0", vec![])];
+    let file = file(vec![input("last.0", FLOAT, "batch"), input("x", FLOAT, "batch")], nodes);
+    let keep = |o: &mut Options| {
+        o.fetches = words("y next.0");
+        o.states.push(("next.*".into(), "last.*".into()));
+    };
+    assert!(refusal(&file, keep).contains("--dim batch=0..16"));
+    let model = load(&file, |o| {
+        keep(o);
+        o.dims.insert("batch".into(), 1..=4);
+    });
+    let (model, misfit) = (model.unwrap(), vector(&[1f32, 2., 3.]));
+    let mut state = netkiln_graph::State::new(&model);
+    let mut call = |x| netkiln_graph::evaluate_with_state(&model, &[x], &mut state);
+    assert_eq!(call(vector(&[1f32, 2.])).unwrap()[0].to_f64s(), [-1., -2.]);
+    assert_eq!(call(vector(&[3f32, 4.])).unwrap()[0].to_f64s(), [-4., -6.]);
+    assert!(matches!(call(misfit), Err(netkiln_graph::Error::Fault { fault: Fault::Dimension, .. })));
 }
 
 #[test]

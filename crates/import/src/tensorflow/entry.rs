@@ -141,7 +141,14 @@ impl<'p> Entry<'p> {
         let (outputs, checks) = match (&options.fetches[..], self.signature) {
             ([], Some(signature)) => (self.bound(&signature.outputs)?, Vec::new()),
             ([], None) => self.loose_ends(),
-            (names, signature) => (self.named("--fetch", names, signature.map(|s| &s.outputs[..]))?, Vec::new()),
+            (_, signature) => {
+                let declared = signature.map(|signature| &signature.outputs[..]);
+                // A bare graph declares no outputs, so those that `--state` names stand for them.
+                let kept = options.states.iter().map(|(output, _)| output.as_str()).filter(|name| !name.contains('*'));
+                let known = declared.into_iter().flatten().map(|output| output.key.as_str()).chain(kept);
+                let names: Vec<String> = options.fetched(known).into_iter().map(str::to_owned).collect();
+                (self.named("--fetch", &names, declared)?, Vec::new())
+            }
         };
         let mut candidates = self.signature.map_or(Ok(Vec::new()), |signature| self.bound(&signature.inputs))?;
         let always_kept = if options.feeds.is_empty() && options.fetches.is_empty() { candidates.len() } else { 0 };

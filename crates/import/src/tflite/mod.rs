@@ -62,14 +62,15 @@ fn cut<'a>(file: &'a File, options: &'a Options) -> Result<Cut<'a>> {
     };
     let graph = &file.subgraphs[subgraph];
     let ports: Vec<(&str, usize)> = [&inputs[..], &outputs].concat();
-    let find = |flag: &str, name: &'a String| {
+    let find = |flag: &str, name: &'a str| {
         let port = ports.iter().find(|port| port.0 == name).map(|port| port.1);
         let tensor = port.or_else(|| graph.tensors.iter().position(|tensor| tensor.name == name));
         let known = ports.iter().map(|port| port.0).chain(graph.tensors.iter().map(|tensor| tensor.name));
-        Ok((name.as_str(), tensor.ok_or_else(|| Error::no_tensor(flag, name, known))?))
+        Ok((name, tensor.ok_or_else(|| Error::no_tensor(flag, name, known))?))
     };
     if !options.fetches.is_empty() {
-        outputs = options.fetches.iter().map(|name| find("--fetch", name)).collect::<Result<_>>()?;
+        let fetched = options.fetched(outputs.iter().map(|output| output.0));
+        outputs = fetched.into_iter().map(|name| find("--fetch", name)).collect::<Result<_>>()?;
     }
     for name in &options.feeds {
         inputs.extend(Some(find("--feed", name)?).filter(|fed| !inputs.contains(fed)));

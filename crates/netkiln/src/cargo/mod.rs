@@ -53,6 +53,7 @@ pub fn build_for_cargo(path: impl AsRef<Path>, model_options: &ModelOptions, opt
     let (model, files) = track_reads(|| Model::load(path, model_options));
     let model = model?;
     files.iter().try_for_each(|file| tell_cargo("rerun-if-changed=", &file.path))?;
+    model.warnings().iter().for_each(|warning| println!("cargo::warning={}", warning.escape_debug()));
     // With a prefix, a model named `m` or `z` does not hide the system's library.
     let library = format!("netkiln_{name}");
     let source = wrapper::source(&name, &library, &model.signature())?;

@@ -4,7 +4,7 @@ use netkiln_graph::DType;
 
 use crate::c_name::Parameters;
 use crate::header::describe;
-use crate::{Error, Extent, Port, Result, Signature};
+use crate::{Error, Extent, FreeDim, Port, Result, Signature};
 
 pub fn source(name: &str, library: &str, signature: &Signature) -> Result<String> {
     let (mut names, mut field_names) = (Parameters::new(), Parameters::new());
@@ -31,7 +31,7 @@ pub fn source(name: &str, library: &str, signature: &Signature) -> Result<String
     }
     for (parameter, dim) in &dims {
         parameters += &format!(", {parameter}: usize");
-        notes += &format!("    /// - `{parameter}`: from {} to {}\n", dim.min, dim.max);
+        notes += &format!("    /// - `{parameter}`: {}\n", dim.range_text());
     }
 
     let [mut fields, mut room_types, mut rooms, mut targets, mut results] = [const { String::new() }; 5];
@@ -42,8 +42,8 @@ pub fn source(name: &str, library: &str, signature: &Signature) -> Result<String
         let note = documented(&describe(port));
         fields += &format!("    /// {note}\n    pub {field}: Tensor<'a, {element}, {rank}>,\n");
         room_types += &format!("Vec<{element}>, ");
-        rooms += &format!("Self::zeros({})?, ", port.bytes);
-        targets += &format!("self.outputs.{index}.as_mut_ptr().cast(), ");
+        rooms += "Vec::new(), ";
+        targets += &format!("Self::room::<_, {rank}>(&mut self.outputs.{index}, {index}, dims)?, ");
         results += &format!("            {field}: self.output({index}, &self.outputs.{index}, {})?,\n", packed(port));
     }
     // The model's own text cannot be taken for a placeholder, since `documented` leaves no `@` in it.
@@ -53,6 +53,9 @@ pub fn source(name: &str, library: &str, signature: &Signature) -> Result<String
         .replace("@PARAMETERS@", &parameters)
         .replace("@INPUTS@", &addresses.join(", "))
         .replace("@DIMS@", &dims.iter().map(|dim| format!("{} as i64", dim.0)).collect::<Vec<_>>().join(", "))
+        .replace("@DIM_COUNT@", &dims.len().to_string())
+        .replace("@STATE_DIMS@", &signature.state_dims.len().to_string())
+        .replace("@BOUNDS@", &format!("{:?}", Vec::from_iter(signature.dims.iter().map(FreeDim::range))))
         .replace("@ROOM_TYPES@", room_types.trim_end())
         .replace("@ROOMS@", rooms.trim_end())
         .replace("@TARGETS@", targets.trim_end_matches([',', ' ']))

@@ -17,7 +17,7 @@ use crate::{Error, Result, Signature};
 pub(super) type Context = *mut c_void;
 pub(crate) type Hook = unsafe extern "C" fn(*mut c_void, usize);
 
-/// The front of `netkiln_options`.
+/// `netkiln_options`
 #[repr(C)]
 pub(super) struct Settings {
     pub size: u32,
@@ -25,6 +25,9 @@ pub(super) struct Settings {
     pub parallel_for: *const c_void,
     pub user: *const c_void,
     pub weights: *const usize,
+    pub weights_size: usize,
+    pub seed: u64,
+    pub max_dims: *const i64,
 }
 
 /// A compiled model, loaded into this process. Cloning shares its code and weights.
@@ -40,6 +43,8 @@ pub(crate) struct Loaded {
     pub(super) output_shape: unsafe extern "C" fn(Context, i32, *mut i64) -> i32,
     pub(super) reset: unsafe extern "C" fn(Context),
     pub(super) close: unsafe extern "C" fn(Context),
+    /// A library of the first release lacks these, and has bounds.
+    pub(super) growth: Option<Growth>,
     pub(super) error: unsafe extern "C" fn(i32) -> *const c_char,
     pub(super) error_node: unsafe extern "C" fn(Context) -> *const c_char,
     pub(super) trace: Option<unsafe extern "C" fn(Context, Hook, *mut c_void)>,
@@ -59,6 +64,17 @@ impl CodeFolder {
     fn path_of(&self, library: &str) -> std::path::PathBuf {
         self.folder.path().join(libloading::library_filename(library))
     }
+}
+
+/// What it takes to replace a context by a larger one.
+pub(super) struct Growth {
+    pub context_size_with: unsafe extern "C" fn(*const Settings) -> usize,
+    pub output_bound: unsafe extern "C" fn(*const i64, i32, *mut i64) -> i32,
+    pub state_size: unsafe extern "C" fn() -> usize,
+    pub save: unsafe extern "C" fn(Context, *mut u8) -> i32,
+    pub restore: unsafe extern "C" fn(Context, *const u8, usize) -> i32,
+    pub state_dims: unsafe extern "C" fn(Context, *mut i64) -> i32,
+    pub rewind: unsafe extern "C" fn(Context, *const i64) -> i32,
 }
 
 /// A folder for code that is to be loaded. A profiler reads symbols only after this process has ended, so the folder
@@ -97,7 +113,19 @@ impl Library {
                 };
             }
             let signature: unsafe extern "C" fn() -> *const c_char = function!("signature")?;
+            let growth = || {
+                Ok::<_, Error>(Growth {
+                    context_size_with: function!("context_size_with")?,
+                    output_bound: function!("output_bound")?,
+                    state_size: function!("state_size")?,
+                    save: function!("save")?,
+                    restore: function!("restore")?,
+                    state_dims: function!("state_dims")?,
+                    rewind: function!("rewind")?,
+                })
+            };
             Ok(Library(Arc::new(Loaded {
+                growth: growth().ok(),
                 signature: serde_json::from_slice(CStr::from_ptr(signature()).to_bytes()).map_err(Error::internal)?,
                 steps,
                 context_size: function!("context_size")?,
@@ -138,7 +166,8 @@ impl Library {
         &self.0.signature
     }
 
-    /// Starts a context whose calls use this many threads, counting the caller's.
+    /// Starts a context whose calls use this many threads, counting the caller's. Its memory grows with the sizes
+    /// that it is called with.
     pub fn session(&self, threads: usize) -> Result<Session> {
         Session::new(self.clone(), threads)
     }

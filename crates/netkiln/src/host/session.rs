@@ -7,16 +7,23 @@ use memmap2::{MmapMut, MmapOptions};
 use netkiln_runtime::MAX_THREADS;
 
 use super::library::{Context, Library, Settings};
-use crate::{Error, Extent, Port, Result, Signature, Tensor};
+use crate::{Error, Extent, FreeDim, Port, Result, Signature, Tensor};
 
 /// The memory, threads and variables for one call at a time.
 pub struct Session {
     library: Library,
     threads: i32,
     context: MmapMut,
-    /// Room for each output at its largest. Only the pages that calls write are real.
+    /// The largest free dimensions that the context takes.
+    limits: Vec<i64>,
+    /// How often it has grown. Another seed each time keeps random numbers from repeating.
+    seed: u64,
+    /// Room for each output. Only the pages that calls write are real.
     outputs: Vec<MmapMut>,
 }
+
+/// The status of a dimension that does not fit.
+const DIMENSION: i32 = 3;
 
 fn reserve(bytes: usize) -> Result<MmapMut> {
     let reserved = MmapOptions::new().len(bytes.max(1)).map_anon();
@@ -30,27 +37,83 @@ impl Session {
                 "the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
             )));
         }
-        // SAFETY: the function only does arithmetic.
-        let context = reserve(unsafe { (library.0.context_size)(threads as i32) })?;
-        let outputs = library.signature().outputs.iter().map(|port| reserve(port.bytes)).collect::<Result<_>>()?;
-        let mut session = Session { library, threads: threads as i32, context, outputs };
-        session.init()?;
-        Ok(session)
+        let grows = library.0.growth.is_some();
+        let limits = library.signature().dims.iter().map(|dim| if grows { dim.min } else { dim.max }).collect();
+        Session::start(library, threads as i32, limits, 0)
     }
 
-    fn init(&mut self) -> Result<()> {
-        let table = &self.library.0.parts.addresses;
+    fn start(library: Library, threads: i32, limits: Vec<i64>, seed: u64) -> Result<Session> {
+        let table = &library.0.parts.addresses;
         let settings = Settings {
             size: size_of::<Settings>() as u32,
-            threads: self.threads,
+            threads,
             parallel_for: null(),
             user: null(),
             weights: if table.is_empty() { null() } else { table.as_ptr() },
+            weights_size: 0,
+            seed,
+            max_dims: limits.as_ptr(),
         };
+        // SAFETY: both functions only do arithmetic.
+        let bytes = unsafe {
+            library
+                .0
+                .growth
+                .as_ref()
+                .map_or_else(|| (library.0.context_size)(threads), |growth| (growth.context_size_with)(&settings))
+        };
+        if bytes == 0 {
+            let message = format!("the dimensions {limits:?} need more memory than can be addressed");
+            return Err(Error::Status { status: DIMENSION, message, node: None });
+        }
+        let outputs = library.signature().outputs.iter().map(|_| reserve(0)).collect::<Result<_>>()?;
+        let mut session = Session { library, threads, context: reserve(bytes)?, limits, seed, outputs };
         // SAFETY: the context has the size that was asked for and no workers, and a mapping never moves. The library
         // keeps its parts, and this session keeps the library.
-        let status = unsafe { (self.library.0.init_with)(self.context(), &settings) };
-        self.check(status)
+        let status = unsafe { (session.library.0.init_with)(session.context(), &settings) };
+        session.check(status).map(|()| session)
+    }
+
+    /// Replaces the context by a larger one with the same variables, if `dims` need that.
+    fn grow(&mut self, dims: &[i64]) -> Result<()> {
+        if dims.iter().zip(&self.limits).all(|(size, limit)| size <= limit) {
+            return Ok(());
+        }
+        let library = self.library.clone();
+        let Some(growth) = &library.0.growth else { return Ok(()) };
+        let ample = |((&size, &limit), dim): ((&i64, &i64), &FreeDim)| {
+            if size > limit { size.max(limit + limit / 2).min(dim.range().1) } else { limit }
+        };
+        let limits = dims.iter().zip(&self.limits).zip(&library.signature().dims).map(ample).collect();
+        let mut larger = Session::start(library.clone(), self.threads, limits, self.seed + 1)?;
+        // SAFETY: both contexts are initialized, and `state` has the size that the library asks for.
+        unsafe {
+            let mut state = reserve((growth.state_size)())?;
+            let status = (growth.save)(self.context(), state.as_mut_ptr());
+            self.check(status)?;
+            let status = (growth.restore)(larger.context(), state.as_ptr(), (growth.state_size)());
+            larger.check(status)?;
+        }
+        *self = larger;
+        Ok(())
+    }
+
+    /// The session's own room for an output of a call with `dims`.
+    fn room(&mut self, index: usize, dims: &[i64]) -> Result<*mut u8> {
+        let port = &self.library.signature().outputs[index];
+        let (mut bytes, mut shape) = (port.bytes, vec![0; port.shape.len()]);
+        if let Some(growth) = &self.library.0.growth {
+            // SAFETY: there is an entry for each dimension, and `shape` has room for the output's rank.
+            let fits = unsafe { (growth.output_bound)(dims.as_ptr(), index as i32, shape.as_mut_ptr()) } == 0;
+            // A dimension that is out of bounds is left for the call to name.
+            bytes = port.dtype.bytes_for(
+                shape.iter().fold(fits.into(), |count: usize, &extent| count.saturating_mul(extent as usize)),
+            );
+        }
+        if bytes > self.outputs[index].len() {
+            self.outputs[index] = reserve(bytes)?;
+        }
+        Ok(self.outputs[index].as_mut_ptr())
     }
 
     fn close(&mut self) {
@@ -99,14 +162,41 @@ impl Session {
         unsafe { (self.library.0.reset)(self.context()) }
     }
 
+    /// The extents of the variables that grow, such as the length of a cache, as [`Signature::state_dims`] lists them.
+    pub fn state_dims(&mut self) -> Result<Vec<i64>> {
+        let (mut dims, context) = (vec![0; self.library.signature().state_dims.len()], self.context());
+        // SAFETY: the context is initialized, and there is an entry for each.
+        let status = self
+            .library
+            .0
+            .growth
+            .as_ref()
+            .map_or(0, |growth| unsafe { (growth.state_dims)(context, dims.as_mut_ptr()) });
+        self.check(status).map(|()| dims)
+    }
+
+    /// Sets those extents back, which forgets what was appended since.
+    pub fn rewind(&mut self, dims: &[i64]) -> Result<()> {
+        let (count, context) = (self.library.signature().state_dims.len(), self.context());
+        if dims.len() != count {
+            return Err(Error::Refused(format!("the model's variables have {count} dimensions, not {}", dims.len())));
+        }
+        // SAFETY: the context is initialized, there is an entry for each, and the library checks them.
+        let status =
+            self.library.0.growth.as_ref().map_or(0, |growth| unsafe { (growth.rewind)(context, dims.as_ptr()) });
+        self.check(status)
+    }
+
     /// Checks `inputs`, and gives a call on them that leaves its outputs in the session.
     pub(crate) fn prepare<'a>(&'a mut self, inputs: &'a [Tensor]) -> Result<impl FnMut() -> Result<()> + 'a> {
         let dims = dims_of(self.library.signature(), inputs)?;
         let sources: Vec<*const u8> = inputs.iter().map(|input| input.as_bytes().as_ptr()).collect();
-        let targets: Vec<*mut u8> = self.outputs.iter_mut().map(|output| output.as_mut_ptr()).collect();
+        self.grow(&dims)?;
+        let targets: Vec<*mut u8> =
+            (0..self.outputs.len()).map(|index| self.room(index, &dims)).collect::<Result<_>>()?;
         Ok(move || {
             // SAFETY: each input has the type and shape that the signature gives for `dims`, and each output has
-            // room for its largest. Both are borrowed for as long as this closure lives.
+            // room for them. Both are borrowed for as long as this closure lives.
             let status =
                 unsafe { (self.library.0.call)(self.context(), sources.as_ptr(), targets.as_ptr(), dims.as_ptr()) };
             self.check(status)
@@ -122,6 +212,7 @@ impl Session {
             }
         }
         let trace = self.library.0.trace.ok_or_else(|| Error::internal("the library was not built for tracing"))?;
+        self.grow(&dims_of(self.library.signature(), inputs)?)?;
         // SAFETY: the context is initialized, and the pointer is taken back before `visit` ends.
         unsafe { trace(self.context(), forward, (&raw mut visit).cast()) };
         let done = self.prepare(inputs).and_then(|mut call| call());
@@ -135,8 +226,11 @@ impl Session {
     /// # Safety
     /// There is an entry for each port and dimension, and each tensor has the size that its port has for `dims`.
     pub(crate) unsafe fn call_at(&mut self, inputs: &[usize], outputs: &[Option<usize>], dims: &[i64]) -> Result<()> {
-        let place = |(given, own): (&Option<usize>, &mut MmapMut)| given.map_or(own.as_mut_ptr(), |at| at as *mut u8);
-        let targets: Vec<*mut u8> = outputs.iter().zip(&mut self.outputs).map(place).collect();
+        self.grow(dims)?;
+        let place = |(index, given): (usize, &Option<usize>)| {
+            given.map_or_else(|| self.room(index, dims), |at| Ok(at as *mut u8))
+        };
+        let targets: Vec<*mut u8> = outputs.iter().enumerate().map(place).collect::<Result<_>>()?;
         // SAFETY: by the caller's promise.
         let status =
             unsafe { (self.library.0.call)(self.context(), inputs.as_ptr().cast(), targets.as_ptr(), dims.as_ptr()) };
@@ -165,7 +259,7 @@ pub(crate) fn dims_for(signature: &Signature, shapes: &[&[usize]]) -> Result<Vec
     let axes = || signature.inputs.iter().zip(shapes).flat_map(|(port, shape)| port.shape.iter().zip(*shape));
     let value = |dim: &crate::FreeDim| {
         let first = axes().find(|(extent, _)| matches!(extent, Extent::Named(name) if *name == dim.name));
-        first.map_or(dim.max, |(_, &given)| (given as i64).clamp(dim.min, dim.max))
+        first.map_or(dim.bound().unwrap_or(dim.min), |(_, &given)| (given as i64).clamp(dim.min, dim.max))
     };
     let dims: Vec<i64> = signature.dims.iter().map(value).collect();
     let misfits = |(port, shape): (&crate::Port, &&[usize])| {

@@ -70,6 +70,15 @@ extern "C" fn report_seed(_: i32) {
     std::process::abort();
 }
 
+/// A `netkiln_options` of a 64-bit machine.
+#[repr(C)]
+struct Options {
+    size: u32,
+    threads: i32,
+    unused: [u64; 5],
+    max_dims: *const i64,
+}
+
 pub struct Guarded {
     code: libloading::Library,
     signature: Signature,
@@ -103,18 +112,29 @@ impl Guarded {
         type Pointer = *mut c_void;
         let shapes: Vec<&[usize]> = inputs.iter().map(|input| input.shape()).collect();
         let dims = unstable::dims_for(&self.signature, &shapes).expect("the inputs fit");
-        let room = |port: &netkiln::Port| {
-            let count: Option<usize> = port.shape.iter().map(|extent| self.signature.length(extent, &dims)).product();
-            Block::new(count.map_or(port.bytes, |count| port.dtype.bytes_for(count)), touching)
+        // SAFETY: this is the function of the C interface.
+        let bound = unsafe { self.code.get::<extern "C" fn(*const i64, i32, *mut usize) -> i32>("m_output_bound") };
+        let room = |(index, port): (i32, &netkiln::Port)| {
+            let mut shape = vec![0; port.shape.len()];
+            assert_eq!(bound.as_ref().unwrap()(dims.as_ptr(), index, shape.as_mut_ptr()), 0);
+            Block::new(port.dtype.bytes_for(shape.iter().product()), touching)
         };
+        // The context is for exactly this call, or else for larger ones too.
+        let ample = |(dim, &size): (&netkiln::FreeDim, &i64)| match touching {
+            Touching::End => size,
+            Touching::Start => dim.max.min(2 * size + 1),
+        };
+        let max_dims: Vec<i64> = self.signature.dims.iter().zip(&dims).map(ample).collect();
+        let options =
+            Options { size: size_of::<Options>() as u32, threads, unused: [0; 5], max_dims: max_dims.as_ptr() };
         let mut sources: Vec<Block> = inputs.iter().map(|input| Block::read_only(input.as_bytes(), touching)).collect();
-        let mut targets: Vec<Block> = self.signature.outputs.iter().map(room).collect();
+        let mut targets: Vec<Block> = (0..).zip(&self.signature.outputs).map(room).collect();
         let [from, to] =
             [&mut sources, &mut targets].map(|blocks| Vec::from_iter(blocks.iter_mut().map(Block::address)));
         // SAFETY: these are the functions of the C interface, and each block has the size that it asks for.
         unsafe {
-            let context_size = self.code.get::<extern "C" fn(i32) -> usize>("m_context_size").unwrap();
-            let init = self.code.get::<extern "C" fn(Pointer, i32) -> i32>("m_init").unwrap();
+            let context_size = self.code.get::<extern "C" fn(&Options) -> usize>("m_context_size_with").unwrap();
+            let init = self.code.get::<extern "C" fn(Pointer, &Options) -> i32>("m_init_with").unwrap();
             let call =
                 self.code.get::<extern "C" fn(Pointer, *const Pointer, *const Pointer, *const i64) -> i32>("m_call");
             let output_shape =
@@ -122,8 +142,8 @@ impl Guarded {
             let close = self.code.get::<extern "C" fn(Pointer)>("m_close").unwrap();
 
             // malloc aligns to 16.
-            let mut context = Block::new(context_size(threads).next_multiple_of(16), touching);
-            assert_eq!(init(context.address(), threads), 0);
+            let mut context = Block::new(context_size(&options).next_multiple_of(16), touching);
+            assert_eq!(init(context.address(), &options), 0);
             let status = call.unwrap()(context.address(), from.as_ptr(), to.as_ptr(), dims.as_ptr());
             let output = |(index, (port, block)): (i32, (&netkiln::Port, &mut Block))| {
                 let mut shape = vec![0; port.shape.len()];

@@ -51,13 +51,17 @@ impl Problem {
         order
     }
 
-    /// An extent that is given at run time.
+    /// An extent that is given at run time. On this machine, half of them have no bound.
     pub fn free(&self, range: RangeInclusive<usize>) -> Size {
-        let name = format!("d{}", self.random.borrow_mut().u32(..));
-        Size {
-            dim: Symbol::new(name, *range.start() as i64, *range.end() as i64 + 3).into(),
-            value: self.number(range),
-        }
+        let number = self.random.borrow_mut().u32(..);
+        let (name, least, greatest) = (format!("d{number}"), *range.start() as i64, *range.end() as i64 + 3);
+        let symbol = match number % 4 {
+            _ if std::env::var_os("NETKILN_TARGET").is_some() => Symbol::new(name, least, greatest),
+            0 => Symbol::open(name, least, least),
+            1 => Symbol::open(name, least, 4 * greatest),
+            _ => Symbol::new(name, least, greatest),
+        };
+        Size { dim: symbol.into(), value: self.number(range) }
     }
 
     /// An extent that is sometimes given at run time.
@@ -148,9 +152,12 @@ pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
         Target::new(triple.as_deref(), if triple.is_some() { cpu.as_deref() } else { Some("native") }).unwrap();
     let mut random = fastrand::Rng::with_seed(!SEED.get());
     let (either, scale) = (if random.bool() { model } else { &rewritten }, 1 << random.u32(6..=12));
+    // A default build packs its weights for several levels at once.
+    let is_default = cpu.is_none() && random.bool();
+    let shipped = if is_default { Target::new(triple.as_deref(), None).unwrap() } else { target.clone() };
     let forms = [
         ("as built", model, target.clone()),
-        ("rewritten", &rewritten, target.clone()),
+        ("rewritten", &rewritten, shipped),
         ("in miniature", either, unstable::in_miniature(target, scale)),
     ];
     for (form, model, target) in forms {

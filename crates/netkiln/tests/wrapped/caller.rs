@@ -27,6 +27,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     model.restore(&saved)?;
     assert_eq!(std::thread::spawn(move || model.run(&[3], 1).unwrap().total.data[0]).join().unwrap(), 160.0);
 
+    let mut model = tally::Model::with_max_dims(1, [1])?;
+    model.run(&[1], 1)?;
+    assert_eq!(model.run(&[1; 200], 200)?.total.data[0], 2110.0, "it grows, and keeps its total");
+
     let mut model = awkward::Model::new(1)?;
     let outputs = model.run(&[1.0, 2.0], &[3.0, 4.0], &[true], 2)?;
     assert_eq!((outputs.model.data, outputs.fn_.data), (&[4.0, 6.0][..], &[1][..]));

@@ -5,12 +5,12 @@ use netkiln_graph::{DType, Dim, Fault, Graph, Node, Symbol, Value};
 use super::elementwise::size_formula;
 use super::in_place::Carried;
 use super::{Lazy, Planner, in_place, unfused};
-use crate::affine::{Affine, dim};
+use crate::affine::{Affine, dim, own_symbol};
 use crate::buffer::View;
 use crate::error::Result;
 use crate::formula::Formula;
 use crate::kernel::Kernel;
-use crate::step::{Action, Extern, own_symbol};
+use crate::step::{Action, Extern};
 
 /// A call's records are on the stack, of which a kernel may take 64 KB.
 const MAX_EXTERN_TENSORS: usize = 64;
@@ -107,7 +107,7 @@ impl Planner<'_> {
         let mut places = Vec::new();
         for (index, &output) in node.outputs.iter().enumerate() {
             let given = graphs.map(|graph| self.shape(graph.results[index]));
-            let room = room_for(&self.shape(output), &growing[index], &given);
+            let room = self.room_for(&self.shape(output), &growing[index], &given);
             places.push(if growing[index].is_empty() {
                 self.destination_or_new(output)?
             } else {
@@ -165,7 +165,7 @@ impl Planner<'_> {
         growing: Vec<(usize, Symbol)>,
         initial: &[Dim],
     ) -> Result<Carried> {
-        let room = room_for(&self.shape(param), &growing, &[initial.to_vec(), self.shape(result)]);
+        let room = self.room_for(&self.shape(param), &growing, &[initial.to_vec(), self.shape(result)]);
         let dtype = self.dtype(param);
         Ok(Carried { now: self.allocate(dtype, &room)?, next: self.allocate(dtype, &room)?, param, result, growing })
     }
@@ -198,13 +198,23 @@ impl Planner<'_> {
         self.bind(sizes);
         Ok(())
     }
-}
 
-/// `shape`, with each growing axis as long as any of `given` can be: they are stored before their size is checked.
-fn room_for(shape: &[Dim], growing: &[(usize, Symbol)], given: &[Vec<Dim>]) -> Vec<Dim> {
-    let mut room = shape.to_vec();
-    for &(axis, _) in growing {
-        room[axis] = dim(given.iter().map(|given| given[axis].upper_bound()).fold(shape[axis].upper_bound(), i64::max));
+    /// `shape`, with each growing axis as long as any of `given` can be: they are stored before their size is checked.
+    fn room_for(&mut self, shape: &[Dim], growing: &[(usize, Symbol)], given: &[Vec<Dim>]) -> Vec<Dim> {
+        let mut room = shape.to_vec();
+        for &(axis, _) in growing {
+            let extents = || given.iter().map(|given| &given[axis]).chain([&shape[axis]]);
+            room[axis] = dim(extents().map(Dim::upper_bound).max().unwrap_or(0));
+            if extents().any(Dim::is_unbounded) {
+                let ceilings: Vec<Dim> =
+                    extents().map(|extent| extent.ceiling(&|symbol| self.given.contains(symbol))).collect();
+                let name = own_symbol(&format!("room {}", self.plan.rooms.len()), (0, 0));
+                let symbol = Symbol::open(name.name(), 0, ceilings.iter().map(Dim::typical).max().unwrap_or(0));
+                self.bound.insert(symbol.clone());
+                self.plan.rooms.push((symbol.clone(), ceilings));
+                room[axis] = symbol.into();
+            }
+        }
+        room
     }
-    room
 }

@@ -3,7 +3,7 @@
 use netkiln_graph::{self as graph, DType, Dim, Node, Op, Reduction, Scalar};
 
 use super::{Lazy, Planner};
-use crate::affine::{Affine, upper};
+use crate::affine::{Affine, typical_count, upper};
 use crate::buffer::View;
 use crate::error::Result;
 use crate::formula::Formula;
@@ -39,7 +39,7 @@ impl Planner<'_> {
         let spatial = filter_shape.len() - 2;
         let sizes: Vec<usize> = filter_shape[..spatial].iter().map(upper).collect();
         let is_read_often =
-            sizes.iter().product::<usize>() >= MANY_TAPS && upper(&filter_shape[spatial]) >= MANY_CHANNELS;
+            typical_count(&filter_shape[..spatial]) >= MANY_TAPS && upper(&filter_shape[spatial]) >= MANY_CHANNELS;
         let filters = self.right_operand(node.inputs[1], 0)?;
         // Narrow integers are multiplied in groups of neighbours.
         let dense_channels = windowed || is_read_often || dtype.size() < 4;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use netkiln_graph::{DType, Dim, Encoded, Node, Op, Scalar, Tensor, Value};
 
 use super::{Lazy, Planner, unfused};
-use crate::affine::{Affine, dim, upper_count};
+use crate::affine::{Affine, dim, typical_count};
 use crate::buffer::{Buffer, View};
 use crate::constant::{Constant, Piece, Source};
 use crate::error::Result;
@@ -63,7 +63,7 @@ impl Planner<'_> {
     }
 
     fn dense_constant(&mut self, source: Source, shape: Vec<Dim>, from: Affine) -> Formula {
-        let (at, dtype, elements) = (Affine::dense(&shape), source.dtype(), upper_count(&shape));
+        let (at, dtype, elements) = (Affine::dense(&shape), source.dtype(), typical_count(&shape));
         let elements = if shape.iter().any(Dim::is_zero) { 0 } else { elements };
         let pieces = (from != at && elements > 0).then(|| vec![Piece { shape, from, to: at.clone() }]);
         Formula::load(View { buffer: self.plan.buffers.constant(Constant { source, pieces, elements }), dtype, at })

@@ -4,7 +4,7 @@ use netkiln_graph::{Binary, Compare, DType, Dim, Fault, Model, Node, Value};
 
 use super::elementwise::size_formula;
 use super::{Lazy, Planner, unfused};
-use crate::affine::{Affine, count, dim, upper_count};
+use crate::affine::{Affine, count, dim, typical_count};
 use crate::buffer::View;
 use crate::error::Result;
 use crate::formula::{Formula, Place, Term};
@@ -119,7 +119,7 @@ impl Planner<'_> {
     pub(super) fn gather(&mut self, node: &Node, axis: usize) -> Result<Lazy> {
         let (shape, index_rank) = (self.shape(node.outputs[0]), self.shape(node.inputs[1]).len());
         let data = self.stored_if(node.inputs[0], unfused::GATHERED, |data| {
-            let again = data.formula.terms.len() > GATHERED_TERMS && upper_count(&shape) > upper_count(&data.shape);
+            let again = data.formula.terms.len() > GATHERED_TERMS && typical_count(&shape) > typical_count(&data.shape);
             again || data.anchor.is_some() || data.formula.terms.len() > super::elementwise::MAX_TERMS
         })?;
         let counts_along = data.formula.has(|term| matches!(term, Term::Position(at) if at.varies(axis)));

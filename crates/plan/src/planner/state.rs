@@ -4,18 +4,18 @@
 //! fingerprint of the variables' names, types and ranks; and for each variable its extents as 64-bit integers, then its
 //! elements in row-major order, with zeros up to its greatest size rounded up to 8 bytes.
 
-use netkiln_graph::{Compare, DType, Dim, Fault, Scalar, Symbol};
+use netkiln_graph::{Compare, DType, Dim, Fault, Origin, Scalar, Symbol};
 
 use super::Planner;
 use super::control::{corner, sizes_from};
 use super::elementwise::{size_formula, tensor_shape};
 use super::in_place::Carried;
-use crate::affine::{Affine, dim};
+use crate::affine::{Affine, dim, own_symbol};
 use crate::buffer::{Buffer, BufferId, View, checked_bytes};
 use crate::error::Result;
-use crate::formula::{Formula, Term};
+use crate::formula::{Formula, SiteId, Term};
 use crate::kernel::Kernel;
-use crate::step::{State, own_symbol};
+use crate::step::{Action, State, Step};
 
 const MAGIC: [u8; 8] = *b"kilnvar1";
 
@@ -52,7 +52,15 @@ impl Planner<'_> {
         for ((&param, &next), variable) in params.iter().zip(nexts).zip(&model.variables) {
             let symbols = model.type_of(param).shape.iter().map(|extent| extent.as_symbol().cloned()).enumerate();
             let growing = symbols.filter_map(|(axis, symbol)| Some((axis, symbol?))).collect();
-            let value = self.carry(param, next, growing, &tensor_shape(&variable.initial))?;
+            let mut value = self.carry(param, next, growing, &tensor_shape(&variable.initial))?;
+            if model.type_of(param).is_unbounded() {
+                return self.refuse(&format!("the variable `{}`, whose size has no bound", variable.name));
+            }
+            // There is room for whatever a call leaves, and the next call checks the bound.
+            value
+                .growing
+                .iter_mut()
+                .for_each(|(_, symbol)| *symbol = Symbol::new(symbol.name(), Symbol::min(symbol), i64::MAX));
             let buffer = &mut self.plan.buffers[value.now.buffer];
             if let Buffer::Workspace(ty) = buffer {
                 *buffer = Buffer::Variable(ty.clone());
@@ -60,8 +68,17 @@ impl Planner<'_> {
             variables.push(value);
         }
         self.bound.extend(variables.iter().flat_map(|value| &value.growing).map(|(_, symbol)| symbol.clone()));
-        self.plan.steps =
-            self.apart(|planner| planner.iteration(graph, targets, &variables, Self::record_output_shapes))?;
+        self.plan.steps = self.apart(|planner| {
+            for symbol in model.state_dims() {
+                let sizes = [symbol.clone().into(), dim(symbol.bounds().1)].map(|size| size_formula(&size));
+                let holds =
+                    Formula::combine(&[&sizes[0], &sizes[1]], DType::Bool, |x| Term::Compare(Compare::Le, x[0], x[1]));
+                planner.plan.sites.push(format!("the dimension {symbol:?}"));
+                let action = Action::Check { holds, fault: Fault::Bound, site: SiteId(planner.plan.sites.len() - 1) };
+                planner.early_checks.push(Step { action, origin: Origin::default() });
+            }
+            planner.iteration(graph, targets, &variables, Self::record_output_shapes)
+        })?;
         self.plan.state = self.state(&variables)?;
         Ok(())
     }
@@ -121,7 +138,7 @@ impl Planner<'_> {
             planner.copy_saved(variables, &saved, from, |kept, saved| Formula::load(saved).stored(kept));
             Ok(())
         })?;
-        Ok(State { reset, save, restore, saved_bytes: saved.bytes })
+        Ok(State { reset, save, restore, saved_bytes: saved.bytes, dims: self.model.state_dims() })
     }
 
     fn copy_saved(&mut self, variables: &[Carried], saved: &Saved, buffer: BufferId, copy: fn(View, View) -> Formula) {

@@ -24,7 +24,8 @@ const TEXTS: [(&str, &str); 12] = [
 ];
 
 fn usage(model: &Interface) -> String {
-    let dim = |symbol: &Symbol| format!(" --dim {}=<{}..{}>", symbol.name(), symbol.min(), symbol.max());
+    let max = |symbol: &Symbol| if symbol.is_unbounded() { String::new() } else { symbol.max().to_string() };
+    let dim = |symbol: &Symbol| format!(" --dim {}=<{}..{}>", symbol.name(), symbol.min(), max(symbol));
     format!(
         "options: [--threads N]{}, or --signature\n\
          Each record on standard input is the raw bytes of the inputs, in the signature's order.\n\
@@ -37,12 +38,10 @@ fn usage(model: &Interface) -> String {
 /// [`system_calls`](crate::pool::Services::system_calls).
 pub fn main_program(model: &Interface, machine: &Machine) -> Program {
     let words = |words: Vec<i64>| words.into_iter().flat_map(i64::to_le_bytes).collect();
-    let capacities = model.inputs.iter().chain(&model.outputs).map(|ty| ty.max_bytes() as i64);
     let tables = [
         ("usage_text", c_strings([usage(model).as_str()]).0),
         ("dim_names", c_strings(model.dims.iter().map(Symbol::name)).0),
         ("dim_bounds", words(model.dims.iter().flat_map(|symbol| [symbol.min(), symbol.max()]).collect())),
-        ("port_capacities", words(capacities.collect())),
     ];
     let mut data = Program::new(machine.lanes);
     for (name, bytes) in TEXTS.map(|(name, text)| (name, c_strings([text]).0)).into_iter().chain(tables) {
@@ -59,7 +58,8 @@ pub fn main_program(model: &Interface, machine: &Machine) -> Program {
 
     let mut program = Program::new(machine.lanes);
     add_input_bytes(&mut program, model, machine);
-    add_output_bytes(&mut program, model);
+    add_output_bytes(&mut program, model, "output_bytes", "output_shape");
+    add_output_bytes(&mut program, model, "output_room", "output_bound");
     parse_into(&mut program, &format!("{data}\n{constants}{main}")).expect("the text is valid");
     program.functions.iter_mut().for_each(|function| function.exported = function.name == "main");
     program
@@ -83,16 +83,16 @@ fn add_input_bytes(program: &mut Program, model: &Interface, machine: &Machine) 
     program.add_function(b.finish("input_bytes", Some(of_port(port, &model.inputs, bytes).max(0))));
 }
 
-/// `output_bytes(context, port)`, of the last call.
-fn add_output_bytes(program: &mut Program, model: &Interface) {
+/// `name(source, port)`, for the shape that the entry point `query` gives: from a context, or from dimensions.
+fn add_output_bytes(program: &mut Program, model: &Interface, name: &str, query: &str) {
     let params = vec![Type::Index, Type::I32, Type::Index];
-    program.imports.push(Import { name: format!("{}_output_shape", model.name), params, result: Some(Type::I32) });
+    program.imports.push(Import { name: format!("{}_{query}", model.name), params, result: Some(Type::I32) });
     let b = Builder::new(program.lanes);
-    let ([context, port], shape) = ([Type::Index; 2].map(|ty| b.param(ty)), b.stack(8 * MAX_RANK));
-    b.call(Global::Import(program.imports.len() as u32 - 1), &[context, port.to(Type::I32), shape], Some(Type::I32));
+    let ([source, port], shape) = ([Type::Index; 2].map(|ty| b.param(ty)), b.stack(8 * MAX_RANK));
+    b.call(Global::Import(program.imports.len() as u32 - 1), &[source, port.to(Type::I32), shape], Some(Type::I32));
     let rank = of_port(port, &model.outputs, |ty| b.index(ty.rank()));
     let element = of_port(port, &model.outputs, |ty| b.index(ty.dtype.size()));
     let bytes =
         b.fold((0, rank, 1), &[element], |axis, bytes| vec![bytes[0] * b.load(Element::Index, shape + axis * 8)]);
-    program.add_function(b.finish("output_bytes", Some(bytes[0])));
+    program.add_function(b.finish(name, Some(bytes[0])));
 }

@@ -16,7 +16,7 @@ const LONGEST_FORMULA: usize = 160;
 pub struct Report {
     /// In the form of a [`netkiln::Signature`], with null for what is unknown.
     pub signature: Value,
-    /// The dimensions that need a size before the model can be built.
+    /// The dimensions that have no bound.
     pub open: Vec<String>,
     pub operators: BTreeMap<String, usize>,
     pub parameters: Option<usize>,

@@ -100,6 +100,9 @@ impl<'b> Expr<'b> {
     fn require_window_fits(self, op: &Op, inputs: &[crate::Type]) {
         if let Ok(Some(result)) = op.infer(&inputs.iter().collect::<Vec<_>>()) {
             self.builder().require_extents(&result.shape);
+            if matches!(op, Op::Conv { .. }) {
+                result.shape[1..].iter().for_each(|extent| self.builder().note_not_empty(extent));
+            }
         }
     }
 }

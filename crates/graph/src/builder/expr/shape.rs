@@ -1,22 +1,33 @@
 //! Moving and indexing elements.
 
-use crate::{Binary, DType, Dim, Expr, Op, Operand, ensure};
+use crate::{Binary, Builder, DType, Dim, Expr, Op, Operand, ensure};
 
 impl<'b> Expr<'b> {
     /// Gives operands one rank, by adding leading axes, and makes their extents equal or 1.
     ///
-    /// The last `kept` axes are left alone. Only a literal 1 broadcasts; other extents are asserted equal.
+    /// The last `kept` axes are left alone.
     pub(crate) fn aligned(operands: &[Self], kept: usize) -> Vec<Self> {
-        let rank = operands.iter().map(|x| x.rank()).max().unwrap_or(0);
+        let (b, rank) = (operands[0].builder(), operands.iter().map(|x| x.rank()).max().unwrap_or(0));
         let mut aligned: Vec<Self> = operands.iter().map(|x| x.with_rank(rank)).collect();
         for axis in 0..rank.saturating_sub(kept) {
-            let extents: Vec<Dim> = aligned.iter().map(|x| x.dim(axis)).collect();
-            let Some(common) = simplest(extents.iter().filter(|extent| !extent.is_one())) else { continue };
-            for (x, _) in aligned.iter_mut().zip(&extents).filter(|(_, extent)| !extent.is_one()) {
-                *x = x.with_extent(axis, common);
-            }
+            let extents = aligned.iter().map(|x| x.dim(axis));
+            let common = extents.reduce(|common, next| b.broadcast_extent(&common, &next)).unwrap_or(Dim::ONE);
+            aligned.iter_mut().for_each(|x| *x = x.stretched(axis, &common));
         }
         aligned
+    }
+
+    /// Gives an axis an extent that it must have already, unless it has 1. Only a literal 1 is left as it is.
+    fn stretched(self, axis: usize, extent: &Dim) -> Self {
+        let (b, own) = (self.builder(), self.dim(axis));
+        if own.is_one() {
+            return self;
+        } else if own.differs_from(&Dim::ONE) || b.are_equal(&own, extent) || is_one_only_with(&own, extent) {
+            return self.with_extent(axis, extent);
+        }
+        let message = format!("axis {axis} of {} has extent {own}, where {extent} or 1 is needed", self.ty());
+        b.require(b.dim(&own).equal(extent) | b.dim(&own).equal(1), message);
+        self.gather(axis, b.iota(extent.clone()).min(&(own - 1).maximum(&Dim::ZERO)))
     }
 
     /// Adds leading axes of extent 1 to reach a rank.
@@ -101,7 +112,7 @@ impl<'b> Expr<'b> {
     /// Repeats axes of extent 1, and adds leading axes, to reach a shape.
     pub fn broadcast_to(self, shape: &[Dim]) -> Self {
         self.builder().require_extents(shape);
-        let fit = |x: Self, (axis, extent)| if x.dim(axis).is_one() { x } else { x.with_extent(axis, extent) };
+        let fit = |x: Self, (axis, extent)| x.stretched(axis, extent);
         shape.iter().enumerate().fold(self.with_rank(shape.len()), fit).apply(Op::Broadcast { shape: shape.to_vec() })
     }
 
@@ -178,6 +189,32 @@ impl<'b> Expr<'b> {
         let shape: Vec<Dim> = [indices.dim(0)].into_iter().chain(self.shape().into_iter().skip(1)).collect();
         self.builder().emit(Op::Scatter { combine }, &[self, indices.as_indices(), updates.with_extents(&shape)])
     }
+}
+
+impl Builder {
+    /// The extent that two others broadcast to, if they do: either may turn out to be 1.
+    pub fn broadcast_extent(&self, a: &Dim, b: &Dim) -> Dim {
+        let is_sure = |extent: &Dim| extent.differs_from(&Dim::ONE);
+        // As a length is to the part of a table of positions that is cut to it.
+        let covers = |a: &Dim, b: &Dim| b.at_most(a) && a.minimum(&Dim::ONE).at_most(b);
+        match (is_sure(a), is_sure(b)) {
+            _ if a.is_one() => b.clone(),
+            _ if b.is_one() => a.clone(),
+            (true, true) => simplest([a, b].into_iter()).unwrap_or(a).clone(),
+            (true, false) => a.clone(),
+            (false, true) => b.clone(),
+            _ if self.are_equal(a, b) => a.min(b).clone(),
+            _ if covers(a, b) => a.clone(),
+            _ if covers(b, a) => b.clone(),
+            // With 0 and 1 it is the lesser.
+            _ => a.maximum(b) * a.minimum(b).minimum(&Dim::ONE),
+        }
+    }
+}
+
+/// Whether `own` is at least 2 wherever `extent` is, and equals it below that.
+fn is_one_only_with(own: &Dim, extent: &Dim) -> bool {
+    own.at_most(extent) && extent.minimum(&2.into()).at_most(own)
 }
 
 /// Among extents that must be equal, the one to go on with: a number if there is one, or else the first.

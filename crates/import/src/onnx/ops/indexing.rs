@@ -67,7 +67,7 @@ fn top_k<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     n.ignore(&["sorted"]);
     let k = match n.optional(1)? {
         // One past the extent is enough to be refused, and gives a computed k a bound.
-        Some(k) if k.as_dims().is_none() => n.interface.size(k.min(x.dim(axis).upper_bound() + 1), "k")?,
+        Some(k) if k.as_dims().is_none() => n.interface.size(k.min(&n.interface.reach(&x.dim(axis))), "k")?,
         Some(k) => n.interface.size(k, "k")?,
         None => n.required_int("k")?.into(),
     };

@@ -1,7 +1,7 @@
 //! Operators that make tensors, or rearrange them.
 
 use netkiln_graph::compose::{self, BlockOrder, Border};
-use netkiln_graph::{DType, Dim, Expr, Scalar, ensure, invalid};
+use netkiln_graph::{DType, Dim, Expr, Scalar, Symbol, ensure, invalid};
 
 use super::window::{channels_first, channels_last};
 use super::{Call, Operator, items, many, one};
@@ -59,9 +59,8 @@ fn expand<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let wanted = n.shape(1)?;
     let x = n.input(0)?.with_rank(wanted.len());
     let mut shape = x.shape();
-    for (extent, wanted) in shape.iter_mut().rev().zip(wanted.into_iter().rev()).filter(|(_, wanted)| !wanted.is_one())
-    {
-        *extent = wanted;
+    for (extent, wanted) in shape.iter_mut().rev().zip(wanted.iter().rev()) {
+        *extent = n.builder.broadcast_extent(wanted, extent);
     }
     Ok(x.broadcast_to(&shape))
 }
@@ -123,10 +122,11 @@ fn slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let given = |name, index| n.list(name, index)?.ok_or_else(|| Error::from(invalid!("it has no {name}")));
     let indices = |name, list: Expr<'b>| {
         let (least, greatest) = list.range();
-        let list = if list.as_dims().is_some() || (-reach <= least && greatest <= reach) {
+        let list = if list.as_dims().is_some() || (-reach <= least && greatest <= reach.min(Symbol::LIMIT - 1)) {
             list
         } else {
-            list.clamp(-reach, reach)
+            let longest = x.shape().iter().fold(Dim::ZERO, |longest, extent| longest.maximum(extent));
+            list.max(-reach).min(&n.interface.reach(&longest))
         };
         n.interface.sizes(list, name, -reach)
     };

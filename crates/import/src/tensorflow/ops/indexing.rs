@@ -45,7 +45,7 @@ fn start_along<'b>(n: &Call<'_, 'b>, starts: Expr<'b>, index: usize, extent: &Di
     if start.as_dims().is_some() {
         return n.interface.size(start, "start");
     }
-    n.interface.size(start.clamp(-1, extent.upper_bound() + 1), &format!("start{index}"))
+    n.interface.size(start.max(-1).min(&n.interface.reach(extent)), &format!("start{index}"))
 }
 
 fn strided_slice<'b>(n: &Call<'_, 'b>, mut x: Expr<'b>) -> Result<Expr<'b>> {
@@ -72,9 +72,8 @@ fn strided_slice<'b>(n: &Call<'_, 'b>, mut x: Expr<'b>) -> Result<Expr<'b>> {
                 if has(mask, index) {
                     return Ok(Dim::from(open * step.signum()));
                 }
-                let sizes =
-                    n.interface.sizes(entry(given, index).clamp(-reach, reach), &format!("{role}{index}"), -reach);
-                sizes.map(|sizes| sizes[0].clone())
+                let within = entry(given, index).cast(DType::I64).max(-reach).min(&n.interface.reach(&x.dim(axis)));
+                n.interface.sizes(within, &format!("{role}{index}"), -reach).map(|sizes| sizes[0].clone())
             };
             let (begin, end) = (limit(open_begin, begins, "begin", -reach)?, limit(open_end, ends, "end", reach)?);
             x = compose::slice(x, axis, &begin, &end, step);

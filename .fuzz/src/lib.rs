@@ -6,7 +6,7 @@ mod mutate;
 
 use std::fs;
 
-use netkiln::{BuildOptions, Error, Model, ModelOptions, Target, Weights, unstable};
+use netkiln::{BuildOptions, Error, Model, ModelOptions, Target, Weights};
 
 pub use mutate::mutate;
 
@@ -14,9 +14,6 @@ pub use mutate::mutate;
 const SEPARATOR: &[u8] = b"\n--next file--\n";
 
 const TRIPLES: [&str; 3] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "wasm32-unknown-unknown"];
-
-/// The bound of each dimension that a model leaves open.
-const OPEN_BOUND: i64 = 16;
 
 /// The files of one input. Those that it lacks are empty.
 pub fn split<const N: usize>(mut data: &[u8]) -> [&[u8]; N] {
@@ -31,7 +28,7 @@ pub fn split<const N: usize>(mut data: &[u8]) -> [&[u8]; N] {
 /// Writes `files` to a new folder, and builds the one called `model`, with the one called `config` if there is one.
 pub fn build(files: &[(&str, &[u8])]) {
     let folder = tempfile::tempdir().unwrap();
-    let mut options = unstable::with_open_dims(ModelOptions::new(), OPEN_BOUND);
+    let mut options = ModelOptions::new();
     for (name, bytes) in files.iter().filter(|(_, bytes)| !bytes.is_empty()) {
         let path = folder.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

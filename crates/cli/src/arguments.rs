@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use netkiln::{BuildOptions, Extent, Model, ModelOptions, Target, Tensor, Weights};
+use netkiln_driver::{BuildOptions, Extent, Model, ModelOptions, Target, Tensor, Weights};
 
 use crate::arrays;
 use crate::gradient_arguments::GradientArguments;

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use netkiln::unstable::import;
-use netkiln::{DType, Tensor, unstable};
+use netkiln_driver::{DType, Tensor, TensorExt, replace_file};
+use netkiln_import as import;
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 
 /// The types that NumPy has, by its letter for their kind.
@@ -103,7 +103,7 @@ fn read_array(mut from: impl Read) -> Result<Tensor> {
     }
     shape.reverse();
     let reversed: Vec<usize> = (0..shape.len()).rev().collect();
-    Ok(unstable::tensor(&unstable::view_of(&Tensor::from_bytes(dtype, &shape, bytes)?).transposed(&reversed)))
+    Ok(Tensor::from_view(&Tensor::from_bytes(dtype, &shape, bytes)?.view().transposed(&reversed)))
 }
 
 /// Replaces `path` only once the new file is whole.
@@ -117,7 +117,7 @@ pub fn write_npz(path: &Path, arrays: &[(&str, &Tensor)]) -> Result<()> {
             archive.start_file(format!("{name}.npy"), stored.large_file(tensor.as_bytes().len() >= 1 << 31))?;
             write_array(BufWriter::new(&mut archive), tensor).with_context(|| format!("for the output `{name}`"))?;
         }
-        Ok(unstable::replace_file(path, archive.finish()?.get_ref())?)
+        Ok(replace_file(path, archive.finish()?.get_ref())?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

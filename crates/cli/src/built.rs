@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use netkiln::unstable::{self, import};
-use netkiln::{Library, Signature};
+use netkiln_driver::{Library, Signature};
+use netkiln_import as import;
 use object::{Object, ObjectKind};
 
 /// How the files that `build` writes begin: ELF, Mach-O, PE, COFF, archives and WebAssembly.
@@ -51,6 +51,6 @@ pub fn open(path: &Path) -> Result<Library> {
     let name = library_name(&import::read_file(path)?);
     let name = name.with_context(|| format!("{} is not a shared library, so it cannot be loaded", path.display()))?;
     // SAFETY: the user has asked for this file's code to be run, and it has Netkiln's signature.
-    let library = unsafe { unstable::open_library(path, Some(&name)) };
+    let library = unsafe { Library::open(path, Some(&name)) };
     library.with_context(|| format!("cannot load {} on this machine", path.display()))
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use netkiln::unstable::abandon_temporary_files;
+use netkiln_driver::abandon_temporary_files;
 
 /// Python links this crate too, and its process is ours to end only while it runs the command.
 static IS_COMMAND: AtomicBool = AtomicBool::new(false);

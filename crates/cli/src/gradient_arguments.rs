@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, ValueEnum};
-use netkiln::{Loss, ModelOptions, Optimizer};
+use netkiln_driver::{Loss, ModelOptions, Optimizer};
 
 const HEADING: &str = "Gradients and training";
 

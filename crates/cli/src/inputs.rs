@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use netkiln::unstable::graph::{self, Scalar};
-use netkiln::{
-    BuildOptions, Error, Extent, FreeDim, Library, Model, ModelOptions, Port, Signature, Target, Tensor, unstable,
+use netkiln_driver::{
+    BuildOptions, Error, Extent, FreeDim, Library, Model, ModelOptions, Port, Signature, Target, Tensor, TensorExt,
+    printable,
 };
+use netkiln_graph::{self as graph, Scalar};
 
 use crate::arguments::{CodeArguments, ModelArguments, named_file};
 use crate::{arrays, built, progress};
@@ -52,14 +53,14 @@ pub enum Missing {
 }
 
 impl RunArguments {
-    pub fn target(&self) -> netkiln::Result<Target> {
+    pub fn target(&self) -> netkiln_driver::Result<Target> {
         if self.cpu.contains(',') {
             return Err(Error::Refused("--cpu takes one level here, since only one would run".to_owned()));
         }
         Target::new(None, Some(&self.cpu))
     }
 
-    pub fn build_options(&self) -> netkiln::Result<BuildOptions> {
+    pub fn build_options(&self) -> netkiln_driver::Result<BuildOptions> {
         Ok(self.code.options().target(self.target()?))
     }
 
@@ -67,7 +68,7 @@ impl RunArguments {
     pub fn with_library<T>(
         &self,
         missing: Missing,
-        attempt: impl Fn(&Library, &[Tensor]) -> netkiln::Result<T>,
+        attempt: impl Fn(&Library, &[Tensor]) -> netkiln_driver::Result<T>,
     ) -> Result<T> {
         if !built::is_built(&self.model.model) {
             return self
@@ -92,7 +93,7 @@ impl RunArguments {
     pub fn with_model<T>(
         &self,
         missing: Missing,
-        attempt: impl Fn(&ModelOptions, &Model, &[Tensor]) -> netkiln::Result<T>,
+        attempt: impl Fn(&ModelOptions, &Model, &[Tensor]) -> netkiln_driver::Result<T>,
     ) -> Result<T> {
         ensure!(!built::is_built(&self.model.model), "this takes the model itself, and not a file built from it");
         let given = self.given()?;
@@ -108,7 +109,7 @@ impl RunArguments {
                 }
                 loaded => loaded?,
             };
-            let typical = Vec::from_iter(unstable::graph_of(&model).dims.iter().map(graph::Symbol::typical));
+            let typical = Vec::from_iter(model.graph().dims.iter().map(graph::Symbol::typical));
             let inputs = in_order(&model.signature(), &typical, &given, missing)?;
             match progress::during("compiling and running", || attempt(&options, &model, &inputs)) {
                 Err(Error::Status { status: BOUND_PASSED, .. }) if !open.is_empty() && room < MOST_ROOM => {
@@ -151,7 +152,7 @@ fn in_order(
     for (dim, size) in
         dims().filter(|(dim, _)| missing == Missing::Invent && dim.bound().is_none() && shown(dim).is_none())
     {
-        let name = unstable::printable(&dim.name);
+        let name = printable(&dim.name);
         eprintln!("note: the made-up inputs have {name}={size}; --dim gives another size");
     }
     let input = |port: &Port| {
@@ -176,8 +177,8 @@ fn invent(port: &Port, shape: &[usize]) -> Tensor {
     let mut random = fastrand::Rng::with_seed(port.name.bytes().map(u64::from).sum());
     let element = |_: &[usize]| match dtype {
         _ if dtype.is_float() => Scalar::from_f64(dtype, random.f64() * 2.0 - 1.0),
-        netkiln::DType::I8 | netkiln::DType::U8 => Scalar::from_bits(dtype, random.u8(..).into()),
+        netkiln_driver::DType::I8 | netkiln_driver::DType::U8 => Scalar::from_bits(dtype, random.u8(..).into()),
         _ => Scalar::from_i64(dtype, random.i64(0..=1)),
     };
-    unstable::tensor(&graph::Tensor::from_fn(dtype, shape, element))
+    Tensor::from_view(&graph::Tensor::from_fn(dtype, shape, element))
 }

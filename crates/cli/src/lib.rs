@@ -82,12 +82,12 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
     ending::prepare();
     let command = Command::parse_from(arguments);
     // No file is written over one that has been read, and this is what remembers those.
-    let (done, _) = netkiln::unstable::import::track_reads(|| command.run());
+    let (done, _) = netkiln_import::track_reads(|| command.run());
     let Err(error) = done else { return 0 };
     // A reader that has had enough, such as `head`, is no failure.
     if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
         return 0;
     }
     eprintln!("error: {}", message(&error));
-    if matches!(error.downcast_ref(), Some(netkiln::Error::Internal(_))) { 101 } else { 1 }
+    if matches!(error.downcast_ref(), Some(netkiln_driver::Error::Internal(_))) { 101 } else { 1 }
 }

@@ -1,7 +1,7 @@
 //! What reports call a step of a library.
 
-use netkiln::unstable::StepInfo;
-use netkiln::unstable::graph::Origin;
+use netkiln_driver::StepInfo;
+use netkiln_graph::Origin;
 
 pub fn node_names(origin: &Origin) -> Vec<&str> {
     origin.sources().iter().map(|source| &*source.name).collect()

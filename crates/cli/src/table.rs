@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
-pub use netkiln::unstable::printable;
+use netkiln_driver::is_disruptive;
+pub use netkiln_driver::printable;
 use textwrap::core::display_width;
 
 const GAP: usize = 2;
@@ -119,7 +120,7 @@ pub fn amount(value: f64) -> String {
 
 pub fn print_json(value: &serde_json::Value) -> io::Result<()> {
     // JSON lets some characters that command a terminal stand as they are. They can only be in its strings.
-    let escaped = |c: char| match netkiln::unstable::is_disruptive(c) && c != '\n' {
+    let escaped = |c: char| match is_disruptive(c) && c != '\n' {
         true => format!("\\u{:04x}", c as u32),
         false => c.to_string(),
     };

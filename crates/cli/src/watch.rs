@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
-use netkiln::unstable::import::FileRead;
+use netkiln_import::FileRead;
 
 use crate::table::printable;
 

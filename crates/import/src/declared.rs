@@ -1,6 +1,7 @@
 //! What a file says of its own interface, before any size is chosen.
 
 use netkiln_graph::DType;
+use serde_json::{Value, json};
 
 use crate::Extent;
 
@@ -24,4 +25,29 @@ pub struct Declared {
     /// Names and descriptions, under the keys that ONNX Runtime gives them.
     pub about: Vec<(&'static str, String)>,
     pub version: i64,
+}
+
+impl Declared {
+    /// In the form of a signature, with null for what the file leaves unsaid.
+    pub fn as_json(&self) -> Value {
+        let extent = |extent: &Option<Extent>| match extent {
+            Some(Extent::Fixed(fixed)) => json!(fixed),
+            Some(Extent::Named(name)) => json!(name),
+            None => json!("?"),
+        };
+        let port = |port: &DeclaredPort| {
+            let shape: Option<Value> = port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
+            let mut json =
+                json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape });
+            if port.dtype.is_none() {
+                json["type"] = json!(port.spelling);
+            }
+            json
+        };
+        let [inputs, outputs]: [Value; 2] = [&self.inputs, &self.outputs].map(|ports| ports.iter().map(port).collect());
+        let [metadata, mut about]: [Value; 2] =
+            [self.metadata.iter().cloned().collect(), self.about.iter().cloned().collect()];
+        about["version"] = self.version.into();
+        json!({ "inputs": inputs, "outputs": outputs, "metadata": metadata, "about": about })
+    }
 }

@@ -17,37 +17,24 @@
 //! # }
 //! ```
 
-mod build;
-mod build_options;
-mod c_name;
+#![warn(missing_docs)]
+
+// All that is public here is promised for ever. The work is the driver's: its plain data is re-exported, and the types
+// that have more methods there than are promised are wrapped.
+
 mod cargo;
-mod compile;
-mod declared;
-mod error;
-mod externs;
-mod header;
-mod host;
-mod listing;
+mod library;
 mod model;
-mod model_options;
-mod output;
-mod printable;
-mod read;
-mod script;
-mod signature;
-mod target;
-mod temporary;
-mod tensor;
 #[doc(hidden)]
+#[deprecated(note = "it never carried a promise, and gets nothing new; Netkiln's own tools use `netkiln-driver`")]
+#[allow(deprecated, reason = "its items name each other")]
 pub mod unstable;
 
-pub use build_options::BuildOptions;
 pub use cargo::build_for_cargo;
-pub use error::{Error, Result};
-pub use host::{Library, Session};
+pub use library::{Library, Session};
 pub use model::Model;
-pub use model_options::{Extent, Loss, ModelOptions, Optimizer, Weights};
-pub use netkiln_graph::{DType, Element};
-pub use signature::{FreeDim, Port, Signature};
-pub use target::Target;
-pub use tensor::Tensor;
+#[doc(inline)]
+pub use netkiln_driver::{
+    BuildOptions, DType, Element, Error, Extent, FreeDim, Loss, ModelOptions, Optimizer, Port, Result, Signature,
+    Target, Tensor, Weights,
+};

@@ -2,15 +2,10 @@
 
 use std::path::Path;
 
-use crate::c_name::library_name;
-use crate::output::{Request, Staged};
-use crate::read::{Source, narrowed, read};
-use crate::{BuildOptions, Error, Library, ModelOptions, Result, Signature, Target, build, compile};
+use crate::{BuildOptions, Library, ModelOptions, Result, Signature};
 
 /// A model that has been read and optimized, for no target in particular.
-pub struct Model {
-    pub(crate) graph: netkiln_graph::Model,
-}
+pub struct Model(pub(crate) netkiln_driver::Model);
 
 impl Model {
     /// Reads a model's file or folder. Its format is told from its content.
@@ -25,42 +20,29 @@ impl Model {
     /// # Ok::<(), netkiln::Error>(())
     /// ```
     pub fn load(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(read(Source::Path(path.as_ref()), options)?, options)
+        netkiln_driver::Model::load(path, options).map(Model)
     }
 
     /// Reads a model from memory. It cannot refer to other files.
     pub fn from_bytes(bytes: Vec<u8>, options: &ModelOptions) -> Result<Model> {
-        Model::optimized(read(Source::Bytes(bytes), options)?, options)
-    }
-
-    fn optimized(graph: netkiln_graph::Model, options: &ModelOptions) -> Result<Model> {
-        let (graph, _) = netkiln_optimize::optimize(graph, &Default::default()).map_err(Error::refused)?;
-        Ok(Model { graph: narrowed(graph, options)? })
+        netkiln_driver::Model::from_bytes(bytes, options).map(Model)
     }
 
     /// Its inputs, outputs and free dimensions.
     pub fn signature(&self) -> Signature {
-        Signature::of(&self.graph)
+        self.0.signature()
     }
 
     /// What a user should be told although the model builds, such as a branch that no call can take.
     pub fn warnings(&self) -> Vec<String> {
-        self.graph.failing_branches()
+        self.0.warnings()
     }
 
     /// Writes the kind of file that `path` names, with what goes beside it: the headers `NAME.h` and `NAME.hpp`,
     /// a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`.
     /// If this fails, existing files are left as they were.
     pub fn build(&self, path: impl AsRef<Path>, options: &BuildOptions) -> Result<()> {
-        let path = path.as_ref();
-        let request = Request::of(path)?;
-        if request.extension == "kiln" {
-            let write = |mut out: &mut dyn std::io::Write| {
-                netkiln_graph::write_kiln(&self.graph, &mut out).map_err(Error::file(path))
-            };
-            return Staged::write(path, false, write)?.commit();
-        }
-        build::build(self, path, &request, options)
+        self.0.build(path, options)
     }
 
     /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code into this process.
@@ -74,11 +56,6 @@ impl Model {
     /// # Ok::<(), netkiln::Error>(())
     /// ```
     pub fn compile(&self, options: &BuildOptions) -> Result<Library> {
-        let target = options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
-        let platform = target.loadable()?;
-        crate::externs::refuse_any(&self.graph, "this process")?;
-        let name = library_name(options.name.as_deref().unwrap_or("model"))?;
-        let lowered = compile::lower(self, &name, target, &BuildOptions { weights_file: None, ..options.clone() })?;
-        Library::from_module(&lowered.module()?, platform, &name, lowered.into_nearest_level().steps)
+        self.0.compile(options).map(Library)
     }
 }

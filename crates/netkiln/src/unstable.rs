@@ -1,115 +1,79 @@
-//! What the command line needs in order to look inside the compiler. None of it is promised to stay.
+//! What the first release's command line used in order to look inside the compiler, kept for whoever else did.
 
-pub use netkiln_cpu::{StepInfo, Storage};
+use std::path::Path;
+
+use netkiln_driver::{self as driver, BuildOptionsExt, Frontend, SignatureExt, TargetExt, TensorExt};
+pub use netkiln_driver::{Decision, StepInfo, Storage, Way, is_disruptive, printable, replace_file};
 pub use netkiln_graph as graph;
-pub use netkiln_import as import;
 pub use netkiln_optimize as optimize;
-pub use netkiln_plan::{Decision, Way};
 
-pub use crate::declared::declared_as_json;
-pub use crate::host::SharedWeights;
-pub use crate::printable::{is_disruptive, printable};
-pub use crate::read::narrowed;
-pub use crate::temporary::abandon_temporary_files;
-use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Target, Tensor, compile};
+use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Signature, Target, Tensor};
 
-/// A stage after the graph.
+pub mod import {
+    pub use netkiln_import::read_file as map_file;
+    pub use netkiln_import::*;
+
+    /// Every file is copied, whichever is asked for.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Access {
+        Map,
+        Copy,
+    }
+
+    pub fn track_reads<T>(_: Access, work: impl FnOnce() -> T) -> (T, Vec<FileRead>) {
+        netkiln_import::track_reads(work)
+    }
+
+    pub fn note_read(path: &std::path::Path) -> Access {
+        netkiln_import::note_read(path);
+        Access::Copy
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
-    /// Before any level of CPU has had a say.
-    Fused,
     Plan,
     Kernels,
     Assembly,
 }
 
-/// The model as it is read, before any rewrite.
-pub fn import(path: &std::path::Path, options: &ModelOptions) -> Result<graph::Model> {
-    crate::read::read(crate::read::Source::Path(path), options)
-}
+pub struct SharedWeights(driver::SharedWeights);
 
-/// A model that compiles just as it is.
-pub fn model(graph: graph::Model) -> Model {
-    Model { graph }
-}
-
-pub fn graph_of(model: &Model) -> &graph::Model {
-    &model.graph
-}
-
-pub fn tensor(view: &graph::Tensor) -> Tensor {
-    Tensor::from_view(view)
-}
-
-pub fn view_of(tensor: &Tensor) -> &graph::Tensor {
-    &tensor.0
-}
-
-pub fn dump(model: &Model, stage: Stage, target: Target, options: &BuildOptions) -> Result<String> {
-    let lower = || compile::lower(model, "model", target, options);
-    let by_level = |lowered: compile::Lowered, text: fn(&compile::LoweredLevel) -> String| match &lowered.levels[..] {
-        [only] => text(only),
-        levels => levels.iter().map(|level| format!("// {}\n{}", level.name, text(level))).collect(),
-    };
-    Ok(match stage {
-        Stage::Fused => compile::plan(&model.graph, false)?.to_string(),
-        Stage::Plan => {
-            let lowered = lower()?;
-            format!("weights {} bytes\n", lowered.weights.size())
-                + &by_level(lowered, |level| level.scheduled.to_string())
-        }
-        Stage::Kernels => by_level(lower()?, |level| level.program.to_string()),
-        Stage::Assembly => netkiln_codegen::disassemble(&lower()?.module()?),
-    })
-}
-
-/// `target` with caches and tasks so many times smaller, so that a small model is cut up as a large one would be.
-pub fn in_miniature(mut target: Target, scale: usize) -> Target {
-    for tuning in target.machines.iter_mut().map(|(_, machine)| &mut machine.tuning) {
-        [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles] =
-            [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles].map(|amount| amount.div_ceil(scale));
+impl SharedWeights {
+    pub fn of<'a>(libraries: impl IntoIterator<Item = &'a Library>) -> SharedWeights {
+        SharedWeights(driver::SharedWeights::of(libraries.into_iter().map(|library| &library.0)))
     }
-    target
+
+    pub fn compile(&mut self, model: &Model) -> Result<Library> {
+        self.0.compile(&model.0).map(Library)
+    }
+
+    /// # Safety
+    /// As for [`driver::SharedWeights::cached`].
+    pub unsafe fn cached(&mut self, model: &Model, folder: &Path, key: &str) -> Result<Library> {
+        // SAFETY: by the caller's promise.
+        unsafe { self.0.cached(&model.0, folder, key) }.map(Library)
+    }
 }
 
-pub fn with_tracing(options: BuildOptions) -> BuildOptions {
-    BuildOptions { trace: true, ..options }
+pub fn declared_as_json(declared: &import::Declared) -> serde_json::Value {
+    declared.as_json()
 }
 
-pub fn steps(library: &Library) -> &[StepInfo] {
-    &library.0.steps
+pub fn import(path: &Path, options: &ModelOptions) -> Result<graph::Model> {
+    Frontend::new(options).read(path)
 }
 
-/// A call on `inputs` that does not copy its outputs out.
-pub fn prepare<'a>(session: &'a mut Session, inputs: &'a [Tensor]) -> Result<impl FnMut() -> Result<()> + 'a> {
-    session.prepare(inputs)
-}
-
-/// Runs once, calling `visit` before each of [`steps`].
-pub fn trace(session: &mut Session, inputs: &[Tensor], visit: &mut dyn FnMut(usize)) -> Result<()> {
-    session.trace(inputs, visit)
-}
-
-/// Writes a file, or on failure leaves the old one as it was.
-pub fn replace_file(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
-    crate::output::Staged::bytes(path, bytes)?.commit()
-}
-
-/// The steps that a library would have, and the reasons for them, without generating its machine code.
-pub fn planned(model: &Model, target: Target, options: &BuildOptions) -> Result<(Vec<StepInfo>, Vec<Decision>)> {
-    let lowered = compile::lower(model, "model", target, &BuildOptions { explain: true, ..options.clone() })?;
-    let level = lowered.into_nearest_level();
-    Ok((level.steps, level.scheduled.decisions().to_vec()))
-}
-
-/// A copy of a file's bytes, mapped into pages of its own.
-pub fn map_file(path: &std::path::Path) -> Result<impl std::ops::Deref<Target = [u8]> + use<>> {
-    import::read_file(path).map_err(Error::import)
-}
-
-/// What the importer is given.
 pub fn import_options(options: &ModelOptions) -> Result<import::Options> {
-    crate::read::import_options(options).map_err(Error::import)
+    Frontend::new(options).import_options()
+}
+
+pub fn narrows(options: &ModelOptions) -> bool {
+    Frontend::new(options).narrows()
+}
+
+pub fn narrowed(graph: graph::Model, options: &ModelOptions) -> Result<graph::Model> {
+    Frontend::new(options).narrow(graph)
 }
 
 /// A dimension that nothing settles is free in any case, so this changes nothing.
@@ -117,34 +81,77 @@ pub fn with_open_dims(options: ModelOptions, _bound: i64) -> ModelOptions {
     options
 }
 
-pub fn narrows(options: &ModelOptions) -> bool {
-    options.narrow.is_some()
+pub fn model(graph: graph::Model) -> Model {
+    Model(driver::Model::from_graph(graph))
 }
 
-/// Loads a built library. Its name is by default the one that `build` would give it.
-///
+pub fn graph_of(model: &Model) -> &graph::Model {
+    model.0.graph()
+}
+
+pub fn tensor(view: &graph::Tensor) -> Tensor {
+    Tensor::from_view(view)
+}
+
+pub fn view_of(tensor: &Tensor) -> &graph::Tensor {
+    tensor.view()
+}
+
+pub fn dump(model: &Model, stage: Stage, target: Target, options: &BuildOptions) -> Result<String> {
+    let stage = match stage {
+        Stage::Plan => driver::Stage::Plan,
+        Stage::Kernels => driver::Stage::Kernels,
+        Stage::Assembly => driver::Stage::Assembly,
+    };
+    model.0.dump(stage, target, options)
+}
+
+pub fn planned(model: &Model, target: Target, options: &BuildOptions) -> Result<(Vec<StepInfo>, Vec<Decision>)> {
+    model.0.explain(target, options).map(|explanation| (explanation.steps, explanation.decisions))
+}
+
+pub fn in_miniature(target: Target, scale: usize) -> Target {
+    target.in_miniature(scale)
+}
+
+pub fn with_tracing(options: BuildOptions) -> BuildOptions {
+    options.traced()
+}
+
+pub fn map_file(path: &Path) -> Result<impl std::ops::Deref<Target = [u8]> + use<>> {
+    import::read_file(path).map_err(|error| Error::Refused(error.to_string()))
+}
+
 /// # Safety
-/// Netkiln built the file.
-pub unsafe fn open_library(path: &std::path::Path, name: Option<&str>) -> Result<Library> {
-    let name = crate::c_name::library_name(name.unwrap_or(crate::output::Request::of(path)?.stem))?;
+/// As for [`driver::Library::open`].
+pub unsafe fn open_library(path: &Path, name: Option<&str>) -> Result<Library> {
     // SAFETY: by the caller's promise.
-    unsafe { Library::open_copy(path, &name) }
+    unsafe { driver::Library::open(path, name) }.map(Library)
 }
 
-/// The free dimensions that inputs of these shapes have, if they fit.
-pub fn dims_for(signature: &crate::Signature, shapes: &[&[usize]]) -> Option<Vec<i64>> {
-    crate::host::dims_for(signature, shapes).ok()
+pub fn steps(library: &Library) -> &[StepInfo] {
+    library.0.steps()
 }
 
-/// Calls with tensors at these addresses. An output that has none is left for [`output`].
-///
+pub fn dims_for(signature: &Signature, shapes: &[&[usize]]) -> Option<Vec<i64>> {
+    signature.dims_for(shapes)
+}
+
+pub fn prepare<'a>(session: &'a mut Session, inputs: &'a [Tensor]) -> Result<impl FnMut() -> Result<()> + 'a> {
+    session.0.prepare(inputs)
+}
+
+pub fn trace(session: &mut Session, inputs: &[Tensor], visit: &mut dyn FnMut(usize)) -> Result<()> {
+    session.0.trace(inputs, visit)
+}
+
 /// # Safety
-/// There is an entry for each port and dimension, and each tensor has the size that its port has for `dims`.
+/// As for [`driver::Session::call_at`].
 pub unsafe fn call_at(session: &mut Session, inputs: &[usize], outputs: &[Option<usize>], dims: &[i64]) -> Result<()> {
     // SAFETY: by the caller's promise.
-    unsafe { session.call_at(inputs, outputs, dims) }
+    unsafe { session.0.call_at(inputs, outputs, dims) }
 }
 
 pub fn output(session: &mut Session, index: usize) -> Result<Tensor> {
-    session.output(index)
+    session.0.output(index)
 }

@@ -9,13 +9,13 @@ pyo3::create_exception!(netkiln, Error, pyo3::exceptions::PyValueError, "A model
 pyo3::create_exception!(netkiln, Unbounded, Error, "The data decides a dimension; the second argument names it.");
 pyo3::create_exception!(netkiln, Status, Error, "Compiled code failed; the second argument is its status.");
 
-fn raise(error: netkiln::Error) -> PyErr {
+fn raise(error: netkiln_driver::Error) -> PyErr {
     let message = error.to_string();
     match error {
-        netkiln::Error::Unbounded(name) => Unbounded::new_err((message, name)),
-        netkiln::Error::Status { status, .. } => Status::new_err((message, status)),
-        netkiln::Error::File { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
-        netkiln::Error::Internal(_) => pyo3::exceptions::PyRuntimeError::new_err(message),
+        netkiln_driver::Error::Unbounded(name) => Unbounded::new_err((message, name)),
+        netkiln_driver::Error::Status { status, .. } => Status::new_err((message, status)),
+        netkiln_driver::Error::File { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
+        netkiln_driver::Error::Internal(_) => pyo3::exceptions::PyRuntimeError::new_err(message),
         _ => Error::new_err(message),
     }
 }
@@ -28,12 +28,12 @@ fn command(py: Python, arguments: Vec<std::ffi::OsString>) -> u8 {
 
 #[pyfunction]
 fn did_you_mean(given: &str, known: Vec<String>) -> String {
-    netkiln::unstable::graph::did_you_mean(given, known)
+    netkiln_graph::did_you_mean(given, known)
 }
 
 #[pyfunction]
 fn size_from_text(text: &str, dims: Vec<(String, i64)>) -> Option<usize> {
-    netkiln::unstable::graph::size_from_text(text, dims.iter().map(|(name, value)| (name.as_str(), *value)))
+    netkiln_graph::size_from_text(text, dims.iter().map(|(name, value)| (name.as_str(), *value)))
 }
 
 #[pymodule]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use netkiln::{Extent, Port, Session, unstable};
+use netkiln_driver::{Extent, Port, Session, SignatureExt};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -18,7 +18,7 @@ struct Slot {
 
 #[pyclass(frozen)]
 pub struct Library {
-    pub library: netkiln::Library,
+    pub library: netkiln_driver::Library,
     threads: usize,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
@@ -34,7 +34,7 @@ fn data(array: &Bound<PyUntypedArray>) -> usize {
 }
 
 impl Library {
-    pub fn new(py: Python, library: netkiln::Library, threads: usize) -> PyResult<Library> {
+    pub fn new(py: Python, library: netkiln_driver::Library, threads: usize) -> PyResult<Library> {
         let slot = |port: &Port| {
             let dtype = PyArrayDescr::new(py, port.dtype.numpy_name())?.unbind();
             Ok(Slot { name: PyString::intern(py, &port.name).unbind(), dtype })
@@ -75,7 +75,7 @@ impl Library {
     #[staticmethod]
     fn open(py: Python, path: PathBuf, name: Option<&str>, threads: usize) -> PyResult<Library> {
         // SAFETY: the caller vouches for the file, as with `ctypes`.
-        Library::new(py, unsafe { unstable::open_library(&path, name) }.map_err(raise)?, threads)
+        Library::new(py, unsafe { netkiln_driver::Library::open(&path, name) }.map_err(raise)?, threads)
     }
 
     fn signature(&self) -> String {
@@ -108,8 +108,7 @@ impl Library {
             };
             inputs.push(array);
         }
-        let Some(dims) = unstable::dims_for(signature, &inputs.iter().map(|array| array.shape()).collect::<Vec<_>>())
-        else {
+        let Some(dims) = signature.dims_for(&inputs.iter().map(|array| array.shape()).collect::<Vec<_>>()) else {
             return Ok(None);
         };
         let allocate = |slot: &Slot, shape: &[usize]| -> PyResult<Bound<'py, PyUntypedArray>> {
@@ -133,10 +132,10 @@ impl Library {
         let session = self.idle().1.pop();
         let mut session = session.map_or_else(|| self.library.session(self.threads), Ok).map_err(raise)?;
         // SAFETY: each array has the type and the shape that the signature gives for `dims`, and outlives the call.
-        let called = py.detach(|| unsafe { unstable::call_at(&mut session, &sources, &targets, &dims) });
+        let called = py.detach(|| unsafe { session.call_at(&sources, &targets, &dims) });
         let mut finish = |(index, array): (usize, Option<Bound<'py, PyUntypedArray>>)| {
             let Some(array) = array else {
-                let tensor = unstable::output(&mut session, index).map_err(raise)?;
+                let tensor = session.output(index).map_err(raise)?;
                 let (array, bytes) = (allocate(&self.outputs[index], tensor.shape())?, tensor.as_bytes());
                 // SAFETY: the new array has the tensor's type and shape.
                 unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), data(&array) as *mut u8, bytes.len()) };

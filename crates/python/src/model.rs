@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use netkiln::{BuildOptions, DType, Extent, Loss, ModelOptions, Optimizer, Target, Tensor, Weights, unstable};
+use netkiln_driver::{BuildOptions, DType, Extent, Loss, ModelOptions, Optimizer, Target, Tensor, Weights};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -107,11 +107,11 @@ impl Options {
 #[pyfunction]
 pub fn declared(source: Source) -> PyResult<Option<String>> {
     let declared = match source {
-        Source::Bytes(bytes) => unstable::import::declared_in_bytes(bytes.to_vec()),
-        Source::Path(path) => unstable::import::declared(&path),
+        Source::Bytes(bytes) => netkiln_import::declared_in_bytes(bytes.to_vec()),
+        Source::Path(path) => netkiln_import::declared(&path),
     };
     let declared = declared.map_err(|error| Error::new_err(error.to_string()))?;
-    Ok(declared.map(|declared| unstable::declared_as_json(&declared).to_string()))
+    Ok(declared.map(|declared| declared.as_json().to_string()))
 }
 
 /// The parts of an ONNX model that falls back, as JSON.
@@ -122,7 +122,7 @@ pub fn partition(
     refused: BTreeMap<usize, String>,
     definitions: Vec<PathBuf>,
 ) -> PyResult<String> {
-    use unstable::import::{self, Cuts, Definition, Part};
+    use netkiln_import::{self as import, Cuts, Definition, Part};
     let cut = || {
         let mut cuts = Cuts { kept_out, refused, ..Cuts::default() };
         cuts.operators.definitions = Definition::read_all(&definitions)?;
@@ -136,7 +136,7 @@ pub fn partition(
 }
 
 #[pyclass(frozen)]
-pub struct Model(netkiln::Model);
+pub struct Model(netkiln_driver::Model);
 
 #[pymethods]
 impl Model {
@@ -144,8 +144,8 @@ impl Model {
     fn new(py: Python, source: Source, options: Options) -> PyResult<Model> {
         let options = options.convert()?;
         let load = || match source {
-            Source::Bytes(bytes) => netkiln::Model::from_bytes(bytes.to_vec(), &options),
-            Source::Path(path) => netkiln::Model::load(path, &options),
+            Source::Bytes(bytes) => netkiln_driver::Model::from_bytes(bytes.to_vec(), &options),
+            Source::Path(path) => netkiln_driver::Model::load(path, &options),
         };
         py.detach(load).map(Model).map_err(raise)
     }
@@ -169,7 +169,7 @@ impl Model {
     }
 
     fn has_variables(&self) -> bool {
-        !unstable::graph_of(&self.0).variables.is_empty()
+        !self.0.graph().variables.is_empty()
     }
 
     /// Shares what weights it can with `others`. A `cache` is a folder that the build is taken from or kept in,
@@ -181,7 +181,7 @@ impl Model {
         others: Vec<Py<Library>>,
         cache: Option<(PathBuf, String)>,
     ) -> PyResult<Library> {
-        let mut shared = unstable::SharedWeights::of(others.iter().map(|other| &other.get().library));
+        let mut shared = netkiln_driver::SharedWeights::of(others.iter().map(|other| &other.get().library));
         let library = py.detach(|| match cache {
             None => shared.compile(&self.0).map_err(raise),
             Some((folder, compiler)) => {
@@ -198,7 +198,7 @@ impl Model {
     fn cache_key(&self, compiler: &str) -> PyResult<String> {
         let mut hasher = blake3::Hasher::new();
         hasher.update(compiler.as_bytes());
-        unstable::graph::write_kiln(unstable::graph_of(&self.0), &mut hasher)?;
+        netkiln_graph::write_kiln(self.0.graph(), &mut hasher)?;
         Ok(format!("{}-{}", env!("CARGO_PKG_VERSION"), &hasher.finalize().to_hex()[..32]))
     }
 }

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use netkiln::unstable;
 use serde_json::json;
 
 use crate::inputs::{Missing, RunArguments};
@@ -36,7 +35,7 @@ fn seconds(text: &str) -> Result<Duration> {
 
 impl Timing {
     /// The milliseconds of each call after the first, in rising order.
-    pub fn repeat(&self, mut call: impl FnMut() -> netkiln::Result<()>) -> netkiln::Result<Vec<f64>> {
+    pub fn repeat(&self, mut call: impl FnMut() -> netkiln_driver::Result<()>) -> netkiln_driver::Result<Vec<f64>> {
         call()?;
         let (start, mut times) = (Instant::now(), Vec::new());
         while times.len() < 3 || start.elapsed() < self.seconds {
@@ -53,7 +52,7 @@ impl Bench {
     pub fn run(self) -> Result<()> {
         let times = self.run.with_library(Missing::Invent, |library, inputs| {
             let mut session = library.session(self.run.threads.into())?;
-            self.timing.repeat(unstable::prepare(&mut session, inputs)?)
+            self.timing.repeat(session.prepare(inputs)?)
         })?;
         let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
         let (calls, threads) = (times.len(), self.run.threads);

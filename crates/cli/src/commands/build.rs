@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use netkiln::BuildOptions;
-use netkiln::unstable::import::{FileRead, track_reads};
-use netkiln::unstable::replace_file;
+use netkiln_driver::{BuildOptions, replace_file};
+use netkiln_import::{FileRead, track_reads};
 
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
 use crate::{depfile, progress, watch};

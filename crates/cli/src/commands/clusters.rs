@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anstyle::Style;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use netkiln::unstable::import::{self, Cuts, Part};
+use netkiln_import::{self as import, Cuts, Part};
 use serde_json::{Value, json};
 
 use crate::table;

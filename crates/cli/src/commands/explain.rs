@@ -6,9 +6,9 @@ use std::io;
 use anstyle::Style;
 use anyhow::{Result, ensure};
 use clap::Args;
-use netkiln::unstable::graph::{Origin, Source};
-use netkiln::unstable::optimize::{self, Remark};
-use netkiln::unstable::{self, Decision, StepInfo, Way};
+use netkiln_driver::{Decision, Explanation, Frontend, StepInfo, Way};
+use netkiln_graph::{Origin, Source};
+use netkiln_optimize::{self as optimize, Remark};
 use serde_json::{Value, json};
 
 use super::clusters::FallbackArguments;
@@ -59,7 +59,7 @@ impl Explain {
             return self.fallback.explain(&self.model.model, &self.model.definitions, self.json);
         }
         let options = self.model.options()?;
-        let imported = unstable::import(&self.model.model, &options)?;
+        let imported = Frontend::new(&options).read(&self.model.model)?;
         let is_wanted = |source: &Source| self.node.as_ref().is_none_or(|node| *source.name == **node);
         let concerns = |origin: &Origin| self.node.is_none() || origin.sources().iter().any(is_wanted);
         let mut nodes = Vec::new();
@@ -74,9 +74,10 @@ impl Explain {
             );
         }
 
-        let (graph, report) = optimize::optimize(imported, &optimize::Options { remarks: true, ..Default::default() })?;
-        let model = unstable::model(unstable::narrowed(graph, &options)?);
-        let (steps, mut decisions) = unstable::planned(&model, self.target.target()?, &self.code.options())?;
+        let (graph, report) =
+            Frontend::new(&options).optimize(imported, &optimize::Options { remarks: true, ..Default::default() })?;
+        let model = netkiln_driver::Model::from_graph(graph);
+        let Explanation { steps, mut decisions } = model.explain(self.target.target()?, &self.code.options())?;
         decisions.dedup();
         let mut seen: std::collections::BTreeSet<&str> =
             steps.iter().flat_map(|step| node_names(&step.origin)).collect();

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use netkiln::unstable::{self, graph, import};
-use netkiln::{Error, ModelOptions, Signature};
+use netkiln_driver::{Error, Explanation, Frontend, ModelOptions, Signature};
+use netkiln_graph as graph;
+use netkiln_import as import;
 use serde_json::{Value, json};
 
 use self::report::{Report, census};
@@ -55,20 +56,20 @@ impl Inspect {
         let (path, mut options) = (&self.model.model, self.model.options()?);
         let mut by_data = Vec::new();
         let model = loop {
-            match unstable::import(path, &options) {
+            match Frontend::new(&options).read(path) {
                 Ok(model) => break model,
                 Err(Error::Unbounded(name)) if !by_data.contains(&name) => {
                     options = options.dim(&name, 0..=OPEN_BOUND);
                     by_data.push(name);
                 }
                 // Only the importer's own error tells a damaged file from one that is beyond us.
-                Err(error) => match import::load(path, &unstable::import_options(&options)?) {
+                Err(error) => match import::load(path, &Frontend::new(&options).import_options()?) {
                     Err(cause) => return self.survey_declared(cause),
                     Ok(_) => return Err(error.into()),
                 },
             }
         };
-        let mut signature = unstable::model(model.clone()).signature();
+        let mut signature = netkiln_driver::Model::from_graph(model.clone()).signature();
         let open = signature.dims.iter().filter(|dim| dim.bound().is_none());
         let open: Vec<String> = open.map(|dim| dim.name.clone()).chain(by_data).collect();
         if let Some(path) = &self.draw {
@@ -84,12 +85,12 @@ impl Inspect {
 
     fn diagram(&self, options: &ModelOptions, model: &graph::Model, signature: &Signature) -> Result<Diagram> {
         if !self.fused {
-            let nodes = import::file_nodes(&self.model.model, &unstable::import_options(options)?)?;
+            let nodes = Frontend::new(options).file_nodes(&self.model.model)?;
             return Ok(
                 Diagram::of_file(&nodes, model, signature).unwrap_or_else(|| Diagram::of_nodes(model, signature))
             );
         }
-        let (steps, _) = unstable::planned(&self.model.load()?, self.target.target()?, &self.code.options())?;
+        let Explanation { steps, .. } = self.model.load()?.explain(self.target.target()?, &self.code.options())?;
         Ok(Diagram::of_steps(&steps, signature))
     }
 
@@ -111,7 +112,7 @@ impl Inspect {
                 if let import::Extent::Named(name) = extent { Some(name.clone()) } else { None }
             };
             report.open = Vec::from_iter(extents.filter_map(named).collect::<BTreeSet<_>>());
-            (report.signature, report.parameters) = (unstable::declared_as_json(&declared), Some(declared.parameters));
+            (report.signature, report.parameters) = (declared.as_json(), Some(declared.parameters));
             declared.operators.into_iter().for_each(|operator| *report.operators.entry(operator).or_default() += 1);
         }
         Ok(report)

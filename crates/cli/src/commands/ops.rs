@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::Args;
-use netkiln::unstable::import;
+use netkiln_import as import;
 
 use crate::table;
 

@@ -4,7 +4,8 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use netkiln::unstable::{self, Stage, optimize};
+use netkiln_driver::{Frontend, Stage};
+use netkiln_optimize as optimize;
 
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
 use crate::table;
@@ -50,10 +51,9 @@ pub struct Opt {
 impl Opt {
     pub fn run(self) -> Result<()> {
         let model_options = self.model.options()?;
-        let graph = unstable::import(&self.model.model, &model_options)?;
+        let frontend = Frontend::new(&model_options);
         let options = optimize::Options { fuel: self.fuel, only: self.rule, remarks: self.remarks };
-        let (graph, report) = optimize::optimize(graph, &options)?;
-        let graph = unstable::narrowed(graph, &model_options)?;
+        let (graph, report) = frontend.optimize(frontend.read(&self.model.model)?, &options)?;
         report.remarks.iter().for_each(|remark| eprintln!("{}", table::printable(&remark.to_string())));
         let stage = match self.emit {
             Form::Graph => return Ok(write!(std::io::stdout().lock(), "{graph}")?),
@@ -62,7 +62,7 @@ impl Opt {
             Form::Kernels => Stage::Kernels,
             Form::Assembly => Stage::Assembly,
         };
-        let text = unstable::dump(&unstable::model(graph), stage, self.target.target()?, &self.code.options())?;
+        let text = netkiln_driver::Model::from_graph(graph).dump(stage, self.target.target()?, &self.code.options())?;
         Ok(write!(std::io::stdout().lock(), "{text}")?)
     }
 }

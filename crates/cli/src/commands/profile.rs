@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use netkiln::unstable::{self, StepInfo, import};
-use netkiln::{ModelOptions, Signature};
+use netkiln_driver::{BuildOptionsExt, Frontend, ModelOptions, Signature, SignatureExt, StepInfo, replace_file};
 use serde_json::{Value, json};
 
 use self::roofline::Roofline;
@@ -92,11 +91,11 @@ impl Profile {
             Ok((self.measure(model, inputs)?, nodes))
         })?;
         if let Some(path) = &self.trace {
-            unstable::replace_file(path, measured.as_trace().to_string().as_bytes())?;
+            replace_file(path, measured.as_trace().to_string().as_bytes())?;
         }
         if let Some(path) = &self.html {
             let name = self.run.model.model.file_name().unwrap_or_default().to_string_lossy();
-            unstable::replace_file(path, page::page(&name, self.run.threads, &measured, &nodes)?.as_bytes())?;
+            replace_file(path, page::page(&name, self.run.threads, &measured, &nodes)?.as_bytes())?;
         }
         if self.timing.json {
             return Ok(table::print_json(&measured.as_json())?);
@@ -129,25 +128,28 @@ impl Profile {
     }
 
     /// The name of every node, including those that no kernel is left of.
-    fn all_nodes(&self, options: &ModelOptions) -> netkiln::Result<BTreeSet<String>> {
+    fn all_nodes(&self, options: &ModelOptions) -> netkiln_driver::Result<BTreeSet<String>> {
         let path = &self.run.model.model;
-        let in_file = import::file_nodes(path, &unstable::import_options(options)?);
-        let in_file = in_file.map_err(|error| netkiln::Error::Refused(error.to_string()))?;
+        let in_file = Frontend::new(options).file_nodes(path)?;
         let mut names: BTreeSet<String> = in_file.into_iter().map(|node| node.name).collect();
-        let graph = unstable::import(path, options)?.graph;
+        let graph = Frontend::new(options).read(path)?.graph;
         graph.walk(&mut |node| names.extend(node_names(&node.origin).into_iter().map(str::to_owned)));
         Ok(names)
     }
 
-    fn measure(&self, model: &netkiln::Model, inputs: &[netkiln::Tensor]) -> netkiln::Result<Measured> {
-        let library = model.compile(&unstable::with_tracing(self.run.build_options()?))?;
-        let (mut session, steps) = (library.session(self.run.threads.into())?, unstable::steps(&library));
+    fn measure(
+        &self,
+        model: &netkiln_driver::Model,
+        inputs: &[netkiln_driver::Tensor],
+    ) -> netkiln_driver::Result<Measured> {
+        let library = model.compile(&self.run.build_options()?.traced())?;
+        let (mut session, steps) = (library.session(self.run.threads.into())?, library.steps());
         let (mut calls, mut runs) = (Vec::new(), Vec::new());
         let (mut starts, mut quickest) = (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
         self.timing.repeat(|| {
             starts.clear();
             let began = Instant::now();
-            unstable::trace(&mut session, inputs, &mut |step| starts.push((step, Instant::now())))?;
+            session.trace(inputs, &mut |step| starts.push((step, Instant::now())))?;
             let whole = began.elapsed();
             let ends = starts.iter().skip(1).map(|start| start.1 - began).chain([whole]);
             let spans = starts.iter().zip(ends).map(|(&(step, start), end)| Span { step, start: start - began, end });
@@ -168,9 +170,9 @@ impl Profile {
         // The middle half of the calls, so that the layers add up to the median call that `bench` reports.
         calls.sort_by_key(|call| call.0);
         let typical = &calls[calls.len() / 4..calls.len() - calls.len() / 4];
-        let shapes = Vec::from_iter(inputs.iter().map(netkiln::Tensor::shape));
-        let sizes = unstable::dims_for(library.signature(), &shapes).unwrap_or_default();
-        let free = unstable::graph_of(model).dims.iter().zip(sizes);
+        let shapes = Vec::from_iter(inputs.iter().map(netkiln_driver::Tensor::shape));
+        let sizes = library.signature().dims_for(&shapes).unwrap_or_default();
+        let free = model.graph().dims.iter().zip(sizes);
         let as_counted: Vec<_> = free.filter(|(dim, size)| dim.typical() == *size).map(|(dim, _)| dim).collect();
         let row = |(number, step): (usize, &StepInfo)| {
             let ms = typical.iter().map(|call| call.1[number]).sum::<f64>() / typical.len() as f64;

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use netkiln::BuildOptions;
-use netkiln::unstable::optimize::{narrow_tables, quantize};
-use netkiln::unstable::{self, graph};
+use netkiln_driver::BuildOptions;
+use netkiln_graph as graph;
+use netkiln_optimize::{narrow_tables, quantize};
 
 use self::report::{Layer, Report};
 use crate::arguments::ModelArguments;
@@ -47,12 +47,12 @@ impl Quantize {
         );
         let (model, samples) = samples::load(&self.model, &self.calibration)
             .with_context(|| format!("with the calibration data {}", self.calibration.display()))?;
-        let graph = unstable::graph_of(&model);
+        let graph = model.graph();
         let layers = self.layers(graph)?;
         let ranges = probes::calibrate(graph, &layers, &samples)?;
         let quantized = narrow_tables(&quantize::quantize(graph, &ranges)?, &|origin| !self.skips(origin))?;
         let errors = probes::output_errors(graph, &quantized, &samples)?;
-        unstable::model(quantized).build(&self.output, &BuildOptions::new())?;
+        netkiln_driver::Model::from_graph(quantized).build(&self.output, &BuildOptions::new())?;
 
         let own = layers.into_iter().zip(probes::own_errors(graph, &ranges, &samples)?);
         let mut layers: Vec<Layer> =

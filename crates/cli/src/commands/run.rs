@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use netkiln::{Tensor, unstable};
+use netkiln_driver::{Tensor, TensorExt};
 use serde_json::json;
 
 use crate::inputs::{Missing, RunArguments};
@@ -50,17 +50,17 @@ impl Run {
 fn as_json(&(name, tensor): &(&str, &Tensor)) -> serde_json::Value {
     // JSON has no infinity or NaN, so those stay text.
     let number = |text: String| text.parse().unwrap_or(serde_json::Value::String(text));
-    let values: Vec<_> = unstable::view_of(tensor).scalars().map(|value| number(value.to_string())).collect();
+    let values: Vec<_> = tensor.view().scalars().map(|value| number(value.to_string())).collect();
     json!({ "name": name, "dtype": tensor.dtype().numpy_name(), "shape": tensor.shape(), "values": values })
 }
 
 fn as_row(&(name, tensor): &(&str, &Tensor)) -> Vec<String> {
-    let text = |value: unstable::graph::Scalar| match value.as_f64().abs() {
+    let text = |value: netkiln_graph::Scalar| match value.as_f64().abs() {
         _ if !tensor.dtype().is_float() => value.to_string(),
         size if size >= 1e5 => format!("{:.3e}", value.as_f64()),
         _ => format!("{:.4}", value.as_f64()),
     };
-    let view = unstable::view_of(tensor);
+    let view = tensor.view();
     let shown: Vec<String> =
         view.scalars().take(SHOWN).map(text).chain((view.len() > SHOWN).then(|| "…".into())).collect();
     vec![name.to_owned(), format!("{}{:?}", tensor.dtype().numpy_name(), tensor.shape()), shown.join(" ")]

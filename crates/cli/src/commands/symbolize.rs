@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use addr2line::gimli::{self, EndianSlice, LittleEndian};
 use anyhow::{Context, Result};
 use clap::Args;
-use netkiln::unstable;
+use netkiln_import as import;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use serde_json::{Value, json};
 
@@ -155,7 +155,7 @@ impl Found {
 
 impl Symbolize {
     pub fn run(self) -> Result<()> {
-        let bytes = unstable::map_file(&self.library)?;
+        let bytes = import::read_file(&self.library)?;
         let symbols = Symbols::read(&bytes)
             .with_context(|| format!("{} is not a native library, object or executable", self.library.display()))?;
         let mut all = Vec::new();

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::Args;
-use netkiln::Target;
+use netkiln_driver::Target;
 use serde_json::json;
 
 use crate::table;

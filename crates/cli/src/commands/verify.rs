@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use netkiln::unstable::{self, graph, optimize};
-use netkiln::{Error, Model, ModelOptions, Port, Tensor};
+use netkiln_driver::{Error, Frontend, Model, ModelOptions, Port, Tensor, TensorExt};
+use netkiln_graph as graph;
+use netkiln_optimize as optimize;
 use serde_json::json;
 
 use self::search::Search;
@@ -104,7 +105,7 @@ impl Verify {
             let names: Vec<String> = library.signature().outputs.iter().map(|port| port.name.clone()).collect();
             check_names(known, &names)?;
             let judged = |(name, actual): (String, Tensor)| {
-                let error = error(unstable::view_of(&actual), unstable::view_of(known.get(&name)?));
+                let error = error(actual.view(), known.get(&name)?.view());
                 Some((name, error))
             };
             let actual = library.session(self.run.threads.into())?.run(inputs)?;
@@ -128,16 +129,16 @@ impl Verify {
         let is_kept = |(port, _): &(&Port, &Tensor)| graph.inputs.iter().any(|own| own.name == port.name);
         let kept: Vec<Tensor> = theirs.inputs.iter().zip(&inputs).filter(is_kept).map(|pair| pair.1.clone()).collect();
         let (actual, wanted) = (library.session(self.run.threads.into())?.run(&inputs)?, evaluated(&graph, &kept)?);
-        let errors = actual.iter().zip(&wanted).map(|(actual, wanted)| error(unstable::view_of(actual), wanted));
+        let errors = actual.iter().zip(&wanted).map(|(actual, wanted)| error(actual.view(), wanted));
         Ok(Findings { errors: outputs.cloned().zip(errors).collect(), first: None })
     }
 
     /// The graph that the evaluator runs.
-    fn reference(&self, options: &ModelOptions, model: &Model) -> netkiln::Result<graph::Model> {
+    fn reference(&self, options: &ModelOptions, model: &Model) -> netkiln_driver::Result<graph::Model> {
         // Narrow weights are chosen after the rewrites, and the evaluator must have the same ones.
-        match unstable::narrows(options) {
-            true => Ok(unstable::graph_of(model).clone()),
-            false => unstable::import(&self.run.model.model, options),
+        match Frontend::new(options).narrows() {
+            true => Ok(model.graph().clone()),
+            false => Frontend::new(options).read(&self.run.model.model),
         }
     }
 
@@ -147,14 +148,14 @@ impl Verify {
         model: &Model,
         inputs: &[Tensor],
         known: Option<&BTreeMap<String, Tensor>>,
-    ) -> netkiln::Result<Findings> {
+    ) -> netkiln_driver::Result<Findings> {
         let graph = self.reference(options, model)?;
         let names: Vec<String> = graph.outputs.iter().map(|port| port.name.clone()).collect();
         known.into_iter().try_for_each(|known| check_names(known, &names))?;
         let (compiled, evaluated) = (|graph: &_| self.compiled(graph, inputs), |graph: &_| evaluated(graph, inputs));
         let actual = compiled(&graph)?;
         let wanted: Vec<Option<graph::Tensor>> = match known {
-            Some(known) => names.iter().map(|name| known.get(name).map(unstable::view_of).cloned()).collect(),
+            Some(known) => names.iter().map(|name| known.get(name).map(Tensor::view).cloned()).collect(),
             None => evaluated(&graph)?.into_iter().map(Some).collect(),
         };
         let judged = |((name, actual), wanted): (_, Option<graph::Tensor>)| Some((name, error(actual, &wanted?)));
@@ -165,24 +166,24 @@ impl Verify {
         Ok(Findings { errors, first })
     }
 
-    fn compiled(&self, graph: &graph::Model, inputs: &[Tensor]) -> netkiln::Result<Vec<graph::Tensor>> {
+    fn compiled(&self, graph: &graph::Model, inputs: &[Tensor]) -> netkiln_driver::Result<Vec<graph::Tensor>> {
         let rewrites = optimize::Options { fuel: self.fuel, ..Default::default() };
         let (graph, _) =
             optimize::optimize(graph.clone(), &rewrites).map_err(|error| Error::Refused(error.to_string()))?;
         let mut session =
-            unstable::model(graph).compile(&self.run.build_options()?)?.session(self.run.threads.into())?;
-        Ok(session.run(inputs)?.iter().map(|output| unstable::view_of(output).clone()).collect())
+            Model::from_graph(graph).compile(&self.run.build_options()?)?.session(self.run.threads.into())?;
+        Ok(session.run(inputs)?.iter().map(|output| output.view().clone()).collect())
     }
 }
 
-fn check_names(known: &BTreeMap<String, Tensor>, outputs: &[String]) -> netkiln::Result<()> {
+fn check_names(known: &BTreeMap<String, Tensor>, outputs: &[String]) -> netkiln_driver::Result<()> {
     known.keys().find(|name| !outputs.contains(name)).map_or(Ok(()), |name| {
         let hint = graph::did_you_mean(name, outputs);
         Err(Error::Refused(format!("--expected has `{name}`, which is not an output{hint}")))
     })
 }
 
-fn evaluated(graph: &graph::Model, inputs: &[Tensor]) -> netkiln::Result<Vec<graph::Tensor>> {
-    let inputs: Vec<graph::Tensor> = inputs.iter().map(|input| unstable::view_of(input).clone()).collect();
+fn evaluated(graph: &graph::Model, inputs: &[Tensor]) -> netkiln_driver::Result<Vec<graph::Tensor>> {
+    let inputs: Vec<graph::Tensor> = inputs.iter().map(|input| input.view().clone()).collect();
     graph::evaluate(graph, &inputs).map_err(|error| Error::Refused(format!("the evaluator stopped: {error}")))
 }

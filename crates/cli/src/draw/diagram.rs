@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use netkiln::unstable::graph::{Graph, Model, Node, Op};
-use netkiln::unstable::import::FileNode;
-use netkiln::unstable::{StepInfo, Storage};
-use netkiln::{Port, Signature};
+use netkiln_driver::{Port, Signature, StepInfo, Storage};
+use netkiln_graph::{Graph, Model, Node, Op};
+use netkiln_import::FileNode;
 
 use crate::steps::{kernel_kind, layer_name};
 

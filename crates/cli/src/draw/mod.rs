@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 pub use diagram::{Diagram, Role};
+use netkiln_driver::replace_file;
 
 /// Writes the kind of file that the extension of `path` names.
 pub fn write(diagram: &Diagram, path: &Path) -> Result<()> {
@@ -18,5 +19,5 @@ pub fn write(diagram: &Diagram, path: &Path) -> Result<()> {
         Some("puml" | "plantuml") => text::plantuml(diagram),
         _ => bail!("cannot draw {}: its extension must be .svg, .dot or .puml", path.display()),
     };
-    Ok(netkiln::unstable::replace_file(path, text.as_bytes())?)
+    Ok(replace_file(path, text.as_bytes())?)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use netkiln::unstable::graph::{DType, Tensor};
+use netkiln_graph::{DType, Tensor};
 
 use crate::support::{Folder, repository};
 

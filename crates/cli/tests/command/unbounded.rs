@@ -27,7 +27,7 @@ const CPP_CALLER: &str = r#"
 #include "old.h"
 #include "tally.hpp"
 int main() {
-  netkiln::tally_model model(2);
+  netkiln_driver::tally_model model(2);
   float total[3];
   for (int64_t n : {1, 700, 2}) {
     std::vector<int64_t> ids(n, 1);

@@ -1,6 +1,6 @@
 //! What can be checked of every target with no outside tool.
 
-use netkiln::Target;
+use netkiln_driver::Target;
 use object::read::archive::ArchiveFile;
 use object::{Architecture, BinaryFormat, Object, ObjectKind, ObjectSegment, ObjectSymbol};
 
@@ -127,7 +127,8 @@ fn without_threads_an_object_imports_nothing() {
 
 #[test]
 fn code_for_another_system_is_not_loaded() {
-    let model = netkiln::Model::load(folder().path("tally.kiln"), &netkiln::ModelOptions::new()).unwrap();
-    let options = netkiln::BuildOptions::new().target(Target::new(Some("wasm32-unknown-unknown"), None).unwrap());
+    let model = netkiln_driver::Model::load(folder().path("tally.kiln"), &netkiln_driver::ModelOptions::new()).unwrap();
+    let options =
+        netkiln_driver::BuildOptions::new().target(Target::new(Some("wasm32-unknown-unknown"), None).unwrap());
     assert_mentions(&model.compile(&options).err().unwrap().to_string(), &["cannot run on"]);
 }

@@ -1,5 +1,7 @@
 //! The outside tools, and the two models that every target runs.
 
+use netkiln_driver::{Frontend, TensorExt};
+
 use crate::support::{Folder, repository};
 
 /// Each model's name, and how to read it. The second has a variable, a free dimension and work for several threads.
@@ -14,7 +16,7 @@ pub fn installed(name: &str) -> String {
 
 /// Every level of CPU that a triple has, as the flags that put them in one library.
 pub fn every_level(triple: &str) -> String {
-    let targets = netkiln::Target::all();
+    let targets = netkiln_driver::Target::all();
     let levels: Vec<&str> =
         targets.iter().filter(|target| target.triple() == triple).map(|target| target.cpu()).collect();
     format!("{triple} --cpu {}", levels.join(","))
@@ -31,10 +33,10 @@ pub fn image(folder: &Folder) -> Vec<u8> {
 
 /// What the graph's evaluator, which generates no code, gives for that image.
 pub fn probabilities(folder: &Folder) -> Vec<f32> {
-    let options = netkiln::ModelOptions::new().dim("batch", 1..=1);
-    let model = netkiln::unstable::import(&folder.path("digits.onnx"), &options).unwrap();
-    let input = netkiln::Tensor::from_slice(&[1, 1, 8, 8], &floats(&image(folder))).unwrap();
-    let outputs = netkiln::unstable::graph::evaluate(&model, &[netkiln::unstable::view_of(&input).clone()]).unwrap();
+    let options = netkiln_driver::ModelOptions::new().dim("batch", 1..=1);
+    let model = Frontend::new(&options).read(&folder.path("digits.onnx")).unwrap();
+    let input = netkiln_driver::Tensor::from_slice(&[1, 1, 8, 8], &floats(&image(folder))).unwrap();
+    let outputs = netkiln_graph::evaluate(&model, &[input.view().clone()]).unwrap();
     outputs[0].to_f64s().into_iter().map(|probability| probability as f32).collect()
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use netkiln::unstable::graph::{self, Dim, Op};
-use netkiln::unstable::import;
+use netkiln_graph::{self as graph, Dim, Op};
+use netkiln_import as import;
 use serde_json::{Value, json};
 
 use crate::table;
@@ -14,7 +14,7 @@ const LONGEST_FORMULA: usize = 160;
 /// What is known of a file. One that cannot be imported leaves gaps.
 #[derive(Default)]
 pub struct Report {
-    /// In the form of a [`netkiln::Signature`], with null for what is unknown.
+    /// In the form of a [`netkiln_driver::Signature`], with null for what is unknown.
     pub signature: Value,
     /// The dimensions that have no bound.
     pub open: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use netkiln::unstable::Storage;
+use netkiln_driver::Storage;
 
 use super::Measured;
 use crate::draw::svg::{escape, heat_colour};

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use netkiln::unstable::{self, StepInfo};
-use netkiln::{BuildOptions, DType, Model, ModelOptions, Port, Result, Target, Tensor};
+use netkiln_driver::{BuildOptions, DType, Model, ModelOptions, Port, Result, StepInfo, Target, Tensor};
 use serde_json::{Value, json};
 
 use crate::table::amount;
@@ -38,7 +37,7 @@ fn quickest(lines: &str, target: &Target, threads: usize) -> Result<f64> {
     };
     let inputs: Vec<Tensor> = model.signature().inputs.iter().map(filled).collect::<Result<_>>()?;
     let mut session = model.compile(&BuildOptions::new().name("roofline").target(target.clone()))?.session(threads)?;
-    let mut call = unstable::prepare(&mut session, &inputs)?;
+    let mut call = session.prepare(&inputs)?;
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < 4 || start.elapsed() < PROBE_TIME {
         let before = Instant::now();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use netkiln::unstable::StepInfo;
-use netkiln::unstable::graph::Origin;
+use netkiln_driver::StepInfo;
+use netkiln_graph::Origin;
 use serde_json::{Value, json};
 
 use super::Measured;

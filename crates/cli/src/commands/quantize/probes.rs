@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use netkiln::unstable::optimize::quantize::{self, Ranges};
-use netkiln::unstable::{self, graph};
-use netkiln::{BuildOptions, Session, Tensor};
+use netkiln_driver::{BuildOptions, Session, Tensor};
+use netkiln_graph as graph;
+use netkiln_optimize::quantize;
+use netkiln_optimize::quantize::Ranges;
 
 use super::samples::Sample;
 use crate::progress;
@@ -33,7 +34,7 @@ impl Noise {
 
 fn session(graph: &graph::Model) -> Result<Session> {
     let threads = std::thread::available_parallelism().map_or(1, |threads| threads.get().min(8));
-    Ok(unstable::model(graph.clone()).compile(&BuildOptions::new())?.session(threads)?)
+    Ok(netkiln_driver::Model::from_graph(graph.clone()).compile(&BuildOptions::new())?.session(threads)?)
 }
 
 pub fn calibrate(graph: &graph::Model, layers: &[(graph::Value, String)], samples: &[Sample]) -> Result<Ranges> {
@@ -119,7 +120,7 @@ pub fn own_errors(graph: &graph::Model, ranges: &Ranges, samples: &[Sample]) -> 
 /// For each of `layers`, the error of the worst channel of any output when that layer alone is quantized.
 pub fn costs(graph: &graph::Model, ranges: &Ranges, layers: &[graph::Value], samples: &[Sample]) -> Result<Vec<f64>> {
     let (mut exact, samples) = (session(graph)?, &samples[..samples.len().min(TRIAL_SAMPLES)]);
-    let wanted = samples.iter().map(|sample| exact.run(sample)).collect::<netkiln::Result<Vec<_>>>()?;
+    let wanted = samples.iter().map(|sample| exact.run(sample)).collect::<netkiln_driver::Result<Vec<_>>>()?;
     let cost = |layer: &graph::Value| {
         let mut rounded = session(&quantize::quantize(graph, &Ranges::from([(*layer, ranges[layer])]))?)?;
         let mut outputs = vec![OutputNoise::default(); graph.outputs.len()];

@@ -1,6 +1,6 @@
 //! What `quantize` says of the accuracy that was lost.
 
-use netkiln::unstable::graph;
+use netkiln_graph as graph;
 use serde_json::{Value, json};
 
 use super::probes::OutputError;

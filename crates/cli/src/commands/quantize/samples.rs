@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use netkiln::{Model, Port, Tensor, unstable};
+use netkiln_driver::{Model, Port, Tensor, TensorExt};
 
 use crate::arguments::ModelArguments;
 use crate::arrays;
@@ -37,7 +37,7 @@ pub fn load(arguments: &ModelArguments, calibration: &Path) -> Result<(Model, Ve
     };
     let ordered = model.signature().inputs.iter().map(array_for).collect::<Result<Vec<_>>>()?;
     let sample = |index: usize| ordered.iter().map(|array| row(array, index, axis)).collect();
-    Ok((model, (0..count).map(sample).collect::<netkiln::Result<_>>()?))
+    Ok((model, (0..count).map(sample).collect::<netkiln_driver::Result<_>>()?))
 }
 
 /// How many samples there are, if each array has as many and all are finite.
@@ -45,7 +45,7 @@ fn count(arrays: &[(String, Tensor)]) -> Result<usize> {
     let (first_name, first) = arrays.first().context("it has no arrays")?;
     let count = first.shape().first().copied().unwrap_or(0);
     for (name, array) in arrays {
-        let (shape, view) = (array.shape(), unstable::view_of(array));
+        let (shape, view) = (array.shape(), array.view());
         ensure!(!view.is_empty(), "`{name}` is empty");
         ensure!(
             shape.first() == Some(&count),
@@ -58,7 +58,7 @@ fn count(arrays: &[(String, Tensor)]) -> Result<usize> {
     Ok(count)
 }
 
-fn row(array: &Tensor, index: usize, axis: FirstAxis) -> netkiln::Result<Tensor> {
+fn row(array: &Tensor, index: usize, axis: FirstAxis) -> netkiln_driver::Result<Tensor> {
     let (inner, bytes) = (&array.shape()[1..], array.as_bytes().len() / array.shape()[0]);
     let shape = match axis {
         FirstAxis::Batch => &[&[1], inner].concat(),

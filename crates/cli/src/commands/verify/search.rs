@@ -1,7 +1,7 @@
 //! Finds the first layer at which compiled code leaves the evaluator.
 
-use netkiln::Result;
-use netkiln::unstable::graph::{Model, Tensor, Value};
+use netkiln_driver::Result;
+use netkiln_graph::{Model, Tensor, Value};
 
 /// Runs a model, one way or the other.
 pub type Run<'a> = &'a dyn Fn(&Model) -> Result<Vec<Tensor>>;

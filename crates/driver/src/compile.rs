@@ -1,0 +1,211 @@
+//! The way from an optimized graph to machine code.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::io;
+use std::sync::Arc;
+
+use netkiln_codegen::wasm::WasmFile;
+use netkiln_cpu::{Emitted, FunctionInfo, Level, Linkage, Pin, Scheduled, StepInfo};
+use netkiln_graph::{Model, Value};
+use netkiln_kernel::{Architecture, Machine, Program};
+use netkiln_module::{Blob, Module};
+use netkiln_plan::{Plan, WeightStore, Weights};
+use netkiln_runtime::pool::Services;
+use netkiln_runtime::{Checksum, ENTRY_POINTS, Interface, WeightsPlace};
+
+use crate::{BuildOptions, Error, Result, Signature, Target};
+
+/// Code reaches the weights by a 32-bit distance, and so must a program's other code reach past them.
+const MAX_EMBEDDED_BYTES: usize = 2_000_000_000;
+
+pub struct Lowered {
+    pub target: Target,
+    /// Those of the target's that are worth having for this model, best first.
+    pub levels: Vec<LoweredLevel>,
+    /// What comes after the levels' programs: the choice among them, and an executable's `main`.
+    front: Vec<Program>,
+    pub weights: WeightStore,
+    /// For the functions of the module.
+    pub functions: Vec<Option<FunctionInfo>>,
+    /// Of the weights, if they go in a file of their own.
+    pub checksum: Option<Checksum>,
+}
+
+pub struct LoweredLevel {
+    pub name: &'static str,
+    pub scheduled: Scheduled,
+    pub program: Program,
+    pub steps: Vec<StepInfo>,
+}
+
+struct PackedWeights(Weights);
+
+impl Blob for PackedWeights {
+    fn size(&self) -> u64 {
+        self.0.size() as u64
+    }
+
+    fn write_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        self.0.write_to(out)
+    }
+}
+
+pub fn plan(graph: &Model, explain: bool) -> Result<Plan> {
+    let plan = netkiln_plan::plan(graph, explain).map_err(Error::refused)?;
+    debug_assert_eq!(netkiln_plan::verify(&plan), Ok(()));
+    Ok(plan)
+}
+
+/// The plan for each level of `target`. Levels that hold quantized activations in the same type have the same one.
+fn plans(graph: &Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
+    let (mut graphs, mut plans, mut levels) = (HashMap::new(), HashMap::new(), Vec::new());
+    for (_, machine) in &target.machines {
+        let byte = netkiln_cpu::byte_operand(machine);
+        if let Some(byte) = byte.filter(|byte| !graphs.contains_key(byte)) {
+            graphs.insert(byte, netkiln_optimize::hold_as_bytes(graph, byte).map_err(Error::refused)?);
+        }
+        let in_bytes = byte.and_then(|byte| graphs[&byte].as_ref());
+        let plan = match plans.entry(in_bytes.and(byte)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(plan(in_bytes.unwrap_or(graph), explain)?),
+        };
+        levels.push(Level { plan: plan.clone(), machine: machine.clone() });
+    }
+    Ok(levels)
+}
+
+fn schedule(model: &Model, target: &Target, options: &BuildOptions) -> Result<(Vec<Scheduled>, WeightStore)> {
+    let pins = options.pins.iter().map(|(pattern, choice)| Pin::new(pattern, choice));
+    let pins = pins.collect::<Result<Vec<Pin>, _>>().map_err(Error::refused)?;
+    Pin::check(&pins, model).map_err(Error::refused)?;
+    let choices = netkiln_cpu::Options { small_weights: options.small_weights, pins, explain: options.explain };
+    let (levels, mut weights) = (plans(model, target, options.explain)?, WeightStore::new(options.weights_in_parts));
+    let scheduled = netkiln_cpu::schedule(levels, &choices, &mut weights).map_err(Error::refused)?;
+    model.allowance.check_weights(weights.size()).map_err(Error::refused)?;
+    Ok((scheduled, weights))
+}
+
+fn interface(graph: &Model, name: &str, weights: WeightsPlace, trace: bool) -> Result<Interface> {
+    let types = |values: &[Value]| values.iter().map(|&value| graph.type_of(value).clone()).collect();
+    Ok(Interface {
+        name: name.to_owned(),
+        signature: serde_json::to_string(&Signature::of(graph)).map_err(Error::internal)?,
+        dims: graph.dims.clone(),
+        inputs: types(&graph.graph.params[..graph.inputs.len()]),
+        outputs: types(&graph.graph.results[..graph.outputs.len()]),
+        weights,
+        trace,
+    })
+}
+
+pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) -> Result<Lowered> {
+    let (scheduled, weights) = schedule(model, &target, options)?;
+    let in_file = weights.whole().filter(|_| options.weights_file.is_some());
+    let checksum = in_file.map(|all| Checksum::of(|out| all.write_to(out))).transpose().map_err(Error::internal)?;
+    let place = match (checksum, weights.whole()) {
+        (Some(checksum), _) => WeightsPlace::InFile(checksum),
+        (None, None) => WeightsPlace::InParts,
+        (None, Some(all)) if all.size() == 0 => WeightsPlace::Nowhere,
+        (None, Some(_)) => WeightsPlace::InLibrary,
+    };
+    let interface = interface(model, name, place, options.trace)?;
+    let services = Services { threads: !options.without_threads, system_calls: options.executable };
+    let (extern_symbols, is_alone) = (&crate::externs::symbols(model), scheduled.len() == 1);
+
+    let (mut levels, mut prefixes, mut functions) = (Vec::new(), Vec::new(), Vec::new());
+    for scheduled in scheduled {
+        let level_name = target.level_name(&scheduled.machine);
+        let level = (!is_alone).then(|| level_name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        let linkage = Linkage {
+            name,
+            level: level.as_deref(),
+            services,
+            weights: &weights,
+            extern_symbols,
+            trace: options.trace,
+        };
+        let Emitted { mut program, body, steps, functions: mut infos } = scheduled.emit(&linkage);
+        let own =
+            Interface { name: level.map_or(name.to_owned(), |level| format!("{name}_{level}")), ..interface.clone() };
+        netkiln_runtime::add_entry_points(&mut program, &scheduled.machine, &own, &body);
+        infos.resize(program.functions.len(), None);
+        functions.extend(infos);
+        prefixes.push(own.name);
+        levels.push(LoweredLevel { name: level_name, scheduled, program, steps });
+    }
+
+    let (mut front, least) = (Vec::new(), &levels[levels.len() - 1].scheduled.machine);
+    if !is_alone {
+        let named: Vec<_> =
+            prefixes.iter().zip(&levels).map(|(prefix, level)| (prefix.as_str(), &level.program)).collect();
+        front.push(netkiln_runtime::dispatcher(name, &named, least.lanes));
+        functions.resize(functions.len() + ENTRY_POINTS.len(), None);
+    }
+    if options.executable {
+        let main = netkiln_runtime::main_program(&interface, least);
+        functions.resize(functions.len() + main.functions.len(), None);
+        front.push(main);
+    }
+    Ok(Lowered { target, levels, front, weights, functions, checksum })
+}
+
+impl Lowered {
+    /// The level that this machine would run, or else the least.
+    pub fn into_nearest_level(mut self) -> LoweredLevel {
+        let runs = self.levels.iter().position(|level| crate::host_cpu::can_run(&level.scheduled.machine));
+        self.levels.swap_remove(runs.unwrap_or(self.levels.len() - 1))
+    }
+
+    /// Those that the code holds itself.
+    fn embedded_weights(&self) -> Option<&Weights> {
+        self.weights.whole().filter(|weights| self.checksum.is_none() && weights.size() > 0)
+    }
+
+    pub fn write_weights_file(&self, checksum: Checksum, out: &mut dyn io::Write) -> io::Result<()> {
+        out.write_all(&checksum.header())?;
+        self.weights.parts().iter().try_for_each(|part| part.write_to(out))
+    }
+
+    pub fn wasm(&self) -> Result<WasmFile> {
+        let file = netkiln_codegen::wasm::compile(&self.levels[0].program, self.weights.size());
+        file.map_err(|error| match error {
+            netkiln_codegen::Error::Invalid(_) => Error::internal(error),
+            _ => Error::Refused(format!("the model does not fit the 2 GB of a WebAssembly module: {error}")),
+        })
+    }
+
+    pub fn write_wasm(&self, file: &WasmFile, out: &mut dyn io::Write) -> io::Result<()> {
+        out.write_all(&file.front)?;
+        self.embedded_weights().iter().try_for_each(|weights| weights.write_to(out))?;
+        out.write_all(&file.back)
+    }
+
+    pub fn module(&self) -> Result<Module> {
+        let least = &self.levels[self.levels.len() - 1].scheduled.machine;
+        if least.architecture == Architecture::Wasm {
+            return Err(Error::Refused(
+                "WebAssembly has no machine code to list; --emit kernels shows its loops".into(),
+            ));
+        }
+        if let Some(bytes) = self.embedded_weights().map(Weights::size).filter(|&bytes| bytes > MAX_EMBEDDED_BYTES) {
+            return Err(Error::Refused(format!(
+                "the weights take {bytes} bytes, and a library holds at most 2 GB; use --weights-file"
+            )));
+        }
+        let compile = |(program, machine): (&Program, &Machine)| {
+            netkiln_codegen::compile(program, machine).map_err(|error| match error {
+                netkiln_codegen::Error::TooLarge => Error::refused(error),
+                _ => Error::internal(error),
+            })
+        };
+        let own = self.levels.iter().map(|level| (&level.program, &level.scheduled.machine));
+        let mut modules = own.chain(self.front.iter().map(|program| (program, least))).map(compile);
+        let mut module = modules.next().expect("there is a level")?;
+        for further in modules {
+            module.join(further?);
+        }
+        module.weights =
+            self.embedded_weights().map(|weights| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
+        Ok(module)
+    }
+}

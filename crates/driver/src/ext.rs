@@ -1,0 +1,59 @@
+//! What tools need of the types that `netkiln` re-exports. These traits stay here, so they carry no promise.
+
+use crate::{BuildOptions, Signature, Target, Tensor, library};
+
+/// A [`Tensor`] is one of the graph's tensors that is known to be dense.
+pub trait TensorExt {
+    /// Copies the elements only if they are not dense already.
+    fn from_view(view: &netkiln_graph::Tensor) -> Self;
+
+    fn view(&self) -> &netkiln_graph::Tensor;
+}
+
+impl TensorExt for Tensor {
+    fn from_view(view: &netkiln_graph::Tensor) -> Tensor {
+        let dense = netkiln_graph::Tensor::from_bytes(view.dtype(), view.shape(), view.to_dense_bytes());
+        Tensor(dense.expect("a view's own elements fill its shape"))
+    }
+
+    fn view(&self) -> &netkiln_graph::Tensor {
+        &self.0
+    }
+}
+
+pub trait SignatureExt {
+    /// The free dimensions that inputs of these shapes have, if they fit.
+    fn dims_for(&self, shapes: &[&[usize]]) -> Option<Vec<i64>>;
+}
+
+impl SignatureExt for Signature {
+    fn dims_for(&self, shapes: &[&[usize]]) -> Option<Vec<i64>> {
+        library::dims_for(self, shapes).ok()
+    }
+}
+
+pub trait BuildOptionsExt {
+    /// Has the code call a hook before each step, as [`Session::trace`](crate::Session::trace) needs.
+    fn traced(self) -> Self;
+}
+
+impl BuildOptionsExt for BuildOptions {
+    fn traced(self) -> BuildOptions {
+        BuildOptions { trace: true, ..self }
+    }
+}
+
+pub trait TargetExt {
+    /// With caches and tasks so many times smaller, so that a small model is cut up as a large one would be.
+    fn in_miniature(self, scale: usize) -> Self;
+}
+
+impl TargetExt for Target {
+    fn in_miniature(mut self, scale: usize) -> Target {
+        for tuning in self.machines.iter_mut().map(|(_, machine)| &mut machine.tuning) {
+            [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles] =
+                [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles].map(|amount| amount.div_ceil(scale));
+        }
+        self
+    }
+}

@@ -1,0 +1,133 @@
+//! Builds of one model that hold their weights in common.
+//!
+//! Such a library has only code, and finds each part of its weights through a table of addresses. A part is known by
+//! the hash of its packed bytes, so builds share all that they pack alike, whatever else differs.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use blake3::Hash;
+use memmap2::Mmap;
+use netkiln_link::{Kind, Output};
+use netkiln_plan::Weights;
+
+use crate::compile::{self, Lowered};
+use crate::library::Parts;
+use crate::output::Staged;
+use crate::{BuildOptions, Error, Library, Model, Result, Target, externs};
+
+const NAME: &str = "model";
+
+/// Kernels may read a little past a constant's last element.
+const SLACK_BYTES: usize = 64;
+
+/// The parts that are in memory already.
+pub struct SharedWeights(HashMap<Hash, Arc<Mmap>>);
+
+impl SharedWeights {
+    pub fn of<'a>(libraries: impl IntoIterator<Item = &'a Library>) -> SharedWeights {
+        SharedWeights(libraries.into_iter().flat_map(|library| library.parts().held.clone()).collect())
+    }
+
+    fn share(&mut self, hash: Hash, make: impl FnOnce() -> Result<Mmap>) -> Result<(Hash, Arc<Mmap>)> {
+        let part = self.0.get(&hash).cloned().map_or_else(|| make().map(Arc::new), Ok)?;
+        self.0.insert(hash, part.clone());
+        Ok((hash, part))
+    }
+
+    /// Compiles for this CPU, into this process.
+    pub fn compile(&mut self, model: &Model) -> Result<Library> {
+        let lowered = lower(model, Some("native"))?;
+        let share = |weights| {
+            let (hash, packed) = pack(weights)?;
+            self.share(hash, || hold(&packed).map_err(Error::file(std::env::temp_dir())))
+        };
+        let parts = lowered.weights.parts().iter().map(share).collect::<Result<Parts>>()?;
+        Ok(Library::from_module(&lowered.module()?, lowered.target.loadable()?, NAME, Vec::new())?.with_parts(parts))
+    }
+
+    /// Loads the build that `folder` keeps under `key`, making it first if any of its files is missing or cut short.
+    ///
+    /// # Safety
+    /// Only this function writes the folder's files, and `key` stands for `model` alone.
+    pub unsafe fn cached(&mut self, model: &Model, folder: &Path, key: &str) -> Result<Library> {
+        let entry = Entry { code: folder.join(format!("{key}.code.so")), parts: folder.join("weights") };
+        // SAFETY: by the caller's promise.
+        let mut open = || unsafe { self.open(&entry) };
+        open().or_else(|_| entry.write(model).and_then(|()| open()))
+    }
+
+    /// # Safety
+    /// [`Entry::write`] wrote the files.
+    unsafe fn open(&mut self, entry: &Entry) -> Result<Library> {
+        let list = fs::read(entry.list()).map_err(Error::file(entry.list()))?;
+        let list: Vec<(String, usize)> = serde_json::from_slice(&list).map_err(Error::internal)?;
+        let share = |(name, size): &(String, usize)| {
+            let (hash, path) = (Hash::from_hex(name).map_err(Error::internal)?, entry.parts.join(name));
+            self.share(hash, || {
+                // SAFETY: a part's file is replaced whole, and never changed.
+                let mapped = File::open(&path).and_then(|file| unsafe { Mmap::map(&file) });
+                let whole = |part: Mmap| (part.len() == *size).then_some(part).ok_or(io::ErrorKind::InvalidData.into());
+                mapped.and_then(whole).map_err(Error::file(&path))
+            })
+        };
+        let parts = list.iter().map(share).collect::<Result<Parts>>()?;
+        // SAFETY: by the caller's promise.
+        Ok(unsafe { Library::open_copy(&entry.code, NAME) }?.with_parts(parts))
+    }
+}
+
+/// A build in a cache: its code, a list of its parts' hashes and sizes, and a folder with the parts of all builds.
+struct Entry {
+    code: PathBuf,
+    parts: PathBuf,
+}
+
+impl Entry {
+    fn list(&self) -> PathBuf {
+        self.code.with_extension("json")
+    }
+
+    /// Other machines may use the folder, so the code has every level of CPU.
+    fn write(&self, model: &Model) -> Result<()> {
+        let lowered = lower(model, None)?;
+        fs::create_dir_all(&self.parts).map_err(Error::file(&self.parts))?;
+        let mut list = Vec::new();
+        for weights in lowered.weights.parts() {
+            let (hash, packed) = pack(weights)?;
+            let path = self.parts.join(hash.to_string());
+            if !path.metadata().is_ok_and(|file| file.len() == packed.len() as u64) {
+                Staged::bytes(&path, &packed)?.commit()?;
+            }
+            list.push((hash.to_string(), packed.len()));
+        }
+        let output = Output { kind: Kind::Shared, platform: lowered.target.loadable()?, soname: None };
+        Staged::module(&self.code, &lowered.module()?, &output)?.commit()?;
+        Staged::bytes(&self.list(), &serde_json::to_vec(&list).map_err(Error::internal)?)?.commit()
+    }
+}
+
+fn lower(model: &Model, cpu: Option<&str>) -> Result<Lowered> {
+    externs::refuse_any(model.graph(), "this process")?;
+    let options = BuildOptions { weights_in_parts: true, ..BuildOptions::new() };
+    compile::lower(model.graph(), NAME, Target::new(None, cpu)?, &options)
+}
+
+fn pack(weights: &Weights) -> Result<(Hash, Vec<u8>)> {
+    let mut packed = Vec::with_capacity(weights.size() + SLACK_BYTES);
+    weights.write_to(&mut packed).map_err(Error::internal)?;
+    packed.extend([0; SLACK_BYTES]);
+    Ok((blake3::hash(&packed), packed))
+}
+
+/// In a file with no name. As with a library's own weights, the system can then drop the pages that no call reads, such
+/// as most of a table of embeddings.
+fn hold(packed: &[u8]) -> io::Result<Mmap> {
+    let mut file = tempfile::tempfile()?;
+    file.write_all(packed)?;
+    // SAFETY: nothing else can reach the file.
+    unsafe { Mmap::map(&file) }
+}

@@ -10,6 +10,9 @@ use netkiln_driver::{BuildOptions, Extent, Model, ModelOptions, Target, Tensor, 
 use crate::arrays;
 use crate::gradient_arguments::GradientArguments;
 
+/// What is proposed for a size that only the user can bound.
+const SUGGESTED_BOUND: i64 = 1024;
+
 #[derive(Args)]
 pub struct ModelArguments {
     /// An ONNX, TFLite or GraphDef file, a SavedModel folder, or a .kiln file
@@ -93,7 +96,24 @@ impl ModelArguments {
     }
 
     pub fn load(&self) -> Result<Model> {
-        let model = Model::load(&self.model, &self.options()?)?;
+        let (mut options, mut missing) = (self.options()?, Vec::new());
+        // One attempt finds one dimension, so each is given a bound in order to find the next.
+        let loaded = loop {
+            match Model::load(&self.model, &options) {
+                Err(netkiln::Error::Unbounded(name)) if !missing.contains(&name) => {
+                    options = options.dim(&name, 0..=SUGGESTED_BOUND);
+                    missing.push(name);
+                }
+                loaded => break loaded,
+            }
+        };
+        let flags: Vec<String> = missing.iter().map(|name| format!("--dim {name}=0..{SUGGESTED_BOUND}")).collect();
+        anyhow::ensure!(
+            flags.is_empty(),
+            "the data decides sizes that have no bound; give the most that each can be, such as {}",
+            flags.join(" ")
+        );
+        let model = loaded?;
         model.warnings().iter().for_each(|warning| eprintln!("warning: {}", crate::table::printable(warning)));
         Ok(model)
     }

@@ -147,3 +147,37 @@ fn a_model_past_the_limit_on_nodes_is_refused() {
     let error = b.region::<Error>(&params, |params| Ok(vec![-params[0]])).unwrap_err();
     assert_eq!(error.to_string(), "the model passes the limit of 4194304 nodes");
 }
+
+#[test]
+fn sizes_that_are_computed_in_floats_are_bounded_by_the_free_dimensions() {
+    let b = Builder::new();
+    let [height, width] = ["height", "width"].map(|name| Dim::from(Symbol::open(name, 0, 512)));
+    b.input("image", Type::new(DType::F32, [height.clone(), width.clone()]));
+    let float = |size: &Dim| b.dim(size).cast(DType::F32);
+    let scale = (float(&height.minimum(&width)).recip() * 800.0).min(float(&height.maximum(&width)).recip() * 1333.0);
+    let [rows, columns] = [&height, &width].map(|size| b.size(float(size) * scale, "resized", 0).unwrap());
+    assert_eq!((rows.upper_bound(), columns.upper_bound()), (1334, 1334));
+
+    // Points that are clipped to the resized image, and scaled back column by column.
+    let points = b.input("points", Type::new(DType::F32, [7, 1]));
+    let clipped = Expr::concat(&[&rows, &columns].map(|size| points.max(0.0).min(float(size))), 1);
+    let x = clipped.narrow(1, 1, 1) * (float(&width) / float(&columns));
+    let ceiling = x.cast(DType::I64).ceiling().unwrap();
+    assert_eq!(ceiling.symbols(), width.symbols());
+    assert_eq!(ceiling.substitute(&|_| Some(1000.into())), 1001.into());
+}
+
+#[test]
+fn a_loop_that_appends_is_bounded_by_its_trips_unless_it_speeds_up() {
+    let build = |doubles: bool| {
+        let b = Builder::new();
+        let x = b.input("x", Type::new(DType::F32, [2]));
+        let results = b.limited_loop(Some(5.into()), b.scalar(DType::Bool, 1.0), &[b.dim(0), x], |carried| {
+            let longer = Expr::concat(&[carried[1], if doubles { carried[1] } else { x }], 0);
+            Ok::<_, Error>(vec![carried[0].less(4), carried[0] + 1, longer])
+        });
+        results.map(|results| results[1].dim(0).upper_bound())
+    };
+    assert_eq!(build(false).unwrap(), 12);
+    assert!(matches!(build(true), Err(Error::Unbounded { .. })));
+}

@@ -60,7 +60,7 @@ fn the_script_grows_and_keeps_its_variables() {
     let folder = folder();
     folder.write("package.json", r#"{"type": "module"}"#);
     folder.write("caller.js", SCRIPT);
-    folder.netkiln("build tally.kiln -o tally.wasm");
+    folder.netkiln("build tally.kiln --target wasm32-unknown-unknown -o tally.wasm");
     assert_eq!(folder.shell("node caller.js"), "110 1 33\n7110 700 33\n7130 2 33\n");
 }
 
@@ -68,7 +68,7 @@ fn the_script_grows_and_keeps_its_variables() {
 fn a_file_with_a_free_batch_builds_and_is_reported_as_it_is() {
     let folder = Folder::new();
     folder.netkiln("build digits.onnx -o libdigits.so");
-    assert_mentions(&folder.netkiln("run libdigits.so --input image=sample.npy"), &["float32[1, 10]"]);
+    assert_mentions(&String::from_utf8(folder.read("digits.h")).unwrap(), &["with no bound"]);
     let signature: serde_json::Value = folder.netkiln("inspect digits.onnx --json").parse().unwrap();
     assert!(signature.to_string().contains(r#""max":null"#), "{signature}");
 }

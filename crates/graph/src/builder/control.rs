@@ -111,11 +111,24 @@ impl Builder {
         &'b self,
         go_on: Expr<'b>,
         initial: &[Expr<'b>],
+        body: impl FnMut(&[Expr<'b>]) -> Result<Vec<Expr<'b>>, E>,
+    ) -> Result<Vec<Expr<'b>>, E> {
+        self.limited_loop(None, go_on, initial, body)
+    }
+
+    /// A [loop](Builder::while_loop) that repeats at most `trips` times, a ceiling. That bounds an extent which grows
+    /// by no more in any turn than in the first.
+    pub fn limited_loop<'b, E: From<Error>>(
+        &'b self,
+        mut trips: Option<Dim>,
+        go_on: Expr<'b>,
+        initial: &[Expr<'b>],
         mut body: impl FnMut(&[Expr<'b>]) -> Result<Vec<Expr<'b>>, E>,
     ) -> Result<Vec<Expr<'b>>, E> {
         let go_on = self.condition(go_on)?;
-        let mut types: Vec<Type> = initial.iter().map(|x| x.ty()).collect();
-        let mut varying: Vec<(usize, usize)> = Vec::new();
+        let first_types = || initial.iter().map(|x| x.ty()).collect::<Vec<Type>>();
+        let (mut types, names_at_first) = (first_types(), self.state.borrow().symbols.names.len());
+        let mut varying: Vec<Growth> = Vec::new();
         loop {
             let names_before = self.state.borrow().symbols.names.len();
             let mut changed = Vec::new();
@@ -123,25 +136,50 @@ impl Builder {
                 let mut next = body(carried)?;
                 ensure!(next.len() == carried.len() + 1, "a loop's body must give a condition and each carried value");
                 next[0] = self.condition(next[0])?;
-                changed = changed_extents(&types, &next[1..])?;
+                changed = self.changed_extents(&types, &next[1..])?;
                 self.check_carried_bounds(&types, &varying, &next[1..]);
                 Ok::<_, E>(next)
             })?;
-            changed.retain(|place| !varying.contains(place));
+            let first_step = |growth: &Growth| varying.iter().find(|known| known.place == growth.place).map(|known| &known.step);
+            let speeds_up = |growth: &Growth| first_step(growth).is_some_and(|step| !growth.step.at_most(step));
+            if trips.is_some() && changed.iter().any(speeds_up) {
+                self.state.borrow_mut().symbols.names.truncate(names_at_first);
+                (trips, types, varying) = (None, first_types(), Vec::new());
+                continue;
+            }
+            changed.retain(|growth| first_step(growth).is_none());
             if changed.is_empty() {
                 self.check_carried_bounds(&types, &varying, initial);
                 return Ok(self.emit_with_regions(Op::While { body: graph }, &[&[go_on], initial].concat(), types));
             }
             self.state.borrow_mut().symbols.names.truncate(names_before);
-            for &(value, axis) in &changed {
-                types[value].shape[axis] = self.fresh_symbol("extent", 0, i64::MAX)?.into();
+            for Growth { place: (value, axis), step } in &changed {
+                let extent = &mut types[*value].shape[*axis];
+                let most = trips.as_ref().map_or(i64::MAX.into(), |trips| self.ceiling(extent) + trips * step);
+                *extent = self.fresh_symbol("extent", 0, most)?.into();
             }
             varying.append(&mut changed);
         }
     }
 
-    fn check_carried_bounds(&self, types: &[Type], varying: &[(usize, usize)], carried: &[Expr]) {
-        for &(value, axis) in varying {
+    /// The extents of the carried values that are not the same in the next turn.
+    fn changed_extents(&self, types: &[Type], next: &[Expr]) -> Result<Vec<Growth>> {
+        let mut changed = Vec::new();
+        for (value, (ty, next)) in types.iter().zip(next).enumerate() {
+            let next = next.ty();
+            if (ty.dtype, ty.rank()) != (next.dtype, next.rank()) {
+                return Err(invalid!("a loop carries {ty} in, but {next} out"));
+            }
+            for axis in (0..ty.rank()).filter(|&axis| ty.shape[axis] != next.shape[axis]) {
+                let step = self.ceiling(&(&next.shape[axis] - &ty.shape[axis])).maximum(&Dim::ZERO);
+                changed.push(Growth { place: (value, axis), step });
+            }
+        }
+        Ok(changed)
+    }
+
+    fn check_carried_bounds(&self, types: &[Type], varying: &[Growth], carried: &[Expr]) {
+        for &Growth { place: (value, axis), .. } in varying {
             let (symbol, extent) = (&types[value].shape[axis], self.dim(carried[value].dim(axis)));
             let within = extent.less_equal(symbol.upper_bound()) & extent.greater_equal(symbol.lower_bound());
             self.assert(within, Fault::Bound, format!("{symbol} is outside its bounds"));
@@ -156,15 +194,10 @@ impl Builder {
     }
 }
 
-/// The carried values and axes whose next extent is not the current one.
-fn changed_extents(types: &[Type], next: &[Expr]) -> Result<Vec<(usize, usize)>> {
-    let mut changed = Vec::new();
-    for (value, (ty, next)) in types.iter().zip(next).enumerate() {
-        let next = next.ty();
-        if (ty.dtype, ty.rank()) != (next.dtype, next.rank()) {
-            return Err(invalid!("a loop carries {ty} into an iteration and {next} out of it"));
-        }
-        changed.extend((0..ty.rank()).filter(|&axis| ty.shape[axis] != next.shape[axis]).map(|axis| (value, axis)));
-    }
-    Ok(changed)
+/// An extent that a loop changes.
+struct Growth {
+    /// The carried value, and its axis.
+    place: (usize, usize),
+    /// A ceiling of what one turn adds.
+    step: Dim,
 }

@@ -3,6 +3,7 @@
 //! Errors are deferred: after the first, every new [`Expr`] is a placeholder, until [`Builder::check`] reports it.
 
 mod ceiling;
+mod column;
 mod control;
 mod encode;
 mod expr;

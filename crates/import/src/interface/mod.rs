@@ -124,6 +124,11 @@ impl Interface<'_> {
         Some(inputs.into_iter().collect())
     }
 
+    /// Whether `x` is known before any data is.
+    pub fn follows_from_sizes(&self, x: Expr) -> bool {
+        self.deciding_inputs(x, |_| true).is_some_and(|inputs| inputs.is_empty())
+    }
+
     /// The value of something that only a constant can be, such as an axis.
     pub fn constant(&self, x: Expr, what: &str) -> Result<Tensor> {
         self.builder.check()?;

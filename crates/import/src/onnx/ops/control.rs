@@ -45,8 +45,16 @@ fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
             as_tensors(&kinds)
         })
     });
+    let ranks = |graph: &Graph| graph.results.iter().map(|&result| b.expr(result).rank()).sum::<usize>();
     let joined = match regions {
-        [Ok(then), Ok(otherwise)] => b.if_else(condition, then, otherwise).map_err(Error::from),
+        [Ok(then), Ok(otherwise)] => match (ranks(&then), ranks(&otherwise)) {
+            // PyTorch's `squeeze` asks whether an axis has extent 1, and the model goes on as if it has.
+            (first, second) if first < second && n.interface.follows_from_sizes(condition) => {
+                let misfit = "the extent of an axis that the model squeezes is not 1";
+                Ok(b.if_else(condition, then.clone(), b.failing_branch(&then, misfit)?)?)
+            }
+            _ => b.if_else(condition, then, otherwise).map_err(Error::from),
+        },
         [Ok(then), Err(error)] if error.is_misfit() => {
             let otherwise = failing(&then, error)?;
             Ok(b.if_else(condition, then, otherwise)?)
@@ -126,16 +134,17 @@ fn run_loop<'b>(
         let runs_to_limit = probed[0].as_truth() == Some(true) && condition.unwrap_or(yes).as_truth() == Some(true);
         let room = match limit {
             Some(limit) if runs_to_limit => n.interface.size(limit.max(0), "iterations")?,
-            _ => count.insert(iteration_symbol(n, limit)?).bounds().1.into(),
+            _ => most_of(count.insert(iteration_symbol(n, limit)?)),
         };
         for output in &probed[1 + carried..] {
             initial.push(stack_for(b, &output.ty(), &room)?);
         }
     }
-    let mut results = b.while_loop(goes_on(b.dim(0), condition.unwrap_or(yes)), &initial, |values| {
+    let (trips, starts) = (limit.and_then(Expr::ceiling), goes_on(b.dim(0), condition.unwrap_or(yes)));
+    let mut results = b.limited_loop(trips, starts, &initial, |values| {
         let (index, stacks) = (values[0], &values[1 + carried..]);
         if let Some(count) = &count {
-            b.assert(index.less(count.max()), Fault::Bound, format!("{count} is above {}", count.max()));
+            b.assert(index.less(&most_of(count)), Fault::Bound, format!("{count} is above {}", most_of(count)));
         }
         let mut next = step(index, &values[1..=carried])?;
         for (output, stack) in next[1 + carried..].iter_mut().zip(stacks) {
@@ -153,7 +162,11 @@ fn run_loop<'b>(
 /// The symbol for how often a loop that may stop early has run.
 fn iteration_symbol(n: &Call, limit: Option<Expr>) -> Result<Symbol> {
     limit.map_or(Ok(()), |limit| n.interface.prefer_constant(limit, "its trip count"))?;
-    Ok(n.builder.fresh_symbol("iterations", 0, limit.map_or(i64::MAX, |limit| limit.range().1.max(0)))?)
+    Ok(n.builder.fresh_symbol("iterations", 0, limit.and_then(Expr::ceiling).unwrap_or(i64::MAX.into()))?)
+}
+
+fn most_of(count: &Symbol) -> Dim {
+    count.ceiling().cloned().unwrap_or(count.max().into())
 }
 
 /// Writes out each iteration of a loop that carries sequences, so that their lengths stay known.

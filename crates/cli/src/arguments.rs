@@ -100,7 +100,7 @@ impl ModelArguments {
         // One attempt finds one dimension, so each is given a bound in order to find the next.
         let loaded = loop {
             match Model::load(&self.model, &options) {
-                Err(netkiln::Error::Unbounded(name)) if !missing.contains(&name) => {
+                Err(netkiln_driver::Error::Unbounded(name)) if !missing.contains(&name) => {
                     options = options.dim(&name, 0..=SUGGESTED_BOUND);
                     missing.push(name);
                 }

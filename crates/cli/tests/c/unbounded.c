@@ -34,7 +34,7 @@ int main(void) {
   most = 3;
   assert(digits_context_size_with(&options) <= digits_context_size(2));
   context = realloc(context, digits_context_size(2));
-  assert(digits_init(context, 2) == 0 && DIGITS_BATCH_MIN == 2 && DIGITS_BATCH_MAX == 9);
+  assert(digits_init(context, 2) == 0 && digits_batch_MIN == 2 && digits_batch_MAX == 9);
   assert(digits_run(context, images, probabilities, 10) == 3);
   assert(strstr(digits_error_node(context), "batch") && strstr(digits_error_node(context), "9"));
   digits_close(context);

@@ -170,7 +170,12 @@ fn windows_of_every_geometry() {
 #[test]
 fn branches_and_loops() {
     check(12, |p, dtype| {
-        let (x, w) = (p.input(dtype, &[p.size(1..=6), 2.into(), 5.into()]), p.input(dtype, &fixed(&[5, 5])));
+        // The gradient of a loop needs a bound on its turns.
+        let mut turns = p.size(1..=6);
+        if turns.dim.is_unbounded() {
+            turns.dim = netkiln_graph::Symbol::new("turns", 1, 9).into();
+        }
+        let (x, w) = (p.input(dtype, &[turns, 2.into(), 5.into()]), p.input(dtype, &fixed(&[5, 5])));
         let flag = p.input(DType::Bool, &[]);
         let cell = |step, state: &[_]| {
             let (step, state): (Expr, Expr) = (step, state[0]);

@@ -86,7 +86,8 @@ impl<'b> Search<'b> {
         }
         let (least, greatest) = x.range();
         let by_range = if side == Side::Above { greatest } else { least.saturating_neg() }.max(0);
-        let by_range = Some(Ratio::number(by_range as f64)).filter(|_| by_range < Symbol::LIMIT && !x.dtype().is_float());
+        let by_range =
+            Some(Ratio::number(by_range as f64)).filter(|_| by_range < Symbol::LIMIT && !x.dtype().is_float());
         let mut bounds = Vec::from_iter(by_range);
         // A narrow type may wrap or round what its operands' bounds add up to.
         if self.budget > 0 && self.depth < MAX_DEPTH && x.dtype().bits() >= 32 && !is_zero(&bounds) {
@@ -106,7 +107,8 @@ impl<'b> Search<'b> {
             Some(column) => search.bounds(input(position), side, column),
             None => zero(),
         };
-        let all = |search: &mut Self, positions: &[usize]| Vec::from_iter(positions.iter().map(|&at| of(search, at, side)));
+        let all =
+            |search: &mut Self, positions: &[usize]| Vec::from_iter(positions.iter().map(|&at| of(search, at, side)));
         let product = |left: &Bounds, right: &Bounds| match is_zero(left) || is_zero(right) {
             true => zero(),
             false => left.iter().flat_map(|a| right.iter().map(|b| a.times(b, x.dtype().is_float()))).collect(),

@@ -38,7 +38,8 @@ impl Column {
                 if !self.count.is_multiple_of(total) {
                     return Some(Column::ALL);
                 }
-                (self.index % total == start).then(|| Column { count: self.count / total, index: self.index / total })?
+                (self.index % total == start)
+                    .then(|| Column { count: self.count / total, index: self.index / total })?
             }
             Op::Gather { .. } | Op::Concat { .. } | Op::Broadcast { .. } => kept,
             op if op.is_elementwise() => kept,

@@ -140,7 +140,8 @@ impl Builder {
                 self.check_carried_bounds(&types, &varying, &next[1..]);
                 Ok::<_, E>(next)
             })?;
-            let first_step = |growth: &Growth| varying.iter().find(|known| known.place == growth.place).map(|known| &known.step);
+            let first_step =
+                |growth: &Growth| varying.iter().find(|known| known.place == growth.place).map(|known| &known.step);
             let speeds_up = |growth: &Growth| first_step(growth).is_some_and(|step| !growth.step.at_most(step));
             if trips.is_some() && changed.iter().any(speeds_up) {
                 self.state.borrow_mut().symbols.names.truncate(names_at_first);
@@ -168,7 +169,7 @@ impl Builder {
         for (value, (ty, next)) in types.iter().zip(next).enumerate() {
             let next = next.ty();
             if (ty.dtype, ty.rank()) != (next.dtype, next.rank()) {
-                return Err(invalid!("a loop carries {ty} in, but {next} out"));
+                return Err(invalid!("a loop carries {ty} into an iteration and {next} out of it"));
             }
             for axis in (0..ty.rank()).filter(|&axis| ty.shape[axis] != next.shape[axis]) {
                 let step = self.ceiling(&(&next.shape[axis] - &ty.shape[axis])).maximum(&Dim::ZERO);

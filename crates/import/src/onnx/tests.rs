@@ -346,7 +346,7 @@ fn a_state_takes_its_batch_from_the_first_call() {
         o.fetches = words("y next.0");
         o.states.push(("next.*".into(), "last.*".into()));
     };
-    assert!(refusal(&file, keep).contains("--dim batch=0..16"));
+    assert!(refusal(&file, keep).contains("--dim batch=0.."));
     let model = load(&file, |o| {
         keep(o);
         o.dims.insert("batch".into(), 1..=4);

@@ -27,7 +27,7 @@ const CPP_CALLER: &str = r#"
 #include "old.h"
 #include "tally.hpp"
 int main() {
-  netkiln_driver::tally_model model(2);
+  netkiln::tally_model model(2);
   float total[3];
   for (int64_t n : {1, 700, 2}) {
     std::vector<int64_t> ids(n, 1);
@@ -69,6 +69,6 @@ fn a_file_with_a_free_batch_builds_and_is_reported_as_it_is() {
     let folder = Folder::new();
     folder.netkiln("build digits.onnx -o libdigits.so");
     assert_mentions(&String::from_utf8(folder.read("digits.h")).unwrap(), &["with no bound"]);
-    let signature: serde_json::Value = folder.netkiln("inspect digits.onnx --json").parse().unwrap();
-    assert!(signature.to_string().contains(r#""max":null"#), "{signature}");
+    let report: serde_json::Value = folder.netkiln("inspect digits.onnx --json").parse().unwrap();
+    assert_eq!(report["open_dims"][0], "batch");
 }

@@ -1,9 +1,11 @@
 """Writes the ONNX operator cases into cases/, with ONNX Runtime's answers.
 
-Needs numpy, onnx and onnxruntime. Every node's outputs are outputs of its case.
+Needs numpy, onnx and onnxruntime. Every node's outputs are outputs of its case, unless they are hidden.
+The arguments name the functions whose cases to write; with none, it writes all.
 """
 
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,11 @@ from onnx.reference import ReferenceEvaluator
 
 Array = NDArray[Any]
 CASES = Path(__file__).parent / "cases"
+
+
+def as_array(value: Any) -> Any:
+    """Compiled code gives the maps of a ZipMap as rows."""
+    return np.array([list(row.values()) for row in value], np.float32) if isinstance(value, list) else value
 
 
 class Case:
@@ -34,7 +41,9 @@ class Case:
         self.sparse: list[onnx.SparseTensorProto] = []
         self.nodes: list[onnx.NodeProto] = []
         self.functions: list[onnx.FunctionProto] = []
-        self.sequences: set[str] = set()
+        self.hidden: set[str] = set()
+        # For an output that ONNX Runtime cannot answer for, the output of standard operators that defines it.
+        self.definitions: dict[str, str] = {}
 
     def given(self, value: Any, dtype: str = "float32") -> str:
         name = f"x{len(self.inputs)}"
@@ -74,20 +83,27 @@ class Case:
         self.nodes.append(node)
         return names[0]
 
-    def sequence(self, name: str, *inputs: str, **attributes: Any) -> str:
+    def step(self, name: str, *inputs: str, **attributes: Any) -> str:
+        """Adds a node whose output is hidden, because it is a sequence, is random or only leads to another."""
         output = self.op(name, *inputs, **attributes)
-        self.sequences.add(output)
+        self.hidden.add(output)
+        return output
+
+    def defined_as(self, definition: str, name: str, *inputs: str, **attributes: Any) -> str:
+        output = self.op(name, *inputs, **attributes)
+        self.definitions[output] = definition
         return output
 
     def write(self, folder: Path) -> None:
         names = [y for node in self.nodes for y in node.output]
-        names = [name for name in names if name not in self.sequences]
+        names = [name for name in names if name not in self.hidden]
         inputs = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in self.inputs.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in names]
         opsets = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": self.ml_opset, "local": 1}
+        opsets |= {node.domain: 1 for node in self.nodes if node.domain not in opsets}
         model = helper.make_model(
             helper.make_graph(self.nodes, "case", inputs, outputs, self.constants, sparse_initializer=self.sparse),
             opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
@@ -106,12 +122,16 @@ class Case:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        asked = onnx.load(folder / "model.onnx")
+        for node in asked.graph.node:
+            if definition := self.definitions.get(node.output[0]):
+                node.CopyFrom(helper.make_node("Identity", [definition], list(node.output)))
         session: Any = (
-            ReferenceEvaluator(model)
+            ReferenceEvaluator(asked)
             if self.asks_reference
-            else onnxruntime.InferenceSession(folder / "model.onnx", options)
+            else onnxruntime.InferenceSession(asked.SerializeToString(), options)
         )
-        expected = dict(zip(names, session.run(names, self.inputs), strict=False))
+        expected = dict(zip(names, map(as_array, session.run(names, self.inputs)), strict=False))
         for file, arrays in [("inputs.npz", self.inputs), ("expected.npz", expected)]:
             np.savez_compressed(folder / file, allow_pickle=False, **arrays)
 
@@ -263,12 +283,12 @@ def sequences(c: Case) -> None:
         => (bool more, seq(float[2, 3]) t) {{
         f = Cast <to = 1> (i) row = Add({x}, f) t = SequenceInsert(s, row)
         top = ReduceMax <keepdims = 0> (row) more = Less(top, {c.given(4.5)}) }}"""
-    start = ["", c.fixed(True, "bool"), c.sequence("SequenceEmpty")]
-    rows = c.sequence("Loop", *start, body=parser.parse_graph(body))
+    start = ["", c.fixed(True, "bool"), c.step("SequenceEmpty")]
+    rows = c.step("Loop", *start, body=parser.parse_graph(body))
     c.op("SequenceLength", rows)
     c.op("SequenceAt", rows, c.fixed(-2))
-    rows = c.sequence("SequenceInsert", rows, x, c.fixed(1))
-    c.op("ConcatFromSequence", c.sequence("SequenceErase", rows, c.fixed(2)), axis=1)
+    rows = c.step("SequenceInsert", rows, x, c.fixed(1))
+    c.op("ConcatFromSequence", c.step("SequenceErase", rows, c.fixed(2)), axis=1)
 
 
 @case
@@ -588,8 +608,265 @@ def packed_weights(c: Case) -> None:
         c.op("DequantizePacked", c.given(blocks.ravel(), "uint8"), format=f"gguf:{name}", shape=[2, 32])
 
 
+@case
+def functions(c: Case) -> None:
+    x, unit = c.real(3, 7), c.given(c.random.uniform(-0.99, 0.99, 19))
+    large, special = c.given(c.random.uniform(1, 90, 19)), c.given([np.inf, -np.inf, np.nan, 0, 2.5, -0.5, 3.5, -7.2])
+    for name in ["Abs", "Asinh", "Atan", "Erf", "Exp", "Gelu", "Identity", "Sigmoid", "Softplus", "Tanh"]:
+        c.op(name, x)
+    for name in ["Acos", "Asin", "Atanh"]:
+        c.op(name, unit)
+    for name in ["Acosh", "Log", "Reciprocal", "Sqrt"]:
+        c.op(name, large)
+    for name in ["Ceil", "Floor", "IsInf", "IsNaN", "Round"]:
+        c.op(name, special)
+    c.op("IsInf", special, detect_negative=0)
+    c.op("Sign", c.given([-3.5, 0, 2, -np.inf]))
+    c.op("Gelu", x, approximate="tanh")
+    c.op("HardSigmoid", x, alpha=0.7, beta=0.3)
+    c.op("MemcpyToHost", c.op("MemcpyFromHost", x))
+    for name in ["Mean", "Min", "Sum"]:
+        c.op(name, x, c.real(7), c.real(3, 1))
+
+
+@case
+def celu(c: Case) -> None:
+    x = c.real(2, 5)
+    c.op("Celu", x)
+    c.op("Celu", x, alpha=0.3)
+    c.op("Celu", c.given([-90, 0, 90]))
+
+
+@case
+def logic(c: Case) -> None:
+    a, b = c.given(c.random.integers(-2, 3, (3, 5)), "int32"), c.given([-2, -1, 0, 1, 2], "int32")
+    above, *_, equal = (c.op(name, a, b) for name in ["Greater", "GreaterOrEqual", "LessOrEqual", "Equal"])
+    mask = c.given([1, 0, 1, 0, 0], "bool")
+    for name in ["And", "Or", "Xor"]:
+        c.op(name, above, mask)
+    c.op("Where", c.op("Not", equal), a, b)
+    for name in ["BitwiseAnd", "BitwiseOr", "BitwiseXor"]:
+        c.op(name, a, b)
+    c.op("BitwiseNot", a)
+    for direction in ["LEFT", "RIGHT"]:
+        c.op("BitShift", c.codes(2, 3), c.given([0, 3, 7], "uint8"), direction=direction)
+    c.op("CastLike", c.given([-2.7, 0.4, 9.9]), a)
+
+
+@case
+def shapes(c: Case) -> None:
+    x = c.real(2, 8, 2, 4)
+    c.op("Concat", x, c.real(2, 8, 1, 4), axis=-2)
+    c.op("Flatten", x, axis=2)
+    c.op("Reshape", x, c.fixed([0, -1, 4]))
+    c.op("Transpose", x, perm=[2, 0, 3, 1])
+    c.op("Squeeze", c.op("Unsqueeze", x, c.fixed([0, -1])), c.fixed([0]))
+    c.op("ms.ExpandDims", x, c.fixed(-2, "int32"))
+    c.op("Split", x, c.fixed([1, 5, 2]), axis=1, outputs=3)
+    c.op("Split", x, axis=1, num_outputs=3, outputs=3)
+    c.op("Tile", c.real(2, 3), c.fixed([2, 3]))
+    c.op("Expand", c.real(3, 1), c.fixed([2, 1, 4]))
+    for mode in ["DCR", "CRD"]:
+        c.op("DepthToSpace", x, blocksize=2, mode=mode)
+    c.op("SpaceToDepth", x, blocksize=2)
+    c.op("Size", x)
+    c.op("ConstantOfShape", c.op("Shape", x, start=1, end=-1), value=numpy_helper.from_array(np.int32([7])))
+    c.op("Range", c.op("Constant", value_int=10), c.fixed(-3), c.fixed(-4))
+    for upper in (0, 1):
+        c.op("Trilu", c.real(2, 3, 4), c.fixed(-1), upper=upper)
+
+
+@case
+def lookups(c: Case) -> None:
+    x, picks = c.real(3, 4), c.given([[-1, 0], [2, 1], [3, -4]], "int64")
+    c.op("Gather", x, picks, axis=1)
+    c.op("GatherElements", x, picks, axis=1)
+    c.op("ScatterND", x, c.given([[2], [0], [2]], "int64"), c.real(3, 4), reduction="add")
+    c.op("Compress", x, c.given([1, 0, 1], "bool"), axis=1)
+    c.op("OneHot", picks, c.fixed(4), c.given([-1, 5]), axis=1)
+    ties = c.given([[1, 3, 3, 1], [2, 2, 0, 0]])
+    for name in ["ArgMax", "ArgMin"]:
+        c.op(name, ties, axis=1)
+        c.op(name, ties, axis=-1, keepdims=0, select_last_index=1)
+    c.op("Hardmax", ties)
+    c.op("MaxUnpool", c.real(1, 1, 1, 2), c.given([[[[5, 2]]]], "int64"), kernel_shape=[2, 2], strides=[2, 2])
+
+
+@case
+def layers(c: Case) -> None:
+    x, labels = c.real(2, 3, 4, 5), c.given(c.random.integers(0, 3, (2, 4, 5)), "int64")
+    c.op("BatchNormalization", x, c.weight(3), c.weight(3), c.weight(3), c.fixed([0.5, 1, 2], "float32"), epsilon=0.1)
+    for name in ["GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "Dropout"]:
+        c.op(name, x)
+    c.op("MatMul", x, c.real(3, 5, 2))
+    c.op("ms.TransposeMatMul", x, c.real(4, 2), transA=1, alpha=0.5)
+    for name in ["ReduceSum", "ReduceSumSquare"]:
+        c.op(name, x, c.fixed([0, -1]), keepdims=0)
+    c.op("ReduceLogSum", c.step("Abs", x), c.fixed([1]))
+    weights = c.fixed([0.5, 1, 2], "float32")
+    c.op("NegativeLogLikelihoodLoss", c.op("LogSoftmax", x, axis=1), labels, weights, ignore_index=1)
+    c.op("SoftmaxCrossEntropyLoss", x, labels, weights, reduction="none", outputs=2)
+    c.op("AffineGrid", c.real(2, 2, 3), c.fixed([2, 1, 3, 4]))
+    c.op("DeformConv", x, c.weight(2, 3, 2, 2), c.real(2, 8, 3, 4), c.weight(2), c.real(2, 4, 3, 4))
+    c.op("HammingWindow", c.fixed(9), periodic=0)
+    c.op("MelWeightMatrix", c.fixed(5), c.fixed(32), c.fixed(8192), c.fixed(0, "float32"), c.fixed(4096, "float32"))
+
+
+@case
+def control(c: Case) -> None:
+    x = c.real(4, 3)
+
+    def branch(operator: str) -> onnx.GraphProto:
+        return parser.parse_graph(f"g () => (float[4, 3] y) {{ y = {operator}({x}) }}")
+
+    for holds in (True, False):
+        c.op("If", c.given(holds, "bool"), then_branch=branch("Neg"), else_branch=branch("Exp"))
+    adding = "g (float[3] s, float[3] row) => (float[3] t, float[3] y) { t = Add(s, row) y = Mul(t, row) }"
+    c.op("Scan", c.real(3), x, body=parser.parse_graph(adding), num_scan_inputs=1, scan_input_directions=[1], outputs=2)
+    squaring = parser.parse_graph("g (float[2, 3] a) => (float[2, 3] b) { b = Mul(a, a) }")
+    halves = c.step("SplitToSequence", x, c.fixed(2))
+    c.op("ConcatFromSequence", c.step("SequenceMap", halves, body=squaring), axis=1)
+    c.op("ConcatFromSequence", c.step("SequenceConstruct", x, c.real(4, 3)), axis=1, new_axis=1)
+    optional = c.step("Optional", x)
+    c.op("OptionalHasElement", optional)
+    c.op("OptionalGetElement", optional)
+
+
+@case
+def integer_layers(c: Case) -> None:
+    x, image = c.real(3, 8), c.codes(1, 2, 4, 5)
+    first, second, result = c.scaling(0.02, 120), c.scaling(0.01, 0, "int8"), c.scaling(0.037, 131)
+    for domain in ["", "ms."]:
+        c.op(f"{domain}DequantizeLinear", c.op(f"{domain}QuantizeLinear", x, *first), *first)
+    c.op("DynamicQuantizeLinear", x, outputs=3)
+    c.op("ConvInteger", image, c.packed(3, 2, 2, 2), first[1], result[1], pads=[1, 0, 0, 1])
+    c.op("QLinearConv", image, *first, c.signed(3, 2, 2, 2), *second, *result, c.fixed([90, -700, 0], "int32"))
+    wide = c.random.integers(-9000, 9000, (2, 4, 4))
+    c.op("ms.MatMulInteger16", c.given(wide[0], "int16"), c.given(wide[1], "int16"))
+    c.op("ms.QLinearWhere", c.given([1, 0, 0, 1, 1], "bool"), image, *first, c.codes(5), *result, *result)
+    ids, kinds = c.given([[3, 0, 4]], "int32"), c.given([[0, 1, 1]], "int32")
+    tables = [c.packed(5, 8), c.packed(3, 8), c.packed(2, 8), c.packed(8), c.packed(8)]
+    scales, zeros = zip(*(c.scaling(0.01 * (index + 1), 120 + index) for index in range(5)), strict=True)
+    c.op("ms.QEmbedLayerNormalization", ids, kinds, *tables, c.given([[1, 1, 0]], "int32"), *scales, *zeros, outputs=2)
+
+
+@case
+def softmax_quantized(c: Case) -> None:
+    c.op("ms.QLinearSoftmax", c.codes(3, 7), *c.scaling(0.02, 120), *c.scaling(1 / 256, 0), axis=-1, opset=13)
+
+
+@case
+def narrow_lstm(c: Case) -> None:
+    """ONNX Runtime rounds the activations to bytes, so these are exact in bytes, and there is one step."""
+    x = c.given(np.reshape([0, 255, 17, 3, 90, 201], (1, 2, 3)) / 128)
+    scaling = [c.fixed([0.01], "float32"), c.fixed([0], "int8")]
+    weights = [c.signed(1, 3, 16), c.signed(1, 4, 16), c.weight(1, 32)]
+    c.op("ms.DynamicQuantizeLSTM", x, *weights, "", "", "", "", *scaling, *scaling, hidden_size=4, outputs=3)
+
+
+@case
+def columns(c: Case) -> None:
+    c.ml_opset = 5
+    x = c.real(6, 3)
+    c.op("ml.ArrayFeatureExtractor", x, c.given([2, 0], "int64"))
+    c.op("ml.Binarizer", x, threshold=0.3)
+    c.op("ml.ZipMap", x, classlabels_int64s=[4, 7, 9])
+    words = {"cats_int64s": [5, 2, 8], "cats_strings": ["five", "two", "eight"], "default_string": "none"}
+    # Compiled code gives a string's position in the list of all that it could be.
+    codes = c.given([2, 8, 3, 5], "int64")
+    places = c.step("ml.LabelEncoder", codes, keys_int64s=[5, 2, 8], values_int64s=[0, 1, 2], default_int64=3)
+    c.defined_as(places, "ml.CategoryMapper", codes, **words)
+    splits = {"nodes_featureids": [0, 2], "nodes_splits": numpy_helper.from_array(np.float32([0.1, -0.4]))}
+    splits |= {"nodes_modes": numpy_helper.from_array(np.uint8([0, 3])), "tree_roots": [0]}
+    splits |= {"nodes_truenodeids": [1, 0], "nodes_trueleafs": [0, 1]}
+    splits |= {"nodes_falsenodeids": [2, 1], "nodes_falseleafs": [1, 1]}
+    leaves = {"leaf_targetids": [0, 1, 0], "leaf_weights": numpy_helper.from_array(np.float32([1.5, -2, 4]))}
+    c.op("ml.TreeEnsemble", x, n_targets=2, **splits, **leaves)
+    grams = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1, "ngram_counts": [0, 2]}
+    pool = {"pool_int64s": [2, 3, 1, 3, 3, 2], "ngram_indexes": [0, 1, 2, 3]}
+    c.op("TfIdfVectorizer", c.given([[1, 1, 3, 3, 2], [3, 7, 2, 1, 3]], "int64"), mode="TF", **grams, **pool)
+
+
+@case
+def old_scatter(c: Case) -> None:
+    c.opset = 9
+    x = c.real(3, 4)
+    c.op("Scatter", x, c.given([[1, 3], [0, 2], [3, 0]], "int64"), c.real(3, 2), axis=1)
+    filled = c.step("ConstantOfShape", c.fixed([2, 3]), value=numpy_helper.from_array(np.float32([1.5])))
+    c.defined_as(filled, "ConstantFill", shape=[2, 3], value=1.5)
+
+
+@case
+def gpu_fusions(c: Case) -> None:
+    """ONNX Runtime has no CPU kernels for these, so it answers for the operators that they are fused from."""
+    x, bias, skip, weights = c.real(2, 3, 8), c.weight(8), c.real(2, 3, 8), c.weight(8, 8)
+    biased = c.step("Add", x, bias)
+    c.defined_as(c.step("Add", biased, skip), "ms.BiasAdd", x, bias, skip)
+    c.defined_as(c.step("Softmax", biased), "ms.BiasSoftmax", x, bias, axis=2, is_inner_broadcast=0)
+    left, right = (c.step("Slice", biased, c.fixed([at]), c.fixed([at + 4]), c.fixed([2])) for at in (0, 4))
+    c.defined_as(c.step("Mul", left, c.step("Gelu", right)), "ms.BiasSplitGelu", x, bias)
+    dense = c.step("Add", c.step("MatMul", x, weights), bias)
+    c.defined_as(c.step("Gelu", dense, approximate="tanh"), "ms.GemmFastGelu", x, weights, bias)
+
+    def channels_first(image: str) -> str:
+        return c.step("Transpose", image, perm=[0, 3, 1, 2])
+
+    def in_nhwc(name: str, image: str, *others: str, **attributes: Any) -> str:
+        return c.step("Transpose", c.step(name, channels_first(image), *others, **attributes), perm=[0, 2, 3, 1])
+
+    image, other, filters, scale = c.real(2, 4, 5, 8), c.real(2, 4, 5, 8), c.weight(3, 2, 3, 8), c.weight(8)
+    convolved = in_nhwc("Conv", image, channels_first(filters), strides=[2, 1])
+    c.defined_as(convolved, "ms.NhwcConv", image, filters, strides=[2, 1])
+    normalized = in_nhwc("GroupNormalization", image, scale, bias, num_groups=2)
+    activated = c.step("Mul", normalized, c.step("Sigmoid", normalized))
+    c.defined_as(activated, "ms.GroupNorm", image, scale, bias, groups=2, activation=1)
+    normalized = in_nhwc("GroupNormalization", c.step("Add", image, other), scale, bias, num_groups=2)
+    c.defined_as(normalized, "ms.SkipGroupNorm", image, scale, bias, other, groups=2, activation=0)
+
+
+@case
+def recent(c: Case) -> None:
+    c.opset, c.asks_reference = 29, True
+    x, y = c.real(2, 3, 4), c.real(2, 3, 4)
+    c.op("BitCast", x, to=onnx.TensorProto.INT32)
+    c.op("CumProd", x, c.fixed(1), exclusive=1, reverse=1)
+    c.op("Log1p", c.op("Expm1", x))
+    c.op("LogCumSumExp", x, axis=1)
+    c.op("Swish", x, alpha=0.7)
+    c.op("SwiGLU", x, y, alpha=1.3)
+    c.op("GeGLU", x, y)
+    c.op("CausalConvWithState", x, c.weight(3, 1, 3), c.weight(3), c.real(2, 3, 2), activation="silu", outputs=2)
+    c.op("GroupedMatMul", c.real(3, 4), c.weight(2, 4, 5), c.given([[0, 1], [1, 1], [1, 0]], "int64"), c.weight(2, 5))
+    c.op("LinearAttention", x, y, c.real(2, 3, 6), q_num_heads=2, kv_num_heads=2, update_rule="linear", outputs=2)
+    c.op("TensorScatter", c.real(2, 5, 4), x, c.given([1, 4], "int64"), mode="circular")
+    c.op("Unpack", c.op("Pack", c.given(c.random.integers(0, 8, (2, 7)), "uint8"), bits=3), c.fixed(7), bits=3)
+    c.op("ai.onnx.preview.FlexAttention", c.real(1, 4, 3, 4), c.real(1, 2, 5, 4), c.real(1, 2, 5, 3), scale=0.4)
+
+
+@case
+def random_numbers(c: Case) -> None:
+    """Each runtime has its own generator, so only the rounded mean and mean square of many draws are compared."""
+    count = 40_000
+    like = c.step("Expand", c.given(0.25), c.fixed([count]))
+    classes = c.step("Multinomial", c.given(np.log([[0.5, 0.25, 0.25]])), sample_size=count)
+    # ONNX Runtime draws a one with probability 1 - p, where the specification says p.
+    below = c.step("Cast", c.step("Less", c.step("RandomUniformLike", like), like), to=onnx.TensorProto.FLOAT)
+    c.hidden.add(coins := c.defined_as(below, "Bernoulli", like))
+    for draws in [
+        c.step("RandomUniform", shape=[count], low=-1.0, high=2.0),
+        c.step("RandomUniformLike", like, low=-2.0, high=1.0),
+        c.step("RandomNormal", shape=[count], mean=1.0, scale=0.5),
+        c.step("RandomNormalLike", like, mean=-0.5, scale=1.0),
+        coins,
+        c.step("Cast", classes, to=onnx.TensorProto.FLOAT),
+    ]:
+        for power in (draws, c.step("Mul", draws, draws)):
+            c.op("Round", c.step("Mul", c.step("ReduceMean", power), c.fixed(4, "float32")))
+
+
 if __name__ == "__main__":
-    for recipe in RECIPES:
+    by_name = {recipe.__name__: recipe for recipe in RECIPES}
+    for recipe in [by_name[name] for name in sys.argv[1:] or by_name]:
         built = Case()
         recipe(built)
         built.write(CASES / ("onnx-" + recipe.__name__.replace("_", "-")))

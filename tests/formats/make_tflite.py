@@ -1,9 +1,11 @@
 """Write the TFLite cases, with LiteRT's answers.
 
 pip install ai-edge-litert tensorflow-cpu
-python make_tflite.py
+python make_tflite.py [FUNCTION...]
 """
 
+import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -343,16 +345,226 @@ def stablehlo() -> None:
     a.save("stablehlo")
 
 
+def stablehlo_elementwise() -> None:
+    a = Assembly(x := values(4, 6))
+    other, bits = np.abs(values(4, 6)) + np.float32(0.2), random.integers(0, 9, (4, 6), np.int32)
+    second, shifts = a.constant(other), a.constant(bits)
+
+    def add(name: str, inputs: list[int], expected: Array, options: Any = None) -> int:
+        a.add(f"STABLEHLO_{name}", inputs, expected, options)
+        return int(a.graph.outputs[-1])
+
+    for name, function in {"COSINE": np.cos, "FLOOR": np.floor, "NEGATE": np.negative, "TANH": np.tanh}.items():
+        add(name, [0], function(x))
+    binary = {"DIVIDE": np.divide, "MAXIMUM": np.maximum, "MINIMUM": np.minimum, "REMAINDER": np.fmod}
+    for name, pairwise in binary.items():
+        add(name, [0, second], pairwise(x, other))
+    size = add("ABS", [0], np.abs(x))
+    add("EXPONENTIAL", [0], np.exp(x))
+    add("LOGISTIC", [0], 1 / (1 + np.exp(-x)))
+    add("LOG", [size], np.log(np.abs(x)))
+    add("RSQRT", [size], 1 / np.sqrt(np.abs(x)))
+    add("POWER", [size, second], np.abs(x) ** other)
+    add("CLAMP", [a.constant(np.float32(-0.3)), 0, second], np.clip(x, -0.3, other))
+    add("SELECT", [a.constant(bits > 4), 0, second], np.where(bits > 4, x, other))
+    add("RESHAPE", [0], x.reshape(3, 8))
+    add("TRANSPOSE", [0], x.T.copy(), schema.StablehloTransposeOptionsT([1, 0]))
+    whole = (x * 50).astype(np.int32)
+    converted = add("CONVERT", [add("MULTIPLY", [0, a.constant(np.full_like(x, 50))], x * 50)], whole)
+    for name, pairwise in {"AND": np.bitwise_and, "OR": np.bitwise_or, "SHIFT_LEFT": np.left_shift}.items():
+        add(name, [converted, shifts], pairwise(whole, bits))
+    a.save("stablehlo-elementwise")
+
+
+class Builtins(Assembly):
+    """A model of operators that the converter would rewrite. LiteRT gives their shapes and answers."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__(values(*shape))
+
+    def op(self, name: str, *inputs: Any, options: Any = None, gives: str = "float32", hidden: bool = False) -> int:
+        """An input is a tensor's number or a constant. `gives` has each output's type. It returns the first output."""
+        numbers = [given if isinstance(given, int) else self.constant(given) for given in inputs]
+        operator = self.operator(name, numbers, 0)
+        operator.outputs = list(range(len(self.graph.tensors), len(self.graph.tensors) + len(gives.split())))
+        for number, kind in zip(operator.outputs, gives.split(), strict=True):
+            self.graph.tensors.append(schema.TensorT([1], getattr(schema.TensorType, kind.upper()), name=f"t{number}"))
+        if options:
+            operator.builtinOptions = options
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
+        self.graph.operators.append(operator)
+        self.graph.outputs += [] if hidden else operator.outputs
+        return int(operator.outputs[0])
+
+    def set_version(self, version: int) -> None:
+        """Of the last operator, where LiteRT has no kernel for version 1."""
+        self.model.operatorCodes[-1].version = version
+
+    def state(self, *shape: int) -> int:
+        number = self.tensor(np.zeros(shape, np.float32))
+        self.graph.tensors[number].isVariable = True
+        return number
+
+    def reshaped(self, *shape: int) -> int:
+        return self.op("RESHAPE", 0, np.int32(shape), hidden=True)
+
+    def whole(self, scale: float) -> int:
+        return self.op("CAST", self.op("MUL", 0, np.float32(scale), hidden=True), gives="int32")
+
+    def save(self, name: str) -> None:
+        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = Interpreter(model_content=packed(self.model), experimental_op_resolver_type=kernels)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, self.x)
+        interpreter.invoke()
+        for tensor in interpreter.get_tensor_details():
+            if tensor["index"] < len(self.graph.tensors):
+                self.graph.tensors[tensor["index"]].shape = list(tensor["shape"])
+        save(name, packed(self.model), kernels)
+
+
+def elementwise() -> None:
+    a, other = Builtins(4, 6), values(6)
+    wide = a.op("MUL", 0, np.float32(8))
+    for name in ["CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOGISTIC", "ROUND", "SIGN", "SIN", "SQUARE"]:
+        a.op(name, wide)
+    for name in ["RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ZEROS_LIKE"]:
+        a.op(name, wide)
+    size = a.op("ABS", wide)
+    for name in ["LOG", "RSQRT", "SQRT"]:
+        a.op(name, size)
+    for name in ["DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "PRELU", "SQUARED_DIFFERENCE"]:
+        a.op(name, 0, other)
+    a.op("POW", size, other)
+    a.op("ATAN2", 0, values(4, 6))
+    a.op("ADD_N", 0, wide, size)
+    a.op("LEAKY_RELU", 0, options=schema.LeakyReluOptionsT(0.3))
+    a.op("FAKE_QUANT", 0, options=schema.FakeQuantOptionsT(-0.3, 0.7, 5))
+    a.op("BUCKETIZE", 0, options=schema.BucketizeOptionsT([-0.5, 0.0, 0.6]), gives="int32")
+    a.op("BITCAST", 0, gives="int32")
+    a.save("elementwise")
+
+
+def logic() -> None:
+    a = Builtins(4, 6)
+    whole, others = a.whole(3), np.int32([-2, -1, 0, 1, 2, 0])
+    names = ["EQUAL", "NOT_EQUAL", "GREATER_EQUAL", "LESS_EQUAL"]
+    equal, unequal, above, below = (a.op(name, whole, others, gives="bool") for name in names)
+    a.op("LOGICAL_AND", above, unequal, gives="bool")
+    a.op("LOGICAL_OR", equal, a.op("LOGICAL_NOT", below, gives="bool"), gives="bool")
+    for name, mask in [("REDUCE_ALL", unequal), ("REDUCE_ANY", equal)]:
+        a.op(name, mask, np.int32([0]), options=schema.ReducerOptionsT(False), gives="bool")
+    a.op("SELECT", above, 0, values(4, 6))
+    a.op("SELECT_V2", above, 0, values(6))
+    a.op("WHERE", equal, gives="int64")
+    a.op("BITWISE_XOR", whole, others, gives="int32")
+    a.op("RIGHT_SHIFT", a.whole(900), others + 2, gives="int32")
+    a.save("logic")
+
+
+def movement() -> None:
+    a, ints = Builtins(4, 6), np.int32
+    image = a.reshaped(1, 2, 3, 4)
+    batches = a.op("SPACE_TO_BATCH_ND", image, ints([2, 2]), ints([[0, 0], [1, 0]]))
+    a.op("BATCH_TO_SPACE_ND", batches, ints([2, 2]), ints([[0, 0], [0, 1]]))
+    a.op("DEPTH_TO_SPACE", image, options=schema.DepthToSpaceOptionsT(2))
+    shape = a.op("SHAPE", 0, options=schema.ShapeOptionsT(schema.TensorType.INT32), gives="int32")
+    a.op("BROADCAST_TO", 0, a.op("BROADCAST_ARGS", shape, ints([2, 1, 1]), gives="int32"))
+    a.set_version(2)
+    a.op("FILL", shape, np.float32(2.5))
+    a.op("RANGE", ints(9), a.op("RANK", 0, gives="int32"), ints(-3), gives="int32")
+    a.op("SQUEEZE", a.op("EXPAND_DIMS", image, ints(-1)), options=schema.SqueezeOptionsT([0]))
+    a.op("DYNAMIC_UPDATE_SLICE", 0, values(2, 3), ints([1, 5]))
+    a.op("EMBEDDING_LOOKUP", ints([3, 0, 3]), 0)
+    a.op("GATHER_ND", 0, ints([[3, 1], [0, 5]]))
+    a.op("SCATTER_ND", ints([[4], [0], [4], [2]]), 0, ints([5, 6]))
+    a.op("SPARSE_TO_DENSE", ints(np.arange(24) * 2), ints([50]), a.reshaped(24), np.float32(-3))
+    a.op("MATRIX_DIAG", 0)
+    a.op("MATRIX_SET_DIAG", 0, values(4))
+    a.op("PADV2", 0, ints([[1, 0], [0, 2]]), np.float32(7))
+    a.op("REVERSE_SEQUENCE", 0, ints([6, 1, 3, 4]), options=schema.ReverseSequenceOptionsT(1, 0))
+    a.op("REVERSE_V2", 0, ints([1]))
+    a.graph.tensors[a.op("SLICE", 0, ints([1, 2]), ints([2, -1]))].shape = [2, 4]
+    a.op("SPLIT", ints(1), 0, options=schema.SplitOptionsT(2), gives="float32 " * 2)
+    a.op("SPLIT_V", 0, ints([1, -1]), ints(1), options=schema.SplitVOptionsT(2), gives="float32 " * 2)
+    a.op("UNPACK", 0, options=schema.UnpackOptionsT(4, 0), gives="float32 " * 4)
+    a.op("TILE", 0, ints([2, 2]))
+    a.op("TRANSPOSE", image, ints([3, 1, 0, 2]))
+    a.save("movement")
+
+
+def layers() -> None:
+    a, ints, same = Builtins(4, 6), np.int32, schema.Padding.SAME
+    for name in ["REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]:
+        a.op(name, 0, ints([0]), options=schema.ReducerOptionsT(True))
+    a.op("ARG_MIN", 0, ints(1), options=schema.ArgMinOptionsT(schema.TensorType.INT32), gives="int32")
+    a.op("SEGMENT_SUM", 0, ints([0, 0, 1, 2]))
+    for name in ["MAX", "MIN", "PROD", "SUM"]:
+        a.op(f"UNSORTED_SEGMENT_{name}", 0, ints([2, 0, -1, 2]), ints(4))
+    a.op("SOFTMAX", 0, options=schema.SoftmaxOptionsT(1.5))
+    a.op("BATCH_MATMUL", a.reshaped(2, 3, 4), values(2, 3, 5), options=schema.BatchMatMulOptionsT(adjX=True))
+    a.op("L2_POOL_2D", a.reshaped(1, 3, 4, 2), options=schema.Pool2DOptionsT(same, 2, 1, 2, 2))
+    volume, window = a.reshaped(1, 2, 3, 2, 2), schema.Conv3DOptionsT(same, 1, 1, 2)
+    a.op("CONV_3D", volume, values(2, 2, 2, 2, 3), values(3), options=window)
+    a.op("CONV_3D_TRANSPOSE", ints([1, 2, 6, 2, 3]), values(2, 2, 2, 3, 2), volume, options=window)
+    limits = [ints(6), np.float32(0.1), np.float32(-0.8)]
+    scores = a.op("REDUCE_MAX", 0, ints([0]), options=schema.ReducerOptionsT(False))
+    a.op("NON_MAX_SUPPRESSION_V4", a.reshaped(6, 4), scores, *limits, gives="int32 int32")
+    tanh = schema.ActivationFunctionType.TANH
+    a.op("RNN", 0, values(5, 6), values(5, 5), values(5), a.state(4, 5), options=schema.RNNOptionsT(tanh))
+    gates = [*values(4, 5, 6), *values(4, 5, 5), *values(3, 5), *values(4, 5)]
+    a.op("LSTM", 0, *gates, -1, -1, a.state(4, 5), a.state(4, 5), options=schema.LSTMOptionsT(tanh))
+    a.save("layers")
+
+
+def random_numbers() -> None:
+    """Each runtime has its own generator, so only the rounded mean and mean square of many draws are compared."""
+    a = Builtins(2)
+    a.op("ABS", 0)
+    for name in ["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"]:
+        draws = a.op(name, np.int32([40_000]), options=schema.RandomOptionsT(1, 2), hidden=True)
+        for power in (draws, a.op("SQUARE", draws, hidden=True)):
+            mean = a.op("MEAN", power, np.int32([0]), options=schema.ReducerOptionsT(False), hidden=True)
+            a.op("ROUND", a.op("MUL", mean, np.float32(6), hidden=True))
+    a.save("random-numbers")
+
+
+def densify() -> None:
+    a, dense = Builtins(2, 3), schema.DimensionMetadataT(schema.DimensionType.DENSE, 2)
+    kind, segments, indices = schema.SparseIndexVector.Int32Vector, [0, 2, 3], [0, 2, 1]
+    rows = [kind, schema.Int32VectorT(segments), kind, schema.Int32VectorT(indices)]
+    stored = a.tensor(np.zeros((2, 3), np.float32), values(3))
+    axes = [dense, schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR, 0, *rows)]
+    a.graph.tensors[stored].sparsity = schema.SparsityParametersT([0, 1], [], axes)
+    a.op("ADD", 0, a.op("DENSIFY", stored, hidden=True))
+    a.save("densify")
+
+
+def hash_table() -> None:
+    """LiteRT's tables need strings as keys or as values, so this one of integers has Python's answers."""
+    a, entries = Assembly(x := np.int64([3, 7, -1, 0, 3])), {3: 30, -1: 10, 0: 5}
+    a.graph.tensors.append(schema.TensorT([1], schema.TensorType.RESOURCE, name="table"))
+    make, fill = a.operator("HASHTABLE", [], table := 1), a.operator("HASHTABLE_IMPORT", [table], 0)
+    make.builtinOptions = schema.HashtableOptionsT(1, schema.TensorType.INT64, schema.TensorType.INT64)
+    make.builtinOptionsType = schema.BuiltinOptions.HashtableOptions
+    fill.inputs += [a.constant(np.int64(list(column))) for column in (entries, entries.values())]
+    fill.outputs = []
+    a.graph.operators += [make, fill]
+    a.add("HASHTABLE_FIND", [table, 0, a.constant(np.int64([-9]))], np.int64([entries.get(key, -9) for key in x]))
+    a.add("HASHTABLE_SIZE", [table], np.int64([len(entries)]))
+    a.save("hash-table")
+
+
+def write_codes() -> None:
+    """The schema's name for each operator's code, with which the tests tell what the cases hold."""
+    names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    (CASES.parent / "tflite_codes.json").write_text(json.dumps(names, indent=0) + "\n")
+
+
 if __name__ == "__main__":
-    networks()
-    structure()
-    recurrent()
-    custom()
-    searches()
-    rounding()
-    unpooling()
-    composite()
-    transposed()
-    spectrogram()
-    blockwise()
-    stablehlo()
+    recipes = [networks, structure, recurrent, custom, searches, rounding, unpooling, composite, transposed]
+    recipes += [spectrogram, blockwise, stablehlo, stablehlo_elementwise, elementwise, logic, movement, layers]
+    by_name = {recipe.__name__: recipe for recipe in [*recipes, random_numbers, densify, hash_table]}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()
+    write_codes()

@@ -1,4 +1,4 @@
-//! How fast `llvm-mca`'s models of ARM cores run the inner loops of products. `--nocapture` shows the figures.
+//! The inner loops of products do not stall in `llvm-mca`'s models of ARM cores.
 
 use crate::support::Folder;
 
@@ -50,7 +50,6 @@ fn arm_inner_loops_keep_the_multipliers_busy() {
             let (count, all, percent) = (multiplies.len(), body.len(), 100.0 * share);
             let line =
                 format!("{count} {instruction} of {all} on {core}: {rate:.1} multiply-adds a cycle, {percent:.0}%");
-            println!("{line}");
             slow.extend((share < least).then_some(line));
         }
     }

@@ -14,7 +14,8 @@ int main() {
   try {
     netkiln::digits_model model;
     std::array<float, 10> probabilities;
-    model.run(image.data(), probabilities.data());
+    const int64_t batch = 1;
+    model.run(image.data(), probabilities.data(), batch);
     std::cout << std::max_element(probabilities.begin(), probabilities.end()) - probabilities.begin() << '\n';
   } catch (const netkiln::error &error) {
     std::cerr << error.what() << '\n';

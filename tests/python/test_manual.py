@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from string import ascii_lowercase
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -21,18 +22,36 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # These build the workspace, run these very tests, or take many minutes. Here a script must only exist.
 NOT_RUN = re.compile(r"(python )?(?P<script>scripts/\S+)|(\w+=\S+ )*cargo (install|test) ")
 # These need more of the machine than a default run has.
-ONLY_UNDER_ALL = re.compile(r"perf ")
+ONLY_UNDER_ALL = re.compile(r"perf |curl ")
+IS_ALL = os.environ.get("NETKILN_ALL_TARGETS") == "1"
+# By default these get a stand-in for the tutorial's model, which cannot give its answers.
+NEEDS_THE_DOWNLOAD = re.compile(r"\./search ")
 # What these print depends on the machine or on addresses, so only their status counts.
 VARYING = re.compile(r"perf |gdb |addr2line |netkiln (symbolize|profile) ")
 # A sample in one of these languages is made of lines from one program that other tests build and run.
 EXCERPTED = {"c", "cmake", "cpp", "go", "rust"}
-PROGRAMS = [*(ROOT / "examples").glob("*/*"), *(ROOT / "crates/netkiln/src").rglob("*.rs")]
+PROGRAMS = [*ROOT.glob("examples/*/*"), *ROOT.glob("crates/*/src/**/*.rs")]
 
 DECODER = """<ir_version: 9, opset_import: ["" : 20]>
 g (float[1, 4] key, float[past, 4] cache) => (float[next, 4] grown, float[1, 4] y) {
   grown = Concat <axis = 0> (cache, key)
   y = Add(key, key)
 }"""
+
+STAND_IN = """<ir_version: 9, opset_import: ["" : 20]>
+g (int64[batch_size, sequence_length] input_ids, int64[batch_size, sequence_length] attention_mask,
+   int64[batch_size, sequence_length] token_type_ids) => (float[batch_size, sequence_length, 384] last_hidden_state) {
+  last_hidden_state = Gather(table, input_ids)
+}"""
+
+
+def write_stand_in(folder):
+    """A model with MiniLM's interface, which knows only letters."""
+    pieces = ["[CLS]", "[SEP]", *ascii_lowercase, *(f"##{letter}" for letter in ascii_lowercase)]
+    model, table = onnx.parser.parse_model(STAND_IN), np.eye(len(pieces), 384, dtype=np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, folder / "model.onnx")
+    (folder / "vocab.txt").write_text("\n".join(pieces))
 
 
 def tokens_of(page):
@@ -75,13 +94,14 @@ def folder(tmp_path):
     np.concatenate([image] * 8).tofile(tmp_path / "images.f32")
     onnx.save(onnx.parser.parse_model(DECODER), tmp_path / "decoder.onnx")
     (tmp_path / "package.json").write_text('{"type": "module"}')
+    write_stand_in(tmp_path)
     return tmp_path
 
 
 def shell(script, folder, check=True):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
-        ["sh", "-ec", script.replace("cargo run --release --", "netkiln")],
+        ["sh", "-ec", script],
         cwd=folder,
         env=os.environ | {"PATH": path, "COLUMNS": "110", "TMPDIR": str(folder), "GOFLAGS": "-buildvcs=false"},
         stdout=subprocess.PIPE,
@@ -96,7 +116,7 @@ def is_run(command):
     if left := NOT_RUN.match(command):
         assert not left["script"] or (ROOT / left["script"]).is_file(), command
         return False
-    return not ONLY_UNDER_ALL.match(command) or os.environ.get("NETKILN_ALL_TARGETS") == "1"
+    return not ONLY_UNDER_ALL.match(command) or IS_ALL
 
 
 def check_transcript(text, folder):
@@ -104,7 +124,8 @@ def check_transcript(text, folder):
         command, _, shown = entry.partition("\n")
         if is_run(command):
             printed = shell(command, folder, check="error:" not in shown)
-            assert VARYING.match(command) or printed.split() == shown.split(), f"{command}\n{printed}"
+            varies = VARYING.match(command) or (NEEDS_THE_DOWNLOAD.match(command) and not IS_ALL)
+            assert varies or printed.split() == shown.split(), f"{command}\n{printed}"
 
 
 def check_sample(language, text, folder):
@@ -120,6 +141,8 @@ def check_sample(language, text, folder):
         case "kiln":
             name = named[1] if (named := re.match(r"// (\S+\.kiln)", text)) else "sample.kiln"
             run_as(name, f"netkiln opt {name}")
+        case "c" if named := re.match(r"// (\S+\.c)\n", text):
+            (folder / named[1]).write_text(text)
         case "python":
             run_as("sample.py", "python sample.py")
         case "js":

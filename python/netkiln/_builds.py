@@ -1,32 +1,27 @@
-"""The builds of one model: for the shapes that it has met, and in time one with free dimensions."""
+"""The builds of one model: those with free dimensions, and those for single shapes where no other will do."""
 
-import hashlib
 import json
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 from . import _native
+from ._compiler import Compiler
 from ._containers import Decoder, decoders
-from ._options import Array, Options, Packed, pack
+from ._options import UNBOUNDED, Array, Options, Packed, pack
 
 Shapes = dict[str, tuple[int, ...]]
 
-# After this many distinct shapes, one build with free dimensions is tried.
+# After this many distinct shapes that no build took, one with free dimensions is tried.
 SPECIALIZED = 3
+# Of each kind of build.
 MOST_KEPT = 8
+MOST_REMEMBERED = 32
 # The bounds that are tried for a size that the data decides.
 ROOMS = [1 << bits for bits in range(10, 31, 4)]
 DIMENSION, BOUND_PASSED = 3, 5
-
-
-@cache
-def _compiler() -> str:
-    """Installs from git share a version number, and a cache must not keep the code of an earlier one."""
-    with open(_native.__file__, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass
@@ -34,7 +29,8 @@ class Build:
     library: _native.Library
     # The inputs whose values decide a shape, and so are constants here.
     frozen: dict[str, Packed] = field(default_factory=dict)
-    is_general: bool = False
+    # What a build with free dimensions was made from.
+    recipe: Options | None = None
     has_variables: bool = False
     has_run: bool = False
 
@@ -70,13 +66,15 @@ class Build:
 
 
 class Builds:
-    def __init__(self, source: bytes | Path, options: Options, threads: int, cache: Path | None) -> None:
-        self.source, self.options, self.threads, self.cache = source, options, threads, cache
+    def __init__(self, compiler: Compiler, options: Options) -> None:
+        self.compiler, self.options = compiler, options
         self.kept: list[Build] = []
+        # If the inputs that the file declares are put here, the first build leaves their open dimensions free.
+        self.declared_inputs: list[Any] | None = None
         self._met: list[Shapes] = []
         self._unbounded: list[str] = []
         self._room = 0
-        self._can_generalize = True
+        self._refused: list[Options] = []
 
     def run(self, feeds: dict[str, Array]) -> tuple[Build, list[Array]] | None:
         """The outputs from a build that takes `feeds`, if there is one."""
@@ -96,60 +94,94 @@ class Builds:
         if build.has_variables and build.has_run:
             # Another would start from the variables' first values.
             return False
-        if failure.args[1] == BOUND_PASSED and self._unbounded and self._room + 1 < len(ROOMS):
-            self._room += 1
-            self.kept = []
-            return True
-        if failure.args[1] == DIMENSION and build.is_general:
-            self._can_generalize = False
-            return True
-        return False
+        if failure.args[1] == BOUND_PASSED and self._unbounded:
+            if not any(build is other for other in self.kept):
+                return True
+            if self._room + 1 < len(ROOMS):
+                self._room += 1
+                self.kept = []
+                return True
+        # A free extent does not broadcast, for one, where a build for the very shape does.
+        return failure.args[1] == DIMENSION and build.recipe is not None
 
-    def add(self, feeds: dict[str, Array]) -> None:
-        """Builds for `feeds`."""
+    def add(self, feeds: dict[str, Array]) -> Build:
+        """Makes a build that may take `feeds`. One that has no recipe is the last resort."""
         if any(build.has_variables for build in self.kept):
             raise _native.Error("these inputs do not fit the build that holds the state; give bounds with dim=")
         shapes = {name: array.shape for name, array in feeds.items()}
-        if shapes not in self._met:
-            self._met = [*self._met[-MOST_KEPT:], shapes]
-        if self._can_generalize and len(self._met) > SPECIALIZED and not any(build.frozen for build in self.kept):
-            try:
-                self.kept = [replace(self.compile(self._freed()), is_general=True)]
-                return
-            except _native.Error:
-                self._can_generalize = False
-        samples = {name: pack(array) for name, array in feeds.items()}
-        build = self.compile(replace(self.options, samples=samples))
-        inputs = {port["name"] for port in build.signature["inputs"]}
-        build.frozen = {name: value for name, value in samples.items() if name not in inputs}
-        self.kept = [build, *self.kept[: MOST_KEPT - 1]]
+        met = self._met if shapes in self._met else [*self._met[-MOST_REMEMBERED:], shapes]
+        build = self._general(feeds, met) or self.compile(self._sampled(self.options, feeds, list(feeds)))
+        self._met = met
+        newest = [build, *self.kept]
+        general = [build for build in newest if build.recipe]
+        # A new build with free dimensions is likely to take all that the single shapes did.
+        single = [] if build.recipe else [build for build in newest if not build.recipe]
+        self.kept = single[:MOST_KEPT] + general[:MOST_KEPT]
+        return build
 
-    def _freed(self) -> Options:
-        """Options with a dimension for each way that an extent has varied, and room to double."""
-        latest = self._met[-1]
-        ranks = {name: len(shape) for name, shape in latest.items()}
-        alike = [shapes for shapes in self._met if {name: len(shape) for name, shape in shapes.items()} == ranks]
+    def _general(self, feeds: dict[str, Array], met: list[Shapes]) -> Build | None:
+        for options in self._recipes(feeds, met):
+            recipe = replace(options, expected={})
+            if recipe in self._refused or any(build.recipe == recipe for build in self.kept):
+                continue
+            try:
+                return replace(self.compile(options), recipe=recipe)
+            except _native.Error:
+                self._refused = [*self._refused[-MOST_REMEMBERED:], recipe]
+        return None
+
+    def _recipes(self, feeds: dict[str, Array], met: list[Shapes]) -> Iterator[Options]:
+        """Options for builds that serve many shapes, the most general first."""
+        if self.declared_inputs is not None and (options := self._as_declared(self.declared_inputs, feeds)):
+            yield options
+        if len(met) > SPECIALIZED:
+            frozen = [name for name in feeds if any(name in build.frozen for build in self.kept)]
+            if (options := self._as_met(met, feeds.keys() - frozen)).expected:
+                yield self._sampled(options, feeds, frozen)
+
+    def _as_declared(self, ports: list[Any], feeds: dict[str, Array]) -> Options | None:
+        if feeds.keys() != {port["name"] for port in ports} or any(port["shape"] is None for port in ports):
+            return None
+        expected = {
+            f"{port['name']}.{axis}" if extent == "?" else extent: size
+            for port in ports
+            for axis, (extent, size) in enumerate(zip(port["shape"], feeds[port["name"]].shape, strict=False))
+            if isinstance(extent, str)
+        }
+        # More can be proved of a dimension that is never empty. A call in which it is brings one more build.
+        bounds = {name: (min(size, 1), UNBOUNDED) for name, size in expected.items()}
+        return replace(self.options, dims=bounds | self.options.dims, expected=expected) if expected else None
+
+    def _as_met(self, met: list[Shapes], names: set[str]) -> Options:
+        """Options with a dimension for each way that an extent of these inputs has varied."""
+        ranks = {name: len(shape) for name, shape in met[-1].items()}
+        alike = [shapes for shapes in met if {name: len(shape) for name, shape in shapes.items()} == ranks]
         dims: dict[tuple[int, ...], str] = {}
 
         def extent(name: str, axis: int) -> int | str:
             seen = tuple(shapes[name][axis] for shapes in alike)
             return seen[0] if len(set(seen)) == 1 else dims.setdefault(seen, f"free{len(dims)}")
 
-        shapes = {name: [extent(name, axis) for axis in range(rank)] for name, rank in ranks.items()}
-        bounds = {name: (min(*seen, 1), 2 * max(seen)) for seen, name in dims.items()}
-        return replace(self.options, shapes=shapes, dims=self.options.dims | bounds)
+        shapes = {name: [extent(name, axis) for axis in range(ranks[name])] for name in sorted(names)}
+        bounds = {name: (min(*seen, 1), UNBOUNDED) for seen, name in dims.items()}
+        expected = {name: 2 * max(seen) for seen, name in dims.items()}
+        return replace(self.options, shapes=shapes, dims=self.options.dims | bounds, expected=expected)
+
+    @staticmethod
+    def _sampled(options: Options, feeds: dict[str, Array], names: list[str]) -> Options:
+        return replace(options, samples={name: pack(feeds[name]) for name in sorted(names)})
 
     def compile(self, options: Options) -> Build:
         while True:
             roomy = replace(options, dims=options.dims | dict.fromkeys(self._unbounded, (0, ROOMS[self._room])))
             try:
-                return self._compile(roomy)
+                library, has_variables = self.compiler.compile(roomy, [build.library for build in self.kept])
+                break
             except _native.Unbounded as missing:
                 if missing.args[1] in self._unbounded:
                     raise
                 self._unbounded.append(missing.args[1])
-
-    def _compile(self, options: Options) -> Build:
-        model, others = _native.Model(self.source, options), [build.library for build in self.kept]
-        library = model.compile(self.threads, others, (self.cache, _compiler()) if self.cache else None)
-        return Build(library, has_variables=model.has_variables())
+        build = Build(library, has_variables=has_variables)
+        inputs = {port["name"] for port in build.signature["inputs"]}
+        build.frozen = {name: value for name, value in options.samples.items() if name not in inputs}
+        return build

@@ -7,10 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from . import _native
 from ._options import dense
+from .onnxruntime._install import the_real_one
+
+onnxruntime = the_real_one()
 
 
 class Runner(Protocol):

@@ -1,5 +1,6 @@
 """The model options, as users give them and as the native part takes them."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
@@ -14,6 +15,9 @@ from ._native import Error
 
 Array = NDArray[Any]
 Packed = tuple[str, tuple[int, ...], bytes]
+
+# As the greatest size of a dimension.
+UNBOUNDED = sys.maxsize
 
 
 class ModelOptions(TypedDict, total=False):
@@ -103,6 +107,8 @@ class Options:
     optimizer: str | None
     learning_rate: float | None
     samples: dict[str, Packed] = field(default_factory=dict)
+    # Sizes that unbounded dimensions are known to reach.
+    expected: dict[str, int] = field(default_factory=dict)
 
     @staticmethod
     def of(**given: Unpack[ModelOptions]) -> "Options":

@@ -1,11 +1,9 @@
 """A model that runs as ONNX Runtime's `InferenceSession` does."""
 
-import json
 import os
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,6 +13,9 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._builds import Build, Builds
+from ._cache import Cache
+from ._compiler import Compiler
+from ._cores import physical_cores
 from ._options import KEEPING_PORTS, Array, ModelOptions, Options, dense, listed
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Metadata:
     version: int = 0
 
 
-def _ports(listed: list[Any]) -> list[Port]:
+def ports(listed: list[Any]) -> list[Port]:
     def port(entry: Any) -> Port:
         shape = [None if extent == "?" else extent for extent in entry["shape"] or []]
         spelling = entry.get("type") or f"tensor({ONNX_TYPES.get(entry['dtype'], entry['dtype'])})"
@@ -54,11 +55,18 @@ def _ports(listed: list[Any]) -> list[Port]:
     return [port(entry) for entry in listed]
 
 
+def _cache(folder: str | os.PathLike[str] | bool | None) -> Cache | None:
+    if folder is None or isinstance(folder, bool):
+        return Cache.default() if folder else None
+    return Cache(Path(folder))
+
+
 class Session:
     """Compiles a model for the inputs that it is given, and runs it.
 
     `model` is a path, the bytes of a file, or the path of a `.so` that Netkiln built (under `name`, if that is not its
-    default). Builds are kept in `cache_dir` from process to process.
+    default). Builds are kept from process to process in `cache_dir`: a folder, `True` for the user's own cache, or
+    `None`. With `threads=0` it takes a thread for each physical core.
 
     With `fallback="onnxruntime"`, that runs the nodes of an ONNX model that Netkiln cannot compile, and those whose
     name or operator matches a pattern in `keep_out`.
@@ -69,7 +77,7 @@ class Session:
         model: str | os.PathLike[str] | bytes,
         *,
         threads: int = 1,
-        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir: str | os.PathLike[str] | bool | None = True,
         name: str | None = None,
         fallback: Literal["onnxruntime"] | None = None,
         keep_out: str | Sequence[str] = (),
@@ -78,7 +86,9 @@ class Session:
         source = model if isinstance(model, bytes) else Path(model).absolute()
         alike = partial(Session, source, threads=threads, cache_dir=cache_dir, name=name, **options)
         self._again = partial(alike, fallback=fallback, keep_out=keep_out)
-        self._builds = Builds(source, Options.of(**options), threads, None if cache_dir is None else Path(cache_dir))
+        threads = threads or physical_cores()
+        compiler = Compiler(source, threads, _cache(cache_dir))
+        self._builds = Builds(compiler, Options.of(**options))
         self._locks: dict[int, threading.Lock] = {}
         self._is_built = isinstance(source, Path) and bool(LIBRARY_NAME.search(source.name))
         # The build that ran last, and how many inputs it takes.
@@ -86,8 +96,8 @@ class Session:
         self._declared = None
         if isinstance(source, Path) and self._is_built:
             self._builds.kept = [Build(_native.Library.open(source, name, threads))]
-        elif (declared := _native.declared(source)) and options.keys() <= KEEPING_PORTS:
-            self._declared = json.loads(declared)
+        elif (declared := compiler.declared()) and options.keys() <= KEEPING_PORTS:
+            self._declared = declared
         self._fallback: Fallback | None = None
         if fallback not in (None, "onnxruntime") or (keep_out and not fallback):
             raise _native.Error('fallback can only be "onnxruntime", and keep_out needs it')
@@ -127,7 +137,7 @@ class Session:
         if outputs is None:
             if self._fallback:
                 return self._fallback.run(output_names, input_feed)
-            build, outputs = self._find_and_run({name: dense(value) for name, value in input_feed.items()})
+            build, outputs = self._find_and_run(self._arrays(input_feed))
         for place, decode in build.decoders.items():
             outputs[place] = decode(outputs[place])
         if not output_names:
@@ -140,6 +150,9 @@ class Session:
             hint = _native.did_you_mean(unknown[0], list(places))
             raise _native.Error(f"{unknown} are not among the outputs, which are {list(places)}{hint}") from None
 
+    def _arrays(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        return {name: dense(value) for name, value in feeds.items()}
+
     def _find_and_run(self, feeds: dict[str, Array]) -> tuple[Build, list[Array]]:
         if missing := [port["name"] for port in self._known_inputs() if port["name"] not in feeds]:
             raise _native.Error(f"the inputs {missing} are not given")
@@ -147,9 +160,8 @@ class Session:
         # A forked child may inherit a lock that is held, so each process has its own.
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             while not (found := found or self._builds.run(feeds)):
-                if not self._is_built:
-                    self._builds.add(feeds)
-                if misfit := self._builds.kept[0].misfit(feeds):
+                build = self._builds.kept[0] if self._is_built else self._builds.add(feeds)
+                if not build.recipe and (misfit := build.misfit(feeds)):
                     raise _native.Error(misfit)
         build = found[0]
         if unknown := feeds.keys() - {port["name"] for port in build.signature["inputs"]} - build.frozen.keys():
@@ -162,7 +174,9 @@ class Session:
 
     def run_batch(self, feeds: Iterable[Mapping[str, ArrayLike]], replicas: int | None = None) -> list[list[Array]]:
         """Each feed's outputs, in order. The replicas run at once, and share the weights."""
-        with ThreadPoolExecutor(replicas or max(1, (os.cpu_count() or 1) // self._builds.threads)) as pool:
+        from concurrent.futures import ThreadPoolExecutor  # Importing it would take a good part of a warm start.
+
+        with ThreadPoolExecutor(replicas or max(1, (os.cpu_count() or 1) // self._builds.compiler.threads)) as pool:
             return list(pool.map(partial(self.run, None), feeds))
 
     def reset(self) -> None:
@@ -171,7 +185,7 @@ class Session:
             build.library.reset()
 
     def state_dims(self) -> dict[str, int]:
-        """The extents of the variables that grow, such as the length of a cache. Before the first call there are none."""
+        """The extents of the variables that grow, such as the length of a cache. There are none before a call."""
         if not self._builds.kept:
             return {}
         build = self._builds.kept[0]
@@ -193,13 +207,30 @@ class Session:
         return self._declared or self._builds.kept[0].signature
 
     def get_inputs(self) -> list[Port]:
-        return _ports(self._interface["inputs"])
+        return ports(self._interface["inputs"])
 
     def get_outputs(self) -> list[Port]:
-        return _ports(self._interface["outputs"])
+        return ports(self._interface["outputs"])
 
     def get_modelmeta(self) -> Metadata:
         return Metadata(self._interface.get("metadata", {}), **self._interface.get("about", {}))
 
     def get_providers(self) -> list[str]:
         return ["CPUExecutionProvider"]
+
+
+class FreeSession(Session):
+    """A session whose first build leaves free each dimension that the ONNX file leaves open."""
+
+    def __init__(self, model: str | os.PathLike[str] | bytes, threads: int, dims: Mapping[str, int]) -> None:
+        super().__init__(model, threads=threads)
+        if not self._declared:
+            raise _native.Error("it is not an ONNX model")
+        self.declared: Any = self._declared
+        fixed = {}
+        for port in self.declared["inputs"] + self.declared["outputs"]:
+            for axis, extent in enumerate(port["shape"] or []):
+                if extent in dims:
+                    port["shape"][axis], fixed[extent] = dims[extent], dims[extent]
+        self._builds.options = Options.of(dim=fixed)
+        self._builds.declared_inputs = self.declared["inputs"]

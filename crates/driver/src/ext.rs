@@ -1,6 +1,6 @@
 //! What tools need of the types that `netkiln` re-exports. These traits stay here, so they carry no promise.
 
-use crate::{BuildOptions, Signature, Target, Tensor, library};
+use crate::{BuildOptions, ModelOptions, Signature, Target, Tensor, library};
 
 /// A [`Tensor`] is one of the graph's tensors that is known to be dense.
 pub trait TensorExt {
@@ -29,6 +29,18 @@ pub trait SignatureExt {
 impl SignatureExt for Signature {
     fn dims_for(&self, shapes: &[&[usize]]) -> Option<Vec<i64>> {
         library::dims_for(self, shapes).ok()
+    }
+}
+
+pub trait ModelOptionsExt {
+    /// Has schedules chosen for at least this size of a dimension that has no bound.
+    fn expecting(self, dim: &str, size: i64) -> Self;
+}
+
+impl ModelOptionsExt for ModelOptions {
+    fn expecting(mut self, dim: &str, size: i64) -> ModelOptions {
+        self.import.expected.insert(dim.to_owned(), size);
+        self
     }
 }
 

@@ -41,7 +41,7 @@ mod tensor;
 pub use build_options::BuildOptions;
 pub use cargo::build_for_cargo;
 pub use error::{Error, Result};
-pub use ext::{BuildOptionsExt, SignatureExt, TargetExt, TensorExt};
+pub use ext::{BuildOptionsExt, ModelOptionsExt, SignatureExt, TargetExt, TensorExt};
 pub use frontend::Frontend;
 pub use library::{Library, Session};
 pub use model::Model;

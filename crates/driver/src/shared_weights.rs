@@ -50,19 +50,22 @@ impl SharedWeights {
     }
 
     /// Loads the build that `folder` keeps under `key`, making it first if any of its files is missing or cut short.
+    /// With no `cpu` the code has every level, so that other machines may use it.
     ///
     /// # Safety
-    /// Only this function writes the folder's files, and `key` stands for `model` alone.
-    pub unsafe fn cached(&mut self, model: &Model, folder: &Path, key: &str) -> Result<Library> {
-        let entry = Entry { code: folder.join(format!("{key}.code.so")), parts: folder.join("weights") };
+    /// Only this function writes the folder's files, and `key` stands for `model` and `cpu` alone.
+    pub unsafe fn cached(&mut self, model: &Model, cpu: Option<&str>, folder: &Path, key: &str) -> Result<Library> {
         // SAFETY: by the caller's promise.
-        let mut open = || unsafe { self.open(&entry) };
-        open().or_else(|_| entry.write(model).and_then(|()| open()))
+        let mut open = || unsafe { self.open(folder, key) };
+        open().or_else(|_| Entry::new(folder, key).write(model, cpu).and_then(|()| open()))
     }
 
+    /// Loads the build that `folder` keeps under `key`, if all its files are there.
+    ///
     /// # Safety
-    /// [`Entry::write`] wrote the files.
-    unsafe fn open(&mut self, entry: &Entry) -> Result<Library> {
+    /// [`SharedWeights::cached`] wrote the files.
+    pub unsafe fn open(&mut self, folder: &Path, key: &str) -> Result<Library> {
+        let entry = Entry::new(folder, key);
         let list = fs::read(entry.list()).map_err(Error::file(entry.list()))?;
         let list: Vec<(String, usize)> = serde_json::from_slice(&list).map_err(Error::internal)?;
         let share = |(name, size): &(String, usize)| {
@@ -87,13 +90,16 @@ struct Entry {
 }
 
 impl Entry {
+    fn new(folder: &Path, key: &str) -> Entry {
+        Entry { code: folder.join(format!("{key}.code.so")), parts: folder.join("weights") }
+    }
+
     fn list(&self) -> PathBuf {
         self.code.with_extension("json")
     }
 
-    /// Other machines may use the folder, so the code has every level of CPU.
-    fn write(&self, model: &Model) -> Result<()> {
-        let lowered = lower(model, None)?;
+    fn write(&self, model: &Model, cpu: Option<&str>) -> Result<()> {
+        let lowered = lower(model, cpu)?;
         fs::create_dir_all(&self.parts).map_err(Error::file(&self.parts))?;
         let mut list = Vec::new();
         for weights in lowered.weights.parts() {

@@ -17,6 +17,8 @@ pub struct DeclaredPort {
 pub struct Declared {
     pub inputs: Vec<DeclaredPort>,
     pub outputs: Vec<DeclaredPort>,
+    /// The inputs that have a value already, which a caller may replace.
+    pub overridable: Vec<DeclaredPort>,
     pub metadata: Vec<(String, String)>,
     /// The operator of each node, in branches and loops too.
     pub operators: Vec<String>,
@@ -44,10 +46,11 @@ impl Declared {
             }
             json
         };
-        let [inputs, outputs]: [Value; 2] = [&self.inputs, &self.outputs].map(|ports| ports.iter().map(port).collect());
+        let [inputs, outputs, overridable]: [Value; 3] =
+            [&self.inputs, &self.outputs, &self.overridable].map(|ports| ports.iter().map(port).collect());
         let [metadata, mut about]: [Value; 2] =
             [self.metadata.iter().cloned().collect(), self.about.iter().cloned().collect()];
         about["version"] = self.version.into();
-        json!({ "inputs": inputs, "outputs": outputs, "metadata": metadata, "about": about })
+        json!({ "inputs": inputs, "outputs": outputs, "overridable": overridable, "metadata": metadata, "about": about })
     }
 }

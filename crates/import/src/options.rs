@@ -31,6 +31,8 @@ pub struct Options {
     pub shapes: BTreeMap<String, Vec<Extent>>,
     /// `--dim`: the bounds of named dimensions. Equal bounds fix one, and an end of `i64::MAX` is no bound.
     pub dims: BTreeMap<String, RangeInclusive<i64>>,
+    /// Sizes that unbounded dimensions are known to reach. Schedules are chosen for no less.
+    pub expected: BTreeMap<String, i64>,
     /// `--const`: inputs that become constants and leave the signature.
     pub consts: BTreeMap<String, Tensor>,
     /// `--feed`: tensors that become inputs.

@@ -52,7 +52,7 @@ impl SharedWeights {
     /// As for [`driver::SharedWeights::cached`].
     pub unsafe fn cached(&mut self, model: &Model, folder: &Path, key: &str) -> Result<Library> {
         // SAFETY: by the caller's promise.
-        unsafe { self.0.cached(&model.0, folder, key) }.map(Library)
+        unsafe { self.0.cached(&model.0, None, folder, key) }.map(Library)
     }
 }
 

@@ -36,11 +36,23 @@ fn size_from_text(text: &str, dims: Vec<(String, i64)>) -> Option<usize> {
     netkiln_graph::size_from_text(text, dims.iter().map(|(name, value)| (name.as_str(), *value)))
 }
 
+/// Several times as fast as `hashlib`, which matters for the bytes of a whole model.
+#[pyfunction]
+fn digest(py: Python, bytes: &[u8]) -> String {
+    py.detach(|| blake3::hash(bytes).to_string())
+}
+
+/// All that the compiler takes from this machine: its system, its CPU's features and its tuning.
+#[pyfunction]
+fn host() -> PyResult<String> {
+    netkiln_driver::Target::new(None, Some("native")).map(|target| format!("{target:?}")).map_err(raise)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
-        Error, Status, Unbounded, command, did_you_mean, library::Library, model::Model, model::declared,
+        Error, Status, Unbounded, command, did_you_mean, digest, host, library::Library, model::Model, model::declared,
         model::partition, size_from_text,
     };
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use netkiln_driver::{Extent, Port, Session, SignatureExt};
+use netkiln_driver::{Extent, Port, Session, SharedWeights, SignatureExt};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
@@ -31,6 +31,10 @@ pub struct Library {
 fn data(array: &Bound<PyUntypedArray>) -> usize {
     // SAFETY: the pointer is to a live array object.
     unsafe { (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data as usize }
+}
+
+pub fn weights_of(libraries: &[Py<Library>]) -> SharedWeights {
+    SharedWeights::of(libraries.iter().map(|other| &other.get().library))
 }
 
 impl Library {
@@ -76,6 +80,20 @@ impl Library {
     fn open(py: Python, path: PathBuf, name: Option<&str>, threads: usize) -> PyResult<Library> {
         // SAFETY: the caller vouches for the file, as with `ctypes`.
         Library::new(py, unsafe { netkiln_driver::Library::open(&path, name) }.map_err(raise)?, threads)
+    }
+
+    /// Loads a build from a cache, unless some of its files are gone.
+    #[staticmethod]
+    fn cached(
+        py: Python,
+        folder: PathBuf,
+        key: &str,
+        threads: usize,
+        others: Vec<Py<Library>>,
+    ) -> PyResult<Option<Library>> {
+        // SAFETY: the user vouches for the folder, as for any that holds code.
+        let library = unsafe { weights_of(&others).open(&folder, key) };
+        library.ok().map(|library| Library::new(py, library, threads)).transpose()
     }
 
     fn signature(&self) -> String {

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use netkiln_driver::{BuildOptions, DType, Extent, Loss, ModelOptions, Optimizer, Target, Tensor, Weights};
+use netkiln_driver::{
+    BuildOptions, DType, Extent, Loss, ModelOptions, ModelOptionsExt, Optimizer, Target, Tensor, Weights,
+};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyList;
 
-use crate::library::Library;
+use crate::library::{Library, weights_of};
 use crate::{Error, raise};
 
 #[derive(FromPyObject)]
@@ -29,6 +32,7 @@ type Array = (String, Vec<usize>, PyBackedBytes);
 struct Options {
     shapes: BTreeMap<String, Vec<Size>>,
     dims: BTreeMap<String, (i64, i64)>,
+    expected: BTreeMap<String, i64>,
     consts: BTreeMap<String, Array>,
     samples: BTreeMap<String, Array>,
     feeds: Vec<String>,
@@ -96,6 +100,7 @@ impl Options {
         }
         all = self.shapes.into_iter().fold(all, |all, (input, shape)| all.shape(&input, shape.into_iter().map(extent)));
         all = self.dims.iter().fold(all, |all, (name, &(least, greatest))| all.dim(name, least..=greatest));
+        all = self.expected.iter().fold(all, |all, (name, &size)| all.expecting(name, size));
         all = self.feeds.iter().fold(all, |all, tensor| all.feed(tensor));
         all = self.fetches.iter().fold(all, |all, tensor| all.fetch(tensor));
         all = self.states.iter().fold(all, |all, (output, input)| all.state(output, input));
@@ -140,14 +145,17 @@ pub struct Model(netkiln_driver::Model);
 
 #[pymethods]
 impl Model {
+    /// Adds the path of each file that it reads to `reads`, even if it fails.
     #[new]
-    fn new(py: Python, source: Source, options: Options) -> PyResult<Model> {
+    fn new(py: Python, source: Source, options: Options, reads: &Bound<PyList>) -> PyResult<Model> {
         let options = options.convert()?;
         let load = || match source {
             Source::Bytes(bytes) => netkiln_driver::Model::from_bytes(bytes.to_vec(), &options),
             Source::Path(path) => netkiln_driver::Model::load(path, &options),
         };
-        py.detach(load).map(Model).map_err(raise)
+        let (model, files) = py.detach(|| netkiln_import::track_reads(load));
+        files.into_iter().try_for_each(|file| reads.append(file.path.into_os_string()))?;
+        model.map(Model).map_err(raise)
     }
 
     fn build(
@@ -172,8 +180,16 @@ impl Model {
         !self.0.graph().variables.is_empty()
     }
 
-    /// Shares what weights it can with `others`. A `cache` is a folder that the build is taken from or kept in,
-    /// and what tells this compiler from others.
+    /// A hash of the optimized graph, which holds all of the model that the code depends on: options and external data
+    /// too.
+    fn digest(&self, py: Python) -> PyResult<String> {
+        let mut hasher = blake3::Hasher::new();
+        py.detach(|| netkiln_graph::write_kiln(self.0.graph(), &mut hasher))?;
+        Ok(hasher.finalize().to_string())
+    }
+
+    /// Compiles for this CPU, and shares what weights it can with `others`. A `cache` is a folder that the build is
+    /// taken from or kept in, and its key there.
     fn compile(
         &self,
         py: Python,
@@ -181,24 +197,12 @@ impl Model {
         others: Vec<Py<Library>>,
         cache: Option<(PathBuf, String)>,
     ) -> PyResult<Library> {
-        let mut shared = netkiln_driver::SharedWeights::of(others.iter().map(|other| &other.get().library));
+        let mut shared = weights_of(&others);
         let library = py.detach(|| match cache {
-            None => shared.compile(&self.0).map_err(raise),
-            Some((folder, compiler)) => {
-                // SAFETY: the user vouches for the folder, as for any that holds code, and the key hashes the model.
-                unsafe { shared.cached(&self.0, &folder, &self.cache_key(&compiler)?) }.map_err(raise)
-            }
+            None => shared.compile(&self.0),
+            // SAFETY: the user vouches for the folder, as for any that holds code, and the key hashes model and CPU.
+            Some((folder, key)) => unsafe { shared.cached(&self.0, Some("native"), &folder, &key) },
         });
-        Library::new(py, library?, threads)
-    }
-}
-
-impl Model {
-    /// The optimized graph holds all else that the code depends on: options and external data too.
-    fn cache_key(&self, compiler: &str) -> PyResult<String> {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(compiler.as_bytes());
-        netkiln_graph::write_kiln(self.0.graph(), &mut hasher)?;
-        Ok(format!("{}-{}", env!("CARGO_PKG_VERSION"), &hasher.finalize().to_hex()[..32]))
+        Library::new(py, library.map_err(raise)?, threads)
     }
 }

@@ -182,6 +182,7 @@ impl Interface<'_> {
         self.resolve(&named).unwrap_or_else(|| {
             let given = self.options.dims.get(&name).map_or(0, |bounds| *bounds.start());
             let min = self.minimums.get(&name).copied().unwrap_or(given);
+            let typical = self.options.expected.get(&name).map_or(typical, |&size| size.max(typical));
             let mut open = self.open_dims.borrow_mut();
             open.entry(name).or_insert_with_key(|name| Symbol::open(name, min, typical)).clone().into()
         })

@@ -34,7 +34,10 @@ pub(crate) fn interface_of(bytes: Bytes) -> Result<Declared> {
         operators.extend(graph.nodes.iter().map(|node| node.operator.clone()));
         pending.extend(graph.nodes.iter().flat_map(proto::Node::subgraphs));
     }
+    // Before version 4, each initializer had to be an input too, and was constant all the same.
+    let is_overridable = |input: &&proto::ValueInfo| model.ir_version >= 4 && initialized.contains(input.name.as_str());
     Ok(Declared {
+        overridable: graph.inputs.iter().filter(is_overridable).map(port).collect(),
         operators,
         parameters,
         about: about.map(|(key, text)| (key, String::from_utf8_lossy(text).into_owned())).into(),

@@ -3,20 +3,45 @@
     pip install "ray[data]"
     python with_ray.py ../digits/digits.onnx ../digits/sample.npy
 
-It uses the Ray that is running, or else starts one.
+It uses the cluster that RAY_ADDRESS names, or else starts a Ray that contacts nothing outside this machine.
 """
 
+import os
+import site
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import netkiln
 import numpy as np
-import ray
 from numpy.typing import NDArray
 
+# Ray reads these as it is imported. The second keeps it on the loopback address, on any system.
+if "RAY_ADDRESS" not in os.environ:
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+
+import ray
+
 BATCH = 64
+
+
+@contextmanager
+def local_ray(**options: Any) -> Iterator[None]:
+    # Even with reporting and the dashboard off, Ray asks the clouds' metadata services where it is, unless a file in
+    # its home folder tells it. It also asks about any TPU that it finds.
+    with TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        with patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+            ray.init(address="local", resources={"TPU": 0}, include_dashboard=False, **options)
+            try:
+                yield
+            finally:
+                ray.shutdown()
 
 
 class Classify:
@@ -38,4 +63,6 @@ def count_digits(model: Path, images: NDArray[np.float32]) -> Counter[int]:
 
 
 if __name__ == "__main__":
-    print(count_digits(Path(sys.argv[1]), np.load(sys.argv[2]).repeat(1000, axis=0)))
+    # Two actors, and room for the tasks that feed them.
+    with nullcontext() if "RAY_ADDRESS" in os.environ else local_ray(num_cpus=3):
+        print(count_digits(Path(sys.argv[1]), np.load(sys.argv[2]).repeat(1000, axis=0)))

@@ -4,7 +4,17 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples" / "python"))
 
-# The packages read these as they are imported. The last keeps Ray on the loopback address, on any system.
-os.environ.update(ORT_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+# ONNX Runtime reads this as it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty cache, and leaves the user's alone."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("NETKILN_CACHE_DIR", str(folder))
+    return folder

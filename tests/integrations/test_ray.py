@@ -4,24 +4,18 @@ from pathlib import Path
 import netkiln
 import numpy as np
 import pytest
-import ray
 import with_ray
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "digits.onnx"
 
 
 @pytest.fixture
-def local_ray(tmp_path, monkeypatch):
-    # Even with reporting and the dashboard off, Ray asks the clouds' metadata services where it is, unless this file
-    # tells it. It also asks about any TPU that it finds.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    monkeypatch.setenv("HOME", str(tmp_path))
+def local_ray(monkeypatch):
     # The actors import the example by its name.
     monkeypatch.setenv("PYTHONPATH", str(Path(with_ray.__file__).parent))
-    ray.init(address="local", num_cpus=3, resources={"TPU": 0}, include_dashboard=False, object_store_memory=200 << 20)
-    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
-    yield
-    ray.shutdown()
+    with with_ray.local_ray(num_cpus=3, object_store_memory=200 << 20):
+        assert [node["NodeManagerAddress"] for node in with_ray.ray.nodes()] == ["127.0.0.1"]
+        yield
 
 
 def test_actors_count_what_one_process_does(local_ray):

@@ -78,7 +78,8 @@ fn schedule(model: &Model, target: &Target, options: &BuildOptions) -> Result<(V
     let pins = options.pins.iter().map(|(pattern, choice)| Pin::new(pattern, choice));
     let pins = pins.collect::<Result<Vec<Pin>, _>>().map_err(Error::refused)?;
     Pin::check(&pins, model).map_err(Error::refused)?;
-    let choices = netkiln_cpu::Options { small_weights: options.small_weights, pins, explain: options.explain };
+    let (small_weights, shares_weights) = (options.small_weights, options.weights_in_parts);
+    let choices = netkiln_cpu::Options { small_weights, shares_weights, pins, explain: options.explain };
     let (levels, mut weights) = (plans(model, target, options.explain)?, WeightStore::new(options.weights_in_parts));
     let scheduled = netkiln_cpu::schedule(levels, &choices, &mut weights).map_err(Error::refused)?;
     model.allowance.check_weights(weights.size()).map_err(Error::refused)?;

@@ -158,6 +158,9 @@ fn sizes_that_are_computed_in_floats_are_bounded_by_the_free_dimensions() {
     let [rows, columns] = [&height, &width].map(|size| b.size(float(size) * scale, "resized", 0).unwrap());
     assert_eq!((rows.upper_bound(), columns.upper_bound()), (1334, 1334));
 
+    let padded = (float(&rows) / 32.0).unary(Unary::Ceil) * 32.0;
+    assert_eq!(b.size(padded, "padded", 0).unwrap(), rows.ceil_div(&32.into()) * 32);
+
     // Points that are clipped to the resized image, and scaled back column by column.
     let points = b.input("points", Type::new(DType::F32, [7, 1]));
     let clipped = Expr::concat(&[&rows, &columns].map(|size| points.max(0.0).min(float(size))), 1);

@@ -1,6 +1,6 @@
 //! Chooses how weights are laid out, once for all the levels of CPU in a library, so that they share one packing.
 //!
-//! No layout depends on how many rows a product has, so builds for different shapes share their packing too.
+//! Where builds for different shapes share their weights, no layout depends on how many rows a product has.
 
 mod algorithm;
 
@@ -20,6 +20,9 @@ const LARGE: usize = 27_720;
 
 /// The most vectors of the widest level in a strip.
 const MAX_STRIP_VECTORS: usize = 6;
+
+/// The same for a single row, whose one load serves a whole strip, in vectors of the narrowest level.
+const MAX_ROW_VECTORS: usize = 8;
 
 /// The share of a product's time that would be given to halve its weights.
 const PRICE_OF_PADDING: f64 = 0.1;
@@ -57,19 +60,22 @@ impl Layouts {
 
     /// The columns in a strip of weights that have `columns` in all: the width that suits all the levels best, where the
     /// narrower ones take a part of it at a time.
-    pub fn strip(&self, columns: usize) -> usize {
+    pub fn strip(&self, columns: usize, is_one_row: bool) -> usize {
+        let narrowest = self.machines.iter().map(|machine| machine.lanes).min().unwrap_or(1);
+        let (rows, widest) =
+            if is_one_row { (1, MAX_ROW_VECTORS * narrowest / self.lanes) } else { (LARGE, MAX_STRIP_VECTORS) };
         let cycles = |machine, strip| {
             let micro_kernel = MicroKernel::matching(machine, DType::F32, DType::F32).next().expect("all have floats");
             let tiles = Tiles { machine, micro_kernel };
             let widths = tiles.widths(&columns.into(), Some(strip)).into_iter();
-            widths.map(|vectors| tiles.cycles([LARGE, columns, LARGE], vectors)).fold(f64::INFINITY, f64::min)
+            widths.map(|vectors| tiles.cycles([rows, columns, LARGE], vectors)).fold(f64::INFINITY, f64::min)
         };
         let cost = |strip: usize| {
             let padding = columns.next_multiple_of(strip) as f64 / columns as f64;
             let slowdown: f64 = self.machines.iter().map(|machine| cycles(machine, strip).log2()).sum();
             (slowdown / self.machines.len() as f64 + PRICE_OF_PADDING * padding.log2(), strip)
         };
-        let strips = (1..=MAX_STRIP_VECTORS.min(columns.div_ceil(self.lanes))).map(|vectors| vectors * self.lanes);
+        let strips = (1..=widest.min(columns.div_ceil(self.lanes))).map(|vectors| vectors * self.lanes);
         strips.map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.lanes, |(_, strip)| strip)
     }
 

@@ -96,6 +96,7 @@ impl Selector<'_> {
         product.order_depth();
         let (column, last) = (product.rank - 1, product.space.len() - 1);
         let (batches, rows): (Vec<usize>, Vec<usize>) = (0..column).partition(|&axis| product.right.at.varies(axis));
+        let is_one_row = !self.options.shares_weights && rows.iter().all(|&axis| is(&product.space[axis], 1));
         let (rows, columns) = (typical_count(&permuted(&product.space, &rows)), upper(&product.space[column]));
         let is_weights = self.buffers.weights(&product.right).is_some();
         let dense_along = [column, last].map(|axis| is(&product.right.at.strides[axis], 1));
@@ -115,7 +116,8 @@ impl Selector<'_> {
         let pinned = pin::choices(&self.options.pins, self.origin)
             .find_map(|choice| if let Choice::Panel(vectors) = choice { Some(vectors) } else { None });
         let layouts = self.layouts;
-        let strip = is_weights.then(|| pinned.map_or(layouts.strip(columns), |vectors| vectors * layouts.lanes));
+        let strip =
+            is_weights.then(|| pinned.map_or(layouts.strip(columns, is_one_row), |vectors| vectors * layouts.lanes));
         let Tiling { micro_kernel, vectors, .. } = self.tiling(&product, &store, &micro_kernels, (strip, pinned));
         let mut kernel = product.kernel(micro_kernel, vectors, store);
         let stays = !is_weights && group == 1 && rows <= FEW_ROWS && last == product.rank && dense_along[0];

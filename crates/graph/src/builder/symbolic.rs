@@ -39,7 +39,8 @@ fn fit(values: &[Dim], dtype: DType) -> bool {
 }
 
 pub(super) fn fold<'b>(b: &'b Builder, op: &Op, inputs: &[Expr<'b>], ty: &Type) -> Option<Expr<'b>> {
-    let operands: Vec<Vec<Dim>> = inputs.iter().map(|x| x.as_dims()).collect::<Option<_>>()?;
+    let known = |x: &Expr| x.as_dims().or_else(|| rounded_quotient(op, *x));
+    let operands: Vec<Vec<Dim>> = inputs.iter().map(known).collect::<Option<_>>()?;
     let shape = ty.fixed_shape().filter(|shape| shape.iter().product::<usize>() <= MAX_ELEMENTS)?;
     // Number all the operands' elements, and let the evaluator say where each goes.
     let pool = operands.concat();
@@ -90,6 +91,23 @@ pub(super) fn fold<'b>(b: &'b Builder, op: &Op, inputs: &[Expr<'b>], ty: &Type) 
     } else {
         b.push(Op::Cast(ty.dtype), &[sizes], ty.clone())
     })
+}
+
+/// What `op` rounds `x` to, if `x` is sizes over a whole number, in floats. Division of whole numbers that a float holds
+/// exactly never rounds across another.
+fn rounded_quotient(op: &Op, x: Expr) -> Option<Vec<Dim>> {
+    let is_up = match op {
+        Op::Unary(Unary::Ceil) => true,
+        Op::Unary(Unary::Floor | Unary::Trunc) | Op::Cast(DType::I32 | DType::I64) => false,
+        _ => return None,
+    };
+    let node = x.node().filter(|node| node.op == Op::Binary(Binary::Div) && x.dtype().is_float())?;
+    let [sizes, divisor] = [0, 1].map(|position| x.builder().expr(node.inputs[position]));
+    let divisor = whole_number(divisor.as_splat()?).filter(|divisor| divisor.lower_bound() > 0)?;
+    let rounded = |size: &Dim| {
+        (size.lower_bound() >= 0).then(|| if is_up { size.ceil_div(&divisor) } else { size.floor_div(&divisor) })
+    };
+    sizes.as_dims().filter(|_| sizes.shape() == x.shape())?.iter().map(rounded).collect()
 }
 
 fn apply(op: &Op, operands: &[&Dim], dtype: DType) -> Option<Dim> {

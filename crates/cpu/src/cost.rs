@@ -117,6 +117,14 @@ impl Tiles<'_> {
         step * depth.div_ceil(self.micro_kernel.depth()) as f64 + rearranging
     }
 
+    /// How much slower a panel is for being a part of a strip that ends inside a cache line. It then drags its
+    /// neighbour through the cache, which cost a fifth on Zen 3.
+    pub fn slowdown(self, vectors: usize, columns: usize, strip: usize) -> f64 {
+        let width = vectors * self.machine.lanes;
+        let is_whole_lines = (width * self.micro_kernel.group_bytes()).is_multiple_of(CACHE_LINE);
+        if width >= strip.min(columns) || is_whole_lines { 1.0 } else { 1.2 }
+    }
+
     /// What it takes to ready the right operand for `rows` in all.
     pub fn widening_cycles(self, [rows, columns, depth]: [usize; 3]) -> f64 {
         const CYCLES_PER_VECTOR: f64 = 3.0;
@@ -130,7 +138,7 @@ impl Tiles<'_> {
     pub fn widths(self, columns: &Dim, strip: Option<usize>) -> Vec<usize> {
         let (lanes, per_vector) = (self.machine.lanes, self.micro_kernel.operands(1, 1).1);
         // Columns left over at run time go one vector at a time, so narrow panels waste least.
-        let widest = if columns.as_const().is_some() { self.machine.vector_registers / 2 / per_vector } else { 2 };
+        let widest = if columns.as_const().is_some() { self.machine.vector_registers * 5 / 8 / per_vector } else { 2 };
         let suits =
             |width: usize, strip: usize| strip.is_multiple_of(width) || (upper(columns)..strip).contains(&width);
         let widths = 1..=widest.min(typical(columns).div_ceil(lanes));

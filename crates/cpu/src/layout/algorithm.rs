@@ -16,6 +16,9 @@ use crate::winograd::{MAX_INTEGER_INPUT, TILES, integer_limit};
 /// Transformed weights may add this share of the model's size, so that a library stays under twice that.
 const GROWTH: f64 = 0.95;
 
+/// How much more the time of the baseline level counts than that of another.
+const BASELINE_WEIGHT: f64 = 1.5;
+
 /// With fewer channels on either side, the transforms cost more than the products.
 const MIN_CHANNELS: usize = 8;
 
@@ -170,6 +173,8 @@ pub fn choose(levels: &[Level], options: &Options) -> (FxHashMap<Constant, Winog
             uses.entry(convolution.filters.clone()).or_default().push(Use { level, machine, origin, convolution });
         }
     }
+    // Near ties go to the baseline, which is last: its estimates are the ones that have been checked by timing.
+    totals.last_mut().into_iter().for_each(|total| *total /= BASELINE_WEIGHT);
     let mut candidates: Vec<Candidate> = uses.into_values().map(|uses| Candidate::new(uses, options)).collect();
 
     // Every step up to a larger tile, by the time that it saves for each byte that it adds.

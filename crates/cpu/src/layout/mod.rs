@@ -15,14 +15,14 @@ use crate::cost::Tiles;
 use crate::micro_kernel::{Form, MicroKernel};
 use crate::options::Options;
 
-/// Strips are chosen for a product of this many rows and depths, which every tile covers evenly.
+/// Where the rows are not to be known, strips are chosen for this many, which every tile covers evenly.
 const LARGE: usize = 27_720;
 
 /// The most vectors of the widest level in a strip.
 const MAX_STRIP_VECTORS: usize = 6;
 
-/// The same for a single row, whose one load serves a whole strip, in vectors of the narrowest level.
-const MAX_ROW_VECTORS: usize = 8;
+/// With at most this many rows, a product is bound by reading its weights.
+const FEW_ROWS: usize = 4;
 
 /// The share of a product's time that would be given to halve its weights.
 const PRICE_OF_PADDING: f64 = 0.1;
@@ -60,21 +60,33 @@ impl Layouts {
 
     /// The columns in a strip of weights that have `columns` in all: the width that suits all the levels best, where the
     /// narrower ones take a part of it at a time.
-    pub fn strip(&self, columns: usize, is_one_row: bool) -> usize {
-        let narrowest = self.machines.iter().map(|machine| machine.lanes).min().unwrap_or(1);
-        let (rows, widest) =
-            if is_one_row { (1, MAX_ROW_VECTORS * narrowest / self.lanes) } else { (LARGE, MAX_STRIP_VECTORS) };
-        let cycles = |machine, strip| {
-            let micro_kernel = MicroKernel::matching(machine, DType::F32, DType::F32).next().expect("all have floats");
-            let tiles = Tiles { machine, micro_kernel };
-            let widths = tiles.widths(&columns.into(), Some(strip)).into_iter();
-            widths.map(|vectors| tiles.cycles([rows, columns, LARGE], vectors)).fold(f64::INFINITY, f64::min)
+    ///
+    /// `rows` pass over them at a time, if that may be taken into account. Their depths come in groups of `group`.
+    pub fn strip(&self, columns: usize, rows: Option<usize>, group: usize) -> usize {
+        let rows = rows.unwrap_or(LARGE).max(1);
+        let cycles = |machine: &Machine, strip: usize| {
+            let tiles = float_tiles(machine);
+            let with =
+                |vectors| tiles.cycles([rows, columns, LARGE], vectors) * tiles.slowdown(vectors, columns, strip);
+            tiles.widths(&columns.into(), Some(strip)).into_iter().map(with).fold(f64::INFINITY, f64::min)
         };
         let cost = |strip: usize| {
             let padding = columns.next_multiple_of(strip) as f64 / columns as f64;
             let slowdown: f64 = self.machines.iter().map(|machine| cycles(machine, strip).log2()).sum();
-            (slowdown / self.machines.len() as f64 + PRICE_OF_PADDING * padding.log2(), strip)
+            // With few rows, the time is that of reading the weights.
+            let price = PRICE_OF_PADDING + 1.0 / (rows * rows) as f64;
+            (slowdown / self.machines.len() as f64 + price * padding.log2(), strip)
         };
+        // A few rows are fastest if every level reads the weights once, from start to end.
+        let in_one_pass = |machine: &Machine| {
+            let tiles = float_tiles(machine);
+            let widths =
+                tiles.widths(&LARGE.into(), None).into_iter().filter(|&vectors| tiles.max_rows(vectors) >= rows);
+            // Without a dot product of four, a vector of such columns takes two registers.
+            widths.max().unwrap_or(1) * machine.lanes / if group == 4 { 2 } else { 1 }
+        };
+        let few = self.machines.iter().map(in_one_pass).min().filter(|_| rows <= FEW_ROWS);
+        let widest = few.map_or(MAX_STRIP_VECTORS, |columns| columns / self.lanes);
         let strips = (1..=widest.min(columns.div_ceil(self.lanes))).map(|vectors| vectors * self.lanes);
         strips.map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.lanes, |(_, strip)| strip)
     }
@@ -87,6 +99,11 @@ impl Layouts {
     pub fn winograd_tile(&self, convolution: &Convolution3x3, machine: &Machine) -> Option<usize> {
         self.tiles.get(&convolution.filters)?.tile_for(&convolution.sizes, machine)
     }
+}
+
+fn float_tiles(machine: &Machine) -> Tiles<'_> {
+    let micro_kernel = MicroKernel::matching(machine, DType::F32, DType::F32).next().expect("all have floats");
+    Tiles { machine, micro_kernel }
 }
 
 /// For integer weights, the group that costs the levels least in all.

@@ -96,7 +96,6 @@ impl Selector<'_> {
         product.order_depth();
         let (column, last) = (product.rank - 1, product.space.len() - 1);
         let (batches, rows): (Vec<usize>, Vec<usize>) = (0..column).partition(|&axis| product.right.at.varies(axis));
-        let is_one_row = !self.options.shares_weights && rows.iter().all(|&axis| is(&product.space[axis], 1));
         let (rows, columns) = (typical_count(&permuted(&product.space, &rows)), upper(&product.space[column]));
         let is_weights = self.buffers.weights(&product.right).is_some();
         let dense_along = [column, last].map(|axis| is(&product.right.at.strides[axis], 1));
@@ -115,10 +114,15 @@ impl Selector<'_> {
 
         let pinned = pin::choices(&self.options.pins, self.origin)
             .find_map(|choice| if let Choice::Panel(vectors) = choice { Some(vectors) } else { None });
+        let mut arranged = product.kernel(micro_kernels[0], 1, store.clone());
+        let batch_axes = arranged.arrange_contraction();
+        let run =
+            Some(planned_rows(&arranged.shape[arranged.shape.len() - 2])).filter(|_| !self.options.shares_weights);
         let layouts = self.layouts;
-        let strip =
-            is_weights.then(|| pinned.map_or(layouts.strip(columns, is_one_row), |vectors| vectors * layouts.lanes));
-        let Tiling { micro_kernel, vectors, .. } = self.tiling(&product, &store, &micro_kernels, (strip, pinned));
+        let strip = is_weights
+            .then(|| pinned.map_or_else(|| layouts.strip(columns, run, group), |vectors| vectors * layouts.lanes));
+        let Tiling { micro_kernel, vectors, .. } =
+            self.tiling(&product, (&arranged, batch_axes), &micro_kernels, (strip, pinned));
         let mut kernel = product.kernel(micro_kernel, vectors, store);
         let stays = !is_weights && group == 1 && rows <= FEW_ROWS && last == product.rank && dense_along[0];
         if let (Work::Contraction(contraction), false) = (&mut kernel.work, stays) {
@@ -156,12 +160,10 @@ impl Selector<'_> {
     fn tiling(
         &mut self,
         product: &Product,
-        store: &Formula,
+        (arranged, batch_axes): (&Kernel, usize),
         micro_kernels: &[&'static MicroKernel],
         (strip, pinned): (Option<usize>, Option<usize>),
     ) -> Tiling {
-        let mut arranged = product.kernel(micro_kernels[0], 1, store.clone());
-        let batch_axes = arranged.arrange_contraction();
         let [outer @ .., rows, columns] = &arranged.shape[..] else { unreachable!("a product has rows and columns") };
         let (batches, all_rows) = (
             typical_count(&outer[..batch_axes]),
@@ -171,7 +173,8 @@ impl Selector<'_> {
             let tiles = Tiles { machine: self.machine, micro_kernel };
             let [columns, depth] = [typical(columns), typical_count(product.depth())];
             let (each, widening) = (
-                tiles.cycles([planned_rows(rows), columns, depth], vectors),
+                tiles.cycles([planned_rows(rows), columns, depth], vectors)
+                    * strip.map_or(1.0, |strip| tiles.slowdown(vectors, columns, strip)),
                 tiles.widening_cycles([all_rows, columns, depth]),
             );
             Tiling { micro_kernel, vectors, cycles: each * typical_count(outer) as f64 + widening * batches as f64 }

@@ -1,4 +1,5 @@
-//! What the fuzz targets share: files on disk, and the way from them to a library, whose code is never run.
+//! What the fuzz targets share: files on disk, and the way from them to a library, whose code is
+//! never run.
 
 #![forbid(unsafe_code)]
 
@@ -13,7 +14,8 @@ pub use mutate::mutate;
 /// Stands between the files of an input that has several.
 const SEPARATOR: &[u8] = b"\n--next file--\n";
 
-const TRIPLES: [&str; 3] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "wasm32-unknown-unknown"];
+const TRIPLES: [&str; 3] =
+    ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "wasm32-unknown-unknown"];
 
 /// The files of one input. Those that it lacks are empty.
 pub fn split<const N: usize>(mut data: &[u8]) -> [&[u8]; N] {
@@ -25,7 +27,8 @@ pub fn split<const N: usize>(mut data: &[u8]) -> [&[u8]; N] {
     })
 }
 
-/// Writes `files` to a new folder, and builds the one called `model`, with the one called `config` if there is one.
+/// Writes `files` to a new folder, and builds the one called `model`, with the one called `config`
+/// if there is one.
 pub fn build(files: &[(&str, &[u8])]) {
     let folder = tempfile::tempdir().unwrap();
     let mut options = ModelOptions::new();
@@ -45,7 +48,8 @@ pub fn build(files: &[(&str, &[u8])]) {
     let triple = TRIPLES[choice % TRIPLES.len()];
     let output = folder.path().join(if triple.starts_with("wasm") { "out.wasm" } else { "out.so" });
     let build = BuildOptions::new().target(Target::new(Some(triple), None).unwrap());
-    let built = Model::load(folder.path().join("model"), &options).and_then(|model| model.build(output, &build));
+    let built = Model::load(folder.path().join("model"), &options)
+        .and_then(|model| model.build(output, &build));
     if let Err(Error::Internal(cause)) = built {
         panic!("{cause}");
     }

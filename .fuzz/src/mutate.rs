@@ -1,4 +1,5 @@
-//! Changes one number of an input and leaves the rest valid. Changes to bytes seldom get an extreme size past a parser.
+//! Changes one number of an input and leaves the rest valid. Changes to bytes seldom get an extreme
+//! size past a parser.
 
 use fastrand::Rng;
 use prost::encoding::{decode_varint, encode_varint};
@@ -12,10 +13,14 @@ pub fn mutate(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize
     let changed = match input {
         _ if rng.u8(..3) == 0 => None,
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => in_flatbuffer(input, rng),
-        _ if input.iter().take(16).all(|byte| byte.is_ascii_graphic() || b" \n".contains(byte)) => in_text(input, rng),
+        _ if input.iter().take(16).all(|byte| byte.is_ascii_graphic() || b" \n".contains(byte)) => {
+            in_text(input, rng)
+        }
         _ => {
             let [first] = crate::split(input);
-            (0..8).find_map(|_| in_message(first, rng, 0)).map(|message| [&message, &input[first.len()..]].concat())
+            (0..8)
+                .find_map(|_| in_message(first, rng, 0))
+                .map(|message| [&message, &input[first.len()..]].concat())
         }
     };
     match changed.filter(|changed| changed.len() <= max_size.min(data.len())) {
@@ -36,13 +41,14 @@ fn number(rng: &mut Rng) -> i64 {
     }
 }
 
-/// Offsets are multiples of four, so a small word that is not one is likely to be a size, an index or an option.
+/// Offsets are multiples of four, so a small word that is not one is likely to be a size, an index
+/// or an option.
 fn in_flatbuffer(input: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
     let mut changed = input.to_vec();
-    let is_plain =
-        |word: &&mut [u8; 4]| matches!(i32::from_le_bytes(**word), word @ -9..99 if word < 9 || word % 4 > 0);
+    let is_plain = |word: &&mut [u8; 4]| matches!(i32::from_le_bytes(**word), word @ -9..99 if word < 9 || word % 4 > 0);
     let words: Vec<_> = changed.as_chunks_mut().0.iter_mut().filter(is_plain).collect();
-    *rng.choice(words)? = (number(rng).clamp(i32::MIN.into(), i32::MAX.into()) as i32).to_le_bytes();
+    *rng.choice(words)? =
+        (number(rng).clamp(i32::MIN.into(), i32::MAX.into()) as i32).to_le_bytes();
     Some(changed)
 }
 
@@ -50,7 +56,8 @@ fn in_flatbuffer(input: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
 fn in_text(input: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"%_".contains(byte);
     let mut words: Vec<&[u8]> = input.chunk_by(|a, b| is_word(a) == is_word(b)).collect();
-    let numbers: Vec<usize> = (0..words.len()).filter(|&at| words[at].iter().all(u8::is_ascii_digit)).collect();
+    let numbers: Vec<usize> =
+        (0..words.len()).filter(|&at| words[at].iter().all(u8::is_ascii_digit)).collect();
     let (chosen, new, everywhere) = (*rng.choice(&numbers)?, number(rng).to_string(), rng.bool());
     let old = words[chosen];
     for at in numbers {
@@ -83,7 +90,8 @@ fn fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
     Some(fields)
 }
 
-/// Changes, drops or repeats a field at some depth. Without the schema, what parses as a message is taken for one.
+/// Changes, drops or repeats a field at some depth. Without the schema, what parses as a message is
+/// taken for one.
 fn in_message(message: &[u8], rng: &mut Rng, depth: usize) -> Option<Vec<u8>> {
     let mut fields = fields(message).filter(|_| depth < MAX_DEPTH)?;
     let chosen = rng.choice(0..fields.len())?;
@@ -115,7 +123,9 @@ fn in_message(message: &[u8], rng: &mut Rng, depth: usize) -> Option<Vec<u8>> {
 
 /// Changes an element of raw integers, which a zero byte tells from a name.
 fn in_array(bytes: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
-    let (mut changed, width) = (bytes.contains(&0).then(|| bytes.to_vec())?, [4, 8][rng.usize(..2)]);
-    rng.choice(changed.chunks_exact_mut(width))?.copy_from_slice(&number(rng).to_le_bytes()[..width]);
+    let (mut changed, width) =
+        (bytes.contains(&0).then(|| bytes.to_vec())?, [4, 8][rng.usize(..2)]);
+    rng.choice(changed.chunks_exact_mut(width))?
+        .copy_from_slice(&number(rng).to_le_bytes()[..width]);
     Some(changed)
 }

@@ -20,7 +20,8 @@ pub struct ModelArguments {
     /// An input's shape, in numbers or names of dimensions: x=1,3,48,width
     #[arg(long, value_name = "INPUT=SHAPE", value_parser = shape, help_heading = "Model options")]
     shape: Vec<(String, Vec<Extent>)>,
-    /// Fix a named dimension (seq=128), or give it bounds (seq=1..512). It is free without bounds otherwise
+    /// Fix a named dimension (seq=128), or give it bounds (seq=1..512). It is free without bounds
+    /// otherwise
     #[arg(long, value_name = "NAME=SIZE", value_parser = bounds, help_heading = "Model options")]
     dim: Vec<(String, RangeInclusive<i64>)>,
     /// Turn an input into a constant: a number, true, false or a .npy file
@@ -77,22 +78,42 @@ impl ModelArguments {
             Some(Width::Int8) => options.weights(Weights::Int8),
             Some(Width::Int4) => options.weights(Weights::Int4),
         };
-        options = self.shape.iter().fold(options, |options, (input, shape)| options.shape(input, shape.clone()));
-        options = self.dim.iter().fold(options, |options, (name, bounds)| options.dim(name, bounds.clone()));
+        options = self
+            .shape
+            .iter()
+            .fold(options, |options, (input, shape)| options.shape(input, shape.clone()));
+        options = self
+            .dim
+            .iter()
+            .fold(options, |options, (name, bounds)| options.dim(name, bounds.clone()));
         options = self.feed.iter().fold(options, |options, tensor| options.feed(tensor));
         options = self.fetch.iter().fold(options, |options, tensor| options.fetch(tensor));
-        options = self.state.iter().fold(options, |options, (output, input)| options.state(output, input));
+        options = self
+            .state
+            .iter()
+            .fold(options, |options, (output, input)| options.state(output, input));
         options = self.config.iter().fold(options, ModelOptions::config);
         options = self.definitions.iter().fold(options, ModelOptions::define_operator);
-        options = self.externs.iter().fold(options, |options, operator| options.extern_operator(operator));
+        options = self
+            .externs
+            .iter()
+            .fold(options, |options, operator| options.extern_operator(operator));
         Ok(self.signature.iter().fold(options, |options, key| options.signature(key)))
     }
 
     pub fn has_options(&self) -> bool {
-        let lists = [self.shape.len(), self.dim.len(), self.constant.len(), self.feed.len(), self.fetch.len()];
+        let lists = [
+            self.shape.len(),
+            self.dim.len(),
+            self.constant.len(),
+            self.feed.len(),
+            self.fetch.len(),
+        ];
         let more = [self.state.len(), self.definitions.len(), self.externs.len()];
         let singles = [self.weights.is_some(), self.signature.is_some(), self.config.is_some()];
-        lists.iter().chain(&more).any(|&count| count > 0) || singles.contains(&true) || self.gradients.are_given()
+        lists.iter().chain(&more).any(|&count| count > 0)
+            || singles.contains(&true)
+            || self.gradients.are_given()
     }
 
     pub fn load(&self) -> Result<Model> {
@@ -107,14 +128,18 @@ impl ModelArguments {
                 loaded => break loaded,
             }
         };
-        let flags: Vec<String> = missing.iter().map(|name| format!("--dim {name}=0..{SUGGESTED_BOUND}")).collect();
+        let flags: Vec<String> =
+            missing.iter().map(|name| format!("--dim {name}=0..{SUGGESTED_BOUND}")).collect();
         anyhow::ensure!(
             flags.is_empty(),
             "the data decides sizes that have no bound; give the most that each can be, such as {}",
             flags.join(" ")
         );
         let model = loaded?;
-        model.warnings().iter().for_each(|warning| eprintln!("warning: {}", crate::table::printable(warning)));
+        model
+            .warnings()
+            .iter()
+            .for_each(|warning| eprintln!("warning: {}", crate::table::printable(warning)));
         Ok(model)
     }
 }
@@ -141,7 +166,8 @@ pub struct CodeArguments {
     /// What to favour where the two pull apart
     #[arg(long, value_name = "GOAL", default_value = "speed")]
     optimize: Goal,
-    /// Override the cost model for matching nodes: direct, winograd2, winograd4, panel1 to panel4, or unchained
+    /// Override the cost model for matching nodes: direct, winograd2, winograd4, panel1 to panel4,
+    /// or unchained
     #[arg(long, value_name = "PATTERN=CHOICE", value_parser = pinned)]
     pin: Vec<(String, String)>,
 }
@@ -162,7 +188,8 @@ pub struct TargetArguments {
     /// The system to build for, as Rust spells it [default: this one]
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
-    /// The level of CPU to build for, several with commas between, or `native` [default: all, chosen at init]
+    /// The level of CPU to build for, several with commas between, or `native` [default: all,
+    /// chosen at init]
     #[arg(long, value_name = "LEVEL")]
     cpu: Option<String>,
     /// The family of CPU to tune for, which `netkiln targets` lists [default: each level's own]
@@ -179,7 +206,9 @@ impl TargetArguments {
 
 /// A tensor's name may hold `=`, so it ends at the last one.
 fn split(text: &str) -> Result<(String, &str), String> {
-    text.rsplit_once('=').map(|(name, value)| (name.to_owned(), value)).ok_or_else(|| "it has no `=`".to_owned())
+    text.rsplit_once('=')
+        .map(|(name, value)| (name.to_owned(), value))
+        .ok_or_else(|| "it has no `=`".to_owned())
 }
 
 fn pinned(text: &str) -> Result<(String, String), String> {
@@ -198,8 +227,12 @@ fn shape(text: &str) -> Result<(String, Vec<Extent>), String> {
     let (name, extents) = split(text)?;
     let extent = |text: &str| match text.parse() {
         Ok(fixed) => Ok(Extent::Fixed(fixed)),
-        Err(_) if text.starts_with(|c: char| c.is_alphabetic() || c == '_') => Ok(Extent::Named(text.to_owned())),
-        Err(_) => Err(format!("`{text}` is neither a size nor the name of a dimension; write a shape as 1,3,224,224")),
+        Err(_) if text.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+            Ok(Extent::Named(text.to_owned()))
+        }
+        Err(_) => Err(format!(
+            "`{text}` is neither a size nor the name of a dimension; write a shape as 1,3,224,224"
+        )),
     };
     Ok((name, extents.split_terminator(',').map(str::trim).map(extent).collect::<Result<_, _>>()?))
 }

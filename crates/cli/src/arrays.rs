@@ -21,7 +21,8 @@ const KINDS: [(&str, &[DType]); 4] = [
 const BASE_UNPACKED_BYTES: u64 = 512 << 20;
 const UNPACKED_PER_BYTE: u64 = 128;
 
-/// The longest header of a `.npy` file, and how many brackets it may open. An array of numbers needs two.
+/// The longest header of a `.npy` file, and how many brackets it may open. An array of numbers
+/// needs two.
 const MAX_HEADER_BYTES: usize = 4096;
 const MAX_HEADER_BRACKETS: usize = 2;
 
@@ -41,12 +42,12 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
     let read = || -> Result<Vec<(String, Tensor)>> {
         let mut archive = zip::ZipArchive::new(open(path)?)?;
         let count = archive.len();
-        let most = BASE_UNPACKED_BYTES + UNPACKED_PER_BYTE * path.metadata()?.len();
+        let limit = BASE_UNPACKED_BYTES + UNPACKED_PER_BYTE * path.metadata()?.len();
         let size = |index| Ok(u128::from(archive.by_index_raw(index)?.size()));
         let unpacked = (0..count).map(size).sum::<Result<u128>>()?;
         ensure!(
-            unpacked <= most.into(),
-            "it unpacks to {unpacked} bytes, and the limit is {most} for a file of its size; save it uncompressed"
+            unpacked <= limit.into(),
+            "it unpacks to {unpacked} bytes, and the limit is {limit} for a file of its size; save it uncompressed"
         );
         let entry = |index: usize| {
             let entry = archive.by_index(index)?;
@@ -54,25 +55,32 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
             let name = name.strip_suffix(".npy").unwrap_or(&name);
             // The checksum is compared only by a read that finds the end.
             let size = entry.size().saturating_add(1);
-            Ok((name.to_owned(), read_array(entry.take(size)).with_context(|| format!("in its array `{name}`"))?))
+            Ok((
+                name.to_owned(),
+                read_array(entry.take(size)).with_context(|| format!("in its array `{name}`"))?,
+            ))
         };
         (0..count).map(entry).collect()
     };
     read().with_context(|| format!("cannot read {} as a .npz file", path.display()))
 }
 
-/// The parser of headers trusts their length and their shape, and recurses on brackets, so these are checked first.
+/// The parser of headers trusts their length and their shape, and recurses on brackets, so these
+/// are checked first.
 fn check_header(file: &[u8]) -> Result<()> {
     let (length, rest) = match file.strip_prefix(b"\x93NUMPY") {
         Some([1, _, a, b, rest @ ..]) => (u16::from_le_bytes([*a, *b]).into(), rest),
-        Some([_, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]) as usize, rest),
+        Some([_, _, a, b, c, d, rest @ ..]) => {
+            (u32::from_le_bytes([*a, *b, *c, *d]) as usize, rest)
+        }
         _ => return Ok(()),
     };
     ensure!(length <= MAX_HEADER_BYTES, "its header passes the limit of {MAX_HEADER_BYTES} bytes");
     let header = &rest[..length.min(rest.len())];
     let shape = header.split(|byte| b"()".contains(byte)).nth(1).unwrap_or_default();
-    let mut extents =
-        shape.split(|&byte| byte == b',').filter_map(|extent| str::from_utf8(extent).ok()?.trim().parse().ok());
+    let mut extents = shape
+        .split(|&byte| byte == b',')
+        .filter_map(|extent| str::from_utf8(extent).ok()?.trim().parse().ok());
     ensure!(
         extents.try_fold(1, |count: u64, extent: u64| count.checked_mul(extent.max(1))).is_some(),
         "its shape overflows"
@@ -89,8 +97,13 @@ fn read_array(mut from: impl Read) -> Result<Tensor> {
     let mut data = &bytes[..];
     let header = NpyHeader::from_reader(&mut data)?;
     bytes.drain(..bytes.len() - data.len());
-    let npyz::DType::Plain(ty) = header.dtype() else { bail!("its elements are records, not numbers") };
-    let of_kind = KINDS.iter().filter(|(kind, _)| *kind == ty.type_char().to_str()).flat_map(|(_, dtypes)| *dtypes);
+    let npyz::DType::Plain(ty) = header.dtype() else {
+        bail!("its elements are records, not numbers")
+    };
+    let of_kind = KINDS
+        .iter()
+        .filter(|(kind, _)| *kind == ty.type_char().to_str())
+        .flat_map(|(_, dtypes)| *dtypes);
     let Some(dtype) = of_kind.copied().find(|dtype| dtype.size() as u64 == ty.size_field()) else {
         bail!("its elements are `{ty}`, and only booleans, integers and floats can be given");
     };
@@ -110,12 +123,20 @@ fn read_array(mut from: impl Read) -> Result<Tensor> {
 pub fn write_npz(path: &Path, arrays: &[(&str, &Tensor)]) -> Result<()> {
     let write = || -> Result<()> {
         let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-        let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        let stored = zip::write::SimpleFileOptions::default()
+            .compression_method(zip::CompressionMethod::Stored);
         let mut written = std::collections::HashSet::new();
         for &(name, tensor) in arrays.iter().filter(|(name, _)| written.insert(*name)) {
-            ensure!(!name.contains('\0') && name.len() < 65_000, "a .npz file cannot hold the name {name:?}");
-            archive.start_file(format!("{name}.npy"), stored.large_file(tensor.as_bytes().len() >= 1 << 31))?;
-            write_array(BufWriter::new(&mut archive), tensor).with_context(|| format!("for the output `{name}`"))?;
+            ensure!(
+                !name.contains('\0') && name.len() < 65_000,
+                "a .npz file cannot hold the name {name:?}"
+            );
+            archive.start_file(
+                format!("{name}.npy"),
+                stored.large_file(tensor.as_bytes().len() >= 1 << 31),
+            )?;
+            write_array(BufWriter::new(&mut archive), tensor)
+                .with_context(|| format!("for the output `{name}`"))?;
         }
         Ok(replace_file(path, archive.finish()?.get_ref())?)
     };
@@ -129,7 +150,11 @@ fn write_array(mut out: impl Write, tensor: &Tensor) -> Result<()> {
     let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
     let dtype = npyz::DType::Plain(format!("{order}{kind}{}", tensor.dtype().size()).parse()?);
     let shape: Vec<u64> = tensor.shape().iter().map(|&extent| extent as u64).collect();
-    npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut out).write_header_only()?;
+    npyz::WriteOptions::new_header_only()
+        .dtype(dtype)
+        .shape(&shape)
+        .writer(&mut out)
+        .write_header_only()?;
     out.write_all(tensor.as_bytes())?;
     Ok(out.flush()?)
 }

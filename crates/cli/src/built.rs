@@ -9,21 +9,23 @@ use netkiln_import as import;
 use object::{Object, ObjectKind};
 
 /// How the files that `build` writes begin: ELF, Mach-O, PE, COFF, archives and WebAssembly.
-const BUILT_FILES: [&[u8]; 6] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ", b"\x64\x86", b"!<arch>\n", b"\0asm"];
+const BUILT_FILES: [&[u8]; 6] =
+    [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ", b"\x64\x86", b"!<arch>\n", b"\0asm"];
 
 pub fn is_built(path: &Path) -> bool {
     let mut head = Vec::new();
     // A file that cannot be read is left for the importer to report.
-    let is_read =
-        path.is_file() && std::fs::File::open(path).and_then(|file| file.take(8).read_to_end(&mut head)).is_ok();
+    let is_read = path.is_file()
+        && std::fs::File::open(path).and_then(|file| file.take(8).read_to_end(&mut head)).is_ok();
     is_read && BUILT_FILES.iter().any(|start| head.starts_with(start))
 }
 
-/// The text that `NAME_signature` would give. It is found by its own beginning, which serves for any target and
-/// for a stripped file, and runs none of the file's code.
+/// The text that `NAME_signature` would give. It is found by its own beginning, which serves for
+/// any target and for a stripped file, and runs none of the file's code.
 pub fn signature(path: &Path) -> Result<Signature> {
     let bytes = import::read_file(path)?;
-    let parse = |start| serde_json::Deserializer::from_slice(&bytes[start..]).into_iter().next()?.ok();
+    let parse =
+        |start| serde_json::Deserializer::from_slice(&bytes[start..]).into_iter().next()?.ok();
     let found = memchr::memmem::find_iter(&bytes, b"{\"abi\":").find_map(parse);
     found.with_context(|| format!("{} holds no model of Netkiln's", path.display()))
 }
@@ -49,7 +51,9 @@ fn library_name(bytes: &[u8]) -> Option<String> {
 pub fn open(path: &Path) -> Result<Library> {
     signature(path)?;
     let name = library_name(&import::read_file(path)?);
-    let name = name.with_context(|| format!("{} is not a shared library, so it cannot be loaded", path.display()))?;
+    let name = name.with_context(|| {
+        format!("{} is not a shared library, so it cannot be loaded", path.display())
+    })?;
     // SAFETY: the user has asked for this file's code to be run, and it has Netkiln's signature.
     let library = unsafe { Library::open(path, Some(&name)) };
     library.with_context(|| format!("cannot load {} on this machine", path.display()))

@@ -6,10 +6,13 @@ use anyhow::{Result, bail};
 
 /// Where `output` is absolute so are the files, since the tool may then be in another folder.
 pub fn rule<'a>(output: &Path, files: impl IntoIterator<Item = &'a Path>) -> Result<String> {
-    let name = |file: &Path| escape(&if output.is_absolute() { path::absolute(file)? } else { file.to_owned() });
+    let name = |file: &Path| {
+        escape(&if output.is_absolute() { path::absolute(file)? } else { file.to_owned() })
+    };
     let names = files.into_iter().map(name).collect::<Result<Vec<_>>>()?;
     let mut text = escape(output)? + ":";
-    // Make takes a first word with `=` for an assignment, and has no escape that Ninja shares. So another goes first.
+    // Make takes a first word with `=` for an assignment, and has no escape that Ninja shares. So
+    // another goes first.
     if names.first().is_some_and(|name| name.contains('=')) {
         text += &format!(" {}", escape(&std::env::current_exe()?)?);
     }
@@ -21,7 +24,9 @@ pub fn rule<'a>(output: &Path, files: impl IntoIterator<Item = &'a Path>) -> Res
 
 fn escape(path: &Path) -> Result<String> {
     let has_no_escape = |c: char| c.is_control() || matches!(c, ';' | '|');
-    let Some(text) = path.to_str().filter(|text| !text.contains(has_no_escape) && !text.ends_with(['\\', ':'])) else {
+    let Some(text) =
+        path.to_str().filter(|text| !text.contains(has_no_escape) && !text.ends_with(['\\', ':']))
+    else {
         bail!("--depfile cannot name {path:?}, since Make and Ninja have no way to spell it");
     };
     let mut escaped = String::new();

@@ -1,4 +1,5 @@
-//! The ends of the process that unwind nothing: a signal, and a lack of memory. Neither leaves a temporary file.
+//! The ends of the process that unwind nothing: a signal, and a lack of memory. Neither leaves a
+//! temporary file.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::Write;
@@ -25,14 +26,18 @@ fn watch_signals() {
     use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
     // One that is ignored, as under `nohup`, stays so.
     let is_heeded = |&signal: &i32| {
-        // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the present one.
+        // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the
+        // present one.
         unsafe {
             let mut present: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut present) == 0 && present.sa_sigaction != libc::SIG_IGN
+            libc::sigaction(signal, std::ptr::null(), &mut present) == 0
+                && present.sa_sigaction != libc::SIG_IGN
         }
     };
     _ = std::thread::Builder::new().stack_size(128 << 10).spawn(move || {
-        let signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM].into_iter().filter(is_heeded));
+        let signals = signal_hook::iterator::Signals::new(
+            [SIGHUP, SIGINT, SIGTERM].into_iter().filter(is_heeded),
+        );
         if let Some(signal) = signals.ok().and_then(|mut signals| signals.forever().next()) {
             abandon_temporary_files();
             // The parent then sees which signal it was.
@@ -41,7 +46,8 @@ fn watch_signals() {
     });
 }
 
-/// The system's allocator. Rust would abort when that fails, and this exits as for any other refusal.
+/// The system's allocator. Rust would abort when that fails, and this exits as for any other
+/// refusal.
 struct Allocator;
 
 #[global_allocator]
@@ -69,7 +75,8 @@ fn out_of_memory(bytes: usize) {
     std::process::exit(1)
 }
 
-// SAFETY: each method hands its arguments to the system's allocator, and its result back, or never returns.
+// SAFETY: each method hands its arguments to the system's allocator, and its result back, or never
+// returns.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: by the caller's promise.

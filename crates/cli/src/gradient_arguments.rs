@@ -9,7 +9,8 @@ const HEADING: &str = "Gradients and training";
 #[derive(Args)]
 #[command(group(ArgGroup::new("objective").multiple(true).args(["grad_of", "loss"])))]
 pub struct GradientArguments {
-    /// The output whose sum is differentiated. Give one for all of --wrt, or one for each [default: the loss]
+    /// The output whose sum is differentiated. Give one for all of --wrt, or one for each [default:
+    /// the loss]
     #[arg(long, value_name = "OUTPUT", requires = "wrt", help_heading = HEADING)]
     grad_of: Vec<String>,
     /// Add the output grad/TENSOR, for an input, a weight or any other tensor
@@ -52,10 +53,16 @@ impl GradientArguments {
 
     pub fn options(&self) -> Result<ModelOptions> {
         let (outputs, tensors) = (self.grad_of.len(), self.wrt.len());
-        ensure!(outputs <= 1 || outputs == tensors, "give one --grad-of for all of --wrt, or one for each");
+        ensure!(
+            outputs <= 1 || outputs == tensors,
+            "give one --grad-of for all of --wrt, or one for each"
+        );
         let mut options = ModelOptions::new().cotangents(self.cotangent);
-        let outputs = self.grad_of.iter().map(String::as_str).cycle().chain(std::iter::repeat("loss"));
-        options = outputs.zip(&self.wrt).fold(options, |options, (output, tensor)| options.gradient(output, tensor));
+        let outputs =
+            self.grad_of.iter().map(String::as_str).cycle().chain(std::iter::repeat("loss"));
+        options = outputs
+            .zip(&self.wrt)
+            .fold(options, |options, (output, tensor)| options.gradient(output, tensor));
         options = match self.loss {
             None => options,
             Some(LossKind::SoftmaxCrossEntropy) => options.loss(Loss::SoftmaxCrossEntropy),

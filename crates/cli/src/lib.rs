@@ -56,7 +56,9 @@ impl Command {
                 clap_complete::generate(shell, &mut Command::command(), "netkiln", &mut script);
                 std::io::stdout().write_all(&script).map_err(Into::into)
             }
-            Command::Cmake => std::io::stdout().write_all(include_bytes!("Netkiln.cmake")).map_err(Into::into),
+            Command::Cmake => {
+                std::io::stdout().write_all(include_bytes!("Netkiln.cmake")).map_err(Into::into)
+            }
             Command::Build(command) => command.run(),
             Command::Run(command) => command.run(),
             Command::Bench(command) => command.run(),
@@ -85,7 +87,10 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
     let (done, _) = netkiln_import::track_reads(|| command.run());
     let Err(error) = done else { return 0 };
     // A reader that has had enough, such as `head`, is no failure.
-    if error.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
+    {
         return 0;
     }
     eprintln!("error: {}", message(&error));

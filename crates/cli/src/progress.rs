@@ -10,7 +10,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressIterator, ProgressStyle};
 /// Work that ends sooner shows nothing.
 const TICK: Duration = Duration::from_millis(250);
 
-/// Does `work`, which must print nothing, with a line on standard error that is gone again afterwards.
+/// Does `work`, which must print nothing, with a line on standard error that is gone again
+/// afterwards.
 pub fn during<T>(task: &'static str, work: impl FnOnce() -> T) -> T {
     if !std::io::stderr().is_terminal() {
         return work();
@@ -18,7 +19,8 @@ pub fn during<T>(task: &'static str, work: impl FnOnce() -> T) -> T {
     thread::scope(|scope| {
         let (_working, ended) = channel::<()>();
         scope.spawn(move || {
-            let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("the template is valid");
+            let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}")
+                .expect("the template is valid");
             let line = ProgressBar::new_spinner().with_style(style).with_message(task);
             let line = line.with_finish(ProgressFinish::AndClear);
             while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
@@ -31,6 +33,9 @@ pub fn during<T>(task: &'static str, work: impl FnOnce() -> T) -> T {
 
 /// The items, with a bar that fills as they are taken.
 pub fn through<'a, T>(task: &'static str, items: &'a [T]) -> impl Iterator<Item = &'a T> {
-    let style = ProgressStyle::with_template("{msg:12} {bar:40} {pos}/{len}").expect("the template is valid");
-    items.iter().progress_with(ProgressBar::new(items.len() as u64).with_style(style).with_message(task))
+    let style = ProgressStyle::with_template("{msg:12} {bar:40} {pos}/{len}")
+        .expect("the template is valid");
+    items
+        .iter()
+        .progress_with(ProgressBar::new(items.len() as u64).with_style(style).with_message(task))
 }

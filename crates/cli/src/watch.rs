@@ -11,7 +11,8 @@ use crate::table::printable;
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// A failure may be a file that is half written. After these waits it is taken to be real, until a file changes.
+/// A failure may be a file that is half written. After these waits it is taken to be real, until a
+/// file changes.
 fn back_off() -> impl Iterator<Item = Duration> {
     (0..6).map(|doublings| POLL * (1 << doublings))
 }

@@ -1,6 +1,7 @@
 //! Netkiln's code generators: loop IR to machine code.
 //!
-//! `native` holds what all register machines share, and each instruction set has a folder of its own.
+//! `native` holds what all register machines share, and each instruction set has a folder of its
+//! own.
 
 #![forbid(unsafe_code)]
 
@@ -41,7 +42,8 @@ pub fn compile(program: &Program, machine: &Machine) -> Result<Module, Error> {
     }
 }
 
-/// A listing for people and for file tests: each function under its name, with labels for its branches.
+/// A listing for people and for file tests: each function under its name, with labels for its
+/// branches.
 pub fn disassemble(module: &Module) -> String {
     match module.architecture {
         netkiln_module::Architecture::X86_64 => x86::disassemble(module),

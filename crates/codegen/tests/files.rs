@@ -21,11 +21,15 @@ fn listings_match() {
     let mut failures = Vec::new();
     for (folder, architecture, features, system) in FOLDERS {
         let machine = Machine::new(architecture, features, system);
-        for entry in fs::read_dir(format!("{}/tests/files/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
+        for entry in
+            fs::read_dir(format!("{}/tests/files/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+        {
             let path = entry.unwrap().path();
             let text = fs::read_to_string(&path).unwrap();
             let program = Program { lanes: machine.lanes, ..netkiln_kernel::parse(&text).unwrap() };
-            let listing = netkiln_codegen::disassemble(&netkiln_codegen::compile(&program, &machine).unwrap());
+            let listing = netkiln_codegen::disassemble(
+                &netkiln_codegen::compile(&program, &machine).unwrap(),
+            );
             let checker = CheckerBuilder::new().text(&text).unwrap().finish();
             assert!(!checker.is_empty(), "{} checks nothing", path.display());
             let (matches, explanation) = checker.explain(&listing, NO_VARIABLES).unwrap();

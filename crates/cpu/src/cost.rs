@@ -20,12 +20,14 @@ pub const WIDENED_ROWS: usize = 192;
 /// Enough to cover a load's latency.
 const MAX_ROWS_AHEAD: usize = 3;
 
-/// The rows that a product is planned for. Where they have no bound, a call may bring many however few are typical.
+/// The rows that a product is planned for. Where they have no bound, a call may bring many however
+/// few are typical.
 pub fn planned_rows(rows: &Dim) -> usize {
     typical(rows).max(if rows.is_unbounded() { 4 * MAX_ROWS } else { 1 })
 }
 
-/// `count` things cut into runs of at most `limit` that differ by at most one: `(size, runs)`, longer first.
+/// `count` things cut into runs of at most `limit` that differ by at most one: `(size, runs)`,
+/// longer first.
 pub fn even_runs(count: usize, limit: usize) -> [(usize, usize); 2] {
     let runs = count.div_ceil(limit).max(1);
     let (short, longer) = (count / runs, count % runs);
@@ -40,8 +42,8 @@ pub struct Tiles<'a> {
 }
 
 impl Tiles<'_> {
-    /// The rows that fit beside `vectors` of columns: the accumulators, the shorter side's operands, and one operand
-    /// of the longer side.
+    /// The rows that fit beside `vectors` of columns: the accumulators, the shorter side's
+    /// operands, and one operand of the longer side.
     pub fn max_rows(self, vectors: usize) -> usize {
         let fits = |&rows: &usize| {
             let (left, right) = self.micro_kernel.operands(rows, vectors);
@@ -55,8 +57,8 @@ impl Tiles<'_> {
         self.machine.vector_registers - 1 - self.micro_kernel.temporaries()
     }
 
-    /// How many of `left` operands early to load each one, beside `right` that are held. A core that runs in order
-    /// would wait for it.
+    /// How many of `left` operands early to load each one, beside `right` that are held. A core
+    /// that runs in order would wait for it.
     pub fn loads_ahead(self, left: usize, right: usize) -> usize {
         let spare = self.registers().saturating_sub(left * right + right);
         if self.machine.tuning.loads_early { spare.min(left).min(MAX_ROWS_AHEAD) } else { 0 }
@@ -68,15 +70,19 @@ impl Tiles<'_> {
             let (left, right) = self.micro_kernel.operands(rows, vectors);
             left * right
         };
-        let most = self.max_rows(vectors);
-        (1..most).find(|&rows| accumulators(rows) >= self.machine.tuning.accumulators_in_flight).unwrap_or(most)
+        let maximum = self.max_rows(vectors);
+        (1..maximum)
+            .find(|&rows| accumulators(rows) >= self.machine.tuning.accumulators_in_flight)
+            .unwrap_or(maximum)
     }
 
-    /// How many sets of accumulators take turns along the depth, so that a small tile need not wait for its own sums.
+    /// How many sets of accumulators take turns along the depth, so that a small tile need not wait
+    /// for its own sums.
     pub fn chains(self, rows: usize, vectors: usize) -> usize {
         let (left, right) = self.micro_kernel.operands(rows, vectors);
         let wanted =
-            self.machine.tuning.accumulators_in_flight.min(self.registers() - left.min(right)) / (left * right);
+            self.machine.tuning.accumulators_in_flight.min(self.registers() - left.min(right))
+                / (left * right);
         if self.micro_kernel.is_fused { 1 << wanted.clamp(1, MAX_CHAINS).ilog2() } else { 1 }
     }
 
@@ -89,10 +95,15 @@ impl Tiles<'_> {
             _ if row.right.size() < row.left.size() && row.form != Form::Widened => right / 2,
             _ => 0,
         };
-        let latency = if row.is_fused { machine.tuning.accumulators_in_flight / self.chains(rows, vectors) } else { 1 };
+        let latency = if row.is_fused {
+            machine.tuning.accumulators_in_flight / self.chains(rows, vectors)
+        } else {
+            1
+        };
         let loads = (rows + right) as f64 * machine.multiply_units() / machine.load_units();
         let updates = ((left * right + shuffles).max(latency) as f64).max(loads);
-        // Loads are not free even when they hide, and the panel's come from further away than the rows'.
+        // Loads are not free even when they hide, and the panel's come from further away than the
+        // rows'.
         (updates + 0.03 * rows as f64 + 0.12 * right as f64) * row.slots / machine.multiply_units()
     }
 
@@ -107,7 +118,8 @@ impl Tiles<'_> {
         let needed = columns.div_ceil(self.machine.lanes);
         let whole = columns / (self.machine.lanes * vectors);
         let rest = needed - whole * vectors;
-        let step = self.panel(rows, vectors) * whole as f64 + if rest > 0 { self.panel(rows, rest) } else { 0.0 };
+        let step = self.panel(rows, vectors) * whole as f64
+            + if rest > 0 { self.panel(rows, rest) } else { 0.0 };
         let finish = match self.micro_kernel.form {
             Form::Lanes | Form::Widened => 0.0,
             Form::Matrices => 2.0,
@@ -117,8 +129,8 @@ impl Tiles<'_> {
         step * depth.div_ceil(self.micro_kernel.depth()) as f64 + rearranging
     }
 
-    /// How much slower a panel is for being a part of a strip that ends inside a cache line. It then drags its
-    /// neighbour through the cache, which cost a fifth on Zen 3.
+    /// How much slower a panel is for being a part of a strip that ends inside a cache line. It
+    /// then drags its neighbour through the cache, which cost a fifth on Zen 3.
     pub fn slowdown(self, vectors: usize, columns: usize, strip: usize) -> f64 {
         let width = vectors * self.machine.lanes;
         let is_whole_lines = (width * self.micro_kernel.group_bytes()).is_multiple_of(CACHE_LINE);
@@ -128,19 +140,26 @@ impl Tiles<'_> {
     /// What it takes to ready the right operand for `rows` in all.
     pub fn widening_cycles(self, [rows, columns, depth]: [usize; 3]) -> f64 {
         const CYCLES_PER_VECTOR: f64 = 3.0;
-        let vectors = columns.div_ceil(self.machine.lanes) as f64 * depth.div_ceil(self.micro_kernel.group) as f64;
-        let times = if self.micro_kernel.form == Form::Widened { rows.div_ceil(WIDENED_ROWS) } else { 0 };
+        let vectors = columns.div_ceil(self.machine.lanes) as f64
+            * depth.div_ceil(self.micro_kernel.group) as f64;
+        let times =
+            if self.micro_kernel.form == Form::Widened { rows.div_ceil(WIDENED_ROWS) } else { 0 };
         CYCLES_PER_VECTOR * vectors * times as f64
     }
 
-    /// The widths, in vectors, that a panel may have. Where the right operand comes in strips, a panel keeps within one:
-    /// reading several at a time streams a quarter slower on Zen 3.
+    /// The widths, in vectors, that a panel may have. Where the right operand comes in strips, a
+    /// panel keeps within one: reading several at a time streams a quarter slower on Zen 3.
     pub fn widths(self, columns: &Dim, strip: Option<usize>) -> Vec<usize> {
         let (lanes, per_vector) = (self.machine.lanes, self.micro_kernel.operands(1, 1).1);
         // Columns left over at run time go one vector at a time, so narrow panels waste least.
-        let widest = if columns.as_const().is_some() { self.machine.vector_registers * 5 / 8 / per_vector } else { 2 };
-        let suits =
-            |width: usize, strip: usize| strip.is_multiple_of(width) || (upper(columns)..strip).contains(&width);
+        let widest = if columns.as_const().is_some() {
+            self.machine.vector_registers * 5 / 8 / per_vector
+        } else {
+            2
+        };
+        let suits = |width: usize, strip: usize| {
+            strip.is_multiple_of(width) || (upper(columns)..strip).contains(&width)
+        };
         let widths = 1..=widest.min(typical(columns).div_ceil(lanes));
         widths.filter(|vectors| strip.is_none_or(|strip| suits(vectors * lanes, strip))).collect()
     }
@@ -176,8 +195,9 @@ impl Convolution {
                 let widths = tiles.widths(&self.outputs.into(), None).into_iter();
                 widths.map(move |vectors| tiles.cycles([rows, self.outputs, depth], vectors))
             });
-            // With no micro-kernel, a sweep takes about a cycle for each product.
-            let arithmetic = ways.fold(rows as f64 * (self.outputs * depth) as f64, f64::min) * times as f64;
+            // With no micro-kernel, a reduction takes about a cycle for each product.
+            let arithmetic =
+                ways.fold(rows as f64 * (self.outputs * depth) as f64, f64::min) * times as f64;
             let memory = self.weight_bytes(tile) as f64 / machine.tuning.memory_bytes;
             // Prefetching hides most of the lesser behind the greater.
             arithmetic.max(memory) + 0.3 * arithmetic.min(memory)
@@ -185,7 +205,8 @@ impl Convolution {
         let Some(tile) = tile else {
             return product(self.width, 9 * self.inputs, self.images.saturating_mul(self.height));
         };
-        let count = self.images.saturating_mul(self.height.div_ceil(tile) * self.width.div_ceil(tile));
+        let count =
+            self.images.saturating_mul(self.height.div_ceil(tile) * self.width.div_ceil(tile));
         let points = (tile + 2).pow(2);
         let vectors = self.inputs.div_ceil(machine.lanes) + self.outputs.div_ceil(machine.lanes);
         // Each point of each vector is transformed along two axes, stored, and loaded again.

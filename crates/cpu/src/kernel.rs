@@ -1,9 +1,11 @@
-//! What a CPU runs in place of a plan's kernels. Its operands are packed, and its micro-kernels chosen.
+//! What a CPU runs in place of a plan's kernels. Its operands are packed, and its micro-kernels
+//! chosen.
 
 use netkiln_graph::{Dim, Reduction, Symbol};
 use netkiln_plan::affine::{count, dim, is, permuted, typical};
 use netkiln_plan::{
-    Affine, BufferId, Describe, Forest, Formula, Names, Operand, Role, Step, Sweep, Taps, Task, Term, View,
+    Affine, AxisReduction, BufferId, Describe, Forest, Formula, Names, Operand, Role, Step, Taps,
+    Task, Term, View,
 };
 
 use crate::micro_kernel::MicroKernel;
@@ -14,7 +16,8 @@ pub enum Job {
     Chain(Chain),
 }
 
-/// Kernels that run one after another on each block of their leading axes, while it is still in the cache.
+/// Kernels that run one after another on each block of their leading axes, while it is still in the
+/// cache.
 #[derive(Clone, Debug)]
 pub struct Chain {
     /// For each leading axis: the number of the current block, and how many there are.
@@ -35,14 +38,15 @@ pub struct Kernel {
 pub enum Work {
     Map,
     Scatter,
-    Sweep(Sweep),
+    AxisReduction(AxisReduction),
     Contraction(Contraction),
     Window(Window),
     Forest(Forest),
-    /// From its input, at each tile's corner, to the transformed tile. The axes are `[image, row, column, channel]`,
-    /// counted in tiles.
+    /// From its input, at each tile's corner, to the transformed tile. The axes are
+    /// `[image, row, column, channel]`, counted in tiles.
     WinogradInput(TileTransform),
-    /// The way back. Its formula has two more axes than its shape, at the end: the row and column within the tile.
+    /// The way back. Its formula has two more axes than its shape, at the end: the row and column
+    /// within the tile.
     WinogradOutput(TileTransform),
 }
 
@@ -62,8 +66,8 @@ pub struct Contraction {
 
 #[derive(Clone, Debug)]
 pub enum RightLayout {
-    /// Packed as `[strip, depth, column, group]`, with this many columns in a strip. A tile takes a strip or a part of
-    /// one, so that CPUs with vectors of any width read the same packing.
+    /// Packed as `[strip, depth, column, group]`, with this many columns in a strip. A tile takes a
+    /// strip or a part of one, so that CPUs with vectors of any width read the same packing.
     Strips(usize),
     /// Left where it is, with this stride from one depth to the next.
     Rows(Dim),
@@ -90,7 +94,8 @@ pub struct Filters {
     pub view: View,
     /// The channels in a strip.
     pub strip: usize,
-    /// If the rows of the window are multiplied in groups, by what. The last axis of taps is that of the columns.
+    /// If the rows of the window are multiplied in groups, by what. The last axis of taps is that
+    /// of the columns.
     pub by_rows: Option<&'static MicroKernel>,
 }
 
@@ -145,14 +150,27 @@ impl Task for Job {
 impl Describe for Job {
     fn describe(&self, names: Names) -> String {
         match self {
-            Job::Chain(chain) => format!("chain over {:?}", Vec::from_iter(chain.blocks.iter().map(|block| &block.1))),
+            Job::Chain(chain) => format!(
+                "chain over {:?}",
+                Vec::from_iter(chain.blocks.iter().map(|block| &block.1))
+            ),
             Job::Kernel(kernel) => {
                 let read = match &kernel.work {
-                    Work::Sweep(sweep) => format!(" of {{{}}}", names.formula(&sweep.input)),
+                    Work::AxisReduction(axis_reduction) => {
+                        format!(" of {{{}}}", names.formula(&axis_reduction.input))
+                    }
                     _ => names.operands(&kernel.operands()),
                 };
-                let by = kernel.micro_kernel().map(|row| format!(" by {}", row.name)).unwrap_or_default();
-                format!("{} {:?}{by}{read} {{{}}}", kernel.kind(), kernel.shape, names.formula(&kernel.store))
+                let by = kernel
+                    .micro_kernel()
+                    .map(|row| format!(" by {}", row.name))
+                    .unwrap_or_default();
+                format!(
+                    "{} {:?}{by}{read} {{{}}}",
+                    kernel.kind(),
+                    kernel.shape,
+                    names.formula(&kernel.store)
+                )
             }
         }
     }
@@ -168,8 +186,12 @@ impl Task for Kernel {
         let mut add = |role, view| operands.push(Operand { role, view });
         match &self.work {
             Work::Map | Work::Scatter => {}
-            Work::Sweep(sweep) => sweep.input.views().for_each(|view| add(Role::Load, view)),
-            Work::Forest(forest) => forest.views().into_iter().for_each(|view| add(Role::Input, view)),
+            Work::AxisReduction(axis_reduction) => {
+                axis_reduction.input.views().for_each(|view| add(Role::Load, view))
+            }
+            Work::Forest(forest) => {
+                forest.views().into_iter().for_each(|view| add(Role::Input, view))
+            }
             Work::Contraction(product) => {
                 add(Role::Left, &product.left);
                 add(Role::Right, &product.right);
@@ -192,19 +214,24 @@ impl Task for Kernel {
     fn fault(&self) -> Option<String> {
         let rank = self.shape.len();
         let is_over_shape = |operand: &Operand| {
-            matches!(operand.role, Role::Target | Role::Load) || operand.view.at.strides.len() == rank
+            matches!(operand.role, Role::Target | Role::Load)
+                || operand.view.at.strides.len() == rank
         };
         let fits = match &self.work {
             Work::Contraction(Contraction { left, right, micro_kernel, .. }) => {
                 (left.dtype, right.dtype) == (micro_kernel.left, micro_kernel.right)
             }
-            Work::Sweep(sweep) => sweep.input.fault(rank, false).is_none(),
+            Work::AxisReduction(axis_reduction) => {
+                axis_reduction.input.fault(rank, false).is_none()
+            }
             _ => true,
         };
         let misfit = !fits || !self.operands().iter().all(is_over_shape);
         let store_rank = if matches!(self.work, Work::WinogradOutput(_)) { rank + 2 } else { rank };
         let fault = misfit.then(|| format!("the operands of a {} do not fit it", self.kind()));
-        fault.or_else(|| self.store.store_fault(store_rank, !matches!(self.work, Work::Map | Work::Scatter)))
+        fault.or_else(|| {
+            self.store.store_fault(store_rank, !matches!(self.work, Work::Map | Work::Scatter))
+        })
     }
 }
 
@@ -212,10 +239,12 @@ impl Work {
     fn views_mut(&mut self) -> Vec<&mut View> {
         match self {
             Work::Map | Work::Scatter => Vec::new(),
-            Work::Sweep(sweep) => sweep.input.views_mut().collect(),
+            Work::AxisReduction(axis_reduction) => axis_reduction.input.views_mut().collect(),
             Work::Forest(forest) => forest.views_mut().into(),
             Work::Contraction(product) => vec![&mut product.left, &mut product.right],
-            Work::Window(Window { input, combine: Combine::Weighted(filters), .. }) => vec![input, &mut filters.view],
+            Work::Window(Window { input, combine: Combine::Weighted(filters), .. }) => {
+                vec![input, &mut filters.view]
+            }
             Work::Window(Window { input, .. })
             | Work::WinogradInput(TileTransform { input, .. })
             | Work::WinogradOutput(TileTransform { input, .. }) => vec![input],
@@ -232,7 +261,7 @@ impl Kernel {
         match &self.work {
             Work::Map => "map".to_owned(),
             Work::Scatter => "scatter".to_owned(),
-            Work::Sweep(sweep) => sweep.name(),
+            Work::AxisReduction(axis_reduction) => axis_reduction.name(),
             Work::Contraction(_) => "product".to_owned(),
             Work::Window(_) => "window".to_owned(),
             Work::Forest(_) => "forest".to_owned(),
@@ -252,7 +281,7 @@ impl Kernel {
     /// Every function of the kernel's coordinates.
     pub fn affines_mut(&mut self) -> Vec<&mut Affine> {
         let of_work: Vec<&mut Affine> = match &mut self.work {
-            Work::Sweep(sweep) => sweep.input.affines_mut().collect(),
+            Work::AxisReduction(axis_reduction) => axis_reduction.input.affines_mut().collect(),
             work => work.views_mut().into_iter().map(|view| &mut view.at).collect(),
         };
         self.store.affines_mut().chain(of_work).collect()
@@ -260,7 +289,8 @@ impl Kernel {
 
     /// Whether one of its formulas has such a term.
     fn has(&self, wanted: impl Fn(&Term) -> bool) -> bool {
-        self.store.has(&wanted) || matches!(&self.work, Work::Sweep(sweep) if sweep.input.has(&wanted))
+        self.store.has(&wanted)
+            || matches!(&self.work, Work::AxisReduction(axis_reduction) if axis_reduction.input.has(&wanted))
     }
 
     pub fn may_fault(&self) -> bool {
@@ -269,25 +299,32 @@ impl Kernel {
 
     /// Whether the data decides where it reads one of the buffers that `among` accepts.
     pub fn reads_indirectly(&self, among: impl Fn(BufferId) -> bool) -> bool {
-        self.has(|term| term.place().is_some_and(|at| !at.indirect.is_empty() && among(at.view.buffer)))
+        self.has(|term| {
+            term.place().is_some_and(|at| !at.indirect.is_empty() && among(at.view.buffer))
+        })
     }
 
-    /// How many elements past its first the kernel goes in one of its operands, as the axes from `axis` on vary.
-    /// `None` if it goes backwards, or if that is not known.
+    /// How many elements past its first the kernel goes in one of its operands, as the axes from
+    /// `axis` on vary. `None` if it goes backwards, or if that is not known.
     pub fn reach(&self, Operand { role, view }: Operand, axis: usize) -> Option<Dim> {
-        let mut axes: Vec<(Dim, Dim)> = self.shape.iter().cloned().zip(view.at.strides.clone()).skip(axis).collect();
+        let mut axes: Vec<(Dim, Dim)> =
+            self.shape.iter().cloned().zip(view.at.strides.clone()).skip(axis).collect();
         match (&self.work, role) {
             (Work::Contraction(product), Role::Left) => axes.extend(product.depth.clone()),
-            (Work::WinogradInput(transform), Role::Target) | (Work::WinogradOutput(transform), Role::Input) => {
+            (Work::WinogradInput(transform), Role::Target)
+            | (Work::WinogradOutput(transform), Role::Input) => {
                 axes.push(((transform.tile + 2).pow(2).into(), transform.point_pitch.clone()));
             }
-            (Work::WinogradInput(_) | Work::WinogradOutput(_) | Work::Scatter, _) | (_, Role::Input | Role::Right) => {
+            (Work::WinogradInput(_) | Work::WinogradOutput(_) | Work::Scatter, _)
+            | (_, Role::Input | Role::Right) => {
                 return None;
             }
             _ => {}
         }
         let forwards = axes.iter().all(|(_, stride)| stride.lower_bound() >= 0);
-        forwards.then(|| axes.into_iter().fold(dim(0), |reach, (extent, stride)| reach + (extent - 1) * stride))
+        forwards.then(|| {
+            axes.into_iter().fold(dim(0), |reach, (extent, stride)| reach + (extent - 1) * stride)
+        })
     }
 
     pub fn permute(&mut self, order: &[usize]) {
@@ -295,15 +332,19 @@ impl Kernel {
         self.affines_mut().into_iter().for_each(|at| *at = at.permute(order));
     }
 
-    /// Makes one axis of each run in `axes` that every access walks evenly, and drops those of extent one.
-    /// At least one axis is left; gives how many.
+    /// Makes one axis of each run in `axes` that every access walks evenly, and drops those of
+    /// extent one. At least one axis is left; gives how many.
     pub fn coalesce(&mut self, axes: std::ops::Range<usize>) -> usize {
         let shape = self.shape.clone();
         let mut affines = self.affines_mut();
         let mut runs: Vec<Vec<usize>> = Vec::new();
         for axis in axes.clone().filter(|&axis| !is(&shape[axis], 1)) {
             match runs.last_mut() {
-                Some(run) if affines.iter().all(|at| at.runs_on(run[run.len() - 1], axis, &shape[axis])) => {
+                Some(run)
+                    if affines
+                        .iter()
+                        .all(|at| at.runs_on(run[run.len() - 1], axis, &shape[axis])) =>
+                {
                     run.push(axis);
                 }
                 _ => runs.push(vec![axis]),
@@ -313,7 +354,8 @@ impl Kernel {
             runs.push(Vec::new());
         }
         for at in &mut affines {
-            let stride = |run: &Vec<usize>| run.last().map_or(dim(0), |&axis| at.strides[axis].clone());
+            let stride =
+                |run: &Vec<usize>| run.last().map_or(dim(0), |&axis| at.strides[axis].clone());
             let strides: Vec<Dim> = runs.iter().map(stride).collect();
             at.strides.splice(axes.clone(), strides);
         }
@@ -321,19 +363,25 @@ impl Kernel {
         runs.len()
     }
 
-    /// Puts a contraction's axes in the order `[batches.., lines.., row, column]`, where the row axis is the one to
-    /// tile, and gives the number of batch axes.
+    /// Puts a contraction's axes in the order `[batches.., lines.., row, column]`, where the row
+    /// axis is the one to tile, and gives the number of batch axes.
     pub fn arrange_contraction(&mut self) -> usize {
         let count = self.coalesce(0..self.shape.len() - 1);
-        let Work::Contraction(product) = &self.work else { unreachable!("only contractions are arranged") };
-        let (batches, mut rows): (Vec<usize>, Vec<usize>) = (0..count).partition(|&axis| product.right.at.varies(axis));
+        let Work::Contraction(product) = &self.work else {
+            unreachable!("only contractions are arranged")
+        };
+        let (batches, mut rows): (Vec<usize>, Vec<usize>) =
+            (0..count).partition(|&axis| product.right.at.varies(axis));
         if rows.is_empty() {
             rows.push(self.shape.len());
             self.shape.push(dim(1));
             self.affines_mut().into_iter().for_each(|at| at.strides.push(dim(0)));
         }
-        // The innermost axis has the closest rows, so it is tiled unless it is too short to fill the registers.
-        let tiled = (0..rows.len()).max_by_key(|&index| typical(&self.shape[rows[index]]).min(6)).unwrap_or(0);
+        // The innermost axis has the closest rows, so it is tiled unless it is too short to fill
+        // the registers.
+        let tiled = (0..rows.len())
+            .max_by_key(|&index| typical(&self.shape[rows[index]]).min(6))
+            .unwrap_or(0);
         let row = rows.remove(tiled);
         self.permute(&[&batches[..], &rows, &[row, count]].concat());
         batches.len()

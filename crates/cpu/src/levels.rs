@@ -20,9 +20,14 @@ pub struct Scheduled {
 }
 
 /// Schedules those of `levels` that are worth having, and adds their constants to `weights`.
-pub fn schedule(levels: Vec<Level>, options: &Options, weights: &mut WeightStore) -> Result<Vec<Scheduled>> {
+pub fn schedule(
+    levels: Vec<Level>,
+    options: &Options,
+    weights: &mut WeightStore,
+) -> Result<Vec<Scheduled>> {
     let machines: Vec<Machine> = levels.iter().map(|level| level.machine.clone()).collect();
-    let levels: Vec<Level> = levels.into_iter().filter(|level| is_worth_having(level, &machines)).collect();
+    let levels: Vec<Level> =
+        levels.into_iter().filter(|level| is_worth_having(level, &machines)).collect();
     let (layouts, decisions) = Layouts::choose(&levels, options);
     let schedule = |(mut level, decisions): (Level, Vec<Decision>)| {
         let machine = level.machine.clone();
@@ -30,22 +35,33 @@ pub fn schedule(levels: Vec<Level>, options: &Options, weights: &mut WeightStore
         let mut plan = select::select(level, &layouts, options)?;
         chain::form(&mut plan, &machine, options);
         debug_assert_eq!(netkiln_plan::verify(&plan), Ok(()));
-        Ok(Scheduled { machine, memory: Memory::new(&plan, weights, netkiln_runtime::MAX_DERIVED)?, plan })
+        Ok(Scheduled {
+            machine,
+            memory: Memory::new(&plan, weights, netkiln_runtime::MAX_DERIVED)?,
+            plan,
+        })
     };
     levels.into_iter().zip(decisions).map(schedule).collect()
 }
 
-/// A level is not worth having where a lesser one has vectors as wide, and every micro-kernel that its plan could use.
+/// A level is not worth having where a lesser one has vectors as wide, and every micro-kernel that
+/// its plan could use.
 fn is_worth_having(Level { plan, machine }: &Level, all: &[Machine]) -> bool {
     let mut wanted = Features::empty();
     for (kernel, _) in plan.tasks() {
         let operands = kernel.operands();
-        let of = |roles: &[Role]| operands.iter().find(|one| roles.contains(&one.role)).map(|one| one.view.dtype);
+        let of = |roles: &[Role]| {
+            operands.iter().find(|one| roles.contains(&one.role)).map(|one| one.view.dtype)
+        };
         if let (Some(left), Some(right)) = (of(&[Role::Left, Role::Input]), of(&[Role::Right])) {
-            wanted.extend(MicroKernel::matching(machine, left, right).map(|row| row.features & machine.features));
+            wanted.extend(
+                MicroKernel::matching(machine, left, right)
+                    .map(|row| row.features & machine.features),
+            );
         }
     }
-    let is_lesser = |other: &Machine| other.features != machine.features && machine.has(other.features);
+    let is_lesser =
+        |other: &Machine| other.features != machine.features && machine.has(other.features);
     !all.iter().any(|other| is_lesser(other) && other.lanes == machine.lanes && other.has(wanted))
 }
 
@@ -61,7 +77,11 @@ impl Scheduled {
 
 impl fmt::Display for Scheduled {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "tensors {} bytes, at most {} bytes live", self.memory.typical_bytes, self.memory.live_bytes)?;
+        writeln!(
+            f,
+            "tensors {} bytes, at most {} bytes live",
+            self.memory.typical_bytes, self.memory.live_bytes
+        )?;
         self.plan.fmt(f)
     }
 }

@@ -1,8 +1,8 @@
 //! How a CPU computes a plan.
 //!
-//! [`layout`] decides how weights are packed for all of a library's levels of CPU. For each level, [`select`] then picks
-//! algorithms and [micro-kernels](micro_kernel), [`chain`] joins kernels that can share the cache, and [`program`]
-//! emits each kernel by its [`schedule`].
+//! [`layout`] decides how weights are packed for all of a library's levels of CPU. For each level,
+//! [`select`] then picks algorithms and [micro-kernels](micro_kernel), [`chain`] joins kernels that
+//! can share the cache, and [`program`] emits each kernel by its [`schedule`].
 
 #![forbid(unsafe_code)]
 

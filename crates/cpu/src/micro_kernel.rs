@@ -1,4 +1,5 @@
-//! The ways in which a CPU multiplies and adds. Choice, cost, packing and emission all read this one table.
+//! The ways in which a CPU multiplies and adds. Choice, cost, packing and emission all read this
+//! one table.
 
 use std::cell::OnceCell;
 
@@ -7,7 +8,8 @@ use netkiln_kernel::{Binary, Dot, Element, Features, Machine, Type, Val};
 
 use crate::emit::arithmetic::element;
 
-/// One step of a product: an operand from some rows meets an operand from some columns in one accumulator.
+/// One step of a product: an operand from some rows meets an operand from some columns in one
+/// accumulator.
 #[derive(Debug)]
 pub struct MicroKernel {
     pub name: &'static str,
@@ -20,7 +22,8 @@ pub struct MicroKernel {
     pub form: Form,
     /// What an update takes, where a float's multiply-add takes one.
     pub slots: f64,
-    /// Whether an update is one instruction. Otherwise the product needs a register, but no update waits for another.
+    /// Whether an update is one instruction. Otherwise the product needs a register, but no update
+    /// waits for another.
     pub is_fused: bool,
     /// `(left, right, sums)` to the next sums.
     pub update: for<'b> fn(Val<'b>, Val<'b>, Val<'b>) -> Val<'b>,
@@ -31,10 +34,11 @@ pub struct MicroKernel {
 pub enum Form {
     /// One row, with a column in each lane.
     Lanes,
-    /// One row, with each column in two neighbouring lanes. So a CPU that multiplies pairs reads weights that are packed
-    /// in fours for another.
+    /// One row, with each column in two neighbouring lanes. So a CPU that multiplies pairs reads
+    /// weights that are packed in fours for another.
     Halves,
-    /// As `Lanes`, but each panel is first widened to pairs in scratch memory. That pays where many rows pass over it.
+    /// As `Lanes`, but each panel is first widened to pairs in scratch memory. That pays where many
+    /// rows pass over it.
     Widened,
     /// Two rows by two columns. A step takes two groups.
     Matrices,
@@ -67,7 +71,8 @@ const PAIRS: MicroKernel = MicroKernel {
     ..FLOATS
 };
 
-const FUSED_PAIRS: MicroKernel = MicroKernel { name: "vpdpwssd", features: VNNI, slots: 1.0, is_fused: true, ..PAIRS };
+const FUSED_PAIRS: MicroKernel =
+    MicroKernel { name: "vpdpwssd", features: VNNI, slots: 1.0, is_fused: true, ..PAIRS };
 
 const QUADS: MicroKernel = MicroKernel { left: I8, right: I8, group: 4, ..FLOATS };
 
@@ -152,7 +157,8 @@ impl MicroKernel {
         }
     }
 
-    /// Whether each accumulator holds a vector of results as they are, and so can start from a bias.
+    /// Whether each accumulator holds a vector of results as they are, and so can start from a
+    /// bias.
     pub fn sums_are_results(&self) -> bool {
         matches!(self.form, Form::Lanes | Form::Widened)
     }
@@ -179,18 +185,23 @@ impl MicroKernel {
     /// Left operand `index`, given where each row of the tile has got to.
     pub fn load_left<'b>(&self, rows: &[Val<'b>], index: usize) -> Val<'b> {
         let b = rows[0].builder;
-        let repeated = |row: usize| b.load_repeated(self.operand_type(), self.depth() * self.left.size(), rows[row]);
+        let repeated = |row: usize| {
+            b.load_repeated(self.operand_type(), self.depth() * self.left.size(), rows[row])
+        };
         match self.form {
             _ if self.left.is_float() => b.load_splat(Element::F32, rows[index]),
             Form::Lanes | Form::Widened | Form::Halves => repeated(index),
-            Form::Matrices => {
-                b.interleave(repeated(2 * index), repeated((2 * index + 1).min(rows.len() - 1)), 8, false)
-            }
+            Form::Matrices => b.interleave(
+                repeated(2 * index),
+                repeated((2 * index + 1).min(rows.len() - 1)),
+                8,
+                false,
+            ),
         }
     }
 
-    /// The right operands for one vector of columns, each loaded when it is taken. `next_group` is in bytes, and only
-    /// floats may have a `count` of lanes.
+    /// The right operands for one vector of columns, each loaded when it is taken. `next_group` is
+    /// in bytes, and only floats may have a `count` of lanes.
     pub fn load_right<'b>(
         &self,
         address: Val<'b>,
@@ -200,11 +211,16 @@ impl MicroKernel {
         let (b, groups) = (address.builder, OnceCell::new());
         let load = move |address| b.load_lanes(self.operand_type(), element(self.right), address);
         (0..self.operands(1, 1).1).map(move |part| match self.form {
-            _ if self.left.is_float() => b.load_vector(element(self.right), address, count).to(Type::F32),
-            Form::Lanes | Form::Halves => load(address + part * (b.lanes() / 2 * self.group_bytes())),
+            _ if self.left.is_float() => {
+                b.load_vector(element(self.right), address, count).to(Type::F32)
+            }
+            Form::Lanes | Form::Halves => {
+                load(address + part * (b.lanes() / 2 * self.group_bytes()))
+            }
             Form::Widened => b.load_lanes(Type::VI16, Element::I16, address),
             Form::Matrices => {
-                let &(first, second) = groups.get_or_init(|| (load(address), load(address + next_group)));
+                let &(first, second) =
+                    groups.get_or_init(|| (load(address), load(address + next_group)));
                 b.interleave(first, second, 4, part == 1)
             }
         })

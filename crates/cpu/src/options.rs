@@ -6,7 +6,8 @@ use crate::pin::Pin;
 pub struct Options {
     /// Keeps weights at their original size, though that rules out faster algorithms.
     pub small_weights: bool,
-    /// Builds for other shapes will share the weights, so their layout may not depend on the rows of a product.
+    /// Builds for other shapes will share the weights, so their layout may not depend on the rows
+    /// of a product.
     pub shares_weights: bool,
     pub pins: Vec<Pin>,
     /// Records each choice and its reason.

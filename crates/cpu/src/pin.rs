@@ -52,7 +52,9 @@ impl Pin {
     pub fn check(pins: &[Pin], model: &Model) -> Result<(), PinError> {
         let mut unused: Vec<&Pin> = pins.iter().collect();
         model.graph.walk(&mut |node| unused.retain(|pin| !pin.matches(&node.origin)));
-        let Some(pattern) = unused.first().map(|pin| pin.pattern.glob().glob()) else { return Ok(()) };
+        let Some(pattern) = unused.first().map(|pin| pin.pattern.glob().glob()) else {
+            return Ok(());
+        };
         Err(PinError(format!("`{pattern}` matches no node{}", model.did_you_mean_node(pattern))))
     }
 

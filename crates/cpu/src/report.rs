@@ -3,7 +3,9 @@
 use netkiln_graph::{Dim, Origin, Symbol};
 use netkiln_kernel::Machine;
 use netkiln_plan::affine::{typical, typical_count};
-use netkiln_plan::{Action, Buffer, BufferId, Buffers, Describe, Memory, Operand, Plan, Role, Step, Task};
+use netkiln_plan::{
+    Action, Buffer, BufferId, Buffers, Describe, Memory, Operand, Plan, Role, Step, Task,
+};
 
 use crate::kernel::{Contraction, Job, Kernel, Work};
 use crate::schedule;
@@ -23,9 +25,11 @@ pub struct StepInfo {
     pub multiplies_integers: bool,
     pub reads: Vec<Storage>,
     pub writes: Vec<Storage>,
-    /// The sizes that it depends on and that only a call settles. With any, its counts are not those of every call.
+    /// The sizes that it depends on and that only a call settles. With any, its counts are not
+    /// those of every call.
     pub symbols: Vec<Symbol>,
-    /// A chain's kernels, over all of its blocks, each with the share of its time that the cost model expects.
+    /// A chain's kernels, over all of its blocks, each with the share of its time that the cost
+    /// model expects.
     pub links: Vec<(StepInfo, f64)>,
 }
 
@@ -64,7 +68,8 @@ impl StepInfo {
         };
         let (mut reads, mut writes, mut multiplies_integers) = (Vec::new(), Vec::new(), false);
         for Operand { role, view } in step.operands() {
-            if role == Role::Target { &mut writes } else { &mut reads }.extend(storage(view.buffer));
+            if role == Role::Target { &mut writes } else { &mut reads }
+                .extend(storage(view.buffer));
         }
         let mut weights = Vec::new();
         for link in step.task().map_or(&[][..], Job::parts).iter().chain([step]) {
@@ -89,10 +94,15 @@ impl StepInfo {
             links,
         };
         if let Action::Run(Job::Chain(chain)) = &step.action {
-            let kernels = || chain.links.iter().filter_map(|link| Some((link, link.task()?.kernel()?)));
-            let cycles: Vec<f64> =
-                kernels().map(|(_, kernel)| schedule::choose(kernel, machine).cycles.max(1) as f64).collect();
-            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(typical(count)));
+            let kernels =
+                || chain.links.iter().filter_map(|link| Some((link, link.task()?.kernel()?)));
+            let cycles: Vec<f64> = kernels()
+                .map(|(_, kernel)| schedule::choose(kernel, machine).cycles.max(1) as f64)
+                .collect();
+            let blocks = chain
+                .blocks
+                .iter()
+                .fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(typical(count)));
             for ((link, kernel), own) in kernels().zip(&cycles) {
                 let mut part = StepInfo::new(link, plan, (memory, start), kernel.kind(), machine);
                 (part.operations, part.bytes) =
@@ -108,15 +118,26 @@ impl StepInfo {
 fn symbols(step: &Step<Job>) -> Vec<Symbol> {
     match &step.action {
         Action::Run(Job::Kernel(kernel)) => {
-            let depth = if let Work::Contraction(product) = &kernel.work { &product.depth[..] } else { &[] };
-            kernel.shape.iter().chain(depth.iter().map(|(extent, _)| extent)).flat_map(Dim::symbols).collect()
+            let depth = if let Work::Contraction(product) = &kernel.work {
+                &product.depth[..]
+            } else {
+                &[]
+            };
+            kernel
+                .shape
+                .iter()
+                .chain(depth.iter().map(|(extent, _)| extent))
+                .flat_map(Dim::symbols)
+                .collect()
         }
         Action::Run(Job::Chain(chain)) => {
             let all = chain.blocks.iter().flat_map(|(_, count)| count.symbols());
             let all = all.chain(chain.links.iter().flat_map(symbols));
             all.filter(|symbol| chain.blocks.iter().all(|(number, _)| number != symbol)).collect()
         }
-        Action::Fill { boxes, .. } => boxes.iter().flat_map(|(shape, _)| shape).flat_map(Dim::symbols).collect(),
+        Action::Fill { boxes, .. } => {
+            boxes.iter().flat_map(|(shape, _)| shape).flat_map(Dim::symbols).collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -125,10 +146,14 @@ fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
     match &step.action {
         Action::Run(Job::Kernel(kernel)) => (operations(kernel), bytes(kernel, buffers)),
         Action::Run(Job::Chain(chain)) => {
-            let blocks = chain.blocks.iter().fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(typical(count)));
+            let blocks = chain
+                .blocks
+                .iter()
+                .fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(typical(count)));
             let links = chain.links.iter().map(|link| work(link, buffers));
-            let (operations, bytes) =
-                links.fold((0, 0), |sum, link| (link.0.saturating_add(sum.0), link.1.saturating_add(sum.1)));
+            let (operations, bytes) = links.fold((0, 0), |sum, link| {
+                (link.0.saturating_add(sum.0), link.1.saturating_add(sum.1))
+            });
             (operations.saturating_mul(blocks), bytes.saturating_mul(blocks))
         }
         Action::Fill { boxes, .. } => {
@@ -140,28 +165,38 @@ fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
 
 fn operations(kernel: &Kernel) -> usize {
     let each = match &kernel.work {
-        Work::Contraction(product) => {
-            product.depth.iter().fold(2, |all: usize, (extent, _)| all.saturating_mul(typical(extent)))
+        Work::Contraction(product) => product
+            .depth
+            .iter()
+            .fold(2, |all: usize, (extent, _)| all.saturating_mul(typical(extent))),
+        Work::Window(window) => {
+            window.taps.iter().fold(2, |all: usize, taps| all.saturating_mul(taps.size))
         }
-        Work::Window(window) => window.taps.iter().fold(2, |all: usize, taps| all.saturating_mul(taps.size)),
-        Work::Sweep(sweep) => sweep.input.terms.len(),
+        Work::AxisReduction(axis_reduction) => axis_reduction.input.terms.len(),
         Work::Forest(forest) => forest.trees.saturating_mul(forest.depth + 1),
         _ => 0,
     };
-    typical_count(&kernel.shape).saturating_mul(each + kernel.store.terms.len() - kernel.store.views().count())
+    typical_count(&kernel.shape)
+        .saturating_mul(each + kernel.store.terms.len() - kernel.store.views().count())
 }
 
 fn bytes(kernel: &Kernel, buffers: &Buffers) -> usize {
     let touched = |Operand { role, view }| {
-        let walked = kernel.shape.iter().zip(&view.at.strides).filter(|(_, stride)| !stride.is_zero());
-        let mut elements = walked.fold(1, |all: usize, (extent, _)| all.saturating_mul(typical(extent)));
+        let walked =
+            kernel.shape.iter().zip(&view.at.strides).filter(|(_, stride)| !stride.is_zero());
+        let mut elements =
+            walked.fold(1, |all: usize, (extent, _)| all.saturating_mul(typical(extent)));
         match (&buffers[view.buffer], &kernel.work) {
             (Buffer::Scratch { .. }, _) => elements = 0,
             (_, Work::Contraction(product)) if role == Role::Right => {
-                elements = product.depth.iter().fold(elements, |all, (extent, _)| all.saturating_mul(typical(extent)));
+                elements = product
+                    .depth
+                    .iter()
+                    .fold(elements, |all, (extent, _)| all.saturating_mul(typical(extent)));
             }
             (_, Work::Contraction(product)) if role == Role::Left => {
-                elements = elements.saturating_mul(product.depth.last().map_or(1, |(extent, _)| typical(extent)));
+                elements = elements
+                    .saturating_mul(product.depth.last().map_or(1, |(extent, _)| typical(extent)));
             }
             _ => {}
         }

@@ -2,8 +2,8 @@
 //!
 //! The points are 0, ±1, ±2 and infinity. Larger tiles save little more, and lose accuracy quickly.
 //!
-//! In integers it is exact. The filters' transform is scaled to be whole, sums wrap, and [`unscale`] divides the scale
-//! out again, which needs the true sum to be below [`integer_limit`].
+//! In integers it is exact. The filters' transform is scaled to be whole, sums wrap, and
+//! [`unscale`] divides the scale out again, which needs the true sum to be below [`integer_limit`].
 
 use netkiln_kernel::Val;
 use netkiln_plan::{Constant, FilterTransform};
@@ -13,8 +13,8 @@ pub const TILES: [usize; 2] = [2, 4];
 /// The greatest input whose transform fits 16 bits, for either tile.
 pub const MAX_INTEGER_INPUT: u64 = 255;
 
-/// For `filters` of `[3, 3, inputs, outputs]`. The last row for tiles of 4 is a quarter of its size, so that
-/// transformed bytes fit 16 bits; [`transform_output`] makes up for that.
+/// For `filters` of `[3, 3, inputs, outputs]`. The last row for tiles of 4 is a quarter of its
+/// size, so that transformed bytes fit 16 bits; [`transform_output`] makes up for that.
 pub fn filter_transform(filters: Constant, tile: usize) -> FilterTransform {
     let (matrix, divisor): (&[[i8; 3]], _) = match tile {
         2 => (&[[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], 2),

@@ -17,7 +17,8 @@ const EXECUTABLE_NAME: &str = "model";
 pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptions) -> Result<()> {
     let target = options.target.clone().map_or_else(|| Target::new(None, None), Ok)?;
     let file_kind = target.file_kind(request.extension);
-    let file_kind = file_kind.map_err(|why| Error::Refused(format!("cannot write {}: {why}", path.display())))?;
+    let file_kind = file_kind
+        .map_err(|why| Error::Refused(format!("cannot write {}: {why}", path.display())))?;
     let name = match file_kind {
         FileKind::Linked(Kind::Executable, _) => EXECUTABLE_NAME.to_owned(),
         _ => library_name(options.name.as_deref().unwrap_or(request.stem))?,
@@ -34,20 +35,34 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         FileKind::Linked(Kind::Shared, Platform::Windows) => externs::refuse_any(model, "a DLL")?,
         FileKind::Linked(..) => {}
     }
-    let lowered = compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
+    let lowered =
+        compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
 
     let (mut files, mut listing) = (Vec::new(), Listing::beside(path));
-    let mut describe = |functions: &[_]| options.debug.then(|| listing.describe(&name, functions, &lowered.functions));
+    let mut describe = |functions: &[_]| {
+        options.debug.then(|| listing.describe(&name, functions, &lowered.functions))
+    };
     match file_kind {
         FileKind::Wasm => {
             let mut file = lowered.wasm()?;
             if let Some(debug) = describe(&file.functions) {
-                file.back.extend(netkiln_link::wasm_debug_sections(&file.functions, &debug).map_err(Error::internal)?);
+                file.back.extend(
+                    netkiln_link::wasm_debug_sections(&file.functions, &debug)
+                        .map_err(Error::internal)?,
+                );
             }
-            files.push(Staged::write(path, false, |out| lowered.write_wasm(&file, out).map_err(Error::file(path)))?);
-            files.push(Staged::bytes(&beside("js"), script::module(&name, request.file_name).as_bytes())?);
-            files.push(Staged::bytes(&beside("d.ts"), script::declarations(&name, &Signature::of(model)).as_bytes())?);
+            files.push(Staged::write(path, false, |out| {
+                lowered.write_wasm(&file, out).map_err(Error::file(path))
+            })?);
+            files.push(Staged::bytes(
+                &beside("js"),
+                script::module(&name, request.file_name).as_bytes(),
+            )?);
+            files.push(Staged::bytes(
+                &beside("d.ts"),
+                script::declarations(&name, &Signature::of(model)).as_bytes(),
+            )?);
         }
         FileKind::Linked(kind, platform) => {
             let (mut module, soname) = (lowered.module()?, Some(request.file_name.to_owned()));
@@ -69,7 +84,10 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
     if !executable {
         let header = header::header(&name, &Signature::of(model), &externs::declarations(model));
         files.push(Staged::bytes(&beside("h"), header.as_bytes())?);
-        files.push(Staged::bytes(&beside("hpp"), header::class(&name, &Signature::of(model)).as_bytes())?);
+        files.push(Staged::bytes(
+            &beside("hpp"),
+            header::class(&name, &Signature::of(model)).as_bytes(),
+        )?);
     }
     if let (Some(checksum), Some(chosen)) = (lowered.checksum, &options.weights_file) {
         let path = chosen.clone().unwrap_or_else(|| beside("weights"));

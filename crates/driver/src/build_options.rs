@@ -26,7 +26,8 @@ impl BuildOptions {
         BuildOptions::default()
     }
 
-    /// What the library's functions begin with, and its header is called. By default it comes from the file's name.
+    /// What the library's functions begin with, and its header is called. By default it comes from
+    /// the file's name.
     pub fn name(mut self, name: &str) -> BuildOptions {
         self.name = Some(name.to_owned());
         self
@@ -38,26 +39,29 @@ impl BuildOptions {
         self
     }
 
-    /// Whether the library can start threads. Without them it imports nothing, and can still use a host's.
+    /// Whether the library can start threads. Without them it imports nothing, and can still use a
+    /// host's.
     pub fn threads(mut self, threads: bool) -> BuildOptions {
         self.without_threads = !threads;
         self
     }
 
-    /// Overrides the cost model for the nodes whose names match a glob. A later pin wins over an earlier one.
+    /// Overrides the cost model for the nodes whose names match a glob. A later pin wins over an
+    /// earlier one.
     pub fn pin(mut self, pattern: &str, choice: &str) -> BuildOptions {
         self.pins.push((pattern.to_owned(), choice.to_owned()));
         self
     }
 
-    /// Keeps the weights in a file of their own, by default `NAME.weights` beside the library. The library's caller
-    /// maps it, and passes it to `NAME_init_with`.
+    /// Keeps the weights in a file of their own, by default `NAME.weights` beside the library. The
+    /// library's caller maps it, and passes it to `NAME_init_with`.
     pub fn weights_file(mut self, path: Option<PathBuf>) -> BuildOptions {
         self.weights_file = Some(path);
         self
     }
 
-    /// Whether a built file has DWARF, with the listing that it refers to beside it. The code is the same either way.
+    /// Whether a built file has DWARF, with the listing that it refers to beside it. The code is
+    /// the same either way.
     pub fn debug_info(mut self, debug: bool) -> BuildOptions {
         self.debug = debug;
         self

@@ -23,7 +23,8 @@ const LIBC_PREFIXES: &str = "aio argp cnd dbm fanotify fts fts64 gai iconv inoti
     posix_spawnattr pthread_attr pthread_barrier pthread_barrierattr pthread_cond pthread_condattr pthread_mutex \
     pthread_mutexattr pthread_rwlock pthread_rwlockattr pthread_spin res sem svc";
 
-/// The letters and digits of `text`, joined by single underscores, after `prefix` unless they begin with a letter.
+/// The letters and digits of `text`, joined by single underscores, after `prefix` unless they begin
+/// with a letter.
 fn identifier(text: &str, prefix: &str) -> String {
     let mut words: Vec<&str> =
         text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
@@ -57,7 +58,10 @@ impl Parameters {
     pub fn add(&mut self, text: &str) -> String {
         let mut name = identifier(text, "tensor");
         let may_be_macro = name.len() > 1 && !name.contains(|c: char| c.is_ascii_lowercase());
-        if may_be_macro || name.ends_with("_t") || RESERVED.split_whitespace().any(|word| word == name) {
+        if may_be_macro
+            || name.ends_with("_t")
+            || RESERVED.split_whitespace().any(|word| word == name)
+        {
             name.push_str("_arg");
         }
         self.distinct(name)
@@ -88,11 +92,20 @@ mod tests {
     #[test]
     fn parameters_are_valid_and_distinct() {
         let mut parameters = Parameters::new();
-        let names =
-            ["input.5", "input/5", "class", "context", "0", "é", "EOF", "size_t"].map(|name| parameters.add(name));
+        let names = ["input.5", "input/5", "class", "context", "0", "é", "EOF", "size_t"]
+            .map(|name| parameters.add(name));
         assert_eq!(
             names,
-            ["input_5", "input_5_2", "class_arg", "context_2", "tensor_0", "tensor", "EOF_arg", "size_t_arg"]
+            [
+                "input_5",
+                "input_5_2",
+                "class_arg",
+                "context_2",
+                "tensor_0",
+                "tensor",
+                "EOF_arg",
+                "size_t_arg"
+            ]
         );
     }
 

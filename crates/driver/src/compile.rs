@@ -15,7 +15,8 @@ use netkiln_runtime::{Checksum, ENTRY_POINTS, Interface, WeightsPlace};
 
 use crate::{BuildOptions, Error, Result, Signature, Target};
 
-/// Code reaches the weights by a 32-bit distance, and so must a program's other code reach past them.
+/// Code reaches the weights by a 32-bit distance, and so must a program's other code reach past
+/// them.
 const MAX_EMBEDDED_BYTES: usize = 2_000_000_000;
 
 pub struct Lowered {
@@ -56,13 +57,17 @@ pub fn plan(graph: &Model, explain: bool) -> Result<Plan> {
     Ok(plan)
 }
 
-/// The plan for each level of `target`. Levels that hold quantized activations in the same type have the same one.
+/// The plan for each level of `target`. Levels that hold quantized activations in the same type
+/// have the same one.
 fn plans(graph: &Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
     let (mut graphs, mut plans, mut levels) = (HashMap::new(), HashMap::new(), Vec::new());
     for (_, machine) in &target.machines {
         let byte = netkiln_cpu::byte_operand(machine);
         if let Some(byte) = byte.filter(|byte| !graphs.contains_key(byte)) {
-            graphs.insert(byte, netkiln_optimize::hold_as_bytes(graph, byte).map_err(Error::refused)?);
+            graphs.insert(
+                byte,
+                netkiln_optimize::hold_as_bytes(graph, byte).map_err(Error::refused)?,
+            );
         }
         let in_bytes = byte.and_then(|byte| graphs[&byte].as_ref());
         let plan = match plans.entry(in_bytes.and(byte)) {
@@ -74,20 +79,28 @@ fn plans(graph: &Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
     Ok(levels)
 }
 
-fn schedule(model: &Model, target: &Target, options: &BuildOptions) -> Result<(Vec<Scheduled>, WeightStore)> {
+fn schedule(
+    model: &Model,
+    target: &Target,
+    options: &BuildOptions,
+) -> Result<(Vec<Scheduled>, WeightStore)> {
     let pins = options.pins.iter().map(|(pattern, choice)| Pin::new(pattern, choice));
     let pins = pins.collect::<Result<Vec<Pin>, _>>().map_err(Error::refused)?;
     Pin::check(&pins, model).map_err(Error::refused)?;
     let (small_weights, shares_weights) = (options.small_weights, options.weights_in_parts);
-    let choices = netkiln_cpu::Options { small_weights, shares_weights, pins, explain: options.explain };
-    let (levels, mut weights) = (plans(model, target, options.explain)?, WeightStore::new(options.weights_in_parts));
-    let scheduled = netkiln_cpu::schedule(levels, &choices, &mut weights).map_err(Error::refused)?;
+    let choices =
+        netkiln_cpu::Options { small_weights, shares_weights, pins, explain: options.explain };
+    let (levels, mut weights) =
+        (plans(model, target, options.explain)?, WeightStore::new(options.weights_in_parts));
+    let scheduled =
+        netkiln_cpu::schedule(levels, &choices, &mut weights).map_err(Error::refused)?;
     model.allowance.check_weights(weights.size()).map_err(Error::refused)?;
     Ok((scheduled, weights))
 }
 
 fn interface(graph: &Model, name: &str, weights: WeightsPlace, trace: bool) -> Result<Interface> {
-    let types = |values: &[Value]| values.iter().map(|&value| graph.type_of(value).clone()).collect();
+    let types =
+        |values: &[Value]| values.iter().map(|&value| graph.type_of(value).clone()).collect();
     Ok(Interface {
         name: name.to_owned(),
         signature: serde_json::to_string(&Signature::of(graph)).map_err(Error::internal)?,
@@ -102,7 +115,10 @@ fn interface(graph: &Model, name: &str, weights: WeightsPlace, trace: bool) -> R
 pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) -> Result<Lowered> {
     let (scheduled, weights) = schedule(model, &target, options)?;
     let in_file = weights.whole().filter(|_| options.weights_file.is_some());
-    let checksum = in_file.map(|all| Checksum::of(|out| all.write_to(out))).transpose().map_err(Error::internal)?;
+    let checksum = in_file
+        .map(|all| Checksum::of(|out| all.write_to(out)))
+        .transpose()
+        .map_err(Error::internal)?;
     let place = match (checksum, weights.whole()) {
         (Some(checksum), _) => WeightsPlace::InFile(checksum),
         (None, None) => WeightsPlace::InParts,
@@ -116,7 +132,8 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
     let (mut levels, mut prefixes, mut functions) = (Vec::new(), Vec::new(), Vec::new());
     for scheduled in scheduled {
         let level_name = target.level_name(&scheduled.machine);
-        let level = (!is_alone).then(|| level_name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+        let level =
+            (!is_alone).then(|| level_name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
         let linkage = Linkage {
             name,
             level: level.as_deref(),
@@ -126,8 +143,10 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
             trace: options.trace,
         };
         let Emitted { mut program, body, steps, functions: mut infos } = scheduled.emit(&linkage);
-        let own =
-            Interface { name: level.map_or(name.to_owned(), |level| format!("{name}_{level}")), ..interface.clone() };
+        let own = Interface {
+            name: level.map_or(name.to_owned(), |level| format!("{name}_{level}")),
+            ..interface.clone()
+        };
         netkiln_runtime::add_entry_points(&mut program, &scheduled.machine, &own, &body);
         infos.resize(program.functions.len(), None);
         functions.extend(infos);
@@ -137,8 +156,11 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
 
     let (mut front, least) = (Vec::new(), &levels[levels.len() - 1].scheduled.machine);
     if !is_alone {
-        let named: Vec<_> =
-            prefixes.iter().zip(&levels).map(|(prefix, level)| (prefix.as_str(), &level.program)).collect();
+        let named: Vec<_> = prefixes
+            .iter()
+            .zip(&levels)
+            .map(|(prefix, level)| (prefix.as_str(), &level.program))
+            .collect();
         front.push(netkiln_runtime::dispatcher(name, &named, least.lanes));
         functions.resize(functions.len() + ENTRY_POINTS.len(), None);
     }
@@ -153,7 +175,8 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
 impl Lowered {
     /// The level that this machine would run, or else the least.
     pub fn into_nearest_level(mut self) -> LoweredLevel {
-        let runs = self.levels.iter().position(|level| crate::host_cpu::can_run(&level.scheduled.machine));
+        let runs =
+            self.levels.iter().position(|level| crate::host_cpu::can_run(&level.scheduled.machine));
         self.levels.swap_remove(runs.unwrap_or(self.levels.len() - 1))
     }
 
@@ -162,7 +185,11 @@ impl Lowered {
         self.weights.whole().filter(|weights| self.checksum.is_none() && weights.size() > 0)
     }
 
-    pub fn write_weights_file(&self, checksum: Checksum, out: &mut dyn io::Write) -> io::Result<()> {
+    pub fn write_weights_file(
+        &self,
+        checksum: Checksum,
+        out: &mut dyn io::Write,
+    ) -> io::Result<()> {
         out.write_all(&checksum.header())?;
         self.weights.parts().iter().try_for_each(|part| part.write_to(out))
     }
@@ -171,7 +198,9 @@ impl Lowered {
         let file = netkiln_codegen::wasm::compile(&self.levels[0].program, self.weights.size());
         file.map_err(|error| match error {
             netkiln_codegen::Error::Invalid(_) => Error::internal(error),
-            _ => Error::Refused(format!("the model does not fit the 2 GB of a WebAssembly module: {error}")),
+            _ => Error::Refused(format!(
+                "the model does not fit the 2 GB of a WebAssembly module: {error}"
+            )),
         })
     }
 
@@ -188,7 +217,9 @@ impl Lowered {
                 "WebAssembly has no machine code to list; --emit kernels shows its loops".into(),
             ));
         }
-        if let Some(bytes) = self.embedded_weights().map(Weights::size).filter(|&bytes| bytes > MAX_EMBEDDED_BYTES) {
+        if let Some(bytes) =
+            self.embedded_weights().map(Weights::size).filter(|&bytes| bytes > MAX_EMBEDDED_BYTES)
+        {
             return Err(Error::Refused(format!(
                 "the weights take {bytes} bytes, and a library holds at most 2 GB; use --weights-file"
             )));
@@ -205,8 +236,9 @@ impl Lowered {
         for further in modules {
             module.join(further?);
         }
-        module.weights =
-            self.embedded_weights().map(|weights| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
+        module.weights = self
+            .embedded_weights()
+            .map(|weights| Arc::new(PackedWeights(weights.clone())) as Arc<dyn Blob>);
         Ok(module)
     }
 }

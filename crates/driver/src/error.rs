@@ -6,15 +6,19 @@ use std::path::PathBuf;
 /// The result of anything that Netkiln does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why something could not be done. Each message names the cause and, where there is one, what mends it.
+/// Why something could not be done. Each message names the cause and, where there is one, what
+/// mends it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The model, an option or an input is refused.
     #[error("{0}")]
     Refused(String),
-    /// The data decides a dimension that has no bound. [`ModelOptions::dim`](crate::ModelOptions::dim) gives one.
-    #[error("the data decides the dimension `{0}`, and it has no bound; give one with --dim {0}=0..MAX")]
+    /// The data decides a dimension that has no bound.
+    /// [`ModelOptions::dim`](crate::ModelOptions::dim) gives one.
+    #[error(
+        "the data decides the dimension `{0}`, and it has no bound; give one with --dim {0}=0..MAX"
+    )]
     Unbounded(String),
     /// Compiled code gave a status other than success.
     #[error("{message}{}", node.as_ref().map(|node| format!(", at `{node}`")).unwrap_or_default())]

@@ -1,4 +1,5 @@
-//! What tools need of the types that `netkiln` re-exports. These traits stay here, so they carry no promise.
+//! What tools need of the types that `netkiln` re-exports. These traits stay here, so they carry no
+//! promise.
 
 use crate::{BuildOptions, ModelOptions, Signature, Target, Tensor, library};
 
@@ -12,7 +13,8 @@ pub trait TensorExt {
 
 impl TensorExt for Tensor {
     fn from_view(view: &netkiln_graph::Tensor) -> Tensor {
-        let dense = netkiln_graph::Tensor::from_bytes(view.dtype(), view.shape(), view.to_dense_bytes());
+        let dense =
+            netkiln_graph::Tensor::from_bytes(view.dtype(), view.shape(), view.to_dense_bytes());
         Tensor(dense.expect("a view's own elements fill its shape"))
     }
 
@@ -45,7 +47,8 @@ impl ModelOptionsExt for ModelOptions {
 }
 
 pub trait BuildOptionsExt {
-    /// Has the code call a hook before each step, as [`Session::trace`](crate::Session::trace) needs.
+    /// Has the code call a hook before each step, as [`Session::trace`](crate::Session::trace)
+    /// needs.
     fn traced(self) -> Self;
 }
 
@@ -56,7 +59,8 @@ impl BuildOptionsExt for BuildOptions {
 }
 
 pub trait TargetExt {
-    /// With caches and tasks so many times smaller, so that a small model is cut up as a large one would be.
+    /// With caches and tasks so many times smaller, so that a small model is cut up as a large one
+    /// would be.
     fn in_miniature(self, scale: usize) -> Self;
 }
 
@@ -64,7 +68,8 @@ impl TargetExt for Target {
     fn in_miniature(mut self, scale: usize) -> Target {
         for tuning in self.machines.iter_mut().map(|(_, machine)| &mut machine.tuning) {
             [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles] =
-                [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles].map(|amount| amount.div_ceil(scale));
+                [tuning.l1_bytes, tuning.l2_bytes, tuning.task_cycles]
+                    .map(|amount| amount.div_ceil(scale));
         }
         self
     }

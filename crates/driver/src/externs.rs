@@ -13,7 +13,9 @@ pub fn symbols(model: &Model) -> BTreeMap<String, String> {
     let (mut symbols, mut names) = (BTreeMap::new(), Parameters::new());
     model.graph.walk(&mut |node| {
         if let Op::Extern { operator, .. } = &node.op {
-            symbols.entry(operator.clone()).or_insert_with(|| names.add(&format!("{USER_IMPORT_PREFIX}{operator}")));
+            symbols
+                .entry(operator.clone())
+                .or_insert_with(|| names.add(&format!("{USER_IMPORT_PREFIX}{operator}")));
         }
     });
     symbols
@@ -33,5 +35,9 @@ pub fn refuse_any(model: &Model, place: &str) -> Result<()> {
 pub fn declarations(model: &Model) -> String {
     let declare = |symbol: &String| format!("int32_t {symbol}(const netkiln_extern_call *call);\n");
     let functions: String = symbols(model).values().map(declare).collect();
-    if functions.is_empty() { functions } else { format!("{}{functions}\n", include_str!("externs.h.in")) }
+    if functions.is_empty() {
+        functions
+    } else {
+        format!("{}{functions}\n", include_str!("externs.h.in"))
+    }
 }

@@ -8,8 +8,8 @@ use netkiln_optimize::gradient::{self, LOOP_BOUND};
 
 use crate::{Error, ModelOptions, Result};
 
-/// The way from a file to an optimized graph, under some model options. [`Model::load`](crate::Model::load) goes all
-/// of it at once.
+/// The way from a file to an optimized graph, under some model options.
+/// [`Model::load`](crate::Model::load) goes all of it at once.
 #[derive(Clone, Copy)]
 pub struct Frontend<'a>(&'a ModelOptions);
 
@@ -66,9 +66,10 @@ enum Source<'a> {
 }
 
 fn read(source: Source, options: &ModelOptions) -> Result<Graph> {
-    let (mut import, mut derivation) = (import_options(options).map_err(Error::import)?, options.derivation.clone());
+    let (mut import, mut derivation) =
+        (import_options(options).map_err(Error::import)?, options.derivation.clone());
     if !derivation.is_empty() {
-        derivation.most_iterations = import.dims.remove(LOOP_BOUND).map(|bounds| *bounds.end());
+        derivation.max_iterations = import.dims.remove(LOOP_BOUND).map(|bounds| *bounds.end());
     }
     let model = match source {
         Source::Path(path) => netkiln_import::load(path, &import),
@@ -79,8 +80,10 @@ fn read(source: Source, options: &ModelOptions) -> Result<Graph> {
     if derivation.is_empty() {
         return Ok(model);
     }
-    // Recognized composites have better gradients than their parts, and what is folded first needs none.
-    let (model, _) = netkiln_optimize::optimize(model, &Default::default()).map_err(Error::refused)?;
+    // Recognized composites have better gradients than their parts, and what is folded first needs
+    // none.
+    let (model, _) =
+        netkiln_optimize::optimize(model, &Default::default()).map_err(Error::refused)?;
     gradient::derive(&model, &derivation).map_err(Error::refused)
 }
 
@@ -96,16 +99,25 @@ fn import_options(options: &ModelOptions) -> netkiln_import::Result<netkiln_impo
 
 /// The weights that the patterns name: variables of floats, which the model itself never changes.
 fn trained(model: &Graph, patterns: &[String]) -> Result<Vec<String>> {
-    let (params, next) = (&model.graph.params[model.inputs.len()..], &model.graph.results[model.outputs.len()..]);
+    let (params, next) =
+        (&model.graph.params[model.inputs.len()..], &model.graph.results[model.outputs.len()..]);
     let weights = model.variables.iter().zip(params.iter().zip(next));
-    let weights = weights.filter(|(variable, (now, next))| now == next && variable.initial.dtype().is_float());
+    let weights = weights
+        .filter(|(variable, (now, next))| now == next && variable.initial.dtype().is_float());
     let mut names = Vec::new();
     for pattern in patterns {
         let chosen = Trained::new(std::slice::from_ref(pattern)).map_err(Error::import)?;
         let before = names.len();
-        names.extend(weights.clone().map(|(variable, _)| variable.name.clone()).filter(|name| chosen.contains(name)));
+        names.extend(
+            weights
+                .clone()
+                .map(|(variable, _)| variable.name.clone())
+                .filter(|name| chosen.contains(name)),
+        );
         if names.len() == before {
-            return Err(Error::Refused(format!("--train names `{pattern}`, which matches no weight of floats")));
+            return Err(Error::Refused(format!(
+                "--train names `{pattern}`, which matches no weight of floats"
+            )));
         }
     }
     Ok(names)

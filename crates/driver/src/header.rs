@@ -15,7 +15,9 @@ struct Parameter {
 
 fn parameters(signature: &Signature) -> Vec<Parameter> {
     let (mut names, mut all) = (Parameters::new(), Vec::new());
-    for (ports, qualifier, role) in [(&signature.inputs, "const ", "input"), (&signature.outputs, "", "output")] {
+    for (ports, qualifier, role) in
+        [(&signature.inputs, "const ", "input"), (&signature.outputs, "", "output")]
+    {
         for port in ports {
             let name = names.add(&port.name);
             let declaration = format!("{qualifier}{} *{name}", c_type(port.dtype));
@@ -32,31 +34,46 @@ fn parameters(signature: &Signature) -> Vec<Parameter> {
 
 /// A tensor's name, type, size and quantization. The model's own text in it is not escaped.
 pub fn describe(port: &Port) -> String {
-    let scale = port.quantization().map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
+    let scale =
+        port.quantization().map(|(scale, zero)| format!(", scale {scale}, zero point {zero}"));
     let bytes = (port.bytes < usize::MAX).then(|| format!(", at most {} bytes", port.bytes));
-    format!("\"{}\", {}{}{}", port.name, port.type_text(), bytes.unwrap_or_default(), scale.unwrap_or_default())
+    format!(
+        "\"{}\", {}{}{}",
+        port.name,
+        port.type_text(),
+        bytes.unwrap_or_default(),
+        scale.unwrap_or_default()
+    )
 }
 
 /// The macros with the bounds of the free dimensions, which are the last parameters.
 fn bounds(name: &str, signature: &Signature, parameters: &[Parameter]) -> String {
     let mut text = String::new();
-    for (dim, parameter) in signature.dims.iter().zip(&parameters[parameters.len() - signature.dims.len()..]) {
+    for (dim, parameter) in
+        signature.dims.iter().zip(&parameters[parameters.len() - signature.dims.len()..])
+    {
         for (end, value) in [("MIN", Some(dim.min)), ("MAX", dim.bound())] {
-            text.extend(value.map(|value| format!("#define {name}_{}_{end} INT64_C({value})\n", parameter.name)));
+            text.extend(value.map(|value| {
+                format!("#define {name}_{}_{end} INT64_C({value})\n", parameter.name)
+            }));
         }
     }
     if text.is_empty() {
         text
     } else {
-        format!("/* The bounds of the free dimensions. One that has no bound has no MAX. */\n{text}\n")
+        format!(
+            "/* The bounds of the free dimensions. One that has no bound has no MAX. */\n{text}\n"
+        )
     }
 }
 
 pub fn header(name: &str, signature: &Signature, externs: &str) -> String {
     let parameters = parameters(signature);
-    let declarations: String = parameters.iter().map(|each| format!(",\n    {}", each.declaration)).collect();
+    let declarations: String =
+        parameters.iter().map(|each| format!(",\n    {}", each.declaration)).collect();
     let notes = parameters.iter().map(|each| format!("{}: {}", each.name, each.note));
-    let statuses = STATUS_TEXTS.iter().enumerate().map(|(status, text)| format!("{status}: {text}"));
+    let statuses =
+        STATUS_TEXTS.iter().enumerate().map(|(status, text)| format!("{status}: {text}"));
     // The model's own text goes in last, so that nothing in it is taken for a placeholder.
     include_str!("header.h.in")
         .replace("@NAME@", name)
@@ -71,11 +88,15 @@ pub fn header(name: &str, signature: &Signature, externs: &str) -> String {
 pub fn class(name: &str, signature: &Signature) -> String {
     let parameters = parameters(signature);
     let declarations: Vec<&str> = parameters.iter().map(|each| each.declaration.as_str()).collect();
-    let ranks: Vec<String> = signature.outputs.iter().map(|port| port.shape.len().to_string()).collect();
-    let dims: Vec<&str> =
-        parameters[parameters.len() - signature.dims.len()..].iter().map(|each| &*each.name).collect();
+    let ranks: Vec<String> =
+        signature.outputs.iter().map(|port| port.shape.len().to_string()).collect();
+    let dims: Vec<&str> = parameters[parameters.len() - signature.dims.len()..]
+        .iter()
+        .map(|each| &*each.name)
+        .collect();
     let listed = |number: fn(&FreeDim) -> i64| {
-        Vec::from_iter(signature.dims.iter().map(|dim| format!("INT64_C({})", number(dim)))).join(", ")
+        Vec::from_iter(signature.dims.iter().map(|dim| format!("INT64_C({})", number(dim))))
+            .join(", ")
     };
     include_str!("header.hpp.in")
         .replace("@FIRST_LIMITS@", &listed(|dim| dim.bound().unwrap_or(dim.min)))
@@ -85,7 +106,10 @@ pub fn class(name: &str, signature: &Signature) -> String {
         .replace("@DIMS@", &dims.join(", "))
         .replace("@NAME@", name)
         .replace("@PARAMETERS@", &declarations.join(",\n           "))
-        .replace("@ARGUMENTS@", &parameters.iter().map(|each| format!(", {}", each.name)).collect::<String>())
+        .replace(
+            "@ARGUMENTS@",
+            &parameters.iter().map(|each| format!(", {}", each.name)).collect::<String>(),
+        )
         .replace("@RANKS@", &ranks.join(", "))
 }
 
@@ -93,7 +117,12 @@ pub fn class(name: &str, signature: &Signature) -> String {
 fn comment_lines(lines: impl IntoIterator<Item = String>) -> String {
     let safe = |line: String| {
         let escape = |c: char| if c == '"' { c.to_string() } else { c.escape_debug().to_string() };
-        line.chars().map(escape).collect::<String>().replace("*/", "*\\/").replace("/*", "/\\*").replace("??", "?\\?")
+        line.chars()
+            .map(escape)
+            .collect::<String>()
+            .replace("*/", "*\\/")
+            .replace("/*", "/\\*")
+            .replace("??", "?\\?")
     };
     lines.into_iter().map(|line| format!(" *   {}\n", safe(line))).collect()
 }

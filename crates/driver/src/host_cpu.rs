@@ -18,15 +18,24 @@ static CPU: LazyLock<Cpu> = LazyLock::new(detect);
 
 /// Whether this CPU has all that the machine's code may use.
 pub fn can_run(machine: &Machine) -> bool {
-    CPU.level.is_some_and(|(own, features)| own == machine.architecture && features.contains(machine.features))
+    CPU.level.is_some_and(|(own, features)| {
+        own == machine.architecture && features.contains(machine.features)
+    })
 }
 
 /// This CPU's profile with its real caches. What cannot be found out stays as `machine` has it.
 pub fn tuning(machine: &Machine) -> Tuning {
-    let profile = CPU.profile.and_then(|name| machine.architecture.profile(name)).unwrap_or(machine.tuning);
+    let profile =
+        CPU.profile.and_then(|name| machine.architecture.profile(name)).unwrap_or(machine.tuning);
     // A hypervisor may report anything.
-    let l1_bytes = CPU.l1_bytes.filter(|bytes| (8 << 10..=1 << 20).contains(bytes)).unwrap_or(profile.l1_bytes);
-    let l2_bytes = CPU.l2_bytes.filter(|bytes| (64 << 10..=16 << 20).contains(bytes)).unwrap_or(profile.l2_bytes);
+    let l1_bytes = CPU
+        .l1_bytes
+        .filter(|bytes| (8 << 10..=1 << 20).contains(bytes))
+        .unwrap_or(profile.l1_bytes);
+    let l2_bytes = CPU
+        .l2_bytes
+        .filter(|bytes| (64 << 10..=16 << 20).contains(bytes))
+        .unwrap_or(profile.l2_bytes);
     Tuning { l1_bytes, l2_bytes, ..profile }
 }
 
@@ -38,20 +47,31 @@ fn detect() -> Cpu {
 
     let mut features = Features::empty();
     features.set(Features::AVX_VNNI, has!("avxvnni"));
-    features.set(Features::AVX512, has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl"));
+    features.set(
+        Features::AVX512,
+        has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl"),
+    );
     features.set(Features::AVX512_VNNI, has!("avx512vnni"));
     let has_baseline = has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2");
 
     let cpuid = CpuId::new();
     let cache_bytes = |level: u8| {
         let mut caches = cpuid.get_cache_parameters()?;
-        let cache = caches.find(|cache| cache.level() == level && cache.cache_type() != CacheType::Instruction)?;
-        Some(cache.associativity() * cache.physical_line_partitions() * cache.coherency_line_size() * cache.sets())
+        let cache = caches
+            .find(|cache| cache.level() == level && cache.cache_type() != CacheType::Instruction)?;
+        Some(
+            cache.associativity()
+                * cache.physical_line_partitions()
+                * cache.coherency_line_size()
+                * cache.sets(),
+        )
     };
     let identity = cpuid.get_vendor_info().zip(cpuid.get_feature_info());
     Cpu {
         level: has_baseline.then_some((Architecture::X86, features)),
-        profile: identity.and_then(|(vendor, info)| x86_profile(vendor.as_str(), info.family_id(), info.model_id())),
+        profile: identity.and_then(|(vendor, info)| {
+            x86_profile(vendor.as_str(), info.family_id(), info.model_id())
+        }),
         l1_bytes: cache_bytes(1),
         l2_bytes: cache_bytes(2),
     }
@@ -112,22 +132,30 @@ fn arm_profile(midr: u64) -> Option<&'static str> {
     })
 }
 
-/// An ARM CPU as Linux describes it under `folder`. Where cores differ, the last is usually one of the largest.
+/// An ARM CPU as Linux describes it under `folder`. Where cores differ, the last is usually one of
+/// the largest.
 #[cfg(any(target_arch = "aarch64", test))]
 fn described_in(folder: &std::path::Path) -> Cpu {
-    let read = |file: String| Some(std::fs::read_to_string(folder.join(file)).ok()?.trim().to_owned());
+    let read =
+        |file: String| Some(std::fs::read_to_string(folder.join(file)).ok()?.trim().to_owned());
     let Some(online) = read("online".to_owned()) else { return Cpu::default() };
     let last = online.rsplit([',', '-']).next().unwrap_or_default();
     let cache_bytes = |level: &str| {
         let of = |index: usize, file: &str| read(format!("cpu{last}/cache/index{index}/{file}"));
         let holds_data = |index| of(index, "type").is_some_and(|kind| kind != "Instruction");
-        let index = (0..4).find(|&index| of(index, "level").as_deref() == Some(level) && holds_data(index))?;
+        let index = (0..4)
+            .find(|&index| of(index, "level").as_deref() == Some(level) && holds_data(index))?;
         let kibibytes: usize = of(index, "size")?.strip_suffix('K')?.parse().ok()?;
-        let sharers: u32 = of(index, "shared_cpu_map")?.chars().flat_map(|c| c.to_digit(16)).map(u32::count_ones).sum();
+        let sharers: u32 = of(index, "shared_cpu_map")?
+            .chars()
+            .flat_map(|c| c.to_digit(16))
+            .map(u32::count_ones)
+            .sum();
         (kibibytes << 10).checked_div(sharers as usize)
     };
     let midr = read(format!("cpu{last}/regs/identification/midr_el1"));
-    let profile = midr.and_then(|midr| arm_profile(u64::from_str_radix(midr.strip_prefix("0x")?, 16).ok()?));
+    let profile =
+        midr.and_then(|midr| arm_profile(u64::from_str_radix(midr.strip_prefix("0x")?, 16).ok()?));
     Cpu { level: None, profile, l1_bytes: cache_bytes("1"), l2_bytes: cache_bytes("2") }
 }
 
@@ -144,11 +172,25 @@ mod tests {
             let names = architecture.profiles().iter().map(|profile| profile.name);
             names.filter(|&name| name != "generic").collect::<BTreeSet<_>>()
         };
-        let families = [("GenuineIntel", 6), ("AuthenticAMD", 0x17), ("AuthenticAMD", 0x19), ("AuthenticAMD", 0x1a)];
-        let models = |(vendor, family)| (0..=255).filter_map(move |model| x86_profile(vendor, family, model));
-        assert_eq!(families.into_iter().flat_map(models).collect::<BTreeSet<_>>(), table(Architecture::X86));
-        let parts = (0..0x1000).flat_map(|part| [0x41, 0x61].map(|implementer| implementer << 24 | part << 4));
-        assert_eq!(parts.filter_map(arm_profile).collect::<BTreeSet<_>>(), table(Architecture::Arm64));
+        let families = [
+            ("GenuineIntel", 6),
+            ("AuthenticAMD", 0x17),
+            ("AuthenticAMD", 0x19),
+            ("AuthenticAMD", 0x1a),
+        ];
+        let models = |(vendor, family)| {
+            (0..=255).filter_map(move |model| x86_profile(vendor, family, model))
+        };
+        assert_eq!(
+            families.into_iter().flat_map(models).collect::<BTreeSet<_>>(),
+            table(Architecture::X86)
+        );
+        let parts = (0..0x1000)
+            .flat_map(|part| [0x41, 0x61].map(|implementer| implementer << 24 | part << 4));
+        assert_eq!(
+            parts.filter_map(arm_profile).collect::<BTreeSet<_>>(),
+            table(Architecture::Arm64)
+        );
     }
 
     #[test]
@@ -161,13 +203,20 @@ mod tests {
         };
         write("online", "0-3,6-7");
         write("cpu7/regs/identification/midr_el1", "0x00000000414fd0b1");
-        let caches = [["1", "Instruction", "32K", "80"], ["1", "Data", "64K", "80"], ["2", "Unified", "1024K", "0,c0"]];
+        let caches = [
+            ["1", "Instruction", "32K", "80"],
+            ["1", "Data", "64K", "80"],
+            ["2", "Unified", "1024K", "0,c0"],
+        ];
         for (index, cache) in caches.into_iter().enumerate() {
             for (file, text) in ["level", "type", "size", "shared_cpu_map"].into_iter().zip(cache) {
                 write(&format!("cpu7/cache/index{index}/{file}"), text);
             }
         }
         let cpu = described_in(folder.path());
-        assert_eq!((cpu.profile, cpu.l1_bytes, cpu.l2_bytes), (Some("cortex-a76"), Some(64 << 10), Some(512 << 10)));
+        assert_eq!(
+            (cpu.profile, cpu.l1_bytes, cpu.l2_bytes),
+            (Some("cortex-a76"), Some(64 << 10), Some(512 << 10))
+        );
     }
 }

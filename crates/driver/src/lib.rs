@@ -1,6 +1,8 @@
-//! Netkiln's driver: it takes a model's file through every stage, to a library on disk or in this process.
+//! Netkiln's driver: it takes a model's file through every stage, to a library on disk or in this
+//! process.
 //!
-//! The `netkiln` command and the Python package are built on this crate, and `netkiln` is its stable face.
+//! The `netkiln` command and the Python package are built on this crate, and `netkiln` is its
+//! stable face.
 //!
 //! | Type | What a tool does with it |
 //! | --- | --- |
@@ -9,9 +11,9 @@
 //! | [`Library`], [`Session`] | Loads a built file; calls without copying; times each step |
 //! | [`SharedWeights`] | Makes several builds of one model hold their weights once |
 //!
-//! Those types may change in any release. The options, [`Target`], [`Signature`], [`Tensor`] and [`Error`] are
-//! re-exported by `netkiln`, so a public method of theirs is promised for ever. What only tools need of them goes in
-//! a trait such as [`TensorExt`].
+//! Those types may change in any release. The options, [`Target`], [`Signature`], [`Tensor`] and
+//! [`Error`] are re-exported by `netkiln`, so a public method of theirs is promised for ever. What
+//! only tools need of them goes in a trait such as [`TensorExt`].
 
 mod build;
 mod build_options;

@@ -1,6 +1,7 @@
 //! The listing that `-g` writes beside a library, and the debug information that points into it.
 //!
-//! It has a paragraph for each function, with a line for each node that the function computes or starts.
+//! It has a paragraph for each function, with a line for each node that the function computes or
+//! starts.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,8 @@ pub struct Listing {
     lines: u32,
 }
 
-/// The form in which `DW_AT_description` holds the nodes' own names, which symbols only approximate.
+/// The form in which `DW_AT_description` holds the nodes' own names, which symbols only
+/// approximate.
 fn description(sources: &[Source]) -> String {
     let entry = |source: &Source| serde_json::json!({ "layer": *source.name, "operator": *source.operator });
     sources.iter().map(entry).collect::<serde_json::Value>().to_string()
@@ -32,22 +34,34 @@ impl Listing {
     }
 
     /// Writes the listing of the library `model`.
-    pub fn describe(&mut self, model: &str, functions: &[Function], infos: &[Option<FunctionInfo>]) -> DebugInfo {
+    pub fn describe(
+        &mut self,
+        model: &str,
+        functions: &[Function],
+        infos: &[Option<FunctionInfo>],
+    ) -> DebugInfo {
         let producer = format!("Netkiln {}", env!("CARGO_PKG_VERSION"));
         self.line(&format!("// The functions of `{model}`, as {producer} built them."));
         let routine = |(function, info): (&Function, &Option<FunctionInfo>)| match info {
             Some(info) => self.routine(model, function, info),
-            None => {
-                self.routine(model, function, &FunctionInfo { path: vec![function.name.clone()], ..Default::default() })
-            }
+            None => self.routine(
+                model,
+                function,
+                &FunctionInfo { path: vec![function.name.clone()], ..Default::default() },
+            ),
         };
         let routines = functions.iter().zip(infos).map(routine).collect();
-        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = self
+            .path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
         let file = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         DebugInfo { producer, directory: folder.to_string_lossy().into_owned(), file, routines }
     }
 
-    /// Adds a line, and gives its number. No name can break it, or command a terminal that shows it.
+    /// Adds a line, and gives its number. No name can break it, or command a terminal that shows
+    /// it.
     fn line(&mut self, text: &str) -> u32 {
         self.text += &printable(text);
         self.text.push('\n');
@@ -65,7 +79,12 @@ impl Listing {
         }
         let mut parts: Vec<Part> = Vec::new();
         for part in &info.parts {
-            let earlier = info.parts.iter().position(|other| other == part).and_then(|index| parts.get(index)).cloned();
+            let earlier = info
+                .parts
+                .iter()
+                .position(|other| other == part)
+                .and_then(|index| parts.get(index))
+                .cloned();
             parts.push(earlier.unwrap_or_else(|| self.part(model, part, line)));
         }
         let (path, symbol) = (info.path.clone(), function.name.clone());
@@ -74,13 +93,24 @@ impl Listing {
 
     fn part(&mut self, model: &str, part: &cpu::Part, heading: u32) -> Part {
         match part {
-            cpu::Part::Starts(origin) if origin.sources().is_empty() => Part { line: heading, frames: Vec::new() },
-            cpu::Part::Starts(origin) => Part { line: self.line(&format!("    run {origin}")), frames: Vec::new() },
+            cpu::Part::Starts(origin) if origin.sources().is_empty() => {
+                Part { line: heading, frames: Vec::new() }
+            }
+            cpu::Part::Starts(origin) => {
+                Part { line: self.line(&format!("    run {origin}")), frames: Vec::new() }
+            }
             cpu::Part::Computes(sources) => {
                 let frame = |source: &Source| {
-                    let (path, line) =
-                        (layer_path(model, &source.name), self.line(&format!("    {}", spelled(source))));
-                    Name { symbol: mangle(&path), path, description: description(std::slice::from_ref(source)), line }
+                    let (path, line) = (
+                        layer_path(model, &source.name),
+                        self.line(&format!("    {}", spelled(source))),
+                    );
+                    Name {
+                        symbol: mangle(&path),
+                        path,
+                        description: description(std::slice::from_ref(source)),
+                        line,
+                    }
                 };
                 let mut frames: Vec<Name> = sources.iter().map(frame).collect();
                 // The others were folded into the first node, so it is the innermost.

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use crate::c_name::library_name;
 use crate::output::{Request, Staged};
-use crate::{BuildOptions, Error, Frontend, Library, ModelOptions, Result, Signature, Target, build, compile};
+use crate::{
+    BuildOptions, Error, Frontend, Library, ModelOptions, Result, Signature, Target, build, compile,
+};
 
 /// A model that has been read and optimized, for no target in particular.
 pub struct Model {
@@ -14,7 +16,8 @@ pub struct Model {
 impl Model {
     /// Reads a model's file or folder. Its format is told from its content.
     ///
-    /// The model holds a copy of what it read, so the files may change or go as soon as this returns.
+    /// The model holds a copy of what it read, so the files may change or go as soon as this
+    /// returns.
     pub fn load(path: impl AsRef<Path>, options: &ModelOptions) -> Result<Model> {
         Model::optimized(Frontend::new(options).read(path.as_ref())?, options)
     }
@@ -42,14 +45,15 @@ impl Model {
         Signature::of(&self.graph)
     }
 
-    /// What a user should be told although the model builds, such as a branch that no call can take.
+    /// What a user should be told although the model builds, such as a branch that no call can
+    /// take.
     pub fn warnings(&self) -> Vec<String> {
         self.graph.failing_branches()
     }
 
-    /// Writes the kind of file that `path` names, with what goes beside it: the headers `NAME.h` and `NAME.hpp`,
-    /// a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`.
-    /// If this fails, existing files are left as they were.
+    /// Writes the kind of file that `path` names, with what goes beside it: the headers `NAME.h`
+    /// and `NAME.hpp`, a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`. If
+    /// this fails, existing files are left as they were.
     pub fn build(&self, path: impl AsRef<Path>, options: &BuildOptions) -> Result<()> {
         let path = path.as_ref();
         let request = Request::of(path)?;
@@ -62,14 +66,25 @@ impl Model {
         build::build(&self.graph, path, &request, options)
     }
 
-    /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code into this process.
+    /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code
+    /// into this process.
     pub fn compile(&self, options: &BuildOptions) -> Result<Library> {
-        let target = options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
+        let target =
+            options.target.clone().map_or_else(|| Target::new(None, Some("native")), Ok)?;
         let platform = target.loadable()?;
         crate::externs::refuse_any(&self.graph, "this process")?;
         let name = library_name(options.name.as_deref().unwrap_or("model"))?;
-        let lowered =
-            compile::lower(&self.graph, &name, target, &BuildOptions { weights_file: None, ..options.clone() })?;
-        Library::from_module(&lowered.module()?, platform, &name, lowered.into_nearest_level().steps)
+        let lowered = compile::lower(
+            &self.graph,
+            &name,
+            target,
+            &BuildOptions { weights_file: None, ..options.clone() },
+        )?;
+        Library::from_module(
+            &lowered.module()?,
+            platform,
+            &name,
+            lowered.into_nearest_level().steps,
+        )
     }
 }

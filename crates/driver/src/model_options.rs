@@ -14,7 +14,8 @@ use crate::Tensor;
 pub enum Extent {
     /// The same in every call.
     Fixed(usize),
-    /// The name of a dimension. In a signature also an expression of dimensions, or `?` where the data decides.
+    /// The name of a dimension. In a signature also an expression of dimensions, or `?` where the
+    /// data decides.
     Named(String),
 }
 
@@ -86,8 +87,9 @@ impl ModelOptions {
         self
     }
 
-    /// Leaves a named dimension free between bounds, or fixes it if they are equal. A dimension that is given none is
-    /// free without bounds, and one that ends at `i64::MAX` has only the lower one.
+    /// Leaves a named dimension free between bounds, or fixes it if they are equal. A dimension
+    /// that is given none is free without bounds, and one that ends at `i64::MAX` has only the
+    /// lower one.
     pub fn dim(mut self, name: &str, bounds: RangeInclusive<i64>) -> ModelOptions {
         self.import.dims.insert(name.to_owned(), bounds);
         self
@@ -95,7 +97,8 @@ impl ModelOptions {
 
     /// Turns an input into a constant. It leaves the signature.
     ///
-    /// An `i64`, `f64` or `bool` of no axes is a plain number, and takes the input's type and shape.
+    /// An `i64`, `f64` or `bool` of no axes is a plain number, and takes the input's type and
+    /// shape.
     pub fn constant(mut self, input: &str, value: Tensor) -> ModelOptions {
         self.import.consts.insert(input.to_owned(), value.0);
         self
@@ -113,7 +116,8 @@ impl ModelOptions {
         self
     }
 
-    /// Turns an output and an input into one variable, which is zeros at first and persists from call to call.
+    /// Turns an output and an input into one variable, which is zeros at first and persists from
+    /// call to call.
     pub fn state(mut self, output: &str, input: &str) -> ModelOptions {
         self.import.states.push((output.to_owned(), input.to_owned()));
         self
@@ -129,13 +133,15 @@ impl ModelOptions {
         self
     }
 
-    /// Adds the output `grad/TENSOR`: the gradient of the sum of `output` with respect to any tensor of floats.
+    /// Adds the output `grad/TENSOR`: the gradient of the sum of `output` with respect to any
+    /// tensor of floats.
     pub fn gradient(mut self, output: &str, tensor: &str) -> ModelOptions {
         self.derivation.gradients.push((output.to_owned(), tensor.to_owned()));
         self
     }
 
-    /// Whether each differentiated output is weighted by an input, `cotangent/OUTPUT`, before it is summed.
+    /// Whether each differentiated output is weighted by an input, `cotangent/OUTPUT`, before it is
+    /// summed.
     pub fn cotangents(mut self, are_inputs: bool) -> ModelOptions {
         self.derivation.takes_cotangents = are_inputs;
         self
@@ -150,7 +156,8 @@ impl ModelOptions {
         self
     }
 
-    /// Makes the weights whose names match a glob into variables, which each call updates to lower the loss.
+    /// Makes the weights whose names match a glob into variables, which each call updates to lower
+    /// the loss.
     pub fn train(mut self, pattern: &str) -> ModelOptions {
         self.trained.push(pattern.to_owned());
         self
@@ -165,7 +172,8 @@ impl ModelOptions {
         self
     }
 
-    /// Fixes the learning rate. Otherwise it is the input `learning_rate`, and a call with zero changes nothing.
+    /// Fixes the learning rate. Otherwise it is the input `learning_rate`, and a call with zero
+    /// changes nothing.
     pub fn learning_rate(mut self, rate: f32) -> ModelOptions {
         self.derivation.learning_rate = Some(rate);
         self
@@ -189,7 +197,8 @@ impl ModelOptions {
         self
     }
 
-    /// Lets the files that a model names be links into this folder. Otherwise they must lie in the model's own.
+    /// Lets the files that a model names be links into this folder. Otherwise they must lie in the
+    /// model's own.
     pub fn allow_folder(mut self, folder: impl Into<PathBuf>) -> ModelOptions {
         self.import.allowed_folders.push(folder.into());
         self
@@ -201,7 +210,8 @@ impl ModelOptions {
         self
     }
 
-    /// Specializes the model for an input like this one. If its values decide a shape, it becomes a constant.
+    /// Specializes the model for an input like this one. If its values decide a shape, it becomes a
+    /// constant.
     pub fn sample(mut self, input: &str, value: Tensor) -> ModelOptions {
         self.import.samples.insert(input.to_owned(), value.0);
         self

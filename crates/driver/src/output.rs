@@ -22,8 +22,10 @@ pub struct Request<'a> {
 impl Request<'_> {
     pub fn of(path: &Path) -> Result<Request<'_>> {
         let refuse = |why: &str| Error::Refused(format!("cannot write {}: {why}", path.display()));
-        let file_name =
-            path.file_name().and_then(|name| name.to_str()).ok_or_else(|| refuse("it has no name in UTF-8"))?;
+        let file_name = path
+            .file_name()
+            .and_then(|name| name.to_str())
+            .ok_or_else(|| refuse("it has no name in UTF-8"))?;
         let is_version = |text: &str| text.chars().all(|c| c.is_ascii_digit() || c == '.');
         let (stem, extension) = match file_name.rsplit_once(".so.") {
             Some((stem, version)) if is_version(version) => (stem, "so"),
@@ -50,15 +52,24 @@ pub struct Staged {
 }
 
 impl Staged {
-    /// Refuses a file that the work in hand has read, if its reads are [tracked](netkiln_import::track_reads).
-    pub fn write(path: &Path, executable: bool, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Staged> {
+    /// Refuses a file that the work in hand has read, if its reads are
+    /// [tracked](netkiln_import::track_reads).
+    pub fn write(
+        path: &Path,
+        executable: bool,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<Staged> {
         if netkiln_import::has_been_read(path) {
-            return Err(Error::Refused(format!("cannot write {}: it is one of the inputs", path.display())));
+            return Err(Error::Refused(format!(
+                "cannot write {}: it is one of the inputs",
+                path.display()
+            )));
         }
         let mut builder = tempfile::Builder::new();
         set_permissions(&mut builder, executable);
         let (file, _listed) =
-            Listed::make(|| builder.tempfile_in(path.parent().unwrap_or(Path::new("")))).map_err(Error::file(path))?;
+            Listed::make(|| builder.tempfile_in(path.parent().unwrap_or(Path::new(""))))
+                .map_err(Error::file(path))?;
         let mut out = BufWriter::new(file);
         write(&mut out)?;
         let file = out.into_inner().map_err(|error| Error::file(path)(error.into_error()))?;
@@ -79,12 +90,19 @@ impl Staged {
     }
 
     pub fn commit(self) -> Result<()> {
-        self.file.persist(&self.path).map(drop).map_err(|error| Error::file(self.path)(io::Error::from(error)))
+        self.file
+            .persist(&self.path)
+            .map(drop)
+            .map_err(|error| Error::file(self.path)(io::Error::from(error)))
     }
 }
 
 /// Gives a temporary file the permissions that a new ordinary one would have.
 fn set_permissions(builder: &mut tempfile::Builder, executable: bool) {
     #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if executable { 0o777 } else { 0o666 }));
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if executable {
+        0o777
+    } else {
+        0o666
+    }));
 }

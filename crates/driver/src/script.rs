@@ -11,13 +11,18 @@ pub fn module(name: &str, wasm_file: &str) -> String {
 pub fn declarations(name: &str, signature: &Signature) -> String {
     let member = |name: &str, ty: &str| format!("  {}: {ty};\n", literal(name));
     let input = |port: &Port| member(&port.name, array_type(port.dtype));
-    let output = |port: &Port| member(&port.name, &format!("{{ data: {}; shape: number[] }}", array_type(port.dtype)));
+    let output = |port: &Port| {
+        member(&port.name, &format!("{{ data: {}; shape: number[] }}", array_type(port.dtype)))
+    };
     include_str!("script.d.ts.in")
         .replace("@NAME@", name)
         .replace("@OPTIONAL@", if signature.dims.is_empty() { "?" } else { "" })
         .replace("@INPUTS@", &signature.inputs.iter().map(input).collect::<String>())
         .replace("@OUTPUTS@", &signature.outputs.iter().map(output).collect::<String>())
-        .replace("@DIMS@", &signature.dims.iter().map(|dim| member(&dim.name, "number")).collect::<String>())
+        .replace(
+            "@DIMS@",
+            &signature.dims.iter().map(|dim| member(&dim.name, "number")).collect::<String>(),
+        )
 }
 
 /// A string in which nothing can be taken for a placeholder.

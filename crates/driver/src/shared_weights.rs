@@ -1,7 +1,8 @@
 //! Builds of one model that hold their weights in common.
 //!
-//! Such a library has only code, and finds each part of its weights through a table of addresses. A part is known by
-//! the hash of its packed bytes, so builds share all that they pack alike, whatever else differs.
+//! Such a library has only code, and finds each part of its weights through a table of addresses. A
+//! part is known by the hash of its packed bytes, so builds share all that they pack alike,
+//! whatever else differs.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -29,10 +30,16 @@ pub struct SharedWeights(HashMap<Hash, Arc<Mmap>>);
 
 impl SharedWeights {
     pub fn of<'a>(libraries: impl IntoIterator<Item = &'a Library>) -> SharedWeights {
-        SharedWeights(libraries.into_iter().flat_map(|library| library.parts().held.clone()).collect())
+        SharedWeights(
+            libraries.into_iter().flat_map(|library| library.parts().held.clone()).collect(),
+        )
     }
 
-    fn share(&mut self, hash: Hash, make: impl FnOnce() -> Result<Mmap>) -> Result<(Hash, Arc<Mmap>)> {
+    fn share(
+        &mut self,
+        hash: Hash,
+        make: impl FnOnce() -> Result<Mmap>,
+    ) -> Result<(Hash, Arc<Mmap>)> {
         let part = self.0.get(&hash).cloned().map_or_else(|| make().map(Arc::new), Ok)?;
         self.0.insert(hash, part.clone());
         Ok((hash, part))
@@ -46,15 +53,23 @@ impl SharedWeights {
             self.share(hash, || hold(&packed).map_err(Error::file(std::env::temp_dir())))
         };
         let parts = lowered.weights.parts().iter().map(share).collect::<Result<Parts>>()?;
-        Ok(Library::from_module(&lowered.module()?, lowered.target.loadable()?, NAME, Vec::new())?.with_parts(parts))
+        Ok(Library::from_module(&lowered.module()?, lowered.target.loadable()?, NAME, Vec::new())?
+            .with_parts(parts))
     }
 
-    /// Loads the build that `folder` keeps under `key`, making it first if any of its files is missing or cut short.
-    /// With no `cpu` the code has every level, so that other machines may use it.
+    /// Loads the build that `folder` keeps under `key`, making it first if any of its files is
+    /// missing or cut short. With no `cpu` the code has every level, so that other machines may use
+    /// it.
     ///
     /// # Safety
     /// Only this function writes the folder's files, and `key` stands for `model` and `cpu` alone.
-    pub unsafe fn cached(&mut self, model: &Model, cpu: Option<&str>, folder: &Path, key: &str) -> Result<Library> {
+    pub unsafe fn cached(
+        &mut self,
+        model: &Model,
+        cpu: Option<&str>,
+        folder: &Path,
+        key: &str,
+    ) -> Result<Library> {
         // SAFETY: by the caller's promise.
         let mut open = || unsafe { self.open(folder, key) };
         open().or_else(|_| Entry::new(folder, key).write(model, cpu).and_then(|()| open()))
@@ -69,11 +84,14 @@ impl SharedWeights {
         let list = fs::read(entry.list()).map_err(Error::file(entry.list()))?;
         let list: Vec<(String, usize)> = serde_json::from_slice(&list).map_err(Error::internal)?;
         let share = |(name, size): &(String, usize)| {
-            let (hash, path) = (Hash::from_hex(name).map_err(Error::internal)?, entry.parts.join(name));
+            let (hash, path) =
+                (Hash::from_hex(name).map_err(Error::internal)?, entry.parts.join(name));
             self.share(hash, || {
                 // SAFETY: a part's file is replaced whole, and never changed.
                 let mapped = File::open(&path).and_then(|file| unsafe { Mmap::map(&file) });
-                let whole = |part: Mmap| (part.len() == *size).then_some(part).ok_or(io::ErrorKind::InvalidData.into());
+                let whole = |part: Mmap| {
+                    (part.len() == *size).then_some(part).ok_or(io::ErrorKind::InvalidData.into())
+                };
                 mapped.and_then(whole).map_err(Error::file(&path))
             })
         };
@@ -83,7 +101,8 @@ impl SharedWeights {
     }
 }
 
-/// A build in a cache: its code, a list of its parts' hashes and sizes, and a folder with the parts of all builds.
+/// A build in a cache: its code, a list of its parts' hashes and sizes, and a folder with the parts
+/// of all builds.
 struct Entry {
     code: PathBuf,
     parts: PathBuf,
@@ -110,7 +129,8 @@ impl Entry {
             }
             list.push((hash.to_string(), packed.len()));
         }
-        let output = Output { kind: Kind::Shared, platform: lowered.target.loadable()?, soname: None };
+        let output =
+            Output { kind: Kind::Shared, platform: lowered.target.loadable()?, soname: None };
         Staged::module(&self.code, &lowered.module()?, &output)?.commit()?;
         Staged::bytes(&self.list(), &serde_json::to_vec(&list).map_err(Error::internal)?)?.commit()
     }
@@ -129,8 +149,8 @@ fn pack(weights: &Weights) -> Result<(Hash, Vec<u8>)> {
     Ok((blake3::hash(&packed), packed))
 }
 
-/// In a file with no name. As with a library's own weights, the system can then drop the pages that no call reads, such
-/// as most of a table of embeddings.
+/// In a file with no name. As with a library's own weights, the system can then drop the pages that
+/// no call reads, such as most of a table of embeddings.
 fn hold(packed: &[u8]) -> io::Result<Mmap> {
     let mut file = tempfile::tempfile()?;
     file.write_all(packed)?;

@@ -79,7 +79,9 @@ mod null_if_greatest {
         Some(*bound).filter(|&bound| bound != T::NONE).serialize(serializer)
     }
 
-    pub fn deserialize<'de, T: Bound, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+    pub fn deserialize<'de, T: Bound, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<T, D::Error> {
         Ok(Option::deserialize(deserializer)?.unwrap_or(T::NONE))
     }
 }
@@ -97,7 +99,11 @@ impl FreeDim {
 
     /// As a sentence has it: `from 1 to 512`.
     pub(crate) fn range_text(&self) -> String {
-        format!("from {}{}", self.min, self.bound().map(|max| format!(" to {max}")).unwrap_or(", with no bound".into()))
+        format!(
+            "from {}{}",
+            self.min,
+            self.bound().map(|max| format!(" to {max}")).unwrap_or(", with no bound".into())
+        )
     }
 }
 
@@ -114,7 +120,10 @@ fn read_dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Er
 impl Port {
     /// The scale and zero point, if the whole tensor is quantized by one pair.
     pub fn quantization(&self) -> Option<(f32, i64)> {
-        Some((self.quantization.get("scale")?.as_f64()? as f32, self.quantization.get("zero_point")?.as_i64()?))
+        Some((
+            self.quantization.get("scale")?.as_f64()? as f32,
+            self.quantization.get("zero_point")?.as_i64()?,
+        ))
     }
 
     /// Its type and shape, as in `float32[1, seq, 384]`.
@@ -125,12 +134,15 @@ impl Port {
 }
 
 impl Signature {
-    /// The length of an axis where the free dimensions have these values, in order. `None` if the data decides it.
+    /// The length of an axis where the free dimensions have these values, in order. `None` if the
+    /// data decides it.
     pub fn length(&self, extent: &Extent, dims: &[i64]) -> Option<usize> {
         let mut named = self.dims.iter().map(|dim| dim.name.as_str()).zip(dims.iter().copied());
         match extent {
             Extent::Fixed(fixed) => Some(*fixed),
-            Extent::Named(text) if self.dims.iter().all(|dim| dim.name != *text) => size_from_text(text, named),
+            Extent::Named(text) if self.dims.iter().all(|dim| dim.name != *text) => {
+                size_from_text(text, named)
+            }
             Extent::Named(name) => named.find(|dim| dim.0 == name)?.1.try_into().ok(),
         }
     }
@@ -139,14 +151,17 @@ impl Signature {
         let free: HashSet<_> = model.dims.iter().collect();
         let extent = |dim: &Dim| match (dim.as_usize(), dim.as_symbol()) {
             (Some(fixed), _) => Extent::Fixed(fixed),
-            _ if !dim.symbols().iter().all(|symbol| free.contains(symbol)) => Extent::Named("?".to_owned()),
+            _ if !dim.symbols().iter().all(|symbol| free.contains(symbol)) => {
+                Extent::Named("?".to_owned())
+            }
             (_, Some(symbol)) => Extent::Named(symbol.name().to_owned()),
             _ => Extent::Named(dim.to_string()),
         };
         let port = |(port, &value): (&netkiln_graph::Port, &Value)| {
             let ty = model.type_of(value);
             let (name, shape) = (port.name.clone(), ty.shape.iter().map(extent).collect());
-            let quantization = port.quantization.as_ref().map(quantization_keys).unwrap_or_default();
+            let quantization =
+                port.quantization.as_ref().map(quantization_keys).unwrap_or_default();
             Port {
                 name,
                 dtype: ty.dtype,
@@ -171,10 +186,15 @@ impl Signature {
     }
 }
 
-fn quantization_keys(quantization: &netkiln_graph::Quantization) -> serde_json::Map<String, serde_json::Value> {
+fn quantization_keys(
+    quantization: &netkiln_graph::Quantization,
+) -> serde_json::Map<String, serde_json::Value> {
     let mut keys = serde_json::Map::new();
     if let ([scale], [zero_point]) = (&quantization.scale[..], &quantization.zero_point[..]) {
-        keys.extend([("scale".into(), (*scale).into()), ("zero_point".into(), (*zero_point).into())]);
+        keys.extend([
+            ("scale".into(), (*scale).into()),
+            ("zero_point".into(), (*zero_point).into()),
+        ]);
     } else {
         keys.insert("scale".into(), quantization.scale.clone().into());
         keys.insert("zero_point".into(), quantization.zero_point.clone().into());

@@ -25,11 +25,16 @@ impl Model {
     /// A stage as text, for reading only.
     pub fn dump(&self, stage: Stage, target: Target, options: &BuildOptions) -> Result<String> {
         let lower = || compile::lower(self.graph(), "model", target, options);
-        let by_level = |lowered: compile::Lowered, text: fn(&compile::LoweredLevel) -> String| match &lowered.levels[..]
-        {
-            [only] => text(only),
-            levels => levels.iter().map(|level| format!("// {}\n{}", level.name, text(level))).collect(),
-        };
+        let by_level =
+            |lowered: compile::Lowered, text: fn(&compile::LoweredLevel) -> String| match &lowered
+                .levels[..]
+            {
+                [only] => text(only),
+                levels => levels
+                    .iter()
+                    .map(|level| format!("// {}\n{}", level.name, text(level)))
+                    .collect(),
+            };
         Ok(match stage {
             Stage::Fused => compile::plan(self.graph(), false)?.to_string(),
             Stage::Plan => {
@@ -42,7 +47,8 @@ impl Model {
         })
     }
 
-    /// Plans for the level of `target` that this machine would run, or else for the least, and generates no code.
+    /// Plans for the level of `target` that this machine would run, or else for the least, and
+    /// generates no code.
     pub fn explain(&self, target: Target, options: &BuildOptions) -> Result<Explanation> {
         let options = BuildOptions { explain: true, ..options.clone() };
         let level = compile::lower(self.graph(), "model", target, &options)?.into_nearest_level();

@@ -58,7 +58,8 @@ const ANDROID: Files = files!(Android: "so" Shared, "a" Archive, "o" Object);
 const MACOS: Files = files!(MacOs: "dylib" Shared, "a" Archive, "o" Object);
 const IOS: Files = files!(Ios: "a" Archive, "o" Object);
 const SIMULATOR: Files = files!(IosSimulator: "a" Archive, "o" Object);
-const WINDOWS: Files = files!(Windows: "dll" Shared, "lib" Archive, "obj" Object, "a" Archive, "o" Object);
+const WINDOWS: Files =
+    files!(Windows: "dll" Shared, "lib" Archive, "obj" Object, "a" Archive, "o" Object);
 
 const ROWS: &[Row] = &[
     Row { triple: "x86_64-unknown-linux-gnu", system: System::Linux, levels: X86, files: LINUX },
@@ -69,18 +70,30 @@ const ROWS: &[Row] = &[
     Row { triple: "x86_64-apple-darwin", system: System::Apple, levels: X86, files: MACOS },
     Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: ARM, files: MACOS },
     Row { triple: "aarch64-apple-ios", system: System::Apple, levels: IPHONE, files: IOS },
-    Row { triple: "aarch64-apple-ios-sim", system: System::Apple, levels: IPHONE, files: SIMULATOR },
+    Row {
+        triple: "aarch64-apple-ios-sim",
+        system: System::Apple,
+        levels: IPHONE,
+        files: SIMULATOR,
+    },
     Row { triple: "x86_64-apple-ios", system: System::Apple, levels: X86, files: SIMULATOR },
     Row { triple: "x86_64-pc-windows-msvc", system: System::Windows, levels: X86, files: WINDOWS },
     Row { triple: "x86_64-pc-windows-gnu", system: System::Windows, levels: X86, files: WINDOWS },
-    Row { triple: "wasm32-unknown-unknown", system: System::Bare, levels: SIMD, files: &[("wasm", FileKind::Wasm)] },
+    Row {
+        triple: "wasm32-unknown-unknown",
+        system: System::Bare,
+        levels: SIMD,
+        files: &[("wasm", FileKind::Wasm)],
+    },
 ];
 
 impl Row {
     /// Each level by its name, with its default profile.
     fn machines(&self) -> impl DoubleEndedIterator<Item = (&'static str, Machine)> {
         let (architecture, levels) = self.levels;
-        levels.iter().map(move |&(name, features)| (name, Machine::new(architecture, features, self.system)))
+        levels
+            .iter()
+            .map(move |&(name, features)| (name, Machine::new(architecture, features, self.system)))
     }
 
     /// The levels are in the row's order.
@@ -103,42 +116,53 @@ pub struct Target {
 
 impl Target {
     /// The target with this triple (by default the host's) and CPU levels (by default all of them).
-    /// The level `native` is the best that this machine has, tuned for its CPU and caches. With several levels, such
-    /// as `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the best that its CPU has.
+    /// The level `native` is the best that this machine has, tuned for its CPU and caches. With
+    /// several levels, such as `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the
+    /// best that its CPU has.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Target> {
         let wanted = triple.unwrap_or(env!("NETKILN_HOST"));
         let Some(row) = ROWS.iter().find(|row| row.triple == wanted) else {
             let known: Vec<&str> = ROWS.iter().map(|row| row.triple).collect();
             let known = known.join(", ") + &did_you_mean(wanted, &known);
-            return Err(Error::Refused(format!("there is no target `{wanted}`; --target takes {known}")));
+            return Err(Error::Refused(format!(
+                "there is no target `{wanted}`; --target takes {known}"
+            )));
         };
         let level = |cpu: &str| {
             let found = match cpu.trim() {
-                "native" => row
-                    .machines()
-                    .rfind(|(_, machine)| host_cpu::can_run(machine))
-                    .map(|(name, machine)| (name, Machine { tuning: host_cpu::tuning(&machine), ..machine })),
+                "native" => row.machines().rfind(|(_, machine)| host_cpu::can_run(machine)).map(
+                    |(name, machine)| {
+                        (name, Machine { tuning: host_cpu::tuning(&machine), ..machine })
+                    },
+                ),
                 cpu => row.machines().find(|(name, _)| *name == cpu),
             };
             found.ok_or_else(|| {
                 let known: Vec<&str> = row.machines().map(|(name, _)| name).collect();
                 let known = known.join(", ") + &did_you_mean(cpu, known.iter().chain(&["native"]));
-                Error::Refused(format!("{wanted} has no CPU level for `{cpu}`; --cpu takes {known}"))
+                Error::Refused(format!(
+                    "{wanted} has no CPU level for `{cpu}`; --cpu takes {known}"
+                ))
             })
         };
         let Some(cpu) = cpu else { return Ok(row.target(row.machines().collect())) };
         let chosen: Vec<_> = cpu.split(',').map(level).collect::<Result<_>>()?;
-        let in_order = row.machines().filter_map(|(name, _)| chosen.iter().find(|level| level.0 == name).cloned());
+        let in_order = row
+            .machines()
+            .filter_map(|(name, _)| chosen.iter().find(|level| level.0 == name).cloned());
         Ok(row.target(in_order.collect()))
     }
 
-    /// This target, with every level tuned for one of its [profiles](Target::profiles), such as `zen4`. A profile
-    /// changes how the work is cut up, and never which CPUs can run it.
+    /// This target, with every level tuned for one of its [profiles](Target::profiles), such as
+    /// `zen4`. A profile changes how the work is cut up, and never which CPUs can run it.
     pub fn tuned(mut self, profile: &str) -> Result<Target> {
         let Some(tuning) = self.architecture().profile(profile) else {
             let known: Vec<&str> = self.profiles().collect();
             let known = known.join(", ") + &did_you_mean(profile, &known);
-            return Err(Error::Refused(format!("{} has no profile `{profile}`; --tune takes {known}", self.triple)));
+            return Err(Error::Refused(format!(
+                "{} has no profile `{profile}`; --tune takes {known}",
+                self.triple
+            )));
         };
         self.machines.iter_mut().for_each(|(_, machine)| machine.tuning = tuning);
         Ok(self)
@@ -150,7 +174,11 @@ impl Target {
     }
 
     pub(crate) fn level_name(&self, machine: &Machine) -> &'static str {
-        self.machines.iter().find(|level| level.1.features == machine.features).expect("it is one of the levels").0
+        self.machines
+            .iter()
+            .find(|level| level.1.features == machine.features)
+            .expect("it is one of the levels")
+            .0
     }
 
     fn architecture(&self) -> Architecture {
@@ -172,7 +200,8 @@ impl Target {
         &self.cpu
     }
 
-    /// The extensions of the files that it can be built as, without the dot. An executable's is empty.
+    /// The extensions of the files that it can be built as, without the dot. An executable's is
+    /// empty.
     pub fn extensions(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.files.iter().map(|(extension, _)| *extension)
     }
@@ -181,9 +210,13 @@ impl Target {
         let find = |files: Files| files.iter().find(|file| file.0 == extension).map(|file| file.1);
         find(self.files).ok_or_else(|| {
             let named: Vec<_> = self.extensions().filter(|known| !known.is_empty()).collect();
-            let executable =
-                if named.len() < self.files.len() { ", or have no extension for an executable" } else { "" };
-            let others: Vec<_> = ROWS.iter().filter(|row| find(row.files).is_some()).map(|row| row.triple).collect();
+            let executable = if named.len() < self.files.len() {
+                ", or have no extension for an executable"
+            } else {
+                ""
+            };
+            let others: Vec<_> =
+                ROWS.iter().filter(|row| find(row.files).is_some()).map(|row| row.triple).collect();
             let hint = if others.is_empty() { "" } else { "; this kind of file is for --target " };
             let (triple, named, others) = (self.triple, named.join(", ."), others.join(", "));
             format!("for {triple} its name must end in .{named} or .kiln{executable}{hint}{others}")
@@ -195,8 +228,15 @@ impl Target {
         let host = Target::new(None, None)?;
         let same_architecture = self.triple.split('-').next() == host.triple.split('-').next();
         match self.files[0].1 {
-            FileKind::Linked(Kind::Shared, platform) if same_architecture && self.files == host.files => Ok(platform),
-            _ => Err(Error::Refused(format!("code for {} cannot run on {}", self.triple, host.triple))),
+            FileKind::Linked(Kind::Shared, platform)
+                if same_architecture && self.files == host.files =>
+            {
+                Ok(platform)
+            }
+            _ => Err(Error::Refused(format!(
+                "code for {} cannot run on {}",
+                self.triple, host.triple
+            ))),
         }
     }
 }
@@ -207,12 +247,17 @@ mod tests {
 
     #[test]
     fn a_profile_changes_the_tuning_of_every_level_and_nothing_else() {
-        let plain = Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v4+vnni,x86-64-v3")).unwrap();
-        let profiles = |target: &Target| Vec::from_iter(target.machines.iter().map(|level| level.1.tuning.name));
+        let plain = Target::new(Some("x86_64-unknown-linux-gnu"), Some("x86-64-v4+vnni,x86-64-v3"))
+            .unwrap();
+        let profiles = |target: &Target| {
+            Vec::from_iter(target.machines.iter().map(|level| level.1.tuning.name))
+        };
         assert_eq!(profiles(&plain), ["skylake-server", "zen3"]);
         let tuned = plain.clone().tuned("zen5").unwrap();
         assert_eq!((tuned.cpu(), profiles(&tuned)), ("x86-64-v3,x86-64-v4+vnni", vec!["zen5"; 2]));
-        assert!(plain.machines.iter().zip(&tuned.machines).all(|(a, b)| a.1.features == b.1.features));
+        assert!(
+            plain.machines.iter().zip(&tuned.machines).all(|(a, b)| a.1.features == b.1.features)
+        );
         assert!(plain.tuned("apple").unwrap_err().to_string().contains("--tune takes zen2, "));
     }
 }

@@ -8,10 +8,12 @@ use std::{fs, io, thread};
 
 static LIVE: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-/// How many milliseconds to wait for the list. The thread that is ending the process may hold it itself.
+/// How many milliseconds to wait for the list. The thread that is ending the process may hold it
+/// itself.
 const PATIENCE: usize = 1000;
 
-/// Keeps a path on the list for as long as it lives. Removing the file in the ordinary way is left to its owner.
+/// Keeps a path on the list for as long as it lives. Removing the file in the ordinary way is left
+/// to its owner.
 pub struct Listed(PathBuf);
 
 impl Listed {
@@ -31,13 +33,16 @@ impl Drop for Listed {
     }
 }
 
-/// Removes every temporary file, and stops any thread that would make another. The process must then end.
+/// Removes every temporary file, and stops any thread that would make another. The process must
+/// then end.
 pub fn abandon_temporary_files() {
     for _ in 0..PATIENCE {
         match LIVE.try_lock() {
             Ok(live) => {
                 // Nothing can be done about one that will not go.
-                live.iter().for_each(|path| _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)));
+                live.iter().for_each(|path| {
+                    _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path))
+                });
                 return std::mem::forget(live);
             }
             Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(1)),

@@ -12,7 +12,9 @@ pub struct Tensor(pub(crate) netkiln_graph::Tensor);
 impl Tensor {
     /// Takes little-endian elements, which must fill the shape exactly.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Tensor> {
-        netkiln_graph::Tensor::from_bytes(dtype, shape, Bytes::from(bytes)).map(Tensor).map_err(Error::refused)
+        netkiln_graph::Tensor::from_bytes(dtype, shape, Bytes::from(bytes))
+            .map(Tensor)
+            .map_err(Error::refused)
     }
 
     /// Copies elements, which must fill the shape exactly.

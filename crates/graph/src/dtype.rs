@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// The type of a tensor's elements. The 4-bit types exist only as constants, ports and operands of a cast.
+/// The type of a tensor's elements. The 4-bit types exist only as constants, ports and operands of
+/// a cast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DType {
     Bool,
@@ -26,7 +27,8 @@ use DType::*;
 
 impl DType {
     /// Every element type.
-    pub const ALL: [DType; 15] = [Bool, I4, U4, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64];
+    pub const ALL: [DType; 15] =
+        [Bool, I4, U4, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64];
 
     /// The bits that an element takes in memory. A boolean takes a byte.
     pub fn bits(self) -> u32 {
@@ -39,7 +41,8 @@ impl DType {
         }
     }
 
-    /// The bytes of one element, rounded up. Use [`DType::bytes_for`] for several, since 4-bit types are packed.
+    /// The bytes of one element, rounded up. Use [`DType::bytes_for`] for several, since 4-bit
+    /// types are packed.
     pub fn size(self) -> usize {
         self.bits().div_ceil(8) as usize
     }
@@ -67,7 +70,8 @@ impl DType {
         !matches!(self, Bool | U4 | U8 | U16 | U32 | U64)
     }
 
-    /// The least and greatest value of an integer or boolean; for a float, the run of integers that it holds exactly.
+    /// The least and greatest value of an integer or boolean; for a float, the run of integers that
+    /// it holds exactly.
     pub fn integer_range(self) -> (i128, i128) {
         let significand = match self {
             Bool => return (0, 1),
@@ -75,7 +79,9 @@ impl DType {
             F16 => 11,
             F32 => 24,
             F64 => 53,
-            _ if self.is_signed() => return (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1),
+            _ if self.is_signed() => {
+                return (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1);
+            }
             _ => return (0, (1 << self.bits()) - 1),
         };
         (-(1 << significand), 1 << significand)

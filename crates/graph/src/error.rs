@@ -12,7 +12,9 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// The data decides a size, and nothing limits it.
-    #[error("the data decides the dimension `{name}`, and it has no bound; give one with --dim {name}=0..MAX")]
+    #[error(
+        "the data decides the dimension `{name}`, and it has no bound; give one with --dim {name}=0..MAX"
+    )]
     Unbounded { name: String },
     /// Evaluation stopped where compiled code would return a status.
     #[error("{message}")]

@@ -1,6 +1,9 @@
 //! The reference evaluator: plain, and sharing no code with the lowering.
 
-use crate::{Dim, Element, Error, Fault, Graph, Model, Node, Op, Result, Sizes, Tensor, Type, Value, ensure, invalid};
+use crate::{
+    Dim, Element, Error, Fault, Graph, Model, Node, Op, Result, Sizes, Tensor, Type, Value, ensure,
+    invalid,
+};
 
 /// What persists between calls of a model.
 #[derive(Clone, Debug)]
@@ -13,7 +16,10 @@ pub struct State {
 impl State {
     /// The state before the first call.
     pub fn new(model: &Model) -> State {
-        State { variables: model.variables.iter().map(|variable| variable.initial.clone()).collect(), seed: 0 }
+        State {
+            variables: model.variables.iter().map(|variable| variable.initial.clone()).collect(),
+            seed: 0,
+        }
     }
 
     fn draw(&mut self) -> u64 {
@@ -30,8 +36,17 @@ pub fn evaluate(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 }
 
 /// Computes a model's outputs, and moves its state on by one call.
-pub fn evaluate_with_state(model: &Model, inputs: &[Tensor], state: &mut State) -> Result<Vec<Tensor>> {
-    ensure!(inputs.len() == model.inputs.len(), "the model takes {} inputs, not {}", model.inputs.len(), inputs.len());
+pub fn evaluate_with_state(
+    model: &Model,
+    inputs: &[Tensor],
+    state: &mut State,
+) -> Result<Vec<Tensor>> {
+    ensure!(
+        inputs.len() == model.inputs.len(),
+        "the model takes {} inputs, not {}",
+        model.inputs.len(),
+        inputs.len()
+    );
     let arguments = [inputs, &state.variables].concat();
     let mut sizes = Sizes::default();
     let params = || model.graph.params.iter().map(|&param| model.type_of(param)).zip(&arguments);
@@ -52,7 +67,10 @@ fn check_argument(ty: &Type, argument: &Tensor, sizes: &Sizes) -> Result<()> {
     if ty.dtype == argument.dtype() && sizes.extents(&ty.shape)? == argument.shape() {
         return Ok(());
     }
-    Err(Error::Fault { fault: Fault::Dimension, message: format!("expected {ty}, but got {}", argument.ty()) })
+    Err(Error::Fault {
+        fault: Fault::Dimension,
+        message: format!("expected {ty}, but got {}", argument.ty()),
+    })
 }
 
 struct Machine<'a> {
@@ -79,7 +97,9 @@ impl Machine<'_> {
     }
 
     fn read(&self, values: &[Value]) -> Result<Vec<Tensor>> {
-        let read = |value: &Value| self.values[value.index()].clone().ok_or_else(|| invalid!("{value:?} is undefined"));
+        let read = |value: &Value| {
+            self.values[value.index()].clone().ok_or_else(|| invalid!("{value:?} is undefined"))
+        };
         values.iter().map(read).collect()
     }
 
@@ -88,7 +108,8 @@ impl Machine<'_> {
         let first = |tensors: &[Tensor]| tensors[0].get(&[]).as_i64();
         match &node.op {
             Op::If { then, otherwise } => {
-                let results = self.run(if first(&inputs) != 0 { then } else { otherwise }, Vec::new())?;
+                let results =
+                    self.run(if first(&inputs) != 0 { then } else { otherwise }, Vec::new())?;
                 self.define_extents(node, &results)?;
                 Ok(results)
             }
@@ -100,9 +121,13 @@ impl Machine<'_> {
                 }
                 inputs = self.run(body, carried)?;
             },
-            Op::Size { symbol } => self.sizes.bind(symbol, first(&inputs), Fault::Bound).map(|()| Vec::new()),
+            Op::Size { symbol } => {
+                self.sizes.bind(symbol, first(&inputs), Fault::Bound).map(|()| Vec::new())
+            }
             Op::Assert { .. } if first(&inputs) != 0 => Ok(Vec::new()),
-            Op::Assert { fault, message } => Err(Error::Fault { fault: *fault, message: message.clone() }),
+            Op::Assert { fault, message } => {
+                Err(Error::Fault { fault: *fault, message: message.clone() })
+            }
             Op::Extern { operator, .. } => {
                 Err(invalid!("`{operator}` is left to a C function, so it cannot be evaluated"))
             }
@@ -116,7 +141,11 @@ impl Machine<'_> {
 
     fn define_extents(&mut self, node: &Node, outputs: &[Tensor]) -> Result<()> {
         self.model.defined_extents(node).iter().try_for_each(|defined| {
-            self.sizes.bind(&defined.symbol, outputs[defined.output].shape()[defined.axis] as i64, Fault::Bound)
+            self.sizes.bind(
+                &defined.symbol,
+                outputs[defined.output].shape()[defined.axis] as i64,
+                Fault::Bound,
+            )
         })
     }
 }

@@ -1,4 +1,5 @@
-//! Checks for all that typing cannot prove about sizes, so that no graph can reach outside its tensors.
+//! Checks for all that typing cannot prove about sizes, so that no graph can reach outside its
+//! tensors.
 //!
 //! [`Expr`]'s methods add such checks as they build. A graph that was read from text may lack them.
 
@@ -39,13 +40,16 @@ fn guard(b: &Builder, op: &Op, inputs: &[Expr]) {
 /// A slice that takes nothing may start anywhere.
 fn guard_slice(b: &Builder, x: &Type, start: &[Dim], step: &[i64], size: &[Dim]) {
     let fewest = size.iter().fold(Dim::ONE, |fewest, size| fewest.minimum(size));
-    let is_whole = |axis: usize| start[axis].is_zero() && step[axis] == 1 && size[axis] == x.shape[axis];
+    let is_whole =
+        |axis: usize| start[axis].is_zero() && step[axis] == 1 && size[axis] == x.shape[axis];
     for (axis, extent) in x.shape.iter().enumerate().filter(|(axis, _)| !is_whole(*axis)) {
         let (first, to_end) = (&start[axis], extent - 1 - &start[axis]);
         // Dividing the room by the step cannot overflow, as multiplying the size by it could.
         let room = if step[axis] > 0 { &to_end } else { first };
         let further = room.floor_div(&step[axis].saturating_abs().into());
-        for (low, high) in [(&Dim::ZERO, first), (&Dim::ZERO, &to_end), (&(&size[axis] - 1), &further)] {
+        for (low, high) in
+            [(&Dim::ZERO, first), (&Dim::ZERO, &to_end), (&(&size[axis] - 1), &further)]
+        {
             if !low.at_most(high) {
                 let holds = b.dim(low).less_equal(high) | b.dim(&fewest).equal(0);
                 b.assert(holds, Fault::Dimension, format!("a slice is outside axis {axis} of {x}"));

@@ -37,8 +37,13 @@ pub use evaluate::{State, evaluate, evaluate_with_state};
 pub use fault::Fault;
 pub use gradient::{Flow, Step};
 pub use guard::with_guards;
-pub use model::{DefinedExtent, MAX_NESTING, MAX_NODES, Model, Port, Quantization, Variable, check_node_count};
-pub use op::{Binary, Compare, Forest, Graph, Node, Op, Reduction, Split, TreeNode, Unary, Value, Values, Window};
+pub use model::{
+    DefinedExtent, MAX_NESTING, MAX_NODES, Model, Port, Quantization, Variable, check_node_count,
+};
+pub use op::{
+    Binary, Compare, Forest, Graph, Node, Op, Reduction, Split, TreeNode, Unary, Value, Values,
+    Window,
+};
 pub use origin::{Origin, Source};
 pub use permutation::{inverse_order, is_identity_order, permute};
 pub use replay::Replay;

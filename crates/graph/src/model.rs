@@ -5,7 +5,8 @@ use crate::{Allowance, Dim, Graph, Node, Op, Result, Symbol, Tensor, Type, Value
 /// The deepest that branches and loops may nest. Passes recurse on regions, and on nothing else.
 pub const MAX_NESTING: usize = 32;
 
-/// The most nodes that a model may have, with its inputs and constants. A node counts once for each output.
+/// The most nodes that a model may have, with its inputs and constants. A node counts once for each
+/// output.
 pub const MAX_NODES: usize = 1 << 22;
 
 pub fn check_node_count(count: usize) -> Result<()> {
@@ -35,7 +36,8 @@ pub struct Port {
 const PROBE: &str = "\0probe ";
 
 impl Port {
-    /// An input that is added to the named tensor, and so has the same gradient. It exists until that is derived.
+    /// An input that is added to the named tensor, and so has the same gradient. It exists until
+    /// that is derived.
     pub fn probe(tensor: &str) -> Port {
         format!("{PROBE}{tensor}").as_str().into()
     }
@@ -54,7 +56,8 @@ impl From<&str> for Port {
 
 /// A tensor that persists from call to call.
 ///
-/// An extent of its parameter may be a symbol of its own, which then differs in `initial` and in the next value.
+/// An extent of its parameter may be a symbol of its own, which then differs in `initial` and in
+/// the next value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Variable {
     pub name: String,
@@ -64,7 +67,8 @@ pub struct Variable {
 /// A whole program.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Model {
-    /// Its parameters are the inputs, then the variables. Its results are the outputs, then the variables' next values.
+    /// Its parameters are the inputs, then the variables. Its results are the outputs, then the
+    /// variables' next values.
     pub graph: Graph,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
@@ -93,8 +97,15 @@ impl Model {
     /// One more than the greatest [`Value::index`]. Not every index below it is in use.
     /// The extents of variables that change from call to call, such as the length of a cache.
     pub fn state_dims(&self) -> Vec<Symbol> {
-        let extents = self.graph.params[self.inputs.len()..].iter().flat_map(|&param| &self.type_of(param).shape);
-        extents.filter_map(Dim::as_symbol).cloned().collect::<indexmap::IndexSet<_>>().into_iter().collect()
+        let extents = self.graph.params[self.inputs.len()..]
+            .iter()
+            .flat_map(|&param| &self.type_of(param).shape);
+        extents
+            .filter_map(Dim::as_symbol)
+            .cloned()
+            .collect::<indexmap::IndexSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     pub fn value_count(&self) -> usize {
@@ -103,8 +114,8 @@ impl Model {
 
     /// The symbols that an `If` or a `While` defines.
     ///
-    /// Each takes the extent of the value that flows into that output: the branch's result, or the loop's initial
-    /// and then its next value.
+    /// Each takes the extent of the value that flows into that output: the branch's result, or the
+    /// loop's initial and then its next value.
     pub fn defined_extents(&self, node: &Node) -> Vec<DefinedExtent> {
         let sources = match &node.op {
             Op::If { then, .. } => &then.results[..],
@@ -113,16 +124,22 @@ impl Model {
         };
         let mut defined = Vec::new();
         for (output, (&value, &source)) in node.outputs.iter().zip(sources).enumerate() {
-            for (axis, (extent, given)) in self.type_of(value).shape.iter().zip(&self.type_of(source).shape).enumerate()
+            for (axis, (extent, given)) in
+                self.type_of(value).shape.iter().zip(&self.type_of(source).shape).enumerate()
             {
                 let symbol = extent.as_symbol().filter(|_| extent != given);
-                defined.extend(symbol.map(|symbol| DefinedExtent { symbol: symbol.clone(), output, axis }));
+                defined.extend(symbol.map(|symbol| DefinedExtent {
+                    symbol: symbol.clone(),
+                    output,
+                    axis,
+                }));
             }
         }
         defined
     }
 
-    /// How often each value is read, by [`Value::index`]. Results count, and so do reads from inner regions.
+    /// How often each value is read, by [`Value::index`]. Results count, and so do reads from inner
+    /// regions.
     pub fn use_counts(&self) -> Vec<u32> {
         let mut counts = vec![0; self.value_count()];
         self.graph.each_read(&mut |value| counts[value.index()] += 1);
@@ -141,7 +158,8 @@ impl Model {
         graph.nodes.reverse();
         graph.nodes.retain_mut(|node| {
             let is_read = node.outputs.iter().any(|value| live[value.index()]);
-            let is_kept = is_read || node.op.has_effects() || !self.defined_extents(node).is_empty();
+            let is_kept =
+                is_read || node.op.has_effects() || !self.defined_extents(node).is_empty();
             if is_kept {
                 node.op.regions_mut().for_each(|region| self.prune(region, live));
                 node.inputs.iter().for_each(|value| live[value.index()] = true);

@@ -1,10 +1,12 @@
-//! Builds the nodes of one model again in another builder, as often as is wanted and with other sizes.
+//! Builds the nodes of one model again in another builder, as often as is wanted and with other
+//! sizes.
 
 use rustc_hash::FxHashMap;
 
 use crate::{Builder, Dim, Expr, Graph, Model, Node, Op, Port, Result, Symbol, Type, Value};
 
-/// What each value and symbol of `model` stands for in `builder`. Running a region again replaces its entries.
+/// What each value and symbol of `model` stands for in `builder`. Running a region again replaces
+/// its entries.
 pub struct Replay<'m, 'b> {
     pub builder: &'b Builder,
     pub model: &'m Model,
@@ -22,15 +24,22 @@ impl<'m, 'b> Replay<'m, 'b> {
     /// For a model that stands for one node of another.
     pub fn inlined(builder: &'b Builder, model: &'m Model) -> Self {
         let copies = vec![None; model.value_count()];
-        Replay { builder, model, copies, sizes: FxHashMap::default(), keeps_origins: false, before_each: |_, _, _| {} }
+        Replay {
+            builder,
+            model,
+            copies,
+            sizes: FxHashMap::default(),
+            keeps_origins: false,
+            before_each: |_, _, _| {},
+        }
     }
 
     pub(crate) fn copying(builder: &'b Builder, model: &'m Model, before_each: Hook<'b>) -> Self {
         Replay { keeps_origins: true, before_each, ..Replay::inlined(builder, model) }
     }
 
-    /// Copies a whole model into an empty builder, with its variables, and with the inputs for which `value_of` has
-    /// no other value. It also gives the results.
+    /// Copies a whole model into an empty builder, with its variables, and with the inputs for
+    /// which `value_of` has no other value. It also gives the results.
     pub fn whole(
         builder: &'b Builder,
         model: &'m Model,
@@ -51,7 +60,11 @@ impl<'m, 'b> Replay<'m, 'b> {
     }
 
     pub fn size(&self, size: &Dim) -> Dim {
-        if self.sizes.is_empty() { size.clone() } else { size.substitute(&|symbol| self.sizes.get(symbol).cloned()) }
+        if self.sizes.is_empty() {
+            size.clone()
+        } else {
+            size.substitute(&|symbol| self.sizes.get(symbol).cloned())
+        }
     }
 
     /// The copy of a value that has been run.
@@ -65,7 +78,9 @@ impl<'m, 'b> Replay<'m, 'b> {
 
     pub fn types(&self, values: &[Value]) -> Vec<Type> {
         let types = values.iter().map(|&value| self.model.type_of(value));
-        types.map(|ty| ty.with_shape(ty.shape.iter().map(|extent| self.size(extent)).collect())).collect()
+        types
+            .map(|ty| ty.with_shape(ty.shape.iter().map(|extent| self.size(extent)).collect()))
+            .collect()
     }
 
     /// Adds the nodes of `graph` to the builder's current region, and gives its results.
@@ -84,7 +99,10 @@ impl<'m, 'b> Replay<'m, 'b> {
     }
 
     fn set(&mut self, values: &[Value], copies: &[Expr<'b>]) {
-        values.iter().zip(copies).for_each(|(value, copy)| self.copies[value.index()] = Some(*copy));
+        values
+            .iter()
+            .zip(copies)
+            .for_each(|(value, copy)| self.copies[value.index()] = Some(*copy));
     }
 
     /// Each symbol is defined once in a model, so a second copy of its node defines another.
@@ -104,7 +122,9 @@ impl<'m, 'b> Replay<'m, 'b> {
             self.define(&defined.symbol);
         }
         let op = match &node.op {
-            Op::If { then, otherwise } => Op::If { then: self.region(then)?, otherwise: self.region(otherwise)? },
+            Op::If { then, otherwise } => {
+                Op::If { then: self.region(then)?, otherwise: self.region(otherwise)? }
+            }
             Op::While { body } => Op::While { body: self.region(body)? },
             Op::Size { symbol } => Op::Size { symbol: self.define(symbol) },
             op => op.map_dims(|size| self.size(size)),

@@ -6,7 +6,8 @@ use half::{bf16, f16};
 
 use crate::DType;
 
-/// An element type and a value's bits, zero-extended. Equality is of the bits, so a NaN equals itself.
+/// An element type and a value's bits, zero-extended. Equality is of the bits, so a NaN equals
+/// itself.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Scalar {
     dtype: DType,
@@ -16,7 +17,11 @@ pub struct Scalar {
 impl Scalar {
     /// Keeps the low bits that the type has. Any boolean other than zero is true.
     pub fn from_bits(dtype: DType, bits: u64) -> Scalar {
-        let bits = if dtype == DType::Bool { u64::from(bits != 0) } else { bits & (u64::MAX >> (64 - dtype.bits())) };
+        let bits = if dtype == DType::Bool {
+            u64::from(bits != 0)
+        } else {
+            bits & (u64::MAX >> (64 - dtype.bits()))
+        };
         Scalar { dtype, bits }
     }
 

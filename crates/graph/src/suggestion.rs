@@ -5,16 +5,18 @@ use crate::Model;
 /// Comparing takes quadratic time, and nobody types a longer name.
 const LONGEST_NAME: usize = 256;
 
-/// The end of a message about an unknown name: a question if one of `known` is close to it, and otherwise nothing.
+/// The end of a message about an unknown name: a question if one of `known` is close to it, and
+/// otherwise nothing.
 pub fn did_you_mean<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -> String {
     if given.len() > LONGEST_NAME {
         return String::new();
     }
-    let (lower, most_edits) = (given.to_lowercase(), given.len().div_ceil(3));
+    let (lower, max_edits) = (given.to_lowercase(), given.len().div_ceil(3));
     let edits = |name: S| {
-        let is_near = name.as_ref() != given && name.as_ref().len().abs_diff(given.len()) <= most_edits;
+        let is_near =
+            name.as_ref() != given && name.as_ref().len().abs_diff(given.len()) <= max_edits;
         let edits = is_near.then(|| strsim::osa_distance(&lower, &name.as_ref().to_lowercase()))?;
-        (edits <= most_edits && edits < given.len()).then_some((edits, name))
+        (edits <= max_edits && edits < given.len()).then_some((edits, name))
     };
     let closest = known.into_iter().filter_map(edits).min_by_key(|(edits, _)| *edits);
     closest.map(|(_, name)| format!("; did you mean `{}`?", name.as_ref())).unwrap_or_default()
@@ -24,7 +26,9 @@ impl Model {
     /// [`did_you_mean`], among the names of the source's nodes.
     pub fn did_you_mean_node(&self, given: &str) -> String {
         let mut names = Vec::new();
-        self.graph.walk(&mut |node| names.extend(node.origin.sources().iter().map(|source| source.name.clone())));
+        self.graph.walk(&mut |node| {
+            names.extend(node.origin.sources().iter().map(|source| source.name.clone()))
+        });
         did_you_mean(given, names)
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::{DType, Dim, Result, ensure};
 
-/// The most bytes that one tensor may take at its bounds. It keeps all size arithmetic far from overflow.
+/// The most bytes that one tensor may take at its bounds. It keeps all size arithmetic far from
+/// overflow.
 pub const MAX_TENSOR_BYTES: usize = 1 << 44;
 
 /// The most axes that a tensor may have.
@@ -72,24 +73,48 @@ impl Type {
     ///
     /// A reshape to such a shape only restates an extent that was asserted equal.
     pub fn restated_axis(&self, shape: &[Dim]) -> Option<usize> {
-        let mut differing = self.shape.iter().zip(shape).enumerate().filter(|(_, (from, to))| from != to);
+        let mut differing =
+            self.shape.iter().zip(shape).enumerate().filter(|(_, (from, to))| from != to);
         let (axis, _) = differing.next()?;
         (self.rank() == shape.len() && differing.next().is_none()).then_some(axis)
     }
 
     /// Refuses a type that passes the stated limits or has a negative extent.
     pub fn check_limits(&self) -> Result<()> {
-        ensure!(self.rank() <= MAX_RANK, "a tensor has {} axes, and the limit is {MAX_RANK}", self.rank());
+        ensure!(
+            self.rank() <= MAX_RANK,
+            "a tensor has {} axes, and the limit is {MAX_RANK}",
+            self.rank()
+        );
         self.shape.iter().try_for_each(Dim::check_length)?;
-        let terms = self.shape.iter().map(|extent| extent.terms().count().max(1)).fold(1, usize::saturating_mul);
-        let share = |extent: &Dim| extent.factor_count().saturating_mul(terms / extent.terms().count().max(1));
+        let terms = self
+            .shape
+            .iter()
+            .map(|extent| extent.terms().count().max(1))
+            .fold(1, usize::saturating_mul);
+        let share = |extent: &Dim| {
+            extent.factor_count().saturating_mul(terms / extent.terms().count().max(1))
+        };
         let factors = self.shape.iter().map(share).fold(0, usize::saturating_add);
-        ensure!(factors <= MAX_COUNT_FACTORS, "a tensor's size passes the limit of {MAX_COUNT_FACTORS} factors");
-        ensure!(self.shape.iter().all(|extent| extent.upper_bound() >= 0), "{self} has a negative extent");
+        ensure!(
+            factors <= MAX_COUNT_FACTORS,
+            "a tensor's size passes the limit of {MAX_COUNT_FACTORS} factors"
+        );
+        ensure!(
+            self.shape.iter().all(|extent| extent.upper_bound() >= 0),
+            "{self} has a negative extent"
+        );
         // An empty axis does not excuse the others, since strides multiply them.
         // Where there is no bound, a context checks the sizes that its caller names.
-        let count = self.shape.iter().map(|extent| extent.typical().max(1) as usize).fold(1, usize::saturating_mul);
-        ensure!(self.dtype.bytes_for(count) <= MAX_TENSOR_BYTES, "{self} passes the limit of 2^44 bytes for a tensor");
+        let count = self
+            .shape
+            .iter()
+            .map(|extent| extent.typical().max(1) as usize)
+            .fold(1, usize::saturating_mul);
+        ensure!(
+            self.dtype.bytes_for(count) <= MAX_TENSOR_BYTES,
+            "{self} passes the limit of 2^44 bytes for a tensor"
+        );
         Ok(())
     }
 }

@@ -1,7 +1,8 @@
 //! Folding, symbolic sizes, regions and compositions, through the builder.
 
 use netkiln_graph::{
-    Builder, DType, Dim, Error, Expr, Fault, Model, Op, Symbol, Tensor, Type, Unary, compose, evaluate, verify,
+    Builder, DType, Dim, Error, Expr, Fault, Model, Op, Symbol, Tensor, Type, Unary, compose,
+    evaluate, verify,
 };
 
 fn free(name: &str, max: i64) -> Dim {
@@ -35,7 +36,10 @@ fn shape_arithmetic_becomes_algebra() {
     let (b, n) = (Builder::new(), free("n", 64));
     let shape = b.dims(&[n.clone(), 12.into()]).cast(DType::I32);
     let computed = Expr::stack(&[shape.at(0, 1) / 4, shape.at(0, 0) * 4], 0);
-    assert_eq!(computed.equal(-1).select(computed.like(1), computed).as_dims(), Some(vec![3.into(), n * 4]));
+    assert_eq!(
+        computed.equal(-1).select(computed.like(1), computed).as_dims(),
+        Some(vec![3.into(), n * 4])
+    );
 }
 
 #[test]
@@ -45,7 +49,10 @@ fn views_of_a_constant_share_its_bytes_and_scale_in_place_order() {
     let view = b.constant(weights.clone()).transpose(&[1, 0]).unsqueeze(&[0]);
     assert_eq!(view.as_constant().unwrap().raw().as_ptr(), weights.raw().as_ptr());
     let scaled = (view * b.constant(Tensor::from_slice(&[2], &[1f32, 10.]))).as_constant().unwrap();
-    assert_eq!((scaled.to_f64s(), &scaled.strides()[1..]), (vec![1., 40., 2., 50., 3., 60.], &[1, 3][..]));
+    assert_eq!(
+        (scaled.to_f64s(), &scaled.strides()[1..]),
+        (vec![1., 40., 2., 50., 3., 60.], &[1, 3][..])
+    );
     assert_eq!(view.flatten().as_constant().unwrap().to_f64s(), [1., 4., 2., 5., 3., 6.]);
 }
 
@@ -85,8 +92,18 @@ fn slices_of_a_free_extent_follow_python() {
     ];
     for (start, end, step, expected) in cases {
         let b = Builder::new();
-        let model = finish(compose::slice(vector(&b, "x", free("n", 8)), 0, &start.into(), &end.into(), step));
-        assert_eq!(run(&model, &[&[0., 1., 2., 3., 4.]]).unwrap(), expected, "{start}:{end}:{step}");
+        let model = finish(compose::slice(
+            vector(&b, "x", free("n", 8)),
+            0,
+            &start.into(),
+            &end.into(),
+            step,
+        ));
+        assert_eq!(
+            run(&model, &[&[0., 1., 2., 3., 4.]]).unwrap(),
+            expected,
+            "{start}:{end}:{step}"
+        );
     }
 }
 
@@ -104,7 +121,10 @@ fn only_a_size_that_is_too_large_passes_its_bound() {
     b.set_bounds("count", 0, 3);
     let model = finish(b.iota(b.size(vector(&b, "x", 1), "count", 0).unwrap()));
     assert_eq!(run(&model, &[&[2.]]).unwrap(), [0., 1.]);
-    assert_eq!([-1., 4.].map(|count| fault_of(run(&model, &[&[count]]))), [Fault::Dimension, Fault::Bound]);
+    assert_eq!(
+        [-1., 4.].map(|count| fault_of(run(&model, &[&[count]]))),
+        [Fault::Dimension, Fault::Bound]
+    );
 }
 
 /// Doubles a vector while its length is below the value of its first element.
@@ -120,7 +140,10 @@ fn growing_loop(b: &Builder) -> Result<Expr<'_>, Error> {
 
 #[test]
 fn a_growing_extent_needs_a_bound_and_keeps_to_it() {
-    assert_eq!(growing_loop(&Builder::new()).unwrap_err(), Error::Unbounded { name: "extent".to_owned() });
+    assert_eq!(
+        growing_loop(&Builder::new()).unwrap_err(),
+        Error::Unbounded { name: "extent".to_owned() }
+    );
     let b = Builder::new();
     b.set_bounds("extent", 0, 4);
     let model = finish(growing_loop(&b).unwrap());
@@ -131,12 +154,18 @@ fn a_growing_extent_needs_a_bound_and_keeps_to_it() {
 #[test]
 fn composites_agree_with_their_expansions() {
     let activations = [Unary::Gelu, Unary::GeluTanh, Unary::Silu, Unary::HardSwish].map(Op::Unary);
-    let rows = [Op::Softmax { axis: 0 }, Op::Normalize { axes: vec![0], epsilon: 0.1, subtract_mean: true }];
+    let rows = [
+        Op::Softmax { axis: 0 },
+        Op::Normalize { axes: vec![0], epsilon: 0.1, subtract_mean: true },
+    ];
     for op in activations.into_iter().chain(rows) {
         let b = Builder::new();
         let x = vector(&b, "x", 5);
         let difference = finish(x.apply(op.clone()) - compose::expand(&op, x).unwrap());
-        assert!(run(&difference, &[&[-4., -1., 0., 0.5, 3.5]]).unwrap().iter().all(|d| d.abs() < 1e-6), "{op:?}");
+        assert!(
+            run(&difference, &[&[-4., -1., 0., 0.5, 3.5]]).unwrap().iter().all(|d| d.abs() < 1e-6),
+            "{op:?}"
+        );
     }
 }
 
@@ -154,8 +183,10 @@ fn sizes_that_are_computed_in_floats_are_bounded_by_the_free_dimensions() {
     let [height, width] = ["height", "width"].map(|name| Dim::from(Symbol::open(name, 0, 512)));
     b.input("image", Type::new(DType::F32, [height.clone(), width.clone()]));
     let float = |size: &Dim| b.dim(size).cast(DType::F32);
-    let scale = (float(&height.minimum(&width)).recip() * 800.0).min(float(&height.maximum(&width)).recip() * 1333.0);
-    let [rows, columns] = [&height, &width].map(|size| b.size(float(size) * scale, "resized", 0).unwrap());
+    let scale = (float(&height.minimum(&width)).recip() * 800.0)
+        .min(float(&height.maximum(&width)).recip() * 1333.0);
+    let [rows, columns] =
+        [&height, &width].map(|size| b.size(float(size) * scale, "resized", 0).unwrap());
     assert_eq!((rows.upper_bound(), columns.upper_bound()), (1334, 1334));
 
     let padded = (float(&rows) / 32.0).unary(Unary::Ceil) * 32.0;
@@ -175,10 +206,11 @@ fn a_loop_that_appends_is_bounded_by_its_trips_unless_it_speeds_up() {
     let build = |doubles: bool| {
         let b = Builder::new();
         let x = b.input("x", Type::new(DType::F32, [2]));
-        let results = b.limited_loop(Some(5.into()), b.scalar(DType::Bool, 1.0), &[b.dim(0), x], |carried| {
-            let longer = Expr::concat(&[carried[1], if doubles { carried[1] } else { x }], 0);
-            Ok::<_, Error>(vec![carried[0].less(4), carried[0] + 1, longer])
-        });
+        let results =
+            b.limited_loop(Some(5.into()), b.scalar(DType::Bool, 1.0), &[b.dim(0), x], |carried| {
+                let longer = Expr::concat(&[carried[1], if doubles { carried[1] } else { x }], 0);
+                Ok::<_, Error>(vec![carried[0].less(4), carried[0] + 1, longer])
+            });
         results.map(|results| results[1].dim(0).upper_bound())
     };
     assert_eq!(build(false).unwrap(), 12);

@@ -25,7 +25,9 @@ fn random(seed: &mut u64, depth: u32, points: &[(i64, i64)]) -> (Dim, Vec<i64>) 
         2 => (x * y, |a, b| a * b),
         3 => (x.minimum(&y), i64::min),
         4 => (x.maximum(&y), i64::max),
-        _ => (x.floor_div(&y), |a, b| if b == 0 { 0 } else { (a as f64 / b as f64).floor() as i64 }),
+        _ => {
+            (x.floor_div(&y), |a, b| if b == 0 { 0 } else { (a as f64 / b as f64).floor() as i64 })
+        }
     };
     (dim, left.into_iter().zip(right).map(|(a, b)| compute(a, b)).collect())
 }
@@ -37,9 +39,13 @@ fn simplification_and_bounds_keep_every_value() {
     for _ in 0..1500 {
         let (dim, values) = random(&mut seed, 4, &points);
         for (&(a, b), value) in points.iter().zip(values) {
-            let at_point = dim.substitute(&|symbol| Some(if symbol.name() == "a" { a } else { b }.into()));
+            let at_point =
+                dim.substitute(&|symbol| Some(if symbol.name() == "a" { a } else { b }.into()));
             assert_eq!(at_point.as_const(), Some(value), "{dim} at a = {a}, b = {b}");
-            assert!((dim.lower_bound()..=dim.upper_bound()).contains(&value), "the bounds of {dim} miss {value}");
+            assert!(
+                (dim.lower_bound()..=dim.upper_bound()).contains(&value),
+                "the bounds of {dim} miss {value}"
+            );
         }
     }
 }

@@ -1,28 +1,45 @@
-//! Weights keep their codes through the builder and the text form, and decode to what their definition says.
+//! Weights keep their codes through the builder and the text form, and decode to what their
+//! definition says.
 
 use netkiln_graph::compose::{centred_weights, dequantize, dequantize_blocks};
-use netkiln_graph::{Builder, DType, Dim, Encoded, Expr, Model, Op, Scalar, Tensor, evaluate, read_kiln, write_kiln};
+use netkiln_graph::{
+    Builder, DType, Dim, Encoded, Expr, Model, Op, Scalar, Tensor, evaluate, read_kiln, write_kiln,
+};
 
-const CODES: [DType; 8] = [DType::I4, DType::U4, DType::I8, DType::U8, DType::I16, DType::U16, DType::F16, DType::BF16];
+const CODES: [DType; 8] =
+    [DType::I4, DType::U4, DType::I8, DType::U8, DType::I16, DType::U16, DType::F16, DType::BF16];
 
 /// Values over the whole of an integer type's range, which follow no pattern.
 fn varied(dtype: DType, shape: &[usize]) -> Tensor {
     let ((least, greatest), mut count) = (dtype.integer_range(), 0i128);
     Tensor::from_fn(dtype, shape, |_| {
         count += 1;
-        Scalar::from_f64(dtype, (least + (count * count * 7919 + count) / 2 % (greatest - least + 1)) as f64)
+        Scalar::from_f64(
+            dtype,
+            (least + (count * count * 7919 + count) / 2 % (greatest - least + 1)) as f64,
+        )
     })
 }
 
 fn weights(dtype: DType, shape: &[usize], block: &[usize]) -> Encoded {
-    let grid: Vec<usize> = shape.iter().zip(block).map(|(extent, &block)| extent.div_ceil(block)).collect();
-    Encoded::new(varied(dtype, shape), block, Some(varied(DType::F16, &grid)), Some(varied(dtype, &grid))).unwrap()
+    let grid: Vec<usize> =
+        shape.iter().zip(block).map(|(extent, &block)| extent.div_ceil(block)).collect();
+    Encoded::new(
+        varied(dtype, shape),
+        block,
+        Some(varied(DType::F16, &grid)),
+        Some(varied(dtype, &grid)),
+    )
+    .unwrap()
 }
 
 fn by_definition(weights: &Encoded) -> Tensor {
     Tensor::from_fn(DType::F32, weights.shape(), |at| {
-        let owner: Vec<usize> = at.iter().zip(weights.block()).map(|(index, block)| index / block).collect();
-        let of = |given: Option<&Tensor>, absent| given.map_or(absent, |given| given.get(&owner).as_f64() as f32);
+        let owner: Vec<usize> =
+            at.iter().zip(weights.block()).map(|(index, block)| index / block).collect();
+        let of = |given: Option<&Tensor>, absent| {
+            given.map_or(absent, |given| given.get(&owner).as_f64() as f32)
+        };
         let steps = weights.codes().get(at).as_f64() as f32 - of(weights.zero_points(), 0.0);
         Scalar::from_f64(DType::F32, (steps * of(weights.scales(), 1.0)).into())
     })
@@ -39,7 +56,11 @@ fn every_type_and_block_decodes_by_its_definition() {
         for block in [[3, 7, 5], [1, 7, 5], [3, 7, 1], [1, 4, 1], [2, 3, 2], [1, 1, 1]] {
             for order in [[0, 1, 2], [2, 0, 1]] {
                 let weights = weights(dtype, &[3, 7, 5], &block).transposed(&order);
-                assert_eq!(weights.decode(), by_definition(&weights), "{dtype} by {block:?} in the order {order:?}");
+                assert_eq!(
+                    weights.decode(),
+                    by_definition(&weights),
+                    "{dtype} by {block:?} in the order {order:?}"
+                );
             }
         }
     }
@@ -67,7 +88,9 @@ fn changes_of_layout_keep_the_codes() {
         for block in [[4, 6, 8], [1, 6, 8], [4, 1, 8], [1, 1, 4], [1, 4, 4]] {
             let (b, weights) = (Builder::new(), weights(DType::U8, &[4, 6, 8], &block));
             let expected = change(b.constant(weights.decode())).as_constant();
-            let changed = change(b.encoded(weights)).as_encoded().unwrap_or_else(|| panic!("{name} by {block:?}"));
+            let changed = change(b.encoded(weights))
+                .as_encoded()
+                .unwrap_or_else(|| panic!("{name} by {block:?}"));
             assert_eq!(changed.codes().dtype(), DType::U8);
             assert_eq!(Some(by_definition(&changed)), expected, "{name} by {block:?}");
         }
@@ -84,7 +107,8 @@ fn a_slice_across_blocks_has_the_right_values() {
 #[test]
 fn dequantizing_a_constant_keeps_its_bytes() {
     let (b, codes) = (Builder::new(), varied(DType::U8, &[40, 3]));
-    let (scales, zeros) = (Tensor::from_slice(&[3], &[0.5f32, 2.0, 4.0]), Tensor::from_slice(&[3], &[1u8, 128, 255]));
+    let (scales, zeros) =
+        (Tensor::from_slice(&[3], &[0.5f32, 2.0, 4.0]), Tensor::from_slice(&[3], &[1u8, 128, 255]));
     let real = dequantize(b.constant(codes.clone()), b.constant(scales), b.constant(zeros));
     let weights = (real * 3.0).as_encoded().unwrap();
     assert_eq!(weights.codes().raw().as_ptr(), codes.raw().as_ptr());
@@ -98,13 +122,17 @@ fn dequantizing_a_constant_keeps_its_bytes() {
 fn blocks_of_nibbles_stay_packed() {
     let (b, given) = (Builder::new(), weights(DType::U4, &[3, 10], &[1, 4]));
     let parameters = [given.scales(), given.zero_points()].map(|x| b.constant(x.unwrap().clone()));
-    assert_eq!(dequantize_blocks(b.constant(given.codes().clone()), parameters, 1, 4).as_encoded(), Some(given));
+    assert_eq!(
+        dequantize_blocks(b.constant(given.codes().clone()), parameters, 1, 4).as_encoded(),
+        Some(given)
+    );
 }
 
 #[test]
 fn widened_matrices_are_encoded_and_vectors_are_not() {
     let b = Builder::new();
-    let widened = |shape: &[usize]| b.constant(varied(DType::F16, shape)).cast(DType::F32).as_encoded();
+    let widened =
+        |shape: &[usize]| b.constant(varied(DType::F16, shape)).cast(DType::F32).as_encoded();
     assert_eq!(widened(&[4, 5]).map(|weights| weights.stored_bytes()), Some(40));
     assert_eq!(widened(&[20]), None);
 }
@@ -113,9 +141,14 @@ fn widened_matrices_are_encoded_and_vectors_are_not() {
 fn centred_weights_are_bytes_where_they_fit() {
     let b = Builder::new();
     let codes = b.constant(Tensor::from_slice(&[2, 2], &[0u8, 100, 227, 7]));
-    for (zero, dtype) in [(128.0, DType::I8), (100.0, DType::I8), (99.0, DType::I16), (129.0, DType::I16)] {
+    for (zero, dtype) in
+        [(128.0, DType::I8), (100.0, DType::I8), (99.0, DType::I16), (129.0, DType::I16)]
+    {
         let steps = centred_weights(codes, b.scalar(DType::U8, zero)).as_constant().unwrap();
-        assert_eq!((steps.dtype(), steps.to_f64s()), (dtype, [0.0, 100.0, 227.0, 7.0].map(|q| q - zero).to_vec()));
+        assert_eq!(
+            (steps.dtype(), steps.to_f64s()),
+            (dtype, [0.0, 100.0, 227.0, 7.0].map(|q| q - zero).to_vec())
+        );
     }
 }
 
@@ -145,7 +178,9 @@ fn a_damaged_encoding_is_refused() {
         (2, "i8[100000,100000] 1 block=[1, 1]", "repeat"),
     ];
     for (version, attributes, cause) in cases {
-        let error = read_kiln(format!("kiln {version}\n%y = encoded {attributes}\noutput \"y\" = %y")).unwrap_err();
+        let error =
+            read_kiln(format!("kiln {version}\n%y = encoded {attributes}\noutput \"y\" = %y"))
+                .unwrap_err();
         assert!(error.to_string().contains(cause), "{attributes}: {error}");
     }
 }

@@ -4,8 +4,10 @@ use netkiln_graph::{Error, Fault, Tensor, evaluate, read_kiln};
 
 /// Applies an op to constants, which are named `%a`, `%b` and `%c`.
 fn apply(operands: &[&str], op: &str) -> Result<Tensor, Error> {
-    let constants: String = operands.iter().zip('a'..).map(|(x, name)| format!("%{name} = constant {x}\n")).collect();
-    Ok(evaluate(&read_kiln(format!("kiln 1\n{constants}%y = {op}\noutput \"y\" = %y"))?, &[])?.remove(0))
+    let constants: String =
+        operands.iter().zip('a'..).map(|(x, name)| format!("%{name} = constant {x}\n")).collect();
+    Ok(evaluate(&read_kiln(format!("kiln 1\n{constants}%y = {op}\noutput \"y\" = %y"))?, &[])?
+        .remove(0))
 }
 
 const CASES: &[(&[&str], &str, &str)] = &[
@@ -24,8 +26,16 @@ const CASES: &[(&[&str], &str, &str)] = &[
     (&["i32[2,2] [1, 2, 3, 4]"], "cumulative %a kind=product axis=0", "i32[2,2] [1, 2, 3, 8]"),
     (&["f32[4] [1, NaN, 2, 1]"], "argsort %a descending=true", "i64[4] [1, 2, 0, 3]"),
     (&["f32[3] [1000, 1000, -inf]"], "softmax %a axis=0", "f32[3] [0.5, 0.5, 0.0]"),
-    (&["f32[2] [1, 5]"], "normalize %a axes=[0] epsilon=12 subtract_mean=true", "f32[2] [-0.5, 0.5]"),
-    (&["i32[2] 1", "i64[3] [1, 1, 0]", "i32[3] [2, 3, 4]"], "scatter %a, %b, %c combine=add", "i32[2] [5, 6]"),
+    (
+        &["f32[2] [1, 5]"],
+        "normalize %a axes=[0] epsilon=12 subtract_mean=true",
+        "f32[2] [-0.5, 0.5]",
+    ),
+    (
+        &["i32[2] 1", "i64[3] [1, 1, 0]", "i32[3] [2, 3, 4]"],
+        "scatter %a, %b, %c combine=add",
+        "i32[2] [5, 6]",
+    ),
     (&["i16[1,2] [255, -255]", "i8[2,1] [127, -128]"], "matmul %a, %b", "i32[1,1] [65025]"),
     (
         &["i32[1,3,2] [1, 10, 2, 20, 3, 30]", "i32[2,1,2] [1, 2, 3, 4]"],
@@ -46,8 +56,11 @@ const CASES: &[(&[&str], &str, &str)] = &[
 
 #[test]
 fn ops_compute_what_they_state() {
-    let outcomes = CASES.iter().map(|(operands, op, expected)| (op, format!("{:?}", apply(operands, op)), expected));
-    let failures: Vec<_> = outcomes.filter(|(_, found, expected)| *found != format!("Ok({expected})")).collect();
+    let outcomes = CASES
+        .iter()
+        .map(|(operands, op, expected)| (op, format!("{:?}", apply(operands, op)), expected));
+    let failures: Vec<_> =
+        outcomes.filter(|(_, found, expected)| *found != format!("Ok({expected})")).collect();
     assert!(failures.is_empty(), "{failures:#?}");
 }
 

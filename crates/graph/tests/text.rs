@@ -1,7 +1,8 @@
 //! The text form, the file around it, and the verifier.
 
 use netkiln_graph::{
-    Builder, Error, Fault, Model, State, Tensor, evaluate, evaluate_with_state, read_kiln, with_guards, write_kiln,
+    Builder, Error, Fault, Model, State, Tensor, evaluate, evaluate_with_state, read_kiln,
+    with_guards, write_kiln,
 };
 
 const STATEFUL: &str = r#"kiln 1
@@ -53,10 +54,18 @@ fn file_of(model: &Model) -> Vec<u8> {
 fn large_constants_follow_the_text_and_any_truncation_is_noticed() {
     let b = Builder::new();
     let weights = b.constant(Tensor::from_slice(&[9, 11], &(0..99u8).collect::<Vec<_>>()));
-    let model = b.finish(vec![("a".into(), weights), ("b".into(), weights.transpose(&[1, 0]))], &[]).unwrap();
+    let model = b
+        .finish(vec![("a".into(), weights), ("b".into(), weights.transpose(&[1, 0]))], &[])
+        .unwrap();
     let bytes = file_of(&model);
     let read = read_kiln(bytes.clone()).unwrap();
-    assert!(read.graph.nodes.iter().map(|node| &node.op).eq(model.graph.nodes.iter().map(|node| &node.op)));
+    assert!(
+        read.graph.nodes.iter().map(|node| &node.op).eq(model
+            .graph
+            .nodes
+            .iter()
+            .map(|node| &node.op))
+    );
     assert_eq!((bytes.len() - 99) % 64, 0);
     assert_eq!(file_of(&read), bytes);
     assert!((0..bytes.len()).all(|length| read_kiln(bytes[..length].to_vec()).is_err()));
@@ -98,7 +107,10 @@ fn guards_stop_what_would_reach_outside_a_tensor() {
         let guarded = with_guards(model.clone()).unwrap();
         let run = |model, n| evaluate(model, &[Tensor::from_slice(&[n], &vec![1f32; n])]);
         assert_eq!(run(&guarded, fitting).unwrap(), run(&model, fitting).unwrap(), "{node}");
-        assert!(matches!(run(&guarded, other), Err(Error::Fault { fault: Fault::Dimension, .. })), "{node}");
+        assert!(
+            matches!(run(&guarded, other), Err(Error::Fault { fault: Fault::Dimension, .. })),
+            "{node}"
+        );
         assert_eq!(with_guards(guarded.clone()).unwrap().to_string(), guarded.to_string());
     }
 }

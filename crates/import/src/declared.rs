@@ -38,16 +38,17 @@ impl Declared {
             None => json!("?"),
         };
         let port = |port: &DeclaredPort| {
-            let shape: Option<Value> = port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
-            let mut json =
-                json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape });
+            let shape: Option<Value> =
+                port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
+            let mut json = json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape });
             if port.dtype.is_none() {
                 json["type"] = json!(port.spelling);
             }
             json
         };
         let [inputs, outputs, overridable]: [Value; 3] =
-            [&self.inputs, &self.outputs, &self.overridable].map(|ports| ports.iter().map(port).collect());
+            [&self.inputs, &self.outputs, &self.overridable]
+                .map(|ports| ports.iter().map(port).collect());
         let [metadata, mut about]: [Value; 2] =
             [self.metadata.iter().cloned().collect(), self.about.iter().cloned().collect()];
         about["version"] = self.version.into();

@@ -9,7 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// The most node names listed for one unsupported operator.
 const LISTED_NODES: usize = 5;
 
-/// Why a model is refused. Each message names the cause and, where there is one, the flag that mends it.
+/// Why a model is refused. Each message names the cause and, where there is one, the flag that
+/// mends it.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]
@@ -27,8 +28,11 @@ pub enum Error {
     /// A valid use of an operator, or a type, that is not implemented.
     #[error("{0} is not supported")]
     Unsupported(String),
-    /// The data decides the dimension `name`, and nothing bounds it. A bound in `Options::dims` mends that.
-    #[error("the data decides the dimension `{name}`, and it has no bound; give one with --dim {name}=0..MAX")]
+    /// The data decides the dimension `name`, and nothing bounds it. A bound in `Options::dims`
+    /// mends that.
+    #[error(
+        "the data decides the dimension `{name}`, and it has no bound; give one with --dim {name}=0..MAX"
+    )]
     Unbounded { name: String },
     /// Something must be known at compile time, but depends on these inputs' values.
     #[error("{what} must be known when compiling{}", freezing_advice(inputs))]
@@ -50,26 +54,38 @@ impl Error {
         }
     }
 
-    /// Whether operands do not fit. Exporters leave such branches in a model for inputs of other shapes, so one that
-    /// fails in this way becomes a fault in the call that takes it.
+    /// Whether operands do not fit. Exporters leave such branches in a model for inputs of other
+    /// shapes, so one that fails in this way becomes a fault in the call that takes it.
     pub(crate) fn is_misfit(&self) -> bool {
         matches!(self.root(), Error::Invalid(_))
     }
 
-    pub(crate) fn no_tensor(flag: &str, name: &str, known: impl Iterator<Item = impl AsRef<str>>) -> Error {
+    pub(crate) fn no_tensor(
+        flag: &str,
+        name: &str,
+        known: impl Iterator<Item = impl AsRef<str>>,
+    ) -> Error {
         let hint = netkiln_graph::did_you_mean(name, known);
         Error::Options(format!("{flag} names `{name}`, which is no tensor of the model{hint}"))
     }
 
-    /// Refuses the operators that have no translation, each with the nodes that use it, if there are any.
-    pub(crate) fn refuse_operators(missing: impl IntoIterator<Item = (impl Into<String>, Vec<String>)>) -> Result<()> {
-        let entry = |(operator, nodes)| UnsupportedOperator { operator: Into::into(operator), nodes };
+    /// Refuses the operators that have no translation, each with the nodes that use it, if there
+    /// are any.
+    pub(crate) fn refuse_operators(
+        missing: impl IntoIterator<Item = (impl Into<String>, Vec<String>)>,
+    ) -> Result<()> {
+        let entry =
+            |(operator, nodes)| UnsupportedOperator { operator: Into::into(operator), nodes };
         let listed: Vec<_> = missing.into_iter().map(entry).collect();
         if listed.is_empty() { Ok(()) } else { Err(Error::UnsupportedOperators(listed)) }
     }
 
     pub(crate) fn in_node(self, node: String) -> Error {
-        if matches!(self, Error::Unbounded { .. }) { self } else { Error::InNode { node, cause: Box::new(self) } }
+        if matches!(self, Error::Unbounded { .. }) {
+            self
+        } else {
+            Error::InNode { node, cause: Box::new(self) }
+        }
     }
 }
 
@@ -81,7 +97,8 @@ fn freezing_advice(inputs: &[String]) -> String {
     if inputs.is_empty() {
         return ", but the model computes it".to_owned();
     }
-    let flags: Vec<String> = inputs.iter().map(|input| format!("--const {input}=FILE.npy")).collect();
+    let flags: Vec<String> =
+        inputs.iter().map(|input| format!("--const {input}=FILE.npy")).collect();
     format!("; fix the inputs that decide it with {}", flags.join(" "))
 }
 
@@ -103,7 +120,8 @@ pub struct UnsupportedOperator {
 
 impl fmt::Display for UnsupportedOperator {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let listed: Vec<String> = self.nodes.iter().take(LISTED_NODES).map(|node| format!("`{node}`")).collect();
+        let listed: Vec<String> =
+            self.nodes.iter().take(LISTED_NODES).map(|node| format!("`{node}`")).collect();
         write!(f, "{}, at {}", self.operator, listed.join(", "))?;
         match self.nodes.len() - listed.len() {
             0 => Ok(()),

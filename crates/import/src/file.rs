@@ -16,12 +16,13 @@ use crate::{Error, Result, note_read};
 const HEAD_BYTES: u64 = 64 << 10;
 
 pub(crate) const LFS_MARK: &[u8] = b"version https://git-lfs";
-pub(crate) const LFS_ADVICE: &str = "it is a Git LFS pointer; fetch the real file with `git lfs pull`";
+pub(crate) const LFS_ADVICE: &str =
+    "it is a Git LFS pointer; fetch the real file with `git lfs pull`";
 
 /// A copy of a file, which lasts as long as any view of it.
 ///
-/// Mapping the file itself would be cheaper, but then a later write would change the weights of a loaded model, and
-/// truncation would kill the process at its next read.
+/// Mapping the file itself would be cheaper, but then a later write would change the weights of a
+/// loaded model, and truncation would kill the process at its next read.
 pub fn read(path: &Path) -> Result<Bytes> {
     read_if(path, |_| Ok(()))
 }
@@ -45,26 +46,31 @@ pub(crate) fn read_if(path: &Path, check: impl FnOnce(&[u8]) -> Result<()>) -> R
     copy(&file).map_err(unreadable)
 }
 
-/// Refuses the start of the short text that Git LFS leaves in place of a file that it has not fetched.
+/// Refuses the start of the short text that Git LFS leaves in place of a file that it has not
+/// fetched.
 pub fn refuse_lfs_pointer(head: &[u8]) -> io::Result<()> {
     if head.starts_with(LFS_MARK) { Err(io::Error::other(LFS_ADVICE)) } else { Ok(()) }
 }
 
 fn copy(mut file: &File) -> io::Result<Bytes> {
-    let stamp = |file: &File| file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()));
+    let stamp =
+        |file: &File| file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()));
     let changed = || io::Error::other("it changed while it was being read");
     let before = stamp(file)?;
-    // Pages of their own start as zeros, take no memory until they are written, and go back to the system when dropped.
+    // Pages of their own start as zeros, take no memory until they are written, and go back to the
+    // system when dropped.
     let mut bytes = MmapMut::map_anon(usize::try_from(before.0).map_err(io::Error::other)?)?;
     let mut done = 0;
     while let Some(data) = next_data(file, done..before.0).filter(|data| !data.is_empty()) {
         let (start, end) = (data.start as usize, data.end as usize);
-        // Faults take most of the time, and large pages have fewer. It is only advice, so it may fail.
+        // Faults take most of the time, and large pages have fewer. It is only advice, so it may
+        // fail.
         #[cfg(target_os = "linux")]
         let _ = bytes.advise_range(memmap2::Advice::HugePage, start, end - start);
         file.seek(SeekFrom::Start(data.start))?;
         let is_cut = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
-        file.read_exact(&mut bytes[start..end]).map_err(|cause| if is_cut(&cause) { changed() } else { cause })?;
+        file.read_exact(&mut bytes[start..end])
+            .map_err(|cause| if is_cut(&cause) { changed() } else { cause })?;
         done = data.end;
     }
     if stamp(file)? == before { Ok(Bytes::from_owner(bytes)) } else { Err(changed()) }
@@ -75,7 +81,9 @@ fn copy(mut file: &File) -> io::Result<Bytes> {
 fn next_data(file: &File, rest: Range<u64>) -> Option<Range<u64>> {
     use rustix::fs::{SeekFrom, seek};
     match seek(file, SeekFrom::Data(rest.start)) {
-        Ok(start) => Some(start..seek(file, SeekFrom::Hole(start)).map_or(rest.end, |end| end.min(rest.end))),
+        Ok(start) => {
+            Some(start..seek(file, SeekFrom::Hole(start)).map_or(rest.end, |end| end.min(rest.end)))
+        }
         Err(rustix::io::Errno::NXIO) => None,
         // Not every file system can tell.
         Err(_) => Some(rest),
@@ -101,7 +109,12 @@ pub(crate) struct Files {
 impl Files {
     pub fn new(path: Option<&Path>, model: &[u8], allowed_folders: &[PathBuf]) -> Files {
         let allowed_folders = allowed_folders.to_vec();
-        Files { model: path.map(Path::to_owned), allowed_folders, size: model.len().into(), ..Files::default() }
+        Files {
+            model: path.map(Path::to_owned),
+            allowed_folders,
+            size: model.len().into(),
+            ..Files::default()
+        }
     }
 
     /// Of all of them together.
@@ -109,16 +122,25 @@ impl Files {
         self.size.get()
     }
 
-    /// Reads a file that must be inside the model's folder, so that a model cannot copy other files into a library.
+    /// Reads a file that must be inside the model's folder, so that a model cannot copy other files
+    /// into a library.
     ///
-    /// Download caches keep a model as links into a store, so the folder that the model's own link leads to counts too.
+    /// Download caches keep a model as links into a store, so the folder that the model's own link
+    /// leads to counts too.
     pub fn beside(&self, name: &str) -> Result<Bytes> {
-        let in_memory = || Error::Options(format!("the model needs `{name}`, so it must be loaded from a path"));
+        let in_memory = || {
+            Error::Options(format!("the model needs `{name}`, so it must be loaded from a path"))
+        };
         let model = self.model.as_deref().ok_or_else(in_memory)?;
-        if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        if !Path::new(name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
             return Err(Error::Malformed(format!("`{name}` is outside the model's folder")));
         }
-        let real = |path: &Path| path.canonicalize().map_err(|cause| Error::Read { path: path.to_owned(), cause });
+        let real = |path: &Path| {
+            path.canonicalize().map_err(|cause| Error::Read { path: path.to_owned(), cause })
+        };
         let path = model.with_file_name(name);
         // The arrival of a missing file calls for another build.
         let target = real(&path).inspect_err(|_| note_read(&path))?;
@@ -126,7 +148,11 @@ impl Files {
             return Ok(bytes.clone());
         }
         let own = [model.with_file_name("."), real(model)?.with_file_name(".")];
-        let folders = own.iter().chain(&self.allowed_folders).map(|folder| real(folder)).collect::<Result<Vec<_>>>()?;
+        let folders = own
+            .iter()
+            .chain(&self.allowed_folders)
+            .map(|folder| real(folder))
+            .collect::<Result<Vec<_>>>()?;
         if !folders.iter().any(|folder| target.starts_with(folder)) {
             return Err(Error::Options(format!(
                 "`{name}` leads to {}, which is outside the model's folder; if you trust it, use --allow-folder {}",

@@ -15,25 +15,41 @@ pub(crate) enum Format {
 /// Files that are mistaken for models: where their mark is, the mark, and what to tell the user.
 const OTHER_FILES: &[(usize, &[u8], &str)] = &[
     (0, LFS_MARK, LFS_ADVICE),
-    (0, b"PK\x03\x04", "it is a zip archive, such as a PyTorch or Keras checkpoint; export the model to ONNX"),
-    (0, b"\x80\x02", "it is a Python pickle, such as a PyTorch checkpoint; export it with torch.onnx.export"),
+    (
+        0,
+        b"PK\x03\x04",
+        "it is a zip archive, such as a PyTorch or Keras checkpoint; export the model to ONNX",
+    ),
+    (
+        0,
+        b"\x80\x02",
+        "it is a Python pickle, such as a PyTorch checkpoint; export it with torch.onnx.export",
+    ),
     (0, b"\x89HDF", "it is an HDF5 file, such as a Keras model; export the model to ONNX"),
     (0, b"\x93NUMPY", "it is a NumPy array; pass arrays with --input"),
     (0, b"GGUF", "it is a GGUF file, which holds weights but no graph; export the model to ONNX"),
     (0, b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
     (0, b"\xff\xfe", "it is UTF-16 or UTF-32 text; save it as UTF-8"),
     (0, b"\xfe\xff", "it is UTF-16 text; save it as UTF-8"),
-    (8, b"{\"", "it is a safetensors file, which holds weights but no graph; export the model to ONNX"),
+    (
+        8,
+        b"{\"",
+        "it is a safetensors file, which holds weights but no graph; export the model to ONNX",
+    ),
 ];
 
-/// Refuses what is no model by the start of the file alone. Text may begin with any length of comments, so it passes.
+/// Refuses what is no model by the start of the file alone. Text may begin with any length of
+/// comments, so it passes.
 pub(crate) fn check_head(head: &[u8]) -> Result<()> {
     if head.contains(&0) { detect(head).map(drop) } else { Ok(()) }
 }
 
 pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
-    let has = |offset: usize, mark: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(mark));
-    if let Some((_, _, advice)) = OTHER_FILES.iter().find(|(offset, mark, _)| has(*offset, mark) && !has(4, b"TFL3")) {
+    let has =
+        |offset: usize, mark: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(mark));
+    if let Some((_, _, advice)) =
+        OTHER_FILES.iter().find(|(offset, mark, _)| has(*offset, mark) && !has(4, b"TFL3"))
+    {
         return Err(Error::NotAModel((*advice).to_owned()));
     }
     match bytes.first() {
@@ -47,8 +63,8 @@ pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
         Some(_) if netkiln_graph::is_kiln(bytes) => Ok(Format::Kiln),
         // The tag of a GraphDef's nodes or of its versions.
         Some(0x0a | 0x22) => Ok(Format::GraphDef),
-        Some(_) => {
-            Err(Error::NotAModel("its content is not ONNX, TFLite, TensorFlow or Netkiln's text form".to_owned()))
-        }
+        Some(_) => Err(Error::NotAModel(
+            "its content is not ONNX, TFLite, TensorFlow or Netkiln's text form".to_owned(),
+        )),
     }
 }

@@ -1,7 +1,8 @@
 //! Netkiln's importers: model files to the tensor IR.
 //!
-//! Each format has a folder that only translates. What they share is in `interface` (the user's options, applied
-//! to inputs and sizes) and in [`netkiln_graph::compose`] (operators built from core ops).
+//! Each format has a folder that only translates. What they share is in `interface` (the user's
+//! options, applied to inputs and sizes) and in [`netkiln_graph::compose`] (operators built from
+//! core ops).
 
 mod declared;
 mod error;
@@ -41,11 +42,13 @@ pub use wiring::{FileNode, Wiring};
 
 use format::Format;
 
-/// Reads a model file, whose format is told from its content. Constants are views of one copy of the file.
+/// Reads a model file, whose format is told from its content. Constants are views of one copy of
+/// the file.
 pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     let path = path.as_ref();
     let file = if path.is_dir() { &path.join(tensorflow::SAVED_MODEL_FILE) } else { path };
-    let bytes = if path.is_dir() { file::read(file) } else { file::read_if(file, format::check_head) }?;
+    let bytes =
+        if path.is_dir() { file::read(file) } else { file::read_if(file, format::check_head) }?;
     let format = if path.is_dir() { Format::SavedModel } else { format::detect(&bytes)? };
     import(format, bytes, Some(file), options)
 }
@@ -65,7 +68,11 @@ pub fn load_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
 
 /// The interface of an ONNX file. The other formats' is known only once they are read.
 pub fn declared(path: &Path) -> Result<Option<Declared>> {
-    if path.is_dir() { Ok(None) } else { declared_in_bytes(file::read_if(path, format::check_head)?) }
+    if path.is_dir() {
+        Ok(None)
+    } else {
+        declared_in_bytes(file::read_if(path, format::check_head)?)
+    }
 }
 
 pub fn declared_in_bytes(bytes: impl Into<Bytes>) -> Result<Option<Declared>> {

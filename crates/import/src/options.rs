@@ -15,8 +15,12 @@ pub struct Trained(GlobSet);
 
 impl Trained {
     pub fn new(patterns: &[String]) -> Result<Trained> {
-        let globs = patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
-        globs.and_then(GlobSet::new).map(Trained).map_err(|cause| Error::Options(format!("in --train, {cause}")))
+        let globs =
+            patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>();
+        globs
+            .and_then(GlobSet::new)
+            .map(Trained)
+            .map_err(|cause| Error::Options(format!("in --train, {cause}")))
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -29,7 +33,8 @@ impl Trained {
 pub struct Options {
     /// `--shape`: inputs' shapes, in place of the declared ones.
     pub shapes: BTreeMap<String, Vec<Extent>>,
-    /// `--dim`: the bounds of named dimensions. Equal bounds fix one, and an end of `i64::MAX` is no bound.
+    /// `--dim`: the bounds of named dimensions. Equal bounds fix one, and an end of `i64::MAX` is
+    /// no bound.
     pub dims: BTreeMap<String, RangeInclusive<i64>>,
     /// Sizes that unbounded dimensions are known to reach. Schedules are chosen for no less.
     pub expected: BTreeMap<String, i64>,
@@ -39,18 +44,20 @@ pub struct Options {
     pub feeds: Vec<String>,
     /// `--fetch`: the outputs, in place of the declared ones.
     pub fetches: Vec<String>,
-    /// `--state`: pairs of an output and an input that leave the signature and become one variable, zeros at first.
+    /// `--state`: pairs of an output and an input that leave the signature and become one variable,
+    /// zeros at first.
     pub states: Vec<(String, String)>,
     /// `--signature`: which of a model's entry points to take.
     pub signature: Option<String>,
-    /// The actual inputs of one run. They settle open dimensions. One whose values decide a shape, an axis or the
-    /// like becomes a constant and leaves the signature.
+    /// The actual inputs of one run. They settle open dimensions. One whose values decide a shape,
+    /// an axis or the like becomes a constant and leaves the signature.
     pub samples: BTreeMap<String, Tensor>,
     /// `--wrt`: each of these that is no input gets a [probe](netkiln_graph::Port::probe).
     pub wrt: Vec<String>,
     /// `--train`: these weights become variables, which keep their values.
     pub trained: Trained,
-    /// `--allow-folder`: where the links that a model's other files are may lead, besides its own folder.
+    /// `--allow-folder`: where the links that a model's other files are may lead, besides its own
+    /// folder.
     pub allowed_folders: Vec<PathBuf>,
     pub operators: UserOperators,
     pub config: Option<Config>,
@@ -59,10 +66,12 @@ pub struct Options {
 }
 
 impl Options {
-    /// The options that compute a fed tensor from the model's own inputs, which is how its type is learned.
+    /// The options that compute a fed tensor from the model's own inputs, which is how its type is
+    /// learned.
     pub(crate) fn upstream_of(&self, name: &str) -> Options {
         let fetches = vec![name.to_owned()];
-        let mut upstream = Options { feeds: Vec::new(), fetches, states: Vec::new(), ..self.clone() };
+        let mut upstream =
+            Options { feeds: Vec::new(), fetches, states: Vec::new(), ..self.clone() };
         upstream.shapes.retain(|name, _| !self.feeds.contains(name));
         upstream.consts.retain(|name, _| !self.feeds.contains(name));
         upstream.samples.retain(|name, _| !self.feeds.contains(name));
@@ -81,7 +90,11 @@ impl Options {
             samples: arrays(&self.samples),
             feeds: names(&self.feeds),
             fetches: names(&self.fetches),
-            states: self.states.iter().map(|(output, input)| (rename(output), rename(input))).collect(),
+            states: self
+                .states
+                .iter()
+                .map(|(output, input)| (rename(output), rename(input)))
+                .collect(),
             wrt: names(&self.wrt),
             ..self.clone()
         }
@@ -89,14 +102,19 @@ impl Options {
 
     /// The outputs that `--state` keeps in this input.
     pub(crate) fn sources_of(&self, input: &str) -> Vec<String> {
-        self.states.iter().filter_map(|(output, kept)| crate::pattern::counterpart(kept, input, output)).collect()
+        self.states
+            .iter()
+            .filter_map(|(output, kept)| crate::pattern::counterpart(kept, input, output))
+            .collect()
     }
 
-    /// What `--fetch` names, if anything, and then those of the `declared` outputs that `--state` keeps.
+    /// What `--fetch` names, if anything, and then those of the `declared` outputs that `--state`
+    /// keeps.
     pub(crate) fn fetched<'a>(&'a self, declared: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
         let mut names: Vec<&str> = self.fetches.iter().map(String::as_str).collect();
         let kept = || self.states.iter().map(|(output, _)| output.as_str());
-        let matched = declared.filter(|name| kept().any(|output| crate::pattern::fits(output, name)));
+        let matched =
+            declared.filter(|name| kept().any(|output| crate::pattern::fits(output, name)));
         for name in matched.filter(|_| !self.fetches.is_empty()) {
             if !names.contains(&name) {
                 names.push(name);

@@ -1,4 +1,5 @@
-//! Counts the nodes of a protocol buffer without keeping them, since decoding too many would take gigabytes.
+//! Counts the nodes of a protocol buffer without keeping them, since decoding too many would take
+//! gigabytes.
 
 use netkiln_graph::check_node_count;
 use prost::Message;

@@ -1,6 +1,7 @@
 //! Names in which each `*` stands for any text.
 
-/// What the stars of `pattern` stand for in `name`, if it fits. The first star takes as little as it can.
+/// What the stars of `pattern` stand for in `name`, if it fits. The first star takes as little as
+/// it can.
 fn captures<'n>(pattern: &str, name: &'n str) -> Option<Vec<&'n str>> {
     let mut literals = pattern.split('*');
     let mut rest = name.strip_prefix(literals.next()?)?;

@@ -1,6 +1,7 @@
 //! Which files some work reads, for the tools that repeat it when one changes.
 //!
-//! Every file that an importer opens is noted where it is opened, so no format keeps a list of its own.
+//! Every file that an importer opens is noted where it is opened, so no format keeps a list of its
+//! own.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -29,8 +30,8 @@ thread_local! {
     static TRACKED: RefCell<Option<Vec<FileRead>>> = const { RefCell::new(None) };
 }
 
-/// Does `work`, and lists the files that it read on this thread, in order and each once, even if it failed.
-/// They also count as read by any such work around it.
+/// Does `work`, and lists the files that it read on this thread, in order and each once, even if it
+/// failed. They also count as read by any such work around it.
 pub fn track_reads<T>(work: impl FnOnce() -> T) -> (T, Vec<FileRead>) {
     let outer = TRACKED.replace(Some(Vec::new()));
     let result = work();

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use netkiln_graph::{DType, Dim, Expr, Model, Op, Replay, Tensor, Type, ensure, invalid, read_kiln};
+use netkiln_graph::{
+    DType, Dim, Expr, Model, Op, Replay, Tensor, Type, ensure, invalid, read_kiln,
+};
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};
 
@@ -48,14 +50,18 @@ impl UserOperators {
     /// The user's operator for a node. In a domain, it may be named with or without that.
     pub(crate) fn find(&self, domain: &str, operator: &str) -> Option<UserOperator<'_>> {
         let is_it = |name: &str| {
-            name == operator || name.strip_prefix(domain).and_then(|rest| rest.strip_prefix('.')) == Some(operator)
+            name == operator
+                || name.strip_prefix(domain).and_then(|rest| rest.strip_prefix('.'))
+                    == Some(operator)
         };
         let definition = self.definitions.iter().rfind(|definition| is_it(&definition.operator));
         let function = self.externs.iter().map(String::as_str).find(|name| is_it(name));
-        (definition.is_some() || function.is_some()).then_some(UserOperator { definition, function })
+        (definition.is_some() || function.is_some())
+            .then_some(UserOperator { definition, function })
     }
 
-    /// Refuses an `--extern` that no node took, since a misspelled one would silently leave the built-in operator.
+    /// Refuses an `--extern` that no node took, since a misspelled one would silently leave the
+    /// built-in operator.
     pub(crate) fn check_externs(&self, model: &Model) -> Result<()> {
         let mut unused: Vec<&String> = self.externs.iter().collect();
         model.graph.walk(&mut |node| {
@@ -63,7 +69,9 @@ impl UserOperators {
                 unused.retain(|name| *name != operator);
             }
         });
-        let refusal = |name| Error::Options(format!("--extern names `{name}`, which no node of the model needs"));
+        let refusal = |name| {
+            Error::Options(format!("--extern names `{name}`, which no node of the model needs"))
+        };
         unused.first().map_or(Ok(()), |name| Err(refusal(name)))
     }
 }
@@ -75,20 +83,37 @@ impl UserOperator<'_> {
         attributes: Attributes,
         declared: &[DeclaredOutput],
     ) -> Result<Vec<Expr<'b>>> {
-        let first = inputs.first().ok_or_else(|| Error::Unsupported("a user's operator with no input".to_owned()))?;
+        let first = inputs
+            .first()
+            .ok_or_else(|| Error::Unsupported("a user's operator with no input".to_owned()))?;
         let types = match (self.definition, self.function) {
             (Some(definition), None) => {
-                let is_taken = |name: &&String| definition.model.inputs.iter().any(|port| port.name == **name);
+                let is_taken =
+                    |name: &&String| definition.model.inputs.iter().any(|port| port.name == **name);
                 if let Some(name) = attributes.keys().find(|name| !is_taken(name)) {
-                    return Err(invalid!("its definition has no input for the attribute `{name}`").into());
+                    return Err(
+                        invalid!("its definition has no input for the attribute `{name}`").into()
+                    );
                 }
                 return definition.apply(inputs, &attributes);
             }
-            (Some(definition), Some(_)) => definition.apply(inputs, &attributes)?.iter().map(|y| y.ty()).collect(),
-            (None, _) => declared.iter().map(|output| output.settled(&first.ty())).collect::<Result<Vec<_>>>()?,
+            (Some(definition), Some(_)) => {
+                definition.apply(inputs, &attributes)?.iter().map(|y| y.ty()).collect()
+            }
+            (None, _) => declared
+                .iter()
+                .map(|output| output.settled(&first.ty()))
+                .collect::<Result<Vec<_>>>()?,
         };
-        let is_packed = inputs.iter().map(|x| x.dtype()).chain(types.iter().map(|ty| ty.dtype)).any(DType::is_packed);
-        ensure!(!is_packed && !types.is_empty(), "an external operator needs an output, and takes no 4-bit tensor");
+        let is_packed = inputs
+            .iter()
+            .map(|x| x.dtype())
+            .chain(types.iter().map(|ty| ty.dtype))
+            .any(DType::is_packed);
+        ensure!(
+            !is_packed && !types.is_empty(),
+            "an external operator needs an output, and takes no 4-bit tensor"
+        );
         let operator = self.function.unwrap_or_default().to_owned();
         let op = Op::Extern { operator, attributes: Value::Object(attributes).to_string() };
         Ok(first.builder().emit_with_regions(op, inputs, types))
@@ -100,8 +125,12 @@ impl DeclaredOutput {
     fn settled(&self, first: &Type) -> Result<Type> {
         let extent = |(axis, extent): (usize, &Option<Extent>)| match extent {
             Some(Extent::Fixed(size)) => Ok(Dim::from(*size)),
-            _ if self.shape.as_ref().map(Vec::len) == Some(first.rank()) => Ok(first.shape[axis].clone()),
-            _ => Err(invalid!("the model leaves its output's shape open; a definition in --ops can give it")),
+            _ if self.shape.as_ref().map(Vec::len) == Some(first.rank()) => {
+                Ok(first.shape[axis].clone())
+            }
+            _ => Err(invalid!(
+                "the model leaves its output's shape open; a definition in --ops can give it"
+            )),
         };
         let shape = match &self.shape {
             Some(shape) => shape.iter().enumerate().map(extent).collect::<Result<_, _>>()?,
@@ -120,13 +149,19 @@ impl Definition {
 
     /// The operator is the one that the file's metadata names, or else the file's stem.
     fn read(path: &Path) -> Result<Definition> {
-        let refuse = |cause: &dyn std::fmt::Display| Error::Options(format!("in {}, {cause}", path.display()));
+        let refuse = |cause: &dyn std::fmt::Display| {
+            Error::Options(format!("in {}, {cause}", path.display()))
+        };
         let model = read_kiln(file::read(path)?).map_err(|cause| refuse(&cause))?;
         if !model.variables.is_empty() {
             return Err(refuse(&"there is a variable, and an operator can have none"));
         }
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let named = model.metadata.iter().find(|(key, _)| key == OPERATOR_KEY).map(|(_, name)| name.clone());
+        let named = model
+            .metadata
+            .iter()
+            .find(|(key, _)| key == OPERATOR_KEY)
+            .map(|(_, name)| name.clone());
         Ok(Definition { operator: named.unwrap_or_else(stem), model })
     }
 
@@ -136,16 +171,22 @@ impl Definition {
         let graph = &self.model.graph;
         graph.params.iter().all(is_scalar)
             && (graph.nodes.iter()).all(|node| {
-                node.op.is_elementwise() || matches!(&node.op, Op::Constant(_) if is_scalar(&node.outputs[0]))
+                node.op.is_elementwise()
+                    || matches!(&node.op, Op::Constant(_) if is_scalar(&node.outputs[0]))
             })
     }
 
     fn apply<'b>(&self, operands: &[Expr<'b>], attributes: &Attributes) -> Result<Vec<Expr<'b>>> {
         let (b, model) = (operands[0].builder(), &self.model);
         let taken = model.inputs.len();
-        ensure!(operands.len() <= taken, "it has {} inputs, but its definition takes {taken}", operands.len());
+        ensure!(
+            operands.len() <= taken,
+            "it has {} inputs, but its definition takes {taken}",
+            operands.len()
+        );
         let is_elementwise = self.is_elementwise();
-        // For each named dimension, the axes that it stands for. As a first axis it may stand for several, or none.
+        // For each named dimension, the axes that it stands for. As a first axis it may stand for
+        // several, or none.
         let mut axes: FxHashMap<&str, Vec<Dim>> = FxHashMap::default();
         let (mut replay, mut params) = (Replay::inlined(b, model), Vec::new());
         for (position, (port, &param)) in model.inputs.iter().zip(&model.graph.params).enumerate() {
@@ -156,7 +197,8 @@ impl Definition {
             };
             let given = x.ty();
             let misfit = || invalid!("its definition takes `{}` as {ty}, not {given}", port.name);
-            let first = ty.shape.first().and_then(Dim::as_symbol).filter(|_| given.rank() + 1 >= ty.rank());
+            let first =
+                ty.shape.first().and_then(Dim::as_symbol).filter(|_| given.rank() + 1 >= ty.rank());
             if let Some(symbol) = first {
                 let (leading, rest) = given.shape.split_at(given.rank() + 1 - ty.rank());
                 axes.entry(symbol.name()).or_insert_with(|| leading.to_vec());
@@ -183,9 +225,9 @@ impl Definition {
         let results = replay.run(&model.graph, &params)?;
         let restored = |(y, &result): (Expr<'b>, _)| {
             let first = model.type_of(result).shape.first().and_then(Dim::as_symbol);
-            first
-                .and_then(|symbol| axes.get(symbol.name()))
-                .map_or(y, |axes| y.reshape(&[axes, y.shape().get(1..).unwrap_or_default()].concat()))
+            first.and_then(|symbol| axes.get(symbol.name())).map_or(y, |axes| {
+                y.reshape(&[axes, y.shape().get(1..).unwrap_or_default()].concat())
+            })
         };
         Ok(results.into_iter().zip(&model.graph.results).map(restored).collect())
     }
@@ -193,13 +235,20 @@ impl Definition {
 
 /// An attribute that is a number or a list of numbers.
 fn attribute(attributes: &Attributes, name: &str) -> Result<Tensor> {
-    let value = attributes.get(name).ok_or_else(|| invalid!("it has no input or attribute for `{name}`"))?;
+    let value = attributes
+        .get(name)
+        .ok_or_else(|| invalid!("it has no input or attribute for `{name}`"))?;
     let (items, shape) = match value {
         Value::Array(items) => (&items[..], vec![items.len()]),
         single => (std::slice::from_ref(single), Vec::new()),
     };
-    let whole: Option<Vec<i64>> = items.iter().map(|item| item.as_i64().or(item.as_bool().map(i64::from))).collect();
+    let whole: Option<Vec<i64>> =
+        items.iter().map(|item| item.as_i64().or(item.as_bool().map(i64::from))).collect();
     let real: Option<Vec<f64>> = items.iter().map(Value::as_f64).collect();
-    let tensor = whole.map(|all| Tensor::from_slice(&shape, &all)).or(real.map(|all| Tensor::from_slice(&shape, &all)));
-    Ok(tensor.ok_or_else(|| invalid!("its attribute `{name}` is neither a number nor a list of numbers"))?)
+    let tensor = whole
+        .map(|all| Tensor::from_slice(&shape, &all))
+        .or(real.map(|all| Tensor::from_slice(&shape, &all)));
+    Ok(tensor.ok_or_else(|| {
+        invalid!("its attribute `{name}` is neither a number nor a list of numbers")
+    })?)
 }

@@ -1,4 +1,5 @@
-//! The nodes of a file as it joins them. Translation shares, splits and folds nodes, so a graph no longer shows that.
+//! The nodes of a file as it joins them. Translation shares, splits and folds nodes, so a graph no
+//! longer shows that.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -20,14 +21,20 @@ pub struct FileNode {
 
 impl FileNode {
     /// Each output has its name, and its value if it is a tensor.
-    pub(crate) fn new(name: &str, operator: &str, reads: &[&str], outputs: &[(&str, Option<Expr>)]) -> FileNode {
+    pub(crate) fn new(
+        name: &str,
+        operator: &str,
+        reads: &[&str],
+        outputs: &[(&str, Option<Expr>)],
+    ) -> FileNode {
         FileNode {
             name: name.to_owned(),
             operator: operator.to_owned(),
             reads: reads.iter().map(|&name| name.to_owned()).collect(),
             writes: outputs.iter().map(|output| output.0.to_owned()).collect(),
             ty: outputs.first().and_then(|output| output.1).map(Expr::ty),
-            is_constant: !outputs.is_empty() && outputs.iter().all(|output| output.1.is_some_and(Expr::is_constant)),
+            is_constant: !outputs.is_empty()
+                && outputs.iter().all(|output| output.1.is_some_and(Expr::is_constant)),
         }
     }
 }

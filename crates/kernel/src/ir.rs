@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-/// The type of a value. Vectors fill one register: they have [`Program::lanes`] lanes of 32 bits, or as many
-/// narrower ones as fit.
+/// The type of a value. Vectors fill one register: they have [`Program::lanes`] lanes of 32 bits,
+/// or as many narrower ones as fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Bool,
@@ -27,8 +27,8 @@ impl Type {
         matches!(self, Type::Mask | Type::VI32 | Type::VF32 | Type::VI16 | Type::VI8)
     }
 
-    /// Whether this is a vector with lanes of 8 or 16 bits. Such vectors have constants, whole loads and stores,
-    /// some of [`Binary`], and the operations that name them.
+    /// Whether this is a vector with lanes of 8 or 16 bits. Such vectors have constants, whole
+    /// loads and stores, some of [`Binary`], and the operations that name them.
     pub fn is_narrow(self) -> bool {
         matches!(self, Type::VI16 | Type::VI8)
     }
@@ -153,7 +153,8 @@ pub enum Binary {
     Add,
     Sub,
     Mul,
-    /// On integers: scalars only, truncating, and the caller rules out zero and overflow. So for the next three.
+    /// On integers: scalars only, truncating, and the caller rules out zero and overflow. So for
+    /// the next three.
     Div,
     DivU,
     Rem,
@@ -189,14 +190,16 @@ pub enum Compare {
 /// A change to the result's type. Vectors stay vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Convert {
-    /// By value, between any signed integers and floats. Integers wrap when narrowed. Floats truncate to
-    /// integers, and give an unspecified one (but never trap) when out of range.
+    /// By value, between any signed integers and floats. Integers wrap when narrowed. Floats
+    /// truncate to integers, and give an unspecified one (but never trap) when out of range.
     Signed,
-    /// Between scalar integers, extending with zeros. Under this and `Signed`, a `Bool` becomes 0 or 1.
+    /// Between scalar integers, extending with zeros. Under this and `Signed`, a `Bool` becomes 0
+    /// or 1.
     Unsigned,
     /// From `F32` lanes to the nearest `I32`, ties to even; unspecified when out of range.
     Nearest,
-    /// The same bits, between an integer and a float of one width, or between integer vectors. The latter is free.
+    /// The same bits, between an integer and a float of one width, or between integer vectors. The
+    /// latter is free.
     Bits,
 }
 
@@ -209,8 +212,9 @@ pub enum Dot {
     SignedQuads,
     /// As `SignedQuads`, but the first factor's bytes are unsigned.
     MixedQuads,
-    /// In each 128 bits, the first factor is two rows of eight signed bytes, and the second is two such columns.
-    /// The sums are those of the first row with each column, and then those of the second row.
+    /// In each 128 bits, the first factor is two rows of eight signed bytes, and the second is two
+    /// such columns. The sums are those of the first row with each column, and then those of the
+    /// second row.
     Matrices,
 }
 
@@ -246,19 +250,21 @@ pub enum Global {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
-    /// These bits, in each lane of a vector. Integers are sign-extended to 64 bits; `Bool` is 0 or 1.
-    /// Back ends materialize a constant where it is used, so it holds no register in between.
+    /// These bits, in each lane of a vector. Integers are sign-extended to 64 bits; `Bool` is 0 or
+    /// 1. Back ends materialize a constant where it is used, so it holds no register in between.
     Const(u64),
     Unary(Unary),
     Binary(Binary),
-    /// `a * b + c` on floats, fused where the target can. It updates `c` in place when that is `c`'s last use.
+    /// `a * b + c` on floats, fused where the target can. It updates `c` in place when that is
+    /// `c`'s last use.
     MulAdd,
     /// `(a, b, sums)`, in place as `MulAdd`. See [`Machine::has_dot`](crate::Machine::has_dot).
     Dot(Dot),
-    /// `(x, y)` on `VI32`: the sums of the neighbouring pairs of lanes of `x`, and then those of `y`.
+    /// `(x, y)` on `VI32`: the sums of the neighbouring pairs of lanes of `x`, and then those of
+    /// `y`.
     AddNeighbours,
-    /// `(x, y)` on integer vectors: in each 128 bits, the elements of 1, 2, 4 or 8 `bytes` from the low or the `high`
-    /// halves of `x` and `y` in turn.
+    /// `(x, y)` on integer vectors: in each 128 bits, the elements of 1, 2, 4 or 8 `bytes` from the
+    /// low or the `high` halves of `x` and `y` in turn.
     Interleave {
         bytes: u8,
         high: bool,
@@ -272,20 +278,22 @@ pub enum Op {
     FirstLane,
     /// Lane `i` takes lane `i ^ distance`, a power of two.
     SwapLanes(u8),
-    /// `(address)`, or `(address, count)` to read only a vector's first `count` lanes (1 to all) and zero the rest.
-    /// A narrow vector takes no count.
+    /// `(address)`, or `(address, count)` to read only a vector's first `count` lanes (1 to all)
+    /// and zero the rest. A narrow vector takes no count.
     Load(Access),
     /// One element in every lane. An `I64` fills each pair of lanes of a `VI32`.
     LoadSplat(Access),
     /// `(address, stride)`: lane `i` comes from `stride * i` bytes further on.
     LoadStrided(Access),
-    /// Takes an address for each offset in use. The 32 bits at lane `i` hold element `i` of each address in turn:
-    /// bytes of two to four addresses in a `VI8`, or 16-bit elements of two in a `VI16`. Other bytes are unspecified.
+    /// Takes an address for each offset in use. The 32 bits at lane `i` hold element `i` of each
+    /// address in turn: bytes of two to four addresses in a `VI8`, or 16-bit elements of two in a
+    /// `VI16`. Other bytes are unspecified.
     LoadInterleaved {
         element: Element,
         offsets: [i32; 4],
     },
-    /// `(address, value)`, or with a `count` as for `Load`. A narrow integer element can hold the value.
+    /// `(address, value)`, or with a `count` as for `Load`. A narrow integer element can hold the
+    /// value.
     Store(Access),
     /// Asks for a line to be brought near. Never faults.
     Prefetch {
@@ -294,7 +302,8 @@ pub enum Op {
     /// The address of this many bytes in the function's frame, aligned to 16.
     Stack(u32),
     Address(Global),
-    /// A function or an import, with the platform's C convention. Arguments and the result are scalar integers.
+    /// A function or an import, with the platform's C convention. Arguments and the result are
+    /// scalar integers.
     Call(Global),
     /// As `Call`, to the address in the first argument.
     CallIndirect,
@@ -307,10 +316,11 @@ pub enum Op {
     /// Flushes denormals to zero from here on, and gives the mode from before as an `I64`.
     EnterFloatMode,
     RestoreFloatMode,
-    /// `(start, end, step, carried..)` on `Index`, with a positive step. The region takes the counter and the
-    /// carried values, and yields the next ones, which in the end are the results.
+    /// `(start, end, step, carried..)` on `Index`, with a positive step. The region takes the
+    /// counter and the carried values, and yields the next ones, which in the end are the results.
     For,
-    /// `(go_on, carried..)`. The region takes the carried values, and yields `go_on` and the next ones.
+    /// `(go_on, carried..)`. The region takes the carried values, and yields `go_on` and the next
+    /// ones.
     While,
     /// `(condition)`, with two regions that yield the results.
     If,
@@ -319,7 +329,10 @@ pub enum Op {
 impl Op {
     /// Whether it reads memory, and nothing else happens.
     pub fn is_load(self) -> bool {
-        matches!(self, Op::Load(_) | Op::LoadSplat(_) | Op::LoadStrided(_) | Op::LoadInterleaved { .. })
+        matches!(
+            self,
+            Op::Load(_) | Op::LoadSplat(_) | Op::LoadStrided(_) | Op::LoadInterleaved { .. }
+        )
     }
 
     /// Whether the result depends on the arguments alone, and nothing else happens.
@@ -422,7 +435,10 @@ impl Program {
 
     /// The last function with this name.
     pub fn function_named(&self, name: &str) -> Option<Global> {
-        self.functions.iter().rposition(|function| function.name == name).map(|index| Global::Function(index as u32))
+        self.functions
+            .iter()
+            .rposition(|function| function.name == name)
+            .map(|index| Global::Function(index as u32))
     }
 
     pub fn add_data(&mut self, name: &str, bytes: Vec<u8>) -> Global {

@@ -28,7 +28,8 @@ impl Architecture {
 }
 
 bitflags::bitflags! {
-    /// The instructions that code may use beyond its architecture's baseline. A level of CPU is one such set.
+    /// The instructions that code may use beyond its architecture's baseline. A level of CPU is one
+    /// such set.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct Features: u32 {
         /// `vpdpbusd` and `vpdpwssd` on 256 bits, in their VEX forms.
@@ -70,7 +71,9 @@ impl Machine {
     /// With the profile that the level has by default.
     pub fn new(architecture: Architecture, features: Features, system: System) -> Machine {
         let (address_bytes, lanes, vector_registers, profile) = match architecture {
-            Architecture::X86 if features.contains(Features::AVX512) => (8, 16, 32, "skylake-server"),
+            Architecture::X86 if features.contains(Features::AVX512) => {
+                (8, 16, 32, "skylake-server")
+            }
             Architecture::X86 if features.contains(Features::AVX_VNNI) => (8, 8, 16, "alder-lake"),
             Architecture::X86 => (8, 8, 16, "zen3"),
             Architecture::Arm64 => (8, 4, 32, "generic"),
@@ -105,10 +108,15 @@ impl Machine {
 
     /// Multiply-adds of this machine's vectors that start in a cycle.
     pub fn multiply_units(&self) -> f64 {
-        if self.has(Features::AVX512) { self.tuning.wide_multiply_units } else { self.tuning.multiply_units }
+        if self.has(Features::AVX512) {
+            self.tuning.wide_multiply_units
+        } else {
+            self.tuning.multiply_units
+        }
     }
 
-    /// Loads of this machine's vectors in a cycle. No core loads 512 bits faster than it multiplies them.
+    /// Loads of this machine's vectors in a cycle. No core loads 512 bits faster than it multiplies
+    /// them.
     pub fn load_units(&self) -> f64 {
         let Tuning { load_units, wide_multiply_units, .. } = self.tuning;
         if self.has(Features::AVX512) { load_units.min(wide_multiply_units) } else { load_units }

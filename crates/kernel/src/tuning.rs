@@ -1,7 +1,9 @@
-//! How fast each family of CPU is. A profile steers the cost model, and never decides which instructions may be used.
+//! How fast each family of CPU is. A profile steers the cost model, and never decides which
+//! instructions may be used.
 //!
-//! Units, latencies and caches are the published ones, from the vendors and from LLVM's scheduling models, and were
-//! not measured. No vendor publishes what one core draws from memory, so every profile has Zen 3's figures for that.
+//! Units, latencies and caches are the published ones, from the vendors and from LLVM's scheduling
+//! models, and were not measured. No vendor publishes what one core draws from memory, so every
+//! profile has Zen 3's figures for that.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {
@@ -9,9 +11,11 @@ pub struct Tuning {
     pub l1_bytes: usize,
     /// One core's share.
     pub l2_bytes: usize,
-    /// The cycles that a task aims at: enough to hide the cost of taking it, few enough to balance threads.
+    /// The cycles that a task aims at: enough to hide the cost of taking it, few enough to balance
+    /// threads.
     pub task_cycles: usize,
-    /// Whole-register multiply-adds that start in a cycle: of 256 bits on x86, and of 128 elsewhere.
+    /// Whole-register multiply-adds that start in a cycle: of 256 bits on x86, and of 128
+    /// elsewhere.
     pub multiply_units: f64,
     /// The same with 512-bit registers. A core that lacks them counts as taking each in parts.
     pub wide_multiply_units: f64,
@@ -21,7 +25,8 @@ pub struct Tuning {
     pub accumulators_in_flight: usize,
     /// What one core reads from main memory in a cycle.
     pub memory_bytes: f64,
-    /// The bytes of weights that stream through one core in a cycle, which bounds a product of few rows.
+    /// The bytes of weights that stream through one core in a cycle, which bounds a product of few
+    /// rows.
     pub streamed_bytes: usize,
     /// Whether to load operands well before their use, because the core may run in order.
     pub loads_early: bool,
@@ -30,8 +35,14 @@ pub struct Tuning {
 /// No rate is NaN.
 impl Eq for Tuning {}
 
-/// A core that runs out of order. It takes its two caches in KiB, and its multiply, wide multiply and load units.
-const fn core(name: &'static str, caches: [usize; 2], units: [f64; 3], accumulators_in_flight: usize) -> Tuning {
+/// A core that runs out of order. It takes its two caches in KiB, and its multiply, wide multiply
+/// and load units.
+const fn core(
+    name: &'static str,
+    caches: [usize; 2],
+    units: [f64; 3],
+    accumulators_in_flight: usize,
+) -> Tuning {
     Tuning {
         name,
         l1_bytes: caches[0] << 10,
@@ -63,7 +74,8 @@ pub(crate) const X86: &[Tuning] = &[
 ];
 
 pub(crate) const ARM64: &[Tuning] = &[
-    // For code that may meet any core: it has accumulators for the widest, and loads early for the smallest.
+    // For code that may meet any core: it has accumulators for the widest, and loads early for the
+    // smallest.
     loading_early(core("generic", [64, 512], [2.0, 0.5, 2.0], 16)),
     loading_early(core("cortex-a53", [32, 128], [1.0, 0.25, 0.5], 8)),
     loading_early(core("cortex-a55", [32, 128], [1.0, 0.25, 0.5], 4)),

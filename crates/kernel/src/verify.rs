@@ -17,8 +17,12 @@ pub struct Invalid {
 pub fn verify(program: &Program) -> Result<(), Invalid> {
     program.functions.iter().try_for_each(|function| {
         let values = function.types.len();
-        let mut verifier =
-            Verifier { program, function, states: vec![State::Undefined; values], constants: vec![None; values] };
+        let mut verifier = Verifier {
+            program,
+            function,
+            states: vec![State::Undefined; values],
+            constants: vec![None; values],
+        };
         verifier.function().map_err(|reason| Invalid { function: function.name.clone(), reason })
     })
 }
@@ -75,7 +79,8 @@ impl Verifier<'_> {
     }
 
     fn in_scope(&self, values: &[Value]) -> Result<(), String> {
-        let stray = values.iter().find(|value| self.states.get(value.index()) != Some(&State::InScope));
+        let stray =
+            values.iter().find(|value| self.states.get(value.index()) != Some(&State::InScope));
         stray.map_or(Ok(()), |value| Err(format!("{value:?} is used where it is not defined")))
     }
 
@@ -87,7 +92,10 @@ impl Verifier<'_> {
             self.define(&inst.results)?;
             let (args, results) = (self.types(&inst.args), self.types(&inst.results));
             if !self.has_right_types(inst, &args, &results) {
-                return Err(format!("{:?} cannot take {args:?} and give {results:?}, as written", inst.op));
+                return Err(format!(
+                    "{:?} cannot take {args:?} and give {results:?}, as written",
+                    inst.op
+                ));
             }
             self.check_constants(inst).map_err(|rule| format!("in {:?}, {rule}", inst.op))?;
             if let Op::Const(bits) = inst.op {
@@ -95,7 +103,8 @@ impl Verifier<'_> {
             }
         }
         self.in_scope(&region.yields)?;
-        for value in region.params.iter().chain(region.insts.iter().flat_map(|inst| &inst.results)) {
+        for value in region.params.iter().chain(region.insts.iter().flat_map(|inst| &inst.results))
+        {
             self.states[value.index()] = State::OutOfScope;
         }
         Ok(())
@@ -110,8 +119,12 @@ impl Verifier<'_> {
             (Op::For, [Index, Index, Index, carried @ ..], [body]) => {
                 carried == results && has_shape(body, &args[2..], carried)
             }
-            (Op::While, [Bool, carried @ ..], [body]) => carried == results && has_shape(body, carried, args),
-            (Op::If, [Bool], branches @ [_, _]) => branches.iter().all(|branch| has_shape(branch, &[], results)),
+            (Op::While, [Bool, carried @ ..], [body]) => {
+                carried == results && has_shape(body, carried, args)
+            }
+            (Op::If, [Bool], branches @ [_, _]) => {
+                branches.iter().all(|branch| has_shape(branch, &[], results))
+            }
             (_, _, [_, ..]) => false,
             (Op::Call(Global::Function(index)), ..) => {
                 self.program.functions.get(index as usize).is_some_and(|callee| {
@@ -119,12 +132,18 @@ impl Verifier<'_> {
                         && types_of(callee, &callee.body.yields)[..] == *results
                 })
             }
-            (Op::Call(Global::Import(index)), ..) => self.program.imports.get(index as usize).is_some_and(|callee| {
-                callee.params == args && callee.result.as_slice() == results && fits_c(args, results)
-            }),
+            (Op::Call(Global::Import(index)), ..) => {
+                self.program.imports.get(index as usize).is_some_and(|callee| {
+                    callee.params == args
+                        && callee.result.as_slice() == results
+                        && fits_c(args, results)
+                })
+            }
             (Op::CallIndirect, [Index, ..], _) => fits_c(args, results),
             (op, ..) => match *results {
-                _ if args.iter().chain(results).any(|ty| ty.is_narrow()) => narrow_fits(op, args, results),
+                _ if args.iter().chain(results).any(|ty| ty.is_narrow()) => {
+                    narrow_fits(op, args, results)
+                }
                 [] => effect_fits(op, args),
                 [result] => value_fits(op, args, result),
                 _ => false,
@@ -134,8 +153,10 @@ impl Verifier<'_> {
 
     fn check_constants(&self, inst: &Inst) -> Result<(), &'static str> {
         let constant = |position: usize| self.constants[inst.args.get(position)?.index()];
-        let (lanes, ty) = (self.program.lanes, inst.results.first().map(|&result| self.function.type_of(result)));
-        let count_fits = |position| constant(position).is_none_or(|count| (1..=lanes as i64).contains(&count));
+        let (lanes, ty) =
+            (self.program.lanes, inst.results.first().map(|&result| self.function.type_of(result)));
+        let count_fits =
+            |position| constant(position).is_none_or(|count| (1..=lanes as i64).contains(&count));
         let (holds, rule) = match inst.op {
             Op::Const(bits) => {
                 let fits = match ty.map(Type::lane) {
@@ -148,13 +169,19 @@ impl Verifier<'_> {
                 };
                 (fits, "the bits must fit the type")
             }
-            Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU) if ty.is_some_and(Type::is_vector) => {
+            Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU)
+                if ty.is_some_and(Type::is_vector) =>
+            {
                 let counts = 0..8 * ty.map_or(0, Type::lane_bytes) as i64;
                 let fits = constant(1).is_some_and(|count| counts.contains(&count));
                 (fits, "a vector's count must be a constant below the width of a lane")
             }
-            Op::Dot(Dot::Matrices) | Op::Interleave { .. } if lanes < 4 => (false, "a vector must have 128 bits"),
-            Op::Interleave { bytes, .. } => (matches!(bytes, 1 | 2 | 4 | 8), "an element must have 1, 2, 4 or 8 bytes"),
+            Op::Dot(Dot::Matrices) | Op::Interleave { .. } if lanes < 4 => {
+                (false, "a vector must have 128 bits")
+            }
+            Op::Interleave { bytes, .. } => {
+                (matches!(bytes, 1 | 2 | 4 | 8), "an element must have 1, 2, 4 or 8 bytes")
+            }
             Op::SwapLanes(distance) => (
                 distance.is_power_of_two() && usize::from(distance) < lanes,
                 "the distance must be a power of two in the vector",
@@ -182,7 +209,9 @@ fn effect_fits(op: Op, args: &[Type]) -> bool {
     use Type::{I32, I64, Index};
     match (op, args) {
         (Op::Store(access), &[Index, value]) => value.lane() == access.element.loaded(),
-        (Op::Store(access), &[Index, value, Index]) => Some(value) == access.element.loaded().vector(),
+        (Op::Store(access), &[Index, value, Index]) => {
+            Some(value) == access.element.loaded().vector()
+        }
         (Op::Atomic(Atomic::Store | Atomic::Publish), [Index, I32]) => true,
         (Op::Prefetch { .. }, [Index]) | (Op::Pause, []) | (Op::RestoreFloatMode, [I64]) => true,
         _ => false,
@@ -219,7 +248,9 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         (Op::Load(Access { element, .. }), [Index]) if !ty.is_vector() => element.loaded() == ty,
         (Op::LoadSplat(Access { element: Element::I64, .. }), [Index]) => ty == VI32,
         (Op::Load(access) | Op::LoadSplat(access), [Index])
-        | (Op::Load(access) | Op::LoadStrided(access), [Index, Index]) => access.element.loaded().vector() == Some(ty),
+        | (Op::Load(access) | Op::LoadStrided(access), [Index, Index]) => {
+            access.element.loaded().vector() == Some(ty)
+        }
         (Op::Stack(_) | Op::Address(_), []) => ty == Index,
         (Op::Atomic(Atomic::Load), [Index])
         | (Op::Atomic(Atomic::Add), [Index, I32])
@@ -246,8 +277,12 @@ fn narrow_fits(op: Op, args: &[Type], results: &[Type]) -> bool {
         },
         (Op::Dot(kind), &[a, b, VI32], [VI32]) => [a, b] == [kind.factors(); 2],
         (Op::Interleave { .. }, &[x, y], &[ty]) => (x, y) == (ty, ty),
-        (Op::Convert(Convert::Bits), [from], [to]) => from.is_integer_vector() && to.is_integer_vector(),
-        (Op::Load(access), [Index], &[ty]) => [Some(VI8), Some(ty)].contains(&filled_by(access.element)),
+        (Op::Convert(Convert::Bits), [from], [to]) => {
+            from.is_integer_vector() && to.is_integer_vector()
+        }
+        (Op::Load(access), [Index], &[ty]) => {
+            [Some(VI8), Some(ty)].contains(&filled_by(access.element))
+        }
         (Op::LoadInterleaved { element, .. }, _, &[ty]) => {
             let fits_lane = (2..=4 / ty.lane_bytes()).contains(&args.len());
             filled_by(element) == Some(ty) && fits_lane && args.iter().all(|&arg| arg == Index)
@@ -260,10 +295,14 @@ fn narrow_fits(op: Op, args: &[Type], results: &[Type]) -> bool {
 fn binary_fits(kind: Binary, ty: Type) -> bool {
     match kind {
         Binary::And | Binary::Or | Binary::Xor => true,
-        Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max => ty.lane() != Type::Bool,
+        Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max => {
+            ty.lane() != Type::Bool
+        }
         Binary::Div => ty.is_float() || ty.is_integer(),
         Binary::DivU | Binary::Rem | Binary::RemU => ty.is_integer(),
-        Binary::MinU | Binary::MaxU | Binary::Shl | Binary::Shr | Binary::ShrU => ty.lane().is_integer(),
+        Binary::MinU | Binary::MaxU | Binary::Shl | Binary::Shr | Binary::ShrU => {
+            ty.lane().is_integer()
+        }
     }
 }
 

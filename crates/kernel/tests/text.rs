@@ -41,7 +41,10 @@ func @narrow(%0: index) {
 fn text_survives_a_round_trip() {
     let program = parse(PRINTED).unwrap();
     assert_eq!(program.to_string(), PRINTED);
-    assert_eq!(Interpreter::new(&program, &[]).unwrap().call(Global::Function(1), &[]), Ok(Some(u64::MAX)));
+    assert_eq!(
+        Interpreter::new(&program, &[]).unwrap().call(Global::Function(1), &[]),
+        Ok(Some(u64::MAX))
+    );
 }
 
 #[test]
@@ -126,7 +129,9 @@ fn the_interpreter_reports_faults() {
     ];
     for (body, fault) in cases {
         assert_eq!(
-            Interpreter::new(&function(body).unwrap(), &[]).unwrap().call(Global::Function(0), &[0]),
+            Interpreter::new(&function(body).unwrap(), &[])
+                .unwrap()
+                .call(Global::Function(0), &[0]),
             Err(fault)
         );
     }

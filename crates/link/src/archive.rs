@@ -1,5 +1,5 @@
-//! Static libraries. They are written here because archive crates need each member in memory, and ours holds the
-//! weights.
+//! Static libraries. They are written here because archive crates need each member in memory, and
+//! ours holds the weights.
 
 use crate::Error;
 use crate::layout::Layout;
@@ -16,10 +16,12 @@ pub struct Member<'m> {
     pub contents: Layout<'m>,
 }
 
-/// The format of Linux and Windows. All the members have one name, as those of an import library must.
+/// The format of Linux and Windows. All the members have one name, as those of an import library
+/// must.
 pub fn gnu<'m>(name: &str, members: Vec<Member<'m>>) -> Result<Layout<'m>, Error> {
     let symbols: Vec<&String> = members.iter().flat_map(|member| &member.symbols).collect();
-    let (count, names) = (symbols.len(), padded(symbols.into_iter().flat_map(|name| c_string(name)).collect(), 2));
+    let (count, names) =
+        (symbols.len(), padded(symbols.into_iter().flat_map(|name| c_string(name)).collect(), 2));
     let index_bytes = 4 + 4 * count + names.len();
 
     let (mut body, mut label) = (Layout::default(), format!("{name}/"));

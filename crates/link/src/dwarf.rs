@@ -1,12 +1,13 @@
-//! DWARF 5: one unit, with a subprogram for each function and an inlined subroutine for each node within it.
+//! DWARF 5: one unit, with a subprogram for each function and an inlined subroutine for each node
+//! within it.
 //!
 //! The unit claims to be C++, so that debuggers accept a layer's path as a qualified name.
 
 use std::collections::BTreeMap;
 
 use gimli::write::{
-    Address, AttributeValue, DwarfUnit, FileId, LineProgram, LineString, Range, RangeList, Relocation,
-    RelocationTarget, Sections, Unit, UnitEntryId,
+    Address, AttributeValue, DwarfUnit, FileId, LineProgram, LineString, Range, RangeList,
+    Relocation, RelocationTarget, Sections, Unit, UnitEntryId,
 };
 use gimli::{Encoding, Format, LineEncoding, SectionId, constants as dw};
 use netkiln_module::{DebugInfo, Function, Module, Name, Routine};
@@ -23,7 +24,8 @@ pub const SECTIONS: [SectionId; 4] =
 pub enum Pieces {
     /// One entry with a list of ranges, which gives a breakpoint one place.
     Listed,
-    /// An entry for each. `dsymutil` loses the base of a list of ranges in a unit that has no table of addresses.
+    /// An entry for each. `dsymutil` loses the base of a list of ranges in a unit that has no table
+    /// of addresses.
     Apart,
 }
 
@@ -38,7 +40,8 @@ impl DebugSection {
     pub fn linked(&self, text: u64) -> Vec<u8> {
         let mut bytes = self.bytes.clone();
         for &Relocation { offset, size, target, addend, .. } in &self.relocations {
-            let value = addend as u64 + if matches!(target, RelocationTarget::Symbol(_)) { text } else { 0 };
+            let value = addend as u64
+                + if matches!(target, RelocationTarget::Symbol(_)) { text } else { 0 };
             bytes[offset..][..size.into()].copy_from_slice(&value.to_le_bytes()[..size.into()]);
         }
         bytes
@@ -51,7 +54,8 @@ pub fn sections(module: &Module, pieces: Pieces) -> Result<Vec<DebugSection>, Er
     module.debug.as_ref().map_or(Ok(Vec::new()), describe)
 }
 
-/// The contents of [`SECTIONS`] for functions in rising order, with addresses of `address_size` bytes.
+/// The contents of [`SECTIONS`] for functions in rising order, with addresses of `address_size`
+/// bytes.
 pub fn describe(
     functions: &[Function],
     debug: &DebugInfo,
@@ -61,10 +65,14 @@ pub fn describe(
     let mut dwarf = DwarfUnit::new(Encoding { format: Format::Dwarf32, version: 5, address_size });
     let end = functions.last().map_or(0, |function| function.offset + function.size);
     let mut writer = UnitWriter::new(&mut dwarf.unit, end, debug);
-    functions.iter().zip(&debug.routines).for_each(|(function, routine)| writer.function(function, routine, pieces));
+    functions
+        .iter()
+        .zip(&debug.routines)
+        .for_each(|(function, routine)| writer.function(function, routine, pieces));
     let mut sections = Sections::new(Recording::new());
     dwarf.write(&mut sections).map_err(|error| Error::Encoding(error.to_string()))?;
-    let section = |Recording { bytes, relocations }| DebugSection { bytes: bytes.into_vec(), relocations };
+    let section =
+        |Recording { bytes, relocations }| DebugSection { bytes: bytes.into_vec(), relocations };
     Ok(SECTIONS.iter().filter_map(|&id| sections.get(id).cloned()).map(section).collect())
 }
 
@@ -94,11 +102,19 @@ struct UnitWriter<'a> {
 
 impl<'a> UnitWriter<'a> {
     fn new(unit: &'a mut Unit, end: u32, debug: &DebugInfo) -> UnitWriter<'a> {
-        // Tools disagree on whether files count from 0 or from 1, so the listing is both, under two spellings.
-        let [directory, unit_name, name] = [&debug.directory, &format!("./{}", debug.file), &debug.file]
-            .map(|text| LineString::String(text.as_str().into()));
-        unit.line_program =
-            LineProgram::new(unit.encoding(), LineEncoding::default(), directory, None, unit_name, None);
+        // Tools disagree on whether files count from 0 or from 1, so the listing is both, under two
+        // spellings.
+        let [directory, unit_name, name] =
+            [&debug.directory, &format!("./{}", debug.file), &debug.file]
+                .map(|text| LineString::String(text.as_str().into()));
+        unit.line_program = LineProgram::new(
+            unit.encoding(),
+            LineEncoding::default(),
+            directory,
+            None,
+            unit_name,
+            None,
+        );
         let file = unit.line_program.add_file(name, unit.line_program.default_directory(), None);
         let root = unit.get_mut(unit.root());
         root.set(dw::DW_AT_producer, string(&debug.producer));
@@ -136,10 +152,12 @@ impl<'a> UnitWriter<'a> {
             .for_each(|(name, value)| entry.set(name, value));
         entry.set(dw::DW_AT_external, AttributeValue::Flag(function.exported));
 
-        let (lines, mut ranges) = (&mut self.unit.line_program, vec![Vec::new(); routine.parts.len()]);
+        let (lines, mut ranges) =
+            (&mut self.unit.line_program, vec![Vec::new(); routine.parts.len()]);
         lines.begin_sequence(Some(in_text(function.offset)));
         let ends = function.lines.iter().skip(1).map(|line| line.offset).chain([function.size]);
-        for (line, end) in function.lines.iter().zip(ends).filter(|(line, end)| line.offset < *end) {
+        for (line, end) in function.lines.iter().zip(ends).filter(|(line, end)| line.offset < *end)
+        {
             let part = (line.origin as usize).checked_sub(1).filter(|&part| part < ranges.len());
             let row = lines.row();
             (row.file, row.address_offset) = (self.file, line.offset.into());
@@ -147,8 +165,10 @@ impl<'a> UnitWriter<'a> {
             lines.generate_row();
             if let Some(part) = part {
                 // Equal parts are one frame, so that a breakpoint has one place in a function.
-                let first = routine.parts.iter().position(|other| other.line == routine.parts[part].line);
-                ranges[first.unwrap_or(part)].push((function.offset + line.offset, function.offset + end));
+                let first =
+                    routine.parts.iter().position(|other| other.line == routine.parts[part].line);
+                ranges[first.unwrap_or(part)]
+                    .push((function.offset + line.offset, function.offset + end));
             }
         }
         lines.end_sequence(function.size.into());
@@ -159,22 +179,35 @@ impl<'a> UnitWriter<'a> {
             }
             let extents: Vec<Extent> = match pieces {
                 Pieces::Listed => {
-                    let pair = |(begin, end): (u32, u32)| Range::OffsetPair { begin: begin.into(), end: end.into() };
-                    let list = self.unit.ranges.add(RangeList(ranges.into_iter().map(pair).collect()));
+                    let pair = |(begin, end): (u32, u32)| Range::OffsetPair {
+                        begin: begin.into(),
+                        end: end.into(),
+                    };
+                    let list =
+                        self.unit.ranges.add(RangeList(ranges.into_iter().map(pair).collect()));
                     vec![vec![(dw::DW_AT_ranges, AttributeValue::RangeListRef(list))]]
                 }
-                Pieces::Apart => ranges.into_iter().map(|(begin, end)| between(begin, end)).collect(),
+                Pieces::Apart => {
+                    ranges.into_iter().map(|(begin, end)| between(begin, end)).collect()
+                }
             };
             self.inline(&part.frames, &extents, (id, routine.name.line));
         }
     }
 
     /// Nests `frames` over each of `extents`, in a function on some line.
-    fn inline(&mut self, frames: &'a [Name], extents: &[Extent], (function, mut line): (UnitEntryId, u32)) {
+    fn inline(
+        &mut self,
+        frames: &'a [Name],
+        extents: &[Extent],
+        (function, mut line): (UnitEntryId, u32),
+    ) {
         let mut parents = vec![function; extents.len()];
         for frame in frames {
             let declared = self.declare(frame);
-            self.unit.get_mut(declared).set(dw::DW_AT_inline, AttributeValue::Inline(dw::DW_INL_inlined));
+            self.unit
+                .get_mut(declared)
+                .set(dw::DW_AT_inline, AttributeValue::Inline(dw::DW_INL_inlined));
             for (parent, extent) in parents.iter_mut().zip(extents) {
                 *parent = self.unit.add(*parent, dw::DW_TAG_inlined_subroutine);
                 let entry = self.unit.get_mut(*parent);

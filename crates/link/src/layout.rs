@@ -1,4 +1,5 @@
-//! A file as pieces at known offsets, so that it is written from front to back and the weights are never held.
+//! A file as pieces at known offsets, so that it is written from front to back and the weights are
+//! never held.
 
 use std::io::{self, Read, Write};
 

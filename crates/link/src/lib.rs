@@ -26,7 +26,8 @@ pub enum Kind {
     /// A shared library.
     #[default]
     Shared,
-    /// A relocatable object. Only the exported functions are global, so any number link into one program.
+    /// A relocatable object. Only the exported functions are global, so any number link into one
+    /// program.
     Object,
     /// A static library that holds that object.
     Archive,
@@ -87,11 +88,16 @@ pub fn write(module: &Module, output: &Output, out: &mut dyn io::Write) -> Resul
         contents,
     };
     let file = match (platform, kind) {
-        (Platform::Linux | Platform::Android, Kind::Shared) => elf::shared(module, output)?.into_layout()?,
-        (Platform::Linux | Platform::Android, Kind::Object) => elf::relocatable(module)?.into_layout()?,
-        (Platform::Linux | Platform::Android, Kind::Archive) => {
-            archive::gnu("model.o", vec![member(elf::relocatable(module)?.into_layout()?, str::to_owned)])?
+        (Platform::Linux | Platform::Android, Kind::Shared) => {
+            elf::shared(module, output)?.into_layout()?
         }
+        (Platform::Linux | Platform::Android, Kind::Object) => {
+            elf::relocatable(module)?.into_layout()?
+        }
+        (Platform::Linux | Platform::Android, Kind::Archive) => archive::gnu(
+            "model.o",
+            vec![member(elf::relocatable(module)?.into_layout()?, str::to_owned)],
+        )?,
         (Platform::Linux, Kind::Executable) => elf::executable(module)?.into_layout()?,
         (Platform::MacOs, Kind::Shared) => return macho::write_dylib(module, name, out),
         (Platform::MacOs | Platform::Ios | Platform::IosSimulator, Kind::Object) => {
@@ -114,15 +120,21 @@ pub fn write(module: &Module, output: &Output, out: &mut dyn io::Write) -> Resul
 
 /// In the order of their names.
 fn exports(module: &Module) -> Vec<&Function> {
-    let mut exports: Vec<_> = module.functions.iter().filter(|function| function.exported).collect();
+    let mut exports: Vec<_> =
+        module.functions.iter().filter(|function| function.exported).collect();
     exports.sort_by_key(|function| &function.name);
     exports
 }
 
 fn check_names(module: &Module, output: &Output) -> Result<(), Error> {
-    let defined =
-        module.functions.iter().map(|function| &function.name).chain(module.data.iter().map(|data| &data.name));
-    if let Some(name) = defined.chain(&module.imports).chain(&output.soname).find(|name| name.contains('\0')) {
+    let defined = module
+        .functions
+        .iter()
+        .map(|function| &function.name)
+        .chain(module.data.iter().map(|data| &data.name));
+    if let Some(name) =
+        defined.chain(&module.imports).chain(&output.soname).find(|name| name.contains('\0'))
+    {
         return Err(Error::Name(name.clone()));
     }
     match exports(module).windows(2).find(|pair| pair[0].name == pair[1].name) {

@@ -1,6 +1,10 @@
-//! DWARF call frame information, by which debuggers, profilers and exceptions get past our functions.
+//! DWARF call frame information, by which debuggers, profilers and exceptions get past our
+//! functions.
 
-use gimli::write::{Address, CallFrameInstruction, CommonInformationEntry, EhFrame, FrameDescriptionEntry, FrameTable};
+use gimli::write::{
+    Address, CallFrameInstruction, CommonInformationEntry, EhFrame, FrameDescriptionEntry,
+    FrameTable,
+};
 use gimli::{AArch64, Encoding, Format, Register, X86_64, constants};
 use netkiln_module::{Architecture, FrameChange, FrameRecord, Module, RelocationKind};
 
@@ -24,8 +28,8 @@ impl Frames {
         Frames::encode(module, constants::DW_EH_PE_sdata4, |frame| frame)
     }
 
-    /// With distances of 64 bits, since linkers of Mach-O drop or misread the narrower kind. They are filled in by
-    /// [`Frames::linked_wide`].
+    /// With distances of 64 bits, since linkers of Mach-O drop or misread the narrower kind. They
+    /// are filled in by [`Frames::linked_wide`].
     pub fn wide(module: &Module) -> Result<Frames, Error> {
         Frames::encode(module, constants::DW_EH_PE_absptr, without_epilogue)
     }
@@ -38,11 +42,16 @@ impl Frames {
         let mut table = FrameTable::default();
         let common = table.add_cie(at_entry(module.architecture, width));
         for (symbol, function) in module.functions.iter().enumerate() {
-            let mut description = FrameDescriptionEntry::new(Address::Symbol { symbol, addend: 0 }, function.size);
+            let mut description =
+                FrameDescriptionEntry::new(Address::Symbol { symbol, addend: 0 }, function.size);
             for record in kept(&function.frame) {
                 let instruction = match record.change {
-                    FrameChange::Base { register, above } => CallFrameInstruction::Cfa(Register(register), above),
-                    FrameChange::Saved { register, below } => CallFrameInstruction::Offset(Register(register), -below),
+                    FrameChange::Base { register, above } => {
+                        CallFrameInstruction::Cfa(Register(register), above)
+                    }
+                    FrameChange::Saved { register, below } => {
+                        CallFrameInstruction::Offset(Register(register), -below)
+                    }
                     FrameChange::Prologue(_) => continue,
                 };
                 description.add_instruction(record.offset, instruction);
@@ -52,7 +61,10 @@ impl Frames {
         let mut section = EhFrame(Recording::new());
         table.write_eh_frame(&mut section).map_err(|error| Error::Encoding(error.to_string()))?;
         let Recording { bytes, relocations } = section.0;
-        Ok(Frames { bytes: bytes.into_vec(), fields: relocations.iter().map(|field| field.offset).collect() })
+        Ok(Frames {
+            bytes: bytes.into_vec(),
+            fields: relocations.iter().map(|field| field.offset).collect(),
+        })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -78,11 +90,20 @@ impl Frames {
         bytes
     }
 
-    /// The contents of `.eh_frame_hdr` at `address`: a table for binary search, given sorted function addresses.
-    pub fn search_table(&self, address: u64, frames_address: u64, functions: impl Iterator<Item = u64>) -> Vec<u8> {
+    /// The contents of `.eh_frame_hdr` at `address`: a table for binary search, given sorted
+    /// function addresses.
+    pub fn search_table(
+        &self,
+        address: u64,
+        frames_address: u64,
+        functions: impl Iterator<Item = u64>,
+    ) -> Vec<u8> {
         let signed = constants::DW_EH_PE_sdata4;
-        let encodings =
-            [constants::DW_EH_PE_pcrel | signed, constants::DW_EH_PE_udata4, constants::DW_EH_PE_datarel | signed];
+        let encodings = [
+            constants::DW_EH_PE_pcrel | signed,
+            constants::DW_EH_PE_udata4,
+            constants::DW_EH_PE_datarel | signed,
+        ];
         let version = 1;
         let mut words = vec![frames_address.wrapping_sub(address + 4), self.fields.len() as u64];
         for (function, field) in functions.zip(&self.fields) {
@@ -94,8 +115,9 @@ impl Frames {
     }
 }
 
-/// Apple's linker makes one compact entry for the whole of a function from the state after its last record, so that
-/// must be the state of its body. As with Apple's compiler, the `ret` itself is then not described.
+/// Apple's linker makes one compact entry for the whole of a function from the state after its last
+/// record, so that must be the state of its body. As with Apple's compiler, the `ret` itself is
+/// then not described.
 fn without_epilogue(frame: &[FrameRecord]) -> &[FrameRecord] {
     match frame {
         [body @ .., FrameRecord { change: FrameChange::Base { .. }, .. }] => body,

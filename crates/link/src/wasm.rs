@@ -8,11 +8,15 @@ use crate::record::record;
 
 const CUSTOM_SECTION: u8 = 0;
 
-/// What to append to the module. The functions' offsets count from the start of the code section's contents.
+/// What to append to the module. The functions' offsets count from the start of the code section's
+/// contents.
 pub fn wasm_debug_sections(functions: &[Function], debug: &DebugInfo) -> Result<Vec<u8>, Error> {
     let sections = dwarf::describe(functions, debug, 4, Pieces::Listed)?;
     let custom = |(id, section): (&gimli::SectionId, dwarf::DebugSection)| {
-        record![CUSTOM_SECTION, with_length(&record![with_length(id.name().as_bytes()), section.linked(0)])]
+        record![
+            CUSTOM_SECTION,
+            with_length(&record![with_length(id.name().as_bytes()), section.linked(0)])
+        ]
     };
     Ok(dwarf::SECTIONS.iter().zip(sections).flat_map(custom).collect())
 }

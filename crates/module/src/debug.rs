@@ -13,7 +13,8 @@ pub struct DebugInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Routine {
     pub name: Name,
-    /// For each [`Line::origin`](crate::Line::origin) from 1 on. Other code is on the line of the name.
+    /// For each [`Line::origin`](crate::Line::origin) from 1 on. Other code is on the line of the
+    /// name.
     pub parts: Vec<Part>,
 }
 

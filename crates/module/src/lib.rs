@@ -55,7 +55,8 @@ pub struct Module {
     pub imports: Vec<String>,
     /// In the order of their offsets.
     pub relocations: Vec<Relocation>,
-    /// Placed on a page boundary after all else, so that code reaches their start whatever their size.
+    /// Placed on a page boundary after all else, so that code reaches their start whatever their
+    /// size.
     pub weights: Option<Arc<dyn Blob>>,
     /// Written as DWARF.
     pub debug: Option<DebugInfo>,
@@ -94,22 +95,26 @@ pub struct FrameRecord {
     pub change: FrameChange,
 }
 
-/// Registers have their DWARF numbers. The frame's base is the caller's stack pointer before the call.
+/// Registers have their DWARF numbers. The frame's base is the caller's stack pointer before the
+/// call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameChange {
     /// The base is this far above the address in `register`.
     Base { register: u16, above: i32 },
     /// The caller's `register` is kept this far below the base.
     Saved { register: u16, below: i32 },
-    /// An instruction of a Windows prologue has just ended. Code for Windows has these records and no others.
+    /// An instruction of a Windows prologue has just ended. Code for Windows has these records and
+    /// no others.
     Prologue(PrologueStep),
 }
 
-/// The x86-64 prologue on Windows, a step for each unwind code. Registers have their hardware numbers.
+/// The x86-64 prologue on Windows, a step for each unwind code. Registers have their hardware
+/// numbers.
 ///
-/// It is `push rbp`, a `push` for each other preserved register, `sub rsp, bytes` (unless that is 0), `mov rbp, rsp`,
-/// and `movaps [rbp+offset], xmm` for each preserved vector register. It ends at the last record, within 255 bytes.
-/// The body then probes and allocates the rest of the frame as `alloca` would, which needs no code.
+/// It is `push rbp`, a `push` for each other preserved register, `sub rsp, bytes` (unless that is
+/// 0), `mov rbp, rsp`, and `movaps [rbp+offset], xmm` for each preserved vector register. It ends
+/// at the last record, within 255 bytes. The body then probes and allocates the rest of the frame
+/// as `alloca` would, which needs no code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PrologueStep {
     /// `UWOP_PUSH_NONVOL`.
@@ -122,7 +127,8 @@ pub enum PrologueStep {
     SaveVector { register: u8, offset: u8 },
 }
 
-/// A field at `offset` in [`Module::text`] that refers to `addend` bytes past `place`. The field holds zero.
+/// A field at `offset` in [`Module::text`] that refers to `addend` bytes past `place`. The field
+/// holds zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Relocation {
     pub offset: u32,

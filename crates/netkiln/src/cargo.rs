@@ -4,10 +4,12 @@ use std::path::Path;
 
 use crate::{BuildOptions, ModelOptions, Result};
 
-/// From a `build.rs`, compiles a model for Cargo's target, and writes a safe wrapper that links it statically.
+/// From a `build.rs`, compiles a model for Cargo's target, and writes a safe wrapper that links it
+/// statically.
 ///
-/// The wrapper is `NAME.rs` in `OUT_DIR`, where `NAME` is the stem of the model's file, or [`BuildOptions::name`]. It
-/// needs only `std`. Cargo runs the script again when any file of the model changes.
+/// The wrapper is `NAME.rs` in `OUT_DIR`, where `NAME` is the stem of the model's file, or
+/// [`BuildOptions::name`]. It needs only `std`. Cargo runs the script again when any file of the
+/// model changes.
 ///
 /// ```
 /// use netkiln::{BuildOptions, ModelOptions};
@@ -23,8 +25,12 @@ use crate::{BuildOptions, ModelOptions, Result};
 /// # Ok::<(), netkiln::Error>(())
 /// ```
 ///
-/// The program then has `mod digits { include!(concat!(env!("OUT_DIR"), "/digits.rs")); }`, and calls
-/// `digits::Model::new(threads)?.run(&image, batch)?`.
-pub fn build_for_cargo(path: impl AsRef<Path>, model_options: &ModelOptions, options: &BuildOptions) -> Result<()> {
+/// The program then has `mod digits { include!(concat!(env!("OUT_DIR"), "/digits.rs")); }`, and
+/// calls `digits::Model::new(threads)?.run(&image, batch)?`.
+pub fn build_for_cargo(
+    path: impl AsRef<Path>,
+    model_options: &ModelOptions,
+    options: &BuildOptions,
+) -> Result<()> {
     netkiln_driver::build_for_cargo(path, model_options, options)
 }

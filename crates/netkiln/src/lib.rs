@@ -1,8 +1,10 @@
-//! Netkiln compiles neural networks ahead of time: a model goes in, and a native library with a C header comes out.
+//! Netkiln compiles neural networks ahead of time: a model goes in, and a native library with a C
+//! header comes out.
 //!
-//! [`Model::load`] reads and optimizes a model. [`Model::build`] writes it as a library for any [`Target`], and
-//! [`Model::compile`] loads it into this process as a [`Library`], which runs in any number of [`Session`]s.
-//! [`build_for_cargo`] links it into a program that does not depend on this crate.
+//! [`Model::load`] reads and optimizes a model. [`Model::build`] writes it as a library for any
+//! [`Target`], and [`Model::compile`] loads it into this process as a [`Library`], which runs in
+//! any number of [`Session`]s. [`build_for_cargo`] links it into a program that does not depend on
+//! this crate.
 //!
 //! ```
 //! use netkiln::{BuildOptions, Model, ModelOptions, Tensor};
@@ -19,14 +21,16 @@
 
 #![warn(missing_docs)]
 
-// All that is public here is promised for ever. The work is the driver's: its plain data is re-exported, and the types
-// that have more methods there than are promised are wrapped.
+// All that is public here is promised for ever. The work is the driver's: its plain data is
+// re-exported, and the types that have more methods there than are promised are wrapped.
 
 mod cargo;
 mod library;
 mod model;
 #[doc(hidden)]
-#[deprecated(note = "it never carried a promise, and gets nothing new; Netkiln's own tools use `netkiln-driver`")]
+#[deprecated(
+    note = "it never carried a promise, and gets nothing new; Netkiln's own tools use `netkiln-driver`"
+)]
 #[allow(deprecated, reason = "its items name each other")]
 pub mod unstable;
 
@@ -35,6 +39,6 @@ pub use library::{Library, Session};
 pub use model::Model;
 #[doc(inline)]
 pub use netkiln_driver::{
-    BuildOptions, DType, Element, Error, Extent, FreeDim, Loss, ModelOptions, Optimizer, Port, Result, Signature,
-    Target, Tensor, Weights,
+    BuildOptions, DType, Element, Error, Extent, FreeDim, Loss, ModelOptions, Optimizer, Port,
+    Result, Signature, Target, Tensor, Weights,
 };

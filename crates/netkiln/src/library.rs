@@ -12,8 +12,8 @@ impl Library {
         self.0.signature()
     }
 
-    /// Starts a context whose calls use this many threads, counting the caller's. Its memory grows with the sizes
-    /// that it is called with.
+    /// Starts a context whose calls use this many threads, counting the caller's. Its memory grows
+    /// with the sizes that it is called with.
     pub fn session(&self, threads: usize) -> Result<Session> {
         self.0.session(threads).map(Session)
     }
@@ -45,7 +45,8 @@ impl Session {
         self.0.reset()
     }
 
-    /// The extents of the variables that grow, such as the length of a cache, as [`Signature::state_dims`] lists them.
+    /// The extents of the variables that grow, such as the length of a cache, as
+    /// [`Signature::state_dims`] lists them.
     pub fn state_dims(&mut self) -> Result<Vec<i64>> {
         self.0.state_dims()
     }

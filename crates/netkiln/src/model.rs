@@ -10,7 +10,8 @@ pub struct Model(pub(crate) netkiln_driver::Model);
 impl Model {
     /// Reads a model's file or folder. Its format is told from its content.
     ///
-    /// The model holds a copy of what it read, so the files may change or go as soon as this returns.
+    /// The model holds a copy of what it read, so the files may change or go as soon as this
+    /// returns.
     ///
     /// ```
     /// # use netkiln::{Model, ModelOptions};
@@ -33,19 +34,21 @@ impl Model {
         self.0.signature()
     }
 
-    /// What a user should be told although the model builds, such as a branch that no call can take.
+    /// What a user should be told although the model builds, such as a branch that no call can
+    /// take.
     pub fn warnings(&self) -> Vec<String> {
         self.0.warnings()
     }
 
-    /// Writes the kind of file that `path` names, with what goes beside it: the headers `NAME.h` and `NAME.hpp`,
-    /// a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`.
-    /// If this fails, existing files are left as they were.
+    /// Writes the kind of file that `path` names, with what goes beside it: the headers `NAME.h`
+    /// and `NAME.hpp`, a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`. If
+    /// this fails, existing files are left as they were.
     pub fn build(&self, path: impl AsRef<Path>, options: &BuildOptions) -> Result<()> {
         self.0.build(path, options)
     }
 
-    /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code into this process.
+    /// Compiles for this machine's own CPU, unless `options` names a target, and loads the code
+    /// into this process.
     ///
     /// ```
     /// # use netkiln::{BuildOptions, Model, ModelOptions};

@@ -1,13 +1,20 @@
-//! What the first release's command line used in order to look inside the compiler, kept for whoever else did.
+//! What the first release's command line used in order to look inside the compiler, kept for
+//! whoever else did.
 
 use std::path::Path;
 
-use netkiln_driver::{self as driver, BuildOptionsExt, Frontend, SignatureExt, TargetExt, TensorExt};
-pub use netkiln_driver::{Decision, StepInfo, Storage, Way, is_disruptive, printable, replace_file};
+use netkiln_driver::{
+    self as driver, BuildOptionsExt, Frontend, SignatureExt, TargetExt, TensorExt,
+};
+pub use netkiln_driver::{
+    Decision, StepInfo, Storage, Way, is_disruptive, printable, replace_file,
+};
 pub use netkiln_graph as graph;
 pub use netkiln_optimize as optimize;
 
-use crate::{BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Signature, Target, Tensor};
+use crate::{
+    BuildOptions, Error, Library, Model, ModelOptions, Result, Session, Signature, Target, Tensor,
+};
 
 pub mod import {
     pub use netkiln_import::read_file as map_file;
@@ -106,7 +113,11 @@ pub fn dump(model: &Model, stage: Stage, target: Target, options: &BuildOptions)
     model.0.dump(stage, target, options)
 }
 
-pub fn planned(model: &Model, target: Target, options: &BuildOptions) -> Result<(Vec<StepInfo>, Vec<Decision>)> {
+pub fn planned(
+    model: &Model,
+    target: Target,
+    options: &BuildOptions,
+) -> Result<(Vec<StepInfo>, Vec<Decision>)> {
     model.0.explain(target, options).map(|explanation| (explanation.steps, explanation.decisions))
 }
 
@@ -137,7 +148,10 @@ pub fn dims_for(signature: &Signature, shapes: &[&[usize]]) -> Option<Vec<i64>> 
     signature.dims_for(shapes)
 }
 
-pub fn prepare<'a>(session: &'a mut Session, inputs: &'a [Tensor]) -> Result<impl FnMut() -> Result<()> + 'a> {
+pub fn prepare<'a>(
+    session: &'a mut Session,
+    inputs: &'a [Tensor],
+) -> Result<impl FnMut() -> Result<()> + 'a> {
     session.0.prepare(inputs)
 }
 
@@ -147,7 +161,12 @@ pub fn trace(session: &mut Session, inputs: &[Tensor], visit: &mut dyn FnMut(usi
 
 /// # Safety
 /// As for [`driver::Session::call_at`].
-pub unsafe fn call_at(session: &mut Session, inputs: &[usize], outputs: &[Option<usize>], dims: &[i64]) -> Result<()> {
+pub unsafe fn call_at(
+    session: &mut Session,
+    inputs: &[usize],
+    outputs: &[Option<usize>],
+    dims: &[i64],
+) -> Result<()> {
     // SAFETY: by the caller's promise.
     unsafe { session.0.call_at(inputs, outputs, dims) }
 }

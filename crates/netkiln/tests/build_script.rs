@@ -7,7 +7,11 @@ use netkiln::{BuildOptions, ModelOptions, Target, build_for_cargo};
 
 fn compile_and_run(out: &Path, source: &str) -> String {
     let mut rustc = Command::new("rustc");
-    rustc.args([source, "--edition=2024", "-Dwarnings", "-L"]).arg(out).arg("-o").arg(out.join("program"));
+    rustc
+        .args([source, "--edition=2024", "-Dwarnings", "-L"])
+        .arg(out)
+        .arg("-o")
+        .arg(out.join("program"));
     assert!(rustc.status().unwrap().success(), "{source}");
     let sample = std::fs::File::open("../../examples/digits/sample.txt").unwrap();
     let output = Command::new(out.join("program")).stdin(sample).output().unwrap();
@@ -27,7 +31,9 @@ fn models_become_safe_modules_for_cargos_target() {
         }
         build_for_cargo(model, &options, &BuildOptions::new())
     };
-    let digits = |triple| build(triple, "../../examples/digits/digits.onnx", ModelOptions::new().dim("batch", 1..=16));
+    let digits = |triple| {
+        build(triple, "../../examples/digits/digits.onnx", ModelOptions::new().dim("batch", 1..=16))
+    };
     let host = Target::new(None, None).unwrap();
 
     digits(host.triple()).unwrap();
@@ -39,5 +45,7 @@ fn models_become_safe_modules_for_cargos_target() {
 
     digits("x86_64-pc-windows-msvc").unwrap();
     assert!(out.join("netkiln_digits.lib").exists());
-    assert!(digits("wasm32-unknown-unknown").unwrap_err().to_string().contains("no static libraries"));
+    assert!(
+        digits("wasm32-unknown-unknown").unwrap_err().to_string().contains("no static libraries")
+    );
 }

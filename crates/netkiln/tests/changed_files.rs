@@ -30,8 +30,10 @@ fn content(model: &Model) -> Vec<u8> {
 }
 
 fn outlives_its_files(folder: &str, name: &str) {
-    let (source, copy) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder), tempfile::tempdir().unwrap());
+    let (source, copy) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder),
+        tempfile::tempdir().unwrap(),
+    );
     let files = copy_all(&source, copy.path());
     let options = ModelOptions::new();
     let expected = content(&Model::load(source.join(name), &options).unwrap());

@@ -1,4 +1,5 @@
-//! What will become of each value. Rules see only a node's past, so this is worked out backward before each pass.
+//! What will become of each value. Rules see only a node's past, so this is worked out backward
+//! before each pass.
 
 use netkiln_graph::{Binary, Model, Node, Op, Unary};
 
@@ -7,7 +8,8 @@ use netkiln_graph::{Binary, Model, Node, Op, Unary};
 pub(crate) struct Demand<'m> {
     /// The order of a transpose that it reaches through ops that work in any layout.
     pub transposed: Option<&'m [usize]>,
-    /// Whether it is about to be rounded or compared, where its last bit can change a result by a whole step.
+    /// Whether it is about to be rounded or compared, where its last bit can change a result by a
+    /// whole step.
     pub is_rounded: bool,
 }
 
@@ -34,14 +36,20 @@ fn passed_up<'m>(model: &Model, node: &'m Node, own: &Demand<'m>) -> Demand<'m> 
         Op::Concat { .. } | Op::Slice { .. } | Op::Pad { .. } | Op::Reduce { .. } => own.transposed,
         Op::Cumulative { .. } | Op::Softmax { .. } | Op::Normalize { .. } => own.transposed,
         Op::Gather { .. } if model.type_of(node.inputs[1]).rank() == 1 => own.transposed,
-        Op::Reshape { shape } if model.type_of(node.inputs[0]).restated_axis(shape).is_some() => own.transposed,
+        Op::Reshape { shape } if model.type_of(node.inputs[0]).restated_axis(shape).is_some() => {
+            own.transposed
+        }
         op if op.is_elementwise() => own.transposed,
         _ => None,
     };
     let is_rounded = match &node.op {
-        Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc) | Op::Compare(_) => true,
+        Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc) | Op::Compare(_) => {
+            true
+        }
         Op::Cast(dtype) => !dtype.is_float() || own.is_rounded,
-        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max) => own.is_rounded,
+        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max) => {
+            own.is_rounded
+        }
         Op::Reshape { .. } | Op::Transpose { .. } | Op::Select => own.is_rounded,
         _ => false,
     };

@@ -1,7 +1,8 @@
 //! Netkiln's target-independent rewrites of the tensor IR.
 //!
-//! Each pass rebuilds the model in order, and offers every node to its rules once, so the time is linear. Rebuilding
-//! itself folds constants, shares equal nodes and drops dead ones, even when no rule is enabled.
+//! Each pass rebuilds the model in order, and offers every node to its rules once, so the time is
+//! linear. Rebuilding itself folds constants, shares equal nodes and drops dead ones, even when no
+//! rule is enabled.
 
 #![forbid(unsafe_code)]
 
@@ -79,7 +80,11 @@ pub fn rules() -> Vec<(&'static str, &'static str)> {
 pub fn optimize(mut model: Model, options: &Options) -> Result<(Model, Report)> {
     let names: Vec<&str> = rules().into_iter().map(|(name, _)| name).collect();
     for name in &options.only {
-        ensure!(names.contains(&name.as_str()), "there is no rule `{name}`; the rules are {}", names.join(", "));
+        ensure!(
+            names.contains(&name.as_str()),
+            "there is no rule `{name}`; the rules are {}",
+            names.join(", ")
+        );
     }
     let ledger = site::Ledger::new(options);
     for pass in rules::PASSES {

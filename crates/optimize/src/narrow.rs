@@ -15,7 +15,8 @@ pub enum Narrow {
     F16,
     /// With a scale for each output channel, or for each row of a table.
     Int8,
-    /// With a scale for each block of each output channel. Tables, and weights of an odd depth, take 8 bits.
+    /// With a scale for each block of each output channel. Tables, and weights of an odd depth,
+    /// take 8 bits.
     Int4,
 }
 
@@ -24,7 +25,8 @@ pub fn narrow_weights(model: &Model, to: Narrow) -> Result<Model> {
     replace(model, &|node, inputs| narrowed(node, inputs, to), None)
 }
 
-/// Narrows to bytes only the tables that rows are gathered from, and of those the ones that `is_chosen`.
+/// Narrows to bytes only the tables that rows are gathered from, and of those the ones that
+/// `is_chosen`.
 pub fn narrow_tables(model: &Model, is_chosen: &dyn Fn(&Origin) -> bool) -> Result<Model> {
     let suits = |node: &Node| node.op == Op::Gather { axis: 0 } && is_chosen(&node.origin);
     replace(model, &|node, inputs| suits(node).then(|| narrowed(node, inputs, Narrow::Int8))?, None)
@@ -35,14 +37,19 @@ pub(crate) fn bytes_by_column(weights: &Tensor) -> Option<(Tensor, Tensor)> {
     let (values, columns) = (weights.to_vec::<f32>(), *weights.shape().last()?);
     let mut scales = vec![f32::MIN_POSITIVE; columns];
     for row in values.chunks(columns) {
-        scales.iter_mut().zip(row).for_each(|(scale, value)| *scale = scale.max(value.abs() / 127.0));
+        scales
+            .iter_mut()
+            .zip(row)
+            .for_each(|(scale, value)| *scale = scale.max(value.abs() / 127.0));
     }
-    let bytes: Vec<i8> =
-        values.iter().zip(scales.iter().cycle()).map(|(value, scale)| (value / scale).round() as i8).collect();
-    values
+    let bytes: Vec<i8> = values
         .iter()
-        .all(|value| value.is_finite())
-        .then(|| (Tensor::from_slice(weights.shape(), &bytes), Tensor::from_slice(&[columns], &scales)))
+        .zip(scales.iter().cycle())
+        .map(|(value, scale)| (value / scale).round() as i8)
+        .collect();
+    values.iter().all(|value| value.is_finite()).then(|| {
+        (Tensor::from_slice(weights.shape(), &bytes), Tensor::from_slice(&[columns], &scales))
+    })
 }
 
 fn narrowed<'b>(node: &Node, inputs: &[Expr<'b>], to: Narrow) -> Option<Expr<'b>> {
@@ -51,13 +58,17 @@ fn narrowed<'b>(node: &Node, inputs: &[Expr<'b>], to: Narrow) -> Option<Expr<'b>
         _ if is_table => Some(inputs[0]).filter(|table| table.rank() == 2),
         Op::MatMul | Op::ConvTranspose { .. } => Some(inputs[1]),
         // A depthwise filter is too small to matter, and is the most sensitive.
-        Op::Conv { .. } => Some(inputs[1]).filter(|filters| !filters.dim(filters.rank() - 2).is_one()),
+        Op::Conv { .. } => {
+            Some(inputs[1]).filter(|filters| !filters.dim(filters.rank() - 2).is_one())
+        }
         _ => None,
     }?;
     let b = wide.builder();
     let tensor = wide
         .as_constant()
-        .filter(|tensor| tensor.dtype() == DType::F32 && tensor.without_broadcast().len() >= FEWEST_ELEMENTS)
+        .filter(|tensor| {
+            tensor.dtype() == DType::F32 && tensor.without_broadcast().len() >= FEWEST_ELEMENTS
+        })
         .filter(|tensor| !tensor.is_inflated(0))?;
     let apply = |narrow: Expr<'b>| match is_table {
         true => narrow.unary(Unary::Keep).gather(0, inputs[1]).cast(DType::F32),
@@ -71,7 +82,8 @@ fn narrowed<'b>(node: &Node, inputs: &[Expr<'b>], to: Narrow) -> Option<Expr<'b>
         }
         _ if is_table => {
             let (bytes, scales) = bytes_by_column(&tensor.transposed(&[1, 0]))?;
-            apply(b.constant(bytes.transposed(&[1, 0]))) * b.constant(scales).unsqueeze(&[1]).gather(0, inputs[1])
+            apply(b.constant(bytes.transposed(&[1, 0])))
+                * b.constant(scales).unsqueeze(&[1]).gather(0, inputs[1])
         }
         Narrow::Int4 if depth.is_multiple_of(2) => {
             b.emit(node.op.clone(), &[inputs[0], from_nibbles(wide, &tensor, depth)?])
@@ -86,27 +98,42 @@ fn narrowed<'b>(node: &Node, inputs: &[Expr<'b>], to: Narrow) -> Option<Expr<'b>
 /// The weights, computed from two to a byte. Each call widens them again, into the workspace.
 fn from_nibbles<'b>(wide: Expr<'b>, tensor: &Tensor, depth: usize) -> Option<Expr<'b>> {
     let (b, columns) = (wide.builder(), *tensor.shape().last()?);
-    let block = (2..=BLOCK).rev().find(|&block| block.is_multiple_of(2) && depth.is_multiple_of(block))?;
-    let values = Some(tensor.to_vec::<f32>()).filter(|values| values.iter().all(|value| value.is_finite()))?;
+    let block =
+        (2..=BLOCK).rev().find(|&block| block.is_multiple_of(2) && depth.is_multiple_of(block))?;
+    let values = Some(tensor.to_vec::<f32>())
+        .filter(|values| values.iter().all(|value| value.is_finite()))?;
     let (mut scales, mut bytes) = (Vec::new(), Vec::new());
     for rows in values.chunks(block * columns) {
         // The weight that is furthest from zero takes the one level, -8, that has no opposite.
         let furthest = |column: usize| {
-            rows[column..].iter().step_by(columns).fold(1e-30f32, |far, &x| if x.abs() > far.abs() { x } else { far })
+            rows[column..]
+                .iter()
+                .step_by(columns)
+                .fold(1e-30f32, |far, &x| if x.abs() > far.abs() { x } else { far })
         };
         let own: Vec<f32> = (0..columns).map(|column| furthest(column) / -8.0).collect();
-        let nibble =
-            |row: usize, column: usize| (rows[row * columns + column] / own[column] + 8.0).round().min(15.0) as u8;
+        let nibble = |row: usize, column: usize| {
+            (rows[row * columns + column] / own[column] + 8.0).round().min(15.0) as u8
+        };
         for pair in (0..block).step_by(2) {
-            bytes.extend((0..columns).map(|column| nibble(pair, column) | nibble(pair + 1, column) << 4));
+            bytes.extend(
+                (0..columns).map(|column| nibble(pair, column) | nibble(pair + 1, column) << 4),
+            );
         }
         scales.extend(own);
     }
     let blocks = values.len() / (block * columns);
     let both = [blocks, block / 2, 2, columns].map(Dim::from);
-    let bytes =
-        b.constant(Tensor::from_slice(&[blocks, block / 2, 1, columns], &bytes)).unary(Unary::Keep).broadcast_to(&both);
-    let shifted = (bytes.cast(DType::F32) * b.constant(Tensor::from_slice(&[2, 1], &[1.0, 0.0625f32]))).floor();
+    let bytes = b
+        .constant(Tensor::from_slice(&[blocks, block / 2, 1, columns], &bytes))
+        .unary(Unary::Keep)
+        .broadcast_to(&both);
+    let shifted = (bytes.cast(DType::F32)
+        * b.constant(Tensor::from_slice(&[2, 1], &[1.0, 0.0625f32])))
+    .floor();
     let levels = shifted - (shifted * 0.0625).floor() * 16.0 - 8.0;
-    Some((levels * b.constant(Tensor::from_slice(&[blocks, 1, 1, columns], &scales))).reshape(&wide.shape()))
+    Some(
+        (levels * b.constant(Tensor::from_slice(&[blocks, 1, 1, columns], &scales)))
+            .reshape(&wide.shape()),
+    )
 }

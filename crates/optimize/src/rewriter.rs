@@ -9,7 +9,8 @@ use crate::demand::{Demand, demands};
 use crate::site::{Ledger, Pass, Rule, Site};
 
 /// The one rule that replaces a node with a whole region, and so is the rewriter's own.
-pub(crate) const INLINE_BRANCH: (&str, &str) = ("inline-branch", "an `if` on a constant becomes the branch taken");
+pub(crate) const INLINE_BRANCH: (&str, &str) =
+    ("inline-branch", "an `if` on a constant becomes the branch taken");
 
 /// Builds something from a node of the old model and its new inputs.
 type Hook<'h> = &'h dyn for<'b> Fn(&Node, &[Expr<'b>]) -> Option<Expr<'b>>;
@@ -18,13 +19,19 @@ pub(crate) fn rebuild(model: &Model, rules: &[Rule], ledger: &Ledger) -> Result<
     copy(model, rules, ledger, &|_, _| None, None)
 }
 
-/// The model with what `replacement` gives in place of each node. With a `probe`, the one output is a stack of what
-/// that gives for each node.
+/// The model with what `replacement` gives in place of each node. With a `probe`, the one output is
+/// a stack of what that gives for each node.
 pub(crate) fn replace(model: &Model, replacement: Hook, probe: Option<Hook>) -> Result<Model> {
     copy(model, &[], &Ledger::new(&Options::default()), replacement, probe)
 }
 
-fn copy(model: &Model, rules: &[Rule], ledger: &Ledger, replacement: Hook, probe: Option<Hook>) -> Result<Model> {
+fn copy(
+    model: &Model,
+    rules: &[Rule],
+    ledger: &Ledger,
+    replacement: Hook,
+    probe: Option<Hook>,
+) -> Result<Model> {
     let builder = Builder::after(model);
     let params = builder.params_like(model, |_, _| None);
     let mut rewriter = Rewriter {
@@ -67,8 +74,8 @@ impl<'b> Rewriter<'b> {
             let inputs = self.copies_of(&node.inputs)?;
             self.pass.builder.set_origin(node.origin.clone());
             self.probed.extend(self.probe.and_then(|probe| probe(node, &inputs)));
-            let outputs =
-                (self.replacement)(node, &inputs).map_or_else(|| self.copy_node(node, &inputs), |y| Ok(vec![y]))?;
+            let outputs = (self.replacement)(node, &inputs)
+                .map_or_else(|| self.copy_node(node, &inputs), |y| Ok(vec![y]))?;
             self.pass.builder.check().map_err(|error| invalid!("{}: {error}", node.origin))?;
             self.define(&node.outputs, &outputs, &inputs);
         }
@@ -81,14 +88,17 @@ impl<'b> Rewriter<'b> {
             // A node that turned out to be one of its operands stops being a reader of it.
             let mut readers = self.pass.readers.borrow_mut();
             let count = readers.entry(new.value()).or_default();
-            *count = (*count + self.use_counts[old.index()]).saturating_sub(inputs.contains(new).into());
+            *count =
+                (*count + self.use_counts[old.index()]).saturating_sub(inputs.contains(new).into());
         }
     }
 
     fn copies_of(&self, values: &[Value]) -> Result<Vec<Expr<'b>>> {
         values
             .iter()
-            .map(|value| self.copies[value.index()].ok_or_else(|| invalid!("{value:?} is undefined")))
+            .map(|value| {
+                self.copies[value.index()].ok_or_else(|| invalid!("{value:?} is undefined"))
+            })
             .collect()
     }
 
@@ -97,7 +107,9 @@ impl<'b> Rewriter<'b> {
     }
 
     fn copy_region(&mut self, graph: &Graph) -> Result<Graph> {
-        self.pass.builder.region(&self.types_of(&graph.params), |params| self.copy_graph(graph, params))
+        self.pass
+            .builder
+            .region(&self.types_of(&graph.params), |params| self.copy_graph(graph, params))
     }
 
     fn copy_node(&mut self, node: &Node, inputs: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
@@ -107,14 +119,26 @@ impl<'b> Rewriter<'b> {
                 Some(holds) if self.pass.ledger.allows(INLINE_BRANCH.0) => {
                     return self.inline(node, if holds.bits() != 0 { then } else { otherwise });
                 }
-                _ => Op::If { then: self.copy_region(then)?, otherwise: self.copy_region(otherwise)? },
+                _ => Op::If {
+                    then: self.copy_region(then)?,
+                    otherwise: self.copy_region(otherwise)?,
+                },
             },
             (Op::While { body }, _) => Op::While { body: self.copy_region(body)? },
             (op @ Op::Extern { .. }, _) => op.clone(),
             (op, &[output]) => {
                 let (ty, demand) = (self.model.type_of(output), &self.demands[output.index()]);
                 return Ok(vec![
-                    Site { pass: &self.pass, op, inputs, ty, origin: &node.origin, demand, depth: 0 }.build(),
+                    Site {
+                        pass: &self.pass,
+                        op,
+                        inputs,
+                        ty,
+                        origin: &node.origin,
+                        demand,
+                        depth: 0,
+                    }
+                    .build(),
                 ]);
             }
             (op, _) => {
@@ -134,7 +158,10 @@ impl<'b> Rewriter<'b> {
         builder.set_origin(node.origin.clone());
         // Later nodes are written in terms of the symbols that the `if` defined.
         for defined in self.model.defined_extents(node) {
-            builder.effect(Op::Size { symbol: defined.symbol }, builder.dim(results[defined.output].dim(defined.axis)));
+            builder.effect(
+                Op::Size { symbol: defined.symbol },
+                builder.dim(results[defined.output].dim(defined.axis)),
+            );
         }
         let restate = |(result, ty): (Expr<'b>, Type)| {
             if result.ty() == ty { result } else { result.apply(Op::Reshape { shape: ty.shape }) }

@@ -14,7 +14,8 @@ const MAX_DEPTH: usize = 4;
 /// The most nodes that are searched for the origins of a matched pattern.
 const MAX_PATTERN: usize = 32;
 
-/// A named rewrite. It builds its replacement only after it has matched; what a declining rule built is dead code.
+/// A named rewrite. It builds its replacement only after it has matched; what a declining rule
+/// built is dead code.
 pub(crate) struct Rule {
     pub name: &'static str,
     pub summary: &'static str,
@@ -73,11 +74,18 @@ impl<'o> Ledger<'o> {
     }
 
     pub fn allows(&self, rule: &str) -> bool {
-        let is_chosen = self.options.only.is_empty() || self.options.only.iter().any(|name| name == rule);
+        let is_chosen =
+            self.options.only.is_empty() || self.options.only.iter().any(|name| name == rule);
         is_chosen && self.options.fuel.is_none_or(|fuel| self.spent.get() < fuel)
     }
 
-    pub fn record(&self, rule: &'static str, op: &Op, origin: &Origin, declined: Option<&'static str>) {
+    pub fn record(
+        &self,
+        rule: &'static str,
+        op: &Op,
+        origin: &Origin,
+        declined: Option<&'static str>,
+    ) {
         let report = &mut *self.report.borrow_mut();
         if declined.is_none() {
             self.spent.set(self.spent.get() + 1);
@@ -142,9 +150,12 @@ impl<'b> Site<'_, 'b> {
     pub fn rewritten(&self, op: &Op, inputs: &[Expr<'b>]) -> Expr<'b> {
         let builder = self.pass.builder;
         let types: Vec<Type> = inputs.iter().map(|x| x.ty()).collect();
-        let Ok(Some(ty)) = op.infer(&types.iter().collect::<Vec<_>>()) else { return builder.emit(op.clone(), inputs) };
+        let Ok(Some(ty)) = op.infer(&types.iter().collect::<Vec<_>>()) else {
+            return builder.emit(op.clone(), inputs);
+        };
         let origin = builder.set_origin(Origin::default());
-        let result = Site { op, inputs, ty: &ty, origin: &origin, depth: self.depth + 1, ..*self }.build();
+        let result =
+            Site { op, inputs, ty: &ty, origin: &origin, depth: self.depth + 1, ..*self }.build();
         builder.set_origin(origin);
         result
     }
@@ -167,13 +178,16 @@ impl<'b> Site<'_, 'b> {
     pub fn absorb_down_to(&self, leaves: &[Expr<'b>]) {
         let (mut pending, mut nodes) = (self.inputs.to_vec(), Vec::new());
         while let Some(x) = pending.pop().filter(|_| nodes.len() < MAX_PATTERN) {
-            if let Some(node) = x.node().filter(|node| !leaves.contains(&x) && !node.inputs.is_empty()) {
+            if let Some(node) =
+                x.node().filter(|node| !leaves.contains(&x) && !node.inputs.is_empty())
+            {
                 pending.extend(node.inputs.iter().map(|&input| x.builder().expr(input)));
                 nodes.push(node);
             }
         }
         nodes.sort_by_key(|node| node.outputs[0]);
-        let earlier = nodes.iter().fold(Origin::default(), |origin, node| origin.merged(&node.origin));
+        let earlier =
+            nodes.iter().fold(Origin::default(), |origin, node| origin.merged(&node.origin));
         self.pass.builder.set_origin(earlier.merged(self.origin));
     }
 }
@@ -185,5 +199,7 @@ pub(crate) fn is_wide_float(x: Expr) -> bool {
 
 /// Whether a value is a constant whose stored elements all pass a test.
 pub(crate) fn all_elements(x: Expr, test: impl Fn(f64) -> bool) -> bool {
-    x.as_constant().is_some_and(|tensor| tensor.without_broadcast().scalars().all(|value| test(value.as_f64())))
+    x.as_constant().is_some_and(|tensor| {
+        tensor.without_broadcast().scalars().all(|value| test(value.as_f64()))
+    })
 }

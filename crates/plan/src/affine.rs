@@ -2,7 +2,8 @@
 
 use netkiln_graph::{Dim, Symbol};
 
-/// `offset + Σ strides[i] * coordinate[i]`. An axis of extent one has stride zero, so broadcasting changes nothing.
+/// `offset + Σ strides[i] * coordinate[i]`. An axis of extent one has stride zero, so broadcasting
+/// changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Affine {
     pub offset: Dim,
@@ -35,7 +36,8 @@ pub fn upper(dim: &Dim) -> usize {
     dim.upper_bound().max(1) as usize
 }
 
-/// What `dim` is weighed by when choosing a schedule, and at least one. No result may depend on its being a bound.
+/// What `dim` is weighed by when choosing a schedule, and at least one. No result may depend on its
+/// being a bound.
 pub fn typical(dim: &Dim) -> usize {
     dim.typical().max(1) as usize
 }
@@ -91,7 +93,8 @@ impl Affine {
     }
 
     pub fn plus(&self, other: &Affine) -> Affine {
-        let strides = self.strides.iter().zip(&other.strides).map(|(a, b)| a.clone() + b.clone()).collect();
+        let strides =
+            self.strides.iter().zip(&other.strides).map(|(a, b)| a.clone() + b.clone()).collect();
         Affine { offset: self.offset.clone() + other.offset.clone(), strides }
     }
 
@@ -103,7 +106,9 @@ impl Affine {
     /// The same function over `rank` new axes, given each old coordinate in terms of them.
     pub fn compose(&self, coordinates: &[Affine], rank: usize) -> Affine {
         let terms = self.strides.iter().zip(coordinates).filter(|(stride, _)| !is(stride, 0));
-        terms.fold(Affine::constant(self.offset.clone(), rank), |sum, (stride, old)| sum.plus(&old.times(stride)))
+        terms.fold(Affine::constant(self.offset.clone(), rank), |sum, (stride, old)| {
+            sum.plus(&old.times(stride))
+        })
     }
 
     pub fn permute(&self, order: &[usize]) -> Affine {
@@ -112,7 +117,9 @@ impl Affine {
 
     /// The coordinates `start + i * step`, over a box of `size`.
     pub fn strided(start: &[Dim], step: &[i64], size: &[Dim]) -> Vec<Affine> {
-        (0..size.len()).map(|axis| Affine::axis(size, axis).times(&dim(step[axis])).shifted(&start[axis])).collect()
+        (0..size.len())
+            .map(|axis| Affine::axis(size, axis).times(&dim(step[axis])).shifted(&start[axis]))
+            .collect()
     }
 
     /// Over the box of `size` whose coordinate `i` is `start + i * step` here.
@@ -146,7 +153,8 @@ impl Affine {
         }
         // Runs of evenly spaced elements, as (length, stride), outermost first.
         let mut runs: Vec<(Dim, Dim)> = Vec::new();
-        for (extent, stride) in from.iter().zip(&self.strides).filter(|(extent, _)| !is(extent, 1)) {
+        for (extent, stride) in from.iter().zip(&self.strides).filter(|(extent, _)| !is(extent, 1))
+        {
             match runs.last_mut() {
                 Some(run) if run.1 == stride.clone() * extent.clone() => {
                     *run = (run.0.clone() * extent.clone(), stride.clone());
@@ -186,7 +194,8 @@ mod tests {
 
     #[test]
     fn a_slice_moves_the_offset_and_scales_the_strides() {
-        let sliced = Affine::dense(&shape(&[5, 7])).slice(&shape(&[2, 6]), &[1, -2], &shape(&[1, 3]));
+        let sliced =
+            Affine::dense(&shape(&[5, 7])).slice(&shape(&[2, 6]), &[1, -2], &shape(&[1, 3]));
         assert_eq!(sliced, Affine { offset: dim(20), strides: shape(&[0, -2]) });
     }
 }

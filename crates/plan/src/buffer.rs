@@ -18,7 +18,8 @@ pub enum Buffer {
     Input(usize),
     Output(usize),
     Constant(Constant),
-    /// The weights of a product or a window, as the model has them. A device packs them into constants.
+    /// The weights of a product or a window, as the model has them. A device packs them into
+    /// constants.
     Weights(Source),
     /// In the context, for as long as steps use it.
     Workspace(Type),
@@ -52,11 +53,15 @@ pub struct Buffers {
     allocated_bytes: usize,
 }
 
-/// The [typical](crate::affine::typical) bytes of a tensor that `origin` needs, unless they pass the limit.
+/// The [typical](crate::affine::typical) bytes of a tensor that `origin` needs, unless they pass
+/// the limit.
 pub(crate) fn checked_bytes(dtype: DType, shape: &[Dim], origin: &Origin) -> Result<usize> {
     match typical_count(shape).saturating_mul(dtype.size()) {
         bytes if bytes <= MAX_TENSOR_BYTES => Ok(bytes),
-        _ => Err(Error::new(origin, format!("an intermediate tensor of shape {shape:?}, which is too large"))),
+        _ => Err(Error::new(
+            origin,
+            format!("an intermediate tensor of shape {shape:?}, which is too large"),
+        )),
     }
 }
 

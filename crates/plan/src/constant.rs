@@ -1,4 +1,5 @@
-//! Constants in the layouts that kernels read. A constant is only a recipe until its bytes are asked for.
+//! Constants in the layouts that kernels read. A constant is only a recipe until its bytes are
+//! asked for.
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -12,7 +13,8 @@ use crate::node_table::NodeTable;
 pub enum Source {
     /// The tensor's memory, as its strides have it.
     Tensor(Tensor),
-    /// Its values as `f32`, at its [decoded strides](Encoded::decoded_strides). It stays encoded until it is packed.
+    /// Its values as `f32`, at its [decoded strides](Encoded::decoded_strides). It stays encoded
+    /// until it is packed.
     Encoded(Box<Encoded>),
     /// A dense `[points, points, rest]`.
     Transformed(Box<FilterTransform>),
@@ -27,7 +29,8 @@ pub struct FilterTransform {
     pub filters: Constant,
     /// A row for each point.
     pub matrix: &'static [[i8; 3]],
-    /// What a float is divided by along each axis. An integer keeps this factor, and is held as `i16`.
+    /// What a float is divided by along each axis. An integer keeps this factor, and is held as
+    /// `i16`.
     pub divisor: u8,
 }
 
@@ -56,7 +59,9 @@ impl Source {
         self.dtype().bytes_for(match self {
             Source::Tensor(tensor) => tensor.without_broadcast().len(),
             Source::Encoded(weights) => weights.codes().len(),
-            Source::Transformed(transform) => transform.filters.elements / 9 * transform.matrix.len().pow(2),
+            Source::Transformed(transform) => {
+                transform.filters.elements / 9 * transform.matrix.len().pow(2)
+            }
             Source::Nodes(table) => table.words(),
         })
     }
@@ -73,7 +78,8 @@ impl Source {
 
 impl Eq for Source {}
 
-/// Large constants are shared only where they are the same view, so that none is read to be compared.
+/// Large constants are shared only where they are the same view, so that none is read to be
+/// compared.
 impl Hash for Source {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
@@ -98,7 +104,8 @@ impl FilterTransform {
             true => stored.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
             false => stored.iter().map(|&byte| byte.cast_signed().into()).collect(),
         };
-        let (plane_bytes, divisor) = (values.len() / 9 * if is_float { 4 } else { 2 }, f32::from(self.divisor).powi(2));
+        let (plane_bytes, divisor) =
+            (values.len() / 9 * if is_float { 4 } else { 2 }, f32::from(self.divisor).powi(2));
         let mut bytes = vec![0; plane_bytes * self.matrix.len().pow(2)];
         let mut planes = bytes.chunks_mut(plane_bytes);
         for down in self.matrix {
@@ -112,9 +119,12 @@ impl FilterTransform {
                         .iter_mut()
                         .zip(point)
                         .for_each(|(to, x)| *to = (x / divisor).to_le_bytes()),
-                    false => {
-                        plane.as_chunks_mut().0.iter_mut().zip(point).for_each(|(to, x)| *to = (x as i16).to_le_bytes())
-                    }
+                    false => plane
+                        .as_chunks_mut()
+                        .0
+                        .iter_mut()
+                        .zip(point)
+                        .for_each(|(to, x)| *to = (x as i16).to_le_bytes()),
                 }
             }
         }
@@ -167,8 +177,11 @@ impl Constant {
 impl Piece {
     fn copy<const SIZE: usize>(&self, source: &[u8], packed: &mut [u8]) {
         let known = |dim: &Dim| dim.as_const().expect("a constant has a fixed layout") as isize;
-        let axis = |axis: usize| [&self.shape, &self.from.strides, &self.to.strides].map(|dims| known(&dims[axis]));
-        let mut axes: Vec<[isize; 3]> = (0..self.shape.len()).map(axis).filter(|axis| axis[0] != 1).collect();
+        let axis = |axis: usize| {
+            [&self.shape, &self.from.strides, &self.to.strides].map(|dims| known(&dims[axis]))
+        };
+        let mut axes: Vec<[isize; 3]> =
+            (0..self.shape.len()).map(axis).filter(|axis| axis[0] != 1).collect();
         axes.sort_by_key(|&[_, _, to]| std::cmp::Reverse(to));
         let starts = (known(&self.from.offset), known(&self.to.offset));
         copy_box(&axes, starts, source.as_chunks::<SIZE>().0, packed.as_chunks_mut::<SIZE>().0);
@@ -176,14 +189,23 @@ impl Piece {
 }
 
 /// Each axis is `[extent, stride in source, stride in packed]`.
-fn copy_box<T: Copy>(axes: &[[isize; 3]], (from, to): (isize, isize), source: &[T], packed: &mut [T]) {
+fn copy_box<T: Copy>(
+    axes: &[[isize; 3]],
+    (from, to): (isize, isize),
+    source: &[T],
+    packed: &mut [T],
+) {
     match *axes {
         [] => packed[to as usize] = source[from as usize],
         [[extent, from_stride, to_stride]] => {
-            (0..extent).for_each(|i| packed[(to + i * to_stride) as usize] = source[(from + i * from_stride) as usize]);
+            (0..extent).for_each(|i| {
+                packed[(to + i * to_stride) as usize] = source[(from + i * from_stride) as usize]
+            });
         }
         [[extent, from_stride, to_stride], ref inner @ ..] => {
-            (0..extent).for_each(|i| copy_box(inner, (from + i * from_stride, to + i * to_stride), source, packed));
+            (0..extent).for_each(|i| {
+                copy_box(inner, (from + i * from_stride, to + i * to_stride), source, packed)
+            });
         }
     }
 }

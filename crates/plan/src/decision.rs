@@ -4,12 +4,19 @@ use netkiln_graph::Origin;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
-    /// The result of `origin` goes through memory on its way to `reader`, which is empty if there is no single one.
+    /// The result of `origin` goes through memory on its way to `reader`, which is empty if there
+    /// is no single one.
     Unfused { origin: Origin, reader: Origin, why: &'static str },
     /// The kernel of `origin` does not run block by block with the next, that of `reader`.
     Unchained { origin: Origin, reader: Origin, why: String },
     /// One of several ways to compute `origin` was taken.
-    Choice { origin: Origin, subject: &'static str, ways: Vec<Way>, chosen: String, why: &'static str },
+    Choice {
+        origin: Origin,
+        subject: &'static str,
+        ways: Vec<Way>,
+        chosen: String,
+        why: &'static str,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

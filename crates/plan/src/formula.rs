@@ -38,7 +38,8 @@ pub enum Term {
     Select(TermId, TermId, TermId),
     Cast(TermId),
     Bitcast(TermId),
-    /// The index if it lies in `0..limit`. Otherwise the call fails, and this is zero so that nothing is overrun.
+    /// The index if it lies in `0..limit`. Otherwise the call fails, and this is zero so that
+    /// nothing is overrun.
     InRange {
         index: TermId,
         limit: Dim,
@@ -72,7 +73,10 @@ impl Term {
         match self {
             Term::Constant(_) | Term::Position(_) | Term::Result => {}
             Term::Load(place) => place.indirect.iter_mut().for_each(|(index, _)| visit(index)),
-            Term::Unary(_, x) | Term::Cast(x) | Term::Bitcast(x) | Term::InRange { index: x, .. } => visit(x),
+            Term::Unary(_, x)
+            | Term::Cast(x)
+            | Term::Bitcast(x)
+            | Term::InRange { index: x, .. } => visit(x),
             Term::Binary(_, x, y) | Term::Compare(_, x, y) => [x, y].into_iter().for_each(visit),
             Term::Select(condition, x, y) => [condition, x, y].into_iter().for_each(visit),
             Term::Store(place, value) => {
@@ -107,7 +111,11 @@ impl Formula {
     }
 
     /// The term that `make` builds from the roots of `operands`.
-    pub fn combine(operands: &[&Formula], dtype: DType, make: impl FnOnce(&[TermId]) -> Term) -> Formula {
+    pub fn combine(
+        operands: &[&Formula],
+        dtype: DType,
+        make: impl FnOnce(&[TermId]) -> Term,
+    ) -> Formula {
         let mut combined = Formula::default();
         let roots: Vec<TermId> = operands.iter().map(|operand| combined.include(operand)).collect();
         combined.push(make(&roots), dtype);
@@ -115,15 +123,22 @@ impl Formula {
     }
 
     pub fn binary(&self, kind: Binary, other: &Formula) -> Formula {
-        Formula::combine(&[self, other], self.dtype(), |roots| Term::Binary(kind, roots[0], roots[1]))
+        Formula::combine(&[self, other], self.dtype(), |roots| {
+            Term::Binary(kind, roots[0], roots[1])
+        })
     }
 
     pub fn cast(&self, dtype: DType) -> Formula {
-        if dtype == self.dtype() { self.clone() } else { Formula::combine(&[self], dtype, |root| Term::Cast(root[0])) }
+        if dtype == self.dtype() {
+            self.clone()
+        } else {
+            Formula::combine(&[self], dtype, |root| Term::Cast(root[0]))
+        }
     }
 
     pub fn stored(&self, view: View) -> Formula {
-        let mut store = Formula::combine(&[self], self.dtype(), |root| Term::Store(view.into(), root[0]));
+        let mut store =
+            Formula::combine(&[self], self.dtype(), |root| Term::Store(view.into(), root[0]));
         store.origins[store.root] = self.origins[self.root].clone();
         store
     }
@@ -156,9 +171,13 @@ impl Formula {
         self.include_with(other, |_, term| term)
     }
 
-    /// Adds the terms of `other`, each as `change` leaves it, and gives its root. That is told a term's id in `other`,
-    /// and sees it with its operands' ids in this formula.
-    pub fn include_with(&mut self, other: &Formula, mut change: impl FnMut(TermId, Term) -> Term) -> TermId {
+    /// Adds the terms of `other`, each as `change` leaves it, and gives its root. That is told a
+    /// term's id in `other`, and sees it with its operands' ids in this formula.
+    pub fn include_with(
+        &mut self,
+        other: &Formula,
+        mut change: impl FnMut(TermId, Term) -> Term,
+    ) -> TermId {
         let mut ids = Vec::with_capacity(other.terms.len());
         for ((term, dtype), origin) in other.terms.iter().zip(&other.origins) {
             let mut term = term.clone();
@@ -239,12 +258,13 @@ impl Formula {
         Some(reshaped)
     }
 
-    /// Takes out a load that is all that is first done with the result, if it is added to it and does not vary along
-    /// `axis`. A sum can start from such a bias, and so save its addition.
+    /// Takes out a load that is all that is first done with the result, if it is added to it and
+    /// does not vary along `axis`. A sum can start from such a bias, and so save its addition.
     pub fn take_bias(&mut self, axis: usize) -> Option<Formula> {
         let result = self.terms.iter().position(|(term, _)| *term == Term::Result)?;
         let terms = self.terms.iter().map(|(term, _)| term).enumerate();
-        let users: Vec<(TermId, &Term)> = terms.filter(|(_, term)| term.operands().contains(&result)).collect();
+        let users: Vec<(TermId, &Term)> =
+            terms.filter(|(_, term)| term.operands().contains(&result)).collect();
         let [(sum, &Term::Binary(Binary::Add, x, y))] = users[..] else { return None };
         let (bias, dtype) = &self.terms[if x == result { y } else { x }];
         let Term::Load(Place { view, indirect }) = bias else { return None };
@@ -257,17 +277,28 @@ impl Formula {
         Some(bias)
     }
 
-    /// Why it is not a formula of `rank` coordinates, if it is not. Only one that follows some work has a result.
+    /// Why it is not a formula of `rank` coordinates, if it is not. Only one that follows some work
+    /// has a result.
     pub fn fault(&self, rank: usize, follows_work: bool) -> Option<String> {
         let of_term = |(id, (term, dtype)): (usize, &(Term, DType))| {
             let is = |operand: TermId| self.terms[operand].1 == *dtype;
             let why = match *term {
-                _ if term.operands().iter().any(|&operand| operand >= id) => "comes before an operand",
-                _ if term.affine().is_some_and(|at| at.strides.len() != rank) => "has another number of axes",
-                _ if term.place().is_some_and(|place| place.view.dtype != *dtype) => "differs in type from its view",
+                _ if term.operands().iter().any(|&operand| operand >= id) => {
+                    "comes before an operand"
+                }
+                _ if term.affine().is_some_and(|at| at.strides.len() != rank) => {
+                    "has another number of axes"
+                }
+                _ if term.place().is_some_and(|place| place.view.dtype != *dtype) => {
+                    "differs in type from its view"
+                }
                 Term::Result if !follows_work => "is the result of no work",
-                Term::Unary(_, x) | Term::Store(_, x) if !is(x) => "differs in type from its operand",
-                Term::Binary(_, x, y) | Term::Select(_, x, y) if !is(x) || !is(y) => "differs in type from an operand",
+                Term::Unary(_, x) | Term::Store(_, x) if !is(x) => {
+                    "differs in type from its operand"
+                }
+                Term::Binary(_, x, y) | Term::Select(_, x, y) if !is(x) || !is(y) => {
+                    "differs in type from an operand"
+                }
                 _ => return None,
             };
             Some(format!("term {id} {why}"))
@@ -279,14 +310,18 @@ impl Formula {
     /// As [`Formula::fault`], for one that must end in a store.
     pub fn store_fault(&self, rank: usize, follows_work: bool) -> Option<String> {
         let stores = || matches!(self.root_term(), Term::Store(..));
-        self.fault(rank, follows_work).or_else(|| (!stores()).then(|| "its formula ends in no store".to_owned()))
+        self.fault(rank, follows_work)
+            .or_else(|| (!stores()).then(|| "its formula ends in no store".to_owned()))
     }
 
     /// Roughly the instructions that one element, or one vector of them, takes.
     pub fn cost(&self) -> usize {
         let cost = |term: &Term| match term {
             Term::Constant(_) | Term::Result => 0,
-            Term::Unary(Unary::Neg | Unary::Abs | Unary::Not | Unary::Floor | Unary::Ceil | Unary::Round, _) => 1,
+            Term::Unary(
+                Unary::Neg | Unary::Abs | Unary::Not | Unary::Floor | Unary::Ceil | Unary::Round,
+                _,
+            ) => 1,
             Term::Cast(_) => 1,
             Term::Unary(Unary::HardSwish | Unary::Sqrt, _) | Term::Binary(Binary::Div, ..) => 4,
             Term::Unary(..) | Term::InRange { .. } => 16,

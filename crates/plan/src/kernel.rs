@@ -22,7 +22,7 @@ pub enum Work {
     Map,
     /// As `Map`, but the first axis is taken in order, since its stores may collide.
     Scatter,
-    Sweep(Sweep),
+    AxisReduction(AxisReduction),
     Product(Product),
     Window(Window),
     Forest(Forest),
@@ -30,15 +30,15 @@ pub enum Work {
 
 /// A pass along some axes of the kernel's shape, for each coordinate of the others.
 #[derive(Clone, Debug)]
-pub struct Sweep {
-    pub kind: SweepKind,
+pub struct AxisReduction {
+    pub kind: AxisReductionKind,
     pub input: Formula,
-    /// How many of the last axes are swept.
+    /// How many of the last axes are reduced.
     pub axes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SweepKind {
+pub enum AxisReductionKind {
     Reduce(Reduction),
     Cumulative(Reduction),
     Softmax,
@@ -48,8 +48,9 @@ pub enum SweepKind {
 
 /// Sums of products: a matrix product, or a convolution of a padded input.
 ///
-/// Both operands are over the kernel's axes and then the depth. The kernel's last axis holds the columns, along which
-/// `left` is constant. Of the others, those along which `right` is constant are rows, and the rest are batches.
+/// Both operands are over the kernel's axes and then the depth. The kernel's last axis holds the
+/// columns, along which `left` is constant. Of the others, those along which `right` is constant
+/// are rows, and the rest are batches.
 #[derive(Clone, Debug)]
 pub struct Product {
     /// The axes that are summed over.
@@ -63,7 +64,8 @@ pub struct Product {
 /// Pooling or a depthwise convolution, over the axes `[image.., spatial.., channel]`.
 #[derive(Clone, Debug)]
 pub struct Window {
-    /// At each window's first tap. Its channels are dense, and it is padded along the last spatial axis only.
+    /// At each window's first tap. Its channels are dense, and it is padded along the last spatial
+    /// axis only.
     pub input: View,
     pub taps: Vec<Taps>,
     pub combine: Combine,
@@ -98,14 +100,21 @@ impl Kernel {
     /// The source and the destination, if this only copies.
     pub fn as_copy(&self) -> Option<(&View, &View)> {
         match (&self.work, &self.store.terms[..]) {
-            (Work::Map, [(Term::Load(from), _), (Term::Store(to, _), _)]) => Some((&from.view, &to.view)),
+            (Work::Map, [(Term::Load(from), _), (Term::Store(to, _), _)]) => {
+                Some((&from.view, &to.view))
+            }
             _ => None,
         }
     }
 
     /// Whether it never stores anything.
     pub fn is_empty(&self) -> bool {
-        let kept = self.shape.len() - if let Work::Sweep(sweep) = &self.work { sweep.axes } else { 0 };
+        let kept = self.shape.len()
+            - if let Work::AxisReduction(axis_reduction) = &self.work {
+                axis_reduction.axes
+            } else {
+                0
+            };
         self.shape[..kept].iter().any(|extent| extent.upper_bound() <= 0)
     }
 }
@@ -125,13 +134,24 @@ impl Pending {
         Pending { coordinates: Affine::axes(&shape), shape, work }
     }
 
-    /// A sweep of `input` along `axes` of `shape`. The results have the first `rank` axes of that shape.
-    pub fn sweep(shape: &[Dim], axes: &[usize], rank: usize, kind: SweepKind, input: &Formula) -> Pending {
+    /// A reduction of `input` along `axes` of `shape`. The results have the first `rank` axes of
+    /// that shape.
+    pub fn axis_reduction(
+        shape: &[Dim],
+        axes: &[usize],
+        rank: usize,
+        kind: AxisReductionKind,
+        input: &Formula,
+    ) -> Pending {
         let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
         let order: Vec<usize> = kept.chain(axes.iter().copied()).collect();
         let shape = permuted(shape, &order);
         let coordinates = permuted(&Affine::axes(&shape), &inverse(&order)[..rank]);
-        let work = Work::Sweep(Sweep { kind, input: input.moved(|at| at.permute(&order)), axes: axes.len() });
+        let work = Work::AxisReduction(AxisReduction {
+            kind,
+            input: input.moved(|at| at.permute(&order)),
+            axes: axes.len(),
+        });
         Pending { shape, work, coordinates }
     }
 
@@ -147,8 +167,12 @@ impl Task for Kernel {
         let mut add = |role, view| operands.push(Operand { role, view });
         match &self.work {
             Work::Map | Work::Scatter => {}
-            Work::Sweep(sweep) => sweep.input.views().for_each(|view| add(Role::Load, view)),
-            Work::Forest(forest) => forest.views().into_iter().for_each(|view| add(Role::Input, view)),
+            Work::AxisReduction(axis_reduction) => {
+                axis_reduction.input.views().for_each(|view| add(Role::Load, view))
+            }
+            Work::Forest(forest) => {
+                forest.views().into_iter().for_each(|view| add(Role::Input, view))
+            }
             Work::Product(product) => {
                 add(Role::Left, &product.left);
                 add(Role::Right, &product.right);
@@ -167,10 +191,12 @@ impl Task for Kernel {
         let mut views: Vec<&mut View> = self.store.views_mut().collect();
         match &mut self.work {
             Work::Map | Work::Scatter => {}
-            Work::Sweep(sweep) => views.extend(sweep.input.views_mut()),
+            Work::AxisReduction(axis_reduction) => views.extend(axis_reduction.input.views_mut()),
             Work::Forest(forest) => views.extend(forest.views_mut()),
             Work::Product(product) => views.extend([&mut product.left, &mut product.right]),
-            Work::Window(Window { input, combine: Combine::Weighted(weights), .. }) => views.extend([input, weights]),
+            Work::Window(Window { input, combine: Combine::Weighted(weights), .. }) => {
+                views.extend([input, weights])
+            }
             Work::Window(window) => views.push(&mut window.input),
         }
         views
@@ -182,15 +208,20 @@ impl Task for Kernel {
         let fits = match &self.work {
             Work::Map => true,
             Work::Scatter => rank > 0,
-            Work::Sweep(sweep) => sweep.axes <= rank && sweep.input.fault(rank, false).is_none(),
-            Work::Forest(forest) => rank == 2 && forest.views().iter().all(|view| is_over(view, rank)),
+            Work::AxisReduction(axis_reduction) => {
+                axis_reduction.axes <= rank && axis_reduction.input.fault(rank, false).is_none()
+            }
+            Work::Forest(forest) => {
+                rank == 2 && forest.views().iter().all(|view| is_over(view, rank))
+            }
             Work::Product(Product { depth, left, right, .. }) => {
                 rank > 0
                     && [left, right].iter().all(|view| is_over(view, rank + depth.len()))
                     && !left.at.varies(rank - 1)
             }
             Work::Window(Window { input, taps, combine }) => {
-                let weights_fit = !matches!(combine, Combine::Weighted(view) if !is_over(view, taps.len() + 1));
+                let weights_fit =
+                    !matches!(combine, Combine::Weighted(view) if !is_over(view, taps.len() + 1));
                 !taps.is_empty() && taps.len() < rank && is_over(input, rank) && weights_fit
             }
         };

@@ -1,7 +1,9 @@
-//! Netkiln's plan: what is computed, by which fused kernels, in which buffers. It knows nothing of any device.
+//! Netkiln's plan: what is computed, by which fused kernels, in which buffers. It knows nothing of
+//! any device.
 //!
-//! [`plan`] fuses a graph into a [`Plan`] of [`Kernel`]s, which is plain data that prints and can be [verified](verify).
-//! A device then replaces each kernel by [`Task`]s of its own, and [`Memory`] gives the buffers their places.
+//! [`plan`] fuses a graph into a [`Plan`] of [`Kernel`]s, which is plain data that prints and can
+//! be [verified](verify). A device then replaces each kernel by [`Task`]s of its own, and
+//! [`Memory`] gives the buffers their places.
 
 #![forbid(unsafe_code)]
 
@@ -30,7 +32,7 @@ pub use decision::{CHEAPEST, Decision, PINNED, Way};
 pub use error::{Error, Result};
 pub use forest::Forest;
 pub use formula::{Formula, Place, SiteId, Term, TermId};
-pub use kernel::{Combine, Kernel, Product, Sweep, SweepKind, Taps, Window, Work};
+pub use kernel::{AxisReduction, AxisReductionKind, Combine, Kernel, Product, Taps, Window, Work};
 pub use memory::{ALIGNMENT, Memory};
 pub use node_table::NodeTable;
 pub use planner::plan;

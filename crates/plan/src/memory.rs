@@ -1,5 +1,5 @@
-//! Gives each buffer its place: constants in the weights, and the rest in one block, where those that are not needed at
-//! the same time share memory.
+//! Gives each buffer its place: constants in the weights, and the rest in one block, where those
+//! that are not needed at the same time share memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,17 +31,23 @@ pub struct Memory {
     pub symbols: IndexSet<Symbol>,
     /// What each context computes from the largest sizes that it will be called with, in order.
     pub derived: Vec<Derived>,
-    /// Of the block: the variables, the workspace, and [`ALIGNMENT`] more that may be read but mean nothing.
+    /// Of the block: the variables, the workspace, and [`ALIGNMENT`] more that may be read but mean
+    /// nothing.
     pub bytes: Dim,
     pub typical_bytes: usize,
-    /// The most that the workspace holds at one time at the typical sizes, which no placement can go below.
+    /// The most that the workspace holds at one time at the typical sizes, which no placement can
+    /// go below.
     pub live_bytes: usize,
 }
 
 impl Memory {
-    /// Adds the plan's constants to `weights`. A plan that would derive more than `max_derived` sizes keeps the places
-    /// that suit its bounds, and so must have bounds.
-    pub fn new<T: Task>(plan: &Plan<T>, weights: &mut WeightStore, max_derived: usize) -> Result<Memory> {
+    /// Adds the plan's constants to `weights`. A plan that would derive more than `max_derived`
+    /// sizes keeps the places that suit its bounds, and so must have bounds.
+    pub fn new<T: Task>(
+        plan: &Plan<T>,
+        weights: &mut WeightStore,
+        max_derived: usize,
+    ) -> Result<Memory> {
         let count = plan.buffers.all().len();
         let symbols = plan.dims.iter().cloned().collect();
         let mut survey = Survey { symbols, lives: vec![None; count], ..Survey::default() };
@@ -53,7 +59,9 @@ impl Memory {
             let buffer = &plan.buffers.all()[id];
             let bytes = buffer.context_bytes().unwrap_or(0).next_multiple_of(ALIGNMENT);
             match (buffer, survey.lives[id]) {
-                (Buffer::Constant(constant), _) => (parts[id], offsets[id]) = weights.place(constant),
+                (Buffer::Constant(constant), _) => {
+                    (parts[id], offsets[id]) = weights.place(constant)
+                }
                 (Buffer::Variable(ty), _) => {
                     (offsets[id], end) = (end, end + bytes);
                     variables.push((id, ty, (0, survey.time)));
@@ -62,11 +70,16 @@ impl Memory {
                 _ => {}
             }
         }
-        let requests: Vec<(usize, Life)> = temporaries.iter().map(|&((.., life), bytes)| (bytes, life)).collect();
+        let requests: Vec<(usize, Life)> =
+            temporaries.iter().map(|&((.., life), bytes)| (bytes, life)).collect();
         let by_size = (requests.len() <= MAX_SORTED).then(|| share_by_size(&requests));
-        let (places, size) =
-            by_size.into_iter().fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
-        temporaries.iter().zip(places).for_each(|(&((id, ..), _), place)| offsets[id] = end + place);
+        let (places, size) = by_size
+            .into_iter()
+            .fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
+        temporaries
+            .iter()
+            .zip(places)
+            .for_each(|(&((id, ..), _), place)| offsets[id] = end + place);
 
         let typical_bytes = end + size + ALIGNMENT;
         let mut memory = Memory {
@@ -81,7 +94,9 @@ impl Memory {
         };
         if !plan.dims.is_empty() {
             variables.extend(temporaries.into_iter().map(|(tensor, _)| tensor));
-            if !memory.follow_sizes(plan, variables, max_derived) && plan.dims.iter().any(Symbol::is_unbounded) {
+            if !memory.follow_sizes(plan, variables, max_derived)
+                && plan.dims.iter().any(Symbol::is_unbounded)
+            {
                 let what = format!(
                     "a model whose memory takes more than {max_derived} sizes to lay out, unless its dimensions have bounds"
                 );
@@ -91,17 +106,29 @@ impl Memory {
         Ok(memory)
     }
 
-    /// Makes the places of `tensors` depend on the sizes of a context, unless that takes too many derived sizes.
-    fn follow_sizes<T>(&mut self, plan: &Plan<T>, mut tensors: Vec<(usize, &Type, Life)>, max_derived: usize) -> bool {
-        let given: FxHashSet<&Symbol> = plan.dims.iter().chain(plan.rooms.iter().map(|room| &room.0)).collect();
+    /// Makes the places of `tensors` depend on the sizes of a context, unless that takes too many
+    /// derived sizes.
+    fn follow_sizes<T>(
+        &mut self,
+        plan: &Plan<T>,
+        mut tensors: Vec<(usize, &Type, Life)>,
+        max_derived: usize,
+    ) -> bool {
+        let given: FxHashSet<&Symbol> =
+            plan.dims.iter().chain(plan.rooms.iter().map(|room| &room.0)).collect();
         let (mut derivations, mut skyline, mut offsets) =
             (Derivations::default(), Skyline::new(), self.offsets.clone());
         let mut sizes: FxHashMap<&Type, Dim> = FxHashMap::default();
         tensors.sort_by_key(|&(id, ..)| self.typical_offsets[id]);
         for (id, ty, life) in tensors {
             let bytes = sizes.entry(ty).or_insert_with(|| {
-                let room = |extent: &Dim| extent.ceiling(&|symbol| given.contains(symbol)).maximum(&Dim::ONE);
-                let bytes = ty.shape.iter().fold(Dim::from(ty.dtype.size()), |bytes, extent| bytes * room(extent));
+                let room = |extent: &Dim| {
+                    extent.ceiling(&|symbol| given.contains(symbol)).maximum(&Dim::ONE)
+                };
+                let bytes = ty
+                    .shape
+                    .iter()
+                    .fold(Dim::from(ty.dtype.size()), |bytes, extent| bytes * room(extent));
                 derivations.greatest(vec![bytes.ceil_div(&ALIGNMENT.into()) * ALIGNMENT])
             });
             offsets[id] = skyline.stack(bytes, life, &mut derivations);
@@ -131,8 +158,12 @@ impl Survey {
             let start = self.time;
             step.operands().iter().for_each(|operand| self.touch(operand.view.buffer));
             match &step.action {
-                Action::Bind { sizes, .. } => self.symbols.extend(sizes.iter().map(|(symbol, _)| symbol.clone())),
-                Action::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(|steps| self.visit(steps)),
+                Action::Bind { sizes, .. } => {
+                    self.symbols.extend(sizes.iter().map(|(symbol, _)| symbol.clone()))
+                }
+                Action::If { then, otherwise, .. } => {
+                    [then, otherwise].into_iter().for_each(|steps| self.visit(steps))
+                }
                 Action::While { body, .. } => {
                     self.visit(body);
                     // What a loop takes from before it is needed again by the next iteration.
@@ -156,7 +187,8 @@ impl Survey {
     }
 }
 
-/// Offsets for `(bytes, life)` requests that are in order of birth, and the memory that they take in all.
+/// Offsets for `(bytes, life)` requests that are in order of birth, and the memory that they take
+/// in all.
 fn share(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
     let mut arena = Arena::default();
     let mut living: BTreeSet<(usize, usize, usize)> = BTreeSet::new();
@@ -176,10 +208,13 @@ fn share(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
 fn share_by_size(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
     let mut order: Vec<usize> = (0..requests.len()).collect();
     order.sort_by_key(|&index| std::cmp::Reverse(requests[index].0));
-    let (mut offsets, mut placed) = (vec![0; requests.len()], BTreeSet::<(usize, usize, Life)>::new());
+    let (mut offsets, mut placed) =
+        (vec![0; requests.len()], BTreeSet::<(usize, usize, Life)>::new());
     for index in order {
         let (bytes, (birth, death)) = requests[index];
-        for &(start, end, _) in placed.iter().filter(|(.., life)| life.0 <= death && birth <= life.1) {
+        for &(start, end, _) in
+            placed.iter().filter(|(.., life)| life.0 <= death && birth <= life.1)
+        {
             if offsets[index] + bytes > start {
                 offsets[index] = end.max(offsets[index]);
             }
@@ -190,10 +225,15 @@ fn share_by_size(requests: &[(usize, Life)]) -> (Vec<usize>, usize) {
 }
 
 fn peak(requests: &[(usize, Life)]) -> usize {
-    let change = |&(bytes, (birth, death)): &(usize, Life)| [(birth, bytes as i64), (death + 1, -(bytes as i64))];
+    let change = |&(bytes, (birth, death)): &(usize, Life)| {
+        [(birth, bytes as i64), (death + 1, -(bytes as i64))]
+    };
     let mut changes: Vec<(usize, i64)> = requests.iter().flat_map(change).collect();
     changes.sort_unstable();
-    changes.iter().fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change))).1 as usize
+    changes
+        .iter()
+        .fold((0, 0), |(live, peak), (_, change)| (live + change, peak.max(live + change)))
+        .1 as usize
 }
 
 /// Best fit, over holes that are kept both by place and by size.
@@ -208,13 +248,16 @@ impl Arena {
     fn take(&mut self, bytes: usize) -> usize {
         if let Some(&(size, offset)) = self.by_size.range((bytes, 0)..).next() {
             self.remove(offset, size);
-            // Going to the ends leaves the middle whole, for layers that each read one buffer and write the next.
+            // Going to the ends leaves the middle whole, for layers that each read one buffer and
+            // write the next.
             let high = offset > 0 && offset + size == self.size;
             self.release(if high { offset } else { offset + bytes }, size - bytes);
             return if high { offset + size - bytes } else { offset };
         }
         let mut offset = self.size;
-        if let Some((&last, &size)) = self.by_offset.last_key_value().filter(|&(last, size)| last + size == offset) {
+        if let Some((&last, &size)) =
+            self.by_offset.last_key_value().filter(|&(last, size)| last + size == offset)
+        {
             self.remove(last, size);
             offset = last;
         }
@@ -253,14 +296,19 @@ mod tests {
     #[test]
     fn buffers_that_live_together_do_not_overlap() {
         let scramble = |index: usize, range: usize| index.wrapping_mul(2_654_435_761) / 7 % range;
-        let requests: Vec<_> =
-            (0..500).map(|i| (64 * (1 + scramble(i, 40)), (i / 2, i / 2 + scramble(i + 1, 9)))).collect();
+        let requests: Vec<_> = (0..500)
+            .map(|i| (64 * (1 + scramble(i, 40)), (i / 2, i / 2 + scramble(i + 1, 9))))
+            .collect();
         for (offsets, size) in [share(&requests), share_by_size(&requests)] {
             assert!(size >= peak(&requests) && size < peak(&requests) * 3 / 2);
             for (i, &(bytes, (_, death))) in requests.iter().enumerate() {
                 assert!(offsets[i] + bytes <= size);
                 for (j, &(other, (birth, _))) in requests.iter().enumerate().skip(i + 1) {
-                    assert!(birth > death || offsets[i] + bytes <= offsets[j] || offsets[j] + other <= offsets[i]);
+                    assert!(
+                        birth > death
+                            || offsets[i] + bytes <= offsets[j]
+                            || offsets[j] + other <= offsets[i]
+                    );
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::buffer::{Buffer, Buffers, View};
 use crate::formula::{Formula, Term};
-use crate::kernel::{Kernel, Sweep, Work};
+use crate::kernel::{AxisReduction, Kernel, Work};
 use crate::step::{Action, Plan, Step};
 use crate::task::{Operand, Role, Task};
 
@@ -18,7 +18,7 @@ pub trait Describe: Sized {
     }
 }
 
-impl Sweep {
+impl AxisReduction {
     pub fn name(&self) -> String {
         format!("{:?}", self.kind).to_lowercase()
     }
@@ -29,10 +29,13 @@ impl Describe for Kernel {
         let (kind, read) = match &self.work {
             Work::Map => ("map".to_owned(), String::new()),
             Work::Scatter => ("scatter".to_owned(), String::new()),
-            Work::Sweep(sweep) => (sweep.name(), format!(" of {{{}}}", names.formula(&sweep.input))),
-            Work::Product(product) => {
-                ("product".to_owned(), format!(" by {:?}{}", product.depth, names.operands(&self.operands())))
+            Work::AxisReduction(axis_reduction) => {
+                (axis_reduction.name(), format!(" of {{{}}}", names.formula(&axis_reduction.input)))
             }
+            Work::Product(product) => (
+                "product".to_owned(),
+                format!(" by {:?}{}", product.depth, names.operands(&self.operands())),
+            ),
             Work::Forest(_) => ("forest".to_owned(), names.operands(&self.operands())),
             Work::Window(_) => ("window".to_owned(), names.operands(&self.operands())),
         };
@@ -61,7 +64,8 @@ impl Names<'_> {
 
     /// Those that no formula shows, each after a space, with its role and its type.
     pub fn operands(&self, operands: &[Operand]) -> String {
-        let shown = operands.iter().filter(|operand| !matches!(operand.role, Role::Target | Role::Load));
+        let shown =
+            operands.iter().filter(|operand| !matches!(operand.role, Role::Target | Role::Load));
         let text = |&Operand { role, view }: &Operand| {
             format!(" {}={} {}", format!("{role:?}").to_lowercase(), view.dtype, self.view(view))
         };
@@ -84,24 +88,34 @@ impl Names<'_> {
                 Term::Bitcast(_) => format!("bitcast<{dtype}>"),
                 Term::InRange { limit, .. } => format!("below<{limit}>"),
             };
-            term.operands().iter().fold(format!("%{id} = {head}"), |text, operand| format!("{text} %{operand}"))
+            term.operands()
+                .iter()
+                .fold(format!("%{id} = {head}"), |text, operand| format!("{text} %{operand}"))
         };
         formula.terms.iter().enumerate().map(text).collect::<Vec<_>>().join("; ")
     }
 
-    fn write_steps<T: Describe>(self, out: &mut Formatter, steps: &[Step<T>], depth: usize) -> fmt::Result {
+    fn write_steps<T: Describe>(
+        self,
+        out: &mut Formatter,
+        steps: &[Step<T>],
+        depth: usize,
+    ) -> fmt::Result {
         let indent = "  ".repeat(depth);
         for step in steps {
             let head = match &step.action {
                 Action::Run(task) => task.describe(self),
                 Action::Fill { value, boxes } => format!("fill {} boxes with {value}", boxes.len()),
-                Action::Check { holds, fault, .. } => format!("check {} {{{}}}", fault.name(), self.formula(holds)),
+                Action::Check { holds, fault, .. } => {
+                    format!("check {} {{{}}}", fault.name(), self.formula(holds))
+                }
                 Action::Bind { sizes, .. } => {
                     format!("bind {:?}", sizes.iter().map(|size| &size.0).collect::<Vec<_>>())
                 }
                 Action::Seed(view) => format!("seed {}", self.view(view)),
                 Action::Extern(call) => {
-                    let tensors: Vec<String> = call.tensors.iter().map(|(_, view)| self.view(view)).collect();
+                    let tensors: Vec<String> =
+                        call.tensors.iter().map(|(_, view)| self.view(view)).collect();
                     format!("extern {:?} on {}", call.operator, tensors.join(", "))
                 }
                 Action::If { condition, .. } => format!("if {{{}}}", self.formula(condition)),

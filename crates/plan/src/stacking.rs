@@ -1,7 +1,7 @@
 //! Lets a memory plan follow sizes that are only known when a context is made.
 //!
-//! The buffers keep the order in which they lie at their typical sizes. Each then begins at the greatest end of those
-//! that are below it while it lives, which keeps them apart at any sizes.
+//! The buffers keep the order in which they lie at their typical sizes. Each then begins at the
+//! greatest end of those that are below it while it lives, which keeps them apart at any sizes.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,9 @@ pub type Life = (usize, usize);
 /// No size that is derived may pass this.
 const MAX_DERIVED: i64 = 1 << 50;
 
-/// A size that is computed once for a context: the greatest of some others. They depend on those derived before it, and
-/// on the free dimensions, which here stand for the largest that the context will be called with.
+/// A size that is computed once for a context: the greatest of some others. They depend on those
+/// derived before it, and on the free dimensions, which here stand for the largest that the context
+/// will be called with.
 pub type Derived = (netkiln_graph::Symbol, Vec<Dim>);
 
 /// Sizes to derive, each only once.
@@ -28,7 +29,9 @@ impl Derivations {
     /// A number, or a symbol plus a number, that stands for the greatest of `sizes`.
     pub fn greatest(&mut self, mut sizes: Vec<Dim>) -> Dim {
         // Of those that differ by a number, only the greatest matters.
-        let number = |size: &Dim| size.terms().find(|(_, atoms)| atoms.is_empty()).map_or(0, |(number, _)| number);
+        let number = |size: &Dim| {
+            size.terms().find(|(_, atoms)| atoms.is_empty()).map_or(0, |(number, _)| number)
+        };
         sizes.sort_by_cached_key(|size| (size - number(size), -number(size)));
         sizes.dedup_by_key(|size| &*size - number(size));
         if let [size] = &sizes[..]
@@ -63,9 +66,15 @@ impl Skyline {
     }
 
     /// Gives the offset of a buffer that lies on all those so far.
-    pub fn stack(&mut self, bytes: &Dim, (birth, death): Life, derivations: &mut Derivations) -> Dim {
+    pub fn stack(
+        &mut self,
+        bytes: &Dim,
+        (birth, death): Life,
+        derivations: &mut Derivations,
+    ) -> Dim {
         for time in [birth, death + 1] {
-            let height = self.0.range(..=time).next_back().expect("the first time has a height").1.clone();
+            let height =
+                self.0.range(..=time).next_back().expect("the first time has a height").1.clone();
             self.0.insert(time, height);
         }
         let covered = self.0.extract_if(birth..=death, |_, _| true).map(|(_, height)| height);

@@ -43,7 +43,8 @@ pub enum Action<T = Kernel> {
     },
     While {
         go_on: Formula,
-        /// What passes between iterations. It is in use from the start, even if it starts empty and nothing fills it.
+        /// What passes between iterations. It is in use from the start, even if it starts empty and
+        /// nothing fills it.
         carried: Vec<View>,
         body: Vec<Step<T>>,
     },
@@ -69,7 +70,8 @@ pub struct State<T = Kernel> {
     /// Reads the saved form from `Buffer::Input(0)`.
     pub restore: Vec<Step<T>>,
     pub saved_bytes: usize,
-    /// The extents of variables that change. A call may leave one above its bound, and then the next call fails.
+    /// The extents of variables that change. A call may leave one above its bound, and then the
+    /// next call fails.
     pub dims: Vec<Symbol>,
 }
 
@@ -97,7 +99,13 @@ impl<T> Plan<T> {
             buffers: Buffers::default(),
             steps: Vec::new(),
             output_shapes: Vec::new(),
-            state: State { reset: Vec::new(), save: Vec::new(), restore: Vec::new(), saved_bytes: 0, dims: Vec::new() },
+            state: State {
+                reset: Vec::new(),
+                save: Vec::new(),
+                restore: Vec::new(),
+                saved_bytes: 0,
+                dims: Vec::new(),
+            },
             sites: Vec::new(),
             decisions: Vec::new(),
         }
@@ -121,16 +129,23 @@ impl<T> Plan<T> {
         tasks
     }
 
-    /// The plan with what `replace` gives in place of each task. That may add buffers and decisions.
+    /// The plan with what `replace` gives in place of each task. That may add buffers and
+    /// decisions.
     pub fn replace_tasks<U, E>(
         self,
         mut replace: impl FnMut(T, &Origin, &mut Buffers, &mut Vec<Decision>) -> Result<Vec<U>, E>,
     ) -> Result<Plan<U>, E> {
-        let Plan { dims, rooms, mut buffers, steps, output_shapes, state, sites, mut decisions } = self;
-        let mut all =
-            |steps| replace_in(steps, &mut |task, origin| replace(task, origin, &mut buffers, &mut decisions));
-        let (steps, reset, save, restore) = (all(steps)?, all(state.reset)?, all(state.save)?, all(state.restore)?);
-        let state = State { reset, save, restore, saved_bytes: state.saved_bytes, dims: state.dims };
+        let Plan { dims, rooms, mut buffers, steps, output_shapes, state, sites, mut decisions } =
+            self;
+        let mut all = |steps| {
+            replace_in(steps, &mut |task, origin| {
+                replace(task, origin, &mut buffers, &mut decisions)
+            })
+        };
+        let (steps, reset, save, restore) =
+            (all(steps)?, all(state.reset)?, all(state.save)?, all(state.restore)?);
+        let state =
+            State { reset, save, restore, saved_bytes: state.saved_bytes, dims: state.dims };
         Ok(Plan { dims, rooms, buffers, steps, output_shapes, state, sites, decisions })
     }
 }
@@ -196,14 +211,22 @@ impl<T: Task> Step<T> {
             Action::Fill { boxes, .. } => boxes.iter().map(|(_, view)| target(view)).collect(),
             Action::Extern(Extern { tensors, inputs, .. }) => {
                 let role = |index| if index < *inputs { Role::Load } else { Role::Target };
-                tensors.iter().enumerate().map(|(index, (_, view))| Operand { role: role(index), view }).collect()
+                tensors
+                    .iter()
+                    .enumerate()
+                    .map(|(index, (_, view))| Operand { role: role(index), view })
+                    .collect()
             }
-            Action::Bind { sizes, .. } => sizes.iter().flat_map(|(_, size)| size.operands()).collect(),
+            Action::Bind { sizes, .. } => {
+                sizes.iter().flat_map(|(_, size)| size.operands()).collect()
+            }
             Action::Seed(view) => vec![target(view)],
             Action::Check { holds: formula, .. } | Action::If { condition: formula, .. } => {
                 formula.operands().collect()
             }
-            Action::While { go_on, carried, .. } => go_on.operands().chain(carried.iter().map(target)).collect(),
+            Action::While { go_on, carried, .. } => {
+                go_on.operands().chain(carried.iter().map(target)).collect()
+            }
         }
     }
 
@@ -220,15 +243,20 @@ impl<T: Task> Step<T> {
             Action::Fill { boxes, .. } | Action::Extern(Extern { tensors: boxes, .. }) => {
                 boxes.iter_mut().map(|(_, view)| view).collect()
             }
-            Action::Bind { sizes, .. } => sizes.iter_mut().flat_map(|(_, size)| size.views_mut()).collect(),
+            Action::Bind { sizes, .. } => {
+                sizes.iter_mut().flat_map(|(_, size)| size.views_mut()).collect()
+            }
             Action::Seed(view) => vec![view],
             Action::Check { holds, .. } => holds.views_mut().collect(),
-            Action::If { condition, then, otherwise } => {
-                condition.views_mut().chain(then.iter_mut().chain(otherwise).flat_map(Step::views_mut)).collect()
-            }
-            Action::While { go_on, carried, body } => {
-                go_on.views_mut().chain(carried).chain(body.iter_mut().flat_map(Step::views_mut)).collect()
-            }
+            Action::If { condition, then, otherwise } => condition
+                .views_mut()
+                .chain(then.iter_mut().chain(otherwise).flat_map(Step::views_mut))
+                .collect(),
+            Action::While { go_on, carried, body } => go_on
+                .views_mut()
+                .chain(carried)
+                .chain(body.iter_mut().flat_map(Step::views_mut))
+                .collect(),
         }
     }
 }

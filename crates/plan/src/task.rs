@@ -1,4 +1,5 @@
-//! What every kind of work tells of itself, so that memory can be planned and checked for any device.
+//! What every kind of work tells of itself, so that memory can be planned and checked for any
+//! device.
 
 use crate::buffer::View;
 use crate::formula::{Formula, Term};

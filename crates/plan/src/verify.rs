@@ -1,7 +1,8 @@
 //! Checks what devices and the memory plan take for granted:
 //!
 //! - each task and formula is well formed, and refers only to buffers and sites that exist;
-//! - nothing is stored in an input, a constant or weights, and weights are only ever a right operand;
+//! - nothing is stored in an input, a constant or weights, and weights are only ever a right
+//!   operand;
 //! - a buffer has one element type, and a buffer of the workspace is written before it is read;
 //! - a symbol is given or bound before a view depends on it.
 
@@ -41,7 +42,8 @@ struct Verifier<'a, T> {
 impl<T: Task> Verifier<'_, T> {
     fn steps(&mut self, steps: &[Step<T>]) -> Result<(), Invalid> {
         for step in steps {
-            self.step(step).map_err(|reason| Invalid { origin: step.origin.to_string(), reason })?;
+            self.step(step)
+                .map_err(|reason| Invalid { origin: step.origin.to_string(), reason })?;
             step.inner().into_iter().try_for_each(|inner| self.steps(inner))?;
         }
         Ok(())
@@ -49,23 +51,29 @@ impl<T: Task> Verifier<'_, T> {
 
     fn step(&mut self, step: &Step<T>) -> Result<(), String> {
         let scalar = |formula: &Formula, dtype: DType| {
-            formula.fault(0, false).or_else(|| (formula.dtype() != dtype).then(|| format!("a value is not {dtype}")))
+            formula
+                .fault(0, false)
+                .or_else(|| (formula.dtype() != dtype).then(|| format!("a value is not {dtype}")))
         };
         let fault = match &step.action {
             Action::Run(task) => task.fault(),
             Action::Fill { value, boxes } => {
-                let fits = boxes
-                    .iter()
-                    .all(|(shape, view)| view.at.strides.len() == shape.len() && view.dtype == value.dtype());
+                let fits = boxes.iter().all(|(shape, view)| {
+                    view.at.strides.len() == shape.len() && view.dtype == value.dtype()
+                });
                 (!fits).then(|| "a box does not fit its view or its value".to_owned())
             }
-            Action::Check { site, .. } | Action::Bind { site, .. } if site.0 >= self.plan.sites.len() => {
+            Action::Check { site, .. } | Action::Bind { site, .. }
+                if site.0 >= self.plan.sites.len() =>
+            {
                 Some(format!("there is no site {}", site.0))
             }
-            Action::Check { holds, .. } | Action::If { condition: holds, .. } | Action::While { go_on: holds, .. } => {
-                scalar(holds, DType::Bool)
+            Action::Check { holds, .. }
+            | Action::If { condition: holds, .. }
+            | Action::While { go_on: holds, .. } => scalar(holds, DType::Bool),
+            Action::Bind { sizes, .. } => {
+                sizes.iter().find_map(|(_, size)| scalar(size, DType::I64))
             }
-            Action::Bind { sizes, .. } => sizes.iter().find_map(|(_, size)| scalar(size, DType::I64)),
             Action::Seed(_) | Action::Extern(_) => None,
         };
         fault.map_or(Ok(()), Err)?;
@@ -82,23 +90,33 @@ impl<T: Task> Verifier<'_, T> {
 
     fn operand(&mut self, &Operand { role, view }: &Operand) -> Result<(), String> {
         let id = view.buffer.0;
-        let buffer = self.plan.buffers.all().get(id).ok_or_else(|| format!("there is no buffer {id}"))?;
+        let buffer =
+            self.plan.buffers.all().get(id).ok_or_else(|| format!("there is no buffer {id}"))?;
         let dtype = match buffer {
             Buffer::Constant(constant) => constant.dtype(),
             Buffer::Weights(source) => source.dtype(),
             Buffer::Workspace(ty) | Buffer::Variable(ty) => ty.dtype,
             Buffer::Input(_) | Buffer::Output(_) | Buffer::Scratch { .. } => view.dtype,
         };
-        let is_unbound = |size: &Dim| size.symbols().iter().any(|symbol| !self.bound.contains(symbol));
+        let is_unbound =
+            |size: &Dim| size.symbols().iter().any(|symbol| !self.bound.contains(symbol));
         let why = match (buffer, role) {
             _ if dtype != view.dtype => "has another element type than its view",
-            (Buffer::Input(_) | Buffer::Constant(_) | Buffer::Weights(_), Role::Target) => "cannot be written",
-            (Buffer::Weights(_), _) if role != Role::Right => "holds weights, which only a product or a window reads",
+            (Buffer::Input(_) | Buffer::Constant(_) | Buffer::Weights(_), Role::Target) => {
+                "cannot be written"
+            }
+            (Buffer::Weights(_), _) if role != Role::Right => {
+                "holds weights, which only a product or a window reads"
+            }
             // Nothing writes a tensor that is always empty.
-            (Buffer::Workspace(ty), _) if role != Role::Target && !self.written[id] && ty.max_bytes() > 0 => {
+            (Buffer::Workspace(ty), _)
+                if role != Role::Target && !self.written[id] && ty.max_bytes() > 0 =>
+            {
                 "is read before it is written"
             }
-            _ if view.at.strides.iter().any(is_unbound) => "has a stride that no step has bound yet",
+            _ if view.at.strides.iter().any(is_unbound) => {
+                "has a stride that no step has bound yet"
+            }
             _ => {
                 self.written[id] |= role == Role::Target;
                 return Ok(());

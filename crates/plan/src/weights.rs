@@ -1,4 +1,5 @@
-//! The constants of a library, each at its offset. Each is packed as it is written, so only a few are held at a time.
+//! The constants of a library, each at its offset. Each is packed as it is written, so only a few
+//! are held at a time.
 
 use std::sync::mpsc::sync_channel;
 use std::{io, thread};
@@ -13,7 +14,8 @@ const ALIGNMENT: usize = 64;
 /// More would outrun the writing, and only hold more memory.
 const PACKERS: usize = 2;
 
-/// A constant of this size is a part of the weights by itself. Smaller ones are not worth a mapping each.
+/// A constant of this size is a part of the weights by itself. Smaller ones are not worth a mapping
+/// each.
 const MIN_PART_BYTES: usize = 16 << 10;
 
 /// The weights of all of a library's plans, which hold once what they pack alike.
@@ -34,7 +36,8 @@ impl WeightStore {
     /// Gives the constant's part, and its offset there.
     pub(crate) fn place(&mut self, constant: &Constant) -> (usize, usize) {
         let apart = self.apart.as_mut().filter(|_| constant.bytes() >= MIN_PART_BYTES);
-        let part = apart.map_or(0, |apart| *apart.entry(constant.clone()).or_insert(self.parts.len()));
+        let part =
+            apart.map_or(0, |apart| *apart.entry(constant.clone()).or_insert(self.parts.len()));
         self.parts.resize_with(self.parts.len().max(part + 1), Weights::default);
         (part, self.parts[part].add(constant.clone()))
     }
@@ -81,7 +84,8 @@ impl Weights {
             let packer = |first: usize| {
                 let (sender, packed) = sync_channel(0);
                 let mut own = self.constants.keys().skip(first).step_by(PACKERS);
-                let pack_all = move || own.try_for_each(|constant| sender.send(constant.pack())).is_ok();
+                let pack_all =
+                    move || own.try_for_each(|constant| sender.send(constant.pack())).is_ok();
                 thread::Builder::new().spawn_scoped(scope, pack_all).ok().map(|_| packed)
             };
             let packers: Vec<_> = (0..PACKERS).map(packer).collect();
@@ -92,7 +96,10 @@ impl Weights {
                     None => constant.pack(),
                 };
                 out.write_all(&packed[..constant.bytes()])?;
-                out.write_all(&[0; ALIGNMENT][..constant.bytes().next_multiple_of(ALIGNMENT) - constant.bytes()])
+                out.write_all(
+                    &[0; ALIGNMENT]
+                        [..constant.bytes().next_multiple_of(ALIGNMENT) - constant.bytes()],
+                )
             })
         })
     }

@@ -17,19 +17,26 @@ fn planned() -> Plan {
 }
 
 fn kernel(plan: &mut Plan, step: usize) -> &mut Kernel {
-    let Action::Run(kernel) = &mut plan.steps[step].action else { panic!("step {step} is no kernel") };
+    let Action::Run(kernel) = &mut plan.steps[step].action else {
+        panic!("step {step} is no kernel")
+    };
     kernel
 }
 
 fn product(plan: &mut Plan) -> &mut netkiln_plan::Product {
-    let Work::Product(product) = &mut kernel(plan, 0).work else { panic!("the first step is no product") };
+    let Work::Product(product) = &mut kernel(plan, 0).work else {
+        panic!("the first step is no product")
+    };
     product
 }
 
 #[test]
 fn a_plan_prints_its_operands_by_role() {
     let text = planned().to_string();
-    assert!(text.starts_with("product [rows, 4] by [4] left=f32 input0@0[4, 0, 1] right=f32 weights"), "{text}");
+    assert!(
+        text.starts_with("product [rows, 4] by [4] left=f32 input0@0[4, 0, 1] right=f32 weights"),
+        "{text}"
+    );
     assert_eq!(verify(&planned()), Ok(()));
 }
 
@@ -42,7 +49,10 @@ fn damage_is_named() {
         (|plan| product(plan).left.buffer = product(plan).right.buffer, "holds weights"),
         (|plan| product(plan).right.dtype = DType::I8, "another element type"),
         (|plan| product(plan).depth.clear(), "its operands do not fit"),
-        (|plan| product(plan).left.at.strides[0] = Symbol::new("stray", 0, 9).into(), "no step has bound"),
+        (
+            |plan| product(plan).left.at.strides[0] = Symbol::new("stray", 0, 9).into(),
+            "no step has bound",
+        ),
         (|plan| kernel(plan, 0).store.terms[0].0 = Term::Cast(1), "comes before an operand"),
         (
             |plan| {

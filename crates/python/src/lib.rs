@@ -5,16 +5,33 @@ mod model;
 
 use pyo3::prelude::*;
 
-pyo3::create_exception!(netkiln, Error, pyo3::exceptions::PyValueError, "A model, an option or an input is refused.");
-pyo3::create_exception!(netkiln, Unbounded, Error, "The data decides a dimension; the second argument names it.");
-pyo3::create_exception!(netkiln, Status, Error, "Compiled code failed; the second argument is its status.");
+pyo3::create_exception!(
+    netkiln,
+    Error,
+    pyo3::exceptions::PyValueError,
+    "A model, an option or an input is refused."
+);
+pyo3::create_exception!(
+    netkiln,
+    Unbounded,
+    Error,
+    "The data decides a dimension; the second argument names it."
+);
+pyo3::create_exception!(
+    netkiln,
+    Status,
+    Error,
+    "Compiled code failed; the second argument is its status."
+);
 
 fn raise(error: netkiln_driver::Error) -> PyErr {
     let message = error.to_string();
     match error {
         netkiln_driver::Error::Unbounded(name) => Unbounded::new_err((message, name)),
         netkiln_driver::Error::Status { status, .. } => Status::new_err((message, status)),
-        netkiln_driver::Error::File { cause, .. } => std::io::Error::new(cause.kind(), message).into(),
+        netkiln_driver::Error::File { cause, .. } => {
+            std::io::Error::new(cause.kind(), message).into()
+        }
         netkiln_driver::Error::Internal(_) => pyo3::exceptions::PyRuntimeError::new_err(message),
         _ => Error::new_err(message),
     }
@@ -45,15 +62,17 @@ fn digest(py: Python, bytes: &[u8]) -> String {
 /// All that the compiler takes from this machine: its system, its CPU's features and its tuning.
 #[pyfunction]
 fn host() -> PyResult<String> {
-    netkiln_driver::Target::new(None, Some("native")).map(|target| format!("{target:?}")).map_err(raise)
+    netkiln_driver::Target::new(None, Some("native"))
+        .map(|target| format!("{target:?}"))
+        .map_err(raise)
 }
 
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
-        Error, Status, Unbounded, command, did_you_mean, digest, host, library::Library, model::Model, model::declared,
-        model::partition, size_from_text,
+        Error, Status, Unbounded, command, did_you_mean, digest, host, library::Library,
+        model::Model, model::declared, model::partition, size_from_text,
     };
 
     #[pymodule_export]

@@ -44,7 +44,8 @@ impl Library {
             Ok(Slot { name: PyString::intern(py, &port.name).unbind(), dtype })
         };
         let slots = |ports: &[Port]| ports.iter().map(slot).collect::<PyResult<Vec<_>>>();
-        let (inputs, outputs) = (slots(&library.signature().inputs)?, slots(&library.signature().outputs)?);
+        let (inputs, outputs) =
+            (slots(&library.signature().inputs)?, slots(&library.signature().outputs)?);
         let idle = Mutex::new((std::process::id(), vec![library.session(threads).map_err(raise)?]));
         Ok(Library {
             library,
@@ -56,7 +57,8 @@ impl Library {
         })
     }
 
-    /// Only threads that hold the interpreter's lock come here, so a fork never finds this lock taken.
+    /// Only threads that hold the interpreter's lock come here, so a fork never finds this lock
+    /// taken.
     fn idle(&self) -> std::sync::MutexGuard<'_, (u32, Vec<Session>)> {
         let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         if idle.0 != std::process::id() {
@@ -79,7 +81,11 @@ impl Library {
     #[staticmethod]
     fn open(py: Python, path: PathBuf, name: Option<&str>, threads: usize) -> PyResult<Library> {
         // SAFETY: the caller vouches for the file, as with `ctypes`.
-        Library::new(py, unsafe { netkiln_driver::Library::open(&path, name) }.map_err(raise)?, threads)
+        Library::new(
+            py,
+            unsafe { netkiln_driver::Library::open(&path, name) }.map_err(raise)?,
+            threads,
+        )
     }
 
     /// Loads a build from a cache, unless some of its files are gone.
@@ -113,55 +119,85 @@ impl Library {
         self.idle().1.last_mut().map_or(Ok(()), |session| session.rewind(&dims)).map_err(raise)
     }
 
-    /// All the outputs, or `None` unless each input is a dense array of a type and shape that this library takes.
+    /// All the outputs, or `None` unless each input is a dense array of a type and shape that this
+    /// library takes.
     fn run<'py>(&self, feeds: &Bound<'py, PyDict>) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
         let (py, signature) = (feeds.py(), self.library.signature());
         let mut inputs = Vec::with_capacity(self.inputs.len());
         for slot in &self.inputs {
-            let array = feeds.get_item(&slot.name)?.and_then(|value| value.cast_into::<PyUntypedArray>().ok());
-            let Some(array) =
-                array.filter(|array| array.is_c_contiguous() && array.dtype().is_equiv_to(slot.dtype.bind(py)))
-            else {
+            let array = feeds
+                .get_item(&slot.name)?
+                .and_then(|value| value.cast_into::<PyUntypedArray>().ok());
+            let Some(array) = array.filter(|array| {
+                array.is_c_contiguous() && array.dtype().is_equiv_to(slot.dtype.bind(py))
+            }) else {
                 return Ok(None);
             };
             inputs.push(array);
         }
-        let Some(dims) = signature.dims_for(&inputs.iter().map(|array| array.shape()).collect::<Vec<_>>()) else {
+        let Some(dims) =
+            signature.dims_for(&inputs.iter().map(|array| array.shape()).collect::<Vec<_>>())
+        else {
             return Ok(None);
         };
         let allocate = |slot: &Slot, shape: &[usize]| -> PyResult<Bound<'py, PyUntypedArray>> {
-            Ok(self.allocate.bind(py).call1((PyTuple::new(py, shape)?, &slot.dtype))?.cast_into()?)
+            Ok(self
+                .allocate
+                .bind(py)
+                .call1((PyTuple::new(py, shape)?, &slot.dtype))?
+                .cast_into()?)
         };
         let extent = |extent: &Extent| match extent {
             Extent::Fixed(fixed) => Some(*fixed),
-            Extent::Named(name) => {
-                signature.dims.iter().position(|dim| dim.name == *name).map(|index| dims[index] as usize)
-            }
+            Extent::Named(name) => signature
+                .dims
+                .iter()
+                .position(|dim| dim.name == *name)
+                .map(|index| dims[index] as usize),
         };
-        // An output whose shape only the call can tell goes to the session's own room, and is copied from there.
+        // An output whose shape only the call can tell goes to the session's own room, and is
+        // copied from there.
         let known = |(slot, port): (&Slot, &Port)| {
-            port.shape.iter().map(extent).collect::<Option<Vec<_>>>().map(|shape| allocate(slot, &shape)).transpose()
+            port.shape
+                .iter()
+                .map(extent)
+                .collect::<Option<Vec<_>>>()
+                .map(|shape| allocate(slot, &shape))
+                .transpose()
         };
         let outputs: Vec<Option<_>> =
             self.outputs.iter().zip(&signature.outputs).map(known).collect::<PyResult<_>>()?;
 
-        let (sources, targets): (Vec<usize>, Vec<Option<usize>>) =
-            (inputs.iter().map(data).collect(), outputs.iter().map(|array| array.as_ref().map(data)).collect());
+        let (sources, targets): (Vec<usize>, Vec<Option<usize>>) = (
+            inputs.iter().map(data).collect(),
+            outputs.iter().map(|array| array.as_ref().map(data)).collect(),
+        );
         let session = self.idle().1.pop();
-        let mut session = session.map_or_else(|| self.library.session(self.threads), Ok).map_err(raise)?;
-        // SAFETY: each array has the type and the shape that the signature gives for `dims`, and outlives the call.
+        let mut session =
+            session.map_or_else(|| self.library.session(self.threads), Ok).map_err(raise)?;
+        // SAFETY: each array has the type and the shape that the signature gives for `dims`, and
+        // outlives the call.
         let called = py.detach(|| unsafe { session.call_at(&sources, &targets, &dims) });
         let mut finish = |(index, array): (usize, Option<Bound<'py, PyUntypedArray>>)| {
             let Some(array) = array else {
                 let tensor = session.output(index).map_err(raise)?;
-                let (array, bytes) = (allocate(&self.outputs[index], tensor.shape())?, tensor.as_bytes());
+                let (array, bytes) =
+                    (allocate(&self.outputs[index], tensor.shape())?, tensor.as_bytes());
                 // SAFETY: the new array has the tensor's type and shape.
-                unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), data(&array) as *mut u8, bytes.len()) };
+                unsafe {
+                    std::ptr::copy_nonoverlapping(
+                        bytes.as_ptr(),
+                        data(&array) as *mut u8,
+                        bytes.len(),
+                    )
+                };
                 return Ok(array.into_any());
             };
             Ok(array.into_any())
         };
-        let results = called.map_err(raise).and_then(|()| outputs.into_iter().enumerate().map(&mut finish).collect());
+        let results = called
+            .map_err(raise)
+            .and_then(|()| outputs.into_iter().enumerate().map(&mut finish).collect());
         self.idle().1.push(session);
         results.map(Some)
     }

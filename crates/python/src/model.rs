@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use netkiln_driver::{
-    BuildOptions, DType, Extent, Loss, ModelOptions, ModelOptionsExt, Optimizer, Target, Tensor, Weights,
+    BuildOptions, DType, Extent, Loss, ModelOptions, ModelOptionsExt, Optimizer, Target, Tensor,
+    Weights,
 };
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -55,13 +56,19 @@ struct Options {
 fn tensor(name: &str, (dtype, shape, bytes): &Array) -> PyResult<Tensor> {
     let known = DType::ALL.into_iter().find(|known| known.numpy_name() == dtype);
     let dtype = known.ok_or_else(|| {
-        Error::new_err(format!("`{name}` is {dtype}, and only booleans, integers and floats can be given"))
+        Error::new_err(format!(
+            "`{name}` is {dtype}, and only booleans, integers and floats can be given"
+        ))
     })?;
     Tensor::from_bytes(dtype, shape, bytes.to_vec()).map_err(raise)
 }
 
 /// What a keyword's value stands for, if it is given.
-fn choose<T: Copy>(keyword: &str, given: Option<&str>, choices: &[(&str, T)]) -> PyResult<Option<T>> {
+fn choose<T: Copy>(
+    keyword: &str,
+    given: Option<&str>,
+    choices: &[(&str, T)],
+) -> PyResult<Option<T>> {
     let find = |given: &str| {
         choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1).ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|choice| choice.0).collect();
@@ -78,13 +85,19 @@ impl Options {
             Size::Named(name) => Extent::Named(name),
         };
         let widths = [("f16", Weights::F16), ("int8", Weights::Int8), ("int4", Weights::Int4)];
-        let losses = [("softmax-cross-entropy", Loss::SoftmaxCrossEntropy), ("mse", Loss::MeanSquaredError)];
+        let losses =
+            [("softmax-cross-entropy", Loss::SoftmaxCrossEntropy), ("mse", Loss::MeanSquaredError)];
         let optimizers = [("sgd", Optimizer::Sgd), ("adam", Optimizer::Adam)];
         let mut all = ModelOptions::new().cotangents(self.cotangents);
-        all = choose("weights", self.weights.as_deref(), &widths)?.into_iter().fold(all, ModelOptions::weights);
-        all = choose("loss", self.loss.as_deref(), &losses)?.into_iter().fold(all, ModelOptions::loss);
-        all =
-            choose("optimizer", self.optimizer.as_deref(), &optimizers)?.into_iter().fold(all, ModelOptions::optimizer);
+        all = choose("weights", self.weights.as_deref(), &widths)?
+            .into_iter()
+            .fold(all, ModelOptions::weights);
+        all = choose("loss", self.loss.as_deref(), &losses)?
+            .into_iter()
+            .fold(all, ModelOptions::loss);
+        all = choose("optimizer", self.optimizer.as_deref(), &optimizers)?
+            .into_iter()
+            .fold(all, ModelOptions::optimizer);
         all = self.gradients.iter().fold(all, |all, (output, tensor)| all.gradient(output, tensor));
         all = self.trained.iter().fold(all, |all, pattern| all.train(pattern));
         all = self.learning_rate.into_iter().fold(all, ModelOptions::learning_rate);
@@ -98,8 +111,14 @@ impl Options {
         for (name, array) in &self.samples {
             all = all.sample(name, tensor(name, array)?);
         }
-        all = self.shapes.into_iter().fold(all, |all, (input, shape)| all.shape(&input, shape.into_iter().map(extent)));
-        all = self.dims.iter().fold(all, |all, (name, &(least, greatest))| all.dim(name, least..=greatest));
+        all = self
+            .shapes
+            .into_iter()
+            .fold(all, |all, (input, shape)| all.shape(&input, shape.into_iter().map(extent)));
+        all = self
+            .dims
+            .iter()
+            .fold(all, |all, (name, &(least, greatest))| all.dim(name, least..=greatest));
         all = self.expected.iter().fold(all, |all, (name, &size)| all.expecting(name, size));
         all = self.feeds.iter().fold(all, |all, tensor| all.feed(tensor));
         all = self.fetches.iter().fold(all, |all, tensor| all.fetch(tensor));
@@ -108,7 +127,8 @@ impl Options {
     }
 }
 
-/// The interface that an ONNX file declares, as JSON, with its open dimensions. `None` for other formats.
+/// The interface that an ONNX file declares, as JSON, with its open dimensions. `None` for other
+/// formats.
 #[pyfunction]
 pub fn declared(source: Source) -> PyResult<Option<String>> {
     let declared = match source {
@@ -167,7 +187,8 @@ impl Model {
         cpu: Option<&str>,
         tune: Option<&str>,
     ) -> PyResult<()> {
-        let target = Target::new(target, cpu).and_then(|target| tune.into_iter().try_fold(target, Target::tuned));
+        let target = Target::new(target, cpu)
+            .and_then(|target| tune.into_iter().try_fold(target, Target::tuned));
         let options = BuildOptions::new().target(target.map_err(raise)?);
         let options = name.iter().fold(options, |options, name| options.name(name));
         for warning in self.0.warnings() {
@@ -180,16 +201,16 @@ impl Model {
         !self.0.graph().variables.is_empty()
     }
 
-    /// A hash of the optimized graph, which holds all of the model that the code depends on: options and external data
-    /// too.
+    /// A hash of the optimized graph, which holds all of the model that the code depends on:
+    /// options and external data too.
     fn digest(&self, py: Python) -> PyResult<String> {
         let mut hasher = blake3::Hasher::new();
         py.detach(|| netkiln_graph::write_kiln(self.0.graph(), &mut hasher))?;
         Ok(hasher.finalize().to_string())
     }
 
-    /// Compiles for this CPU, and shares what weights it can with `others`. A `cache` is a folder that the build is
-    /// taken from or kept in, and its key there.
+    /// Compiles for this CPU, and shares what weights it can with `others`. A `cache` is a folder
+    /// that the build is taken from or kept in, and its key there.
     fn compile(
         &self,
         py: Python,
@@ -200,7 +221,8 @@ impl Model {
         let mut shared = weights_of(&others);
         let library = py.detach(|| match cache {
             None => shared.compile(&self.0),
-            // SAFETY: the user vouches for the folder, as for any that holds code, and the key hashes model and CPU.
+            // SAFETY: the user vouches for the folder, as for any that holds code, and the key
+            // hashes model and CPU.
             Some((folder, key)) => unsafe { shared.cached(&self.0, Some("native"), &folder, &key) },
         });
         Library::new(py, library.map_err(raise)?, threads)

@@ -1,4 +1,5 @@
-//! The fields at the start of a context. Sizes, variables, the workspace, the pool and scratch memory follow them.
+//! The fields at the start of a context. Sizes, variables, the workspace, the pool and scratch
+//! memory follow them.
 
 use indexmap::IndexSet;
 use netkiln_graph::{Dim, Fault, Symbol};
@@ -22,7 +23,8 @@ pub enum Field {
     Weights,
     Seed,
     Generator,
-    /// Called with `TraceUser` and a step's number before each step, in a library that is built for tracing.
+    /// Called with `TraceUser` and a step's number before each step, in a library that is built for
+    /// tracing.
     Trace,
     TraceUser,
     /// From the options, for the user's own functions.
@@ -48,8 +50,8 @@ impl Field {
     }
 }
 
-/// The sizes that a context holds after its fields: those of the call at hand, the largest free dimensions that it takes,
-/// and the sizes that are derived from those.
+/// The sizes that a context holds after its fields: those of the call at hand, the largest free
+/// dimensions that it takes, and the sizes that are derived from those.
 #[derive(Clone)]
 pub struct Symbols {
     of_call: IndexSet<Symbol>,
@@ -60,7 +62,11 @@ pub struct Symbols {
 impl Symbols {
     /// The first of the call's own are the `free` dimensions.
     pub fn new(of_call: &IndexSet<Symbol>, free: usize, derived: &[(Symbol, Vec<Dim>)]) -> Symbols {
-        Symbols { of_call: of_call.clone(), free, derived: derived.iter().map(|(symbol, _)| symbol.clone()).collect() }
+        Symbols {
+            of_call: of_call.clone(),
+            free,
+            derived: derived.iter().map(|(symbol, _)| symbol.clone()).collect(),
+        }
     }
 
     pub(crate) fn is_free(&self, symbol: &Symbol) -> bool {
@@ -69,8 +75,11 @@ impl Symbols {
 
     fn address<'b>(&self, context: Val<'b>, symbol: &Symbol) -> Val<'b> {
         let derived = || Some(self.of_call.len() + self.free + self.derived.get_index_of(symbol)?);
-        let position =
-            self.of_call.get_index_of(symbol).or_else(derived).expect("every symbol is given, bound or derived");
+        let position = self
+            .of_call
+            .get_index_of(symbol)
+            .or_else(derived)
+            .expect("every symbol is given, bound or derived");
         context + (FIELD_BYTES + 8 * position)
     }
 
@@ -81,7 +90,8 @@ impl Symbols {
 
     /// Where the tensors begin in a context.
     pub fn end(&self) -> usize {
-        (FIELD_BYTES + 8 * (self.of_call.len() + self.free + self.derived.len())).next_multiple_of(ALIGNMENT)
+        (FIELD_BYTES + 8 * (self.of_call.len() + self.free + self.derived.len()))
+            .next_multiple_of(ALIGNMENT)
     }
 
     pub fn write<'b>(&self, context: Val<'b>, symbol: &Symbol, value: Val<'b>) {
@@ -91,7 +101,9 @@ impl Symbols {
     /// The value of `size` for the symbols in `context`.
     pub fn evaluate<'b>(&self, context: Val<'b>, size: &Dim, machine: &Machine) -> Val<'b> {
         let b = context.builder;
-        size::evaluate(b, machine, size, &|symbol| b.load(Element::Index, self.address(context, symbol)))
+        size::evaluate(b, machine, size, &|symbol| {
+            b.load(Element::Index, self.address(context, symbol))
+        })
     }
 }
 

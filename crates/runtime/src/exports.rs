@@ -1,4 +1,5 @@
-//! What all exported functions share: their names, and the way from the caller's block to a context.
+//! What all exported functions share: their names, and the way from the caller's block to a
+//! context.
 
 use std::cell::RefCell;
 
@@ -41,7 +42,11 @@ pub struct Exports<'a> {
 }
 
 impl Exports<'_> {
-    pub fn export(&self, suffix: &str, body: impl for<'b> FnOnce(&'b Builder) -> Option<Val<'b>>) -> Global {
+    pub fn export(
+        &self,
+        suffix: &str,
+        body: impl for<'b> FnOnce(&'b Builder) -> Option<Val<'b>>,
+    ) -> Global {
         let b = Builder::new(self.machine.lanes);
         let function = b.finish(&format!("{}_{suffix}", self.interface.name), body(&b));
         self.program.borrow_mut().add_function(Function { exported: true, ..function })
@@ -54,7 +59,11 @@ impl Exports<'_> {
         program.add_function(b.finish(&name, result))
     }
 
-    pub fn add_texts<'t>(&self, name: &str, texts: impl IntoIterator<Item = &'t str>) -> (Global, Vec<usize>) {
+    pub fn add_texts<'t>(
+        &self,
+        name: &str,
+        texts: impl IntoIterator<Item = &'t str>,
+    ) -> (Global, Vec<usize>) {
         let (bytes, offsets) = c_strings(texts);
         (self.program.borrow_mut().add_data(name, bytes), offsets)
     }

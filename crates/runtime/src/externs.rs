@@ -1,4 +1,5 @@
-//! Calls of the user's C functions. Each takes a `netkiln_extern_call`, whose fields are all an address wide.
+//! Calls of the user's C functions. Each takes a `netkiln_extern_call`, whose fields are all an
+//! address wide.
 
 use netkiln_graph::DType;
 use netkiln_kernel::{Element, Global, Import, Program, Type, Val};
@@ -29,16 +30,22 @@ pub struct Tensor<'b> {
     pub shape: Vec<Val<'b>>,
 }
 
-/// The stack that a call with tensors of these ranks takes: its record, then one for each tensor, then their extents.
+/// The stack that a call with tensors of these ranks takes: its record, then one for each tensor,
+/// then their extents.
 pub fn block_bytes(ranks: impl Iterator<Item = usize>) -> usize {
     (CALL_FIELDS + ranks.map(|rank| TENSOR_FIELDS + rank).sum::<usize>()) * FIELD_BYTES
 }
 
 fn import(program: &mut Program, symbol: &str) -> Global {
-    let known = program.imports.iter().position(|import| import.name == symbol).unwrap_or_else(|| {
-        program.imports.push(Import { name: symbol.to_owned(), params: vec![Type::Index], result: Some(Type::I32) });
-        program.imports.len() - 1
-    });
+    let known =
+        program.imports.iter().position(|import| import.name == symbol).unwrap_or_else(|| {
+            program.imports.push(Import {
+                name: symbol.to_owned(),
+                params: vec![Type::Index],
+                result: Some(Type::I32),
+            });
+            program.imports.len() - 1
+        });
     Global::Import(known as u32)
 }
 
@@ -48,23 +55,44 @@ impl<'b> Call<'_, 'b> {
         let b = context.builder;
         let write = |first: usize, fields: &[Val<'b>]| {
             let address = |field: usize| block + (first + field) * FIELD_BYTES;
-            fields.iter().enumerate().for_each(|(field, &value)| b.store(Element::Index, address(field), value));
+            fields
+                .iter()
+                .enumerate()
+                .for_each(|(field, &value)| b.store(Element::Index, address(field), value));
             address(0)
         };
         let dtypes = self.tensors.iter().map(|tensor| tensor.dtype.numpy_name());
         let (texts, offsets) = c_strings([self.attributes].into_iter().chain(dtypes));
-        let texts = b.address(program.add_data(&format!("extern_texts_{}", program.data.len()), texts));
+        let texts =
+            b.address(program.add_data(&format!("extern_texts_{}", program.data.len()), texts));
 
         let record = |tensor: usize| CALL_FIELDS + tensor * TENSOR_FIELDS;
         let mut free = record(self.tensors.len());
         for (index, Tensor { address, shape, .. }) in self.tensors.iter().enumerate() {
-            write(record(index), &[*address, texts + offsets[index + 1], write(free, shape), b.index(shape.len())]);
+            write(
+                record(index),
+                &[*address, texts + offsets[index + 1], write(free, shape), b.index(shape.len())],
+            );
             free += shape.len();
         }
         let [inputs, outputs] = [0, self.inputs].map(|first| block + record(first) * FIELD_BYTES);
-        let [input_count, output_count] = [self.inputs, self.tensors.len() - self.inputs].map(|count| b.index(count));
-        write(0, &[Field::User.read(context), self.node, texts, inputs, input_count, outputs, output_count]);
-        let status = b.call(import(program, self.symbol), &[block], Some(Type::I32)).expect("it has a result");
+        let [input_count, output_count] =
+            [self.inputs, self.tensors.len() - self.inputs].map(|count| b.index(count));
+        write(
+            0,
+            &[
+                Field::User.read(context),
+                self.node,
+                texts,
+                inputs,
+                input_count,
+                outputs,
+                output_count,
+            ],
+        );
+        let status = b
+            .call(import(program, self.symbol), &[block], Some(Type::I32))
+            .expect("it has a result");
         b.when(status.ne(0), || {
             Field::Status.write(context, b.index(EXTERN_FAILED));
             Field::ErrorNode.write(context, self.node);

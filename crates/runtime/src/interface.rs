@@ -18,7 +18,8 @@ pub struct Interface {
     pub inputs: Vec<Type>,
     pub outputs: Vec<Type>,
     pub weights: WeightsPlace,
-    /// Exports `NAME_trace(context, hook, user)`, which has `hook(user, step)` called before each step.
+    /// Exports `NAME_trace(context, hook, user)`, which has `hook(user, step)` called before each
+    /// step.
     pub trace: bool,
 }
 
@@ -33,7 +34,8 @@ pub enum WeightsPlace {
     InParts,
 }
 
-/// The code of a model. Each function takes `(context, inputs, outputs)`, and leaves a failure in the context.
+/// The code of a model. Each function takes `(context, inputs, outputs)`, and leaves a failure in
+/// the context.
 pub struct Body {
     pub call: Global,
     pub reset: Global,
@@ -44,8 +46,9 @@ pub struct Body {
     pub saved_bytes: usize,
     pub pool: Pool,
     pub symbols: Symbols,
-    /// Sizes that a context computes in order, each as the greatest of some others. Here, and in the two sizes below, a
-    /// free dimension stands for the largest that the context will be called with.
+    /// Sizes that a context computes in order, each as the greatest of some others. Here, and in
+    /// the two sizes below, a free dimension stands for the largest that the context will be called
+    /// with.
     pub derived: Vec<(Symbol, Vec<Dim>)>,
     /// Of the tensors, which follow the symbols in a context.
     pub tensor_bytes: Dim,

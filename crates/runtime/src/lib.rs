@@ -1,8 +1,9 @@
-//! What surrounds a model's kernels in a built library: the C interface, the context, the thread pool, the choice among
-//! levels of CPU, and an executable's `main`. All of it is written in the loop IR, so it reaches every target.
+//! What surrounds a model's kernels in a built library: the C interface, the context, the thread
+//! pool, the choice among levels of CPU, and an executable's `main`. All of it is written in the
+//! loop IR, so it reaches every target.
 //!
-//! A device adds a [`pool`] and its own functions to a program, and describes them in a [`Body`]. [`add_entry_points`]
-//! then makes that program a library.
+//! A device adds a [`pool`] and its own functions to a program, and describes them in a [`Body`].
+//! [`add_entry_points`] then makes that program a library.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,5 @@
-//! The functions that size, start and stop a context. They run before the CPU is known, so they use only integers.
+//! The functions that size, start and stop a context. They run before the CPU is known, so they use
+//! only integers.
 
 use netkiln_kernel::{Element, Global, Machine, Op, Type, Val};
 
@@ -38,7 +39,11 @@ struct Options<'b> {
 impl<'b> Options<'b> {
     fn at(address: Val<'b>, machine: &Machine) -> Options<'b> {
         let b = address.builder;
-        let size = b.branch(address.ne(0), || vec![b.load(Element::I32, address).to(Type::Index)], || vec![address])[0];
+        let size = b.branch(
+            address.ne(0),
+            || vec![b.load(Element::I32, address).to(Type::Index)],
+            || vec![address],
+        )[0];
         Options { address, size, address_bytes: machine.address_bytes }
     }
 
@@ -52,8 +57,13 @@ impl<'b> Options<'b> {
 
     /// A caller that was built against an earlier header has a shorter struct.
     fn read(self, element: Element, offset: usize) -> Val<'b> {
-        let (b, present) = (self.size.builder, self.size.ge(offset + element.bytes(self.address_bytes)));
-        b.branch(present, || vec![b.load(element, self.address + offset)], || vec![b.int(element.loaded(), 0)])[0]
+        let (b, present) =
+            (self.size.builder, self.size.ge(offset + element.bytes(self.address_bytes)));
+        b.branch(
+            present,
+            || vec![b.load(element, self.address + offset)],
+            || vec![b.int(element.loaded(), 0)],
+        )[0]
     }
 
     fn threads(self) -> Val<'b> {
@@ -82,11 +92,12 @@ impl Exports<'_> {
         let pool = sizing.value(list, &self.body.tensor_bytes) + self.body.symbols.end();
         let scratch = pool + aligned(pool::bytes(b, threads)).to(Type::I64);
         let needs = self.body.scratch_bytes.iter().map(|bytes| sizing.checked(list, bytes));
-        let (most, fits) =
-            needs.fold((pool.like(0), b.int(Type::Bool, 1)), |all, one| (all.0.max(one.0), all.1 & one.1));
-        let end = scratch + aligned(most) * threads.to(Type::I64) + ALIGNMENT;
+        let (limit, fits) = needs.fold((pool.like(0), b.int(Type::Bool, 1)), |all, one| {
+            (all.0.max(one.0), all.1 & one.1)
+        });
+        let end = scratch + aligned(limit) * threads.to(Type::I64) + ALIGNMENT;
         let block_bytes = (fits & end.le(self.machine.greatest_index())).select(end, 0);
-        Parts { pool, scratch, scratch_stride: aligned(most), block_bytes }
+        Parts { pool, scratch, scratch_stride: aligned(limit), block_bytes }
     }
 
     /// `reset` is `NAME_reset`.
@@ -130,13 +141,20 @@ impl Exports<'_> {
         }
     }
 
-    fn init<'b>(&self, block: Val<'b>, options: Options<'b>, sizing: &Sizing, reset: Global) -> Val<'b> {
+    fn init<'b>(
+        &self,
+        block: Val<'b>,
+        options: Options<'b>,
+        sizing: &Sizing,
+        reset: Global,
+    ) -> Val<'b> {
         let (b, context, threads) = (block.builder, aligned(block), options.threads());
         let setting = |setting| options.get(setting);
         let (list, sized) = sizing.list(setting(Setting::MaxDims));
         let parts = self.parts(sizing, list, threads.max(1).min(MAX_THREADS));
         let start = |weights: Val<'b>| {
-            let [pool, scratch] = [parts.pool, parts.scratch].map(|offset| context + offset.to(Type::Index));
+            let [pool, scratch] =
+                [parts.pool, parts.scratch].map(|offset| context + offset.to(Type::Index));
             sizing.keep(list, context);
             Field::Pool.write(context, pool);
             Field::Scratch.write(context, scratch);
@@ -144,8 +162,17 @@ impl Exports<'_> {
             Field::User.write(context, setting(Setting::User));
             Field::Seed.write(context, setting(Setting::Seed));
             let (threads, stride) = (threads.max(1), parts.scratch_stride.to(Type::Index));
-            let arguments = [pool, threads, scratch, stride, setting(Setting::ParallelFor), setting(Setting::User)];
-            let status = b.call(self.body.pool.start, &arguments, Some(Type::I32)).expect("it gives a status");
+            let arguments = [
+                pool,
+                threads,
+                scratch,
+                stride,
+                setting(Setting::ParallelFor),
+                setting(Setting::User),
+            ];
+            let status = b
+                .call(self.body.pool.start, &arguments, Some(Type::I32))
+                .expect("it gives a status");
             b.when(status.eq(0), || {
                 Field::Ready.write(context, b.index(READY));
                 b.call(reset, &[block], None);
@@ -161,9 +188,15 @@ impl Exports<'_> {
             }
             WeightsPlace::InFile(checksum) => {
                 let file = setting(Setting::Weights);
-                require(file.ne(0) & setting(Setting::WeightsSize).eq(checksum.file_bytes()), WRONG_STATE, || {
-                    require(checksum.holds_for(file), WRONG_STATE, || start(file + HEADER_BYTES))
-                })
+                require(
+                    file.ne(0) & setting(Setting::WeightsSize).eq(checksum.file_bytes()),
+                    WRONG_STATE,
+                    || {
+                        require(checksum.holds_for(file), WRONG_STATE, || {
+                            start(file + HEADER_BYTES)
+                        })
+                    },
+                )
             }
         };
         let go_on = || {
@@ -175,6 +208,10 @@ impl Exports<'_> {
             })
         };
         // Where the context's size was given as zero, the block may have no byte to write.
-        b.branch(sized.eq(0), || vec![require(parts.block_bytes.ne(0), DIMENSION, go_on)], || vec![sized])[0]
+        b.branch(
+            sized.eq(0),
+            || vec![require(parts.block_bytes.ne(0), DIMENSION, go_on)],
+            || vec![sized],
+        )[0]
     }
 }

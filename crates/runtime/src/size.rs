@@ -1,7 +1,7 @@
 //! Symbolic sizes as code.
 //!
-//! A tensor's extent fits an address, but the arithmetic on the way to it need not: `floordiv(16000*n, 44100)` soon
-//! passes 32 bits.
+//! A tensor's extent fits an address, but the arithmetic on the way to it need not:
+//! `floordiv(16000*n, 44100)` soon passes 32 bits.
 
 use netkiln_graph::{Atom, Dim, Symbol};
 use netkiln_kernel::{Binary, Builder, Machine, Type, Val};
@@ -10,7 +10,12 @@ use netkiln_kernel::{Binary, Builder, Machine, Type, Val};
 pub type Symbols<'a, 'b> = &'a dyn Fn(&Symbol) -> Val<'b>;
 
 /// `size` as an `Index`.
-pub fn evaluate<'b>(b: &'b Builder, machine: &Machine, size: &Dim, symbol: Symbols<'_, 'b>) -> Val<'b> {
+pub fn evaluate<'b>(
+    b: &'b Builder,
+    machine: &Machine,
+    size: &Dim,
+    symbol: Symbols<'_, 'b>,
+) -> Val<'b> {
     let ty = if operands_fit(size, machine) { Type::Index } else { Type::I64 };
     evaluate_as(b, ty, size, symbol).to(Type::Index)
 }
@@ -18,14 +23,19 @@ pub fn evaluate<'b>(b: &'b Builder, machine: &Machine, size: &Dim, symbol: Symbo
 /// Whether an `Index` holds `size`, and all that it is computed from.
 pub fn fits_index(size: &Dim, machine: &Machine) -> bool {
     let range = !machine.greatest_index()..=machine.greatest_index();
-    range.contains(&size.lower_bound()) && range.contains(&size.upper_bound()) && operands_fit(size, machine)
+    range.contains(&size.lower_bound())
+        && range.contains(&size.upper_bound())
+        && operands_fit(size, machine)
 }
 
-/// Sums and products may wrap on the way to a result that fits. What is compared or divided may not.
+/// Sums and products may wrap on the way to a result that fits. What is compared or divided may
+/// not.
 fn operands_fit(size: &Dim, machine: &Machine) -> bool {
     size.terms().flat_map(|(_, atoms)| atoms).all(|atom| match atom {
         Atom::Symbol(_) => true,
-        Atom::Min(x, y) | Atom::Max(x, y) | Atom::FloorDiv(x, y) => fits_index(x, machine) && fits_index(y, machine),
+        Atom::Min(x, y) | Atom::Max(x, y) | Atom::FloorDiv(x, y) => {
+            fits_index(x, machine) && fits_index(y, machine)
+        }
     })
 }
 
@@ -46,7 +56,9 @@ pub(crate) fn evaluate_with<'b>(
         Atom::Symbol(name) => symbol(name).to(ty),
         Atom::Min(x, y) => of(x).min(of(y)),
         Atom::Max(x, y) => of(x).max(of(y)),
-        Atom::FloorDiv(x, y) if x.lower_bound() >= 0 && y.lower_bound() > 0 => of(x).binary(Binary::DivU, of(y)),
+        Atom::FloorDiv(x, y) if x.lower_bound() >= 0 && y.lower_bound() > 0 => {
+            of(x).binary(Binary::DivU, of(y))
+        }
         Atom::FloorDiv(x, y) => floor_div(of(x), of(y)),
     };
     size.terms().fold(b.int(ty, 0), |sum, (coefficient, atoms)| {

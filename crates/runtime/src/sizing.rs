@@ -1,7 +1,9 @@
-//! Computes how large a context and its parts are, from the largest sizes that it will be called with.
+//! Computes how large a context and its parts are, from the largest sizes that it will be called
+//! with.
 //!
-//! It runs before the CPU is known and before there is a context, so it uses only integers and a list on the stack:
-//! the limit of each free dimension, and then each derived size. Sizes that could overflow are refused.
+//! It runs before the CPU is known and before there is a context, so it uses only integers and a
+//! list on the stack: the limit of each free dimension, and then each derived size. Sizes that
+//! could overflow are refused.
 
 use std::cell::Cell;
 
@@ -13,7 +15,8 @@ use crate::exports::Exports;
 use crate::size;
 use crate::status::{BAD_ARGUMENT, DIMENSION, require, success};
 
-/// The most sizes that may be derived for a context, which keeps their list within half of a call's stack.
+/// The most sizes that may be derived for a context, which keeps their list within half of a call's
+/// stack.
 pub const MAX_DERIVED: usize = 4096;
 
 /// No product may pass this, so that a size's terms add up within 64 bits.
@@ -23,11 +26,17 @@ const MAX_PRODUCT: i64 = 1 << 50;
 const SIZES_PER_FUNCTION: usize = 32;
 
 /// `size` as an `I64`, and whether that is right because nothing on the way was too large.
-pub fn checked<'b>(b: &'b Builder, size: &Dim, symbol: size::Symbols<'_, 'b>) -> (Val<'b>, Val<'b>) {
+pub fn checked<'b>(
+    b: &'b Builder,
+    size: &Dim,
+    symbol: size::Symbols<'_, 'b>,
+) -> (Val<'b>, Val<'b>) {
     let fits = Cell::new(b.int(Type::Bool, 1));
     let multiply = |x: Val<'b>, y: Val<'b>| {
         if x.as_int() != Some(1) && y.as_int() != Some(1) {
-            fits.set(fits.get() & x.abs().le(x.like(MAX_PRODUCT).binary(Binary::DivU, y.abs().max(1))));
+            fits.set(
+                fits.get() & x.abs().le(x.like(MAX_PRODUCT).binary(Binary::DivU, y.abs().max(1))),
+            );
         }
         x * y
     };
@@ -51,15 +60,24 @@ impl<'a, 'e> Sizing<'a, 'e> {
     }
 
     fn address<'b>(&self, list: Val<'b>, symbol: &Symbol) -> Val<'b> {
-        list + 8 * self.listed.get_index_of(symbol).expect("a size depends only on those that are listed")
+        list + 8 * self
+            .listed
+            .get_index_of(symbol)
+            .expect("a size depends only on those that are listed")
     }
 
     pub fn checked<'b>(&self, list: Val<'b>, size: &Dim) -> (Val<'b>, Val<'b>) {
-        checked(list.builder, size, &|symbol| list.builder.load(Element::I64, self.address(list, symbol)))
+        checked(list.builder, size, &|symbol| {
+            list.builder.load(Element::I64, self.address(list, symbol))
+        })
     }
 
     /// Functions of a list, which each give whether `step` holds for some of the items.
-    fn in_parts<T>(&self, items: &[T], step: impl for<'b> Fn(Val<'b>, &T) -> Val<'b>) -> Vec<Global> {
+    fn in_parts<T>(
+        &self,
+        items: &[T],
+        step: impl for<'b> Fn(Val<'b>, &T) -> Val<'b>,
+    ) -> Vec<Global> {
         let part = |items: &[T]| {
             let b = Builder::new(self.exports.machine.lanes);
             let list = b.param(Type::Index);
@@ -75,18 +93,20 @@ impl<'a, 'e> Sizing<'a, 'e> {
         let mut parts = self.in_parts(&body.derived, |list, (symbol, sizes)| {
             let (zero, yes) = (list.builder.int(Type::I64, 0), list.builder.int(Type::Bool, 1));
             let each = sizes.iter().map(|size| self.checked(list, size));
-            let (value, fits) = each.fold((zero, yes), |all, one| (all.0.max(one.0), all.1 & one.1));
+            let (value, fits) =
+                each.fold((zero, yes), |all, one| (all.0.max(one.0), all.1 & one.1));
             list.builder.store(Element::I64, self.address(list, symbol), value);
             fits & value.le(greatest)
         });
         // A library with bounds was checked when it was built.
         let is_given = |symbol: &Symbol| self.listed.contains(symbol);
         let bytes = |ty: &graph::Type| {
-            ty.shape
-                .iter()
-                .fold(Dim::from(ty.dtype.size()), |all, extent| all * extent.ceiling(&is_given).maximum(&Dim::ONE))
+            ty.shape.iter().fold(Dim::from(ty.dtype.size()), |all, extent| {
+                all * extent.ceiling(&is_given).maximum(&Dim::ONE)
+            })
         };
-        let ports = interface.inputs.iter().chain(&interface.outputs).filter(|ty| ty.is_unbounded());
+        let ports =
+            interface.inputs.iter().chain(&interface.outputs).filter(|ty| ty.is_unbounded());
         let ports = Vec::from_iter(ports.map(bytes).collect::<IndexSet<Dim>>());
         parts.extend(self.in_parts(&ports, |list, bytes| {
             let (bytes, fits) = self.checked(list, bytes);
@@ -99,17 +119,27 @@ impl<'a, 'e> Sizing<'a, 'e> {
             let mut within = b.int(Type::Bool, 1);
             for (index, symbol) in interface.dims.iter().enumerate() {
                 let bound = || vec![b.int(Type::I64, symbol.max().min(machine.greatest_index()))];
-                let limit = b.branch(max_dims.ne(0), || vec![b.load(Element::I64, max_dims + index * 8)], bound)[0];
+                let limit = b.branch(
+                    max_dims.ne(0),
+                    || vec![b.load(Element::I64, max_dims + index * 8)],
+                    bound,
+                )[0];
                 b.store(Element::I64, self.address(list, symbol), limit);
                 within = within & size::is_within(limit, symbol, machine);
             }
-            let holds = |&part| b.call(part, &[list], Some(Type::I32)).expect("it has a result").ne(0);
+            let holds =
+                |&part| b.call(part, &[list], Some(Type::I32)).expect("it has a result").ne(0);
             require(within, DIMENSION, || {
-                require(parts.iter().map(holds).fold(within, |all, one| all & one), DIMENSION, || success(&b))
+                require(
+                    parts.iter().map(holds).fold(within, |all, one| all & one),
+                    DIMENSION,
+                    || success(&b),
+                )
             })
         };
         let needs_limits = interface.dims.iter().any(Symbol::is_unbounded);
-        let status = if needs_limits { require(max_dims.ne(0), BAD_ARGUMENT, derive) } else { derive() };
+        let status =
+            if needs_limits { require(max_dims.ne(0), BAD_ARGUMENT, derive) } else { derive() };
         self.exports.define("sizes", &b, Some(status))
     }
 

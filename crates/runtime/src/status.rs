@@ -1,4 +1,5 @@
-//! What the exported functions return. The statuses of a model's own faults are [`netkiln_graph::Fault`]'s.
+//! What the exported functions return. The statuses of a model's own faults are
+//! [`netkiln_graph::Fault`]'s.
 
 use netkiln_kernel::{Builder, Type, Val};
 

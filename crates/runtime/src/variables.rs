@@ -22,22 +22,36 @@ impl Exports<'_> {
         self.export("state_size", |b| Some(b.index(saved_bytes)));
         self.export("save", |b| {
             let [block, out] = [Type::Index; 2].map(|ty| b.param(ty));
-            // Its context is `const`, so the function that saves must not fail. What could is checked here.
+            // Its context is `const`, so the function that saves must not fail. What could is
+            // checked here.
             let write = |context| {
-                let fits = self.body.state_dims.iter().map(|symbol| self.state_dim(context, symbol).le(symbol.max()));
-                require(fits.fold(out.ne(0), |all, one| all & one), Fault::Bound.status().into(), || {
-                    b.call(save, &on_buffer(context, out), None);
-                    success(b)
-                })
+                let fits = self
+                    .body
+                    .state_dims
+                    .iter()
+                    .map(|symbol| self.state_dim(context, symbol).le(symbol.max()));
+                require(
+                    fits.fold(out.ne(0), |all, one| all & one),
+                    Fault::Bound.status().into(),
+                    || {
+                        b.call(save, &on_buffer(context, out), None);
+                        success(b)
+                    },
+                )
             };
             Some(with_context(block, |context| require(out.ne(0), BAD_ARGUMENT, || write(context))))
         });
         self.export("restore", |b| {
             let [block, from, size] = [Type::Index; 3].map(|ty| b.param(ty));
-            let read =
-                |context| require(self.drive(restore, on_buffer(context, from)).eq(0), WRONG_STATE, || success(b));
+            let read = |context| {
+                require(self.drive(restore, on_buffer(context, from)).eq(0), WRONG_STATE, || {
+                    success(b)
+                })
+            };
             let sized = |context| require(size.eq(saved_bytes), WRONG_STATE, || read(context));
-            Some(with_context(block, |context| require(from.ne(0), BAD_ARGUMENT, || sized(context))))
+            Some(with_context(block, |context| {
+                require(from.ne(0), BAD_ARGUMENT, || sized(context))
+            }))
         });
         self.export("reset", |b| {
             with_context(b.param(Type::Index), |context| {
@@ -52,16 +66,21 @@ impl Exports<'_> {
         self.size(context, &symbol.clone().into()).to(Type::I64)
     }
 
-    /// Exports a function of a context and a list with an entry for each of the variables' dimensions.
+    /// Exports a function of a context and a list with an entry for each of the variables'
+    /// dimensions.
     fn on_state_dims(&self, suffix: &str, body: impl for<'b> Fn(Val<'b>, Val<'b>) -> Val<'b>) {
         self.export(suffix, |b| {
             let [block, list] = [Type::Index; 2].map(|ty| b.param(ty));
-            let is_given = if self.body.state_dims.is_empty() { b.int(Type::Bool, 1) } else { list.ne(0) };
-            Some(with_context(block, |context| require(is_given, BAD_ARGUMENT, || body(context, list))))
+            let is_given =
+                if self.body.state_dims.is_empty() { b.int(Type::Bool, 1) } else { list.ne(0) };
+            Some(with_context(block, |context| {
+                require(is_given, BAD_ARGUMENT, || body(context, list))
+            }))
         });
     }
 
-    /// A variable's elements stay where they are as it grows, so rewinding it only changes its extents.
+    /// A variable's elements stay where they are as it grows, so rewinding it only changes its
+    /// extents.
     pub fn state_dims(&self) {
         let dims = || self.body.state_dims.iter().enumerate();
         self.on_state_dims("state_dims", |context, list| {
@@ -76,10 +95,16 @@ impl Exports<'_> {
             let fits = |(index, symbol): (usize, &Symbol)| {
                 wanted(index).ge(symbol.min()) & wanted(index).le(self.state_dim(context, symbol))
             };
-            require(dims().map(fits).fold(b.int(Type::Bool, 1), |all, one| all & one), DIMENSION, || {
-                dims().for_each(|(index, symbol)| self.body.symbols.write(context, symbol, wanted(index)));
-                success(b)
-            })
+            require(
+                dims().map(fits).fold(b.int(Type::Bool, 1), |all, one| all & one),
+                DIMENSION,
+                || {
+                    dims().for_each(|(index, symbol)| {
+                        self.body.symbols.write(context, symbol, wanted(index))
+                    });
+                    success(b)
+                },
+            )
         });
     }
 }

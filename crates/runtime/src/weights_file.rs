@@ -1,7 +1,9 @@
-//! Weights in a file of their own: a header of 64 bytes, and then the packed weights as a library would hold them.
+//! Weights in a file of their own: a header of 64 bytes, and then the packed weights as a library
+//! would hold them.
 //!
-//! The header is 64-bit little-endian words: [`MAGIC`], which ends in the format's version; the weights' size; the two
-//! words of their checksum; and zeros. Packing suits one build, so a library takes only its own file.
+//! The header is 64-bit little-endian words: [`MAGIC`], which ends in the format's version; the
+//! weights' size; the two words of their checksum; and zeros. Packing suits one build, so a library
+//! takes only its own file.
 
 use std::io;
 
@@ -10,8 +12,8 @@ use netkiln_kernel::{Element, Type, Val};
 const MAGIC: [u8; 8] = *b"kilnwts1";
 pub const HEADER_BYTES: usize = 64;
 
-/// The weights' size, and Fletcher's two running sums over their 64-bit words. A library checks those about as fast as
-/// it can read.
+/// The weights' size, and Fletcher's two running sums over their 64-bit words. A library checks
+/// those about as fast as it can read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Checksum {
     size: usize,
@@ -72,7 +74,10 @@ impl Checksum {
             vec![sum, sums[1] + sum]
         });
         let header = self.words().into_iter().enumerate();
-        let same = header.map(|(index, word)| b.load(Element::I64, file + index * 8).eq(word as i64));
-        same.fold(sums[0].eq(self.sums[0] as i64) & sums[1].eq(self.sums[1] as i64), |all, one| all & one)
+        let same =
+            header.map(|(index, word)| b.load(Element::I64, file + index * 8).eq(word as i64));
+        same.fold(sums[0].eq(self.sums[0] as i64) & sums[1].eq(self.sums[1] as i64), |all, one| {
+            all & one
+        })
     }
 }

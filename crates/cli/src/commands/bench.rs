@@ -35,7 +35,10 @@ fn seconds(text: &str) -> Result<Duration> {
 
 impl Timing {
     /// The milliseconds of each call after the first, in rising order.
-    pub fn repeat(&self, mut call: impl FnMut() -> netkiln_driver::Result<()>) -> netkiln_driver::Result<Vec<f64>> {
+    pub fn repeat(
+        &self,
+        mut call: impl FnMut() -> netkiln_driver::Result<()>,
+    ) -> netkiln_driver::Result<Vec<f64>> {
         call()?;
         let (start, mut times) = (Instant::now(), Vec::new());
         while times.len() < 3 || start.elapsed() < self.seconds {
@@ -57,13 +60,15 @@ impl Bench {
         let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
         let (calls, threads) = (times.len(), self.run.threads);
         if self.timing.json {
-            let report =
-                json!({ "threads": threads, "calls": calls, "min_ms": least, "median_ms": median, "p90_ms": slow });
+            let report = json!({ "threads": threads, "calls": calls, "min_ms": least, "median_ms": median, "p90_ms": slow });
             return Ok(table::print_json(&report)?);
         }
         let row = [threads.to_string(), calls.to_string()]
             .into_iter()
             .chain([least, median, slow].map(|ms| format!("{ms:.4}")));
-        Ok(table::print(&[">threads", ">calls", ">min ms", ">median ms", ">90% ms"], &[row.collect()])?)
+        Ok(table::print(
+            &[">threads", ">calls", ">min ms", ">median ms", ">90% ms"],
+            &[row.collect()],
+        )?)
     }
 }

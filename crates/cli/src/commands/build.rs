@@ -31,7 +31,8 @@ pub struct Build {
     /// Start no threads and import nothing. A host's parallel-for can still be used
     #[arg(long)]
     no_threads: bool,
-    /// Keep the weights in a file of their own, which the caller maps [default: NAME.weights beside OUT]
+    /// Keep the weights in a file of their own, which the caller maps [default: NAME.weights beside
+    /// OUT]
     #[arg(long, value_name = "FILE")]
     weights_file: Option<Option<PathBuf>>,
     /// Also write the files that were read, as a rule for Make or Ninja
@@ -48,8 +49,12 @@ pub struct Build {
 
 impl Build {
     pub fn run(self) -> Result<()> {
-        let options =
-            self.code.options().target(self.target.target()?).threads(!self.no_threads).debug_info(self.debug_info);
+        let options = self
+            .code
+            .options()
+            .target(self.target.target()?)
+            .threads(!self.no_threads)
+            .debug_info(self.debug_info);
         let options = self.name.iter().fold(options, |options, name| options.name(name));
         let options = self.weights_file.iter().cloned().fold(options, BuildOptions::weights_file);
         if self.watch {
@@ -59,7 +64,8 @@ impl Build {
     }
 
     fn build(&self, options: &BuildOptions) -> (Result<()>, Vec<FileRead>) {
-        let (model, files) = progress::during("reading the model", || track_reads(|| self.model.load()));
+        let (model, files) =
+            progress::during("reading the model", || track_reads(|| self.model.load()));
         let write = || {
             let (model, paths) = (model?, files.iter().map(|file| file.path.as_path()));
             // The rule goes first: a build tool must never find a new library with an old list.

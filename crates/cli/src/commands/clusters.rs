@@ -35,12 +35,18 @@ impl FallbackArguments {
         cuts.operators.definitions = import::Definition::read_all(definitions)?;
         let parts = import::partition(import::read_file(model)?, &cuts)?;
         if as_json {
-            return Ok(table::print_json(&json!({ "clusters": parts.iter().map(Part::as_json).collect::<Value>() }))?);
+            return Ok(table::print_json(
+                &json!({ "clusters": parts.iter().map(Part::as_json).collect::<Value>() }),
+            )?);
         }
         for (number, part) in (1..).zip(&parts) {
             let runner = if part.is_compiled { "Netkiln" } else { "ONNX Runtime" };
             let (inputs, outputs) = (part.inputs.join(", "), part.outputs.join(", "));
-            table::paragraph(0, table::BOLD, &format!("{number}. {runner}, from {inputs} to {outputs}"))?;
+            table::paragraph(
+                0,
+                table::BOLD,
+                &format!("{number}. {runner}, from {inputs} to {outputs}"),
+            )?;
             for nodes in part.nodes.chunk_by(|a, b| a.why == b.why) {
                 let names: Vec<String> =
                     nodes.iter().map(|node| format!("{} ({})", node.name, node.operator)).collect();

@@ -16,7 +16,8 @@ use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
 use crate::steps::{layer_name, node_names};
 use crate::table;
 
-/// Show which kernel each node ended in, what rewrote it, what it was not fused with, and which algorithm won
+/// Show which kernel each node ended in, what rewrote it, what it was not fused with, and which
+/// algorithm won
 #[derive(Args)]
 #[command(after_help = "Example:\n  netkiln explain model.onnx /layer1/conv --dim batch=1")]
 pub struct Explain {
@@ -48,7 +49,9 @@ struct Account<'a> {
 /// The nodes that a decision is about, and those that would have been joined to them.
 fn parties(decision: &Decision) -> (&Origin, Option<&Origin>) {
     match decision {
-        Decision::Unfused { origin, reader, .. } | Decision::Unchained { origin, reader, .. } => (origin, Some(reader)),
+        Decision::Unfused { origin, reader, .. } | Decision::Unchained { origin, reader, .. } => {
+            (origin, Some(reader))
+        }
         Decision::Choice { origin, .. } => (origin, None),
     }
 }
@@ -60,12 +63,14 @@ impl Explain {
         }
         let options = self.model.options()?;
         let imported = Frontend::new(&options).read(&self.model.model)?;
-        let is_wanted = |source: &Source| self.node.as_ref().is_none_or(|node| *source.name == **node);
-        let concerns = |origin: &Origin| self.node.is_none() || origin.sources().iter().any(is_wanted);
+        let is_wanted =
+            |source: &Source| self.node.as_ref().is_none_or(|node| *source.name == **node);
+        let concerns =
+            |origin: &Origin| self.node.is_none() || origin.sources().iter().any(is_wanted);
         let mut nodes = Vec::new();
-        imported
-            .graph
-            .walk(&mut |node| nodes.extend(node.origin.sources().iter().filter(|&source| is_wanted(source)).cloned()));
+        imported.graph.walk(&mut |node| {
+            nodes.extend(node.origin.sources().iter().filter(|&source| is_wanted(source)).cloned())
+        });
         if let Some(node) = &self.node {
             ensure!(
                 !nodes.is_empty(),
@@ -74,15 +79,17 @@ impl Explain {
             );
         }
 
-        let (graph, report) =
-            Frontend::new(&options).optimize(imported, &optimize::Options { remarks: true, ..Default::default() })?;
+        let (graph, report) = Frontend::new(&options)
+            .optimize(imported, &optimize::Options { remarks: true, ..Default::default() })?;
         let model = netkiln_driver::Model::from_graph(graph);
-        let Explanation { steps, mut decisions } = model.explain(self.target.target()?, &self.code.options())?;
+        let Explanation { steps, mut decisions } =
+            model.explain(self.target.target()?, &self.code.options())?;
         decisions.dedup();
         let mut seen: std::collections::BTreeSet<&str> =
             steps.iter().flat_map(|step| node_names(&step.origin)).collect();
-        let is_party =
-            |decision: &&Decision| concerns(parties(decision).0) || parties(decision).1.is_some_and(concerns);
+        let is_party = |decision: &&Decision| {
+            concerns(parties(decision).0) || parties(decision).1.is_some_and(concerns)
+        };
         let account = Account {
             steps: steps.iter().filter(|step| concerns(&step.origin)).collect(),
             without_kernel: nodes.iter().filter(|source| seen.insert(&source.name)).collect(),
@@ -99,37 +106,52 @@ impl Explain {
 }
 
 impl<'a> Account<'a> {
-    /// An account of each run of steps for one layer and of each node with no kernel, with the rewrites that were made.
+    /// An account of each run of steps for one layer and of each node with no kernel, with the
+    /// rewrites that were made.
     fn by_layer(self) -> Vec<Account<'a>> {
         let runs = self.steps.chunk_by(|a, b| layer_name(a) == layer_name(b));
         let mut accounts: Vec<Account> =
             runs.map(|run| Account { steps: run.to_vec(), ..Account::default() }).collect();
         accounts.extend(
-            self.without_kernel.iter().map(|&node| Account { without_kernel: vec![node], ..Account::default() }),
+            self.without_kernel
+                .iter()
+                .map(|&node| Account { without_kernel: vec![node], ..Account::default() }),
         );
-        let mut homes = BTreeMap::new();
+        let mut owners = BTreeMap::new();
         for (index, account) in accounts.iter().enumerate() {
             let computed = account.steps.iter().flat_map(|&step| node_names(&step.origin));
-            homes.extend(
-                computed.chain(account.without_kernel.iter().map(|&node| &*node.name)).map(|name| (name, index)),
+            owners.extend(
+                computed
+                    .chain(account.without_kernel.iter().map(|&node| &*node.name))
+                    .map(|name| (name, index)),
             );
         }
-        let home = |origin: &Origin| origin.sources().iter().find_map(|source| homes.get(&*source.name).copied());
+        let owner = |origin: &Origin| {
+            origin.sources().iter().find_map(|source| owners.get(&*source.name).copied())
+        };
         for remark in self.remarks.into_iter().filter(|remark| remark.declined.is_none()) {
-            home(&remark.origin).into_iter().for_each(|index| accounts[index].remarks.push(remark));
+            owner(&remark.origin)
+                .into_iter()
+                .for_each(|index| accounts[index].remarks.push(remark));
         }
         for decision in self.decisions {
-            home(parties(decision).0).into_iter().for_each(|index| accounts[index].decisions.push(decision));
+            owner(parties(decision).0)
+                .into_iter()
+                .for_each(|index| accounts[index].decisions.push(decision));
         }
         accounts
     }
 
     fn print(&self) -> io::Result<()> {
         let say = |text: &str| table::paragraph(4, Style::new(), text);
-        let origin = self.steps.iter().fold(Origin::default(), |all, step| all.merged(&step.origin));
         let origin =
-            self.without_kernel.iter().fold(origin, |all, node| all.merged(&Origin::new(&node.name, &node.operator)));
-        let heading = if origin.sources().is_empty() { "unnamed".to_owned() } else { origin.to_string() };
+            self.steps.iter().fold(Origin::default(), |all, step| all.merged(&step.origin));
+        let origin = self
+            .without_kernel
+            .iter()
+            .fold(origin, |all, node| all.merged(&Origin::new(&node.name, &node.operator)));
+        let heading =
+            if origin.sources().is_empty() { "unnamed".to_owned() } else { origin.to_string() };
         table::paragraph(0, table::BOLD, &heading)?;
         self.steps.iter().try_for_each(|step| say(&format!("kernel: {}", step.description)))?;
         if self.steps.is_empty() {
@@ -142,7 +164,9 @@ impl<'a> Account<'a> {
         if !rules.is_empty() {
             say(&format!("rewritten by: {}", rules.join(", ")))?;
         }
-        let declined = |remark: &&Remark| Some(format!("not rewritten by {}: {}", remark.rule, remark.declined?));
+        let declined = |remark: &&Remark| {
+            Some(format!("not rewritten by {}: {}", remark.rule, remark.declined?))
+        };
         let mut lines: Vec<String> = self.remarks.iter().filter_map(declined).collect();
         lines.sort();
         lines.extend(self.decisions.iter().map(|decision| sentence(decision)));
@@ -156,14 +180,15 @@ impl<'a> Account<'a> {
         rewrites.dedup();
         let (mut declined, mut choices) = (Vec::new(), Vec::new());
         for decision in &self.decisions {
-            let (nodes, readers) = (node_names(parties(decision).0), parties(decision).1.map(node_names));
-            let refusal =
-                |kind: &str, why: &str| json!({ "kind": kind, "nodes": nodes, "readers": readers, "why": why });
+            let (nodes, readers) =
+                (node_names(parties(decision).0), parties(decision).1.map(node_names));
+            let refusal = |kind: &str, why: &str| json!({ "kind": kind, "nodes": nodes, "readers": readers, "why": why });
             match decision {
                 Decision::Unfused { why, .. } => declined.push(refusal("fusion", why)),
                 Decision::Unchained { why, .. } => declined.push(refusal("chain", why)),
                 Decision::Choice { subject, ways, chosen, why, .. } => {
-                    let cycles: Value = ways.iter().map(|way| (&way.name, way.cycles.round())).collect();
+                    let cycles: Value =
+                        ways.iter().map(|way| (&way.name, way.cycles.round())).collect();
                     choices.push(
                         json!({ "nodes": nodes, "subject": subject, "chosen": chosen, "why": why, "cycles": cycles }),
                     );
@@ -183,17 +208,26 @@ impl<'a> Account<'a> {
 fn sentence(decision: &Decision) -> String {
     let (origin, reader) = parties(decision);
     let (first, last) = (node_names(origin).first().copied(), node_names(origin).last().copied());
-    let reader = reader.and_then(|reader| node_names(reader).first().copied()).unwrap_or("what follows");
+    let reader =
+        reader.and_then(|reader| node_names(reader).first().copied()).unwrap_or("what follows");
     match decision {
-        Decision::Unfused { why, .. } => format!("{} is not fused with {reader}: {why}", last.unwrap_or("it")),
+        Decision::Unfused { why, .. } => {
+            format!("{} is not fused with {reader}: {why}", last.unwrap_or("it"))
+        }
         Decision::Unchained { why, .. } if first == Some(reader) => {
             format!("the parts of {reader} are not chained: {why}")
         }
-        Decision::Unchained { why, .. } => format!("{} is not chained with {reader}: {why}", last.unwrap_or("it")),
+        Decision::Unchained { why, .. } => {
+            format!("{} is not chained with {reader}: {why}", last.unwrap_or("it"))
+        }
         Decision::Choice { subject, ways, chosen, why, .. } => {
-            let cost = |way: &Way| format!("{} {}", way.name, table::amount(way.cycles).replace(' ', ""));
+            let cost =
+                |way: &Way| format!("{} {}", way.name, table::amount(way.cycles).replace(' ', ""));
             let costs = ways.iter().map(cost).collect::<Vec<_>>().join(", ");
-            format!("{subject} of {}: {chosen}, since {why} (cycles: {costs})", first.unwrap_or("it"))
+            format!(
+                "{subject} of {}: {chosen}, since {why} (cycles: {costs})",
+                first.unwrap_or("it")
+            )
         }
     }
 }

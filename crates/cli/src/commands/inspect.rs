@@ -17,12 +17,16 @@ use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
 use crate::draw::{self, Diagram};
 use crate::{built, table};
 
-/// The bound that a size which the data decides is given, if it needs one, in order to read the model.
+/// The bound that a size which the data decides is given, if it needs one, in order to read the
+/// model.
 const OPEN_BOUND: i64 = 4093;
 
-/// Show a model's inputs, outputs, operators, parameters and arithmetic, or a built library's signature
+/// Show a model's inputs, outputs, operators, parameters and arithmetic, or a built library's
+/// signature
 #[derive(Args)]
-#[command(after_help = "Examples:\n  netkiln inspect model.onnx --draw model.svg\n  netkiln inspect libmodel.so")]
+#[command(
+    after_help = "Examples:\n  netkiln inspect model.onnx --draw model.svg\n  netkiln inspect libmodel.so"
+)]
 pub struct Inspect {
     /// Print JSON
     #[arg(long)]
@@ -63,10 +67,12 @@ impl Inspect {
                     by_data.push(name);
                 }
                 // Only the importer's own error tells a damaged file from one that is beyond us.
-                Err(error) => match import::load(path, &Frontend::new(&options).import_options()?) {
-                    Err(cause) => return self.survey_declared(cause),
-                    Ok(_) => return Err(error.into()),
-                },
+                Err(error) => {
+                    match import::load(path, &Frontend::new(&options).import_options()?) {
+                        Err(cause) => return self.survey_declared(cause),
+                        Ok(_) => return Err(error.into()),
+                    }
+                }
             }
         };
         let mut signature = netkiln_driver::Model::from_graph(model.clone()).signature();
@@ -78,19 +84,28 @@ impl Inspect {
         signature.dims.retain(|dim| !open.contains(&dim.name));
         let mut signature = json!(signature);
         for role in ["inputs", "outputs"].into_iter().filter(|_| !open.is_empty()) {
-            signature[role].as_array_mut().into_iter().flatten().for_each(|port| port["bytes"] = Value::Null);
+            signature[role]
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .for_each(|port| port["bytes"] = Value::Null);
         }
         Ok(Report { signature, open, ..census(&model) })
     }
 
-    fn diagram(&self, options: &ModelOptions, model: &graph::Model, signature: &Signature) -> Result<Diagram> {
+    fn diagram(
+        &self,
+        options: &ModelOptions,
+        model: &graph::Model,
+        signature: &Signature,
+    ) -> Result<Diagram> {
         if !self.fused {
             let nodes = Frontend::new(options).file_nodes(&self.model.model)?;
-            return Ok(
-                Diagram::of_file(&nodes, model, signature).unwrap_or_else(|| Diagram::of_nodes(model, signature))
-            );
+            return Ok(Diagram::of_file(&nodes, model, signature)
+                .unwrap_or_else(|| Diagram::of_nodes(model, signature)));
         }
-        let Explanation { steps, .. } = self.model.load()?.explain(self.target.target()?, &self.code.options())?;
+        let Explanation { steps, .. } =
+            self.model.load()?.explain(self.target.target()?, &self.code.options())?;
         Ok(Diagram::of_steps(&steps, signature))
     }
 
@@ -98,7 +113,8 @@ impl Inspect {
     fn survey_declared(&self, error: import::Error) -> Result<Report> {
         use import::Error::{Malformed, NotAModel, Options, Read, UnsupportedOperators};
         let declared = import::declared(&self.model.model).ok().flatten();
-        let lacks_rank = declared.iter().flat_map(|declared| &declared.inputs).any(|port| port.shape.is_none());
+        let lacks_rank =
+            declared.iter().flat_map(|declared| &declared.inputs).any(|port| port.shape.is_none());
         let is_refused = matches!(error.root(), Read { .. } | NotAModel(_) | Malformed(_))
             || (matches!(error.root(), Options(_)) && !lacks_rank);
         ensure!(!is_refused && self.draw.is_none(), Error::Refused(error.to_string()));
@@ -107,13 +123,17 @@ impl Inspect {
             other => Report { problem: Some(other.to_string()), ..Report::default() },
         };
         if let Some(declared) = declared {
-            let extents = declared.inputs.iter().flat_map(|port| port.shape.iter().flatten().flatten());
+            let extents =
+                declared.inputs.iter().flat_map(|port| port.shape.iter().flatten().flatten());
             let named = |extent: &import::Extent| {
                 if let import::Extent::Named(name) = extent { Some(name.clone()) } else { None }
             };
             report.open = Vec::from_iter(extents.filter_map(named).collect::<BTreeSet<_>>());
             (report.signature, report.parameters) = (declared.as_json(), Some(declared.parameters));
-            declared.operators.into_iter().for_each(|operator| *report.operators.entry(operator).or_default() += 1);
+            declared
+                .operators
+                .into_iter()
+                .for_each(|operator| *report.operators.entry(operator).or_default() += 1);
         }
         Ok(report)
     }

@@ -10,8 +10,7 @@ use crate::table;
 
 const WIDTH: usize = 100;
 
-const PAGE_HEAD: &str =
-    "# Operators\n\n`netkiln ops --markdown` writes this page. [Models](models.md) has each format's limits.\n";
+const PAGE_HEAD: &str = "# Operators\n\n`netkiln ops --markdown` writes this page. [Models](models.md) has each format's limits.\n";
 
 /// List the operators that each format's importer supports
 #[derive(Args)]
@@ -45,7 +44,8 @@ impl Ops {
         }
         for (format, names) in formats {
             let (mark, quote) = if self.markdown { ("## ", "`") } else { ("", "") };
-            let names: Vec<String> = names.iter().map(|name| format!("{quote}{name}{quote}")).collect();
+            let names: Vec<String> =
+                names.iter().map(|name| format!("{quote}{name}{quote}")).collect();
             sections.push(format!(
                 "{mark}{format} ({})\n\n{}\n",
                 names.len(),

@@ -54,7 +54,10 @@ impl Opt {
         let frontend = Frontend::new(&model_options);
         let options = optimize::Options { fuel: self.fuel, only: self.rule, remarks: self.remarks };
         let (graph, report) = frontend.optimize(frontend.read(&self.model.model)?, &options)?;
-        report.remarks.iter().for_each(|remark| eprintln!("{}", table::printable(&remark.to_string())));
+        report
+            .remarks
+            .iter()
+            .for_each(|remark| eprintln!("{}", table::printable(&remark.to_string())));
         let stage = match self.emit {
             Form::Graph => return Ok(write!(std::io::stdout().lock(), "{graph}")?),
             Form::Fused => Stage::Fused,
@@ -62,7 +65,11 @@ impl Opt {
             Form::Kernels => Stage::Kernels,
             Form::Assembly => Stage::Assembly,
         };
-        let text = netkiln_driver::Model::from_graph(graph).dump(stage, self.target.target()?, &self.code.options())?;
+        let text = netkiln_driver::Model::from_graph(graph).dump(
+            stage,
+            self.target.target()?,
+            &self.code.options(),
+        )?;
         Ok(write!(std::io::stdout().lock(), "{text}")?)
     }
 }

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use netkiln_driver::{BuildOptionsExt, Frontend, ModelOptions, Signature, SignatureExt, StepInfo, replace_file};
+use netkiln_driver::{
+    BuildOptionsExt, Frontend, ModelOptions, Signature, SignatureExt, StepInfo, replace_file,
+};
 use serde_json::{Value, json};
 
 use self::roofline::Roofline;
@@ -55,7 +57,8 @@ struct Row {
     /// In one call.
     runs: usize,
     ms: f64,
-    /// Whether the step's operations and bytes are those of this call, and not only a bound on them.
+    /// Whether the step's operations and bytes are those of this call, and not only a bound on
+    /// them.
     is_counted: bool,
 }
 
@@ -86,10 +89,12 @@ impl Row {
 
 impl Profile {
     pub fn run(self) -> Result<()> {
-        let (measured, nodes) = self.run.with_model(Missing::Invent, |options, model, inputs| {
-            let nodes = if self.html.is_some() { self.all_nodes(options)? } else { BTreeSet::new() };
-            Ok((self.measure(model, inputs)?, nodes))
-        })?;
+        let (measured, nodes) =
+            self.run.with_model(Missing::Invent, |options, model, inputs| {
+                let nodes =
+                    if self.html.is_some() { self.all_nodes(options)? } else { BTreeSet::new() };
+                Ok((self.measure(model, inputs)?, nodes))
+            })?;
         if let Some(path) = &self.trace {
             replace_file(path, measured.as_trace().to_string().as_bytes())?;
         }
@@ -105,13 +110,20 @@ impl Profile {
 
     fn print(&self, measured: &Measured) -> Result<()> {
         let layers = measured.layers();
-        let (listed, rest) = layers.split_at(if self.all { layers.len() } else { layers.len().min(LISTED) });
+        let (listed, rest) =
+            layers.split_at(if self.all { layers.len() } else { layers.len().min(LISTED) });
         let sum = |name: &str, ms: f64| {
-            [name, &measured.milliseconds(ms), &measured.percent(ms), "", "", "", ""].map(str::to_owned).to_vec()
+            [name, &measured.milliseconds(ms), &measured.percent(ms), "", "", "", ""]
+                .map(str::to_owned)
+                .to_vec()
         };
-        let mut lines: Vec<Vec<String>> = listed.iter().map(|layer| layer.cells(measured, self.schedules)).collect();
+        let mut lines: Vec<Vec<String>> =
+            listed.iter().map(|layer| layer.cells(measured, self.schedules)).collect();
         if !rest.is_empty() {
-            lines.push(sum(&format!("{} more (--all)", rest.len()), rest.iter().map(|layer| layer.ms).sum()));
+            lines.push(sum(
+                &format!("{} more (--all)", rest.len()),
+                rest.iter().map(|layer| layer.ms).sum(),
+            ));
         }
         lines.push(sum("total", measured.total_ms));
         let style = |index: usize| match listed.get(index) {
@@ -121,7 +133,9 @@ impl Profile {
         };
         table::print_styled(&totals::LAYER_HEADINGS, &lines, style)?;
         table::line("")?;
-        let operators = Vec::from_iter(totals::by_operator(&layers).iter().map(|operator| operator.cells(measured)));
+        let operators = Vec::from_iter(
+            totals::by_operator(&layers).iter().map(|operator| operator.cells(measured)),
+        );
         table::print(&totals::OPERATOR_HEADINGS, &operators)?;
         table::line("")?;
         Ok(table::line(&measured.roofline.to_string())?)
@@ -133,7 +147,9 @@ impl Profile {
         let in_file = Frontend::new(options).file_nodes(path)?;
         let mut names: BTreeSet<String> = in_file.into_iter().map(|node| node.name).collect();
         let graph = Frontend::new(options).read(path)?.graph;
-        graph.walk(&mut |node| names.extend(node_names(&node.origin).into_iter().map(str::to_owned)));
+        graph.walk(&mut |node| {
+            names.extend(node_names(&node.origin).into_iter().map(str::to_owned))
+        });
         Ok(names)
     }
 
@@ -145,14 +161,19 @@ impl Profile {
         let library = model.compile(&self.run.build_options()?.traced())?;
         let (mut session, steps) = (library.session(self.run.threads.into())?, library.steps());
         let (mut calls, mut runs) = (Vec::new(), Vec::new());
-        let (mut starts, mut quickest) = (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
+        let (mut starts, mut quickest) =
+            (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
         self.timing.repeat(|| {
             starts.clear();
             let began = Instant::now();
             session.trace(inputs, &mut |step| starts.push((step, Instant::now())))?;
             let whole = began.elapsed();
             let ends = starts.iter().skip(1).map(|start| start.1 - began).chain([whole]);
-            let spans = starts.iter().zip(ends).map(|(&(step, start), end)| Span { step, start: start - began, end });
+            let spans = starts.iter().zip(ends).map(|(&(step, start), end)| Span {
+                step,
+                start: start - began,
+                end,
+            });
             let mut spent = vec![0.0; steps.len()];
             runs = vec![0; steps.len()];
             for Span { step, start, end } in spans.clone() {
@@ -167,13 +188,15 @@ impl Profile {
         })?;
         // Its workers must not compete with those that measure the roofline.
         drop(session);
-        // The middle half of the calls, so that the layers add up to the median call that `bench` reports.
+        // The middle half of the calls, so that the layers add up to the median call that `bench`
+        // reports.
         calls.sort_by_key(|call| call.0);
         let typical = &calls[calls.len() / 4..calls.len() - calls.len() / 4];
         let shapes = Vec::from_iter(inputs.iter().map(netkiln_driver::Tensor::shape));
         let sizes = library.signature().dims_for(&shapes).unwrap_or_default();
         let free = model.graph().dims.iter().zip(sizes);
-        let as_counted: Vec<_> = free.filter(|(dim, size)| dim.typical() == *size).map(|(dim, _)| dim).collect();
+        let as_counted: Vec<_> =
+            free.filter(|(dim, size)| dim.typical() == *size).map(|(dim, _)| dim).collect();
         let row = |(number, step): (usize, &StepInfo)| {
             let ms = typical.iter().map(|call| call.1[number]).sum::<f64>() / typical.len() as f64;
             let is_counted = step.symbols.iter().all(|symbol| as_counted.contains(&symbol));
@@ -238,8 +261,10 @@ impl Measured {
     /// In the Trace Event Format, whose times are in microseconds.
     fn as_trace(&self) -> Value {
         let event = |span: &Span| {
-            let step = &self.rows[self.rows.binary_search_by_key(&span.step, |row| row.number).ok()?].step;
-            let name = Some(layer_name(step)).filter(|name| !name.is_empty()).unwrap_or(kernel_kind(step));
+            let step =
+                &self.rows[self.rows.binary_search_by_key(&span.step, |row| row.number).ok()?].step;
+            let name =
+                Some(layer_name(step)).filter(|name| !name.is_empty()).unwrap_or(kernel_kind(step));
             Some(json!({
                 "name": name,
                 "cat": kernel_kind(step),

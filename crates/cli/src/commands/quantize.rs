@@ -18,7 +18,9 @@ use crate::table;
 
 /// Make a model's products, convolutions and tables 8-bit, by calibrating on sample inputs
 #[derive(Args)]
-#[command(after_help = "Example:\n  netkiln quantize model.onnx --calibration samples.npz -o small.kiln")]
+#[command(
+    after_help = "Example:\n  netkiln quantize model.onnx --calibration samples.npz -o small.kiln"
+)]
 pub struct Quantize {
     /// An array for each input, with the samples along its first axis
     #[arg(long, value_name = "SAMPLES.npz")]
@@ -29,7 +31,8 @@ pub struct Quantize {
     /// Leave the layers whose names match in float: '*/head/*'
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<globset::Glob>,
-    /// Measure what this many layers cost the outputs, from those with the greatest own error. Each takes a build
+    /// Measure what this many layers cost the outputs, from those with the greatest own error. Each
+    /// takes a build
     #[arg(long, value_name = "N", default_value_t = 16)]
     try_layers: usize,
     /// Print JSON
@@ -50,7 +53,8 @@ impl Quantize {
         let graph = model.graph();
         let layers = self.layers(graph)?;
         let ranges = probes::calibrate(graph, &layers, &samples)?;
-        let quantized = narrow_tables(&quantize::quantize(graph, &ranges)?, &|origin| !self.skips(origin))?;
+        let quantized =
+            narrow_tables(&quantize::quantize(graph, &ranges)?, &|origin| !self.skips(origin))?;
         let errors = probes::output_errors(graph, &quantized, &samples)?;
         netkiln_driver::Model::from_graph(quantized).build(&self.output, &BuildOptions::new())?;
 
@@ -63,7 +67,8 @@ impl Quantize {
             .iter_mut()
             .zip(probes::costs(graph, &ranges, &tried, &samples)?)
             .for_each(|(layer, cost)| layer.cost = Some(cost));
-        layers[..tried.len()].sort_by(|a, b| b.cost.unwrap_or(0.0).total_cmp(&a.cost.unwrap_or(0.0)));
+        layers[..tried.len()]
+            .sort_by(|a, b| b.cost.unwrap_or(0.0).total_cmp(&a.cost.unwrap_or(0.0)));
         let outputs = graph.outputs.iter().map(|port| port.name.clone()).zip(errors).collect();
         let report = Report { samples: samples.len(), outputs, layers };
         Ok(if self.json { table::print_json(&report.as_json()) } else { report.print() }?)
@@ -76,14 +81,19 @@ impl Quantize {
     /// The layers to quantize, by result and by name.
     fn layers(&self, graph: &graph::Model) -> Result<Vec<(graph::Value, String)>> {
         let mut layers = quantize::layers(graph);
-        let tables = graph.graph.nodes.iter().filter(|node| node.op == graph::Op::Gather { axis: 0 });
-        let origins: Vec<_> = layers.iter().map(|layer| layer.1).chain(tables.map(|node| &node.origin)).collect();
+        let tables =
+            graph.graph.nodes.iter().filter(|node| node.op == graph::Op::Gather { axis: 0 });
+        let origins: Vec<_> =
+            layers.iter().map(|layer| layer.1).chain(tables.map(|node| &node.origin)).collect();
         for pattern in &self.skip {
             let is_of_use = origins.iter().any(|origin| matches(pattern, origin));
             ensure!(is_of_use, "--skip {pattern} matches no layer that would be quantized");
         }
         layers.retain(|layer| !self.skips(layer.1));
-        ensure!(!layers.is_empty(), "the model has no product or convolution with float weights left to quantize");
+        ensure!(
+            !layers.is_empty(),
+            "the model has no product or convolution with float weights left to quantize"
+        );
         let name = |origin: &graph::Origin| {
             origin.sources().first().map_or_else(String::new, |source| source.name.to_string())
         };

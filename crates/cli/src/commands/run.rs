@@ -15,7 +15,9 @@ const SHOWN: usize = 12;
 
 /// Run a built library once, or a model that is compiled for this CPU and the given inputs
 #[derive(Args)]
-#[command(after_help = "Example:\n  netkiln run model.onnx --input image=cat.npy --outputs out.npz")]
+#[command(
+    after_help = "Example:\n  netkiln run model.onnx --input image=cat.npy --outputs out.npz"
+)]
 pub struct Run {
     /// Where to write the outputs, keyed by name. Without it they are printed
     #[arg(long, value_name = "OUT.npz")]
@@ -39,9 +41,14 @@ impl Run {
             arrays::write_npz(path, &outputs)?;
         }
         if self.json {
-            table::print_json(&json!({ "outputs": outputs.iter().map(as_json).collect::<Vec<_>>() }))?;
+            table::print_json(
+                &json!({ "outputs": outputs.iter().map(as_json).collect::<Vec<_>>() }),
+            )?;
         } else if self.outputs.is_none() {
-            table::print(&["~output", "type", "values"], &outputs.iter().map(as_row).collect::<Vec<_>>())?;
+            table::print(
+                &["~output", "type", "values"],
+                &outputs.iter().map(as_row).collect::<Vec<_>>(),
+            )?;
         }
         Ok(())
     }
@@ -61,7 +68,15 @@ fn as_row(&(name, tensor): &(&str, &Tensor)) -> Vec<String> {
         _ => format!("{:.4}", value.as_f64()),
     };
     let view = tensor.view();
-    let shown: Vec<String> =
-        view.scalars().take(SHOWN).map(text).chain((view.len() > SHOWN).then(|| "…".into())).collect();
-    vec![name.to_owned(), format!("{}{:?}", tensor.dtype().numpy_name(), tensor.shape()), shown.join(" ")]
+    let shown: Vec<String> = view
+        .scalars()
+        .take(SHOWN)
+        .map(text)
+        .chain((view.len() > SHOWN).then(|| "…".into()))
+        .collect();
+    vec![
+        name.to_owned(),
+        format!("{}{:?}", tensor.dtype().numpy_name(), tensor.shape()),
+        shown.join(" "),
+    ]
 }

@@ -23,7 +23,8 @@ impl Targets {
     pub fn run(self) -> Result<()> {
         let all = Target::all();
         let platforms = all.chunk_by(|a, b| a.triple() == b.triple());
-        let levels = platforms.map(|same| (&same[0], same.iter().map(Target::cpu).collect::<Vec<_>>()));
+        let levels =
+            platforms.map(|same| (&same[0], same.iter().map(Target::cpu).collect::<Vec<_>>()));
         if self.json {
             let entry = |(target, cpus): (&Target, _)| {
                 let extensions = Vec::from_iter(target.extensions());
@@ -32,11 +33,13 @@ impl Targets {
             };
             return Ok(table::print_json(&levels.map(entry).collect())?);
         }
-        let kind =
-            |extension: &str| if extension.is_empty() { "executable".to_owned() } else { format!(".{extension}") };
+        let kind = |extension: &str| {
+            if extension.is_empty() { "executable".to_owned() } else { format!(".{extension}") }
+        };
         let files = |target: &Target| target.extensions().map(kind).collect::<Vec<_>>().join(" ");
-        let rows: Vec<_> =
-            levels.map(|(target, cpus)| vec![target.triple().into(), cpus.join(", "), files(target)]).collect();
+        let rows: Vec<_> = levels
+            .map(|(target, cpus)| vec![target.triple().into(), cpus.join(", "), files(target)])
+            .collect();
         table::print(&["--target", "--cpu (the default first)", "files"], &rows)?;
 
         let profiles = |target: &Target| {

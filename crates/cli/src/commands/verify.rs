@@ -47,8 +47,11 @@ fn error(actual: &graph::Tensor, expected: &graph::Tensor) -> f64 {
         apart if apart.is_nan() => f64::INFINITY,
         apart => apart,
     };
-    let scale =
-        wanted.iter().map(|value| value.abs()).filter(|size| size.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
+    let scale = wanted
+        .iter()
+        .map(|value| value.abs())
+        .filter(|size| size.is_finite())
+        .fold(f64::MIN_POSITIVE, f64::max);
     if actual.ty() == expected.ty() {
         got.iter().zip(&wanted).map(difference).fold(0.0, f64::max) / scale
     } else {
@@ -72,7 +75,9 @@ impl Verify {
         let Findings { errors, first } = match (&self.library, &known) {
             (Some(library), _) => self.library_against_model(library)?,
             (None, Some(known)) if is_built => self.library_against_known(known)?,
-            (None, None) if is_built => bail!("a library holds no graph; give --expected, or MODEL --library FILE"),
+            (None, None) if is_built => {
+                bail!("a library holds no graph; give --expected, or MODEL --library FILE")
+            }
             (None, _) => self.run.with_model(Missing::Invent, |options, model, inputs| {
                 self.compare(options, model, inputs, known.as_ref())
             })?,
@@ -80,20 +85,36 @@ impl Verify {
         let passes = |error: f64| error <= self.tolerance;
         let passed = errors.iter().all(|(_, error)| passes(*error));
         if self.json {
-            let outputs: Vec<_> = errors.iter().map(|(name, error)| json!({ "name": name, "error": error })).collect();
-            table::print_json(&json!({ "passed": passed, "outputs": outputs, "first_difference": first }))?;
+            let outputs: Vec<_> = errors
+                .iter()
+                .map(|(name, error)| json!({ "name": name, "error": error }))
+                .collect();
+            table::print_json(
+                &json!({ "passed": passed, "outputs": outputs, "first_difference": first }),
+            )?;
         } else {
             let row = |(name, error): &(String, f64)| {
-                vec![name.clone(), format!("{error:.1e}"), if passes(*error) { "ok" } else { "differs" }.into()]
+                vec![
+                    name.clone(),
+                    format!("{error:.1e}"),
+                    if passes(*error) { "ok" } else { "differs" }.into(),
+                ]
             };
-            let style = |index: usize| if passes(errors[index].1) { table::GOOD } else { table::BAD };
-            table::print_styled(&["~output", ">error", "verdict"], &errors.iter().map(row).collect::<Vec<_>>(), style)?;
+            let style =
+                |index: usize| if passes(errors[index].1) { table::GOOD } else { table::BAD };
+            table::print_styled(
+                &["~output", ">error", "verdict"],
+                &errors.iter().map(row).collect::<Vec<_>>(),
+                style,
+            )?;
         }
         let place = match first {
             Some(layer) => format!(", first at {}", table::printable(&layer)),
-            None if known.is_some() && !is_built => " from --expected, but each layer agrees with the evaluator: \
+            None if known.is_some() && !is_built => {
+                " from --expected, but each layer agrees with the evaluator: \
                 suspect the inputs, the expected outputs or the importer"
-                .to_owned(),
+                    .to_owned()
+            }
             None => String::new(),
         };
         ensure!(passed, "the outputs differ{place}");
@@ -102,22 +123,27 @@ impl Verify {
 
     fn library_against_known(&self, known: &BTreeMap<String, Tensor>) -> Result<Findings> {
         self.run.with_library(Missing::Invent, |library, inputs| {
-            let names: Vec<String> = library.signature().outputs.iter().map(|port| port.name.clone()).collect();
+            let names: Vec<String> =
+                library.signature().outputs.iter().map(|port| port.name.clone()).collect();
             check_names(known, &names)?;
             let judged = |(name, actual): (String, Tensor)| {
                 let error = error(actual.view(), known.get(&name)?.view());
                 Some((name, error))
             };
             let actual = library.session(self.run.threads.into())?.run(inputs)?;
-            Ok(Findings { errors: names.into_iter().zip(actual).filter_map(judged).collect(), first: None })
+            Ok(Findings {
+                errors: names.into_iter().zip(actual).filter_map(judged).collect(),
+                first: None,
+            })
         })
     }
 
     fn library_against_model(&self, path: &Path) -> Result<Findings> {
         let (library, inputs) = self.run.open(path, Missing::Invent)?;
         let (theirs, options) = (library.signature(), self.run.model.options()?);
-        let sampled =
-            |options: ModelOptions, (port, value): (&Port, &Tensor)| options.sample(&port.name, value.clone());
+        let sampled = |options: ModelOptions, (port, value): (&Port, &Tensor)| {
+            options.sample(&port.name, value.clone())
+        };
         let options = theirs.inputs.iter().zip(&inputs).fold(options, sampled);
         let graph = self.reference(&options, &Model::load(&self.run.model.model, &options)?)?;
         let outputs = theirs.outputs.iter().map(|port| &port.name);
@@ -126,15 +152,23 @@ impl Verify {
             "the library and the model have different outputs; give the model options that it was built with"
         );
         // An input whose values decide a shape has become a constant of the model.
-        let is_kept = |(port, _): &(&Port, &Tensor)| graph.inputs.iter().any(|own| own.name == port.name);
-        let kept: Vec<Tensor> = theirs.inputs.iter().zip(&inputs).filter(is_kept).map(|pair| pair.1.clone()).collect();
-        let (actual, wanted) = (library.session(self.run.threads.into())?.run(&inputs)?, evaluated(&graph, &kept)?);
-        let errors = actual.iter().zip(&wanted).map(|(actual, wanted)| error(actual.view(), wanted));
+        let is_kept =
+            |(port, _): &(&Port, &Tensor)| graph.inputs.iter().any(|own| own.name == port.name);
+        let kept: Vec<Tensor> =
+            theirs.inputs.iter().zip(&inputs).filter(is_kept).map(|pair| pair.1.clone()).collect();
+        let (actual, wanted) =
+            (library.session(self.run.threads.into())?.run(&inputs)?, evaluated(&graph, &kept)?);
+        let errors =
+            actual.iter().zip(&wanted).map(|(actual, wanted)| error(actual.view(), wanted));
         Ok(Findings { errors: outputs.cloned().zip(errors).collect(), first: None })
     }
 
     /// The graph that the evaluator runs.
-    fn reference(&self, options: &ModelOptions, model: &Model) -> netkiln_driver::Result<graph::Model> {
+    fn reference(
+        &self,
+        options: &ModelOptions,
+        model: &Model,
+    ) -> netkiln_driver::Result<graph::Model> {
         // Narrow weights are chosen after the rewrites, and the evaluator must have the same ones.
         match Frontend::new(options).narrows() {
             true => Ok(model.graph().clone()),
@@ -152,26 +186,45 @@ impl Verify {
         let graph = self.reference(options, model)?;
         let names: Vec<String> = graph.outputs.iter().map(|port| port.name.clone()).collect();
         known.into_iter().try_for_each(|known| check_names(known, &names))?;
-        let (compiled, evaluated) = (|graph: &_| self.compiled(graph, inputs), |graph: &_| evaluated(graph, inputs));
+        let (compiled, evaluated) =
+            (|graph: &_| self.compiled(graph, inputs), |graph: &_| evaluated(graph, inputs));
         let actual = compiled(&graph)?;
         let wanted: Vec<Option<graph::Tensor>> = match known {
-            Some(known) => names.iter().map(|name| known.get(name).map(Tensor::view).cloned()).collect(),
+            Some(known) => {
+                names.iter().map(|name| known.get(name).map(Tensor::view).cloned()).collect()
+            }
             None => evaluated(&graph)?.into_iter().map(Some).collect(),
         };
-        let judged = |((name, actual), wanted): (_, Option<graph::Tensor>)| Some((name, error(actual, &wanted?)));
-        let errors: Vec<(String, f64)> = names.into_iter().zip(&actual).zip(wanted).filter_map(judged).collect();
-        let search = Search { model: &graph, compiled: &compiled, evaluated: &evaluated, tolerance: self.tolerance };
-        let first =
-            if errors.iter().all(|(_, error)| *error <= self.tolerance) { None } else { search.first_difference()? };
+        let judged = |((name, actual), wanted): (_, Option<graph::Tensor>)| {
+            Some((name, error(actual, &wanted?)))
+        };
+        let errors: Vec<(String, f64)> =
+            names.into_iter().zip(&actual).zip(wanted).filter_map(judged).collect();
+        let search = Search {
+            model: &graph,
+            compiled: &compiled,
+            evaluated: &evaluated,
+            tolerance: self.tolerance,
+        };
+        let first = if errors.iter().all(|(_, error)| *error <= self.tolerance) {
+            None
+        } else {
+            search.first_difference()?
+        };
         Ok(Findings { errors, first })
     }
 
-    fn compiled(&self, graph: &graph::Model, inputs: &[Tensor]) -> netkiln_driver::Result<Vec<graph::Tensor>> {
+    fn compiled(
+        &self,
+        graph: &graph::Model,
+        inputs: &[Tensor],
+    ) -> netkiln_driver::Result<Vec<graph::Tensor>> {
         let rewrites = optimize::Options { fuel: self.fuel, ..Default::default() };
-        let (graph, _) =
-            optimize::optimize(graph.clone(), &rewrites).map_err(|error| Error::Refused(error.to_string()))?;
-        let mut session =
-            Model::from_graph(graph).compile(&self.run.build_options()?)?.session(self.run.threads.into())?;
+        let (graph, _) = optimize::optimize(graph.clone(), &rewrites)
+            .map_err(|error| Error::Refused(error.to_string()))?;
+        let mut session = Model::from_graph(graph)
+            .compile(&self.run.build_options()?)?
+            .session(self.run.threads.into())?;
         Ok(session.run(inputs)?.iter().map(|output| output.view().clone()).collect())
     }
 }
@@ -183,7 +236,11 @@ fn check_names(known: &BTreeMap<String, Tensor>, outputs: &[String]) -> netkiln_
     })
 }
 
-fn evaluated(graph: &graph::Model, inputs: &[Tensor]) -> netkiln_driver::Result<Vec<graph::Tensor>> {
+fn evaluated(
+    graph: &graph::Model,
+    inputs: &[Tensor],
+) -> netkiln_driver::Result<Vec<graph::Tensor>> {
     let inputs: Vec<graph::Tensor> = inputs.iter().map(|input| input.view().clone()).collect();
-    graph::evaluate(graph, &inputs).map_err(|error| Error::Refused(format!("the evaluator stopped: {error}")))
+    graph::evaluate(graph, &inputs)
+        .map_err(|error| Error::Refused(format!("the evaluator stopped: {error}")))
 }

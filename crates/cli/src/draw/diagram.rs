@@ -45,24 +45,38 @@ impl Diagram {
 
     /// Each arrow, as the positions of its ends.
     pub fn arrows(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.shapes.iter().enumerate().flat_map(|(to, shape)| shape.sources.iter().map(move |&from| (from, to)))
+        self.shapes
+            .iter()
+            .enumerate()
+            .flat_map(|(to, shape)| shape.sources.iter().map(move |&from| (from, to)))
     }
 
-    /// A box for each node that is not a constant, and an arrow for each of the file's own edges between them.
-    /// `None` unless these nodes give every output, as they do not give a gradient.
+    /// A box for each node that is not a constant, and an arrow for each of the file's own edges
+    /// between them. `None` unless these nodes give every output, as they do not give a gradient.
     pub fn of_file(nodes: &[FileNode], model: &Model, signature: &Signature) -> Option<Diagram> {
-        let (mut diagram, mut makers) = (Diagram::default(), BTreeMap::<&str, Option<usize>>::new());
+        let (mut diagram, mut makers) =
+            (Diagram::default(), BTreeMap::<&str, Option<usize>>::new());
         for port in &signature.inputs {
             makers.insert(&port.name, Some(diagram.add_port(port, BTreeSet::new())));
         }
-        for (variable, &param) in model.variables.iter().zip(&model.graph.params[signature.inputs.len()..]) {
+        for (variable, &param) in
+            model.variables.iter().zip(&model.graph.params[signature.inputs.len()..])
+        {
             let detail = format!("variable {}", model.type_of(param));
-            makers.insert(&variable.name, Some(diagram.add(Role::Port, &variable.name, detail, BTreeSet::new())));
+            makers.insert(
+                &variable.name,
+                Some(diagram.add(Role::Port, &variable.name, detail, BTreeSet::new())),
+            );
         }
         for node in nodes {
-            let sources = node.reads.iter().filter_map(|name| *makers.get(name.as_str())?).collect();
-            let detail = node.ty.iter().fold(node.operator.clone(), |operator, ty| format!("{operator} {ty}"));
-            let shape = (!node.is_constant).then(|| diagram.add(Role::Work, &node.name, detail, sources));
+            let sources =
+                node.reads.iter().filter_map(|name| *makers.get(name.as_str())?).collect();
+            let detail = node
+                .ty
+                .iter()
+                .fold(node.operator.clone(), |operator, ty| format!("{operator} {ty}"));
+            let shape =
+                (!node.is_constant).then(|| diagram.add(Role::Work, &node.name, detail, sources));
             makers.extend(node.writes.iter().map(|name| (name.as_str(), shape)));
         }
         for port in &signature.outputs {
@@ -71,7 +85,8 @@ impl Diagram {
         (!nodes.is_empty()).then_some(diagram)
     }
 
-    /// The same from the imported graph, whose nodes are gathered by the source nodes that they came from.
+    /// The same from the imported graph, whose nodes are gathered by the source nodes that they
+    /// came from.
     pub fn of_nodes(model: &Model, signature: &Signature) -> Diagram {
         let makers = vec![BTreeSet::new(); model.value_count()];
         let mut walk = Walk { model, diagram: Diagram::default(), makers, boxes: BTreeMap::new() };
@@ -80,7 +95,12 @@ impl Diagram {
                 Some(port) => walk.diagram.add_port(port, BTreeSet::new()),
                 None => {
                     let name = &model.variables[index - signature.inputs.len()].name;
-                    walk.diagram.add(Role::Port, name, format!("variable {}", model.type_of(param)), BTreeSet::new())
+                    walk.diagram.add(
+                        Role::Port,
+                        name,
+                        format!("variable {}", model.type_of(param)),
+                        BTreeSet::new(),
+                    )
                 }
             };
             walk.makers[param.index()].insert(shape);
@@ -93,19 +113,32 @@ impl Diagram {
     }
 
     /// After fusion: the inputs, then a box for each step, and then the outputs.
-    pub fn of_steps<'a>(steps: impl IntoIterator<Item = &'a StepInfo>, signature: &Signature) -> Diagram {
-        let (mut diagram, mut writers) = (Diagram::default(), BTreeMap::<Storage, BTreeSet<usize>>::new());
+    pub fn of_steps<'a>(
+        steps: impl IntoIterator<Item = &'a StepInfo>,
+        signature: &Signature,
+    ) -> Diagram {
+        let (mut diagram, mut writers) =
+            (Diagram::default(), BTreeMap::<Storage, BTreeSet<usize>>::new());
         for (index, port) in signature.inputs.iter().enumerate() {
             writers.insert(Storage::Input(index), [diagram.add_port(port, BTreeSet::new())].into());
         }
         for step in steps {
-            let sources = step.reads.iter().filter_map(|read| writers.get(read)).flatten().copied().collect();
-            let operators: Vec<&str> = step.origin.sources().iter().map(|source| &*source.operator).collect();
+            let sources =
+                step.reads.iter().filter_map(|read| writers.get(read)).flatten().copied().collect();
+            let operators: Vec<&str> =
+                step.origin.sources().iter().map(|source| &*source.operator).collect();
             let detail = format!("{}: {}", kernel_kind(step), operators.join(" + "));
             let name = layer_name(step);
-            let shape = diagram.add(Role::Work, name, detail.trim_end_matches([':', ' ']).to_owned(), sources);
+            let shape = diagram.add(
+                Role::Work,
+                name,
+                detail.trim_end_matches([':', ' ']).to_owned(),
+                sources,
+            );
             diagram.shapes[shape].note = format!("{}: {}", step.origin, step.description);
-            step.writes.iter().for_each(|&written| _ = writers.entry(written).or_default().insert(shape));
+            step.writes
+                .iter()
+                .for_each(|&written| _ = writers.entry(written).or_default().insert(shape));
         }
         for (index, port) in signature.outputs.iter().enumerate() {
             diagram.add_port(port, writers.remove(&Storage::Output(index)).unwrap_or_default());
@@ -125,8 +158,10 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn region(&mut self, graph: &'a Graph) {
-        for node in
-            graph.nodes.iter().filter(|node| !matches!(node.op, Op::Constant(_) | Op::Encoded(_) | Op::Dims { .. }))
+        for node in graph
+            .nodes
+            .iter()
+            .filter(|node| !matches!(node.op, Op::Constant(_) | Op::Encoded(_) | Op::Dims { .. }))
         {
             let shape = self.shape_for(node);
             let read = node.inputs.iter().flat_map(|input| &self.makers[input.index()]);
@@ -135,7 +170,8 @@ impl<'a> Walk<'a> {
             for region in node.op.regions() {
                 region.params.iter().for_each(|param| self.makers[param.index()] = [shape].into());
                 self.region(region);
-                makers.extend(region.results.iter().flat_map(|result| &self.makers[result.index()]));
+                makers
+                    .extend(region.results.iter().flat_map(|result| &self.makers[result.index()]));
             }
             makers.insert(shape);
             node.outputs.iter().for_each(|output| self.makers[output.index()] = makers.clone());
@@ -145,11 +181,16 @@ impl<'a> Walk<'a> {
     /// The ops that one source node became share a box, which shows the type of the last.
     fn shape_for(&mut self, node: &'a Node) -> usize {
         let source = node.origin.sources().first();
-        let (name, operator) =
-            source.map_or((node.op.name(), node.op.name()), |source| (&source.name, &source.operator));
+        let (name, operator) = source
+            .map_or((node.op.name(), node.op.name()), |source| (&source.name, &source.operator));
         let mut add = || self.diagram.add(Role::Work, name, String::new(), BTreeSet::new());
-        let index = if source.is_some() { *self.boxes.entry(name).or_insert_with(add) } else { add() };
-        let ty = node.outputs.first().map(|&output| format!(" {}", self.model.type_of(output))).unwrap_or_default();
+        let index =
+            if source.is_some() { *self.boxes.entry(name).or_insert_with(add) } else { add() };
+        let ty = node
+            .outputs
+            .first()
+            .map(|&output| format!(" {}", self.model.type_of(output)))
+            .unwrap_or_default();
         let shape = &mut self.diagram.shapes[index];
         (shape.detail, shape.note) = (format!("{operator}{ty}"), format!("{name}: {operator}{ty}"));
         index

@@ -1,7 +1,7 @@
 //! Places a diagram in rows, from the top down.
 //!
-//! The arrows from a shape that pass a row share one lane through it, so none crosses a box. Each row is put as near
-//! under its sources as room allows.
+//! The arrows from a shape that pass a row share one lane through it, so none crosses a box. Each
+//! row is put as near under its sources as room allows.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use super::Diagram;
 pub const BOX_WIDTH: f64 = 210.0;
 const GAP: f64 = 14.0;
 /// Boxes and lanes in all rows together. A larger picture would be of no use.
-const MOST_SLOTS: usize = 2_000_000;
+const MAX_SLOTS: usize = 2_000_000;
 
 pub struct Placed {
     pub row: usize,
@@ -20,13 +20,18 @@ pub struct Placed {
     pub xs: Vec<f64>,
 }
 
-/// Each shape comes just below its lowest source; one with no source, just above its highest reader.
+/// Each shape comes just below its lowest source; one with no source, just above its highest
+/// reader.
 fn rows_of(diagram: &Diagram) -> Vec<usize> {
     let mut rows = vec![0; diagram.shapes.len()];
     diagram.arrows().for_each(|(from, to)| rows[to] = rows[to].max(rows[from] + 1));
     let mut highest_reader = BTreeMap::new();
-    for (from, to) in diagram.arrows().filter(|&(from, _)| diagram.shapes[from].sources.is_empty()) {
-        highest_reader.entry(from).and_modify(|row: &mut usize| *row = rows[to].min(*row)).or_insert(rows[to]);
+    for (from, to) in diagram.arrows().filter(|&(from, _)| diagram.shapes[from].sources.is_empty())
+    {
+        highest_reader
+            .entry(from)
+            .and_modify(|row: &mut usize| *row = rows[to].min(*row))
+            .or_insert(rows[to]);
     }
     highest_reader.into_iter().for_each(|(shape, row)| rows[shape] = row - 1);
     rows
@@ -37,9 +42,14 @@ pub fn place(diagram: &Diagram) -> Result<Vec<Placed>> {
     let mut ends: Vec<usize> = rows.iter().map(|row| row + 1).collect();
     diagram.arrows().for_each(|(from, to)| ends[from] = ends[from].max(rows[to]));
     let slots: usize = ends.iter().zip(&rows).map(|(end, row)| end - row).sum();
-    ensure!(slots <= MOST_SLOTS, "the graph is too tangled to draw as SVG; --fetch can cut it, and DOT has no limit");
+    ensure!(
+        slots <= MAX_SLOTS,
+        "the graph is too tangled to draw as SVG; --fetch can cut it, and DOT has no limit"
+    );
     let mut members = vec![Vec::new(); ends.iter().copied().max().unwrap_or(0)];
-    (0..rows.len()).for_each(|shape| members[rows[shape]..ends[shape]].iter_mut().for_each(|row| row.push(shape)));
+    (0..rows.len()).for_each(|shape| {
+        members[rows[shape]..ends[shape]].iter_mut().for_each(|row| row.push(shape))
+    });
 
     let mut placed: Vec<Placed> = rows.iter().map(|&row| Placed { row, xs: Vec::new() }).collect();
     for (row, members) in members.iter().enumerate() {
@@ -49,9 +59,13 @@ pub fn place(diagram: &Diagram) -> Result<Vec<Placed>> {
             if rows[shape] < row {
                 return Slot { shape, wanted: above(shape), width: 0.0, weight: 0.01 };
             }
-            // A box follows the boxes just above it, and not the lanes beside them. The pull to the middle stops drift.
-            let near: Vec<f64> =
-                sources.iter().filter(|&&from| rows[from] + 1 == row).map(|&from| above(from)).collect();
+            // A box follows the boxes just above it, and not the lanes beside them. The pull to the
+            // middle stops drift.
+            let near: Vec<f64> = sources
+                .iter()
+                .filter(|&&from| rows[from] + 1 == row)
+                .map(|&from| above(from))
+                .collect();
             let mean = near.iter().sum::<f64>() / near.len().max(1) as f64;
             Slot { shape, wanted: mean - mean.clamp(-GAP, GAP), width: BOX_WIDTH, weight: 1.0 }
         };
@@ -70,8 +84,8 @@ struct Slot {
     weight: f64,
 }
 
-/// The middles that keep `slots` in order and apart with the least squared movement: neighbours that would overlap
-/// merge into runs, which move as one.
+/// The middles that keep `slots` in order and apart with the least squared movement: neighbours
+/// that would overlap merge into runs, which move as one.
 fn spread(slots: &[Slot]) -> Vec<f64> {
     struct Run {
         shift: f64,
@@ -81,7 +95,8 @@ fn spread(slots: &[Slot]) -> Vec<f64> {
     let (mut packed, mut end, mut runs) = (Vec::new(), 0.0, Vec::<Run>::new());
     for slot in slots {
         packed.push(end + slot.width / 2.0);
-        let mut run = Run { shift: slot.wanted - end - slot.width / 2.0, weight: slot.weight, count: 1 };
+        let mut run =
+            Run { shift: slot.wanted - end - slot.width / 2.0, weight: slot.weight, count: 1 };
         while let Some(before) = runs.pop_if(|before| before.shift > run.shift) {
             let weight = before.weight + run.weight;
             let shift = (before.shift * before.weight + run.shift * run.weight) / weight;

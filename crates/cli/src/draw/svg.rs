@@ -26,10 +26,11 @@ pub fn heat_colour(heat: f64) -> String {
 /// The box of each shape has the id `n` and its position.
 pub fn graph(diagram: &Diagram) -> Result<String> {
     let placed = layout::place(diagram)?;
-    let edges = placed
-        .iter()
-        .flat_map(|shape| shape.xs.iter().copied().chain([-0.5, 0.5].map(|side| shape.xs[0] + side * BOX_WIDTH)));
-    let (left, right) = edges.fold((0.0f64, 0.0f64), |(left, right), x| (left.min(x), right.max(x)));
+    let edges = placed.iter().flat_map(|shape| {
+        shape.xs.iter().copied().chain([-0.5, 0.5].map(|side| shape.xs[0] + side * BOX_WIDTH))
+    });
+    let (left, right) =
+        edges.fold((0.0f64, 0.0f64), |(left, right), x| (left.min(x), right.max(x)));
     let bottom = placed.iter().map(|shape| top(shape.row) + BOX_HEIGHT).fold(0.0, f64::max);
     let (left, width, height) = (left - MARGIN, right - left + 2.0 * MARGIN, bottom + MARGIN);
     let mut svg = format!(
@@ -44,7 +45,8 @@ pub fn graph(diagram: &Diagram) -> Result<String> {
         let (from, to) = (&placed[from], &placed[to]);
         let (x, y) = (from.xs[to.row - 1 - from.row], top(to.row - 1) + BOX_HEIGHT);
         let end = to.xs[0] + (x - to.xs[0]).clamp(-BOX_WIDTH, BOX_WIDTH) / 3.0;
-        svg += &format!("<path d='M{x:.0} {y}{}' marker-end='url(#head)'/>\n", bend(x, end, to.row));
+        svg +=
+            &format!("<path d='M{x:.0} {y}{}' marker-end='url(#head)'/>\n", bend(x, end, to.row));
     }
     svg += "</g>\n";
     for (index, (shape, place)) in diagram.shapes.iter().zip(&placed).enumerate() {
@@ -57,7 +59,8 @@ pub fn graph(diagram: &Diagram) -> Result<String> {
             detail.replace_range(detail.floor_char_boundary(end - 1).., "…");
         }
         let [name, detail, note] =
-            [&abridged(&printable(&shape.name), CHARACTERS), &detail, &shape.note].map(|text| escape(text));
+            [&abridged(&printable(&shape.name), CHARACTERS), &detail, &shape.note]
+                .map(|text| escape(text));
         svg += &format!(
             "<g id='n{index}' transform='translate({:.0} {})'><title>{note}</title>\
              <rect x='{}' width='{BOX_WIDTH}' height='{BOX_HEIGHT}' rx='{radius}' fill='{fill}' stroke='#667'/>\

@@ -23,7 +23,10 @@ fn refusals_name_the_cause_and_the_flag() {
         ("build digits.onnx --shape image=1,1,9,11 -o libm.so", &["dense"]),
         ("build digits.onnx --dim batch=1 --dim seq=4 -o libm.so", &["`seq`", "`batch`"]),
         ("build digits.onnx --dim batch=1 --fetch nothing -o libm.so", &["--fetch", "`nothing`"]),
-        ("build digits.onnx --dim batch=1 --target pdp11 -o libm.so", &["pdp11", "x86_64-unknown-linux-gnu"]),
+        (
+            "build digits.onnx --dim batch=1 --target pdp11 -o libm.so",
+            &["pdp11", "x86_64-unknown-linux-gnu"],
+        ),
         ("build digits.onnx --dim batch=1 --cpu z80 -o libm.so", &["z80", "x86-64-v3"]),
         ("build digits.onnx --dim batch=1 --name sem -o libm.so", &["sem_", "--name"]),
         ("build digits.onnx --dim batch=1 -o m.txt", &[".so", ".kiln"]),
@@ -41,7 +44,10 @@ fn refusals_name_the_cause_and_the_flag() {
     for (arguments, words) in cases {
         assert_mentions(&folder.refusal(arguments), words);
     }
-    assert_eq!((folder.read("libm.so"), folder.read("m.h")), (b"the old library".into(), b"the old header".into()));
+    assert_eq!(
+        (folder.read("libm.so"), folder.read("m.h")),
+        (b"the old library".into(), b"the old header".into())
+    );
     assert_eq!(folder.shell("ls -A"), files);
 }
 

@@ -1,4 +1,5 @@
-//! Small model files of each format, written field by field, so that they can be as wrong as a test needs.
+//! Small model files of each format, written field by field, so that they can be as wrong as a test
+//! needs.
 
 pub fn kiln(lines: &str) -> String {
     format!("kiln 1\n{lines}\noutput \"y\" = %y\n")
@@ -48,7 +49,8 @@ pub mod onnx {
 
     /// A model from `x`, which is one float, to `y`.
     pub fn model(nodes: &[Vec<u8>], weights: Vec<u8>) -> Vec<u8> {
-        let input = [field(1, "x"), field(2, field(1, [number(1, 1), field(2, "")].concat()))].concat();
+        let input =
+            [field(1, "x"), field(2, field(1, [number(1, 1), field(2, "")].concat()))].concat();
         let nodes = nodes.iter().flat_map(|node| field(1, node)).collect();
         let graph = [nodes, weights, field(11, input), field(12, field(1, "y"))].concat();
         [number(1, 9), field(7, graph), field(8, opset())].concat()
@@ -57,7 +59,8 @@ pub mod onnx {
 
 pub mod graphdef {
     pub fn node(name: &str, op: &str, inputs: &str, attributes: &str) -> String {
-        let inputs: String = inputs.split_whitespace().map(|input| format!("input: '{input}' ")).collect();
+        let inputs: String =
+            inputs.split_whitespace().map(|input| format!("input: '{input}' ")).collect();
         format!("node {{ name: '{name}' op: '{op}' {inputs} {attributes} }}\n")
     }
 
@@ -67,7 +70,9 @@ pub mod graphdef {
 
     /// A function of the library from `x` to the tensor `result`.
     pub fn function(name: &str, nodes: &str, result: &str) -> String {
-        let signature = format!("signature {{ name: '{name}' input_arg {{ name: 'x' }} output_arg {{ name: 'y' }} }}");
+        let signature = format!(
+            "signature {{ name: '{name}' input_arg {{ name: 'x' }} output_arg {{ name: 'y' }} }}"
+        );
         format!(
             "function {{ {signature} {} ret {{ key: 'y' value: '{result}' }} }}",
             nodes.replace("node {", "node_def {")
@@ -76,7 +81,12 @@ pub mod graphdef {
 
     /// A scalar float input.
     pub fn placeholder(name: &str) -> String {
-        node(name, "Placeholder", "", &(attribute("dtype", "type: DT_FLOAT") + &attribute("shape", "shape {}")))
+        node(
+            name,
+            "Placeholder",
+            "",
+            &(attribute("dtype", "type: DT_FLOAT") + &attribute("shape", "shape {}")),
+        )
     }
 
     pub fn constant(name: &str, dtype: &str, shape: &[i64], data: &str) -> String {
@@ -105,22 +115,34 @@ pub mod tflite {
         fn place(&self, out: &mut Vec<u8>, slot: usize) {
             let (start, children): (usize, Vec<&Flat>) = match self {
                 Int(value) => return out[slot..slot + 4].copy_from_slice(&value.to_le_bytes()),
-                Ints(values) => (list(out, values.len(), values.iter().flat_map(|x| x.to_le_bytes())), Vec::new()),
+                Ints(values) => (
+                    list(out, values.len(), values.iter().flat_map(|x| x.to_le_bytes())),
+                    Vec::new(),
+                ),
                 Bytes(bytes) => (list(out, bytes.len(), bytes.iter().copied()), Vec::new()),
-                Tables(tables) => (list(out, tables.len(), vec![0; 4 * tables.len()]), tables.iter().collect()),
+                Tables(tables) => {
+                    (list(out, tables.len(), vec![0; 4 * tables.len()]), tables.iter().collect())
+                }
                 Repeated(count, table) => {
                     let start = list(out, *count, vec![0; 4 * count]);
                     table.place(out, start + 4);
                     let first = i32::from_le_bytes(*out[start + 4..].first_chunk().unwrap());
-                    (1..*count).for_each(|at| Int(first - 4 * at as i32).place(out, start + 4 + 4 * at));
+                    (1..*count)
+                        .for_each(|at| Int(first - 4 * at as i32).place(out, start + 4 + 4 * at));
                     (start, Vec::new())
                 }
                 Table(fields) => {
                     let mut layout = [0u16; 16];
                     layout[..2].copy_from_slice(&[32, 4 + 4 * fields.len() as u16]);
-                    fields.iter().zip(1..).for_each(|(field, at)| layout[2 + usize::from(field.0)] = 4 * at);
+                    fields
+                        .iter()
+                        .zip(1..)
+                        .for_each(|(field, at)| layout[2 + usize::from(field.0)] = 4 * at);
                     out.extend(layout.iter().flat_map(|x| x.to_le_bytes()));
-                    (list(out, 32, vec![0; 4 * fields.len()]), fields.iter().map(|field| &field.1).collect())
+                    (
+                        list(out, 32, vec![0; 4 * fields.len()]),
+                        fields.iter().map(|field| &field.1).collect(),
+                    )
                 }
             };
             Int((start - slot) as i32).place(out, slot);
@@ -145,12 +167,22 @@ pub mod tflite {
         file
     }
 
-    /// A model with a subgraph for each callee, which only calls that one, and then one that does nothing.
+    /// A model with a subgraph for each callee, which only calls that one, and then one that does
+    /// nothing.
     pub fn calls(callees: impl IntoIterator<Item = i32>) -> Vec<u8> {
         let tensors = || Tables(["x", "y"].map(|name| Table(vec![(3, Bytes(name.into()))])).into());
         let caller = |callee| {
-            let call = Table(vec![(1, Ints(vec![0])), (2, Ints(vec![1])), (12, Table(vec![(1, Int(callee))]))]);
-            Table(vec![(0, tensors()), (1, Ints(vec![0])), (2, Ints(vec![1])), (3, Tables(vec![call]))])
+            let call = Table(vec![
+                (1, Ints(vec![0])),
+                (2, Ints(vec![1])),
+                (12, Table(vec![(1, Int(callee))])),
+            ]);
+            Table(vec![
+                (0, tensors()),
+                (1, Ints(vec![0])),
+                (2, Ints(vec![1])),
+                (3, Tables(vec![call])),
+            ])
         };
         let last = Table(vec![(0, tensors()), (1, Ints(vec![0])), (2, Ints(vec![0]))]);
         let subgraphs = Tables(callees.into_iter().map(caller).chain([last]).collect());
@@ -168,10 +200,12 @@ pub mod tflite {
         let (var_handle, assign_variable) = (142, 144);
         let codes = [var_handle, assign_variable].map(|code| Table(vec![(3, Int(code))]));
         let tensor = |name: &str, shape| Table(vec![(0, Ints(shape)), (3, Bytes(name.into()))]);
-        let tensors = Tables(vec![tensor("handle", vec![]), tensor("one", vec![]), tensor("two", vec![2])]);
+        let tensors =
+            Tables(vec![tensor("handle", vec![]), tensor("one", vec![]), tensor("two", vec![2])]);
         let assign = |value| Table(vec![(0, Int(1)), (1, Ints(vec![0, value]))]);
         let operators = Tables(vec![Table(vec![(2, Ints(vec![0]))]), assign(1), assign(2)]);
-        let subgraph = Table(vec![(0, tensors), (1, Ints(vec![1, 2])), (2, Ints(vec![1])), (3, operators)]);
+        let subgraph =
+            Table(vec![(0, tensors), (1, Ints(vec![1, 2])), (2, Ints(vec![1])), (3, operators)]);
         file(Table(vec![(1, Tables(codes.into())), (2, Tables(vec![subgraph]))]))
     }
 

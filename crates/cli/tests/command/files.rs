@@ -31,23 +31,30 @@ fn no_command_writes_over_one_of_its_inputs() {
 fn an_archive_with_a_bad_checksum_is_refused() {
     let (folder, array) = (Folder::new(), Folder::new().read("sample.npy"));
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    let stored =
+        zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     archive.start_file("image.npy", stored).unwrap();
     std::io::Write::write_all(&mut archive, &array).unwrap();
     let mut bytes = archive.finish().unwrap().into_inner();
     let start = bytes.windows(array.len()).position(|window| window == array).unwrap();
     bytes[start + array.len() - 4] ^= 1;
     folder.write("in.npz", bytes);
-    assert_mentions(&folder.refusal("run digits.onnx --inputs in.npz"), &["in.npz", "`image`", "checksum"]);
+    assert_mentions(
+        &folder.refusal("run digits.onnx --inputs in.npz"),
+        &["in.npz", "`image`", "checksum"],
+    );
 }
 
 #[test]
 fn a_git_lfs_pointer_is_recognized_in_place_of_any_file() {
     let folder = Folder::new();
-    folder.write("pointer", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1000\n");
+    folder
+        .write("pointer", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1000\n");
     let weight = onnx::weight("w", &[4], onnx::external("pointer"));
     folder.write("split.onnx", onnx::model(&[onnx::node("y", "Add", "x w")], weight));
-    let refused = |arguments: &str, file: &str| assert_mentions(&folder.refusal(arguments), &[file, "git lfs pull"]);
+    let refused = |arguments: &str, file: &str| {
+        assert_mentions(&folder.refusal(arguments), &[file, "git lfs pull"])
+    };
     for arguments in [
         "build split.onnx -o libm.so",
         "run digits.onnx --inputs pointer",
@@ -58,21 +65,29 @@ fn a_git_lfs_pointer_is_recognized_in_place_of_any_file() {
         refused(arguments, "pointer");
     }
     let cases = repository().join("tests/formats/cases");
-    let checkpoint = folder.shell(&format!("find '{}' -name variables.index | sort | head -1", cases.display()));
-    for file in ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"] {
+    let checkpoint =
+        folder.shell(&format!("find '{}' -name variables.index | sort | head -1", cases.display()));
+    for file in
+        ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"]
+    {
         let model = std::path::Path::new(checkpoint.trim()).ancestors().nth(2).unwrap().display();
         folder.shell(&format!("rm -rf saved; cp -r '{model}' saved; cp pointer saved/{file}"));
         refused("build saved -o libm.so", file);
     }
 }
 
-/// What is left in the folder `scratch` after a signal, which is sent once the command has made something there.
+/// What is left in the folder `scratch` after a signal, which is sent once the command has made
+/// something there.
 fn left_after(signal: i32, arguments: &str, folder: &Folder) -> Vec<std::fs::DirEntry> {
     use std::os::unix::process::ExitStatusExt;
     folder.shell("rm -rf scratch; mkdir scratch");
-    let entries = || Vec::from_iter(std::fs::read_dir(folder.path("scratch")).unwrap().map(Result::unwrap));
+    let entries =
+        || Vec::from_iter(std::fs::read_dir(folder.path("scratch")).unwrap().map(Result::unwrap));
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_netkiln"));
-    command.args(arguments.split(' ')).env("TMPDIR", folder.path("scratch")).current_dir(folder.path(""));
+    command
+        .args(arguments.split(' '))
+        .env("TMPDIR", folder.path("scratch"))
+        .current_dir(folder.path(""));
     let mut child = command.spawn().unwrap();
     while entries().is_empty() {
         assert_eq!(child.try_wait().unwrap(), None, "{arguments}");
@@ -83,9 +98,12 @@ fn left_after(signal: i32, arguments: &str, folder: &Folder) -> Vec<std::fs::Dir
     entries()
 }
 
-/// A product by so many rows and columns of weights, which are a hole in the file but for the first.
+/// A product by so many rows and columns of weights, which are a hole in the file but for the
+/// first.
 fn write_large_model(folder: &Folder, size: u64) {
-    let lines = format!("input %x \"x\": f32[1,{size}]\n%w = constant f32[{size},{size}] @0\n%y = matmul %x, %w");
+    let lines = format!(
+        "input %x \"x\": f32[1,{size}]\n%w = constant f32[{size},{size}] @0\n%y = matmul %x, %w"
+    );
     folder.write("large.kiln", format!("{:\0<128}abcd", kiln(&lines)));
     let file = std::fs::File::options().write(true).open(folder.path("large.kiln")).unwrap();
     file.set_len(4096 + 4 * size * size).unwrap();
@@ -95,7 +113,9 @@ fn write_large_model(folder: &Folder, size: u64) {
 fn an_interrupted_command_leaves_no_temporary_file() {
     let folder = Folder::new();
     write_large_model(&folder, 12000);
-    for arguments in ["build large.kiln -o scratch/liblarge.so", "bench digits.onnx --dim batch=1 --seconds 60"] {
+    for arguments in
+        ["build large.kiln -o scratch/liblarge.so", "bench digits.onnx --dim batch=1 --seconds 60"]
+    {
         let left = left_after(libc::SIGTERM, arguments, &folder);
         assert!(left.is_empty(), "{arguments}: {left:?}");
     }

@@ -20,10 +20,15 @@ fn arrays(file: &Path) -> BTreeMap<String, Tensor> {
         let npyz::DType::Plain(ty) = header.dtype() else { panic!("{name} holds records") };
         assert!(header.order() == npyz::Order::C, "{name} is in Fortran order");
         let is_it = |dtype: &DType| {
-            dtype.name().starts_with(ty.type_char().to_str()) && u64::from(dtype.bits()) == ty.size_field() * 8
+            dtype.name().starts_with(ty.type_char().to_str())
+                && u64::from(dtype.bits()) == ty.size_field() * 8
         };
         let shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
-        (name, Tensor::from_bytes(DType::ALL.into_iter().find(is_it).unwrap(), &shape, bytes.into()).unwrap())
+        (
+            name,
+            Tensor::from_bytes(DType::ALL.into_iter().find(is_it).unwrap(), &shape, bytes.into())
+                .unwrap(),
+        )
     };
     (0..count).map(read).collect()
 }
@@ -31,10 +36,20 @@ fn arrays(file: &Path) -> BTreeMap<String, Tensor> {
 fn check(case: &Path) -> Result<(), String> {
     let folder = Folder::new();
     let names = ["model.onnx", "model.tflite", "model.pb", "model.pbtxt", "model"];
-    let model = names.iter().map(|name| case.join(name)).find(|path| path.exists()).expect("a case has a model");
+    let model = names
+        .iter()
+        .map(|name| case.join(name))
+        .find(|path| path.exists())
+        .expect("a case has a model");
     let (expected, inputs) = (arrays(&case.join("expected.npz")), case.join("inputs.npz"));
-    let mut arguments =
-        vec!["run", model.to_str().unwrap(), "--inputs", inputs.to_str().unwrap(), "--outputs", "out.npz"];
+    let mut arguments = vec![
+        "run",
+        model.to_str().unwrap(),
+        "--inputs",
+        inputs.to_str().unwrap(),
+        "--outputs",
+        "out.npz",
+    ];
     if model.extension().is_some_and(|extension| extension == "pb" || extension == "pbtxt") {
         arguments.extend(expected.keys().flat_map(|name| ["--fetch", name]));
     }
@@ -44,14 +59,24 @@ fn check(case: &Path) -> Result<(), String> {
     }
     let actual = arrays(&folder.path("out.npz"));
     for (name, wanted) in &expected {
-        let got =
-            actual.get(name).filter(|got| got.ty() == wanted.ty()).ok_or(format!("`{name}` is not {}", wanted.ty()))?;
+        let got = actual
+            .get(name)
+            .filter(|got| got.ty() == wanted.ty())
+            .ok_or(format!("`{name}` is not {}", wanted.ty()))?;
         // Runtimes round quantized results each in their own way.
         let step = f64::from(u8::from(case.to_str().unwrap().ends_with("-quantized")));
-        let slack = |wanted: f64| if got.dtype().is_float() { 1e-4 + 1e-3 * wanted.abs() } else { step };
-        let close = |(a, e): (f64, f64)| a == e || (a.is_nan() && e.is_nan()) || (a - e).abs() <= slack(e);
-        if let Some(at) = got.to_f64s().into_iter().zip(wanted.to_f64s()).position(|pair| !close(pair)) {
-            return Err(format!("`{name}` is {} at {at}, not {}", got.to_f64s()[at], wanted.to_f64s()[at]));
+        let slack =
+            |wanted: f64| if got.dtype().is_float() { 1e-4 + 1e-3 * wanted.abs() } else { step };
+        let close =
+            |(a, e): (f64, f64)| a == e || (a.is_nan() && e.is_nan()) || (a - e).abs() <= slack(e);
+        if let Some(at) =
+            got.to_f64s().into_iter().zip(wanted.to_f64s()).position(|pair| !close(pair))
+        {
+            return Err(format!(
+                "`{name}` is {} at {at}, not {}",
+                got.to_f64s()[at],
+                wanted.to_f64s()[at]
+            ));
         }
     }
     Ok(())
@@ -59,9 +84,13 @@ fn check(case: &Path) -> Result<(), String> {
 
 #[test]
 fn answers_match_each_formats_own_runtime() {
-    let cases: Vec<_> =
-        std::fs::read_dir(repository().join("tests/formats/cases")).unwrap().map(|case| case.unwrap().path()).collect();
-    let failure = |case: &std::path::PathBuf| check(case).err().map(|why| format!("{}: {why}", case.display()));
+    let cases: Vec<_> = std::fs::read_dir(repository().join("tests/formats/cases"))
+        .unwrap()
+        .map(|case| case.unwrap().path())
+        .collect();
+    let failure = |case: &std::path::PathBuf| {
+        check(case).err().map(|why| format!("{}: {why}", case.display()))
+    };
     let failures: Vec<String> = cases.iter().filter_map(failure).collect();
     assert!(!cases.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Folder, assert_mentions, npy};
 
-/// `y = relu(x * w + b)`, where `w` and `b` hold equal numbers, which a compiler would like to share.
+/// `y = relu(x * w + b)`, where `w` and `b` hold equal numbers, which a compiler would like to
+/// share.
 const LAYER: &str = r#"
 node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } }
        attr { key: "shape" value { shape { dim { size: 2 } } } } }
@@ -45,11 +46,18 @@ fn names(signature: &Value, side: &str) -> Value {
 
 #[test]
 fn inputs_weights_and_inner_tensors_each_have_their_own_gradient() {
-    let (folder, model) = (layer(), "layer.pbtxt --fetch y --grad-of y --wrt x:0 --wrt w --wrt b --wrt product");
-    assert_eq!(outputs(&folder, model, &[5.0, -4.0]), [12.0, 0.0, 2.0, 0.0, 5.0, 0.0, 1.0, 0.0, 1.0, 0.0]);
+    let (folder, model) =
+        (layer(), "layer.pbtxt --fetch y --grad-of y --wrt x:0 --wrt w --wrt b --wrt product");
+    assert_eq!(
+        outputs(&folder, model, &[5.0, -4.0]),
+        [12.0, 0.0, 2.0, 0.0, 5.0, 0.0, 1.0, 0.0, 1.0, 0.0]
+    );
     let signature: Value = serde_json::from_str(&folder.shell("./model --signature")).unwrap();
     assert_eq!(names(&signature, "inputs"), json!(["x"]));
-    assert_eq!(names(&signature, "outputs"), json!(["y", "grad/x", "grad/w", "grad/b", "grad/product"]));
+    assert_eq!(
+        names(&signature, "outputs"),
+        json!(["y", "grad/x", "grad/w", "grad/b", "grad/product"])
+    );
 }
 
 #[test]
@@ -75,7 +83,8 @@ fn a_cotangent_is_a_further_input() {
 
 #[test]
 fn each_tensor_can_have_its_own_output() {
-    let model = "layer.pbtxt --fetch y --fetch product --grad-of y --wrt x --grad-of product --wrt b";
+    let model =
+        "layer.pbtxt --fetch y --fetch product --grad-of y --wrt x --grad-of product --wrt b";
     assert_eq!(outputs(&layer(), model, &[5.0, 4.0])[4..], [2.0, 3.0, 0.0, 0.0]);
 }
 
@@ -94,9 +103,15 @@ fn adam_follows_its_published_update() {
     let got = outputs(&layer(), model, &[5.0, 4.0, 10.0, 15.0].repeat(6));
     let (mut y, mut mean, mut square) = (12.0f64, 0.0, 0.0);
     for (step, record) in (1..).zip(got.chunks(3)) {
-        assert!((f64::from(record[0]) - y).abs() < 1e-5 && record[1] == 15.0, "step {step}: {record:?}, not {y}");
-        (mean, square) = (0.9 * mean + 0.1 * (y - 10.0), 0.999 * square + 0.001 * (y - 10.0).powi(2));
-        y -= 0.5 * mean / (1.0 - 0.9f64.powi(step)) / ((square / (1.0 - 0.999f64.powi(step))).sqrt() + 1e-8);
+        assert!(
+            (f64::from(record[0]) - y).abs() < 1e-5 && record[1] == 15.0,
+            "step {step}: {record:?}, not {y}"
+        );
+        (mean, square) =
+            (0.9 * mean + 0.1 * (y - 10.0), 0.999 * square + 0.001 * (y - 10.0).powi(2));
+        y -= 0.5 * mean
+            / (1.0 - 0.9f64.powi(step))
+            / ((square / (1.0 - 0.999f64.powi(step))).sqrt() + 1e-8);
     }
 }
 
@@ -108,8 +123,11 @@ fn cross_entropy_takes_no_second_softmax() {
     folder.write("softmax.kiln", format!("{logits}%y = softmax %x axis=1\noutput \"y\" = %y"));
     for model in ["logits.kiln", "softmax.kiln"] {
         // The last two floats are the label: an int64 zero.
-        let got =
-            outputs(&folder, &format!("{model} --loss softmax-cross-entropy --wrt x"), &[0.0, 3f32.ln(), 0.0, 0.0]);
+        let got = outputs(
+            &folder,
+            &format!("{model} --loss softmax-cross-entropy --wrt x"),
+            &[0.0, 3f32.ln(), 0.0, 0.0],
+        );
         let is_close = |(got, expected): (&f32, f32)| (got - expected).abs() < 1e-6;
         assert!(got[2..].iter().zip([4f32.ln(), -0.75, 0.75]).all(is_close), "{model}: {got:?}");
     }
@@ -119,14 +137,23 @@ fn cross_entropy_takes_no_second_softmax() {
 fn what_has_no_gradient_is_refused_with_the_path_to_it() {
     let folder = layer();
     let refusal = |flags: &str| folder.refusal(&format!("build layer.pbtxt -o m.so {flags}"));
-    assert_mentions(&refusal("--grad-of z --wrt x"), &["`steps` (Floor) passes no gradient on to `x`", "`z` <- `z`"]);
+    assert_mentions(
+        &refusal("--grad-of z --wrt x"),
+        &["`steps` (Floor) passes no gradient on to `x`", "`z` <- `z`"],
+    );
     let path = "`y` <- `y` (Relu) <- `sum` (AddV2) <- `product` (Mul)";
-    assert_mentions(&refusal("--fetch y --extern Mul --grad-of y --wrt x"), &["has no gradient", path]);
+    assert_mentions(
+        &refusal("--fetch y --extern Mul --grad-of y --wrt x"),
+        &["has no gradient", path],
+    );
     assert_mentions(&refusal("--grad-of y --wrt x"), &["--grad-of names `y`", "--fetch"]);
     assert_mentions(&refusal("--fetch y --grad-of y --wrt steps"), &["--wrt names `steps`"]);
     assert_mentions(&refusal("--fetch y --loss mse --train bias*"), &["`bias*`", "no weight"]);
     assert_mentions(&refusal("--fetch y --fetch z --loss mse"), &["one output"]);
-    assert_eq!(folder.attempt("build layer.pbtxt -o m.so --wrt x".split(' ')).status.code(), Some(2));
+    assert_eq!(
+        folder.attempt("build layer.pbtxt -o m.so --wrt x".split(' ')).status.code(),
+        Some(2)
+    );
 }
 
 #[test]
@@ -138,7 +165,10 @@ fn a_loop_that_no_counter_limits_needs_a_bound() {
         output \"y\" = %y";
     folder.write("power.kiln", model);
     let flags = "power.kiln --grad-of y --wrt x";
-    assert_mentions(&folder.refusal(&format!("build {flags} -o m.so")), &["--dim loop_iterations=0..MAX"]);
+    assert_mentions(
+        &folder.refusal(&format!("build {flags} -o m.so")),
+        &["--dim loop_iterations=0..MAX"],
+    );
     assert_eq!(
         outputs(&folder, &format!("{flags} --dim loop_iterations=0..4"), &[3.0, 200.0]),
         [243.0, 405.0, 200.0, 1.0]
@@ -157,7 +187,10 @@ fn the_example_learns_to_read_mirrored_digits() {
         example.display()
     ));
     let accuracy = |label: &str| -> f32 {
-        let line = said.lines().find_map(|line| line.strip_prefix(label)).unwrap_or_else(|| panic!("{said}"));
+        let line = said
+            .lines()
+            .find_map(|line| line.strip_prefix(label))
+            .unwrap_or_else(|| panic!("{said}"));
         line.trim_matches([' ', '%']).parse().unwrap()
     };
     assert!(accuracy("before:") < 60.0 && accuracy("after:") > 85.0, "{said}");

@@ -1,4 +1,5 @@
-//! Each crate uses only the crates that `docs/architecture.md` says it does, and its own modules go in no circle.
+//! Each crate uses only the crates that `docs/architecture.md` says it does, and its own modules go
+//! in no circle.
 
 mod modules;
 
@@ -10,18 +11,27 @@ use crate::support::repository;
 #[test]
 fn crates_depend_as_the_architecture_says() {
     let page = std::fs::read_to_string(repository().join("docs/architecture.md")).unwrap();
-    let quoted = |cell: &str| cell.split('`').skip(1).step_by(2).map(str::to_owned).collect::<BTreeSet<_>>();
-    let table =
-        page.lines().skip_while(|line| !line.starts_with("| Crate")).skip(2).take_while(|line| line.starts_with('|'));
+    let quoted =
+        |cell: &str| cell.split('`').skip(1).step_by(2).map(str::to_owned).collect::<BTreeSet<_>>();
+    let table = page
+        .lines()
+        .skip_while(|line| !line.starts_with("| Crate"))
+        .skip(2)
+        .take_while(|line| line.starts_with('|'));
     let cells = table.map(|row| row.split('|').collect::<Vec<_>>());
-    let stated: BTreeMap<String, _> =
-        cells.map(|cells| (cells[1].trim().trim_matches('`').to_owned(), quoted(cells[3]))).collect();
+    let stated: BTreeMap<String, _> = cells
+        .map(|cells| (cells[1].trim().trim_matches('`').to_owned(), quoted(cells[3])))
+        .collect();
 
     let mut cargo = std::process::Command::new(env!("CARGO"));
-    let metadata =
-        cargo.args(["metadata", "--no-deps", "--format-version=1"]).current_dir(repository()).output().unwrap();
+    let metadata = cargo
+        .args(["metadata", "--no-deps", "--format-version=1"])
+        .current_dir(repository())
+        .output()
+        .unwrap();
     let metadata: serde_json::Value = serde_json::from_slice(&metadata.stdout).unwrap();
-    let short = |name: &serde_json::Value| name.as_str().unwrap().trim_start_matches("netkiln-").to_owned();
+    let short =
+        |name: &serde_json::Value| name.as_str().unwrap().trim_start_matches("netkiln-").to_owned();
     let uses = |package: &serde_json::Value| {
         let own = package["dependencies"]
             .as_array()
@@ -30,13 +40,17 @@ fn crates_depend_as_the_architecture_says() {
             .filter(|used| used["kind"].is_null() && !used["path"].is_null());
         (short(&package["name"]), own.map(|used| short(&used["name"])).collect())
     };
-    assert_eq!(metadata["packages"].as_array().unwrap().iter().map(uses).collect::<BTreeMap<_, _>>(), stated);
+    assert_eq!(
+        metadata["packages"].as_array().unwrap().iter().map(uses).collect::<BTreeMap<_, _>>(),
+        stated
+    );
 }
 
 #[test]
 fn the_command_and_the_bindings_use_nothing_of_the_deprecated_module() {
     for name in ["cli", "python"] {
-        let users = Crate::read(&repository().join("crates").join(name).join("src")).modules_that_name("unstable");
+        let users = Crate::read(&repository().join("crates").join(name).join("src"))
+            .modules_that_name("unstable");
         assert!(users.is_empty(), "in {name}: {users:?}");
     }
 }
@@ -70,7 +84,8 @@ fn circles_with(code: &str) -> Vec<Vec<String>> {
 
 #[test]
 fn a_circle_is_found_however_it_is_spelled() {
-    let closing = ["high names crate::low::Part, of low", "low names crate::Renamed, of high::inner"];
+    let closing =
+        ["high names crate::low::Part, of low", "low names crate::Renamed, of high::inner"];
     assert_eq!(circles_with("use crate::Renamed;"), [closing]);
     for code in [
         "use super::high::{self, Own};",
@@ -87,8 +102,11 @@ fn a_circle_is_found_however_it_is_spelled() {
 
 #[test]
 fn parents_and_unit_tests_make_no_circle() {
-    for code in ["use crate::Error;", "mod a { use super::Part; } use a::*;", "#[cfg(test)] mod t { use crate::high; }"]
-    {
+    for code in [
+        "use crate::Error;",
+        "mod a { use super::Part; } use a::*;",
+        "#[cfg(test)] mod t { use crate::high; }",
+    ] {
         assert_eq!(circles_with(code), Vec::<Vec<String>>::new(), "{code}");
     }
 }

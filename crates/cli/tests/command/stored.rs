@@ -1,11 +1,13 @@
-//! Files that the first release wrote, which every later one must open. They are never written again.
+//! Files that the first release wrote, which every later one must open. They are never written
+//! again.
 
 use crate::support::{Folder, assert_mentions, repository};
 
 #[test]
 fn kiln_files_of_the_first_release_still_run() {
     let folder = Folder::new();
-    let stored = |name: &str| repository().join("tests/first-release").join(name).display().to_string();
+    let stored =
+        |name: &str| repository().join("tests/first-release").join(name).display().to_string();
     for name in ["digits.kiln", "digits-int4.kiln"] {
         folder.write("model.kiln", std::fs::read(stored(name)).unwrap());
         let report: serde_json::Value =
@@ -16,15 +18,23 @@ fn kiln_files_of_the_first_release_still_run() {
     assert_mentions(&folder.netkiln("verify model.kiln"), &["ok"]);
 }
 
-/// The state was saved after one call with the second row. The caller is compiled with the header of that release.
+/// The state was saved after one call with the second row. The caller is compiled with the header
+/// of that release.
 #[test]
 fn weights_saved_variables_and_a_header_of_the_first_release_still_serve() {
     let folder = Folder::new();
-    let copy =
-        |name: &str| folder.write(name, std::fs::read(repository().join("tests/first-release").join(name)).unwrap());
+    let copy = |name: &str| {
+        folder.write(
+            name,
+            std::fs::read(repository().join("tests/first-release").join(name)).unwrap(),
+        )
+    };
     copy("table.kiln");
     folder.netkiln("build table.kiln -o libtable.so --weights-file");
     ["table.weights", "table.state", "table.h"].into_iter().for_each(copy);
     folder.write("caller.c", include_str!("../c/stored.c"));
-    assert_eq!(folder.shell("cc caller.c libtable.so -Wl,-rpath,. -o caller; ./caller"), "140 242 344");
+    assert_eq!(
+        folder.shell("cc caller.c libtable.so -Wl,-rpath,. -o caller; ./caller"),
+        "140 242 344"
+    );
 }

@@ -15,7 +15,8 @@ impl Folder {
     pub fn new() -> Folder {
         let folder = Folder(tempfile::tempdir().unwrap());
         for name in ["digits.onnx", "sample.npy", "main.c"] {
-            std::fs::copy(repository().join("examples/digits").join(name), folder.path(name)).unwrap();
+            std::fs::copy(repository().join("examples/digits").join(name), folder.path(name))
+                .unwrap();
         }
         folder
     }
@@ -47,15 +48,21 @@ impl Folder {
     pub fn refusal(&self, arguments: &str) -> String {
         let output = self.attempt(arguments.split_whitespace());
         let message = String::from_utf8(output.stderr).unwrap();
-        assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]), "{arguments}: {message}");
+        assert_eq!(
+            (output.status.code(), &output.stdout[..]),
+            (Some(1), &b""[..]),
+            "{arguments}: {message}"
+        );
         message
     }
 
-    /// The status and the messages of a command that has 1 GB of memory, 20 s of CPU time and 32 MB for each file.
+    /// The status and the messages of a command that has 1 GB of memory, 20 s of CPU time and 32 MB
+    /// for each file.
     pub fn capped(&self, arguments: &str) -> (Option<i32>, String) {
         let caps = "ulimit -v 1000000; ulimit -t 20; ulimit -f 65536";
         let script = format!("{caps}; exec '{}' {arguments}", env!("CARGO_BIN_EXE_netkiln"));
-        let output = Command::new("sh").args(["-c", &script]).current_dir(self.0.path()).output().unwrap();
+        let output =
+            Command::new("sh").args(["-c", &script]).current_dir(self.0.path()).output().unwrap();
         (output.status.code(), String::from_utf8(output.stderr).unwrap())
     }
 
@@ -70,25 +77,40 @@ impl Folder {
     #[track_caller]
     pub fn assert_builds(&self, model: impl AsRef<[u8]>, options: &str) {
         self.write("model", model);
-        assert_eq!(self.capped(&format!("build model -o libm.so {options}")), (Some(0), String::new()));
+        assert_eq!(
+            self.capped(&format!("build model -o libm.so {options}")),
+            (Some(0), String::new())
+        );
     }
 
     pub fn shell(&self, script: &str) -> String {
-        succeeded(script, Command::new("sh").args(["-ec", script]).current_dir(self.0.path()).output().unwrap())
+        succeeded(
+            script,
+            Command::new("sh").args(["-ec", script]).current_dir(self.0.path()).output().unwrap(),
+        )
     }
 }
 
 fn succeeded(what: &str, output: Output) -> String {
     let text = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success(), "{what}: {}\n{text}{}", output.status, String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{what}: {}\n{text}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
     text
 }
 
 /// A `.npy` file, from the fields of its header and its data.
 pub fn npy(descr: &str, fortran_order: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     let order = if fortran_order { "True" } else { "False" };
-    let header = format!("{:117}\n", format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}"));
-    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+    let header = format!(
+        "{:117}\n",
+        format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}")
+    );
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data]
+        .concat()
 }
 
 /// A `.npz` file of one array.

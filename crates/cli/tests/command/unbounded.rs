@@ -18,7 +18,9 @@ fn a_c_caller_names_the_largest_sizes() {
     folder.write("caller.c", include_str!("../c/unbounded.c"));
     folder.netkiln("build tally.kiln -o libtally.so");
     folder.netkiln("build digits.onnx --dim batch=2..9 -o libdigits.so");
-    let printed = folder.shell("cc -Wall -Werror caller.c libtally.so libdigits.so -Wl,-rpath,. -o caller; ./caller");
+    let printed = folder.shell(
+        "cc -Wall -Werror caller.c libtally.so libdigits.so -Wl,-rpath,. -o caller; ./caller",
+    );
     assert_eq!(printed, "all hold\n");
 }
 
@@ -43,7 +45,9 @@ fn the_cpp_class_grows_and_keeps_its_variables_even_after_a_header_of_the_first_
     folder.write("old.h", std::fs::read(repository().join("tests/first-release/table.h")).unwrap());
     folder.write("caller.cpp", CPP_CALLER);
     folder.netkiln("build tally.kiln -o libtally.a");
-    let printed = folder.shell("c++ -std=c++17 -O2 -Wall -Werror caller.cpp libtally.a -pthread -o caller; ./caller");
+    let printed = folder.shell(
+        "c++ -std=c++17 -O2 -Wall -Werror caller.cpp libtally.a -pthread -o caller; ./caller",
+    );
     assert_eq!(printed, "110 33, 7110 33, 7130 33, ");
 }
 

@@ -62,8 +62,12 @@ int main(void) {
 
 fn folder() -> Folder {
     let folder = Folder::new();
-    for (name, text) in [("g.pbtxt", GRAPH), ("Scaled.kiln", ELEMENTWISE), ("rows.kiln", BY_ROWS), ("caller.c", CALLER)]
-    {
+    for (name, text) in [
+        ("g.pbtxt", GRAPH),
+        ("Scaled.kiln", ELEMENTWISE),
+        ("rows.kiln", BY_ROWS),
+        ("caller.c", CALLER),
+    ] {
         folder.write(name, text);
     }
     folder
@@ -73,8 +77,12 @@ fn folder() -> Folder {
 fn run(folder: &Folder, build: &str, record: &[f32]) -> (Value, Vec<f32>) {
     folder.netkiln(&format!("build {build} -o model"));
     folder.write("in", record.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>());
-    let signature = serde_json::from_str(&folder.shell("./model <in >out; ./model --signature")).unwrap();
-    (signature, folder.read("out").as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect())
+    let signature =
+        serde_json::from_str(&folder.shell("./model <in >out; ./model --signature")).unwrap();
+    (
+        signature,
+        folder.read("out").as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
+    )
 }
 
 #[test]
@@ -83,7 +91,8 @@ fn a_defined_operator_has_shapes_fusion_and_gradients() {
     assert_mentions(&folder.refusal("build g.pbtxt -o m.so"), &["Scaled, at `own`"]);
     let got = run(&folder, "g.pbtxt --ops Scaled.kiln --grad-of y --wrt x", &x).1;
     assert_eq!(got, [2.5, 5.0, 7.5, 10.0, 2.5, 2.5, -2.5, 2.5]);
-    let explained: Value = serde_json::from_str(&folder.netkiln("explain g.pbtxt --ops Scaled.kiln --json")).unwrap();
+    let explained: Value =
+        serde_json::from_str(&folder.netkiln("explain g.pbtxt --ops Scaled.kiln --json")).unwrap();
     assert_eq!(explained["kernels"][0]["nodes"], json!(["minus", "own", "y"]));
 
     let (signature, got) = run(&folder, "g.pbtxt --ops rows.kiln", &x);
@@ -97,16 +106,30 @@ fn a_definition_that_does_not_fit_is_refused() {
         folder.write("Scaled.kiln", text);
         folder.refusal("build g.pbtxt --ops Scaled.kiln -o m.so")
     };
-    assert_mentions(&refusal(ELEMENTWISE.replace("f32", "f64")), &["`own`", "takes `x` as f64[], not f32[2,1,2]"]);
-    assert_mentions(&refusal(ELEMENTWISE.replace("\"factor\"", "\"gain\"")), &["no input for the attribute `factor`"]);
-    assert_mentions(&refusal(BY_ROWS.replace("min=1", "min=3")), &["columns is outside its bounds"]);
-    assert_mentions(&refusal(ELEMENTWISE.replace("mul", "times")), &["Scaled.kiln", "line 4", "`times`"]);
+    assert_mentions(
+        &refusal(ELEMENTWISE.replace("f32", "f64")),
+        &["`own`", "takes `x` as f64[], not f32[2,1,2]"],
+    );
+    assert_mentions(
+        &refusal(ELEMENTWISE.replace("\"factor\"", "\"gain\"")),
+        &["no input for the attribute `factor`"],
+    );
+    assert_mentions(
+        &refusal(BY_ROWS.replace("min=1", "min=3")),
+        &["columns is outside its bounds"],
+    );
+    assert_mentions(
+        &refusal(ELEMENTWISE.replace("mul", "times")),
+        &["Scaled.kiln", "line 4", "`times`"],
+    );
 }
 
 #[test]
 fn an_external_operator_is_the_users_c_function() {
     let folder = folder();
-    let said = |record: &str, values: &str| format!("own {{\"factor\":2.5}} 1 1 float32 3 {record}\n{values}\n");
+    let said = |record: &str, values: &str| {
+        format!("own {{\"factor\":2.5}} 1 1 float32 3 {record}\n{values}\n")
+    };
     folder.netkiln("build g.pbtxt --extern Scaled --shape x=n,1,2 --dim n=1..5 -o stored.kiln");
     for (model, library, expected) in [
         ("g.pbtxt --extern Scaled", "libown.a", ["2 2", "11 12 13 14"]),
@@ -117,22 +140,35 @@ fn an_external_operator_is_the_users_c_function() {
         let script = format!(
             "cc -std=c99 -Wall -Wextra -pedantic -Werror caller.c ./{library} -pthread -Wl,-rpath,. && ./a.out"
         );
-        assert_eq!(folder.shell(&script), said(expected[0], expected[1]) + &said(expected[0], "9 own"));
+        assert_eq!(
+            folder.shell(&script),
+            said(expected[0], expected[1]) + &said(expected[0], "9 own")
+        );
     }
-    assert_mentions(&folder.refusal("build stored.kiln -o program"), &["`Scaled`", "an executable"]);
+    assert_mentions(
+        &folder.refusal("build stored.kiln -o program"),
+        &["`Scaled`", "an executable"],
+    );
     assert_mentions(&folder.refusal("bench stored.kiln"), &["`Scaled`", "this process"]);
-    assert_mentions(&folder.refusal("build g.pbtxt --extern Scaled --extern Ab -o m.so"), &["--extern names `Ab`"]);
+    assert_mentions(
+        &folder.refusal("build g.pbtxt --extern Scaled --extern Ab -o m.so"),
+        &["--extern names `Ab`"],
+    );
 }
 
 #[test]
 fn a_tflite_operator_has_its_options_and_declared_shapes() {
     let folder = folder();
-    let case = crate::support::repository().join("tests/formats/cases/tflite-detection/model.tflite");
+    let case =
+        crate::support::repository().join("tests/formats/cases/tflite-detection/model.tflite");
     folder.write("model.tflite", std::fs::read(case).unwrap());
     let printed = folder.netkiln("opt model.tflite --extern TFLite_Detection_PostProcess");
     assert_mentions(
         &printed,
-        &[r#"\"max_detections\":6,\"nms_iou_threshold\":0.4,"#, ": f32[1,6,4], f32[1,6], f32[1,6], f32[1]"],
+        &[
+            r#"\"max_detections\":6,\"nms_iou_threshold\":0.4,"#,
+            ": f32[1,6,4], f32[1,6], f32[1,6], f32[1]",
+        ],
     );
 }
 
@@ -163,22 +199,34 @@ fn tfcompiles_configuration_is_read_unchanged() {
     folder.write("s.pbtxt", STATEFUL);
     for config in [CONFIG.to_owned(), format!("\u{feff}{}", CONFIG.replace('\n', "\r\n"))] {
         folder.write("c.pbtxt", config);
-        let (signature, got) = run(&folder, "s.pbtxt --config c.pbtxt", &[100.0, 1.0, 2.0, 10.0, 20.0, 3.0]);
-        let names =
-            |side: &str| -> Value { signature[side].as_array().unwrap().iter().map(|p| p["name"].clone()).collect() };
+        let (signature, got) =
+            run(&folder, "s.pbtxt --config c.pbtxt", &[100.0, 1.0, 2.0, 10.0, 20.0, 3.0]);
+        let names = |side: &str| -> Value {
+            signature[side].as_array().unwrap().iter().map(|p| p["name"].clone()).collect()
+        };
         assert_eq!(names("inputs"), json!(["offset", "a", "total", "g"]));
         assert_eq!(names("outputs"), json!(["result", "product", "total/next"]));
         assert_eq!(got, [103.0, 106.0, 3.0, 6.0, 13.0, 26.0]);
     }
-    let kept = run(&folder, "s.pbtxt --config c.pbtxt --state total/next=total", &[100.0, 1.0, 2.0, 3.0]);
+    let kept =
+        run(&folder, "s.pbtxt --config c.pbtxt --state total/next=total", &[100.0, 1.0, 2.0, 3.0]);
     assert_eq!(kept.1, [103.0, 106.0, 3.0, 6.0]);
 
     let refusal = |config: String| {
         folder.write("c.pbtxt", config);
         folder.refusal("build s.pbtxt --config c.pbtxt -o m.so")
     };
-    assert_mentions(&refusal(CONFIG.replace("\"product\"", "\"prodcut\"")), &["`prodcut`", "did you mean `product`"]);
-    assert_mentions(&refusal(CONFIG.replace("\"total\"", "\"total\" readonly: true")), &["only read"]);
+    assert_mentions(
+        &refusal(CONFIG.replace("\"product\"", "\"prodcut\"")),
+        &["`prodcut`", "did you mean `product`"],
+    );
+    assert_mentions(
+        &refusal(CONFIG.replace("\"total\"", "\"total\" readonly: true")),
+        &["only read"],
+    );
     assert_mentions(&refusal(CONFIG.replace("fetch", "fetches")), &["c.pbtxt", "fetches"]);
-    assert_mentions(&folder.refusal("build digits.onnx --config s.pbtxt -o m.so"), &["no tfcompile configuration"]);
+    assert_mentions(
+        &folder.refusal("build digits.onnx --config s.pbtxt -o m.so"),
+        &["no tfcompile configuration"],
+    );
 }

@@ -23,7 +23,8 @@ fn text_of(folder: &Folder, name: &str) -> String {
     String::from_utf8(folder.read(name)).unwrap()
 }
 
-/// A model of `count` layers whose kernels are all equal: a product `/blockN/dense`, fused with `/blockN/act`.
+/// A model of `count` layers whose kernels are all equal: a product `/blockN/dense`, fused with
+/// `/blockN/act`.
 fn stack(count: usize, rows: usize) -> String {
     let layer = |n: usize| {
         format!(

@@ -11,7 +11,8 @@ fn inspect_needs_no_sizes() {
     let folder = Folder::new();
     let text = folder.netkiln("inspect digits.onnx");
     assert_mentions(&text, &["float32[batch, 10]", "open", "MaxPool", "11776*batch multiply-adds"]);
-    let (open, fixed) = (json(&folder, "inspect digits.onnx"), json(&folder, "inspect digits.onnx --dim batch=2"));
+    let (open, fixed) =
+        (json(&folder, "inspect digits.onnx"), json(&folder, "inspect digits.onnx --dim batch=2"));
     assert_eq!((&open["open_dims"], &open["multiply_adds"]), (&json!(["batch"]), &Value::Null));
     assert_eq!((&fixed["open_dims"], &fixed["multiply_adds"]), (&json!([]), &json!(2 * 11776)));
     assert_eq!(open["parameters"], fixed["parameters"]);
@@ -29,7 +30,10 @@ fn inspect_lists_all_that_is_unsupported() {
         unsupported.iter().map(|entry| entry["nodes"].clone()).collect::<Value>(),
         json!([["relu"], ["softmax"]])
     );
-    assert_eq!((&report["operators"]["Rxlu"], &report["open_dims"]), (&json!(1), &json!(["batch"])));
+    assert_eq!(
+        (&report["operators"]["Rxlu"], &report["open_dims"]),
+        (&json!(1), &json!(["batch"]))
+    );
     assert_mentions(
         &folder.netkiln("inspect odd.onnx"),
         &["float32[batch, 1, 8, 8]", "unsupported", "Saftmix", "parameters"],
@@ -47,7 +51,9 @@ fn inspect_reads_the_signature_of_any_built_file() {
         ("wasm32-unknown-unknown", &["d.wasm"]),
     ] {
         for file in files {
-            folder.netkiln(&format!("build digits.onnx --dim batch=1..4 --target {triple} -o {file}"));
+            folder.netkiln(&format!(
+                "build digits.onnx --dim batch=1..4 --target {triple} -o {file}"
+            ));
             assert_eq!(json(&folder, &format!("inspect {file}"))["signature"], signature, "{file}");
         }
     }
@@ -84,18 +90,29 @@ fn explain_gives_reasons_and_the_costs_of_losers() {
     let folder = Folder::new();
     folder.write("net.kiln", model);
     let explain = "explain net.kiln conv --target x86_64-unknown-linux-gnu";
-    let words = ["conv is not fused with soft: a softmax", "not chained with soft", "fits the cache", "cycles: direct"];
+    let words = [
+        "conv is not fused with soft: a softmax",
+        "not chained with soft",
+        "fits the cache",
+        "cycles: direct",
+    ];
     assert_mentions(&folder.netkiln(explain), &words);
     assert_mentions(&folder.netkiln("explain net.kiln --target x86_64-unknown-linux-gnu"), &words);
     let choice = |flags: &str| json(&folder, &format!("{explain} {flags}"))["choices"][0].clone();
     let (small, pinned) = (choice("--optimize size"), choice("--pin conv=winograd2"));
-    assert!(small["cycles"]["winograd4"].as_f64().unwrap() < small["cycles"]["direct"].as_f64().unwrap());
+    assert!(
+        small["cycles"]["winograd4"].as_f64().unwrap()
+            < small["cycles"]["direct"].as_f64().unwrap()
+    );
     assert_eq!(
         (&small["chosen"], &pinned["chosen"], &pinned["why"]),
         (&json!("direct"), &json!("winograd2"), &json!("it is pinned"))
     );
     assert_mentions(small["why"].as_str().unwrap(), &["--optimize size"]);
-    assert_mentions(&folder.netkiln("explain digits.onnx --dim batch=1"), &["rewritten by: divide-as-multiply"]);
+    assert_mentions(
+        &folder.netkiln("explain digits.onnx --dim batch=1"),
+        &["rewritten by: divide-as-multiply"],
+    );
     let turned = r#"%t = slice %x start=[0, 0, 0, 0] step=[1, 1, 1, 1] size=[1, 2, 2, 32] from "cut" "Slice"
         %s = softmax %t"#;
     folder.write("net.kiln", model.replace("%s = softmax %c", turned));
@@ -104,7 +121,8 @@ fn explain_gives_reasons_and_the_costs_of_losers() {
 
 #[test]
 fn verify_finds_a_fault_that_only_shows_when_fused() {
-    // A fused multiply-add keeps the bits that the evaluator rounds away, and here those are all that is left.
+    // A fused multiply-add keeps the bits that the evaluator rounds away, and here those are all
+    // that is left.
     let model = r#"kiln 1
         input %x "x": f32[64]
         %large = constant f32[1] 1e6
@@ -124,7 +142,10 @@ fn verify_finds_a_fault_that_only_shows_when_fused() {
     folder.write("net.kiln", model);
     let output = folder.attempt("verify net.kiln --fuel 0 --json".split(' '));
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!((output.status.code(), &report["first_difference"]), (Some(1), &json!("faulty (Add)")));
+    assert_eq!(
+        (output.status.code(), &report["first_difference"]),
+        (Some(1), &json!("faulty (Add)"))
+    );
 }
 
 #[test]
@@ -142,12 +163,16 @@ fn verify_tells_a_wrong_layer_from_wrong_expectations() {
     folder.write("bad.kiln", model("1e-40"));
     folder.netkiln("run good.kiln --input x=sample.npy --outputs out.npz");
     folder.netkiln("verify good.kiln --input x=sample.npy --expected out.npz");
-    let message = |arguments: &str| String::from_utf8(folder.attempt(arguments.split(' ')).stderr).unwrap();
+    let message =
+        |arguments: &str| String::from_utf8(folder.attempt(arguments.split(' ')).stderr).unwrap();
     assert_mentions(
         &message("verify bad.kiln --fuel 0 --input x=sample.npy --expected out.npz"),
         &["first at faulty (Mul)"],
     );
-    assert_mentions(&message("verify good.kiln --expected out.npz"), &["each layer agrees with the evaluator"]);
+    assert_mentions(
+        &message("verify good.kiln --expected out.npz"),
+        &["each layer agrees with the evaluator"],
+    );
 }
 
 #[test]
@@ -174,12 +199,18 @@ fn a_profile_is_a_table_a_trace_and_a_page() {
         (&layers[0]["operations"], &layers[0]["bytes"]),
         (&json!(6 * 64 * (2 * 64 + 2)), &json!(4 * 64 * (64 + 2 * 6)))
     );
-    assert!((layers.iter().map(|layer| layer["share"].as_f64().unwrap()).sum::<f64>() - 1.0).abs() < 1e-9);
+    assert!(
+        (layers.iter().map(|layer| layer["share"].as_f64().unwrap()).sum::<f64>() - 1.0).abs()
+            < 1e-9
+    );
     assert!(layers.iter().all(|layer| layer["roofline"].as_f64().unwrap() > 0.0));
 
     let trace: Value = text_of(&folder, "trace.json").parse().unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
-    assert_eq!((events.len(), &events[7]["name"], &events[7]["ph"]), (500, &json!("/block7/dense"), &json!("X")));
+    assert_eq!(
+        (events.len(), &events[7]["name"], &events[7]["ph"]),
+        (500, &json!("/block7/dense"), &json!("X"))
+    );
     assert!(events.is_sorted_by_key(|event| event["ts"].as_f64()));
 
     let page = text_of(&folder, "page.html");
@@ -196,7 +227,10 @@ fn integer_products_have_a_roof_of_their_own() {
         "net.kiln",
         "kiln 1\ninput %x \"x\": i16[8,32]\n%w = constant i8[32,32] 2\n%y = matmul %x, %w\noutput \"y\" = %y\n",
     );
-    assert_mentions(&folder.netkiln("profile net.kiln --seconds 0 --threads 2"), &["OP/s in integers"]);
+    assert_mentions(
+        &folder.netkiln("profile net.kiln --seconds 0 --threads 2"),
+        &["OP/s in integers"],
+    );
 }
 
 #[test]
@@ -208,9 +242,12 @@ fn tables_fit_and_colour_is_for_terminals_that_want_it() {
             .replace("/block", &"/a rather long name".repeat(9))
             .replace("\"y\"", &format!("\"{}\"", "y".repeat(99))),
     );
-    for command in
-        ["profile net.kiln --seconds 0 --schedules", "explain net.kiln", "inspect net.kiln", "verify net.kiln"]
-    {
+    for command in [
+        "profile net.kiln --seconds 0 --schedules",
+        "explain net.kiln",
+        "inspect net.kiln",
+        "verify net.kiln",
+    ] {
         let on_terminal = |setting: &str| {
             let inner = format!(
                 "stty cols 72 rows 24; env -u COLUMNS -u CLICOLOR_FORCE TERM=xterm {setting} {NETKILN} {command} 2>log"
@@ -218,7 +255,10 @@ fn tables_fit_and_colour_is_for_terminals_that_want_it() {
             folder.shell(&format!("script -qec '{inner}' /dev/null"))
         };
         let plain = on_terminal("NO_COLOR=1");
-        assert!(!plain.contains('\x1b') && plain.lines().all(|line| line.chars().count() <= 72), "{plain}");
+        assert!(
+            !plain.contains('\x1b') && plain.lines().all(|line| line.chars().count() <= 72),
+            "{plain}"
+        );
         assert!(on_terminal("NO_COLOR=").contains("\x1b[1m"), "{command}");
         assert!(!folder.netkiln(command).contains('\x1b'), "{command}");
     }
@@ -226,14 +266,17 @@ fn tables_fit_and_colour_is_for_terminals_that_want_it() {
 
 /// The arrows of a DOT file, by the names in their boxes.
 fn arrows(dot: &str) -> std::collections::BTreeSet<(&str, &str)> {
-    let label = |id: &str| dot.split(&format!(" {id} [label=\"")).nth(1).unwrap().split("\\n").next().unwrap();
+    let label = |id: &str| {
+        dot.split(&format!(" {id} [label=\"")).nth(1).unwrap().split("\\n").next().unwrap()
+    };
     let pairs = dot.lines().filter_map(|line| line.trim().trim_end_matches(';').split_once(" -> "));
     pairs.map(|(from, to)| (label(from), label(to))).collect()
 }
 
 #[test]
 fn the_arrows_are_the_files_own_edges() {
-    // The convolutions share a transpose once they are imported, `twin` is the same node as `left`, and `same` is none.
+    // The convolutions share a transpose once they are imported, `twin` is the same node as `left`,
+    // and `same` is none.
     let nodes = [
         ("top", "Add", "x image"),
         ("left", "Conv", "top w"),
@@ -242,14 +285,16 @@ fn the_arrows_are_the_files_own_edges() {
         ("same", "Identity", "right"),
         ("y", "Sum", "left twin same"),
     ];
-    let weights =
-        [("w", 1u8), ("v", 2)].map(|(name, byte)| onnx::weight(name, &[2, 1, 1, 1], onnx::field(9, [byte; 8])));
+    let weights = [("w", 1u8), ("v", 2)]
+        .map(|(name, byte)| onnx::weight(name, &[2, 1, 1, 1], onnx::field(9, [byte; 8])));
     let image = onnx::weight("image", &[1, 1, 2, 3], onnx::field(9, Vec::from_iter(1..=24)));
     let encoded = nodes.map(|(name, operator, inputs)| onnx::node(name, operator, inputs));
     let folder = Folder::new();
     folder.write("net.onnx", onnx::model(&encoded, [weights.concat(), image].concat()));
     folder.netkiln("inspect net.onnx --draw g.dot");
-    let edges = nodes.iter().flat_map(|&(name, _, inputs)| inputs.split(' ').map(move |input| (input, name)));
+    let edges = nodes
+        .iter()
+        .flat_map(|&(name, _, inputs)| inputs.split(' ').map(move |input| (input, name)));
     let edges = edges.filter(|edge| !["w", "v", "image"].contains(&edge.0)).chain([("y", "y")]);
     assert_eq!(arrows(&text_of(&folder, "g.dot")), edges.collect());
 
@@ -260,7 +305,10 @@ fn the_arrows_are_the_files_own_edges() {
 #[test]
 fn a_long_name_keeps_its_numbers_in_a_picture() {
     let folder = Folder::new();
-    folder.write("net.kiln", stack(12, 6).replace("/dense", "/attention/self/query/projection/MatMul"));
+    folder.write(
+        "net.kiln",
+        stack(12, 6).replace("/dense", "/attention/self/query/projection/MatMul"),
+    );
     folder.netkiln("inspect net.kiln --draw g.svg");
     assert_mentions(&text_of(&folder, "g.svg"), &["bold'>/blo11/att/sel/que/pro/MatMul<"]);
 }
@@ -274,11 +322,16 @@ fn a_built_library_is_run_timed_and_verified() {
     folder.netkiln("build digits.onnx --dim batch=1..4 --weights int4 -o librough.so");
     folder.netkiln(&format!("run digits.onnx {input} --outputs out.npz"));
     assert!(
-        json(&folder, "run libshipped.so --input image=sample.npy")["outputs"][0]["values"][7].as_f64().unwrap() > 0.9
+        json(&folder, "run libshipped.so --input image=sample.npy")["outputs"][0]["values"][7]
+            .as_f64()
+            .unwrap()
+            > 0.9
     );
     assert!(json(&folder, "bench libshipped.so --seconds 0")["median_ms"].as_f64().unwrap() > 0.0);
     for check in ["verify LIBRARY --expected out.npz", "verify digits.onnx --library LIBRARY"] {
-        let arguments = |library: &str| format!("{} {input} --tolerance 1e-5", check.replace("LIBRARY", library));
+        let arguments = |library: &str| {
+            format!("{} {input} --tolerance 1e-5", check.replace("LIBRARY", library))
+        };
         assert_mentions(&folder.netkiln(&arguments("libshipped.so")), &["probabilities", "ok"]);
         let wrong = folder.attempt(arguments("librough.so").split(' '));
         assert_eq!(wrong.stderr, b"error: the outputs differ\n", "{check}");
@@ -294,10 +347,15 @@ fn a_built_library_is_run_timed_and_verified() {
 #[cfg(target_arch = "x86_64")]
 fn a_profile_is_of_the_level_that_is_asked_for() {
     let (folder, model) = (Folder::new(), "digits.onnx --dim batch=1 --cpu x86-64-v3");
-    let kernels = |list: &Value| Vec::from_iter(list.as_array().unwrap().iter().map(|each| each["kernel"].clone()));
+    let kernels = |list: &Value| {
+        Vec::from_iter(list.as_array().unwrap().iter().map(|each| each["kernel"].clone()))
+    };
     let profiled = kernels(&json(&folder, &format!("profile {model} --seconds 0"))["layers"]);
     assert_eq!(profiled, kernels(&json(&folder, &format!("explain {model}"))["kernels"]));
-    assert_mentions(&folder.refusal("profile digits.onnx --dim batch=1 --cpu armv8-a"), &["--cpu takes"]);
+    assert_mentions(
+        &folder.refusal("profile digits.onnx --dim batch=1 --cpu armv8-a"),
+        &["--cpu takes"],
+    );
 }
 
 /// Attention, which runs as a chain, and a reshape, which is no kernel.
@@ -321,13 +379,24 @@ fn each_layer_of_a_chain_has_its_share_and_can_be_found() {
     let kernels = report["layers"].to_string();
     assert!(kernels.contains("chain over") && !kernels.contains("\\0"), "{kernels}");
     for (key, name, count) in [("by_layer", "name", 3), ("by_operator", "operator", 2)] {
-        let times = Vec::from_iter(report[key].as_array().unwrap().iter().map(|each| each["ms"].as_f64().unwrap()));
-        assert!(times.len() == count && times.is_sorted_by(|a, b| a >= b), "by {name}: {}", report[key]);
-        assert!((times.iter().sum::<f64>() / report["total_ms"].as_f64().unwrap() - 1.0).abs() < 1e-9);
+        let times = Vec::from_iter(
+            report[key].as_array().unwrap().iter().map(|each| each["ms"].as_f64().unwrap()),
+        );
+        assert!(
+            times.len() == count && times.is_sorted_by(|a, b| a >= b),
+            "by {name}: {}",
+            report[key]
+        );
+        assert!(
+            (times.iter().sum::<f64>() / report["total_ms"].as_f64().unwrap() - 1.0).abs() < 1e-9
+        );
     }
     let page = text_of(&folder, "page.html");
     let tables = page.split_once("Layers, slowest first").unwrap().1;
-    assert_mentions(tables, &["scores", "weights", "mixed", "fused", "flat", "MatMul + Tanh", "<td>~"]);
+    assert_mentions(
+        tables,
+        &["scores", "weights", "mixed", "fused", "flat", "MatMul + Tanh", "<td>~"],
+    );
     assert_mentions(&page, &["max-width: 100%", "Each dot is a kernel"]);
 }
 
@@ -335,7 +404,8 @@ fn each_layer_of_a_chain_has_its_share_and_can_be_found() {
 fn a_long_profile_lists_the_slowest_layers() {
     let folder = Folder::new();
     folder.write("net.kiln", stack(40, 6));
-    let [short, long] = ["", "--all"].map(|flag| folder.netkiln(&format!("profile net.kiln --seconds 0 {flag}")));
+    let [short, long] =
+        ["", "--all"].map(|flag| folder.netkiln(&format!("profile net.kiln --seconds 0 {flag}")));
     assert_eq!([&short, &long].map(|text| text.matches("MatMul + Tanh").count()), [25, 40]);
     assert_mentions(&short, &["15 more (--all)"]);
 }

@@ -28,9 +28,12 @@ pub fn is_signed(file: &[u8]) -> bool {
     let command = commands.find(|command| command.cmd() == macho::LC_CODE_SIGNATURE).unwrap();
     let LoadCommandVariant::LinkeditData(place) = command.variant().unwrap() else { return false };
     let (code, blob) = file.split_at(place.dataoff.get(parsed.endian()) as usize);
-    let word = |bytes: &[u8], at: usize| u32::from_be_bytes(bytes[at..at + 4].try_into().unwrap()) as usize;
+    let word = |bytes: &[u8], at: usize| {
+        u32::from_be_bytes(bytes[at..at + 4].try_into().unwrap()) as usize
+    };
     let directory = &blob[word(blob, 16)..];
-    let (hashes, pages, page_bytes) = (word(directory, 16), word(directory, 28), 1 << directory[39]);
+    let (hashes, pages, page_bytes) =
+        (word(directory, 16), word(directory, 28), 1 << directory[39]);
     let expected: Vec<u8> = code.chunks(page_bytes).flat_map(Sha256::digest).collect();
     let is_ad_hoc = word(directory, 12) & 2 != 0;
     [word(blob, 0), word(blob, 12), word(directory, 0), word(directory, 32)]
@@ -47,23 +50,37 @@ fn link(folder: &Folder, platform: &str, arguments: &str) {
     folder.shell(&format!("ld64.lld-19 {platform} {flags} {arguments}"));
 }
 
-/// Links both models from static libraries and from objects, and calls `check` on each pair of results.
+/// Links both models from static libraries and from objects, and calls `check` on each pair of
+/// results.
 fn relink(folder: &Folder, triple: &str, platform: &str, check: impl Fn()) {
     for extension in ["a", "o"] {
         build(folder, triple, &format!("*.{extension}"));
         for (name, _) in MODELS {
-            link(folder, platform, &format!("-u _{name}_run {name}.{extension} -o lib{name}.dylib"));
+            link(
+                folder,
+                platform,
+                &format!("-u _{name}_run {name}.{extension} -o lib{name}.dylib"),
+            );
         }
-        assert!(is_signed(&folder.read("libtally.dylib")), "the checker refuses another linker's signature");
+        assert!(
+            is_signed(&folder.read("libtally.dylib")),
+            "the checker refuses another linker's signature"
+        );
         check();
     }
 }
 
 fn check_macos(triple: &str, architecture: &str, compiler: &str, runner: &str) {
-    let (folder, platform) = (folder(), format!("-arch {architecture} -platform_version macos 11.0 11.0"));
+    let (folder, platform) =
+        (folder(), format!("-arch {architecture} -platform_version macos 11.0 11.0"));
     let files = build(&folder, triple, "lib*.dylib");
-    let listing = folder.shell("llvm-objdump-19 --macho --private-headers --bind --exports-trie libtally.dylib 2>&1");
-    assert_mentions(&listing, &["@rpath/libtally.dylib", "libSystem", "_pthread_create", "_tally_init_with"]);
+    let listing = folder.shell(
+        "llvm-objdump-19 --macho --private-headers --bind --exports-trie libtally.dylib 2>&1",
+    );
+    assert_mentions(
+        &listing,
+        &["@rpath/libtally.dylib", "libSystem", "_pthread_create", "_tally_init_with"],
+    );
     assert!(!listing.contains("warning") && !listing.contains("ncorrect"), "{listing}");
     link(&folder, &platform, &format!("-u _digits_run -u _tally_init_with {files} -o user.dylib"));
 
@@ -84,9 +101,15 @@ fn check_macos(triple: &str, architecture: &str, compiler: &str, runner: &str) {
     for file in ["libown.dylib", "own.a", "own.o"] {
         folder.netkiln(&format!("build own.kiln --target {levels} -o {file}"));
         if file != "libown.dylib" {
-            link(&folder, &platform, &format!("-u _own_run -U _netkiln_extern_Triple {file} -o libown.dylib"));
+            link(
+                &folder,
+                &platform,
+                &format!("-u _own_run -U _netkiln_extern_Triple {file} -o libown.dylib"),
+            );
         }
-        let script = format!("{compiler} -DMACHO own_caller.c -rdynamic -pthread -ldl -o own; {runner} ./own");
+        let script = format!(
+            "{compiler} -DMACHO own_caller.c -rdynamic -pthread -ldl -o own; {runner} ./own"
+        );
         assert_eq!(folder.shell(&script), "ok", "{file}");
     }
 }
@@ -106,8 +129,8 @@ fn i8mm_is_used_only_where_the_system_says_so() {
     let folder = folder();
     build(&folder, "aarch64-apple-darwin --cpu armv8.2-a+i8mm", "lib*.dylib");
     folder.shell(&format!("{ARM_GCC} -DMACHO caller.c -pthread -ldl -o caller"));
-    let [without, with] =
-        ["cortex-a76", "max"].map(|cpu| folder.shell(&format!("{QEMU} -cpu {cpu} ./caller 2>&1 || true")));
+    let [without, with] = ["cortex-a76", "max"]
+        .map(|cpu| folder.shell(&format!("{QEMU} -cpu {cpu} ./caller 2>&1 || true")));
     assert!(without.contains("digits_init(") && with == "ok", "{without} {with}");
 }
 
@@ -118,7 +141,10 @@ fn ios_files_link_and_run() {
     build(&folder, "aarch64-apple-ios", "*.o");
     folder.shell(&format!("{ARM_GCC} -DMACHO caller.c -pthread -ldl -o caller"));
     relink(&folder, "aarch64-apple-ios", "-arch arm64 -platform_version ios 12.0 12.0", || {
-        assert_mentions(&folder.shell("llvm-objdump-19 --macho --exports-trie libtally.dylib"), &["_tally_run"]);
+        assert_mentions(
+            &folder.shell("llvm-objdump-19 --macho --exports-trie libtally.dylib"),
+            &["_tally_run"],
+        );
         assert_eq!(folder.shell(&format!("{QEMU} ./caller")), "ok");
     });
 }
@@ -126,9 +152,14 @@ fn ios_files_link_and_run() {
 #[test]
 fn the_last_unwind_state_of_each_function_is_that_of_its_body() {
     let folder = folder();
-    for (triple, base) in [("x86_64-apple-darwin", "CFA=reg6+16"), ("aarch64-apple-darwin", "CFA=reg29+16")] {
+    for (triple, base) in
+        [("x86_64-apple-darwin", "CFA=reg6+16"), ("aarch64-apple-darwin", "CFA=reg29+16")]
+    {
         folder.netkiln(&format!("build tally.kiln --target {triple} -o tally.o"));
-        let dump = folder.shell("llvm-dwarfdump-19 --eh-frame tally.o").replace("RBP", "reg6").replace("W29", "reg29");
+        let dump = folder
+            .shell("llvm-dwarfdump-19 --eh-frame tally.o")
+            .replace("RBP", "reg6")
+            .replace("W29", "reg29");
         let functions: Vec<&str> = dump.split(" FDE ").skip(1).collect();
         assert!(functions.len() > 10, "{dump}");
         for function in functions {
@@ -140,13 +171,19 @@ fn the_last_unwind_state_of_each_function_is_that_of_its_body() {
 #[test]
 fn files_for_the_simulator_say_so_and_link_and_run() {
     let folder = folder();
-    let platform = |architecture: &str| format!("-arch {architecture} -platform_version ios-simulator 14.0 14.0");
-    for (triple, architecture, compiler, runner) in
-        [("aarch64-apple-ios-sim", "arm64", ARM_GCC, QEMU), ("x86_64-apple-ios", "x86_64", "cc", "")]
-    {
+    let platform = |architecture: &str| {
+        format!("-arch {architecture} -platform_version ios-simulator 14.0 14.0")
+    };
+    for (triple, architecture, compiler, runner) in [
+        ("aarch64-apple-ios-sim", "arm64", ARM_GCC, QEMU),
+        ("x86_64-apple-ios", "x86_64", "cc", ""),
+    ] {
         build(&folder, triple, "*.o");
         // Apple's linker refuses any other platform here, though LLVM's does not.
-        assert_mentions(&folder.shell("llvm-objdump-19 --macho --private-headers tally.o"), &["platform iossimulator"]);
+        assert_mentions(
+            &folder.shell("llvm-objdump-19 --macho --private-headers tally.o"),
+            &["platform iossimulator"],
+        );
         folder.shell(&format!("{compiler} -DMACHO caller.c -pthread -ldl -o caller"));
         let check = || assert_eq!(folder.shell(&format!("{runner} ./caller")), "ok");
         relink(&folder, triple, &platform(architecture), check);

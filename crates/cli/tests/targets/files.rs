@@ -10,18 +10,29 @@ use crate::tools::{every_level, folder};
 
 fn check_object(bytes: &[u8], triple: &str, kind: ObjectKind) {
     let file = object::File::parse(bytes).unwrap();
-    let architecture = if triple.starts_with("x86_64") { Architecture::X86_64 } else { Architecture::Aarch64 };
+    let architecture =
+        if triple.starts_with("x86_64") { Architecture::X86_64 } else { Architecture::Aarch64 };
     let (format, prefix) = match kind {
         _ if triple.contains("apple") => (BinaryFormat::MachO, "_"),
         ObjectKind::Dynamic if triple.contains("windows") => (BinaryFormat::Pe, ""),
         _ if triple.contains("windows") => (BinaryFormat::Coff, ""),
         _ => (BinaryFormat::Elf, ""),
     };
-    assert_eq!((file.format(), file.architecture(), file.kind()), (format, architecture, kind), "{triple}");
-    let wanted = if kind == ObjectKind::Executable { "_start".to_owned() } else { format!("{prefix}tally_run") };
+    assert_eq!(
+        (file.format(), file.architecture(), file.kind()),
+        (format, architecture, kind),
+        "{triple}"
+    );
+    let wanted = if kind == ObjectKind::Executable {
+        "_start".to_owned()
+    } else {
+        format!("{prefix}tally_run")
+    };
     let is_defined = match format {
         BinaryFormat::Pe => bytes.windows(wanted.len()).any(|window| window == wanted.as_bytes()),
-        _ => file.symbol_by_name(&wanted).is_some_and(|symbol| symbol.is_global() && symbol.is_definition()),
+        _ => file
+            .symbol_by_name(&wanted)
+            .is_some_and(|symbol| symbol.is_global() && symbol.is_definition()),
     };
     assert!(is_defined, "{triple} lacks {wanted}");
     if (format, architecture) == (BinaryFormat::Elf, Architecture::Aarch64) {
@@ -35,7 +46,10 @@ fn check_largest_pages(file: &object::File) {
     let mut free_page = 0;
     for segment in file.segments() {
         let address = segment.address();
-        assert!(segment.align() % PAGE == 0 && address % PAGE == segment.file_range().0 % PAGE, "{segment:?}");
+        assert!(
+            segment.align() % PAGE == 0 && address % PAGE == segment.file_range().0 % PAGE,
+            "{segment:?}"
+        );
         assert!(address / PAGE >= free_page, "{segment:?}");
         free_page = (address + segment.size()).div_ceil(PAGE);
     }
@@ -45,7 +59,11 @@ fn check_archive(bytes: &[u8], triple: &str) {
     let archive = ArchiveFile::parse(bytes).unwrap();
     let mut symbols = archive.symbols().unwrap().unwrap().map(Result::unwrap);
     let symbol = symbols.find(|symbol| symbol.name().ends_with(b"tally_run")).unwrap();
-    check_object(archive.member(symbol.offset()).unwrap().data(bytes).unwrap(), triple, ObjectKind::Relocatable);
+    check_object(
+        archive.member(symbol.offset()).unwrap().data(bytes).unwrap(),
+        triple,
+        ObjectKind::Relocatable,
+    );
 }
 
 #[test]
@@ -54,20 +72,28 @@ fn every_file_of_every_target_parses_and_is_reproducible() {
     let mut targets = Target::all();
     let pairs = targets.chunk_by(|a, b| a.triple() == b.triple()).filter(|levels| levels.len() > 1);
     let joined = |levels: &[Target]| levels.iter().map(Target::cpu).collect::<Vec<_>>().join(",");
-    let several = pairs.map(|levels| Target::new(Some(levels[0].triple()), Some(&joined(levels))).unwrap());
+    let several =
+        pairs.map(|levels| Target::new(Some(levels[0].triple()), Some(&joined(levels))).unwrap());
     targets.extend(several.collect::<Vec<_>>());
     for target in targets {
         let (triple, cpu) = (target.triple(), target.cpu());
-        for extension in target.extensions().filter(|extension| !(extension.is_empty() && cpu.contains(','))) {
+        for extension in
+            target.extensions().filter(|extension| !(extension.is_empty() && cpu.contains(',')))
+        {
             folder.shell("rm -f tally.h");
             let file = format!("tally.{extension}");
             let file = file.trim_end_matches('.');
             let [bytes, again] = [(); 2].map(|()| {
-                folder.netkiln(&format!("build tally.kiln --target {triple} --cpu {cpu} -o {file}"));
+                folder
+                    .netkiln(&format!("build tally.kiln --target {triple} --cpu {cpu} -o {file}"));
                 folder.read(file)
             });
             assert!(bytes == again, "two builds of {file} for {triple} differ");
-            assert_eq!(folder.path("tally.h").exists(), !extension.is_empty(), "the header of {file}");
+            assert_eq!(
+                folder.path("tally.h").exists(),
+                !extension.is_empty(),
+                "the header of {file}"
+            );
             match extension {
                 "wasm" => drop(wasmparser::validate(&bytes).unwrap()),
                 "a" | "lib" => check_archive(&bytes, triple),
@@ -82,7 +108,8 @@ fn every_file_of_every_target_parses_and_is_reproducible() {
 #[test]
 fn a_signature_covers_the_code() {
     let folder = folder();
-    folder.netkiln("build digits.onnx --dim batch=1 --target x86_64-apple-darwin -o libdigits.dylib");
+    folder
+        .netkiln("build digits.onnx --dim batch=1 --target x86_64-apple-darwin -o libdigits.dylib");
     let mut bytes = folder.read("libdigits.dylib");
     assert!(is_signed(&bytes));
     bytes[5000] ^= 1;
@@ -94,11 +121,26 @@ fn what_a_target_lacks_is_refused_with_the_choices() {
     let folder = folder();
     let refusal = |rest: &str| folder.refusal(&format!("build tally.kiln {rest}"));
     assert_mentions(&refusal("--target sparc-sun-solaris -o tally.o"), &["wasm32-unknown-unknown"]);
-    assert_mentions(&refusal("--target x86_64-apple-darwin -o tally.dll"), &[".dylib", "x86_64-pc-windows-msvc"]);
-    assert_mentions(&refusal("--target wasm32-unknown-unknown -o tally"), &[".wasm", "x86_64-unknown-linux-gnu"]);
-    assert_mentions(&refusal("--target wasm32-unknown-unknown --cpu x86-64-v3 -o tally.wasm"), &["simd128"]);
-    assert_mentions(&refusal("--target aarch64-apple-ios -o tally.dylib"), &[".a, .o", "aarch64-apple-darwin"]);
-    assert_mentions(&refusal("--target aarch64-apple-ios --cpu armv8.2-a+dotprod -o tally.a"), &["takes armv8-a"]);
+    assert_mentions(
+        &refusal("--target x86_64-apple-darwin -o tally.dll"),
+        &[".dylib", "x86_64-pc-windows-msvc"],
+    );
+    assert_mentions(
+        &refusal("--target wasm32-unknown-unknown -o tally"),
+        &[".wasm", "x86_64-unknown-linux-gnu"],
+    );
+    assert_mentions(
+        &refusal("--target wasm32-unknown-unknown --cpu x86-64-v3 -o tally.wasm"),
+        &["simd128"],
+    );
+    assert_mentions(
+        &refusal("--target aarch64-apple-ios -o tally.dylib"),
+        &[".a, .o", "aarch64-apple-darwin"],
+    );
+    assert_mentions(
+        &refusal("--target aarch64-apple-ios --cpu armv8.2-a+dotprod -o tally.a"),
+        &["takes armv8-a"],
+    );
 }
 
 #[test]
@@ -111,24 +153,39 @@ fn weights_over_two_gigabytes_need_their_own_file() {
     let file = std::fs::File::options().write(true).open(folder.path("large.kiln")).unwrap();
     file.set_len(4096 + 4 * 24000 * 24000).unwrap();
     assert_mentions(&folder.refusal("build large.kiln -o large.so"), &["2 GB", "--weights-file"]);
-    assert_mentions(&folder.refusal("build large.kiln --target wasm32-unknown-unknown -o large.wasm"), &["2 GB"]);
+    assert_mentions(
+        &folder.refusal("build large.kiln --target wasm32-unknown-unknown -o large.wasm"),
+        &["2 GB"],
+    );
 }
 
 #[test]
 fn without_threads_an_object_imports_nothing() {
     let folder = folder();
-    for target in Target::all().iter().filter(|target| target.extensions().any(|extension| extension == "o")) {
-        folder.netkiln(&format!("build tally.kiln --no-threads --target {} -o tally.o", every_level(target.triple())));
+    for target in
+        Target::all().iter().filter(|target| target.extensions().any(|extension| extension == "o"))
+    {
+        folder.netkiln(&format!(
+            "build tally.kiln --no-threads --target {} -o tally.o",
+            every_level(target.triple())
+        ));
         let bytes = folder.read("tally.o");
         let file = object::File::parse(&*bytes).unwrap();
-        assert_eq!(file.symbols().find(|symbol| symbol.is_undefined()).map(|symbol| symbol.name()), None);
+        assert_eq!(
+            file.symbols().find(|symbol| symbol.is_undefined()).map(|symbol| symbol.name()),
+            None
+        );
     }
 }
 
 #[test]
 fn code_for_another_system_is_not_loaded() {
-    let model = netkiln_driver::Model::load(folder().path("tally.kiln"), &netkiln_driver::ModelOptions::new()).unwrap();
-    let options =
-        netkiln_driver::BuildOptions::new().target(Target::new(Some("wasm32-unknown-unknown"), None).unwrap());
+    let model = netkiln_driver::Model::load(
+        folder().path("tally.kiln"),
+        &netkiln_driver::ModelOptions::new(),
+    )
+    .unwrap();
+    let options = netkiln_driver::BuildOptions::new()
+        .target(Target::new(Some("wasm32-unknown-unknown"), None).unwrap());
     assert_mentions(&model.compile(&options).err().unwrap().to_string(), &["cannot run on"]);
 }

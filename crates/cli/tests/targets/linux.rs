@@ -15,7 +15,9 @@ fn check_libraries(triple: &str, compilers: &[String], runner: &str) {
     for pattern in LIBRARIES {
         let files = build(&folder, triple, pattern);
         for compiler in compilers {
-            let link = format!("{compiler} caller.c -x none {files} -pthread -Wl,-rpath,.,--fatal-warnings -o caller");
+            let link = format!(
+                "{compiler} caller.c -x none {files} -pthread -Wl,-rpath,.,--fatal-warnings -o caller"
+            );
             assert_eq!(folder.shell(&format!("{link}; {runner} ./caller")), "ok", "{link}");
         }
     }
@@ -49,7 +51,10 @@ fn x86_libraries_run_with_musl() {
     check_libraries("x86_64-unknown-linux-musl", &["musl-gcc".to_owned()], "");
     let folder = folder();
     let files = build(&folder, "x86_64-unknown-linux-musl", "lib*.a");
-    assert_eq!(folder.shell(&format!("musl-gcc -static caller.c {files} -o caller; ./caller")), "ok");
+    assert_eq!(
+        folder.shell(&format!("musl-gcc -static caller.c {files} -o caller; ./caller")),
+        "ok"
+    );
 }
 
 /// Builds against the headers and libraries of glibc 2.17, and runs with its loader.
@@ -58,11 +63,14 @@ fn check_oldest_glibc(architecture: &str, compiler: &str, emulator: &str) {
     let (libraries, headers) = (format!("{root}/usr/lib64"), format!("{root}/usr/include"));
     let own_headers = format!("$({compiler} -print-file-name=include)");
     let paths = format!("--sysroot='{root}' -B'{libraries}' -L'{root}/lib64' -L'{libraries}'");
-    let compiler = format!("{compiler} {paths} -nostdinc -isystem {own_headers} -isystem '{headers}' -DGLIBC=2.17");
+    let compiler = format!(
+        "{compiler} {paths} -nostdinc -isystem {own_headers} -isystem '{headers}' -DGLIBC=2.17"
+    );
     // The unwinder that this glibc loads must be as old.
     let unwinder = installed(&format!("glibc-{architecture}/lib"));
-    let runner =
-        format!("{emulator} '{root}/lib64/ld-2.17.so' --inhibit-cache --library-path '{root}/lib64:{unwinder}'");
+    let runner = format!(
+        "{emulator} '{root}/lib64/ld-2.17.so' --inhibit-cache --library-path '{root}/lib64:{unwinder}'"
+    );
     check_libraries(&format!("{architecture}-unknown-linux-gnu"), &[compiler], &runner);
 }
 
@@ -95,7 +103,9 @@ fn a_library_for_several_levels_calls_the_users_operator() {
     {
         for file in LIBRARIES.map(|pattern| pattern.replace('*', "own")) {
             folder.netkiln(&format!("build own.kiln --target {} -o {file}", every_level(triple)));
-            let script = format!("{compiler} own_caller.c {file} -pthread -Wl,-rpath,. -o own; {runner} ./own");
+            let script = format!(
+                "{compiler} own_caller.c {file} -pthread -Wl,-rpath,. -o own; {runner} ./own"
+            );
             assert_eq!(folder.shell(&script), "ok", "{file} for {triple}");
         }
     }
@@ -107,8 +117,15 @@ fn android_libraries_need_only_libc_and_run() {
     let folder = folder();
     let files = build(&folder, "aarch64-linux-android", "lib*.so");
     let dynamic = folder.shell("readelf -d libtally.so");
-    assert!(dynamic.contains("[libc.so]") && !dynamic.contains("pthread") && !dynamic.contains("VERNEED"), "{dynamic}");
-    folder.shell(&format!("ln -s /usr/aarch64-linux-gnu/lib/libc.so.6 libc.so; {ARM_GCC} caller.c {files} -o caller"));
+    assert!(
+        dynamic.contains("[libc.so]")
+            && !dynamic.contains("pthread")
+            && !dynamic.contains("VERNEED"),
+        "{dynamic}"
+    );
+    folder.shell(&format!(
+        "ln -s /usr/aarch64-linux-gnu/lib/libc.so.6 libc.so; {ARM_GCC} caller.c {files} -o caller"
+    ));
     assert_eq!(folder.shell(&format!("{QEMU} -E LD_LIBRARY_PATH=. ./caller")), "ok");
 }
 
@@ -118,11 +135,16 @@ fn check_executables(triple: &str, runner: &str) {
     folder.write("images", image(&folder).repeat(2));
     folder.shell(&format!("{runner} ./digits < images > answers"));
     let (answers, expected) = (floats(&folder.read("answers")), probabilities(&folder).repeat(2));
-    assert!(answers.len() == 20 && answers.iter().zip(&expected).all(|(a, e)| (a - e).abs() < 1e-5), "{answers:?}");
+    assert!(
+        answers.len() == 20 && answers.iter().zip(&expected).all(|(a, e)| (a - e).abs() < 1e-5),
+        "{answers:?}"
+    );
 
     // The pause lets the workers fall asleep.
     folder.write("ids", 2i64.to_le_bytes().repeat(300));
-    folder.shell(&format!("(cat ids; sleep 0.3; cat ids) | {runner} ./tally --threads 3 --dim n=300 > answers"));
+    folder.shell(&format!(
+        "(cat ids; sleep 0.3; cat ids) | {runner} ./tally --threads 3 --dim n=300 > answers"
+    ));
     let record = |total: [f32; 3]| [vec![63.0; 300 * 999], total.to_vec()].concat();
     let expected = [record([6100.0, 6500.0, 6900.0]), record([12100.0, 12800.0, 13500.0])].concat();
     assert!(floats(&folder.read("answers")) == expected);
@@ -150,7 +172,10 @@ fn check_refusals(folder: &Folder, runner: &str) {
         ("--dim n=1 --threads < ids", wrong_usage),
         ("--dim n=1 --thread 1 < ids", wrong_usage),
     ] {
-        assert_mentions(&folder.shell(&format!("set +e; {runner} ./tally 2>&1 {arguments}; echo status $?")), &words);
+        assert_mentions(
+            &folder.shell(&format!("set +e; {runner} ./tally 2>&1 {arguments}; echo status $?")),
+            &words,
+        );
     }
 }
 
@@ -176,7 +201,10 @@ fn run_levels<const N: usize>(flags: &str, compiler: &str, runners: [&str; N]) -
 
 #[test]
 fn a_library_for_two_x86_levels_runs_on_either() {
-    assert_eq!(run_levels("x86_64-unknown-linux-gnu --cpu x86-64-v3,x86-64-v4", "cc", [""]), ["ok"]);
+    assert_eq!(
+        run_levels("x86_64-unknown-linux-gnu --cpu x86-64-v3,x86-64-v4", "cc", [""]),
+        ["ok"]
+    );
 }
 
 #[test]
@@ -199,11 +227,22 @@ fn an_arm_executable_finds_the_features_on_its_stack() {
     for (level, expected) in [("dotprod", [false, true, true]), ("i8mm", [false, false, true])] {
         let target = format!("--target aarch64-unknown-linux-gnu --cpu armv8.2-a+{level}");
         folder.netkiln(&format!("build digits.onnx --dim batch=1 {target} -o digits"));
-        // An old kernel's number changes nothing, and neither does what comes before the features on the stack.
-        for (before, after) in [("qemu-aarch64 -r 4.4", ""), ("env -i \"$(command -v qemu-aarch64)\"", "--threads 2")] {
-            let run = |cpu| format!("{before} -cpu {cpu} ./digits {after} < image > output 2>&1 && echo 0 || echo $?");
+        // An old kernel's number changes nothing, and neither does what comes before the features
+        // on the stack.
+        for (before, after) in
+            [("qemu-aarch64 -r 4.4", ""), ("env -i \"$(command -v qemu-aarch64)\"", "--threads 2")]
+        {
+            let run = |cpu| {
+                format!(
+                    "{before} -cpu {cpu} ./digits {after} < image > output 2>&1 && echo 0 || echo $?"
+                )
+            };
             let statuses = ["cortex-a53", "cortex-a76", "max"].map(|cpu| folder.shell(&run(cpu)));
-            assert_eq!(statuses, expected.map(|runs| if runs { "0\n" } else { "1\n" }), "{level}: {before}");
+            assert_eq!(
+                statuses,
+                expected.map(|runs| if runs { "0\n" } else { "1\n" }),
+                "{level}: {before}"
+            );
         }
     }
 }
@@ -213,7 +252,10 @@ fn an_arm_executable_finds_the_features_on_its_stack() {
 fn only_a_library_with_no_imports_reads_the_registers_of_features_and_only_on_a_recent_kernel() {
     let folder = folder();
     let main = "int main(void) { return printf(\"%d\", digits_init(malloc(digits_context_size(1)), 1)) < 0; }";
-    folder.write("init.c", format!("#include <stdio.h>\n#include <stdlib.h>\n#include \"digits.h\"\n{main}\n"));
+    folder.write(
+        "init.c",
+        format!("#include <stdio.h>\n#include <stdlib.h>\n#include \"digits.h\"\n{main}\n"),
+    );
     let registers_read = |flags: &str| {
         folder.netkiln(&format!(
             "build digits.onnx --dim batch=1 --target aarch64-unknown-linux-gnu {flags} -o digits.o"
@@ -223,16 +265,22 @@ fn only_a_library_with_no_imports_reads_the_registers_of_features_and_only_on_a_
     assert_eq!(registers_read("--cpu armv8.2-a+i8mm"), 0);
     assert!(registers_read("--cpu armv8.2-a+i8mm --no-threads") > 0);
     folder.shell(&format!("{ARM_GCC} init.c digits.o -o init"));
-    let status = |cpu: &str, release: &str| folder.shell(&format!("{QEMU} -cpu {cpu} -r {release} ./init"));
+    let status =
+        |cpu: &str, release: &str| folder.shell(&format!("{QEMU} -cpu {cpu} -r {release} ./init"));
     for release in ["3.18.140", "4.1.15", "4.9.337", "4.9-rc1", "4.10.17"] {
         assert_eq!(status("max", release), "2", "{release}");
     }
     for release in ["4.11.0", "4.20.1", "5.0.0", "6.12.3", "10.0.0"] {
-        assert_eq!([status("cortex-a76", release), status("max", release)], ["2", "0"], "{release}");
+        assert_eq!(
+            [status("cortex-a76", release), status("max", release)],
+            ["2", "0"],
+            "{release}"
+        );
     }
 }
 
-/// The levels pack a quantized model's weights differently, and each must find its own in the one file.
+/// The levels pack a quantized model's weights differently, and each must find its own in the one
+/// file.
 #[test]
 fn several_levels_share_a_weights_file() {
     let folder = folder();
@@ -242,12 +290,17 @@ fn several_levels_share_a_weights_file() {
     folder.netkiln("quantize digits.onnx --dim batch=1 --calibration samples.npz -o small.kiln");
     let run = |target: &str, compiler: &str, runner: &str| {
         folder.netkiln(&format!("build small.kiln --target {target} --weights-file -o digits.o"));
-        folder.shell(&format!("{compiler} weights.c digits.o -pthread -o caller; {runner} ./caller < digits.weights"))
+        folder.shell(&format!(
+            "{compiler} weights.c digits.o -pthread -o caller; {runner} ./caller < digits.weights"
+        ))
     };
     let expected = run("x86_64-unknown-linux-gnu", "cc", "");
     assert!(expected.starts_with("8 8 8 0 0 "), "{expected}");
     assert_eq!(run(&every_level("x86_64-unknown-linux-gnu"), "cc", ""), expected);
     for cpu in ["cortex-a53", "cortex-a76"] {
-        assert_eq!(run(&every_level("aarch64-unknown-linux-gnu"), ARM_GCC, &format!("{QEMU} -cpu {cpu}")), expected);
+        assert_eq!(
+            run(&every_level("aarch64-unknown-linux-gnu"), ARM_GCC, &format!("{QEMU} -cpu {cpu}")),
+            expected
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! What `build` writes for each target. `scripts/test` installs the emulators and linkers that these need.
+//! What `build` writes for each target. `scripts/test` installs the emulators and linkers that
+//! these need.
 
 mod apple;
 mod files;

@@ -4,8 +4,10 @@ use netkiln_driver::{Frontend, TensorExt};
 
 use crate::support::{Folder, repository};
 
-/// Each model's name, and how to read it. The second has a variable, a free dimension and work for several threads.
-pub const MODELS: [(&str, &str); 2] = [("digits", "digits.onnx --dim batch=1"), ("tally", "tally.kiln")];
+/// Each model's name, and how to read it. The second has a variable, a free dimension and work for
+/// several threads.
+pub const MODELS: [(&str, &str); 2] =
+    [("digits", "digits.onnx --dim batch=1"), ("tally", "tally.kiln")];
 
 /// Where `scripts/test --all` has put something that no package of Debian's has.
 pub fn installed(name: &str) -> String {
@@ -17,8 +19,11 @@ pub fn installed(name: &str) -> String {
 /// Every level of CPU that a triple has, as the flags that put them in one library.
 pub fn every_level(triple: &str) -> String {
     let targets = netkiln_driver::Target::all();
-    let levels: Vec<&str> =
-        targets.iter().filter(|target| target.triple() == triple).map(|target| target.cpu()).collect();
+    let levels: Vec<&str> = targets
+        .iter()
+        .filter(|target| target.triple() == triple)
+        .map(|target| target.cpu())
+        .collect();
     format!("{triple} --cpu {}", levels.join(","))
 }
 
@@ -44,18 +49,24 @@ pub fn probabilities(folder: &Folder) -> Vec<f32> {
 pub fn folder() -> Folder {
     let folder = Folder::new();
     let tests = repository().join("crates/cli/tests");
-    let beside = std::fs::read_dir(tests.join("targets")).unwrap().map(|entry| entry.unwrap().path());
+    let beside =
+        std::fs::read_dir(tests.join("targets")).unwrap().map(|entry| entry.unwrap().path());
     for path in beside.chain([tests.join("c/tally.kiln")]) {
         std::fs::copy(&path, folder.path(path.file_name().unwrap().to_str().unwrap())).unwrap();
     }
     let lists = [floats(&image(&folder)), probabilities(&folder)];
-    let [image, probabilities] = lists.each_ref().map(|list| format!("{list:?}").replace('[', "{").replace(']', "}"));
-    folder.write("expected.h", format!("const float IMAGE[] = {image}, PROBABILITIES[] = {probabilities};\n"));
+    let [image, probabilities] =
+        lists.each_ref().map(|list| format!("{list:?}").replace('[', "{").replace(']', "}"));
+    folder.write(
+        "expected.h",
+        format!("const float IMAGE[] = {image}, PROBABILITIES[] = {probabilities};\n"),
+    );
     folder.write("expected.json", serde_json::to_string(&lists).unwrap());
     folder
 }
 
-/// Builds both models as files like `pattern`, in which `*` stands for the name. Gives the files, for a command.
+/// Builds both models as files like `pattern`, in which `*` stands for the name. Gives the files,
+/// for a command.
 pub fn build(folder: &Folder, triple: &str, pattern: &str) -> String {
     let files = MODELS.map(|(name, model)| {
         let file = pattern.replace('*', name);

@@ -34,7 +34,10 @@ fn printed(statements: &str, script: &str) -> String {
     folder.write("model.kiln", format!("kiln 1\n{statements}"));
     folder.netkiln("build model.kiln --target wasm32-unknown-unknown -o model.wasm");
     folder.write("package.json", r#"{"type": "module"}"#);
-    folder.write("main.js", format!("const model = await (await import('./model.js')).load();\n{script}"));
+    folder.write(
+        "main.js",
+        format!("const model = await (await import('./model.js')).load();\n{script}"),
+    );
     folder.shell("node main.js")
 }
 
@@ -67,7 +70,10 @@ fn a_model_may_have_more_ports_than_a_function_may_have_parameters() {
     for count in [998, 999] {
         let outputs: String = (0..count).map(|at| format!("output \"y{at}\" = %x\n")).collect();
         let script = "console.log(Object.values(model.run({ x: Int32Array.of(7) })).map((y) => y.data).join(''));";
-        assert_eq!(printed(&format!("input %x \"x\": i32[1]\n{outputs}"), script), "7".repeat(count) + "\n");
+        assert_eq!(
+            printed(&format!("input %x \"x\": i32[1]\n{outputs}"), script),
+            "7".repeat(count) + "\n"
+        );
     }
 }
 
@@ -76,7 +82,8 @@ fn the_header_declares_what_the_module_exports() {
     let folder = modules();
     let list = "WebAssembly.Module.exports(new WebAssembly.Module(fs.readFileSync('tally.wasm')))";
     let exports = folder.shell(&format!("node -p \"{list}.map(each => each.name).join(' ')\""));
-    let mut exported: Vec<&str> = exports.split_whitespace().filter(|name| name.starts_with("tally_")).collect();
+    let mut exported: Vec<&str> =
+        exports.split_whitespace().filter(|name| name.starts_with("tally_")).collect();
     exported.sort();
     let declared = folder.shell("cc -E -P tally.h | grep -o 'tally_[a-z_]*' | LC_ALL=C sort -u");
     assert_eq!(exported, declared.lines().collect::<Vec<_>>());
@@ -86,7 +93,10 @@ fn the_header_declares_what_the_module_exports() {
 #[ignore = "it needs TypeScript; `scripts/test --all` runs it"]
 fn the_declarations_type_a_caller() {
     let flags = "--noEmit --strict --target es2022 --module nodenext";
-    assert_eq!(modules().shell(&format!("'{}' {flags} caller.ts", installed("node_modules/.bin/tsc"))), "");
+    assert_eq!(
+        modules().shell(&format!("'{}' {flags} caller.ts", installed("node_modules/.bin/tsc"))),
+        ""
+    );
 }
 
 #[test]
@@ -96,6 +106,7 @@ fn the_example_page_reads_a_seven() {
     for name in ["index.html", "main.js"] {
         folder.write(name, std::fs::read(repository().join("examples/web").join(name)).unwrap());
     }
-    let answer = format!("<output>This is 7, with probability {:.3}</output>", probabilities(&folder)[7]);
+    let answer =
+        format!("<output>This is 7, with probability {:.3}</output>", probabilities(&folder)[7]);
     assert_mentions(&folder.shell("node browser.mjs"), &[&answer]);
 }

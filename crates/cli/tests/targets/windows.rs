@@ -8,8 +8,11 @@ const GCC: &str = "x86_64-w64-mingw32-gcc";
 fn each_kind_of_file_links_and_runs() {
     let (folder, triple) = (folder(), "x86_64-pc-windows-msvc");
     let prefix = concat!(env!("CARGO_TARGET_TMPDIR"), "/wine");
-    let wine = format!("export WINEPREFIX='{prefix}' WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=");
-    let run = || folder.shell(&format!("{wine}; wine caller.exe > printed 2> /dev/null || :; cat printed"));
+    let wine =
+        format!("export WINEPREFIX='{prefix}' WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=");
+    let run = || {
+        folder.shell(&format!("{wine}; wine caller.exe > printed 2> /dev/null || :; cat printed"))
+    };
     let levels = every_level(triple);
     for file in ["own.lib", "own.obj"] {
         folder.netkiln(&format!("build own.kiln --target {levels} -o {file}"));
@@ -28,9 +31,14 @@ fn each_kind_of_file_links_and_runs() {
     build(&folder, &format!("{triple} -g"), "*.dll");
     assert_eq!(run(), "ok", "with DWARF");
 
-    // A linker that follows Microsoft's takes the import libraries, and makes DLLs of the static ones.
-    let link = format!("lld-link-19 /dll /noentry /machine:x64 /WX $({GCC} -print-file-name=libkernel32.a)");
-    folder.shell(&format!("{link} /out:user.dll /export:digits_run /export:tally_run digits.dll.lib tally.dll.lib"));
+    // A linker that follows Microsoft's takes the import libraries, and makes DLLs of the static
+    // ones.
+    let link = format!(
+        "lld-link-19 /dll /noentry /machine:x64 /WX $({GCC} -print-file-name=libkernel32.a)"
+    );
+    folder.shell(&format!(
+        "{link} /out:user.dll /export:digits_run /export:tally_run digits.dll.lib tally.dll.lib"
+    ));
     for name in ["digits", "tally"] {
         let used = ["context_size", "init", "init_with", "run", "error_node", "close"];
         let exports = used.map(|suffix| format!("/export:{name}_{suffix}")).join(" ");
@@ -38,7 +46,8 @@ fn each_kind_of_file_links_and_runs() {
     }
     assert_eq!(run(), "ok");
     folder.write("triple.c", "int netkiln_extern_Triple(void *call) { return 0; }");
-    folder.shell(&format!("{GCC} -c triple.c; {link} /out:own.dll /export:own_run own.lib triple.o"));
+    folder
+        .shell(&format!("{GCC} -c triple.c; {link} /out:own.dll /export:own_run own.lib triple.o"));
     folder.shell(&format!("{wine}; wineserver -w"));
 }
 
@@ -63,12 +72,20 @@ fn control_flow_guard_lists_the_functions_that_the_system_or_a_host_calls() {
     for file in ["tally.obj", "tally.lib"] {
         folder.netkiln(&format!("build tally.kiln --target x86_64-pc-windows-msvc -o {file}"));
         let flags = "/dll /noentry /machine:x64 /guard:cf /debug:symtab /export:tally_init_with /out:guarded.dll";
-        folder.shell(&format!("lld-link-19 {flags} {file} configuration.o $({GCC} -print-file-name=libkernel32.a)"));
+        folder.shell(&format!(
+            "lld-link-19 {flags} {file} configuration.o $({GCC} -print-file-name=libkernel32.a)"
+        ));
         let targets = folder.shell("llvm-readobj-19 --coff-load-config guarded.dll").to_lowercase();
-        for (name, is_target) in [("pool_worker", true), ("pool_host_task", true), ("pool_run", false)] {
+        for (name, is_target) in
+            [("pool_worker", true), ("pool_host_task", true), ("pool_run", false)]
+        {
             for line in folder.shell(&format!("llvm-nm-19 guarded.dll | grep '{name}$'")).lines() {
                 let address = line.split(' ').next().unwrap().trim_start_matches('0');
-                assert_eq!(targets.contains(&format!("0x{address}\n")), is_target, "{line} in {file}: {targets}");
+                assert_eq!(
+                    targets.contains(&format!("0x{address}\n")),
+                    is_target,
+                    "{line} in {file}: {targets}"
+                );
             }
         }
     }

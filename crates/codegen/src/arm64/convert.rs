@@ -19,7 +19,9 @@ impl Selector<'_> {
             (false, false, _) => return self.define_from_second(MOV, bytes, x),
             (true, true, _) if to == Type::F64 => scalar::FCVT_TO_DOUBLE,
             (true, true, _) => scalar::FCVT_FROM_DOUBLE,
-            (false, true, Convert::Bits) => scalar::FMOV_FROM_INTEGER | wide(x.bytes) | precision(to),
+            (false, true, Convert::Bits) => {
+                scalar::FMOV_FROM_INTEGER | wide(x.bytes) | precision(to)
+            }
             (false, true, _) => scalar::SCVTF | wide(x.bytes) | precision(to),
             (true, false, Convert::Bits) => scalar::FMOV_TO_INTEGER | wide(bytes) | precision(from),
             (true, false, Convert::Nearest) => scalar::FCVTNS,
@@ -33,12 +35,15 @@ impl Selector<'_> {
         match kind {
             _ if from == to => x,
             _ if from == Type::Mask => {
-                let one = self.vector_constant(if to.is_float() { 1f32.to_bits().into() } else { 1 }, to);
+                let one =
+                    self.vector_constant(if to.is_float() { 1f32.to_bits().into() } else { 1 }, to);
                 self.neon(lanes::AND, &[x, one])
             }
             Convert::Bits | Convert::Unsigned => x,
             Convert::Nearest => self.neon(lanes::FCVTNS, &[x]),
-            Convert::Signed => self.neon(if to.is_float() { lanes::SCVTF } else { lanes::FCVTZS }, &[x]),
+            Convert::Signed => {
+                self.neon(if to.is_float() { lanes::SCVTF } else { lanes::FCVTZS }, &[x])
+            }
         }
     }
 

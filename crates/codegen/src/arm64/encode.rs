@@ -8,7 +8,9 @@ use regalloc2::{Allocation, RegClass};
 use super::inst::{Address, Base, Instruction, Word};
 use super::integer::wide;
 use super::opcode::control::{B, B_IF, BL, BLR, NOP, ahead};
-use super::opcode::integer::{ADD, ADD_EXTENDED, ADD_IMMEDIATE, ADRP, MOV, MOVK, MOVN, MOVZ, WIDE, with_immediate};
+use super::opcode::integer::{
+    ADD, ADD_EXTENDED, ADD_IMMEDIATE, ADRP, MOV, MOVK, MOVN, MOVZ, WIDE, with_immediate,
+};
 use super::opcode::memory::{INDEXED, LOAD, SCALED_INDEX, SCALED_OFFSET, STP_VECTORS};
 use super::opcode::{FP, RA, RD, RM, RN, SCRATCH, SP, TABLE, Transfer, lanes};
 use super::{Arm64, VECTOR};
@@ -32,7 +34,8 @@ pub struct Emitter<'a> {
     pub code: Encoded,
     pub frame: &'a Frame,
     constants: IndexSet<[u32; 4]>,
-    /// The last word's place and register, if it moved a whole vector and so could become half of a pair.
+    /// The last word's place and register, if it moved a whole vector and so could become half of a
+    /// pair.
     unpaired: Option<(Place, u32)>,
 }
 
@@ -42,14 +45,17 @@ fn number(allocation: Allocation) -> u32 {
 
 /// The 7-bit offset of a pair of registers of this size, if it fits.
 pub fn pair_offset(offset: i64, bytes: i64) -> Option<u32> {
-    (offset % bytes == 0 && (-64..64).contains(&(offset / bytes))).then_some(((offset / bytes) as u32 & 0x7f) << 15)
+    (offset % bytes == 0 && (-64..64).contains(&(offset / bytes)))
+        .then_some(((offset / bytes) as u32 & 0x7f) << 15)
 }
 
 /// The offset's field in a transfer, if it fits.
 fn offset_field(offset: i64, bytes: u8) -> Option<u32> {
     let units = offset / i64::from(bytes);
     match offset {
-        0.. if offset % i64::from(bytes) == 0 && units < IMMEDIATE_LIMIT => Some(SCALED_OFFSET | (units as u32) << 10),
+        0.. if offset % i64::from(bytes) == 0 && units < IMMEDIATE_LIMIT => {
+            Some(SCALED_OFFSET | (units as u32) << 10)
+        }
         -256..256 => Some((offset as u32 & 0x1ff) << 12),
         _ => None,
     }
@@ -74,22 +80,38 @@ impl Emit<Arm64> for Emitter<'_> {
         };
         match (from.as_stack(), to.as_stack()) {
             (Some(slot), _) => self.transfer(load, number(to), SP, self.frame.spill(slot) as i64),
-            (_, Some(slot)) => self.transfer(store, number(from), SP, self.frame.spill(slot) as i64),
-            _ if class == RegClass::Int => self.word(MOV | WIDE | (number(to) * RD) | (number(from) * RM)),
+            (_, Some(slot)) => {
+                self.transfer(store, number(from), SP, self.frame.spill(slot) as i64)
+            }
+            _ if class == RegClass::Int => {
+                self.word(MOV | WIDE | (number(to) * RD) | (number(from) * RM))
+            }
             _ => self.word(lanes::ORR | (number(to) * RD) | (number(from) * (RN | RM))),
         }
         Ok(())
     }
 
-    fn instruction(&mut self, instruction: &Instruction, allocations: &[Allocation]) -> Result<(), String> {
+    fn instruction(
+        &mut self,
+        instruction: &Instruction,
+        allocations: &[Allocation],
+    ) -> Result<(), String> {
         let mut registers = allocations.iter().copied().map(number);
         let mut next = || registers.next().expect("each operand has an allocation");
         match *instruction {
             Instruction::Word(word) => self.fill(word, allocations),
-            Instruction::Sequence(words) => words.iter().for_each(|&word| self.fill(word, allocations)),
-            Instruction::Transfer(transfer, Address { base: Base::Indexed { is_scaled, .. }, .. }) => {
+            Instruction::Sequence(words) => {
+                words.iter().for_each(|&word| self.fill(word, allocations))
+            }
+            Instruction::Transfer(
+                transfer,
+                Address { base: Base::Indexed { is_scaled, .. }, .. },
+            ) => {
                 let scale = if is_scaled { SCALED_INDEX } else { 0 };
-                self.fill(Word { bits: transfer.bits | INDEXED | scale, fields: [RN, RM, RD, 0] }, allocations);
+                self.fill(
+                    Word { bits: transfer.bits | INDEXED | scale, fields: [RN, RM, RD, 0] },
+                    allocations,
+                );
             }
             Instruction::Transfer(transfer, address) => {
                 let (base, offset) = self.resolve(address, next);
@@ -102,13 +124,21 @@ impl Emit<Arm64> for Emitter<'_> {
             }
             Instruction::Integer { value, bytes } => self.integer(next(), value, bytes),
             Instruction::Constant(lanes) => {
-                let position = self.constants.get_index_of(&lanes).expect("`new` found every constant");
-                self.transfer(Transfer::load_vector(VECTOR), next(), TABLE, position as i64 * i64::from(VECTOR));
+                let position =
+                    self.constants.get_index_of(&lanes).expect("`new` found every constant");
+                self.transfer(
+                    Transfer::load_vector(VECTOR),
+                    next(),
+                    TABLE,
+                    position as i64 * i64::from(VECTOR),
+                );
             }
             Instruction::Symbol(symbol) => self.symbol(next(), symbol),
             Instruction::Call(callee) => {
                 match callee {
-                    Some(function) => self.relocated(BL, RelocationKind::Branch26, Symbol::Global(function)),
+                    Some(function) => {
+                        self.relocated(BL, RelocationKind::Branch26, Symbol::Global(function))
+                    }
                     None => self.word(BLR | (next() * RN)),
                 }
                 self.find_table();
@@ -123,7 +153,10 @@ impl Emit<Arm64> for Emitter<'_> {
     }
 
     fn finish(self) -> Encoded {
-        Encoded { table: self.constants.iter().flatten().flat_map(|lane| lane.to_le_bytes()).collect(), ..self.code }
+        Encoded {
+            table: self.constants.iter().flatten().flat_map(|lane| lane.to_le_bytes()).collect(),
+            ..self.code
+        }
     }
 }
 
@@ -142,11 +175,21 @@ impl<'a> Emitter<'a> {
     }
 
     fn fill(&mut self, Word { bits, fields }: Word, allocations: &[Allocation]) {
-        self.word(allocations.iter().zip(fields).fold(bits, |bits, (&place, field)| bits | (number(place) * field)));
+        self.word(
+            allocations
+                .iter()
+                .zip(fields)
+                .fold(bits, |bits, (&place, field)| bits | (number(place) * field)),
+        );
     }
 
     fn relocated(&mut self, bits: u32, kind: RelocationKind, symbol: Symbol) {
-        self.code.references.push(Reference { offset: self.code.bytes.len(), kind, symbol, addend: 0 });
+        self.code.references.push(Reference {
+            offset: self.code.bytes.len(),
+            kind,
+            symbol,
+            addend: 0,
+        });
         self.word(bits);
     }
 
@@ -169,11 +212,14 @@ impl<'a> Emitter<'a> {
 
     /// Starts from all zeros or all ones, whichever leaves fewer 16-bit parts to set.
     pub fn integer(&mut self, to: u32, value: i64, bytes: u8) {
-        let parts = (0..u32::from(bytes) / 2).map(|position| (position, (value >> (16 * position)) as u16));
+        let parts =
+            (0..u32::from(bytes) / 2).map(|position| (position, (value >> (16 * position)) as u16));
         let differing = |filler: u16| parts.clone().filter(move |part| part.1 != filler);
-        let (opcode, filler) = if differing(!0).count() < differing(0).count() { (MOVN, !0) } else { (MOVZ, 0) };
-        let encode =
-            |opcode: u32, position: u32, part: u16| opcode | wide(bytes) | position << 21 | u32::from(part) << 5 | to;
+        let (opcode, filler) =
+            if differing(!0).count() < differing(0).count() { (MOVN, !0) } else { (MOVZ, 0) };
+        let encode = |opcode: u32, position: u32, part: u16| {
+            opcode | wide(bytes) | position << 21 | u32::from(part) << 5 | to
+        };
         let mut parts = differing(filler);
         let (position, part) = parts.next().unwrap_or((0, filler));
         self.word(encode(opcode, position, part ^ filler));
@@ -213,7 +259,8 @@ impl<'a> Emitter<'a> {
             return;
         }
         let low = offset.rem_euclid(IMMEDIATE_LIMIT);
-        if let (Some(add), Some(field)) = (with_immediate(ADD | WIDE, offset - low), offset_field(low, transfer.bytes))
+        if let (Some(add), Some(field)) =
+            (with_immediate(ADD | WIDE, offset - low), offset_field(low, transfer.bytes))
         {
             self.word(add | (SCRATCH * RD) | (base * RN));
             self.word(bits | field | (SCRATCH * RN));
@@ -226,9 +273,17 @@ impl<'a> Emitter<'a> {
     /// One word that does both the last transfer and this one.
     fn pair(&self, place: Place, register: u32) -> Option<u32> {
         let (last, first) = self.unpaired?;
-        let follows = place == Place { offset: last.offset + i64::from(VECTOR), ..last } && register != first;
+        let follows =
+            place == Place { offset: last.offset + i64::from(VECTOR), ..last } && register != first;
         let field = pair_offset(last.offset, VECTOR.into()).filter(|_| follows)?;
-        Some(STP_VECTORS | place.transfer.bits & LOAD | field | (first * RD) | (register * RA) | (place.base * RN))
+        Some(
+            STP_VECTORS
+                | place.transfer.bits & LOAD
+                | field
+                | (first * RD)
+                | (register * RA)
+                | (place.base * RN),
+        )
     }
 }
 
@@ -246,7 +301,9 @@ impl Jumps for Emitter<'_> {
         let always = |instructions: i64| B | instructions as u32 & 0x3ff_ffff;
         let words: &[u32] = match jump.condition.map(u32::from) {
             None => &[always(distance / 4)],
-            Some(condition) if jump.is_long => &[B_IF | (condition ^ 1) | ahead(2), always(distance / 4 - 1)],
+            Some(condition) if jump.is_long => {
+                &[B_IF | (condition ^ 1) | ahead(2), always(distance / 4 - 1)]
+            }
             Some(condition) => &[B_IF | condition | ahead(distance / 4)],
         };
         bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()));

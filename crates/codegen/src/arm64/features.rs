@@ -1,4 +1,5 @@
-//! The check of the CPU. ARM hides its features from programs, so each system has its own way of telling them.
+//! The check of the CPU. ARM hides its features from programs, so each system has its own way of
+//! telling them.
 
 use netkiln_kernel::{Features, System};
 use regalloc2::Operand;
@@ -17,9 +18,11 @@ const AT_HWCAP: i64 = 16;
 const AT_HWCAP2: i64 = 26;
 
 /// Each feature's entry in Linux's auxiliary vector, and its bit there.
-const CAPABILITIES: [(Features, i64, u32); 2] = [(Features::DOTPROD, AT_HWCAP, 20), (Features::I8MM, AT_HWCAP2, 13)];
+const CAPABILITIES: [(Features, i64, u32); 2] =
+    [(Features::DOTPROD, AT_HWCAP, 20), (Features::I8MM, AT_HWCAP2, 13)];
 /// The instruction that reads each feature's identification register, and its bit there.
-const REGISTERS: [(Features, u32, u32); 2] = [(Features::DOTPROD, MRS_ISAR0, 44), (Features::I8MM, MRS_ISAR1, 52)];
+const REGISTERS: [(Features, u32, u32); 2] =
+    [(Features::DOTPROD, MRS_ISAR0, 44), (Features::I8MM, MRS_ISAR1, 52)];
 
 const APPLE_I8MM: &[u8] = b"hw.optional.arm.FEAT_I8MM\0";
 
@@ -50,8 +53,13 @@ impl Selector<'_> {
         }
     }
 
-    /// Whether each of the machine's features has its bit in the word that `read` gives for its row.
-    fn has_all<K>(&mut self, rows: [(Features, K, u32); 2], read: impl Fn(&mut Self, K) -> Reg) -> Reg {
+    /// Whether each of the machine's features has its bit in the word that `read` gives for its
+    /// row.
+    fn has_all<K>(
+        &mut self,
+        rows: [(Features, K, u32); 2],
+        read: impl Fn(&mut Self, K) -> Reg,
+    ) -> Reg {
         let (mut all, wanted) = (self.integer(1, 4), self.machine.features);
         for (_, key, bit) in rows.into_iter().filter(|row| wanted.contains(row.0)) {
             let word = read(self, key);
@@ -65,7 +73,8 @@ impl Selector<'_> {
         self.has_all(REGISTERS, |s, read| s.define(read, 8, &[]))
     }
 
-    /// Whether Linux is 4.11 or later. Before that, reading an identification register raises `SIGILL`.
+    /// Whether Linux is 4.11 or later. Before that, reading an identification register raises
+    /// `SIGILL`.
     fn kernel_emulates_registers(&mut self) -> Reg {
         let texts = self.scratch(6 * usize::from(UNAME_TEXT_BYTES));
         let release = texts.plus(2 * UNAME_TEXT_BYTES);
@@ -83,16 +92,26 @@ impl Selector<'_> {
             self.compare_with_small(byte, character);
             self.boolean(Condition::Greater)
         };
-        let [major_is_long, major_over_4, major_over_3] = [exceeds(1, b'.'), exceeds(0, b'4'), exceeds(0, b'3')];
-        let [minor_is_long, tens_over_1, units_over_0] = [exceeds(3, b'0' - 1), exceeds(2, b'1'), exceeds(3, b'0')];
-        let steps =
-            [(ORR, units_over_0), (AND, minor_is_long), (AND, major_over_3), (ORR, major_over_4), (ORR, major_is_long)];
-        steps.into_iter().fold(tens_over_1, |so_far, (opcode, flag)| self.define(opcode, 4, &[so_far, flag]))
+        let [major_is_long, major_over_4, major_over_3] =
+            [exceeds(1, b'.'), exceeds(0, b'4'), exceeds(0, b'3')];
+        let [minor_is_long, tens_over_1, units_over_0] =
+            [exceeds(3, b'0' - 1), exceeds(2, b'1'), exceeds(3, b'0')];
+        let steps = [
+            (ORR, units_over_0),
+            (AND, minor_is_long),
+            (AND, major_over_3),
+            (ORR, major_over_4),
+            (ORR, major_is_long),
+        ];
+        steps
+            .into_iter()
+            .fold(tens_over_1, |so_far, (opcode, flag)| self.define(opcode, 4, &[so_far, flag]))
     }
 
     /// Whether the system has a setting of this name, and it is not zero.
     fn sysctl_flag(&mut self, name: &[u8]) -> Reg {
-        let [name, flag, size] = [name, &[0; 4], &4_u64.to_le_bytes()].map(|bytes| self.scratch_holding(bytes));
+        let [name, flag, size] =
+            [name, &[0; 4], &4_u64.to_le_bytes()].map(|bytes| self.scratch_holding(bytes));
         let none = self.integer(0, 8);
         let arguments = [self.pointer(name), self.pointer(flag), self.pointer(size), none, none];
         // A call that fails leaves the zero.
@@ -109,7 +128,8 @@ impl Selector<'_> {
     fn scratch_holding(&mut self, bytes: &[u8]) -> Address {
         let address = self.scratch(bytes.len().next_multiple_of(8));
         for (offset, chunk) in (0..).step_by(8).zip(bytes.chunks(8)) {
-            let word = self.integer(chunk.iter().rfold(0, |high, &byte| high << 8 | i64::from(byte)), 8);
+            let word =
+                self.integer(chunk.iter().rfold(0, |high, &byte| high << 8 | i64::from(byte)), 8);
             self.transfer(Transfer::store_integer(8), address.plus(offset), Some(word));
         }
         address

@@ -39,7 +39,8 @@ pub enum Instruction {
 #[derive(Clone, Copy)]
 pub enum Base {
     Reg(Reg),
-    /// The index is multiplied by the size of the transfer if it `is_scaled`. There can be no offset.
+    /// The index is multiplied by the size of the transfer if it `is_scaled`. There can be no
+    /// offset.
     Indexed {
         base: Reg,
         index: Reg,
@@ -119,7 +120,8 @@ impl Selector<'_> {
 
     /// An instruction with no result, and the field of each input.
     pub(super) fn emit(&mut self, bits: u32, inputs: &[(Reg, u32)]) {
-        let fields = std::array::from_fn(|position| inputs.get(position).map_or(0, |input| input.1));
+        let fields =
+            std::array::from_fn(|position| inputs.get(position).map_or(0, |input| input.1));
         let operands: SmallVec<[_; 4]> = inputs.iter().map(|input| read(input.0)).collect();
         self.push(Instruction::Word(Word { bits, fields }), &operands);
     }
@@ -153,7 +155,10 @@ impl Selector<'_> {
 
     pub(super) fn load(&mut self, transfer: Transfer, address: Address, bytes: u8) -> Reg {
         let result = self.blocks.register(bytes);
-        self.push(Instruction::Transfer(transfer, address), &address.operands(Some(Operand::reg_def(result.id))));
+        self.push(
+            Instruction::Transfer(transfer, address),
+            &address.operands(Some(Operand::reg_def(result.id))),
+        );
         result
     }
 
@@ -168,7 +173,10 @@ impl Selector<'_> {
             return base;
         }
         let result = self.blocks.register(8);
-        self.push(Instruction::AddressOf(address), &address.operands(Some(Operand::reg_def(result.id))));
+        self.push(
+            Instruction::AddressOf(address),
+            &address.operands(Some(Operand::reg_def(result.id))),
+        );
         result
     }
 }

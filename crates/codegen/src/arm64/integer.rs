@@ -1,4 +1,5 @@
-//! Arithmetic in the integer registers, and the flags. The upper half of a 32-bit value's register can hold anything.
+//! Arithmetic in the integer registers, and the flags. The upper half of a 32-bit value's register
+//! can hold anything.
 
 use netkiln_kernel::{Binary, Compare, Type, Unary, Value};
 
@@ -49,7 +50,9 @@ impl Selector<'_> {
     }
 
     pub(super) fn add_or_subtract(&mut self, opcode: u32, x: Reg, y: Value) -> Reg {
-        if let Some(bits) = self.usage.constant(y).and_then(|constant| with_immediate(opcode, constant)) {
+        if let Some(bits) =
+            self.usage.constant(y).and_then(|constant| with_immediate(opcode, constant))
+        {
             return self.sized(bits, &[x]);
         }
         let (y, count) = self.shifted(y);
@@ -74,8 +77,12 @@ impl Selector<'_> {
             Binary::Shl => self.bitfield(UBFM, x, count.wrapping_neg() & last, last - count),
             Binary::Shr => self.bitfield(SBFM, x, count, last),
             Binary::ShrU => self.bitfield(UBFM, x, count, last),
-            Binary::Mul if bits.is_power_of_two() => self.by_constant(Binary::Shl, x, bits.ilog2().into())?,
-            Binary::And if constant > 0 && (bits + 1).is_power_of_two() => self.low_bits(x, bits.count_ones()),
+            Binary::Mul if bits.is_power_of_two() => {
+                self.by_constant(Binary::Shl, x, bits.ilog2().into())?
+            }
+            Binary::And if constant > 0 && (bits + 1).is_power_of_two() => {
+                self.low_bits(x, bits.count_ones())
+            }
             _ => return None,
         })
     }
@@ -87,7 +94,9 @@ impl Selector<'_> {
             return self.add_or_subtract(if kind == Binary::Add { ADD } else { SUB }, x, y);
         }
         let x = self.reg(x);
-        if let Some(result) = self.usage.constant(y).and_then(|constant| self.by_constant(kind, x, constant)) {
+        if let Some(result) =
+            self.usage.constant(y).and_then(|constant| self.by_constant(kind, x, constant))
+        {
             return result;
         }
         let y = self.reg(y);
@@ -113,16 +122,25 @@ impl Selector<'_> {
             Binary::ShrU => LSR,
         };
         let result = self.sized(opcode, &[x, y]);
-        if matches!(kind, Binary::Rem | Binary::RemU) { self.sized(MSUB, &[result, y, x]) } else { result }
+        if matches!(kind, Binary::Rem | Binary::RemU) {
+            self.sized(MSUB, &[result, y, x])
+        } else {
+            result
+        }
     }
 
     pub(super) fn compare_with_small(&mut self, x: Reg, constant: u8) {
-        self.emit(with_immediate(CMP | wide(x.bytes), constant.into()).expect("a byte fits"), &[(x, RN)]);
+        self.emit(
+            with_immediate(CMP | wide(x.bytes), constant.into()).expect("a byte fits"),
+            &[(x, RN)],
+        );
     }
 
     pub(super) fn compare_with(&mut self, x: Reg, y: Value) {
         let opcode = CMP | wide(x.bytes);
-        if let Some(bits) = self.usage.constant(y).and_then(|constant| with_immediate(opcode, constant)) {
+        if let Some(bits) =
+            self.usage.constant(y).and_then(|constant| with_immediate(opcode, constant))
+        {
             return self.emit(bits, &[(x, RN)]);
         }
         let y = self.reg(y);
@@ -156,7 +174,8 @@ impl Selector<'_> {
     pub(super) fn scalar_select(&mut self, args: &[Value]) -> Reg {
         let choices = self.regs(&args[1..]);
         let (condition, bytes) = (self.test(args[0]), choices[0].bytes);
-        let opcode = if bytes == VECTOR { FCSEL | precision(self.ty(args[1])) } else { CSEL | wide(bytes) };
+        let opcode =
+            if bytes == VECTOR { FCSEL | precision(self.ty(args[1])) } else { CSEL | wide(bytes) };
         self.define(opcode | condition.field(), bytes, &choices)
     }
 }

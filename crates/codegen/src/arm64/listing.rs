@@ -27,18 +27,23 @@ fn undecoded(code: &[u8]) -> String {
 fn listing(module: &Module, function: &Function) -> String {
     let code = &module.text[function.offset as usize..][..function.size as usize];
     let decode = |word| InstDecoder::default().decode(&mut U8Reader::new(word)).ok();
-    let instructions: Vec<_> = (function.offset..).step_by(4).zip(code.chunks(4).map(decode)).collect();
+    let instructions: Vec<_> =
+        (function.offset..).step_by(4).zip(code.chunks(4).map(decode)).collect();
     let relocation = |at: u32| {
-        let position = module.relocations.binary_search_by_key(&at, |relocation| relocation.offset).ok()?;
+        let position =
+            module.relocations.binary_search_by_key(&at, |relocation| relocation.offset).ok()?;
         Some(module.relocations[position])
     };
     let destination = |at: u32, inst: &Instruction| {
         inst.operands.iter().find_map(|operand| match operand {
-            Operand::PCOffset(distance) if relocation(at).is_none() => Some(i64::from(at) + distance),
+            Operand::PCOffset(distance) if relocation(at).is_none() => {
+                Some(i64::from(at) + distance)
+            }
             _ => None,
         })
     };
-    let destinations = instructions.iter().filter_map(|(at, inst)| destination(*at, inst.as_ref()?));
+    let destinations =
+        instructions.iter().filter_map(|(at, inst)| destination(*at, inst.as_ref()?));
     let labels = Vec::from_iter(destinations.collect::<BTreeSet<_>>());
 
     let mut text = format!("{}:\n", function.name.escape_debug());
@@ -46,11 +51,13 @@ fn listing(module: &Module, function: &Function) -> String {
         if let Ok(label) = labels.binary_search(&at.into()) {
             text += &format!(".L{label}:\n");
         }
-        let mut line = inst.map_or_else(|| undecoded(&module.text[at as usize..]), |inst| inst.to_string());
+        let mut line =
+            inst.map_or_else(|| undecoded(&module.text[at as usize..]), |inst| inst.to_string());
         // The decoder writes a distance, which is always last, as `$+N`.
         line.truncate(line.find('$').unwrap_or(line.len()));
         if let Some(relocation) = relocation(at) {
-            let is_distance = matches!(relocation.kind, RelocationKind::Page21 | RelocationKind::Branch26);
+            let is_distance =
+                matches!(relocation.kind, RelocationKind::Page21 | RelocationKind::Branch26);
             line += if is_distance { "" } else { " // " };
             line += &place_name(module, relocation.place, relocation.addend);
         } else if let Some(to) = inst.and_then(|inst| destination(at, &inst)) {

@@ -21,11 +21,15 @@ impl Selector<'_> {
     /// An address with no index, so that more can be added to it.
     pub(super) fn address(&mut self, value: Value, offset: i32) -> Address {
         let address = match self.usage.deferred(value) {
-            Some(Inst { op: Op::Binary(Binary::Add), args, .. }) => match self.usage.constant(args[1]) {
-                Some(constant) => self.address(args[0], 0).plus(constant),
-                None => Address::at(Base::Reg(self.reg(value))),
-            },
-            Some(&Inst { op: Op::Stack(bytes), .. }) => Address::at(Base::Locals).plus(self.local(value, bytes) as i64),
+            Some(Inst { op: Op::Binary(Binary::Add), args, .. }) => {
+                match self.usage.constant(args[1]) {
+                    Some(constant) => self.address(args[0], 0).plus(constant),
+                    None => Address::at(Base::Reg(self.reg(value))),
+                }
+            }
+            Some(&Inst { op: Op::Stack(bytes), .. }) => {
+                Address::at(Base::Locals).plus(self.local(value, bytes) as i64)
+            }
             _ => Address::at(Base::Reg(self.reg(value))),
         };
         address.plus(offset)
@@ -88,7 +92,8 @@ impl Selector<'_> {
         self.apply(steps, lanes)
     }
 
-    /// Runs `code` with the address and the size in bytes of a vector access, once for each size that it can have.
+    /// Runs `code` with the address and the size in bytes of a vector access, once for each size
+    /// that it can have.
     fn for_each_size(
         &mut self,
         (base, count): (Value, Option<&Value>),
@@ -112,14 +117,18 @@ impl Selector<'_> {
             return self.load_narrow(inst, access);
         }
         let place = (inst.args[0], inst.args.get(1));
-        let packed = self.for_each_size(place, access, &|s, address, bytes| vec![s.load_bytes(address, bytes)])[0];
+        let packed = self
+            .for_each_size(place, access, &|s, address, bytes| vec![s.load_bytes(address, bytes)])
+            [0];
         let lanes = self.widen(access.element, packed);
         self.formed(inst, lanes)
     }
 
     fn load_narrow(&mut self, inst: &Inst, Access { element, offset }: Access) -> Reg {
         let (bytes, steps): (u8, &[u32]) = match element {
-            _ if usize::from(width(element)) == self.ty(inst.results[0]).lane_bytes() => (VECTOR, &[]),
+            _ if usize::from(width(element)) == self.ty(inst.results[0]).lane_bytes() => {
+                (VECTOR, &[])
+            }
             Element::I8 => (VECTOR / 2, &[SXTL_BYTES]),
             _ => (VECTOR / 2, &[UXTL_BYTES]),
         };
@@ -134,17 +143,27 @@ impl Selector<'_> {
         self.load_bytes(address, bytes)
     }
 
-    pub(super) fn load_interleaved(&mut self, inst: &Inst, element: Element, offsets: [i32; 4]) -> Reg {
+    pub(super) fn load_interleaved(
+        &mut self,
+        inst: &Inst,
+        element: Element,
+        offsets: [i32; 4],
+    ) -> Reg {
         let bytes = self.lanes() * width(element);
-        let rows: Vec<Reg> =
-            inst.args.iter().zip(offsets).map(|(&base, offset)| self.load_whole(base, offset, bytes)).collect();
+        let rows: Vec<Reg> = inst
+            .args
+            .iter()
+            .zip(offsets)
+            .map(|(&base, offset)| self.load_whole(base, offset, bytes))
+            .collect();
         if width(element) == 2 {
             // Separated halves are the rows as they are.
             let size = if self.form(inst.results[0]) == Form::Halves { bytes } else { 2 };
             return self.zip(rows[0], rows[1], size, false);
         }
         let front = self.zip(rows[0], rows[1], 1, false);
-        let back = rows.get(2).map_or(front, |&third| self.zip(third, rows[rows.len() - 1], 1, false));
+        let back =
+            rows.get(2).map_or(front, |&third| self.zip(third, rows[rows.len() - 1], 1, false));
         let lanes = self.zip(front, back, 2, false);
         self.formed(inst, lanes)
     }
@@ -153,9 +172,9 @@ impl Selector<'_> {
     fn load_bytes(&mut self, address: Address, bytes: u8) -> Reg {
         let first = 1 << bytes.ilog2();
         let packed = self.load(Transfer::load_vector(first), address, VECTOR);
-        pieces(bytes)
-            .skip(1)
-            .fold(packed, |packed, (offset, size)| self.insert(packed, address.plus(offset), offset, size))
+        pieces(bytes).skip(1).fold(packed, |packed, (offset, size)| {
+            self.insert(packed, address.plus(offset), offset, size)
+        })
     }
 
     fn insert(&mut self, packed: Reg, address: Address, offset: u8, size: u8) -> Reg {
@@ -178,7 +197,12 @@ impl Selector<'_> {
         self.formed(inst, lanes)
     }
 
-    pub(super) fn load_strided(&mut self, base: Value, stride: Value, Access { element, offset }: Access) -> Reg {
+    pub(super) fn load_strided(
+        &mut self,
+        base: Value,
+        stride: Value,
+        Access { element, offset }: Access,
+    ) -> Reg {
         let (size, mut address) = (width(element), self.address(base, offset));
         let stride = self.usage.constant(stride).ok_or_else(|| self.reg(stride));
         if (size, stride) == (4, Ok(8)) {
@@ -200,13 +224,15 @@ impl Selector<'_> {
 
     /// Elements 0, 2, 4 and 6. The second load starts at 3, so that it ends with the last of them.
     fn load_every_other(&mut self, address: Address) -> Reg {
-        let (first, second) = (self.load_bytes(address, VECTOR), self.load_bytes(address.plus(12), VECTOR));
+        let (first, second) =
+            (self.load_bytes(address, VECTOR), self.load_bytes(address.plus(12), VECTOR));
         let second = self.neon(lanes::REV64, &[second]);
         self.neon(lanes::UZP1, &[first, second])
     }
 
     pub(super) fn store(&mut self, inst: &Inst, access: Access) {
-        let (ty, mut value, size) = (self.ty(inst.args[1]), self.reg(inst.args[1]), width(access.element));
+        let (ty, mut value, size) =
+            (self.ty(inst.args[1]), self.reg(inst.args[1]), width(access.element));
         if ty.is_narrow() {
             let address = self.whole_address(inst.args[0], access.offset, VECTOR);
             return self.store_bytes(address, value, VECTOR);
@@ -223,7 +249,11 @@ impl Selector<'_> {
             value = self.neon(scalar::FCVT_TO_HALF, &[value]);
         }
         let address = self.whole_address(inst.args[0], access.offset, size);
-        let transfer = if ty.is_float() { Transfer::store_vector(size) } else { Transfer::store_integer(size) };
+        let transfer = if ty.is_float() {
+            Transfer::store_vector(size)
+        } else {
+            Transfer::store_integer(size)
+        };
         self.transfer(transfer, address, Some(value));
     }
 

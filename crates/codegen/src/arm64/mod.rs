@@ -63,11 +63,19 @@ impl Target for Arm64 {
     }
 
     fn load_argument(s: &mut Selector, offset: usize, bytes: u8) -> Reg {
-        s.load(Transfer::load_integer(bytes), Address::at(Base::Incoming).plus(offset as i64), bytes)
+        s.load(
+            Transfer::load_integer(bytes),
+            Address::at(Base::Incoming).plus(offset as i64),
+            bytes,
+        )
     }
 
     fn store_argument(s: &mut Selector, offset: usize, value: Reg) {
-        s.transfer(Transfer::store_integer(value.bytes), Address::at(Base::Outgoing).plus(offset as i64), Some(value));
+        s.transfer(
+            Transfer::store_integer(value.bytes),
+            Address::at(Base::Outgoing).plus(offset as i64),
+            Some(value),
+        );
     }
 
     fn select(s: &mut Selector, inst: &Inst) -> Option<Reg> {
@@ -118,7 +126,11 @@ impl Target for Arm64 {
         (s.add_or_subtract(SUBS, counter, step), Condition::Greater)
     }
 
-    fn encode(blocks: &Blocks<Arm64>, allocation: &regalloc2::Output, frame: &Frame) -> Result<Encoded, String> {
+    fn encode(
+        blocks: &Blocks<Arm64>,
+        allocation: &regalloc2::Output,
+        frame: &Frame,
+    ) -> Result<Encoded, String> {
         emit::function(encode::Emitter::new(blocks, frame), blocks, allocation)
     }
 }
@@ -143,7 +155,9 @@ impl Selector<'_> {
                 let offset = self.local(inst.results[0], bytes);
                 self.pointer(Address::at(Base::Locals).plus(offset as i64))
             }
-            Op::Address(global) => self.produce(Instruction::Symbol(Symbol::Global(global)), 8, &[]),
+            Op::Address(global) => {
+                self.produce(Instruction::Symbol(Symbol::Global(global)), 8, &[])
+            }
             Op::CpuSupported => self.cpu_supported(),
             Op::EnterFloatMode => self.enter_float_mode(),
             other => unreachable!("{other:?} does not give an integer"),
@@ -179,7 +193,9 @@ impl Selector<'_> {
             Op::Load(access) => self.load_scalar(args[0], access),
             Op::LoadSplat(access) => self.load_splat(inst, access),
             Op::LoadStrided(access) => self.load_strided(args[0], args[1], access),
-            Op::LoadInterleaved { element, offsets } => self.load_interleaved(inst, element, offsets),
+            Op::LoadInterleaved { element, offsets } => {
+                self.load_interleaved(inst, element, offsets)
+            }
             other => unreachable!("{other:?} does not give a float or a vector"),
         }
     }

@@ -64,7 +64,10 @@ pub mod integer {
             pages @ 0..0x100_0000 if pages % 0x1000 == 0 => pages >> 12 | 1 << 12,
             _ => return None,
         };
-        Some(opcode ^ ADD ^ ADD_IMMEDIATE ^ if value < 0 { OPPOSITE } else { 0 } | (field as u32) << 10)
+        Some(
+            opcode ^ ADD ^ ADD_IMMEDIATE ^ if value < 0 { OPPOSITE } else { 0 }
+                | (field as u32) << 10,
+        )
     }
 }
 
@@ -185,7 +188,8 @@ pub mod lanes {
 }
 
 pub mod memory {
-    /// Added to a [`Transfer`](super::Transfer): an offset in units of the size, or an index register.
+    /// Added to a [`Transfer`](super::Transfer): an offset in units of the size, or an index
+    /// register.
     pub const SCALED_OFFSET: u32 = 1 << 24;
     pub const INDEXED: u32 = 0x0020_6800;
     pub const SCALED_INDEX: u32 = 1 << 12;
@@ -241,7 +245,10 @@ impl Transfer {
     }
 
     pub fn store_vector(bytes: u8) -> Transfer {
-        Transfer { bits: if bytes == 16 { 0x3c80_0000 } else { 0x3c00_0000 | bytes.ilog2() << 30 }, bytes }
+        Transfer {
+            bits: if bytes == 16 { 0x3c80_0000 } else { 0x3c00_0000 | bytes.ilog2() << 30 },
+            bytes,
+        }
     }
 
     /// Extends with zeros.

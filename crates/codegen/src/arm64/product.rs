@@ -1,4 +1,5 @@
-//! Multiply-adds. A load that only feeds them leaves its register in the [`Form`] that they take most cheaply.
+//! Multiply-adds. A load that only feeds them leaves its register in the [`Form`] that they take
+//! most cheaply.
 
 use netkiln_kernel::{Dot, Element, Inst, Op, Value};
 use regalloc2::{Operand, OperandConstraint, OperandKind, OperandPos};
@@ -26,8 +27,14 @@ impl Selector<'_> {
     pub(super) fn form(&self, value: Value) -> Form {
         match self.usage.definition(value).map(|inst| inst.op) {
             _ if !self.usage.is_only_multiplied(value) => Form::Lanes,
-            Some(Op::LoadSplat(access)) if matches!(access.element, Element::F32 | Element::I32) => Form::FirstLane,
-            Some(Op::Load(_) | Op::LoadSplat(_) | Op::LoadInterleaved { .. }) if self.usage.is_only_paired(value) => {
+            Some(Op::LoadSplat(access))
+                if matches!(access.element, Element::F32 | Element::I32) =>
+            {
+                Form::FirstLane
+            }
+            Some(Op::Load(_) | Op::LoadSplat(_) | Op::LoadInterleaved { .. })
+                if self.usage.is_only_paired(value) =>
+            {
                 Form::Halves
             }
             _ => Form::Lanes,
@@ -49,11 +56,16 @@ impl Selector<'_> {
         let (ty, subtracts) = (self.ty(a), a_negated != b_negated);
         if !ty.is_vector() {
             let inputs = self.regs(&[a, b, c]);
-            let opcode = [[FMADD, FNMSUB], [FMSUB, FNMADD]][usize::from(subtracts)][usize::from(c_negated)];
+            let opcode =
+                [[FMADD, FNMSUB], [FMSUB, FNMADD]][usize::from(subtracts)][usize::from(c_negated)];
             return self.neon(opcode | precision(ty), &inputs);
         }
         let (a, b) = self.element_last(a, b);
-        let opcodes = if self.form(b) == Form::FirstLane { [FMLA_BY_FIRST, FMLS_BY_FIRST] } else { [FMLA, FMLS] };
+        let opcodes = if self.form(b) == Form::FirstLane {
+            [FMLA_BY_FIRST, FMLS_BY_FIRST]
+        } else {
+            [FMLA, FMLS]
+        };
         let (a, b, sum) = (self.all_lanes(a), self.reg(b), self.reg(inst.args[2]));
         self.update(opcodes[usize::from(subtracts)], sum, &[read(a), read(b)])
     }
@@ -97,7 +109,10 @@ impl Selector<'_> {
         let a = read(self.halves(a));
         let (opcodes, b) = if self.form(b) == Form::FirstLane {
             let low = OperandConstraint::Limit(ELEMENT_REGISTERS);
-            ([SMLAL_BY_FIRST, SMLAL2_BY_SECOND], Operand::new(self.reg(b).id, low, OperandKind::Use, OperandPos::Early))
+            (
+                [SMLAL_BY_FIRST, SMLAL2_BY_SECOND],
+                Operand::new(self.reg(b).id, low, OperandKind::Use, OperandPos::Early),
+            )
         } else {
             ([SMLAL, SMLAL2], read(self.halves(b)))
         };

@@ -1,4 +1,5 @@
-//! Builds a function's frame, and takes it down. The preserved registers lie just below the frame pointer.
+//! Builds a function's frame, and takes it down. The preserved registers lie just below the frame
+//! pointer.
 
 use netkiln_module::{FrameChange, FrameRecord};
 
@@ -26,7 +27,11 @@ fn saves(frame: &Frame) -> Vec<Save<'_>> {
     let integers = frame.saved.chunks(2).map(|numbers| (numbers, false));
     let all = integers.chain(frame.saved_vectors.chunks(2).map(|numbers| (numbers, true)));
     all.zip(1..)
-        .map(|((numbers, is_vector), count)| Save { numbers, is_vector, depth: count * STACK_ALIGNMENT })
+        .map(|((numbers, is_vector), count)| Save {
+            numbers,
+            is_vector,
+            depth: count * STACK_ALIGNMENT,
+        })
         .collect()
 }
 
@@ -45,10 +50,18 @@ impl Emitter<'_> {
         let (high, offset) = (u32::from(save.numbers[0]), -(save.depth as i64));
         match save.numbers.get(1) {
             Some(&low) => {
-                let field = pair_offset(offset, WORD as i64).expect("there are few preserved registers");
-                self.word(pair | direction | field | (u32::from(low) * RD) | (high * RA) | (FP * RN));
+                let field =
+                    pair_offset(offset, WORD as i64).expect("there are few preserved registers");
+                self.word(
+                    pair | direction | field | (u32::from(low) * RD) | (high * RA) | (FP * RN),
+                );
             }
-            None => self.transfer(Transfer { bits: single.bits | direction, ..single }, high, FP, offset + WORD as i64),
+            None => self.transfer(
+                Transfer { bits: single.bits | direction, ..single },
+                high,
+                FP,
+                offset + WORD as i64,
+            ),
         }
     }
 
@@ -80,7 +93,8 @@ impl Emitter<'_> {
         }
     }
 
-    /// Grows the stack by pages and touches each, so that the frame cannot step over the guard page.
+    /// Grows the stack by pages and touches each, so that the frame cannot step over the guard
+    /// page.
     fn probe(&mut self, pages: usize) {
         self.integer(SCRATCH, pages as i64, 4);
         self.add(SP, SP, -(PAGE as i64));

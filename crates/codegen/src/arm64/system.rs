@@ -16,7 +16,8 @@ use crate::native::call::Call;
 /// FPCR: round to nearest, trap nothing, and flush denormals to zero.
 const FLOAT_MODE: i64 = 1 << 24;
 
-/// On the result, the address and the addend. A spill inside the loop could make the store fail for ever.
+/// On the result, the address and the addend. A spill inside the loop could make the store fail for
+/// ever.
 const FETCH_ADD: [Word; 4] = [
     Word { bits: LDAXR, fields: [RD, RN, 0, 0] },
     Word { bits: ADD | (SCRATCH * RD), fields: [RN, 0, RM, 0] },
@@ -47,7 +48,12 @@ impl Selector<'_> {
     }
 
     /// Calls a function of the program, or else through the pointer.
-    pub(super) fn emit_call(&mut self, callee: Option<Global>, pointer: Option<Reg>, call: Call) -> Option<Reg> {
+    pub(super) fn emit_call(
+        &mut self,
+        callee: Option<Global>,
+        pointer: Option<Reg>,
+        call: Call,
+    ) -> Option<Reg> {
         let operands: Vec<_> = pointer.map(read).into_iter().chain(call.operands).collect();
         self.blocks.push(Action::Inst(Instruction::Call(callee)), &operands, call.clobbers);
         call.result

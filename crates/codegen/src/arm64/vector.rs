@@ -1,4 +1,5 @@
-//! Arithmetic in the vector registers: on vectors, and on scalar floats, which sit in the lowest lane.
+//! Arithmetic in the vector registers: on vectors, and on scalar floats, which sit in the lowest
+//! lane.
 
 use netkiln_kernel::{Binary, Compare, Inst, Type, Unary, Value};
 
@@ -50,8 +51,9 @@ impl Selector<'_> {
     pub(super) fn vector_binary(&mut self, kind: Binary, x: Value, y: Value) -> Reg {
         let ty = self.ty(x);
         let of_integers = |opcode| sized(opcode, ty.lane_bytes());
-        let pick =
-            |lanes, scalar, integers| if ty.is_float() { by_type(ty, lanes, scalar) } else { of_integers(integers) };
+        let pick = |lanes, scalar, integers| {
+            if ty.is_float() { by_type(ty, lanes, scalar) } else { of_integers(integers) }
+        };
         let opcode = match kind {
             Binary::Add => pick(FADD, scalar::FADD, ADD),
             Binary::Sub => pick(FSUB, scalar::FSUB, SUB),
@@ -65,14 +67,17 @@ impl Selector<'_> {
             Binary::Or => ORR,
             Binary::Xor => EOR,
             Binary::Shl | Binary::Shr | Binary::ShrU => return self.shift_lanes(kind, x, y),
-            Binary::DivU | Binary::Rem | Binary::RemU => unreachable!("{kind:?} is for scalar integers"),
+            Binary::DivU | Binary::Rem | Binary::RemU => {
+                unreachable!("{kind:?} is for scalar integers")
+            }
         };
         let inputs = self.regs(&[x, y]);
         self.neon(opcode, &inputs)
     }
 
     fn shift_lanes(&mut self, kind: Binary, x: Value, count: Value) -> Reg {
-        let count = self.usage.constant(count).expect("a vector's shift count is a constant") as u32;
+        let count =
+            self.usage.constant(count).expect("a vector's shift count is a constant") as u32;
         let (bits, x) = (8 * self.ty(x).lane_bytes() as u32, self.reg(x));
         match kind {
             _ if count == 0 => x,
@@ -101,7 +106,11 @@ impl Selector<'_> {
 
     pub(super) fn blend(&mut self, inst: &Inst) -> Reg {
         let (condition, yes, no) = (inst.args[0], inst.args[1], inst.args[2]);
-        let mask = if self.ty(condition) == Type::Mask { self.reg(condition) } else { self.splat(condition) };
+        let mask = if self.ty(condition) == Type::Mask {
+            self.reg(condition)
+        } else {
+            self.splat(condition)
+        };
         for (zero, kept, opcode) in [(no, yes, AND), (yes, no, BIC)] {
             if self.usage.constant(zero) == Some(0) {
                 let kept = self.reg(kept);
@@ -109,7 +118,9 @@ impl Selector<'_> {
             }
         }
         // The three forms differ in the operand that they overwrite.
-        let is_spare = |position| self.usage.dies(inst, position) || self.usage.is_deferred(inst.args[position]);
+        let is_spare = |position| {
+            self.usage.dies(inst, position) || self.usage.is_deferred(inst.args[position])
+        };
         let (no_is_spare, yes_is_spare) = (is_spare(2), is_spare(1));
         let (yes, no) = (self.reg(yes), self.reg(no));
         match (no_is_spare, yes_is_spare) {

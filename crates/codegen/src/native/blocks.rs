@@ -1,8 +1,11 @@
-//! A function as basic blocks over virtual registers, in the form that the register allocator reads.
+//! A function as basic blocks over virtual registers, in the form that the register allocator
+//! reads.
 
 use std::ops::Range;
 
-use regalloc2::{Algorithm, Block, Inst, InstRange, Operand, Output, PRegSet, RegClass, RegallocOptions, VReg};
+use regalloc2::{
+    Algorithm, Block, Inst, InstRange, Operand, Output, PRegSet, RegClass, RegallocOptions, VReg,
+};
 use smallvec::SmallVec;
 
 use super::Target;
@@ -10,7 +13,8 @@ use super::convention::{Convention, MASK_CLASS, WORD};
 
 /// The width of a mask register. No integer register is made so narrow.
 pub const MASK: u8 = 2;
-/// The low `bytes` of a virtual register. Up to 8 is an integer register, and more is a vector register.
+/// The low `bytes` of a virtual register. Up to 8 is an integer register, and more is a vector
+/// register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reg {
     pub id: VReg,
@@ -52,7 +56,8 @@ pub struct BasicBlock {
     pub heads_innermost_loop: bool,
 }
 
-/// Blocks are numbered in the order of their code, from which the allocator infers the nesting of loops.
+/// Blocks are numbered in the order of their code, from which the allocator infers the nesting of
+/// loops.
 pub struct Blocks<T: Target> {
     pub steps: Vec<Step<T>>,
     pub blocks: Vec<BasicBlock>,
@@ -72,7 +77,14 @@ pub struct Edge {
 impl<T: Target> Blocks<T> {
     pub fn new(vector_bytes: usize) -> Self {
         let blocks = vec![BasicBlock::default()];
-        Blocks { steps: Vec::new(), blocks, operands: Vec::new(), registers: 0, vector_bytes, origin: 0 }
+        Blocks {
+            steps: Vec::new(),
+            blocks,
+            operands: Vec::new(),
+            registers: 0,
+            vector_bytes,
+            origin: 0,
+        }
     }
 
     pub fn register(&mut self, bytes: u8) -> Reg {
@@ -93,7 +105,12 @@ impl<T: Target> Blocks<T> {
     pub fn push(&mut self, action: Action<T>, operands: &[Operand], clobbers: PRegSet) {
         let first = self.operands.len();
         self.operands.extend(operands);
-        self.steps.push(Step { action, origin: self.origin, operands: first..self.operands.len(), clobbers });
+        self.steps.push(Step {
+            action,
+            origin: self.origin,
+            operands: first..self.operands.len(),
+            clobbers,
+        });
         let current = self.current().index();
         self.blocks[current].steps.end = self.steps.len();
     }
@@ -106,7 +123,8 @@ impl<T: Target> Blocks<T> {
         self.edge(from)
     }
 
-    /// Ends the current block. Each edge needs a block of its own, where the allocator can put moves.
+    /// Ends the current block. Each edge needs a block of its own, where the allocator can put
+    /// moves.
     pub fn branch(&mut self, condition: T::Condition) -> (Edge, Edge) {
         self.push(Action::Branch(condition), &[], PRegSet::empty());
         (self.edge(self.current()), self.edge(self.current()))
@@ -127,7 +145,11 @@ impl<T: Target> Blocks<T> {
     pub fn start(&mut self, edges: impl IntoIterator<Item = Edge>, like: &[Reg]) -> Vec<Reg> {
         let params: Vec<Reg> = like.iter().map(|reg| self.register(reg.bytes)).collect();
         let steps = self.steps.len()..self.steps.len();
-        self.blocks.push(BasicBlock { steps, params: params.iter().map(|reg| reg.id).collect(), ..Default::default() });
+        self.blocks.push(BasicBlock {
+            steps,
+            params: params.iter().map(|reg| reg.id).collect(),
+            ..Default::default()
+        });
         for edge in edges {
             self.connect(edge, self.current());
         }

@@ -37,7 +37,8 @@ impl<T: Target> Selector<'_, T> {
     /// Puts the arguments of a `Call` or `CallIndirect` in place.
     pub fn prepare_call(&mut self, inst: &Inst) -> Call {
         let passed = &inst.args[usize::from(inst.op == Op::CallIndirect)..];
-        let (in_registers, on_stack) = passed.split_at(passed.len().min(self.convention.arguments.len()));
+        let (in_registers, on_stack) =
+            passed.split_at(passed.len().min(self.convention.arguments.len()));
         let mut end = self.convention.shadow_bytes;
         for &value in on_stack {
             let reg = self.reg(value);
@@ -48,7 +49,10 @@ impl<T: Target> Selector<'_, T> {
         self.needs.outgoing_bytes = self.needs.outgoing_bytes.max(end);
 
         let arguments = self.regs(in_registers);
-        self.place_arguments(&arguments, inst.results.first().map(|&result| self.bytes(self.ty(result))))
+        self.place_arguments(
+            &arguments,
+            inst.results.first().map(|&result| self.bytes(self.ty(result))),
+        )
     }
 
     /// A call whose arguments all go in registers.

@@ -59,13 +59,17 @@ impl Convention {
 
     pub fn environment(&self) -> MachineEnv {
         let vectors = |preferred: bool| {
-            let numbers =
-                (0..self.vector_registers).filter(|number| self.preferred_vectors.contains(number) == preferred);
+            let numbers = (0..self.vector_registers)
+                .filter(|number| self.preferred_vectors.contains(number) == preferred);
             numbers.map(vector).collect()
         };
         MachineEnv {
             preferred_regs_by_class: [integers(self.volatile), vectors(true), self.mask_set()],
-            non_preferred_regs_by_class: [integers(self.preserved), vectors(false), PRegSet::empty()],
+            non_preferred_regs_by_class: [
+                integers(self.preserved),
+                vectors(false),
+                PRegSet::empty(),
+            ],
             scratch_by_class: [None; 3],
             fixed_stack_slots: Vec::new(),
         }

@@ -16,7 +16,11 @@ pub trait Emit<T: Target>: Jumps {
 
     fn copy(&mut self, class: RegClass, from: Allocation, to: Allocation) -> Result<(), String>;
 
-    fn instruction(&mut self, instruction: &T::Inst, allocations: &[Allocation]) -> Result<(), String>;
+    fn instruction(
+        &mut self,
+        instruction: &T::Inst,
+        allocations: &[Allocation],
+    ) -> Result<(), String>;
 
     fn epilogue(&mut self) -> Result<(), String>;
 
@@ -47,7 +51,8 @@ pub fn function<T: Target, E: Emit<T>>(
             let inst = match item {
                 InstOrEdit::Inst(inst) => inst,
                 InstOrEdit::Edit(&Edit::Move { from, to }) => {
-                    let register = from.as_reg().or(to.as_reg()).expect("a move has a register on one side");
+                    let register =
+                        from.as_reg().or(to.as_reg()).expect("a move has a register on one side");
                     emitter.copy(register.class(), from, to)?;
                     continue;
                 }
@@ -60,14 +65,20 @@ pub fn function<T: Target, E: Emit<T>>(
                 }
                 Action::Enter => {}
                 Action::Jump => exit = Exit::Jump(successor(0)),
-                Action::Branch(condition) => exit = Exit::Branch((*condition).into(), successor(0), successor(1)),
+                Action::Branch(condition) => {
+                    exit = Exit::Branch((*condition).into(), successor(0), successor(1))
+                }
                 Action::Return => {
                     mark(&mut emitter, 0);
                     emitter.epilogue()?;
                 }
             }
         }
-        pieces.push(Piece { code: start..emitter.boundary(), exit, aligned: block.heads_innermost_loop });
+        pieces.push(Piece {
+            code: start..emitter.boundary(),
+            exit,
+            aligned: block.heads_innermost_loop,
+        });
     }
     Ok(layout::join::<E>(Encoded { lines, ..emitter.finish() }, &pieces))
 }

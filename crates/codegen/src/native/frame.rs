@@ -1,4 +1,5 @@
-//! A function's stack frame. From the stack pointer up: outgoing arguments, spills, locals, saved registers.
+//! A function's stack frame. From the stack pointer up: outgoing arguments, spills, locals, saved
+//! registers.
 
 use netkiln_kernel::System;
 use regalloc2::{Edit, Output, PRegSet, SpillSlot};
@@ -25,7 +26,9 @@ pub struct Needs {
 impl Needs {
     /// Reserves a local, and gives its offset among the locals.
     pub fn local(&mut self, bytes: usize) -> usize {
-        let offset = self.local_bytes.next_multiple_of(bytes.next_power_of_two().clamp(STACK_ALIGNMENT, CACHE_LINE));
+        let offset = self
+            .local_bytes
+            .next_multiple_of(bytes.next_power_of_two().clamp(STACK_ALIGNMENT, CACHE_LINE));
         self.local_bytes = offset + bytes;
         offset
     }
@@ -45,22 +48,48 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(needs: &Needs, allocation: &Output, convention: &Convention, system: System) -> Result<Frame, String> {
+    pub fn new(
+        needs: &Needs,
+        allocation: &Output,
+        convention: &Convention,
+        system: System,
+    ) -> Result<Frame, String> {
         let moved = allocation.edits.iter().map(|(_, Edit::Move { to, .. })| to);
-        let used: PRegSet = allocation.allocs.iter().chain(moved).filter_map(|place| place.as_reg()).collect();
-        let saved = convention.preserved.iter().copied().filter(|&number| used.contains(integer(number))).collect();
-        let saved_vectors =
-            convention.preserved_vectors.clone().filter(|&number| used.contains(vector(number))).collect();
+        let used: PRegSet =
+            allocation.allocs.iter().chain(moved).filter_map(|place| place.as_reg()).collect();
+        let saved = convention
+            .preserved
+            .iter()
+            .copied()
+            .filter(|&number| used.contains(integer(number)))
+            .collect();
+        let saved_vectors = convention
+            .preserved_vectors
+            .clone()
+            .filter(|&number| used.contains(vector(number)))
+            .collect();
 
-        let may_hold_vectors = needs.vector_bytes.is_some() && allocation.num_spillslots + needs.local_bytes > 0;
+        let may_hold_vectors =
+            needs.vector_bytes.is_some() && allocation.num_spillslots + needs.local_bytes > 0;
         let alignment = if may_hold_vectors { CACHE_LINE } else { STACK_ALIGNMENT };
         let spills = needs.outgoing_bytes.next_multiple_of(alignment);
         let locals = (spills + allocation.num_spillslots * WORD).next_multiple_of(alignment);
         let bytes = (locals + needs.local_bytes).next_multiple_of(alignment);
         if bytes > LARGEST_FRAME {
-            return Err(format!("its stack frame takes {bytes} bytes, and the limit is {LARGEST_FRAME}"));
+            return Err(format!(
+                "its stack frame takes {bytes} bytes, and the limit is {LARGEST_FRAME}"
+            ));
         }
-        Ok(Frame { saved, saved_vectors, bytes, alignment, locals, spills, vector_bytes: needs.vector_bytes, system })
+        Ok(Frame {
+            saved,
+            saved_vectors,
+            bytes,
+            alignment,
+            locals,
+            spills,
+            vector_bytes: needs.vector_bytes,
+            system,
+        })
     }
 
     /// A slot's offset from the stack pointer.

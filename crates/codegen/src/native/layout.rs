@@ -1,4 +1,5 @@
-//! Puts a function's blocks together: skips the empty ones, aligns loops, and picks the shortest jumps.
+//! Puts a function's blocks together: skips the empty ones, aligns loops, and picks the shortest
+//! jumps.
 
 use std::ops::Range;
 
@@ -62,7 +63,9 @@ fn plan(pieces: &[Piece]) -> Vec<Placed> {
             Exit::Branch(condition, yes, no) => vec![(Some(condition), yes), (None, no)],
         };
         let needed = exits.into_iter().filter(|&(_, to)| !follows(to));
-        needed.map(|(condition, to)| (Jump { condition, is_long: false }, destination(to))).collect()
+        needed
+            .map(|(condition, to)| (Jump { condition, is_long: false }, destination(to)))
+            .collect()
     };
     kept.iter().enumerate().map(|(position, &block)| (block, jumps(position, block))).collect()
 }
@@ -73,7 +76,8 @@ fn relax<J: Jumps>(pieces: &[Piece], plan: &mut [Placed]) -> Vec<usize> {
     loop {
         let mut end = 0usize;
         for (block, jumps) in plan.iter() {
-            starts[*block] = end.next_multiple_of(if pieces[*block].aligned { LOOP_ALIGNMENT } else { 1 });
+            starts[*block] =
+                end.next_multiple_of(if pieces[*block].aligned { LOOP_ALIGNMENT } else { 1 });
             end = starts[*block]
                 + pieces[*block].code.len()
                 + jumps.iter().map(|&(jump, _)| J::size(jump)).sum::<usize>();

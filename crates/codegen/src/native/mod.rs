@@ -1,7 +1,8 @@
 //! What the back ends for register machines share.
 //!
-//! A function goes through [`usage`] (what can fold into what), [`select`] (regions to [`blocks`] of a target's
-//! instructions), register allocation, and [`emit`]. [`assemble`] joins the results in a module.
+//! A function goes through [`usage`] (what can fold into what), [`select`] (regions to [`blocks`]
+//! of a target's instructions), register allocation, and [`emit`]. [`assemble`] joins the results
+//! in a module.
 
 pub mod assemble;
 pub mod blocks;
@@ -30,7 +31,8 @@ use convention::Convention;
 use frame::Frame;
 use select::Selector;
 
-/// An instruction set. Each method that gives a condition leaves it in the flags, for the next instruction to use.
+/// An instruction set. Each method that gives a condition leaves it in the flags, for the next
+/// instruction to use.
 pub trait Target: Sized {
     type Inst;
     /// As a number, it is the encoding that [`layout`] takes.
@@ -66,20 +68,29 @@ pub trait Target: Sized {
     /// The difference, and whether it is positive.
     fn subtract(s: &mut Selector<Self>, counter: Reg, step: Value) -> (Reg, Self::Condition);
 
-    fn encode(blocks: &Blocks<Self>, allocation: &regalloc2::Output, frame: &Frame) -> Result<Encoded, String>;
+    fn encode(
+        blocks: &Blocks<Self>,
+        allocation: &regalloc2::Output,
+        frame: &Frame,
+    ) -> Result<Encoded, String>;
 }
 
 /// For each function, the first one that differs from it in name alone.
 fn originals<'f>(functions: &'f [Function]) -> Vec<usize> {
     let mut first = FxHashMap::default();
-    let original =
-        |(index, function): (usize, &'f Function)| *first.entry((&function.types, &function.body)).or_insert(index);
+    let original = |(index, function): (usize, &'f Function)| {
+        *first.entry((&function.types, &function.body)).or_insert(index)
+    };
     functions.iter().enumerate().map(original).collect()
 }
 
-/// A library that starts threads links to the C library. In an executable, the linker stands in for that.
+/// A library that starts threads links to the C library. In an executable, the linker stands in for
+/// that.
 fn has_libc(program: &Program) -> bool {
-    program.imports.iter().any(|import| matches!(import.name.as_str(), "pthread_create" | "linux_call"))
+    program
+        .imports
+        .iter()
+        .any(|import| matches!(import.name.as_str(), "pthread_create" | "linux_call"))
 }
 
 pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module, Error> {
@@ -119,7 +130,11 @@ fn missing_dot(region: &Region, machine: &Machine) -> Option<Dot> {
     })
 }
 
-fn compile_function<T: Target>(function: &Function, machine: &Machine, has_libc: bool) -> Result<Encoded, String> {
+fn compile_function<T: Target>(
+    function: &Function,
+    machine: &Machine,
+    has_libc: bool,
+) -> Result<Encoded, String> {
     if let Some(kind) = missing_dot(&function.body, machine) {
         return Err(format!("this level of {:?} has no {:?}", machine.architecture, Op::Dot(kind)));
     }

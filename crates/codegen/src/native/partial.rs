@@ -13,19 +13,29 @@ pub fn width(element: Element) -> u8 {
     element.bytes(WORD) as u8
 }
 
-/// The `(offset, size)` of pieces that make up fewer than 16 bytes. Each offset is a multiple of its size.
+/// The `(offset, size)` of pieces that make up fewer than 16 bytes. Each offset is a multiple of
+/// its size.
 pub fn pieces(bytes: u8) -> impl Iterator<Item = (u8, u8)> {
-    [8, 4, 2, 1].into_iter().filter(move |size| bytes & size != 0).map(move |size| (bytes & !(2 * size - 1), size))
+    [8, 4, 2, 1]
+        .into_iter()
+        .filter(move |size| bytes & size != 0)
+        .map(move |size| (bytes & !(2 * size - 1), size))
 }
 
 impl<T: Target> Selector<'_, T> {
     /// The number of lanes of an access with this optional count, if it is known.
     pub fn known_count(&self, count: Option<&Value>) -> Option<u8> {
-        count.map_or(Some(self.lanes()), |&count| Some(self.usage.constant(count)?.clamp(1, self.lanes().into()) as u8))
+        count.map_or(Some(self.lanes()), |&count| {
+            Some(self.usage.constant(count)?.clamp(1, self.lanes().into()) as u8)
+        })
     }
 
     /// Branches to a copy of `code` for the value that `count` has at run time.
-    pub fn for_each_count(&mut self, count: Reg, code: &dyn Fn(&mut Self, u8) -> Vec<Reg>) -> Vec<Reg> {
+    pub fn for_each_count(
+        &mut self,
+        count: Reg,
+        code: &dyn Fn(&mut Self, u8) -> Vec<Reg>,
+    ) -> Vec<Reg> {
         self.for_counts(count, 1..=self.lanes(), code)
     }
 

@@ -1,4 +1,5 @@
-//! Walks a function's regions: turns its control flow into blocks, and hands all else to the target.
+//! Walks a function's regions: turns its control flow into blocks, and hands all else to the
+//! target.
 
 use netkiln_kernel::{Binary, Function, Inst, Machine, Op, Region, Type, Value};
 use regalloc2::{Operand, PRegSet};
@@ -39,11 +40,13 @@ impl<'f, T: Target> Selector<'f, T> {
             registers: vec![None; function.types.len()],
             locals: FxHashMap::default(),
         };
-        s.needs.vector_bytes = function.types.iter().any(|ty| ty.is_vector()).then_some(s.vector_bytes);
+        s.needs.vector_bytes =
+            function.types.iter().any(|ty| ty.is_vector()).then_some(s.vector_bytes);
         let params = s.receive(&function.body.params);
         s.bind(&function.body.params, &params);
         let result = s.region(&function.body);
-        let result = result.first().map(|reg| Operand::reg_fixed_use(reg.id, integer(convention.result)));
+        let result =
+            result.first().map(|reg| Operand::reg_fixed_use(reg.id, integer(convention.result)));
         s.blocks.origin = 0;
         s.blocks.push(Action::Return, result.as_slice(), PRegSet::empty());
         (s.blocks, s.needs)
@@ -127,7 +130,9 @@ impl<'f, T: Target> Selector<'f, T> {
     fn instructions(&mut self, region: &Region) {
         let outer_origin = self.blocks.origin;
         for inst in &region.insts {
-            if self.usage.is_alias(inst) || inst.results.first().is_some_and(|&result| self.usage.is_deferred(result)) {
+            if self.usage.is_alias(inst)
+                || inst.results.first().is_some_and(|&result| self.usage.is_deferred(result))
+            {
                 continue;
             }
             self.blocks.origin = inst.origin;
@@ -136,7 +141,11 @@ impl<'f, T: Target> Selector<'f, T> {
                 Op::While => self.while_loop(inst),
                 Op::If => {
                     let condition = self.test(inst.args[0]);
-                    self.either(condition, |s| s.region(&inst.regions[0]), |s| s.region(&inst.regions[1]))
+                    self.either(
+                        condition,
+                        |s| s.region(&inst.regions[0]),
+                        |s| s.region(&inst.regions[1]),
+                    )
                 }
                 _ => {
                     let result = T::select(self, inst);
@@ -160,11 +169,13 @@ impl<'f, T: Target> Selector<'f, T> {
     }
 
     fn known_span(&self, start: Value, end: Value) -> Option<i64> {
-        let split = |value: Value| match (self.usage.constant(value), self.usage.definition(value)) {
+        let split = |value: Value| match (self.usage.constant(value), self.usage.definition(value))
+        {
             (Some(constant), _) => (None, constant),
-            (_, Some(Inst { op: Op::Binary(Binary::Add), args, .. })) => {
-                self.usage.constant(args[1]).map_or((Some(value), 0), |constant| (Some(args[0]), constant))
-            }
+            (_, Some(Inst { op: Op::Binary(Binary::Add), args, .. })) => self
+                .usage
+                .constant(args[1])
+                .map_or((Some(value), 0), |constant| (Some(args[0]), constant)),
             _ => (Some(value), 0),
         };
         let ((start_base, start), (end_base, end)) = (split(start), split(end));
@@ -234,5 +245,8 @@ impl<'f, T: Target> Selector<'f, T> {
 }
 
 fn has_loop(region: &Region) -> bool {
-    region.insts.iter().any(|inst| matches!(inst.op, Op::For | Op::While) || inst.regions.iter().any(has_loop))
+    region
+        .insts
+        .iter()
+        .any(|inst| matches!(inst.op, Op::For | Op::While) || inst.regions.iter().any(has_loop))
 }

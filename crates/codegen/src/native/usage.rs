@@ -26,7 +26,7 @@ mod role {
 struct Facts<'f> {
     definition: Option<&'f Inst>,
     /// The innermost loop around the definition; 0 is none.
-    home: u32,
+    defining_loop: u32,
     uses: u32,
     roles: u16,
     used_in_inner_loop: bool,
@@ -56,14 +56,22 @@ impl<'f> Usage<'f> {
     pub fn new(function: &'f Function, has_memory_operands: bool) -> Self {
         let facts = vec![Facts::default(); function.types.len()];
         let sources = (0..function.types.len() as u32).map(Value).collect();
-        let mut usage = Usage { function, has_memory_operands, facts, sources, loops: 0, stretch: 0, live: Vec::new() };
+        let mut usage = Usage {
+            function,
+            has_memory_operands,
+            facts,
+            sources,
+            loops: 0,
+            stretch: 0,
+            live: Vec::new(),
+        };
         usage.define(&function.body, 0);
         usage.walk_back(&function.body, None, 0);
         usage
     }
 
-    /// The value itself, or the integer vector whose bits it reinterprets. The two share a register and all that is
-    /// known here, so that a load folds into its user through a change of type.
+    /// The value itself, or the integer vector whose bits it reinterprets. The two share a register
+    /// and all that is known here, so that a load folds into its user through a change of type.
     pub fn source(&self, value: Value) -> Value {
         self.sources[value.index()]
     }
@@ -149,45 +157,47 @@ impl<'f> Usage<'f> {
         }
     }
 
-    fn define(&mut self, region: &'f Region, home: u32) {
+    fn define(&mut self, region: &'f Region, defining_loop: u32) {
         for param in &region.params {
-            self.facts[param.index()].home = home;
+            self.facts[param.index()].defining_loop = defining_loop;
         }
         for inst in &region.insts {
             for result in &inst.results {
                 self.facts[result.index()].definition = Some(inst);
-                self.facts[result.index()].home = home;
+                self.facts[result.index()].defining_loop = defining_loop;
             }
             // The bits of a constant mean something else in another type.
             if inst.op == Op::Convert(Convert::Bits)
-                && [inst.args[0], inst.results[0]].iter().all(|&value| self.function.type_of(value).is_integer_vector())
+                && [inst.args[0], inst.results[0]]
+                    .iter()
+                    .all(|&value| self.function.type_of(value).is_integer_vector())
                 && self.constant(inst.args[0]).is_none()
             {
                 self.sources[inst.results[0].index()] = self.source(inst.args[0]);
             }
             for inner in &inst.regions {
                 self.loops += 1;
-                self.define(inner, if inst.op == Op::If { home } else { self.loops });
+                self.define(inner, if inst.op == Op::If { defining_loop } else { self.loops });
             }
         }
     }
 
     /// Gives whether this is the value's last use.
-    fn note_use(&mut self, value: Value, role: u16, home: u32, stretch: u32) -> bool {
+    fn note_use(&mut self, value: Value, role: u16, defining_loop: u32, stretch: u32) -> bool {
         let value = self.source(value);
         let facts = &mut self.facts[value.index()];
         facts.uses += 1;
         facts.roles |= role;
-        facts.used_in_inner_loop |= facts.home != home;
+        facts.used_in_inner_loop |= facts.defining_loop != defining_loop;
         facts.stretch = stretch;
         let was_live = std::mem::replace(&mut facts.live, true);
         if !was_live {
             self.live.push(value);
         }
-        !was_live && facts.home == home
+        !was_live && facts.defining_loop == defining_loop
     }
 
-    fn walk_back(&mut self, region: &'f Region, owner: Option<Op>, home: u32) {
+    fn walk_back(&mut self, region: &'f Region, owner: Option<Op>, defining_loop: u32) {
         self.stretch += 1;
         let is_loop = matches!(owner, Some(Op::For | Op::While));
         let mut params = region.params.iter().rev().filter(|_| is_loop);
@@ -199,31 +209,34 @@ impl<'f> Usage<'f> {
                 None => role::OTHER,
             };
             self.facts[value.index()].becomes = param;
-            self.note_use(value, role, home, self.stretch);
+            self.note_use(value, role, defining_loop, self.stretch);
         }
         for inst in region.insts.iter().rev() {
             if !self.is_alias(inst) {
-                self.walk_regions_back(inst, home);
-                self.visit(inst, home);
+                self.walk_regions_back(inst, defining_loop);
+                self.visit(inst, defining_loop);
             }
         }
     }
 
-    fn walk_regions_back(&mut self, inst: &'f Inst, home: u32) {
+    fn walk_regions_back(&mut self, inst: &'f Inst, defining_loop: u32) {
         match &inst.regions[..] {
             [body] => {
-                // The loop's number is the home of any value that it defines.
-                let mut defined = body.params.iter().chain(body.insts.iter().flat_map(|inst| &inst.results));
-                let inner = defined.next().map_or(u32::MAX, |value| self.facts[value.index()].home);
+                // The loop's number marks any value that it defines.
+                let mut defined =
+                    body.params.iter().chain(body.insts.iter().flat_map(|inst| &inst.results));
+                let inner = defined
+                    .next()
+                    .map_or(u32::MAX, |value| self.facts[value.index()].defining_loop);
                 self.walk_back(body, Some(inst.op), inner);
             }
             [then, otherwise] => {
                 // A use in one branch does not keep a value alive in the other.
                 let before = self.live.len();
-                self.walk_back(otherwise, Some(inst.op), home);
+                self.walk_back(otherwise, Some(inst.op), defining_loop);
                 let hidden = self.live.split_off(before);
                 hidden.iter().for_each(|value| self.facts[value.index()].live = false);
-                self.walk_back(then, Some(inst.op), home);
+                self.walk_back(then, Some(inst.op), defining_loop);
                 for value in hidden {
                     if !std::mem::replace(&mut self.facts[value.index()].live, true) {
                         self.live.push(value);
@@ -234,7 +247,7 @@ impl<'f> Usage<'f> {
         }
     }
 
-    fn visit(&mut self, inst: &'f Inst, home: u32) {
+    fn visit(&mut self, inst: &'f Inst, defining_loop: u32) {
         if !inst.op.is_pure() && !inst.op.is_load() {
             self.stretch += 1;
         }
@@ -248,7 +261,9 @@ impl<'f> Usage<'f> {
             stretch = if facts.uses == 1 { facts.stretch } else { 0 };
         }
         for (position, &arg) in inst.args.iter().enumerate() {
-            if self.note_use(arg, self.role(inst, position), home, stretch) && inst.op.is_pure() {
+            if self.note_use(arg, self.role(inst, position), defining_loop, stretch)
+                && inst.op.is_pure()
+            {
                 self.facts[inst.results[0].index()].dying_args |= 1 << position;
             }
         }
@@ -256,17 +271,29 @@ impl<'f> Usage<'f> {
 
     fn role(&self, inst: &Inst, position: usize) -> u16 {
         match (inst.op, position) {
-            (Op::Load(_) | Op::LoadSplat(_) | Op::Store(_) | Op::Prefetch { .. }, 0) => role::ADDRESS,
+            (Op::Load(_) | Op::LoadSplat(_) | Op::Store(_) | Op::Prefetch { .. }, 0) => {
+                role::ADDRESS
+            }
             (Op::LoadInterleaved { .. }, _) => role::ADDRESS,
             (Op::Interleave { high: false, .. }, _) => role::LOW_HALF,
             (Op::If | Op::While | Op::Select, 0) => role::CONDITION,
-            (Op::Binary(Binary::Add), _) if self.function.type_of(inst.results[0]) == Type::Index => role::TERM,
+            (Op::Binary(Binary::Add), _)
+                if self.function.type_of(inst.results[0]) == Type::Index =>
+            {
+                role::TERM
+            }
             (Op::MulAdd, 2) => role::ADDEND,
             (Op::MulAdd, _) | (Op::Dot(Dot::SignedQuads), 0 | 1) => role::FACTOR,
             (Op::Dot(Dot::Pairs), 0 | 1) => role::PAIRS,
-            (Op::Binary(_) | Op::Compare(_) | Op::Dot(_) | Op::Interleave { .. } | Op::Convert(_) | Op::Splat, _) => {
-                role::ARITHMETIC
-            }
+            (
+                Op::Binary(_)
+                | Op::Compare(_)
+                | Op::Dot(_)
+                | Op::Interleave { .. }
+                | Op::Convert(_)
+                | Op::Splat,
+                _,
+            ) => role::ARITHMETIC,
             _ => role::OTHER,
         }
     }
@@ -278,7 +305,8 @@ impl<'f> Usage<'f> {
         match inst.op {
             Op::Const(_) | Op::Stack(_) => true,
             Op::Load(_) => {
-                let movable = inst.args.len() == 1 && facts.uses == 1 && facts.stretch == self.stretch;
+                let movable =
+                    inst.args.len() == 1 && facts.uses == 1 && facts.stretch == self.stretch;
                 self.has_memory_operands
                     && movable
                     && only(role::ARITHMETIC | role::MUL_ADD | role::PAIRS | role::LOW_HALF)
@@ -287,8 +315,11 @@ impl<'f> Usage<'f> {
             Op::Unary(Unary::Neg) => facts.uses == 1 && only(role::MUL_ADD),
             Op::Binary(Binary::Add) if ty == Type::Index => {
                 // A pointer that advances after its last use can stay in its register.
-                let advances = facts.uses == 1 && self.updates(inst, 0) && only(role::NEXT_ITERATION);
-                let is_free = self.has_memory_operands || facts.uses == 1 || self.constant(inst.args[1]).is_some();
+                let advances =
+                    facts.uses == 1 && self.updates(inst, 0) && only(role::NEXT_ITERATION);
+                let is_free = self.has_memory_operands
+                    || facts.uses == 1
+                    || self.constant(inst.args[1]).is_some();
                 advances || is_free && only(role::ADDRESS)
             }
             _ => ty == Type::Index && self.scaling(inst).is_some() && only(role::TERM),

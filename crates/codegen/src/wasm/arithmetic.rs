@@ -11,33 +11,58 @@ type Code = Vec<Instruction<'static>>;
 impl Body<'_> {
     pub fn arithmetic(&mut self, inst: &Inst) -> Result<(), String> {
         let narrowed = |ty| if ty == Index { I32 } else { ty };
-        let (from, ty) = (narrowed(self.type_of(inst.args[0])), narrowed(self.type_of(inst.results[0])));
+        let (from, ty) =
+            (narrowed(self.type_of(inst.args[0])), narrowed(self.type_of(inst.results[0])));
         let arg = |position: usize| self.get(inst.args[position]);
         let code = match inst.op {
             Op::Unary(kind) => unary(kind, ty, arg(0)),
-            Op::Binary(kind @ (Binary::Shl | Binary::Shr | Binary::ShrU)) if ty.is_vector() => {
-                self.constant(inst.args[1]).and_then(|count| binary(kind, ty, arg(0), I32Const(count as i32)))
-            }
+            Op::Binary(kind @ (Binary::Shl | Binary::Shr | Binary::ShrU)) if ty.is_vector() => self
+                .constant(inst.args[1])
+                .and_then(|count| binary(kind, ty, arg(0), I32Const(count as i32))),
             Op::Binary(kind) => binary(kind, ty, arg(0), arg(1)),
             Op::MulAdd => direct(Binary::Mul, ty)
                 .zip(direct(Binary::Add, ty))
                 .map(|(multiply, add)| vec![arg(0), arg(1), multiply, arg(2), add]),
             Op::Dot(Dot::Pairs) => Some(vec![arg(0), arg(1), I32x4DotI16x8S, arg(2), I32x4Add]),
-            Op::AddNeighbours => {
-                Some(vec![arg(0), arg(1), shuffle([0, 2, 4, 6]), arg(0), arg(1), shuffle([1, 3, 5, 7]), I32x4Add])
-            }
+            Op::AddNeighbours => Some(vec![
+                arg(0),
+                arg(1),
+                shuffle([0, 2, 4, 6]),
+                arg(0),
+                arg(1),
+                shuffle([1, 3, 5, 7]),
+                I32x4Add,
+            ]),
             Op::Interleave { bytes, high } => Some(vec![arg(0), arg(1), interleaving(bytes, high)]),
             Op::Compare(kind) => Some(vec![arg(0), arg(1), comparison(kind, from)]),
-            Op::Select => Some(vec![arg(1), arg(2), arg(0), if from == Mask { V128Bitselect } else { Select }]),
-            Op::Convert(kind) => conversion(kind, from, ty).map(|steps| [vec![arg(0)], steps].concat()),
+            Op::Select => Some(vec![
+                arg(1),
+                arg(2),
+                arg(0),
+                if from == Mask { V128Bitselect } else { Select },
+            ]),
+            Op::Convert(kind) => {
+                conversion(kind, from, ty).map(|steps| [vec![arg(0)], steps].concat())
+            }
             Op::Splat if ty == Mask => Some(vec![arg(0), I32x4Splat, I32x4Neg]),
             Op::Splat => Some(vec![arg(0), if ty == VF32 { F32x4Splat } else { I32x4Splat }]),
-            Op::FirstLane if ty == Bool => Some(vec![arg(0), I32x4ExtractLane(0), I32Const(1), I32And]),
-            Op::FirstLane => Some(vec![arg(0), if ty == F32 { F32x4ExtractLane(0) } else { I32x4ExtractLane(0) }]),
-            Op::SwapLanes(distance) => Some(vec![arg(0), arg(0), shuffle([0, 1, 2, 3].map(|lane| lane ^ distance))]),
+            Op::FirstLane if ty == Bool => {
+                Some(vec![arg(0), I32x4ExtractLane(0), I32Const(1), I32And])
+            }
+            Op::FirstLane => Some(vec![
+                arg(0),
+                if ty == F32 { F32x4ExtractLane(0) } else { I32x4ExtractLane(0) },
+            ]),
+            Op::SwapLanes(distance) => {
+                Some(vec![arg(0), arg(0), shuffle([0, 1, 2, 3].map(|lane| lane ^ distance))])
+            }
             _ => None,
         };
-        self.emit(code.ok_or_else(|| format!("WebAssembly has no {:?} from {from:?} to {ty:?}", inst.op))?);
+        self.emit(
+            code.ok_or_else(|| {
+                format!("WebAssembly has no {:?} from {from:?} to {ty:?}", inst.op)
+            })?,
+        );
         Ok(())
     }
 }
@@ -53,7 +78,10 @@ pub fn interleaving(size: u8, high: bool) -> Instruction<'static> {
     }))
 }
 
-fn of_floats(ty: Type, [single, double, vector]: [Instruction<'static>; 3]) -> Instruction<'static> {
+fn of_floats(
+    ty: Type,
+    [single, double, vector]: [Instruction<'static>; 3],
+) -> Instruction<'static> {
     match ty {
         F32 => single,
         F64 => double,
@@ -78,7 +106,10 @@ fn unary(kind: Unary, ty: Type, x: Instruction<'static>) -> Option<Code> {
         (Unary::Neg, I32 | I64) => return binary(Binary::Sub, ty, number(0), x),
         (Unary::Abs, I32 | I64) => {
             let negated = unary(Unary::Neg, ty, x.clone())?;
-            return Some([negated, vec![x.clone(), x, number(0), comparison(Compare::Lt, ty), Select]].concat());
+            return Some(
+                [negated, vec![x.clone(), x, number(0), comparison(Compare::Lt, ty), Select]]
+                    .concat(),
+            );
         }
         (Unary::Neg, VI32) => I32x4Neg,
         (Unary::Abs, VI32) => I32x4Abs,
@@ -93,8 +124,14 @@ fn unary(kind: Unary, ty: Type, x: Instruction<'static>) -> Option<Code> {
     Some(vec![x, instruction])
 }
 
-fn binary(kind: Binary, ty: Type, x: Instruction<'static>, y: Instruction<'static>) -> Option<Code> {
-    let order = if matches!(kind, Binary::MinU | Binary::MaxU) { Compare::LtU } else { Compare::Lt };
+fn binary(
+    kind: Binary,
+    ty: Type,
+    x: Instruction<'static>,
+    y: Instruction<'static>,
+) -> Option<Code> {
+    let order =
+        if matches!(kind, Binary::MinU | Binary::MaxU) { Compare::LtU } else { Compare::Lt };
     Some(match (kind, ty) {
         (_, VI8 | VI16) => vec![x, y, narrow(kind, ty)?],
         // These give their first operand unless the second is beyond it.
@@ -104,8 +141,12 @@ fn binary(kind: Binary, ty: Type, x: Instruction<'static>, y: Instruction<'stati
         (Binary::Max, VI32) => vec![x, y, I32x4MaxS],
         (Binary::MinU, VI32) => vec![x, y, I32x4MinU],
         (Binary::MaxU, VI32) => vec![x, y, I32x4MaxU],
-        (Binary::Min | Binary::MinU, _) => vec![x.clone(), y.clone(), x, y, comparison(order, ty), Select],
-        (Binary::Max | Binary::MaxU, _) => vec![x.clone(), y.clone(), y, x, comparison(order, ty), Select],
+        (Binary::Min | Binary::MinU, _) => {
+            vec![x.clone(), y.clone(), x, y, comparison(order, ty), Select]
+        }
+        (Binary::Max | Binary::MaxU, _) => {
+            vec![x.clone(), y.clone(), y, x, comparison(order, ty), Select]
+        }
         (Binary::And | Binary::Or | Binary::Xor, F32) => {
             vec![x, I32ReinterpretF32, y, I32ReinterpretF32, direct(kind, I32)?, F32ReinterpretI32]
         }

@@ -11,7 +11,7 @@ use super::{STACK_POINTER, Unit, value_type};
 const STACK_ALIGNMENT: usize = 16;
 
 #[derive(Clone, Copy)]
-enum Home {
+enum Owner {
     Local(u32),
     Constant(u64),
 }
@@ -22,7 +22,7 @@ pub struct Body<'a> {
     code: Vec<u8>,
     lines: Vec<Line>,
     pub locals: Locals,
-    homes: Vec<Home>,
+    owners: Vec<Owner>,
     last_uses: Vec<usize>,
     /// Whether each value comes from a `Neg`.
     pub negations: Vec<bool>,
@@ -39,7 +39,10 @@ pub fn frame_bytes(region: &Region) -> usize {
 }
 
 /// The function, and where in it the code of each origin begins.
-pub fn compile(function: &Function, unit: &mut Unit) -> Result<(wasm_encoder::Function, Vec<Line>), String> {
+pub fn compile(
+    function: &Function,
+    unit: &mut Unit,
+) -> Result<(wasm_encoder::Function, Vec<Line>), String> {
     let region = &function.body;
     let mut body = Body {
         function,
@@ -47,12 +50,14 @@ pub fn compile(function: &Function, unit: &mut Unit) -> Result<(wasm_encoder::Fu
         code: Vec::new(),
         lines: vec![Line { offset: 0, origin: 0 }],
         locals: Locals::new(region.params.len()),
-        homes: vec![Home::Constant(0); function.types.len()],
+        owners: vec![Owner::Constant(0); function.types.len()],
         last_uses: last_uses(function),
         negations: vec![false; function.types.len()],
         frame_used: 0,
     };
-    (0..).zip(&region.params).for_each(|(local, param)| body.homes[param.index()] = Home::Local(local));
+    (0..)
+        .zip(&region.params)
+        .for_each(|(local, param)| body.owners[param.index()] = Owner::Local(local));
     let frame = frame_bytes(region) as i32;
     body.move_stack(-frame);
     body.region(region)?;
@@ -81,18 +86,18 @@ impl Body<'_> {
     }
 
     pub fn constant(&self, value: Value) -> Option<u64> {
-        if let Home::Constant(bits) = self.homes[value.index()] { Some(bits) } else { None }
+        if let Owner::Constant(bits) = self.owners[value.index()] { Some(bits) } else { None }
     }
 
     /// The instruction that pushes a value.
     pub fn get(&self, value: Value) -> Instruction<'static> {
-        match (self.homes[value.index()], self.type_of(value)) {
-            (Home::Local(local), _) => LocalGet(local),
-            (Home::Constant(bits), Type::Bool | Type::I32 | Type::Index) => I32Const(bits as i32),
-            (Home::Constant(bits), Type::I64) => I64Const(bits as i64),
-            (Home::Constant(bits), Type::F32) => F32Const(Ieee32::new(bits as u32)),
-            (Home::Constant(bits), Type::F64) => F64Const(Ieee64::new(bits)),
-            (Home::Constant(bits), vector) => splat(vector.repeated(bits)),
+        match (self.owners[value.index()], self.type_of(value)) {
+            (Owner::Local(local), _) => LocalGet(local),
+            (Owner::Constant(bits), Type::Bool | Type::I32 | Type::Index) => I32Const(bits as i32),
+            (Owner::Constant(bits), Type::I64) => I64Const(bits as i64),
+            (Owner::Constant(bits), Type::F32) => F32Const(Ieee32::new(bits as u32)),
+            (Owner::Constant(bits), Type::F64) => F64Const(Ieee64::new(bits)),
+            (Owner::Constant(bits), vector) => splat(vector.repeated(bits)),
         }
     }
 
@@ -104,7 +109,7 @@ impl Body<'_> {
     fn define(&mut self, values: &[Value]) -> Vec<u32> {
         let mut define = |&value: &Value| {
             let local = self.locals.take(value_type(self.type_of(value)));
-            self.homes[value.index()] = Home::Local(local);
+            self.owners[value.index()] = Owner::Local(local);
             local
         };
         values.iter().map(&mut define).collect()
@@ -122,7 +127,12 @@ impl Body<'_> {
 
     fn move_stack(&mut self, bytes: i32) {
         if bytes != 0 {
-            self.emit([GlobalGet(STACK_POINTER), I32Const(bytes), I32Add, GlobalSet(STACK_POINTER)]);
+            self.emit([
+                GlobalGet(STACK_POINTER),
+                I32Const(bytes),
+                I32Add,
+                GlobalSet(STACK_POINTER),
+            ]);
         }
     }
 
@@ -133,7 +143,7 @@ impl Body<'_> {
             self.mark(inst.origin);
             self.instruction(inst)?;
             for result in &inst.results {
-                if let Home::Local(local) = self.homes[result.index()] {
+                if let Owner::Local(local) = self.owners[result.index()] {
                     dying[self.last_uses[result.index()]].push(local);
                 }
             }
@@ -154,7 +164,7 @@ impl Body<'_> {
                 if self.type_of(result) == Type::Index && i32::try_from(bits as i64).is_err() {
                     return Err(format!("the size {} does not fit in 32 bits", bits as i64));
                 }
-                self.homes[result.index()] = Home::Constant(bits);
+                self.owners[result.index()] = Owner::Constant(bits);
                 Ok(())
             }
             _ => {
@@ -184,8 +194,12 @@ impl Body<'_> {
                 self.push(&inst.args[1..]);
                 self.emit([self.get(inst.args[0]), CallIndirect { type_index, table_index: 0 }]);
             }
-            Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) => self.load(inst, access),
-            Op::LoadInterleaved { element, offsets } => self.load_interleaved(element, &inst.args, offsets),
+            Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) => {
+                self.load(inst, access)
+            }
+            Op::LoadInterleaved { element, offsets } => {
+                self.load_interleaved(element, &inst.args, offsets)
+            }
             Op::Store(access) => self.store(inst, access),
             Op::Atomic(kind) => self.atomic(kind, &inst.args),
             // An engine without SIMD refuses the whole module.
@@ -204,21 +218,42 @@ impl Body<'_> {
     /// A loop's carried values and its results share locals.
     fn carry(&mut self, first: &[Value], params: &[Value], results: &[Value]) -> Vec<u32> {
         let locals = self.define(results);
-        params.iter().zip(&locals).for_each(|(param, &local)| self.homes[param.index()] = Home::Local(local));
+        params
+            .iter()
+            .zip(&locals)
+            .for_each(|(param, &local)| self.owners[param.index()] = Owner::Local(local));
         self.push(first);
         self.pop(&locals);
         locals
     }
 
     fn counted_loop(&mut self, inst: &Inst) -> Result<(), String> {
-        let ([start, end, step], region) = ([0, 1, 2].map(|position| self.get(inst.args[position])), &inst.regions[0]);
+        let ([start, end, step], region) =
+            ([0, 1, 2].map(|position| self.get(inst.args[position])), &inst.regions[0]);
         let carried = self.carry(&inst.args[3..], &region.params[1..], &inst.results);
         let counter = self.locals.take(ValType::I32);
-        self.homes[region.params[0].index()] = Home::Local(counter);
-        self.emit([start, LocalTee(counter), end.clone(), I32LtS, If(BlockType::Empty), Loop(BlockType::Empty)]);
+        self.owners[region.params[0].index()] = Owner::Local(counter);
+        self.emit([
+            start,
+            LocalTee(counter),
+            end.clone(),
+            I32LtS,
+            If(BlockType::Empty),
+            Loop(BlockType::Empty),
+        ]);
         self.region(region)?;
         self.pop(&carried);
-        self.emit([LocalGet(counter), step, I32Add, LocalTee(counter), end, I32LtS, BrIf(0), End, End]);
+        self.emit([
+            LocalGet(counter),
+            step,
+            I32Add,
+            LocalTee(counter),
+            end,
+            I32LtS,
+            BrIf(0),
+            End,
+            End,
+        ]);
         self.locals.release(counter);
         Ok(())
     }

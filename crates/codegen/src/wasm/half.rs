@@ -1,4 +1,5 @@
-//! Half precision, which WebAssembly lacks. Each conversion replaces the vector on top of the operand stack.
+//! Half precision, which WebAssembly lacks. Each conversion replaces the vector on top of the
+//! operand stack.
 
 use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::ValType;
@@ -18,7 +19,8 @@ fn power_of_two(exponent: i32) -> Instruction<'static> {
 }
 
 impl Body<'_> {
-    /// From halves in the low bits of the lanes. Multiplying moves the exponent's bias and normalizes denormals.
+    /// From halves in the low bits of the lanes. Multiplying moves the exponent's bias and
+    /// normalizes denormals.
     pub fn widen_halves(&mut self) {
         let half = self.locals.take(ValType::V128);
         self.emit([LocalTee(half), splat(HALF_SIGN - 1), V128And, I32Const(EXTRA_BITS), I32x4Shl]);
@@ -30,11 +32,19 @@ impl Body<'_> {
         self.locals.release(half);
     }
 
-    /// To halves in the low bits of the lanes. Adding a large enough power of two does the rounding.
+    /// To halves in the low bits of the lanes. Adding a large enough power of two does the
+    /// rounding.
     pub fn narrow_to_halves(&mut self) {
         let [single, sum] = [ValType::V128; 2].map(|ty| self.locals.take(ty));
         // Four times the magnitude, or infinity if no half can hold it.
-        self.emit([LocalTee(single), F32x4Abs, power_of_two(112), F32x4Mul, power_of_two(-110), F32x4Mul]);
+        self.emit([
+            LocalTee(single),
+            F32x4Abs,
+            power_of_two(112),
+            F32x4Mul,
+            power_of_two(-110),
+            F32x4Mul,
+        ]);
         self.emit([LocalGet(single), splat(EXPONENT), V128And, power_of_two(-14), I32x4MaxU]);
         self.emit([splat(15 << MANTISSA_BITS), I32x4Add, F32x4Add]);
         // The mantissa's leading bit carries into the exponent.

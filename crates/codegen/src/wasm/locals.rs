@@ -31,8 +31,8 @@ impl Locals {
     }
 }
 
-/// For each value, the position in its own region of the last instruction that uses it or holds a use of it.
-/// What the region yields is used just past its end.
+/// For each value, the position in its own region of the last instruction that uses it or holds a
+/// use of it. What the region yields is used just past its end.
 pub fn last_uses(function: &Function) -> Vec<usize> {
     let values = function.types.len();
     let mut walk = Walk { depths: vec![0; values], last: vec![0; values], positions: Vec::new() };
@@ -68,6 +68,8 @@ impl Walk {
     }
 
     fn touch(&mut self, values: &[Value]) {
-        values.iter().for_each(|value| self.last[value.index()] = self.positions[self.depths[value.index()]]);
+        values.iter().for_each(|value| {
+            self.last[value.index()] = self.positions[self.depths[value.index()]]
+        });
     }
 }

@@ -1,4 +1,5 @@
-//! Loads and stores. A vector's elements travel packed in its low bytes, and are widened or narrowed apart from that.
+//! Loads and stores. A vector's elements travel packed in its low bytes, and are widened or
+//! narrowed apart from that.
 
 use netkiln_kernel::{Access, Atomic, Element, Inst, Op, Value};
 use wasm_encoder::Instruction::{self, *};
@@ -29,8 +30,8 @@ fn by_width(access: Access, [one, two, four]: [Instruction<'static>; 3]) -> Inst
 }
 
 impl Body<'_> {
-    /// Pushes a base. An instruction's own offset does not wrap, so it takes only those that cannot hide a
-    /// negative base.
+    /// Pushes a base. An instruction's own offset does not wrap, so it takes only those that cannot
+    /// hide a negative base.
     fn address(&mut self, base: Value, offset: i32) -> MemArg {
         self.emit([self.get(base)]);
         if (0..FIRST_ADDRESS as i32).contains(&offset) {
@@ -77,11 +78,17 @@ impl Body<'_> {
             }
             (Op::LoadSplat(_), &[base]) => {
                 let place = self.address(base, access.offset);
-                self.emit([by_width(access, [V128Load8Splat(place), V128Load16Splat(place), V128Load32Splat(place)])]);
+                self.emit([by_width(
+                    access,
+                    [V128Load8Splat(place), V128Load16Splat(place), V128Load32Splat(place)],
+                )]);
             }
             (_, &[base]) => {
                 let place = self.address(base, access.offset);
-                self.emit([by_width(access, [V128Load32Zero(place), V128Load64Zero(place), V128Load(place)])]);
+                self.emit([by_width(
+                    access,
+                    [V128Load32Zero(place), V128Load64Zero(place), V128Load(place)],
+                )]);
             }
             (Op::LoadStrided(_), args) => self.load_lanes(access, None, |body, lane| {
                 body.emit([body.get(args[0]), I32Const(access.offset), I32Add]);
@@ -95,7 +102,8 @@ impl Body<'_> {
         self.widen(access.element);
     }
 
-    /// Engines know these shuffles as single instructions, which a shuffle of four rows at once is not.
+    /// Engines know these shuffles as single instructions, which a shuffle of four rows at once is
+    /// not.
     pub fn load_interleaved(&mut self, element: Element, bases: &[Value], offsets: [i32; 4]) {
         let size = element.bytes(ADDRESS_BYTES) as u8;
         let row = |body: &mut Self, row: usize| {
@@ -119,13 +127,21 @@ impl Body<'_> {
         }
     }
 
-    fn load_lanes(&mut self, access: Access, count: Option<Value>, address: impl Fn(&mut Self, i32) -> MemArg) {
+    fn load_lanes(
+        &mut self,
+        access: Access,
+        count: Option<Value>,
+        address: impl Fn(&mut Self, i32) -> MemArg,
+    ) {
         let vector = self.locals.take(ValType::V128);
         self.emit([splat(0), LocalSet(vector)]);
         self.each_lane(count, |body, lane| {
             let memarg = address(body, lane.into());
-            let loads =
-                [V128Load8Lane { memarg, lane }, V128Load16Lane { memarg, lane }, V128Load32Lane { memarg, lane }];
+            let loads = [
+                V128Load8Lane { memarg, lane },
+                V128Load16Lane { memarg, lane },
+                V128Load32Lane { memarg, lane },
+            ];
             body.emit([LocalGet(vector), by_width(access, loads), LocalSet(vector)]);
         });
         self.emit([LocalGet(vector)]);
@@ -176,7 +192,11 @@ impl Body<'_> {
         let Some(&count) = inst.args.get(2) else {
             let (memarg, lane) = (self.address(base, access.offset), 0);
             self.narrow(value, access);
-            let stores = [V128Store32Lane { memarg, lane }, V128Store64Lane { memarg, lane }, V128Store(memarg)];
+            let stores = [
+                V128Store32Lane { memarg, lane },
+                V128Store64Lane { memarg, lane },
+                V128Store(memarg),
+            ];
             return self.emit([by_width(access, stores)]);
         };
         let vector = self.locals.take(ValType::V128);
@@ -184,8 +204,11 @@ impl Body<'_> {
         self.emit([LocalSet(vector)]);
         self.each_lane(Some(count), |body, lane| {
             let memarg = body.address(base, access.offset + i32::from(lane) * width(access));
-            let stores =
-                [V128Store8Lane { memarg, lane }, V128Store16Lane { memarg, lane }, V128Store32Lane { memarg, lane }];
+            let stores = [
+                V128Store8Lane { memarg, lane },
+                V128Store16Lane { memarg, lane },
+                V128Store32Lane { memarg, lane },
+            ];
             body.emit([LocalGet(vector), by_width(access, stores)]);
         });
         self.locals.release(vector);
@@ -227,13 +250,16 @@ impl Body<'_> {
         let args: Vec<_> = args.iter().map(|&arg| self.get(arg)).collect();
         let arg = |position: usize| args[position].clone();
         let before = || vec![arg(0), I32Load(at(0))];
-        let stored = |value: Vec<Instruction<'static>>| [vec![arg(0)], value, vec![I32Store(at(0))]].concat();
+        let stored = |value: Vec<Instruction<'static>>| {
+            [vec![arg(0)], value, vec![I32Store(at(0))]].concat()
+        };
         self.emit(match kind {
             Atomic::Load => before(),
             Atomic::Store | Atomic::Publish => stored(vec![arg(1)]),
             Atomic::Add => [before(), stored([before(), vec![arg(1), I32Add]].concat())].concat(),
             Atomic::CompareSwap => {
-                let after = [vec![arg(2)], before(), before(), vec![arg(1), I32Eq, Select]].concat();
+                let after =
+                    [vec![arg(2)], before(), before(), vec![arg(1), I32Eq, Select]].concat();
                 [before(), stored(after)].concat()
             }
         });

@@ -1,8 +1,9 @@
-//! WebAssembly with 128-bit SIMD. Its control flow is structured like the loop IR's, and its engines allocate
-//! registers, so this back end is a direct translation that shares nothing with the native ones.
+//! WebAssembly with 128-bit SIMD. Its control flow is structured like the loop IR's, and its
+//! engines allocate registers, so this back end is a direct translation that shares nothing with
+//! the native ones.
 //!
-//! Memory holds, in order: an unused page, the stack, the program's data, the weights, and from `__heap_base` on
-//! whatever the caller puts there.
+//! Memory holds, in order: an unused page, the stack, the program's data, the weights, and from
+//! `__heap_base` on whatever the caller puts there.
 
 mod arithmetic;
 mod body;
@@ -14,9 +15,9 @@ mod memory;
 use indexmap::IndexSet;
 use netkiln_kernel::{Function, Global, Program, Type, Value};
 use wasm_encoder::{
-    CodeSection, ConstExpr, ElementSection, Elements, Encode, ExportKind, ExportSection, FunctionSection,
-    GlobalSection, GlobalType, MemorySection, MemoryType, NameMap, NameSection, RefType, Section, SectionId,
-    TableSection, TableType, TypeSection, ValType,
+    CodeSection, ConstExpr, ElementSection, Elements, Encode, ExportKind, ExportSection,
+    FunctionSection, GlobalSection, GlobalType, MemorySection, MemoryType, NameMap, NameSection,
+    RefType, Section, SectionId, TableSection, TableType, TypeSection, ValType,
 };
 
 use crate::Error;
@@ -25,7 +26,7 @@ const PAGE: usize = 1 << 16;
 /// Nothing is below this address.
 const FIRST_ADDRESS: usize = PAGE;
 /// `Index` is signed, so addresses stay below this.
-const MOST_MEMORY: usize = 1 << 31;
+const MAX_MEMORY: usize = 1 << 31;
 const ALIGNMENT: usize = 64;
 /// Frames hold only argument lists and a few vectors, since engines keep the values elsewhere.
 const LEAST_STACK: usize = 1 << 20;
@@ -53,7 +54,9 @@ struct Unit {
 
 impl Unit {
     fn signature(&mut self, function: &Function, params: &[Value], results: &[Value]) -> u32 {
-        let types = |values: &[Value]| values.iter().map(|&value| value_type(function.type_of(value))).collect();
+        let types = |values: &[Value]| {
+            values.iter().map(|&value| value_type(function.type_of(value))).collect()
+        };
         self.signatures.insert_full((types(params), types(results))).0 as u32
     }
 
@@ -84,7 +87,8 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
     }
     netkiln_kernel::verify(program)?;
     // No function calls itself, so the stack never holds more than one frame of each.
-    let frames: usize = program.functions.iter().map(|function| body::frame_bytes(&function.body)).sum();
+    let frames: usize =
+        program.functions.iter().map(|function| body::frame_bytes(&function.body)).sum();
     let stack_top = FIRST_ADDRESS + frames.max(LEAST_STACK).next_multiple_of(ALIGNMENT);
     let (mut data, mut data_addresses) = (Vec::new(), Vec::new());
     for item in &program.data {
@@ -94,7 +98,7 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
     }
     let weights_address = stack_top + data.len();
     let heap_base = (weights_address + weights_bytes).next_multiple_of(ALIGNMENT);
-    if heap_base >= MOST_MEMORY {
+    if heap_base >= MAX_MEMORY {
         return Err(Error::TooLarge);
     }
 
@@ -105,9 +109,10 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
     for function in &program.functions {
         functions.function(unit.signature(function, &function.body.params, &function.body.yields));
         let (name, exported) = (function.name.clone(), function.exported);
-        let (compiled, lines) =
-            body::compile(function, &mut unit).map_err(|reason| Error::Function { function: name.clone(), reason })?;
-        let (size, end) = (compiled.byte_len() as u32, count.len() + code.function(&compiled).byte_len());
+        let (compiled, lines) = body::compile(function, &mut unit)
+            .map_err(|reason| Error::Function { function: name.clone(), reason })?;
+        let (size, end) =
+            (compiled.byte_len() as u32, count.len() + code.function(&compiled).byte_len());
         placed.push(netkiln_module::Function {
             name,
             exported,
@@ -123,7 +128,11 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
 
     let mut module = wasm_encoder::Module::new();
     module.section(&types).section(&functions).section(&table).section(&memory_of(heap_base));
-    module.section(&globals(stack_top, heap_base)).section(&exports(program)).section(&elements).section(&code);
+    module
+        .section(&globals(stack_top, heap_base))
+        .section(&exports(program))
+        .section(&elements)
+        .section(&code);
     let mut front = module.finish();
     open_data_section(&mut front, stack_top, &data, weights_bytes);
     Ok(WasmFile { front, back: names(program), functions: placed })
@@ -132,15 +141,31 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
 fn function_table(count: usize) -> (TableSection, ElementSection) {
     let (mut table, mut elements) = (TableSection::new(), ElementSection::new());
     let (element_type, size) = (RefType::FUNCREF, (FIRST_SLOT + count) as u64);
-    table.table(TableType { element_type, table64: false, minimum: size, maximum: Some(size), shared: false });
-    elements.active(None, &ConstExpr::i32_const(FIRST_SLOT as i32), Elements::Functions((0..count as u32).collect()));
+    table.table(TableType {
+        element_type,
+        table64: false,
+        minimum: size,
+        maximum: Some(size),
+        shared: false,
+    });
+    elements.active(
+        None,
+        &ConstExpr::i32_const(FIRST_SLOT as i32),
+        Elements::Functions((0..count as u32).collect()),
+    );
     (table, elements)
 }
 
 fn memory_of(bytes: usize) -> MemorySection {
     let mut section = MemorySection::new();
-    let (minimum, maximum) = (bytes.div_ceil(PAGE) as u64, Some((MOST_MEMORY / PAGE) as u64));
-    section.memory(MemoryType { minimum, maximum, memory64: false, shared: false, page_size_log2: None });
+    let (minimum, maximum) = (bytes.div_ceil(PAGE) as u64, Some((MAX_MEMORY / PAGE) as u64));
+    section.memory(MemoryType {
+        minimum,
+        maximum,
+        memory64: false,
+        shared: false,
+        page_size_log2: None,
+    });
     section
 }
 
@@ -155,14 +180,20 @@ fn globals(stack_top: usize, heap_base: usize) -> GlobalSection {
 
 fn exports(program: &Program) -> ExportSection {
     let mut section = ExportSection::new();
-    section.export("memory", ExportKind::Memory, 0).export("__heap_base", ExportKind::Global, HEAP_BASE);
-    for (index, function) in (0..).zip(&program.functions).filter(|(_, function)| function.exported) {
+    section.export("memory", ExportKind::Memory, 0).export(
+        "__heap_base",
+        ExportKind::Global,
+        HEAP_BASE,
+    );
+    for (index, function) in (0..).zip(&program.functions).filter(|(_, function)| function.exported)
+    {
         section.export(&function.name, ExportKind::Func, index);
     }
     section
 }
 
-/// Appends a data section with one segment, of which the last `missing` bytes are still to be written.
+/// Appends a data section with one segment, of which the last `missing` bytes are still to be
+/// written.
 fn open_data_section(file: &mut Vec<u8>, address: usize, data: &[u8], missing: usize) {
     let (segments, active) = (1, 0);
     let mut start = vec![segments, active];

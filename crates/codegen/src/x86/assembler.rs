@@ -2,7 +2,10 @@
 
 use std::sync::LazyLock;
 
-use iced_x86::{Code, Encoder, EncodingKind, Instruction, Mnemonic, OpCodeInfo, OpCodeOperandKind, OpKind, Register};
+use iced_x86::{
+    Code, Encoder, EncodingKind, Instruction, Mnemonic, OpCodeInfo, OpCodeOperandKind, OpKind,
+    Register,
+};
 use netkiln_module::RelocationKind;
 use rustc_hash::FxHashMap;
 
@@ -57,7 +60,8 @@ pub fn register(number: usize, bytes: u8) -> Register {
 }
 
 fn needs_evex(register: Register) -> bool {
-    (Register::XMM16..=Register::XMM31).contains(&register) || (Register::YMM16..=Register::YMM31).contains(&register)
+    (Register::XMM16..=Register::XMM31).contains(&register)
+        || (Register::YMM16..=Register::YMM31).contains(&register)
 }
 
 fn is_evex(form: &OpCodeInfo) -> bool {
@@ -78,15 +82,21 @@ fn older_name(mnemonic: Mnemonic) -> Mnemonic {
     }
 }
 
-/// The forms of each mnemonic, the shorter first. Only AVX-512's operands or mnemonics lead to its forms.
+/// The forms of each mnemonic, the shorter first. Only AVX-512's operands or mnemonics lead to its
+/// forms.
 static FORMS: LazyLock<FxHashMap<Mnemonic, Vec<&OpCodeInfo>>> = LazyLock::new(|| {
     let usable = |form: &&OpCodeInfo| {
         form.is_instruction()
             && form.mode64()
-            && matches!(form.encoding(), EncodingKind::Legacy | EncodingKind::VEX | EncodingKind::EVEX)
+            && matches!(
+                form.encoding(),
+                EncodingKind::Legacy | EncodingKind::VEX | EncodingKind::EVEX
+            )
     };
     let mut all: Vec<_> = Code::values().map(Code::op_code).filter(usable).collect();
-    all.sort_by_key(|form| (is_evex(form), form.op_kinds().iter().filter_map(|&kind| Some(immediate(kind)?.1)).max()));
+    all.sort_by_key(|form| {
+        (is_evex(form), form.op_kinds().iter().filter_map(|&kind| Some(immediate(kind)?.1)).max())
+    });
     let mut forms = FxHashMap::<_, Vec<_>>::default();
     for form in all {
         forms.entry(older_name(form.mnemonic())).or_default().push(form);
@@ -128,7 +138,9 @@ fn accepts(form: &OpCodeInfo, kind: OpCodeOperandKind, operand: &Operand) -> boo
                 || matches!(kind, xmm_or_mem | ymm_or_mem | zmm_or_mem | k_or_mem))
                 && (bytes == 0 || form.memory_size().size() == usize::from(bytes))
         }
-        Operand::Immediate(value) => immediate(kind).is_some_and(|(_, bits)| matches!(value >> (bits - 1), 0 | -1)),
+        Operand::Immediate(value) => {
+            immediate(kind).is_some_and(|(_, bits)| matches!(value >> (bits - 1), 0 | -1))
+        }
         Operand::Callee(_) => kind == br64_4,
     }
 }
@@ -157,9 +169,16 @@ impl Assembler {
         let fits = |form: &&&OpCodeInfo| {
             (masking.is_none() || form.can_use_op_mask_register())
                 && form.op_kinds().len() == operands.len()
-                && form.op_kinds().iter().zip(operands).all(|(&kind, operand)| accepts(form, kind, operand))
+                && form
+                    .op_kinds()
+                    .iter()
+                    .zip(operands)
+                    .all(|(&kind, operand)| accepts(form, kind, operand))
         };
-        let form = FORMS[&mnemonic].iter().find(fits).ok_or_else(|| format!("no {mnemonic:?} takes {operands:?}"))?;
+        let form = FORMS[&mnemonic]
+            .iter()
+            .find(fits)
+            .ok_or_else(|| format!("no {mnemonic:?} takes {operands:?}"))?;
         let mut instruction = Instruction::default();
         instruction.set_code(form.code());
         instruction.set_has_lock_prefix(matches!(mnemonic, Mnemonic::Xadd | Mnemonic::Cmpxchg));
@@ -176,11 +195,15 @@ impl Assembler {
                     set_memory(&mut instruction, &memory);
                     // A constant in the pool is narrower than such an operand.
                     let is_constant = matches!(memory.symbol, Some(Symbol::Constant(_)));
-                    instruction.set_is_broadcast(is_constant && kind == OpCodeOperandKind::zmm_or_mem);
+                    instruction
+                        .set_is_broadcast(is_constant && kind == OpCodeOperandKind::zmm_or_mem);
                     target = memory.symbol.map(|symbol| (symbol, memory.offset));
                 }
                 Operand::Immediate(value) => {
-                    instruction.set_op_kind(position, immediate(kind).expect("the form takes an immediate").0);
+                    instruction.set_op_kind(
+                        position,
+                        immediate(kind).expect("the form takes an immediate").0,
+                    );
                     instruction.set_immediate_i64(position, value);
                 }
                 Operand::Callee(symbol) => {
@@ -192,15 +215,24 @@ impl Assembler {
 
         let start = self.bytes.len();
         self.encoder.set_buffer(std::mem::take(&mut self.bytes));
-        let length = self.encoder.encode(&instruction, 0).map_err(|error| format!("{mnemonic:?}: {error}"))?;
+        let length = self
+            .encoder
+            .encode(&instruction, 0)
+            .map_err(|error| format!("{mnemonic:?}: {error}"))?;
         self.bytes = self.encoder.take_buffer();
         if let Some((symbol, offset)) = target {
             let fields = self.encoder.get_constant_offsets();
-            let field = if fields.has_displacement() { fields.displacement_offset() } else { length - 4 };
+            let field =
+                if fields.has_displacement() { fields.displacement_offset() } else { length - 4 };
             self.bytes[start + field..][..4].fill(0);
             // The processor counts from the instruction's end, and a relocation from its field.
             let addend = offset - (length - field) as i64;
-            self.references.push(Reference { offset: start + field, kind: RelocationKind::Relative32, symbol, addend });
+            self.references.push(Reference {
+                offset: start + field,
+                kind: RelocationKind::Relative32,
+                symbol,
+                addend,
+            });
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! What AVX-512 does otherwise than AVX2: a `Mask` has a register of its own, which any instruction can obey.
+//! What AVX-512 does otherwise than AVX2: a `Mask` has a register of its own, which any instruction
+//! can obey.
 
 use iced_x86::Mnemonic::{self, *};
 use netkiln_kernel::{Access, Binary, Compare, Element, Inst, Op, Type, Value};
@@ -31,17 +32,30 @@ impl Selector<'_> {
             Op::Const(bits) if ty == Type::Mask => {
                 self.define(if bits == 0 { Kxorw } else { Kxnorw }, MASK, &[Arg::Again, Arg::Again])
             }
-            Op::Const(bits @ 1..) if ty.is_vector() => self.define(Vbroadcastss, ZMM, &[pooled(bits, ty)]),
+            Op::Const(bits @ 1..) if ty.is_vector() => {
+                self.define(Vbroadcastss, ZMM, &[pooled(bits, ty)])
+            }
             Op::Unary(_) if takes_mask => self.on_masks(Knotw, args),
             Op::Binary(Binary::And) if takes_mask => self.on_masks(Kandw, args),
             Op::Binary(Binary::Or) if takes_mask => self.on_masks(Korw, args),
-            Op::Binary(Binary::Xor) | Op::Compare(Compare::Ne) if takes_mask => self.on_masks(Kxorw, args),
+            Op::Binary(Binary::Xor) | Op::Compare(Compare::Ne) if takes_mask => {
+                self.on_masks(Kxorw, args)
+            }
             Op::Compare(_) if takes_mask => self.on_masks(Kxnorw, args),
-            Op::Compare(kind) if ty == Type::Mask && !self.ty(args[0]).is_float() => self.compare_integers(kind, args),
-            Op::Select if ty.is_vector() || ty.is_float() => self.masked_blend(args[0], args[1], args[2]),
+            Op::Compare(kind) if ty == Type::Mask && !self.ty(args[0]).is_float() => {
+                self.compare_integers(kind, args)
+            }
+            Op::Select if ty.is_vector() || ty.is_float() => {
+                self.masked_blend(args[0], args[1], args[2])
+            }
             Op::Convert(_) if takes_mask && ty != Type::Mask => {
-                let (mask, one) = (self.reg(args[0]), if ty.is_float() { 1f32.to_bits() } else { 1 });
-                self.define(Vbroadcastss, ZMM, &[pooled(one.into(), ty), Arg::Mask { mask, zeroes: true }])
+                let (mask, one) =
+                    (self.reg(args[0]), if ty.is_float() { 1f32.to_bits() } else { 1 });
+                self.define(
+                    Vbroadcastss,
+                    ZMM,
+                    &[pooled(one.into(), ty), Arg::Mask { mask, zeroes: true }],
+                )
             }
             Op::Splat if ty == Type::Mask => self.mask_of(args[0]),
             Op::FirstLane if takes_mask => {
@@ -117,9 +131,12 @@ impl Selector<'_> {
         if is_mask { self.define(Vpmovd2m, MASK, &[swapped.into()]) } else { swapped }
     }
 
-    /// Each lane comes from the lane that `source` names, counting through `first` and on into `second`.
+    /// Each lane comes from the lane that `source` names, counting through `first` and on into
+    /// `second`.
     pub(super) fn permute(&mut self, first: Reg, second: Arg, source: impl Fn(u8) -> u8) -> Reg {
-        let word = |word: usize| u32::from_le_bytes(std::array::from_fn(|byte| source((word % 4 * 4 + byte) as u8)));
+        let word = |word: usize| {
+            u32::from_le_bytes(std::array::from_fn(|byte| source((word % 4 * 4 + byte) as u8)))
+        };
         let sources = self.define(Vpmovzxbd, ZMM, &[Arg::constant(std::array::from_fn(word))]);
         self.update(Vpermi2ps, sources, &[first.into(), second])
     }
@@ -135,29 +152,45 @@ impl Selector<'_> {
         self.define(Kmovw, MASK, &[bits.into()])
     }
 
-    /// The count, if it is known and one plain move reaches that many elements. That saves making a mask.
+    /// The count, if it is known and one plain move reaches that many elements. That saves making a
+    /// mask.
     fn unmasked_count(&self, count: Option<&Value>, element: Element) -> Option<u8> {
         self.known_count(count).filter(|count| matches!(count * width(element), 4 | 8 | XMM))
     }
 
-    fn masked_load(&mut self, base: Value, count: Value, Access { element, offset }: Access) -> Reg {
+    fn masked_load(
+        &mut self,
+        base: Value,
+        count: Value,
+        Access { element, offset }: Access,
+    ) -> Reg {
         if let Some(count) = self.unmasked_count(Some(&count), element) {
             let address = self.address(base, offset);
             return self.load_lanes(element, address, count);
         }
         let (mask, bytes) = (self.mask_of_count(count), LANES * width(element));
         let source = self.address(base, offset).sized(bytes);
-        // The widening could obey the mask itself, but Bochs then faults on the other lanes, so no test could run it.
-        let packed = self.define(masked_move(element), bytes, &[source, Arg::Mask { mask, zeroes: true }]);
+        // The widening could obey the mask itself, but Bochs then faults on the other lanes, so no
+        // test could run it.
+        let packed =
+            self.define(masked_move(element), bytes, &[source, Arg::Mask { mask, zeroes: true }]);
         if bytes == ZMM { packed } else { self.widen(element, packed.into()) }
     }
 
-    pub(super) fn masked_store(&mut self, element: Element, address: Address, lanes: Reg, count: Option<&Value>) {
+    pub(super) fn masked_store(
+        &mut self,
+        element: Element,
+        address: Address,
+        lanes: Reg,
+        count: Option<&Value>,
+    ) {
         let (bytes, is_whole) = (LANES * width(element), self.known_count(count) == Some(LANES));
         let narrowing = if bytes == XMM { Vpmovdb } else { Vpmovdw };
         let packed = match (element, bytes) {
             (Element::F16, _) => self.define(Vcvtps2ph, YMM, &[lanes.into(), TO_NEAREST_EVEN]),
-            (_, XMM | YMM) if is_whole => return self.emit(narrowing, &[address.sized(bytes), lanes.into()]),
+            (_, XMM | YMM) if is_whole => {
+                return self.emit(narrowing, &[address.sized(bytes), lanes.into()]);
+            }
             (_, XMM | YMM) => self.define(narrowing, bytes, &[lanes.into()]),
             _ => lanes,
         };

@@ -27,16 +27,27 @@ impl Selector<'_> {
             _ if kind == Convert::Bits => {
                 self.define(if bytes.min(x.bytes) == 8 { Vmovq } else { Vmovd }, bytes, &[x.into()])
             }
-            (true, true) => {
-                self.define(if to == Type::F64 { Vcvtss2sd } else { Vcvtsd2ss }, XMM, &[x.into(), x.into()])
-            }
+            (true, true) => self.define(
+                if to == Type::F64 { Vcvtss2sd } else { Vcvtsd2ss },
+                XMM,
+                &[x.into(), x.into()],
+            ),
             (false, true) => {
-                // The upper lanes come from a fresh register, so that nothing earlier is waited for.
+                // The upper lanes come from a fresh register, so that nothing earlier is waited
+                // for.
                 let upper = self.zero(XMM);
-                self.define(if to == Type::F64 { Vcvtsi2sd } else { Vcvtsi2ss }, XMM, &[upper.into(), x.into()])
+                self.define(
+                    if to == Type::F64 { Vcvtsi2sd } else { Vcvtsi2ss },
+                    XMM,
+                    &[upper.into(), x.into()],
+                )
             }
             (true, false) if kind == Convert::Nearest => self.define(Vcvtss2si, bytes, &[x.into()]),
-            (true, false) => self.define(if from == Type::F64 { Vcvttsd2si } else { Vcvttss2si }, bytes, &[x.into()]),
+            (true, false) => self.define(
+                if from == Type::F64 { Vcvttsd2si } else { Vcvttss2si },
+                bytes,
+                &[x.into()],
+            ),
         }
     }
 
@@ -78,7 +89,11 @@ impl Selector<'_> {
             return low;
         }
         let bits = self.define(Vmovd, 4, &[low.into()]);
-        if self.ty(value) == Type::Mask { self.update(And, bits, &[Arg::Immediate(1)]) } else { bits }
+        if self.ty(value) == Type::Mask {
+            self.update(And, bits, &[Arg::Immediate(1)])
+        } else {
+            bits
+        }
     }
 
     pub(super) fn swap_lanes(&mut self, value: Value, distance: u8) -> Reg {

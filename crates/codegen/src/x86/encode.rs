@@ -38,7 +38,11 @@ impl Emit<X86> for Emitter<'_> {
         self.assembler.emit(mnemonic, &[self.place(to, bytes), self.place(from, bytes)])
     }
 
-    fn instruction(&mut self, instruction: &Instruction, allocations: &[Allocation]) -> Result<(), String> {
+    fn instruction(
+        &mut self,
+        instruction: &Instruction,
+        allocations: &[Allocation],
+    ) -> Result<(), String> {
         let mut allocations = allocations.iter().copied();
         let mut next = || allocations.next().expect("each operand has an allocation");
         let mut operands = SmallVec::<[Operand; 4]>::new();
@@ -59,7 +63,9 @@ impl Emit<X86> for Emitter<'_> {
                     continue;
                 }
                 Arg::Again => operands[0],
-                Arg::Memory(address, bytes) => Operand::Memory(self.memory(address, bytes, &mut next)),
+                Arg::Memory(address, bytes) => {
+                    Operand::Memory(self.memory(address, bytes, &mut next))
+                }
                 Arg::Immediate(value) => Operand::Immediate(value),
                 Arg::Callee(function) => Operand::Callee(Symbol::Global(function)),
             };
@@ -87,10 +93,15 @@ impl Emitter<'_> {
         Emitter { assembler: Assembler::new(), frame, records: Vec::new() }
     }
 
-    /// SSE code runs slowly while upper halves are in use. Each function cleans up after itself, at its calls
-    /// and at its end, so that callbacks are covered and integer-only functions need no AVX.
+    /// SSE code runs slowly while upper halves are in use. Each function cleans up after itself, at
+    /// its calls and at its end, so that callbacks are covered and integer-only functions need no
+    /// AVX.
     fn clear_upper_halves(&mut self) -> Result<(), String> {
-        if self.frame.vector_bytes.is_some() { self.assembler.emit(Mnemonic::Vzeroupper, &[]) } else { Ok(()) }
+        if self.frame.vector_bytes.is_some() {
+            self.assembler.emit(Mnemonic::Vzeroupper, &[])
+        } else {
+            Ok(())
+        }
     }
 
     fn place(&self, allocation: Allocation, bytes: u8) -> Operand {
@@ -123,5 +134,9 @@ impl Emitter<'_> {
 
 fn hardware(allocation: Allocation, bytes: u8) -> Register {
     let place = allocation.as_reg().expect("the operand asked for a register");
-    if place.class() == MASK_CLASS { Register::K0 + place.hw_enc() as u32 } else { register(place.hw_enc(), bytes) }
+    if place.class() == MASK_CLASS {
+        Register::K0 + place.hw_enc() as u32
+    } else {
+        register(place.hw_enc(), bytes)
+    }
 }

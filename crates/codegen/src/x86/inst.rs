@@ -1,4 +1,5 @@
-//! Instructions before register allocation: a mnemonic and operands, from which the assembler finds the encoding.
+//! Instructions before register allocation: a mnemonic and operands, from which the assembler finds
+//! the encoding.
 
 use iced_x86::Mnemonic;
 use netkiln_kernel::Global;
@@ -147,13 +148,21 @@ impl Selector<'_> {
     }
 
     /// The encoder takes the allocations in the order in which this lists the operands.
-    pub(super) fn emit_clobbering(&mut self, mnemonic: Mnemonic, args: Vec<Arg>, clobbers: PRegSet) {
+    pub(super) fn emit_clobbering(
+        &mut self,
+        mnemonic: Mnemonic,
+        args: Vec<Arg>,
+        clobbers: PRegSet,
+    ) {
         let mut operands = SmallVec::<[Operand; 8]>::new();
         for &arg in &args {
             match arg {
                 Arg::Reg(operand, _) | Arg::Implicit(operand) => operands.push(operand),
                 Arg::Tied { result, input } => {
-                    operands.extend([Operand::reg_use(input.id), Operand::reg_reuse_def(result.id, operands.len())]);
+                    operands.extend([
+                        Operand::reg_use(input.id),
+                        Operand::reg_reuse_def(result.id, operands.len()),
+                    ]);
                 }
                 Arg::Memory(address, _) => {
                     if let Base::Reg(base) = address.base {
@@ -176,10 +185,15 @@ impl Selector<'_> {
         result
     }
 
-    /// An instruction that overwrites its first operand. The allocator copies `input` first if it lives on.
+    /// An instruction that overwrites its first operand. The allocator copies `input` first if it
+    /// lives on.
     pub(super) fn update(&mut self, mnemonic: Mnemonic, input: Reg, args: &[Arg]) -> Reg {
         let result = self.blocks.register(input.bytes);
-        self.emit_clobbering(mnemonic, [&[Arg::Tied { result, input }], args].concat(), PRegSet::empty());
+        self.emit_clobbering(
+            mnemonic,
+            [&[Arg::Tied { result, input }], args].concat(),
+            PRegSet::empty(),
+        );
         result
     }
 

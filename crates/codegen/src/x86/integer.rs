@@ -1,4 +1,5 @@
-//! Scalar integers and conditions. A `Bool` is 0 or 1, and the upper half of an `I32`'s register is unspecified.
+//! Scalar integers and conditions. A `Bool` is 0 or 1, and the upper half of an `I32`'s register is
+//! unspecified.
 
 use iced_x86::Mnemonic::{self, *};
 use netkiln_kernel::{Binary, Compare, Inst, Type, Unary, Value};
@@ -47,8 +48,14 @@ impl Selector<'_> {
     pub(super) fn integer_binary(&mut self, kind: Binary, inst: &Inst) -> Reg {
         let (x, y) = (inst.args[0], inst.args[1]);
         match kind {
-            Binary::Add if self.is_foldable_load(x) || self.is_foldable_load(y) => self.commutative(Add, inst),
-            Binary::Add if self.usage.dies(inst, 0) && self.usage.is_invariant(y) && self.immediate(y).is_none() => {
+            Binary::Add if self.is_foldable_load(x) || self.is_foldable_load(y) => {
+                self.commutative(Add, inst)
+            }
+            Binary::Add
+                if self.usage.dies(inst, 0)
+                    && self.usage.is_invariant(y)
+                    && self.immediate(y).is_none() =>
+            {
                 self.two_address(Add, x, y)
             }
             Binary::Add => {
@@ -94,8 +101,13 @@ impl Selector<'_> {
         let x = self.reg(value);
         match factor {
             2 | 3 | 5 | 9 => self.lea(Address::indexed(x, x, factor as u8 - 1), x.bytes),
-            4 | 8 => self.lea(Address { base: Base::None, index: Some((x, factor as u8)), offset: 0 }, x.bytes),
-            _ if factor.count_ones() == 1 => self.update(Shl, x, &[Arg::Immediate(factor.ilog2().into())]),
+            4 | 8 => self.lea(
+                Address { base: Base::None, index: Some((x, factor as u8)), offset: 0 },
+                x.bytes,
+            ),
+            _ if factor.count_ones() == 1 => {
+                self.update(Shl, x, &[Arg::Immediate(factor.ilog2().into())])
+            }
             _ => self.define(Imul, x.bytes, &[x.into(), Arg::Immediate(factor)]),
         }
     }
@@ -105,7 +117,8 @@ impl Selector<'_> {
         let count = match self.usage.constant(count) {
             Some(count) => Arg::Immediate(count & 63),
             None => {
-                // A copy, since the shifted value may be the count too, and cannot be tied to both registers.
+                // A copy, since the shifted value may be the count too, and cannot be tied to both
+                // registers.
                 let count = self.reg(count).view(4);
                 let count = self.define(Mov, 4, &[count.into()]);
                 Arg::Reg(Operand::reg_fixed_use(count.id, integer(RCX)), 1)
@@ -122,7 +135,9 @@ impl Selector<'_> {
 
     fn divide(&mut self, kind: Binary, x: Value, y: Value) -> Reg {
         let x = self.reg(x);
-        if let (Binary::DivU | Binary::RemU, 8, Some(divisor @ 2..)) = (kind, x.bytes, self.immediate(y)) {
+        if let (Binary::DivU | Binary::RemU, 8, Some(divisor @ 2..)) =
+            (kind, x.bytes, self.immediate(y))
+        {
             let quotient = self.divide_by(x, divisor as u64);
             if kind == Binary::DivU {
                 return quotient;
@@ -132,12 +147,16 @@ impl Selector<'_> {
         }
         let y = self.reg(y);
         let (mnemonic, high) = match kind {
-            Binary::Div | Binary::Rem => (Idiv, self.update(Sar, x, &[Arg::Immediate(i64::from(x.bytes) * 8 - 1)])),
+            Binary::Div | Binary::Rem => {
+                (Idiv, self.update(Sar, x, &[Arg::Immediate(i64::from(x.bytes) * 8 - 1)]))
+            }
             _ => (Div, self.integer(0, x.bytes)),
         };
         let (quotient, remainder) = (self.blocks.register(x.bytes), self.blocks.register(x.bytes));
-        let (inputs, outputs) =
-            ([Arg::reads(x, RAX), Arg::reads(high, RDX)], [Arg::writes(quotient, RAX), Arg::writes(remainder, RDX)]);
+        let (inputs, outputs) = (
+            [Arg::reads(x, RAX), Arg::reads(high, RDX)],
+            [Arg::writes(quotient, RAX), Arg::writes(remainder, RDX)],
+        );
         self.emit(mnemonic, &[&[y.into()], &inputs[..], &outputs].concat());
         if matches!(kind, Binary::Div | Binary::DivU) { quotient } else { remainder }
     }
@@ -148,7 +167,10 @@ impl Selector<'_> {
         let reciprocal = (u128::from(power - divisor) << 64) / u128::from(divisor) + 1;
         let reciprocal = self.integer(reciprocal as i64, 8);
         let (low, high) = (self.blocks.register(8), self.blocks.register(8));
-        self.emit(Mul, &[x.into(), Arg::reads(reciprocal, RAX), Arg::writes(low, RAX), Arg::writes(high, RDX)]);
+        self.emit(
+            Mul,
+            &[x.into(), Arg::reads(reciprocal, RAX), Arg::writes(low, RAX), Arg::writes(high, RDX)],
+        );
         let rest = self.update(Sub, x, &[high.into()]);
         let half = self.update(Shr, rest, &[Arg::Immediate(1)]);
         let sum = self.update(Add, half, &[high.into()]);
@@ -172,7 +194,8 @@ impl Selector<'_> {
             Compare::LtU => (Condition::Below, Condition::Above),
             Compare::LeU => (Condition::BelowOrEqual, Condition::AboveOrEqual),
         };
-        let (x, y, condition) = if self.usage.is_deferred(x) { (y, x, backwards) } else { (x, y, forwards) };
+        let (x, y, condition) =
+            if self.usage.is_deferred(x) { (y, x, backwards) } else { (x, y, forwards) };
         let (x, y) = (self.reg(x), self.integer_operand(y));
         self.emit(Cmp, &[x.into(), y]);
         condition
@@ -182,7 +205,8 @@ impl Selector<'_> {
         if matches!(kind, Compare::Eq | Compare::Ne) {
             // The flags would need two conditions to tell equal from unordered.
             let mask = self.compare_lanes(kind, x, y);
-            let bits = self.define(if self.has_avx512() { Kmovw } else { Vmovd }, 4, &[mask.into()]);
+            let bits =
+                self.define(if self.has_avx512() { Kmovw } else { Vmovd }, 4, &[mask.into()]);
             return self.is_nonzero(bits);
         }
         let mnemonic = if self.ty(x) == Type::F32 { Vucomiss } else { Vucomisd };

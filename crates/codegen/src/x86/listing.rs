@@ -14,15 +14,20 @@ pub fn disassemble(module: &Module) -> String {
     options.set_hex_prefix("0x");
     options.set_hex_suffix("");
     options.set_uppercase_hex(false);
-    let listings: Vec<_> = module.functions.iter().map(|function| listing(module, function, &mut formatter)).collect();
+    let listings: Vec<_> =
+        module.functions.iter().map(|function| listing(module, function, &mut formatter)).collect();
     listings.join("\n")
 }
 
 fn listing(module: &Module, function: &Function, formatter: &mut IntelFormatter) -> String {
     let code = &module.text[function.offset as usize..][..function.size as usize];
     let instructions: Vec<_> =
-        Decoder::with_ip(64, code, function.offset.into(), DecoderOptions::NONE).into_iter().collect();
-    let is_jump = |inst: &Instruction| inst.op0_kind() == OpKind::NearBranch64 && inst.mnemonic() != Mnemonic::Call;
+        Decoder::with_ip(64, code, function.offset.into(), DecoderOptions::NONE)
+            .into_iter()
+            .collect();
+    let is_jump = |inst: &Instruction| {
+        inst.op0_kind() == OpKind::NearBranch64 && inst.mnemonic() != Mnemonic::Call
+    };
     let targets = instructions.iter().filter(|inst| is_jump(inst)).map(Instruction::near_branch64);
     let labels = Vec::from_iter(targets.collect::<BTreeSet<_>>());
 
@@ -47,7 +52,9 @@ fn listing(module: &Module, function: &Function, formatter: &mut IntelFormatter)
                 }
                 _ => {
                     let mut operand = String::new();
-                    formatter.format_operand(inst, &mut operand, position).expect("the operand exists");
+                    formatter
+                        .format_operand(inst, &mut operand, position)
+                        .expect("the operand exists");
                     operand
                 }
             }
@@ -61,8 +68,12 @@ fn listing(module: &Module, function: &Function, formatter: &mut IntelFormatter)
 
 /// The name of what an instruction's relocation refers to.
 fn referent(module: &Module, inst: &Instruction) -> Option<String> {
-    let next = module.relocations.partition_point(|relocation| u64::from(relocation.offset) < inst.ip());
-    let relocation = module.relocations.get(next).filter(|relocation| u64::from(relocation.offset) < inst.next_ip())?;
+    let next =
+        module.relocations.partition_point(|relocation| u64::from(relocation.offset) < inst.ip());
+    let relocation = module
+        .relocations
+        .get(next)
+        .filter(|relocation| u64::from(relocation.offset) < inst.next_ip())?;
     let offset = relocation.addend + (inst.next_ip() - u64::from(relocation.offset)) as i64;
     Some(place_name(module, relocation.place, offset))
 }

@@ -52,7 +52,9 @@ impl Selector<'_> {
     fn foldable_load(&self, value: Value) -> Option<(Value, Access)> {
         let inst = self.usage.deferred(value)?;
         match inst.op {
-            Op::Load(access) if usize::from(width(access.element)) >= self.ty(inst.results[0]).lane_bytes() => {
+            Op::Load(access)
+                if usize::from(width(access.element)) >= self.ty(inst.results[0]).lane_bytes() =>
+            {
                 Some((inst.args[0], access))
             }
             _ => None,
@@ -78,7 +80,8 @@ impl Selector<'_> {
             return constant;
         }
         if let Some((base, access)) = self.foldable_load(value) {
-            let bytes = if self.ty(value).is_vector() { self.vector_bytes } else { width(access.element) };
+            let bytes =
+                if self.ty(value).is_vector() { self.vector_bytes } else { width(access.element) };
             return self.address(base, access.offset).sized(bytes);
         }
         let reg = self.reg(value);
@@ -125,8 +128,11 @@ impl Selector<'_> {
             return self.define(Vcvtps2ph, XMM, &[lanes.into(), TO_NEAREST_EVEN]);
         }
         let low = lanes.view(XMM);
-        let high =
-            if count <= XMM / 4 { low } else { self.define(Vextracti128, XMM, &[lanes.into(), Arg::Immediate(1)]) };
+        let high = if count <= XMM / 4 {
+            low
+        } else {
+            self.define(Vextracti128, XMM, &[lanes.into(), Arg::Immediate(1)])
+        };
         let pack = if element == Element::U16 { Vpackusdw } else { Vpackssdw };
         let words = self.define(pack, XMM, &[low.into(), high.into()]);
         match element {
@@ -143,7 +149,8 @@ impl Selector<'_> {
         }
         let count = self.reg(inst.args[1]);
         if width(element) < 4 {
-            return self.for_each_count(count, &|s, count| vec![s.load_lanes(element, address, count)])[0];
+            return self
+                .for_each_count(count, &|s, count| vec![s.load_lanes(element, address, count)])[0];
         }
         let mask = self.first_lanes(count);
         self.define(Vmaskmovps, YMM, &[mask.into(), address.sized(YMM)])
@@ -151,7 +158,11 @@ impl Selector<'_> {
 
     fn first_lanes(&mut self, count: Reg) -> Reg {
         let count = self.splat_integer(count);
-        self.define(Vpcmpgtd, YMM, &[count.into(), Arg::constant(std::array::from_fn(|lane| lane as u32))])
+        self.define(
+            Vpcmpgtd,
+            YMM,
+            &[count.into(), Arg::constant(std::array::from_fn(|lane| lane as u32))],
+        )
     }
 
     pub(super) fn load_lanes(&mut self, element: Element, address: Address, count: u8) -> Reg {
@@ -160,7 +171,10 @@ impl Selector<'_> {
             return self.widen(element, address.sized(bytes));
         }
         if bytes > XMM {
-            let mask = Arg::constant(std::array::from_fn(|lane| if lane < count.into() { u32::MAX } else { 0 }));
+            let mask =
+                Arg::constant(std::array::from_fn(
+                    |lane| if lane < count.into() { u32::MAX } else { 0 },
+                ));
             let mask = self.define(Vmovups, YMM, &[mask]);
             return self.define(Vmaskmovps, YMM, &[mask.into(), address.sized(YMM)]);
         }
@@ -185,11 +199,16 @@ impl Selector<'_> {
 
     fn insert(&mut self, packed: Reg, address: Address, size: u8, position: u8) -> Reg {
         let mnemonic = [Vpinsrb, Vpinsrw, Vpinsrd][size.ilog2() as usize];
-        // The first 16 registers have a shorter form. Bochs also misreads the offset in the longer one.
-        let low = |reg: Reg, kind, at| Arg::Reg(Operand::new(reg.id, OperandConstraint::Limit(16), kind, at), XMM);
+        // The first 16 registers have a shorter form. Bochs also misreads the offset in the longer
+        // one.
+        let low = |reg: Reg, kind, at| {
+            Arg::Reg(Operand::new(reg.id, OperandConstraint::Limit(16), kind, at), XMM)
+        };
         let result = self.blocks.register(XMM);
-        let (output, input) =
-            (low(result, OperandKind::Def, OperandPos::Late), low(packed, OperandKind::Use, OperandPos::Early));
+        let (output, input) = (
+            low(result, OperandKind::Def, OperandPos::Late),
+            low(packed, OperandKind::Use, OperandPos::Early),
+        );
         self.emit(mnemonic, &[output, input, address.sized(size), Arg::Immediate(position.into())]);
         result
     }
@@ -205,8 +224,14 @@ impl Selector<'_> {
         self.widen(element, packed.into())
     }
 
-    /// Inserts lane by lane, which beats the gather instruction on Zen and on recent Intel microcode.
-    pub(super) fn load_strided(&mut self, base: Value, stride: Value, Access { element, offset }: Access) -> Reg {
+    /// Inserts lane by lane, which beats the gather instruction on Zen and on recent Intel
+    /// microcode.
+    pub(super) fn load_strided(
+        &mut self,
+        base: Value,
+        stride: Value,
+        Access { element, offset }: Access,
+    ) -> Reg {
         let (size, known) = (width(element), self.small_constant(stride));
         let mut pointer = self.reg(base);
         let at = |pointer| Address::at(Base::Reg(pointer)).plus(offset.into());
@@ -234,13 +259,19 @@ impl Selector<'_> {
             });
         }
         let bytes = XMM * parts.len() as u8;
-        let packed = (1..).zip(&parts[1..]).fold(parts[0].view(bytes), |packed, (position, &part)| {
-            self.define(Vinserti128, bytes, &[packed.into(), part.into(), Arg::Immediate(position)])
-        });
+        let packed =
+            (1..).zip(&parts[1..]).fold(parts[0].view(bytes), |packed, (position, &part)| {
+                self.define(
+                    Vinserti128,
+                    bytes,
+                    &[packed.into(), part.into(), Arg::Immediate(position)],
+                )
+            });
         if size == 4 { packed } else { self.widen(element, packed.into()) }
     }
 
-    /// Elements 0, 2, 4 and so on. The second load starts one early, so that it ends with the last of them.
+    /// Elements 0, 2, 4 and so on. The second load starts one early, so that it ends with the last
+    /// of them.
     fn load_every_other(&mut self, address: Address) -> Reg {
         let bytes = self.vector_bytes;
         let first = self.define(Vmovups, bytes, &[address.sized(bytes)]);
@@ -248,7 +279,8 @@ impl Selector<'_> {
         if self.has_avx512() {
             return self.permute(first, second, |lane| 2 * lane + lane / 8);
         }
-        let pairs = self.define(Vshufps, YMM, &[first.into(), second, Arg::Immediate(0b11_01_10_00)]);
+        let pairs =
+            self.define(Vshufps, YMM, &[first.into(), second, Arg::Immediate(0b11_01_10_00)]);
         self.define(Vpermpd, YMM, &[pairs.into(), Arg::Immediate(0b11_01_10_00)])
     }
 
@@ -311,7 +343,8 @@ impl Selector<'_> {
             return self.store_bytes(address.plus(XMM.into()), high, bytes - XMM);
         }
         for (offset, size) in pieces(bytes) {
-            let (target, source) = (address.plus(offset.into()).sized(size), packed.view(XMM).into());
+            let (target, source) =
+                (address.plus(offset.into()).sized(size), packed.view(XMM).into());
             match (offset, size) {
                 (0, 8) => self.emit(Vmovq, &[target, source]),
                 (0, 4) => self.emit(Vmovd, &[target, source]),

@@ -1,4 +1,5 @@
-//! x86-64 with AVX2 or AVX-512. Integer code keeps to the baseline, so that it can run before the CPU is checked.
+//! x86-64 with AVX2 or AVX-512. Integer code keeps to the baseline, so that it can run before the
+//! CPU is checked.
 
 mod assembler;
 mod avx512;
@@ -91,11 +92,18 @@ impl Target for X86 {
     }
 
     fn load_argument(s: &mut Selector, offset: usize, bytes: u8) -> Reg {
-        s.define(Mnemonic::Mov, bytes, &[Address::at(Base::Incoming).plus(offset as i64).sized(bytes)])
+        s.define(
+            Mnemonic::Mov,
+            bytes,
+            &[Address::at(Base::Incoming).plus(offset as i64).sized(bytes)],
+        )
     }
 
     fn store_argument(s: &mut Selector, offset: usize, value: Reg) {
-        s.emit(Mnemonic::Mov, &[Address::at(Base::Outgoing).plus(offset as i64).sized(value.bytes), value.into()]);
+        s.emit(
+            Mnemonic::Mov,
+            &[Address::at(Base::Outgoing).plus(offset as i64).sized(value.bytes), value.into()],
+        );
     }
 
     fn select(s: &mut Selector, inst: &Inst) -> Option<Reg> {
@@ -143,7 +151,11 @@ impl Target for X86 {
         (s.update(Mnemonic::Sub, counter, &[step]), Condition::Greater)
     }
 
-    fn encode(blocks: &Blocks<X86>, allocation: &regalloc2::Output, frame: &Frame) -> Result<Encoded, String> {
+    fn encode(
+        blocks: &Blocks<X86>,
+        allocation: &regalloc2::Output,
+        frame: &Frame,
+    ) -> Result<Encoded, String> {
         emit::function(encode::Emitter::new(frame), blocks, allocation)
     }
 }
@@ -186,7 +198,9 @@ impl Selector<'_> {
             Op::Load(access) => self.load_scalar(args[0], access),
             Op::LoadSplat(access) => self.load_splat(args[0], access),
             Op::LoadStrided(access) => self.load_strided(args[0], args[1], access),
-            Op::LoadInterleaved { element, offsets } => self.load_interleaved(element, args, offsets),
+            Op::LoadInterleaved { element, offsets } => {
+                self.load_interleaved(element, args, offsets)
+            }
             Op::Stack(bytes) => {
                 let offset = self.local(inst.results[0], bytes);
                 self.lea(Address::local(offset), 8)

@@ -10,7 +10,8 @@ use crate::native::blocks::Reg;
 use crate::native::partial::width;
 
 impl Selector<'_> {
-    /// An operand of an instruction on 8- or 16-bit lanes, which in AVX-512 cannot broadcast a constant.
+    /// An operand of an instruction on 8- or 16-bit lanes, which in AVX-512 cannot broadcast a
+    /// constant.
     pub(super) fn narrow_operand(&mut self, value: Value) -> Arg {
         if self.has_avx512() && self.usage.constant(value).is_some() {
             return self.reg(value).into();
@@ -18,10 +19,17 @@ impl Selector<'_> {
         self.operand(value)
     }
 
-    pub(super) fn load_narrow(&mut self, base: Value, Access { element, offset }: Access, ty: Type) -> Reg {
+    pub(super) fn load_narrow(
+        &mut self,
+        base: Value,
+        Access { element, offset }: Access,
+        ty: Type,
+    ) -> Reg {
         let (address, bytes) = (self.address(base, offset), self.vector_bytes);
         match element {
-            _ if usize::from(width(element)) == ty.lane_bytes() => self.define(Vmovups, bytes, &[address.sized(bytes)]),
+            _ if usize::from(width(element)) == ty.lane_bytes() => {
+                self.define(Vmovups, bytes, &[address.sized(bytes)])
+            }
             Element::I8 => self.define(Vpmovsxbw, bytes, &[address.sized(bytes / 2)]),
             _ => self.define(Vpmovzxbw, bytes, &[address.sized(bytes / 2)]),
         }
@@ -50,7 +58,8 @@ impl Selector<'_> {
 
     /// No instruction shifts bytes, so this shifts words and clears what came from the neighbour.
     fn shift_bytes_right(&mut self, x: Value, count: Value) -> Reg {
-        let kept = 0xff >> self.usage.constant(count).expect("a vector's shift count is a constant");
+        let kept =
+            0xff >> self.usage.constant(count).expect("a vector's shift count is a constant");
         let words = self.shift_lanes(Vpsrlw, x, count);
         self.define(Vpand, words.bytes, &[words.into(), pooled(kept, Type::VI8)])
     }
@@ -61,7 +70,11 @@ impl Selector<'_> {
         // VNNI brings both instructions.
         if self.machine.has_dot(Dot::MixedQuads) {
             let (sums, a, b) = (self.reg(sums), self.reg(a), self.operand(b));
-            return self.update(if kind == Dot::Pairs { Vpdpwssd } else { Vpdpbusd }, sums, &[a.into(), b]);
+            return self.update(
+                if kind == Dot::Pairs { Vpdpwssd } else { Vpdpbusd },
+                sums,
+                &[a.into(), b],
+            );
         }
         let (a, b) = (self.reg(a), self.narrow_operand(b));
         let products = self.define(Vpmaddwd, a.bytes, &[a.into(), b]);

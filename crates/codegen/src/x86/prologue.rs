@@ -1,6 +1,7 @@
 //! Builds a function's frame, and takes it down.
 //!
-//! `rbp` points at the caller's `rbp`, except on Windows, whose unwinder wants it below all the saved registers.
+//! `rbp` points at the caller's `rbp`, except on Windows, whose unwinder wants it below all the
+//! saved registers.
 
 use iced_x86::{Mnemonic, Register};
 use netkiln_kernel::System;
@@ -49,7 +50,8 @@ impl Emitter<'_> {
 
     /// The offset from `rbp` of the last register that was pushed.
     fn last_pushed(&self) -> i64 {
-        let saves = self.frame.saved_vectors.len() * usize::from(XMM) + self.pushed_bytes() % STACK_ALIGNMENT;
+        let saves = self.frame.saved_vectors.len() * usize::from(XMM)
+            + self.pushed_bytes() % STACK_ALIGNMENT;
         if self.is_windows() { saves as i64 } else { -(self.pushed_bytes() as i64) }
     }
 
@@ -62,11 +64,13 @@ impl Emitter<'_> {
         let mut bytes = self.frame.bytes;
         if self.is_windows() { self.save_for_windows() } else { self.save() }?;
         if self.frame.alignment > STACK_ALIGNMENT {
-            self.assembler.emit(Mnemonic::And, &[RSP, Operand::Immediate(-(self.frame.alignment as i64))])?;
+            self.assembler
+                .emit(Mnemonic::And, &[RSP, Operand::Immediate(-(self.frame.alignment as i64))])?;
         } else if !self.is_windows() {
             bytes += self.pushed_bytes() % STACK_ALIGNMENT;
         }
-        // Alignment and the next call's return address also move the stack pointer, so half a page is left for them.
+        // Alignment and the next call's return address also move the stack pointer, so half a page
+        // is left for them.
         if bytes > PAGE / 2 {
             self.probe(bytes / (PAGE / 2))?;
             bytes %= PAGE / 2;
@@ -86,7 +90,10 @@ impl Emitter<'_> {
         self.record(FrameChange::Base { register: frame_pointer, above: linkage });
         for (pushed, &number) in (1..).zip(&self.frame.saved) {
             self.assembler.emit(Mnemonic::Push, &[whole(number)])?;
-            self.record(FrameChange::Saved { register: dwarf_number(number), below: linkage + pushed * WORD as i32 });
+            self.record(FrameChange::Saved {
+                register: dwarf_number(number),
+                below: linkage + pushed * WORD as i32,
+            });
         }
         Ok(())
     }
@@ -106,18 +113,23 @@ impl Emitter<'_> {
         for (position, &register) in (0..).zip(&self.frame.saved_vectors) {
             let [vector, slot] = vector_save(position, register);
             self.assembler.emit(Mnemonic::Movaps, &[slot, vector])?;
-            self.record(FrameChange::Prologue(PrologueStep::SaveVector { register, offset: position * XMM }));
+            self.record(FrameChange::Prologue(PrologueStep::SaveVector {
+                register,
+                offset: position * XMM,
+            }));
         }
         Ok(())
     }
 
-    /// Grows the stack by half pages and touches each, so that the frame cannot step over the guard page.
+    /// Grows the stack by half pages and touches each, so that the frame cannot step over the guard
+    /// page.
     fn probe(&mut self, half_pages: usize) -> Result<(), String> {
         let counter = Operand::Register(Register::EAX);
         self.assembler.emit(Mnemonic::Mov, &[counter, Operand::Immediate(half_pages as i64)])?;
         let top = self.assembler.bytes.len();
         self.assembler.emit(Mnemonic::Sub, &[RSP, Operand::Immediate(PAGE as i64 / 2)])?;
-        self.assembler.emit(Mnemonic::Mov, &[Operand::Memory(Memory::new(Register::RSP, 0, 4)), counter])?;
+        self.assembler
+            .emit(Mnemonic::Mov, &[Operand::Memory(Memory::new(Register::RSP, 0, 4)), counter])?;
         self.assembler.emit(Mnemonic::Dec, &[counter])?;
         let again = Jump { condition: Some(Condition::NotEqual.into()), is_long: false };
         let distance = top as i64 - self.assembler.bytes.len() as i64;
@@ -138,7 +150,10 @@ impl Emitter<'_> {
             self.assembler.emit(Mnemonic::Pop, &[whole(number)])?;
         }
         if !self.is_windows() {
-            self.record(FrameChange::Base { register: dwarf_number(STACK_POINTER), above: WORD as i32 });
+            self.record(FrameChange::Base {
+                register: dwarf_number(STACK_POINTER),
+                above: WORD as i32,
+            });
         }
         self.assembler.bytes.push(RETURN);
         Ok(())

@@ -22,7 +22,8 @@ const BASIC_FEATURES: i64 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
 const EXTENDED_FEATURES: i64 = 1 << 5 | 1 << 8;
 /// XCR0: the system saves both halves of the vector registers.
 const SAVED_STATE: i64 = 0b110;
-/// For AVX-512, leaf 7 has F, DQ, BW and VL in EBX and VNNI in ECX, and XCR0 has the masks and the wide registers.
+/// For AVX-512, leaf 7 has F, DQ, BW and VL in EBX and VNNI in ECX, and XCR0 has the masks and the
+/// wide registers.
 const AVX512_FEATURES: i64 = 1 << 16 | 1 << 17 | 1 << 30 | -1 << 31;
 const AVX512_VNNI: i64 = 1 << 11;
 const AVX512_STATE: i64 = 0b1110_0000;
@@ -69,7 +70,10 @@ impl Selector<'_> {
             // Unlike a plain store, an exchange also orders later loads.
             Atomic::Store => self.emit(Xchg, &[cell, exchanged]),
             Atomic::Add => self.emit(Xadd, &[cell, exchanged]),
-            _ => self.emit(Cmpxchg, &[cell, inputs[1].into(), Arg::reads(inputs[0], RAX), Arg::writes(result, RAX)]),
+            _ => self.emit(
+                Cmpxchg,
+                &[cell, inputs[1].into(), Arg::reads(inputs[0], RAX), Arg::writes(result, RAX)],
+            ),
         }
         (kind != Atomic::Store).then_some(result)
     }
@@ -88,8 +92,10 @@ impl Selector<'_> {
     }
 
     pub(super) fn cpu_supported(&mut self) -> Reg {
-        let wanted = |feature: Features, bits: i64| if self.machine.has(feature) { bits } else { 0 };
-        // macOS puts AVX-512's registers in XCR0 only once a thread has used them, and always does so then.
+        let wanted =
+            |feature: Features, bits: i64| if self.machine.has(feature) { bits } else { 0 };
+        // macOS puts AVX-512's registers in XCR0 only once a thread has used them, and always does
+        // so then.
         let wide_state = if self.machine.system == System::Apple { 0 } else { AVX512_STATE };
         let state = SAVED_STATE | wanted(Features::AVX512, wide_state);
         let extended = [
@@ -105,8 +111,12 @@ impl Selector<'_> {
             let has_basics = s.has_all(features, BASIC_FEATURES);
             // Without OSXSAVE, `xgetbv` would fault.
             s.and_then(has_basics, |s| {
-                let (which, low, high) = (s.integer(0, 4), s.blocks.register(4), s.blocks.register(4));
-                s.emit(Xgetbv, &[Arg::reads(which, RCX), Arg::writes(low, RAX), Arg::writes(high, RDX)]);
+                let (which, low, high) =
+                    (s.integer(0, 4), s.blocks.register(4), s.blocks.register(4));
+                s.emit(
+                    Xgetbv,
+                    &[Arg::reads(which, RCX), Arg::writes(low, RAX), Arg::writes(high, RDX)],
+                );
                 let is_saved = s.has_all(low, state);
                 s.and_then(is_saved, |s| s.has_extended(&extended))
             })
@@ -115,7 +125,9 @@ impl Selector<'_> {
 
     /// Whether leaf 7 has each of these `(subleaf, register, bits)`.
     fn has_extended(&mut self, wanted: &[(i64, usize, i64)]) -> Reg {
-        let Some((&(subleaf, register, bits), rest)) = wanted.split_first() else { return self.integer(1, 4) };
+        let Some((&(subleaf, register, bits), rest)) = wanted.split_first() else {
+            return self.integer(1, 4);
+        };
         let features = self.cpuid(7, subleaf)[register];
         let has_bits = self.has_all(features, bits);
         self.and_then(has_bits, |s| s.has_extended(rest))
@@ -134,7 +146,8 @@ impl Selector<'_> {
 
     /// EAX, EBX, ECX and EDX.
     fn cpuid(&mut self, leaf: i64, subleaf: i64) -> [Reg; 4] {
-        let mut args = vec![Arg::reads(self.integer(leaf, 4), RAX), Arg::reads(self.integer(subleaf, 4), RCX)];
+        let mut args =
+            vec![Arg::reads(self.integer(leaf, 4), RAX), Arg::reads(self.integer(subleaf, 4), RCX)];
         let results = [RAX, RBX, RCX, RDX].map(|number| {
             let result = self.blocks.register(4);
             args.push(Arg::writes(result, number));

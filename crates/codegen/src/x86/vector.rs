@@ -1,4 +1,5 @@
-//! Arithmetic in the vector registers: on vectors, and on scalar floats, which sit in the lowest lane.
+//! Arithmetic in the vector registers: on vectors, and on scalar floats, which sit in the lowest
+//! lane.
 
 use iced_x86::Mnemonic::{self, *};
 use netkiln_kernel::{Binary, Compare, Inst, Op, Type, Unary, Value};
@@ -60,7 +61,8 @@ impl Selector<'_> {
         if bits == 0 { self.zero(bytes) } else { self.define(Vmovups, bytes, &[pooled(bits, ty)]) }
     }
 
-    /// An operand of an instruction that reads the whole register, which is more than a scalar has in memory.
+    /// An operand of an instruction that reads the whole register, which is more than a scalar has
+    /// in memory.
     pub(super) fn whole_operand(&mut self, value: Value) -> Arg {
         if !self.ty(value).is_vector() && self.is_foldable_load(value) {
             return self.reg(value).into();
@@ -88,8 +90,12 @@ impl Selector<'_> {
             Unary::Trunc => round(3),
             Unary::Sqrt => self.define(by_type(ty, [Vsqrtps, Vsqrtss, Vsqrtsd]), x.bytes, sources),
             Unary::Not => self.not(x),
-            Unary::Neg if ty.is_float() => self.define(Vxorps, x.bytes, &[x.into(), pooled(sign, ty)]),
-            Unary::Abs if ty.is_float() => self.define(Vandps, x.bytes, &[x.into(), pooled(sign - 1, ty)]),
+            Unary::Neg if ty.is_float() => {
+                self.define(Vxorps, x.bytes, &[x.into(), pooled(sign, ty)])
+            }
+            Unary::Abs if ty.is_float() => {
+                self.define(Vandps, x.bytes, &[x.into(), pooled(sign - 1, ty)])
+            }
             Unary::Neg => {
                 let zero = self.zero(x.bytes);
                 self.define(Vpsubd, x.bytes, &[zero.into(), x.into()])
@@ -116,7 +122,9 @@ impl Selector<'_> {
             Binary::Shl => return self.shift_lanes(Vpslld, x, y),
             Binary::Shr => return self.shift_lanes(Vpsrad, x, y),
             Binary::ShrU => return self.shift_lanes(Vpsrld, x, y),
-            Binary::DivU | Binary::Rem | Binary::RemU => unreachable!("{kind:?} is for scalar integers"),
+            Binary::DivU | Binary::Rem | Binary::RemU => {
+                unreachable!("{kind:?} is for scalar integers")
+            }
         };
         let (x, y) = if commutes { self.memory_last(x, y) } else { (x, y) };
         self.three_address(mnemonic, x, y)
@@ -151,8 +159,9 @@ impl Selector<'_> {
     pub(super) fn mul_add(&mut self, inst: &Inst) -> Reg {
         let [(a, a_negated), (b, b_negated), (c, c_negated)] = self.usage.signed_operands(inst);
         let values = [a, b, c];
-        // The result overwrites one operand. The best is a carried value that it replaces, then one that dies in
-        // a register, then one that has to be loaded anyway. The addend, being last, wins ties.
+        // The result overwrites one operand. The best is a carried value that it replaces, then one
+        // that dies in a register, then one that has to be loaded anyway. The addend, being last,
+        // wins ties.
         let merit = |&position: &usize| match self.usage.dies(inst, position) {
             _ if self.usage.is_deferred(values[position]) => 1,
             true if self.usage.updates(inst, position) => 3,
@@ -165,11 +174,14 @@ impl Selector<'_> {
                 let (a, b) = self.memory_last(a, b);
                 (2, a, b)
             }
-            factor if self.memory_rank(values[1 - factor]) > self.memory_rank(c) => (0, c, values[1 - factor]),
+            factor if self.memory_rank(values[1 - factor]) > self.memory_rank(c) => {
+                (0, c, values[1 - factor])
+            }
             factor => (1, values[1 - factor], c),
         };
         let signs = usize::from(a_negated != b_negated) * 2 + usize::from(c_negated);
-        let (first, second, third) = (self.reg(values[overwritten]), self.reg(second), self.operand(third));
+        let (first, second, third) =
+            (self.reg(values[overwritten]), self.reg(second), self.operand(third));
         self.update(by_type(self.ty(a), FUSED[signs][form]), first, &[second.into(), third])
     }
 
@@ -189,7 +201,11 @@ impl Selector<'_> {
             let predicate = Arg::Immediate(if first == x { forwards } else { backwards });
             let (first, second) = (self.reg(first), self.operand(second));
             let bytes = if self.has_avx512() { MASK } else { first.bytes };
-            return self.define(by_type(ty, [Vcmpps, Vcmpss, Vcmpsd]), bytes, &[first.into(), second, predicate]);
+            return self.define(
+                by_type(ty, [Vcmpps, Vcmpss, Vcmpsd]),
+                bytes,
+                &[first.into(), second, predicate],
+            );
         }
         let opposite = match kind {
             Compare::Eq => return self.three_address(Vpcmpeqd, x, y),

@@ -1,4 +1,5 @@
-//! An emulated PC with no system but `firmware.s`, for x86-64 code that this machine may be unable to run.
+//! An emulated PC with no system but `firmware.s`, for x86-64 code that this machine may be unable
+//! to run.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -53,21 +54,37 @@ impl Bochs {
         let script = "exec 2> messages; as firmware.s -o firmware.o; objcopy -O binary -j .text firmware.o firmware
                       TERM=vt100 exec bochs -q -f configuration";
         let mut command = Command::new("sh");
-        command.args(["-ec", script]).current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .args(["-ec", script])
+            .current_dir(&folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
-        Bochs { printed: BufReader::new(process.stdout.take().unwrap()), process, disk, end: 0, folder }
+        Bochs {
+            printed: BufReader::new(process.stdout.take().unwrap()),
+            process,
+            disk,
+            end: 0,
+            folder,
+        }
     }
 
-    /// Has the next run load a shared library that imports nothing. Gives the address of each export.
+    /// Has the next run load a shared library that imports nothing. Gives the address of each
+    /// export.
     pub fn load(&mut self, library: &[u8]) -> HashMap<String, usize> {
         // In our libraries, an address is also an offset in the file.
         self.record(library, LIBRARY_ADDRESS, 0);
         let file = object::File::parse(library).unwrap();
         let exports = file.dynamic_symbols().filter(|symbol| symbol.is_definition());
-        exports.map(|symbol| (symbol.name().unwrap().to_owned(), LIBRARY_ADDRESS + symbol.address() as usize)).collect()
+        exports
+            .map(|symbol| {
+                (symbol.name().unwrap().to_owned(), LIBRARY_ADDRESS + symbol.address() as usize)
+            })
+            .collect()
     }
 
-    /// Has the next run load `contents`, and call `function` on them unless it is 0. Gives their place on the disk.
+    /// Has the next run load `contents`, and call `function` on them unless it is 0. Gives their
+    /// place on the disk.
     pub fn record(&mut self, contents: &[u8], address: usize, function: usize) -> u64 {
         let (pages, start) = (contents.len().div_ceil(PAGE), self.end + PAGE as u64);
         let header = [pages, address, function].map(|word| (word as u32).to_le_bytes());
@@ -79,16 +96,29 @@ impl Bochs {
 
     /// Calls each function on its memory. A fault ends the machine, and gives the end of its log.
     pub fn run(&mut self, calls: Vec<(usize, &mut [u8])>) -> Result<(), String> {
-        let starts: Vec<u64> =
-            calls.iter().map(|(function, memory)| self.record(memory, MEMORY_ADDRESS, *function)).collect();
+        let starts: Vec<u64> = calls
+            .iter()
+            .map(|(function, memory)| self.record(memory, MEMORY_ADDRESS, *function))
+            .collect();
         self.record(&[], 0, 0);
         self.end = 0;
         let is_running = self.process.stdin.as_ref().unwrap().write_all(b"continue\n").is_ok();
-        if !is_running || !(&mut self.printed).split(b'\n').any(|line| line.unwrap().ends_with(b"finished")) {
-            let tail = Command::new("tail").args(["-n", "40", "messages", "log"]).current_dir(&self.folder).output();
-            return Err(format!("Bochs stopped:\n{}", String::from_utf8_lossy(&tail.unwrap().stdout)));
+        if !is_running
+            || !(&mut self.printed).split(b'\n').any(|line| line.unwrap().ends_with(b"finished"))
+        {
+            let tail = Command::new("tail")
+                .args(["-n", "40", "messages", "log"])
+                .current_dir(&self.folder)
+                .output();
+            return Err(format!(
+                "Bochs stopped:\n{}",
+                String::from_utf8_lossy(&tail.unwrap().stdout)
+            ));
         }
-        calls.into_iter().zip(starts).for_each(|((_, memory), start)| self.disk.read_exact_at(memory, start).unwrap());
+        calls
+            .into_iter()
+            .zip(starts)
+            .for_each(|((_, memory), start)| self.disk.read_exact_at(memory, start).unwrap());
         Ok(())
     }
 }

@@ -17,18 +17,26 @@ fn check(text: &str) {
 fn any_number_of_arguments() {
     for machine in &conventions() {
         let mut program = Program::new(machine.lanes);
-        let ty = |position: usize| [Type::Index, Type::I32, Type::I32, Type::I64, Type::I32][position % 5];
+        let ty = |position: usize| {
+            [Type::Index, Type::I32, Type::I32, Type::I64, Type::I32][position % 5]
+        };
         for count in [0, 1, 4, 5, 6, 7, 8, 9, 40] {
             let b = Builder::new(machine.lanes);
             let params: Vec<Val> = (0..count).map(|position| b.param(ty(position))).collect();
-            let digest = params.iter().fold(b.int(Type::I64, 1), |digest, param| digest * 31 + param.to(Type::I64));
+            let digest = params
+                .iter()
+                .fold(b.int(Type::I64, 1), |digest, param| digest * 31 + param.to(Type::I64));
             let callee = program.add_function(b.finish("digest", Some(digest)));
 
             let memory = b.param(Type::Index);
-            let (kept, args) = (load(Type::VI32, memory), (0..count).map(|at| load(ty(at), memory + at / 2 * 8)));
+            let (kept, args) =
+                (load(Type::VI32, memory), (0..count).map(|at| load(ty(at), memory + at / 2 * 8)));
             let args: Vec<Val> = args.collect();
             store(memory, b.call(callee, &args, Some(Type::I64)).unwrap());
-            store(memory + 8, b.query(Op::CallIndirect, Type::I64, &[&[b.address(callee)], &args[..]].concat()));
+            store(
+                memory + 8,
+                b.query(Op::CallIndirect, Type::I64, &[&[b.address(callee)], &args[..]].concat()),
+            );
             store(memory + 16, kept);
             export(&mut program, b.finish(&format!("{count} arguments"), None));
         }
@@ -105,13 +113,19 @@ fn float_mode_flushes_until_restored() {
     for machine in &instruction_sets() {
         let mut calls = [Call::new("halve_twice", f32::MIN_POSITIVE.to_le_bytes().repeat(2))];
         run(machine, &Program { lanes: machine.lanes, ..parse(text).unwrap() }, &mut calls);
-        assert_eq!(calls[0].memory[..12], [0.0, f32::MIN_POSITIVE / 2.0, 1.0].map(f32::to_le_bytes).concat());
+        assert_eq!(
+            calls[0].memory[..12],
+            [0.0, f32::MIN_POSITIVE / 2.0, 1.0].map(f32::to_le_bytes).concat()
+        );
     }
 }
 
 #[test]
 fn offsets_of_every_size() {
-    let offsets = [-70000, -4096, -257, -256, -16, 0, 16, 255, 257, 1008, 1024, 4096, 16384, 65536, 65540, 0x123_4560];
+    let offsets = [
+        -70000, -4096, -257, -256, -16, 0, 16, 255, 257, 1008, 1024, 4096, 16384, 65536, 65540,
+        0x123_4560,
+    ];
     let copy = |(number, offset): (usize, &i64)| {
         format!(
             "%base{number}: index = sub %memory, {offset}
@@ -143,9 +157,9 @@ fn long_branches() {
             let constants = (0..55_000).map(|_| b.index(random.borrow_mut().bits() as i64));
             store(
                 memory + 8,
-                constants
-                    .enumerate()
-                    .fold(load(Type::Index, memory + 8), |x, (at, y)| if at % 2 == 0 { x ^ y } else { x + y }),
+                constants.enumerate().fold(load(Type::Index, memory + 8), |x, (at, y)| {
+                    if at % 2 == 0 { x ^ y } else { x + y }
+                }),
             );
         });
         export(&mut program, b.finish("long", None));

@@ -1,4 +1,5 @@
-//! Runs libraries for other CPUs: under `qemu-user` from a host in C, under Bochs with no system at all, and in Node.
+//! Runs libraries for other CPUs: under `qemu-user` from a host in C, under Bochs with no system at
+//! all, and in Node.
 
 use std::fs;
 use std::path::Path;
@@ -20,11 +21,19 @@ pub fn shell(folder: &Path, command: &str) -> Vec<u8> {
 
 pub fn run_arm64(library: &[u8], calls: &mut [Call]) {
     let files = [("host.c", &include_bytes!("host.c")[..]), ("library.so", library)];
-    run_hosted(files, &format!("{ARM64_COMPILER} host.c -o host && {ARM64_EMULATOR} ./host"), calls);
+    run_hosted(
+        files,
+        &format!("{ARM64_COMPILER} host.c -o host && {ARM64_EMULATOR} ./host"),
+        calls,
+    );
 }
 
 pub fn run_wasm(module: &[u8], calls: &mut [Call]) {
-    run_hosted([("host.mjs", include_bytes!("host.mjs")), ("library.wasm", module)], "node host.mjs", calls);
+    run_hosted(
+        [("host.mjs", include_bytes!("host.mjs")), ("library.wasm", module)],
+        "node host.mjs",
+        calls,
+    );
 }
 
 /// Writes the files, and runs a command that serves calls as `host.c` does.

@@ -14,38 +14,55 @@ pub fn machine() -> Machine {
     Machine::new(Architecture::X86, Features::empty(), System::Linux)
 }
 
-/// Whether to run what needs an emulator. If not, this says so, past the capture of the test's output.
+/// Whether to run what needs an emulator. If not, this says so, past the capture of the test's
+/// output.
 pub fn emulates() -> bool {
     let wanted = env::var_os("NETKILN_ALL_TARGETS").is_some_and(|value| value == "1");
     if !wanted {
         let test = thread::current().name().unwrap_or_default().to_owned();
         let mut uncaptured = io::stderr();
-        writeln!(uncaptured, "SKIPPED on emulated targets, without NETKILN_ALL_TARGETS=1: {test}").unwrap();
+        writeln!(uncaptured, "SKIPPED on emulated targets, without NETKILN_ALL_TARGETS=1: {test}")
+            .unwrap();
     }
     wanted
 }
 
-/// One level for each width of vector. The others select all but the dot products as one of these does.
+/// One level for each width of vector. The others select all but the dot products as one of these
+/// does.
 pub fn instruction_sets() -> Vec<Machine> {
     let others = [(Architecture::X86, Features::AVX512), (Architecture::Arm64, Features::empty())];
-    let emulated = others.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
+    let emulated =
+        others.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
     [machine()].into_iter().chain(emulates().then_some(emulated).into_iter().flatten()).collect()
 }
 
 /// Every level of every architecture.
 pub fn levels() -> Vec<Machine> {
     use Architecture::{Arm64, Wasm, X86};
-    let x86 = [Features::empty(), Features::AVX_VNNI, Features::AVX512, Features::AVX512 | Features::AVX512_VNNI];
+    let x86 = [
+        Features::empty(),
+        Features::AVX_VNNI,
+        Features::AVX512,
+        Features::AVX512 | Features::AVX512_VNNI,
+    ];
     let arm = [Features::empty(), Features::DOTPROD, Features::DOTPROD | Features::I8MM];
-    let native = x86.map(|features| (X86, features)).into_iter().chain(arm.map(|features| (Arm64, features)));
-    let native = native.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
+    let native = x86
+        .map(|features| (X86, features))
+        .into_iter()
+        .chain(arm.map(|features| (Arm64, features)));
+    let native =
+        native.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
     native.chain([Machine::new(Wasm, Features::empty(), System::Bare)]).collect()
 }
 
 /// Code that imports nothing needs no more of its system than a caller that keeps the convention.
 pub fn conventions() -> Vec<Machine> {
     let other = |machine: &Machine| {
-        let system = if machine.architecture == Architecture::Arm64 { System::Apple } else { System::Windows };
+        let system = if machine.architecture == Architecture::Arm64 {
+            System::Apple
+        } else {
+            System::Windows
+        };
         Machine { system, ..machine.clone() }
     };
     instruction_sets().into_iter().flat_map(|machine| [other(&machine), machine]).collect()
@@ -103,9 +120,13 @@ impl Guarded {
         let (bytes, flags) = (contents.len(), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: the mapping is new, and the slice covers its accessible part until `drop`.
         let memory = unsafe {
-            let mapping = libc::mmap(ptr::null_mut(), bytes + 2 * PAGE, libc::PROT_NONE, flags, -1, 0);
+            let mapping =
+                libc::mmap(ptr::null_mut(), bytes + 2 * PAGE, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(mapping, libc::MAP_FAILED);
-            assert_eq!(libc::mprotect(mapping.add(PAGE), bytes, libc::PROT_READ | libc::PROT_WRITE), 0);
+            assert_eq!(
+                libc::mprotect(mapping.add(PAGE), bytes, libc::PROT_READ | libc::PROT_WRITE),
+                0
+            );
             slice::from_raw_parts_mut(mapping.add(PAGE).cast(), bytes)
         };
         memory.copy_from_slice(contents);
@@ -156,7 +177,8 @@ unsafe fn call_as_windows(function: extern "win64" fn(*mut u8), memory: *mut u8)
 /// Makes each call, with its memory between pages that fault.
 pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     if machine.architecture == Architecture::Wasm {
-        let file = netkiln_codegen::wasm::compile(program, 0).unwrap_or_else(|error| panic!("{error}"));
+        let file =
+            netkiln_codegen::wasm::compile(program, 0).unwrap_or_else(|error| panic!("{error}"));
         return emulator::run_wasm(&[file.front, file.back].concat(), calls);
     }
     let library = link(&compile(program, machine), &Output::default());
@@ -172,10 +194,13 @@ pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     let Loaded { library, .. } = &Loaded::from_bytes(&library);
     for Call { name, memory } in calls {
         let (guarded, name) = (Guarded::new(memory), name.as_str());
-        // SAFETY: the function was compiled for this convention, and the guards stop it if it strays.
+        // SAFETY: the function was compiled for this convention, and the guards stop it if it
+        // strays.
         unsafe {
             match machine.system {
-                System::Windows => call_as_windows(*library.get(name).unwrap(), guarded.0.as_mut_ptr()),
+                System::Windows => {
+                    call_as_windows(*library.get(name).unwrap(), guarded.0.as_mut_ptr())
+                }
                 _ => library.get::<extern "C" fn(*mut u8)>(name).unwrap()(guarded.0.as_mut_ptr()),
             }
         }
@@ -183,14 +208,19 @@ pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     }
 }
 
-/// Requires each exported function, given the address of its `memory`, to change it as the interpreter does.
+/// Requires each exported function, given the address of its `memory`, to change it as the
+/// interpreter does.
 pub fn assert_agreement(machine: &Machine, program: &Program, memory: impl Fn(usize) -> Vec<u8>) {
     let mut interpreter = Interpreter::new(program, &[]).unwrap();
     let (mut calls, mut addresses) = (Vec::new(), Vec::new());
-    for (index, Function { name, .. }) in program.functions.iter().enumerate().filter(|entry| entry.1.exported) {
+    for (index, Function { name, .. }) in
+        program.functions.iter().enumerate().filter(|entry| entry.1.exported)
+    {
         let call = Call::new(name, memory(index));
         let address = interpreter.allocate(&call.memory);
-        interpreter.call(Global::Function(index as u32), &[address]).unwrap_or_else(|fault| panic!("{name}: {fault}"));
+        interpreter
+            .call(Global::Function(index as u32), &[address])
+            .unwrap_or_else(|fault| panic!("{name}: {fault}"));
         calls.push(call);
         addresses.push(address);
     }
@@ -228,7 +258,11 @@ pub fn element(ty: Type) -> Element {
 
 pub fn load(ty: Type, address: Val) -> Val {
     let b = address.builder;
-    let value = if ty.is_vector() { b.load_vector(element(ty), address, None) } else { b.load(element(ty), address) };
+    let value = if ty.is_vector() {
+        b.load_vector(element(ty), address, None)
+    } else {
+        b.load(element(ty), address)
+    };
     if ty.lane() == Type::Bool { (value & 1).ne(0) } else { value }
 }
 

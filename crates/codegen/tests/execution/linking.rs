@@ -52,7 +52,10 @@ const HOST: &str = r#"
     }"#;
 
 fn model(machine: &Machine, name: &str, weight: u8) -> Module {
-    let program = Program { lanes: machine.lanes, ..netkiln_kernel::parse(&MODEL.replace("NAME", name)).unwrap() };
+    let program = Program {
+        lanes: machine.lanes,
+        ..netkiln_kernel::parse(&MODEL.replace("NAME", name)).unwrap()
+    };
     Module { weights: Some(Arc::new(vec![weight; 9001])), ..compile(&program, machine) }
 }
 
@@ -63,8 +66,11 @@ fn run(folder: &Path, command: &str) -> String {
 #[test]
 fn two_models_link_into_one_program() {
     for machine in instruction_sets().iter().filter(|machine| !machine.has(Features::AVX512)) {
-        let (cc, emulator) =
-            if machine.architecture == Architecture::Arm64 { (ARM64_COMPILER, ARM64_EMULATOR) } else { ("cc", "") };
+        let (cc, emulator) = if machine.architecture == Architecture::Arm64 {
+            (ARM64_COMPILER, ARM64_EMULATOR)
+        } else {
+            ("cc", "")
+        };
         let host = format!("LD_LIBRARY_PATH=. {emulator} ./host");
         for (kind, extension) in [(Kind::Shared, "so"), (Kind::Object, "o"), (Kind::Archive, "a")] {
             let folder = tempfile::tempdir().unwrap();
@@ -73,16 +79,27 @@ fn two_models_link_into_one_program() {
                 let file = format!("{name}.{extension}");
                 fs::write(
                     folder.join(&file),
-                    link(&model(machine, name, weight), &Output { kind, soname: Some(file), ..Output::default() }),
+                    link(
+                        &model(machine, name, weight),
+                        &Output { kind, soname: Some(file), ..Output::default() },
+                    ),
                 )
                 .unwrap();
             }
             fs::write(folder.join("host.c"), HOST).unwrap();
-            run(folder, &format!("{cc} -pthread -pie -fPIE host.c first.{extension} second.{extension} -o host"));
+            run(
+                folder,
+                &format!(
+                    "{cc} -pthread -pie -fPIE host.c first.{extension} second.{extension} -o host"
+                ),
+            );
             assert_eq!(run(folder, &host), "11 21", "{kind:?}");
             if kind == Kind::Shared {
                 assert_eq!(
-                    run(folder, &format!("$({cc} -print-prog-name=strip) first.so second.so && {host}")),
+                    run(
+                        folder,
+                        &format!("$({cc} -print-prog-name=strip) first.so second.so && {host}")
+                    ),
                     "11 21"
                 );
             }
@@ -93,15 +110,28 @@ fn two_models_link_into_one_program() {
 #[test]
 fn a_shared_library_is_hardened_and_needs_only_old_glibc() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("model.so"), link(&model(&machine(), "model", 1), &Output::default())).unwrap();
+    fs::write(
+        folder.path().join("model.so"),
+        link(&model(&machine(), "model", 1), &Output::default()),
+    )
+    .unwrap();
     let report = run(folder.path(), "readelf --wide --all --debug-dump=frames model.so");
-    let lines = |word: &str| report.lines().filter(|line| line.contains(word)).collect::<Vec<_>>().join("\n");
+    let lines = |word: &str| {
+        report.lines().filter(|line| line.contains(word)).collect::<Vec<_>>().join("\n")
+    };
     assert_eq!(
         lines("(NEEDED)").split(['[', ']']).skip(1).step_by(2).collect::<Vec<_>>(),
         ["libc.so.6", "libpthread.so.0"]
     );
-    assert!(lines("GNU_STACK").contains(" RW ") && lines("RWE").is_empty() && lines("TEXTREL").is_empty());
-    assert!(report.contains("pthread_self@GLIBC_2.2.5") && report.contains("pthread_cond_signal@GLIBC_2.3.2"));
+    assert!(
+        lines("GNU_STACK").contains(" RW ")
+            && lines("RWE").is_empty()
+            && lines("TEXTREL").is_empty()
+    );
+    assert!(
+        report.contains("pthread_self@GLIBC_2.2.5")
+            && report.contains("pthread_cond_signal@GLIBC_2.3.2")
+    );
     assert!(lines(" inner").contains("LOCAL") && !lines("GNU_RELRO").is_empty());
 }
 

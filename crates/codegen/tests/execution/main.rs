@@ -1,4 +1,5 @@
-//! Runs generated code in this process or under an emulator, and judges it by the interpreter and by `libm`.
+//! Runs generated code in this process or under an emulator, and judges it by the interpreter and
+//! by `libm`.
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 

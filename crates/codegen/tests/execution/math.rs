@@ -36,7 +36,8 @@ struct Case {
     ulps: f64,
     /// The arguments that the function is meant for.
     domain: fn(f64) -> bool,
-    /// An error that is allowed whatever the size of the result, given `x`, the precision and the least normal.
+    /// An error that is allowed whatever the size of the result, given `x`, the precision and the
+    /// least normal.
     slack: fn(f64, f64, f64) -> f64,
 }
 
@@ -46,7 +47,8 @@ fn case(kernel: Kernel, reference: fn(f64, f64) -> f64, ulps: f64) -> Case {
 
 fn arguments() -> Vec<(f64, f64)> {
     let edges: Vec<f64> = EDGES.into_iter().flat_map(|edge| [edge, -edge]).collect();
-    let mut pairs: Vec<_> = edges.iter().flat_map(|&x| edges.iter().map(move |&y| (x, y))).collect();
+    let mut pairs: Vec<_> =
+        edges.iter().flat_map(|&x| edges.iter().map(move |&y| (x, y))).collect();
     let mut random = Random(3);
     for _ in 0..SAMPLES {
         let [x, y] = [(); 2].map(|()| match random.below(7) {
@@ -77,9 +79,12 @@ fn evaluate(machine: &Machine, kernel: Kernel, ty: Type, pairs: &[(f64, f64)]) -
     let mut program = Program::new(machine.lanes);
     export(&mut program, b.finish("map", None));
 
-    let encode =
-        |value: f64| if size == 8 { value.to_le_bytes().to_vec() } else { (value as f32).to_le_bytes().to_vec() };
-    let column = |part: fn(&(f64, f64)) -> f64| pairs.iter().cycle().take(padded).map(part).flat_map(encode).collect();
+    let encode = |value: f64| {
+        if size == 8 { value.to_le_bytes().to_vec() } else { (value as f32).to_le_bytes().to_vec() }
+    };
+    let column = |part: fn(&(f64, f64)) -> f64| {
+        pairs.iter().cycle().take(padded).map(part).flat_map(encode).collect()
+    };
     let columns: [Vec<u8>; 2] = [column(|pair| pair.0), column(|pair| pair.1)];
     let mut calls = [Call::new("map", columns.concat())];
     run(machine, &program, &mut calls);
@@ -95,7 +100,8 @@ fn check(case: Case) {
 }
 
 fn check_on(machine: &Machine, case: &Case) {
-    // Bochs 2.7 gives zero for a fused `F64` multiply-add that cancels all but its last bits, which reductions rely on.
+    // Bochs 2.7 gives zero for a fused `F64` multiply-add that cancels all but its last bits, which
+    // reductions rely on.
     let doubles = (!machine.has(Features::AVX512)).then_some(Type::F64);
     for ty in [Type::F32, Type::VF32].into_iter().chain(doubles) {
         let round = |value: f64| if ty == Type::F64 { value } else { f64::from(value as f32) };
@@ -105,20 +111,28 @@ fn check_on(machine: &Machine, case: &Case) {
         };
         let pairs = arguments().into_iter().map(|(x, y)| (round(x), round(y)));
         let pairs: Vec<_> = pairs.filter(|&(x, _)| x.is_nan() || (case.domain)(x)).collect();
-        let errors = pairs.iter().zip(evaluate(machine, case.kernel, ty, &pairs)).map(|(&(x, y), actual)| {
-            let expected = (case.reference)(x, y);
-            let ulp = libm::scalbn(epsilon, libm::ilogb(expected.abs().max(least)));
-            let slack = (case.slack)(x, epsilon, least);
-            let error = match actual {
-                _ if actual.is_nan() && expected.is_nan() || actual.to_bits() == round(expected).to_bits() => 0.0,
-                _ if (actual - expected).abs() < slack => 0.0,
-                _ if actual.is_finite() && actual.is_sign_negative() == expected.is_sign_negative() => {
-                    (actual - expected).abs() / ulp
-                }
-                _ => f64::INFINITY,
-            };
-            (error.abs(), x, y, actual, expected)
-        });
+        let errors = pairs.iter().zip(evaluate(machine, case.kernel, ty, &pairs)).map(
+            |(&(x, y), actual)| {
+                let expected = (case.reference)(x, y);
+                let ulp = libm::scalbn(epsilon, libm::ilogb(expected.abs().max(least)));
+                let slack = (case.slack)(x, epsilon, least);
+                let error = match actual {
+                    _ if actual.is_nan() && expected.is_nan()
+                        || actual.to_bits() == round(expected).to_bits() =>
+                    {
+                        0.0
+                    }
+                    _ if (actual - expected).abs() < slack => 0.0,
+                    _ if actual.is_finite()
+                        && actual.is_sign_negative() == expected.is_sign_negative() =>
+                    {
+                        (actual - expected).abs() / ulp
+                    }
+                    _ => f64::INFINITY,
+                };
+                (error.abs(), x, y, actual, expected)
+            },
+        );
         let (error, x, y, actual, expected) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
         let report = format!(
             "{:?} {ty:?}: {error:.2} ULP at ({x:e}, {y:e}): {actual:e} for {expected:e}",
@@ -148,7 +162,11 @@ fn exponentials() {
     check(case(|x, _| math::exp(x), |x, _| libm::exp(x), 1.5));
     check(case(|x, _| math::expm1(x), |x, _| libm::expm1(x), 2.0));
     let short = case(|x, _| math::exp_nonpositive(x), |x, _| libm::exp(x), 6.0);
-    check(Case { domain: |x| x <= 0.0, slack: |x, _, least| if x.is_finite() { least } else { 0.0 }, ..short });
+    check(Case {
+        domain: |x| x <= 0.0,
+        slack: |x, _, least| if x.is_finite() { least } else { 0.0 },
+        ..short
+    });
 }
 
 #[test]
@@ -173,7 +191,8 @@ fn trigonometry() {
     check(Case { domain, ..case(|x, _| math::sin(x), |x, _| libm::sin(x), 2.0) });
     check(Case { domain, ..case(|x, _| math::cos(x), |x, _| libm::cos(x), 2.0) });
     check(case(|x, _| math::atan(x), |x, _| libm::atan(x), 2.0));
-    let any_size = |case: Case| Case { domain: f64::is_finite, slack: |_, epsilon, _| 2.0 * epsilon, ..case };
+    let any_size =
+        |case: Case| Case { domain: f64::is_finite, slack: |_, epsilon, _| 2.0 * epsilon, ..case };
     check(any_size(case(|x, _| math::sin(x), |x, _| libm::sin(x), 0.0)));
     check(any_size(case(|x, _| math::cos(x), |x, _| libm::cos(x), 0.0)));
 }
@@ -182,16 +201,21 @@ fn trigonometry() {
 fn s_shapes() {
     check(case(|x, _| math::tanh(x), |x, _| libm::tanh(x), 3.0));
     check(case(|x, _| math::erf(x), |x, _| libm::erf(x), 2.0));
-    check(Case { slack: |_, _, least| least, ..case(|x, _| math::sigmoid(x), |x, _| logistic(x), 7.0) });
+    check(Case {
+        slack: |_, _, least| least,
+        ..case(|x, _| math::sigmoid(x), |x, _| logistic(x), 7.0)
+    });
 }
 
 #[test]
 fn activations() {
     let silu = case(|x, _| math::silu(x), |x, _| gated(x, logistic(x)), 7.0);
     check(Case { slack: |x, _, least| least * x.abs().clamp(1.0, 1e3), ..silu });
-    let gelu = case(|x, _| math::gelu(x), |x, _| gated(x, libm::erfc(-x * FRAC_1_SQRT_2) / 2.0), 6.0);
+    let gelu =
+        case(|x, _| math::gelu(x), |x, _| gated(x, libm::erfc(-x * FRAC_1_SQRT_2) / 2.0), 6.0);
     check(Case { slack: negative_tail, ..gelu });
-    let reference = |x: f64, _| gated(x, logistic(SQRT_2 * FRAC_2_SQRT_PI * (x + 0.044715 * x * x * x)));
+    let reference =
+        |x: f64, _| gated(x, logistic(SQRT_2 * FRAC_2_SQRT_PI * (x + 0.044715 * x * x * x)));
     check(Case { slack: negative_tail, ..case(|x, _| math::gelu_tanh(x), reference, 4.0) });
 }
 

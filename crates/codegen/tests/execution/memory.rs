@@ -11,7 +11,12 @@ const RESULTS: usize = 1024;
 const OPAQUE: usize = 2048;
 
 /// Adds two functions: one that knows `number`, and one that reads it back from memory.
-fn add_both(program: &mut Program, name: String, number: i64, body: impl for<'b> Fn(&'b Builder, Val<'b>, Val<'b>)) {
+fn add_both(
+    program: &mut Program,
+    name: String,
+    number: i64,
+    body: impl for<'b> Fn(&'b Builder, Val<'b>, Val<'b>),
+) {
     for is_known in [true, false] {
         let b = Builder::new(program.lanes);
         let memory = b.param(Type::Index);
@@ -41,15 +46,30 @@ fn partial_vectors() {
         for element in LANE_ELEMENTS {
             for count in 1..=machine.lanes {
                 let places = [0, 101, PAGE - count * element.bytes(8)];
-                add_both(&mut program, format!("load {element:?}"), count as i64, |b, memory, count| {
-                    for (slot, place) in places.into_iter().enumerate() {
-                        store(memory + RESULTS + slot * 64, b.load_vector(element, memory + place, Some(count)));
-                    }
-                });
-                add_both(&mut program, format!("store {element:?}"), count as i64, |b, memory, count| {
-                    let value = storable(element, memory + RESULTS);
-                    places.into_iter().for_each(|place| b.store_lanes(element, memory + place, value, Some(count)));
-                });
+                add_both(
+                    &mut program,
+                    format!("load {element:?}"),
+                    count as i64,
+                    |b, memory, count| {
+                        for (slot, place) in places.into_iter().enumerate() {
+                            store(
+                                memory + RESULTS + slot * 64,
+                                b.load_vector(element, memory + place, Some(count)),
+                            );
+                        }
+                    },
+                );
+                add_both(
+                    &mut program,
+                    format!("store {element:?}"),
+                    count as i64,
+                    |b, memory, count| {
+                        let value = storable(element, memory + RESULTS);
+                        places.into_iter().for_each(|place| {
+                            b.store_lanes(element, memory + place, value, Some(count))
+                        });
+                    },
+                );
             }
         }
         check(machine, &program);
@@ -101,11 +121,17 @@ fn scalar_operands_are_read_at_their_own_width() {
     for machine in &instruction_sets() {
         let mut program = Program::new(machine.lanes);
         for element in [F32, F64] {
-            add_both(&mut program, format!("{element:?}"), (PAGE - element.bytes(8)) as i64, |b, memory, last| {
-                let (first, last) = (b.load(element, memory), || b.load(element, memory + last));
-                store(memory + RESULTS, first ^ last());
-                store(memory + RESULTS + 8, first.lt(last()).select(last(), first) + last());
-            });
+            add_both(
+                &mut program,
+                format!("{element:?}"),
+                (PAGE - element.bytes(8)) as i64,
+                |b, memory, last| {
+                    let (first, last) =
+                        (b.load(element, memory), || b.load(element, memory + last));
+                    store(memory + RESULTS, first ^ last());
+                    store(memory + RESULTS + 8, first.lt(last()).select(last(), first) + last());
+                },
+            );
         }
         check(machine, &program);
     }

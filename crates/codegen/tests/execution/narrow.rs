@@ -57,11 +57,14 @@ fn operand(source: Source, ty: Type, at: Val) -> Val {
         Source::Constant(value) => b.int(ty, value),
         Source::Pattern => b.int(VI32, 0x80ff_7f03).reinterpret(ty),
         Source::Interleaved if ty == VI16 => b.load_interleaved(I16, &[at + 32, at]),
-        Source::Interleaved => b.load_interleaved(U8, &[at + 48, at, at + 32, at + 16]).reinterpret(ty),
+        Source::Interleaved => {
+            b.load_interleaved(U8, &[at + 48, at, at + 32, at + 16]).reinterpret(ty)
+        }
     }
 }
 
-/// Random bytes. In every other record, each slot holds one extreme value, so that the largest products meet.
+/// Random bytes. In every other record, each slot holds one extreme value, so that the largest
+/// products meet.
 fn memory(seed: usize) -> Vec<u8> {
     let mut random = Random(seed as u64);
     let mut memory = random.bytes(MEMORY);
@@ -84,8 +87,15 @@ fn add(program: &mut Program, name: String, result: impl for<'b> Fn(Val<'b>) -> 
 }
 
 /// Adds a function for each pair of sources. `result` is also given the address of a third operand.
-fn add_pairs(program: &mut Program, name: String, ty: Type, result: impl for<'b> Fn([Val<'b>; 3]) -> Val<'b>) {
-    for (first, second) in SOURCES.into_iter().flat_map(|first| SOURCES.map(|second| (first, second))) {
+fn add_pairs(
+    program: &mut Program,
+    name: String,
+    ty: Type,
+    result: impl for<'b> Fn([Val<'b>; 3]) -> Val<'b>,
+) {
+    for (first, second) in
+        SOURCES.into_iter().flat_map(|first| SOURCES.map(|second| (first, second)))
+    {
         add(program, format!("{name} of {ty:?} {first:?} {second:?}"), |at| {
             result([operand(first, ty, at), operand(second, ty, at + SLOT), at + 2 * SLOT])
         });
@@ -119,7 +129,9 @@ fn arithmetic() {
     use Binary::*;
     check_widths(|program| {
         let kinds = [Add, Sub, Min, Max, MinU, MaxU, And, Or, Xor];
-        for (kind, ty) in kinds.into_iter().flat_map(|kind| [(kind, VI8), (kind, VI16)]).chain([(Mul, VI16)]) {
+        for (kind, ty) in
+            kinds.into_iter().flat_map(|kind| [(kind, VI8), (kind, VI16)]).chain([(Mul, VI16)])
+        {
             for source in SOURCES {
                 let name = format!("{kind:?} of {ty:?} {source:?}");
                 add(program, format!("{name} first"), |at| {
@@ -150,7 +162,12 @@ fn dot_products() {
         }
         add(program, "Pairs of widened bytes".into(), |at| {
             let b = at.builder;
-            b.dot(Dot::Pairs, b.load_lanes(VI16, U8, at), b.load_lanes(VI16, I8, at + SLOT), b.int(VI32, 7))
+            b.dot(
+                Dot::Pairs,
+                b.load_lanes(VI16, U8, at),
+                b.load_lanes(VI16, I8, at + SLOT),
+                b.int(VI32, 7),
+            )
         });
     });
 }
@@ -168,8 +185,13 @@ fn a_dot_product_that_a_level_lacks_is_an_error() {
                 Architecture::Wasm => netkiln_codegen::wasm::compile(&program, 0).err(),
                 _ => netkiln_codegen::compile(&program, machine).err(),
             };
-            let is_named = error.map(|error| error.to_string().contains(&format!("has no Dot({kind:?})")));
-            assert_eq!(is_named, (!machine.has_dot(kind)).then_some(true), "{kind:?} on {machine:?}");
+            let is_named =
+                error.map(|error| error.to_string().contains(&format!("has no Dot({kind:?})")));
+            assert_eq!(
+                is_named,
+                (!machine.has_dot(kind)).then_some(true),
+                "{kind:?} on {machine:?}"
+            );
         }
     }
 }
@@ -179,9 +201,12 @@ fn shuffles() {
     check_widths(|program| {
         add_pairs(program, "neighbours".into(), VI32, |[x, y, _]| x.builder.add_neighbours(x, y));
         for (bytes, ty) in [(1, VI8), (2, VI16), (4, VI32), (8, VI8)] {
-            for (high, source) in SOURCES.into_iter().flat_map(|source| [(false, source), (true, source)]) {
+            for (high, source) in
+                SOURCES.into_iter().flat_map(|source| [(false, source), (true, source)])
+            {
                 add(program, format!("interleave {bytes} {high} {source:?}"), |at| {
-                    let x = operand(if high { Source::Memory } else { Source::Repeated(8) }, ty, at);
+                    let x =
+                        operand(if high { Source::Memory } else { Source::Repeated(8) }, ty, at);
                     at.builder.interleave(x, operand(source, ty, at + SLOT), bytes, high)
                 });
             }
@@ -189,8 +214,14 @@ fn shuffles() {
     });
 }
 
-/// Adds a function whose one load, of `bytes` at each address, is hard against both ends of its memory.
-fn add_at_edges(program: &mut Program, name: String, bytes: usize, load: impl for<'b> Fn([Val<'b>; 2]) -> Val<'b>) {
+/// Adds a function whose one load, of `bytes` at each address, is hard against both ends of its
+/// memory.
+fn add_at_edges(
+    program: &mut Program,
+    name: String,
+    bytes: usize,
+    load: impl for<'b> Fn([Val<'b>; 2]) -> Val<'b>,
+) {
     let b = Builder::new(program.lanes);
     let memory = b.param(Type::Index);
     let (first, last) = (memory, memory + (MEMORY - bytes));
@@ -207,25 +238,35 @@ fn add_at_edges(program: &mut Program, name: String, bytes: usize, load: impl fo
 fn loads_read_only_their_own_bytes() {
     check_widths(|program| {
         let lanes = program.lanes;
-        for (ty, element) in [(VI8, I8), (VI8, U8), (VI16, I8), (VI16, U8), (VI16, I16), (VI16, U16)] {
+        for (ty, element) in
+            [(VI8, I8), (VI8, U8), (VI16, I8), (VI16, U8), (VI16, I16), (VI16, U16)]
+        {
             let bytes = lanes * 4 / ty.lane_bytes() * element.bytes(8);
             add_at_edges(program, format!("{element:?} to {ty:?}"), bytes, |[at, _]| {
                 at.builder.load_lanes(ty, element, at) + 1
             });
         }
         for bytes in [4, 8] {
-            add_at_edges(program, format!("repeat {bytes}"), bytes, |[at, _]| at.builder.load_repeated(VI8, bytes, at));
+            add_at_edges(program, format!("repeat {bytes}"), bytes, |[at, _]| {
+                at.builder.load_repeated(VI8, bytes, at)
+            });
         }
         for (element, rows) in [(U8, 2), (I8, 3), (U8, 4), (I16, 2)] {
             let size = element.bytes(8);
             for first in 0..rows {
-                add_at_edges(program, format!("{rows} of {element:?} from {first}"), lanes * size, |[one, other]| {
-                    let b = one.builder;
-                    let middle = one.min(other) + RECORD;
-                    let mut addresses = [one, other, middle + 3, middle + 101][..rows].to_vec();
-                    addresses.rotate_left(first);
-                    b.load_interleaved(element, &addresses).reinterpret(VI32) & ((1_i64 << (8 * rows * size)) - 1)
-                });
+                add_at_edges(
+                    program,
+                    format!("{rows} of {element:?} from {first}"),
+                    lanes * size,
+                    |[one, other]| {
+                        let b = one.builder;
+                        let middle = one.min(other) + RECORD;
+                        let mut addresses = [one, other, middle + 3, middle + 101][..rows].to_vec();
+                        addresses.rotate_left(first);
+                        b.load_interleaved(element, &addresses).reinterpret(VI32)
+                            & ((1_i64 << (8 * rows * size)) - 1)
+                    },
+                );
             }
         }
     });
@@ -236,17 +277,21 @@ fn loops_carry_more_narrow_vectors_than_there_are_registers() {
     check_widths(|program| {
         let b = Builder::new(program.lanes);
         let memory = b.param(Type::Index);
-        let first: Vec<Val> =
-            (0..40).map(|slot| operand(Source::Memory, [VI8, VI16][slot % 2], memory + slot * SLOT)).collect();
+        let first: Vec<Val> = (0..40)
+            .map(|slot| operand(Source::Memory, [VI8, VI16][slot % 2], memory + slot * SLOT))
+            .collect();
         let last = b.fold((0, 5, 1), &first, |turn, values| {
             let next = |slot: usize| {
                 let (value, ty) = (values[slot], values[slot].ty());
                 let neighbour = values[(slot + 1) % values.len()].reinterpret(ty);
-                (value + neighbour).max(first[slot]) - operand(Source::Reinterpreted, ty, memory + turn * RECORD)
+                (value + neighbour).max(first[slot])
+                    - operand(Source::Reinterpreted, ty, memory + turn * RECORD)
             };
             (0..values.len()).map(next).collect()
         });
-        last.iter().enumerate().for_each(|(slot, &value)| b.store(filling(value.ty()), memory + slot * SLOT, value));
+        last.iter()
+            .enumerate()
+            .for_each(|(slot, &value)| b.store(filling(value.ty()), memory + slot * SLOT, value));
         export(program, b.finish("carry", None));
     });
 }

@@ -1,11 +1,21 @@
-//! Every pure operation on every type that it takes, over extreme values, with operands from every kind of place.
+//! Every pure operation on every type that it takes, over extreme values, with operands from every
+//! kind of place.
 
 use netkiln_kernel::*;
 
 use crate::harness::*;
 
-const TYPES: [Type; 9] =
-    [Type::Bool, Type::I32, Type::I64, Type::Index, Type::F32, Type::F64, Type::Mask, Type::VI32, Type::VF32];
+const TYPES: [Type; 9] = [
+    Type::Bool,
+    Type::I32,
+    Type::I64,
+    Type::Index,
+    Type::F32,
+    Type::F64,
+    Type::Mask,
+    Type::VI32,
+    Type::VF32,
+];
 /// A record has a slot for each of three operands, the result, and a copy.
 const SLOT: usize = 64;
 const RECORD: usize = 5 * SLOT;
@@ -35,15 +45,49 @@ struct Case {
 }
 
 fn extremes(ty: Type) -> Vec<u64> {
-    let integers = [0, 1, -1, 2, 3, 4, 7, 9, 31, 63, -128, 1000, 0x8000_8000, 0x7fff_ffff, -0x8000_0000, 0x100_0001];
-    let floats =
-        [0.0, -0.0, 1.0, -1.5, 2.5, 0.1, -1e9, 3e38, 1e-40, 16777217.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let integers = [
+        0,
+        1,
+        -1,
+        2,
+        3,
+        4,
+        7,
+        9,
+        31,
+        63,
+        -128,
+        1000,
+        0x8000_8000,
+        0x7fff_ffff,
+        -0x8000_0000,
+        0x100_0001,
+    ];
+    let floats = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.5,
+        2.5,
+        0.1,
+        -1e9,
+        3e38,
+        1e-40,
+        16777217.0,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
+    ];
     match ty.lane() {
         Type::Bool => vec![0, 1],
         Type::I32 => integers.map(|value: i64| value as i32 as u64).into(),
         Type::F32 => floats.map(|value| (value as f32).to_bits().into()).into(),
         Type::F64 => floats.map(f64::to_bits).into(),
-        _ => integers.into_iter().chain([i64::MAX, i64::MIN, 0x1234_5678_9abc]).map(|value| value as u64).collect(),
+        _ => integers
+            .into_iter()
+            .chain([i64::MAX, i64::MIN, 0x1234_5678_9abc])
+            .map(|value| value as u64)
+            .collect(),
     }
 }
 
@@ -56,17 +100,25 @@ impl Case {
     fn allows(&self, lanes: &[u64]) -> bool {
         let (ty, is_narrow) = (self.args[0].lane(), self.result.lane() == Type::I32);
         match self.op {
-            Op::Binary(Binary::Div | Binary::DivU | Binary::Rem | Binary::RemU) if !ty.is_float() => {
+            Op::Binary(Binary::Div | Binary::DivU | Binary::Rem | Binary::RemU)
+                if !ty.is_float() =>
+            {
                 let least = if is_narrow { i32::MIN.into() } else { i64::MIN };
                 lanes[1] != 0 && (lanes[0] as i64, lanes[1] as i64) != (least, -1)
             }
             // Targets differ on a NaN first operand, and on which zero is the lesser.
-            Op::Binary(Binary::Min | Binary::Max) if ty.is_float() && self.architecture == Architecture::Arm64 => {
+            Op::Binary(Binary::Min | Binary::Max)
+                if ty.is_float() && self.architecture == Architecture::Arm64 =>
+            {
                 let (x, y) = (float(ty, lanes[0]), float(ty, lanes[1]));
                 y.is_nan() || !x.is_nan() && (x != y || lanes[0] == lanes[1])
             }
-            Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU) => lanes[1] < if is_narrow { 32 } else { 64 },
-            Op::Convert(Convert::Signed | Convert::Nearest) if ty.is_float() && !self.result.is_float() => {
+            Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU) => {
+                lanes[1] < if is_narrow { 32 } else { 64 }
+            }
+            Op::Convert(Convert::Signed | Convert::Nearest)
+                if ty.is_float() && !self.result.is_float() =>
+            {
                 float(ty, lanes[0]).abs() < 2e9
             }
             _ => true,
@@ -81,7 +133,10 @@ impl Case {
             let lane = |position: usize| match self.source {
                 Source::Constant { position: fixed, bits } if fixed == position => bits,
                 Source::Same if self.args[position] == self.args[0] => values[0][number % first],
-                _ => values[position][[number, number / first, number / 3][position] % values[position].len()],
+                _ => {
+                    values[position]
+                        [[number, number / first, number / 3][position] % values[position].len()]
+                }
             };
             (0..values.len()).map(lane).collect()
         };
@@ -99,7 +154,8 @@ impl Case {
                 let size = element(ty).bytes(8);
                 for lane in 0..if ty.is_vector() { self.lanes } else { 1 } {
                     let bits = rows[(record + lane * 5) % rows.len()][position];
-                    bytes[position * SLOT + lane * size..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
+                    bytes[position * SLOT + lane * size..][..size]
+                        .copy_from_slice(&bits.to_le_bytes()[..size]);
                 }
             }
         }
@@ -122,7 +178,8 @@ impl Case {
             let result = b.query(self.op, self.result, &args);
             store(at(3), result);
             if let Op::Compare(_) = self.op {
-                let lane = if self.args[0].is_float() { self.args[0] } else { result.shaped(Type::I32) };
+                let lane =
+                    if self.args[0].is_float() { self.args[0] } else { result.shaped(Type::I32) };
                 store(at(4), b.query(self.op, self.result, &args[..]).select(b.int(lane, 5), 6));
             }
             if let Source::Live = self.source {
@@ -136,11 +193,16 @@ impl Case {
         let b = Builder::new(self.lanes);
         let operand = |(position, &ty): (usize, &Type)| match self.source {
             Source::Constant { position: fixed, bits } if fixed == position => b.bits(ty, bits),
-            _ => b.query(Op::Unary(if ty.is_float() { Unary::Neg } else { Unary::Not }), ty, &[b.int(ty, 1)]),
+            _ => b.query(
+                Op::Unary(if ty.is_float() { Unary::Neg } else { Unary::Not }),
+                ty,
+                &[b.int(ty, 1)],
+            ),
         };
         let args: Vec<Val> = self.args.iter().enumerate().map(operand).collect();
         store(b.stack(SLOT), b.query(self.op, self.result, &args));
-        verify(&Program { functions: vec![b.finish("probe", None)], ..Program::new(self.lanes) }).is_ok()
+        verify(&Program { functions: vec![b.finish("probe", None)], ..Program::new(self.lanes) })
+            .is_ok()
     }
 }
 
@@ -153,24 +215,39 @@ fn check(ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
             let before = cases.len();
             for (args, result) in TYPES.into_iter().flat_map(&signatures) {
                 let constants = args.iter().enumerate().flat_map(|(position, &ty)| {
-                    let wanted = if position == 1 && matches!(op, Op::Binary(_)) { usize::MAX } else { 3 };
-                    extremes(ty).into_iter().take(wanted).map(move |bits| Source::Constant { position, bits })
+                    let wanted =
+                        if position == 1 && matches!(op, Op::Binary(_)) { usize::MAX } else { 3 };
+                    extremes(ty)
+                        .into_iter()
+                        .take(wanted)
+                        .map(move |bits| Source::Constant { position, bits })
                 });
-                let sources = [Source::Memory, Source::Live, Source::Same].into_iter().chain(constants);
+                let sources =
+                    [Source::Memory, Source::Live, Source::Same].into_iter().chain(constants);
                 cases.extend(
                     sources
-                        .map(|source| Case { architecture, lanes, op, args: args.clone(), result, source })
+                        .map(|source| Case {
+                            architecture,
+                            lanes,
+                            op,
+                            args: args.clone(),
+                            result,
+                            source,
+                        })
                         .filter(Case::is_valid),
                 );
             }
             assert!(
-                cases.len() > before || matches!(op, Op::SwapLanes(distance) if usize::from(distance) >= lanes),
+                cases.len() > before
+                    || matches!(op, Op::SwapLanes(distance) if usize::from(distance) >= lanes),
                 "{op:?} takes no type"
             );
         }
         let mut program = Program::new(lanes);
         cases.iter().for_each(|case| export(&mut program, case.function()));
-        assert_agreement(machine, &program, |index| [cases[index].memory(), vec![0; RECORD]].concat());
+        assert_agreement(machine, &program, |index| {
+            [cases[index].memory(), vec![0; RECORD]].concat()
+        });
         assert_eq!(parse(&program.to_string()).unwrap().to_string(), program.to_string());
     }
 }
@@ -178,13 +255,16 @@ fn check(ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
 #[test]
 fn unary() {
     use Unary::*;
-    check(&[Neg, Abs, Not, Sqrt, Floor, Ceil, Round, Trunc].map(Op::Unary), |ty| vec![(vec![ty], ty)]);
+    check(&[Neg, Abs, Not, Sqrt, Floor, Ceil, Round, Trunc].map(Op::Unary), |ty| {
+        vec![(vec![ty], ty)]
+    });
 }
 
 #[test]
 fn binary() {
     use Binary::*;
-    let kinds = [Add, Sub, Mul, Div, DivU, Rem, RemU, Min, Max, MinU, MaxU, And, Or, Xor, Shl, Shr, ShrU];
+    let kinds =
+        [Add, Sub, Mul, Div, DivU, Rem, RemU, Min, Max, MinU, MaxU, And, Or, Xor, Shl, Shr, ShrU];
     check(&kinds.map(Op::Binary), |ty| vec![(vec![ty; 2], ty)]);
 }
 
@@ -208,7 +288,16 @@ fn selections() {
 
 #[test]
 fn conversions() {
-    let mut ops = Vec::from([Convert::Signed, Convert::Unsigned, Convert::Nearest, Convert::Bits].map(Op::Convert));
-    ops.extend([Op::Splat, Op::FirstLane, Op::SwapLanes(1), Op::SwapLanes(2), Op::SwapLanes(4), Op::SwapLanes(8)]);
+    let mut ops = Vec::from(
+        [Convert::Signed, Convert::Unsigned, Convert::Nearest, Convert::Bits].map(Op::Convert),
+    );
+    ops.extend([
+        Op::Splat,
+        Op::FirstLane,
+        Op::SwapLanes(1),
+        Op::SwapLanes(2),
+        Op::SwapLanes(4),
+        Op::SwapLanes(8),
+    ]);
     check(&ops, |from| TYPES.map(|to| (vec![from], to)).into());
 }

@@ -6,7 +6,8 @@ use netkiln_kernel::*;
 
 use crate::harness::*;
 
-const TYPES: [Type; 7] = [Type::I32, Type::Index, Type::Index, Type::F32, Type::F64, Type::VI32, Type::VF32];
+const TYPES: [Type; 7] =
+    [Type::I32, Type::Index, Type::Index, Type::F32, Type::F64, Type::VI32, Type::VF32];
 
 struct Generator<'b> {
     b: &'b Builder,
@@ -26,7 +27,11 @@ impl<'b> Generator<'b> {
 
     /// Few enough places that loads and stores often meet.
     fn address(&self, known: &[Val<'b>]) -> Val<'b> {
-        let index = if self.below(2) == 0 { self.b.index(0) } else { self.operand(Type::Index, known) & 15 };
+        let index = if self.below(2) == 0 {
+            self.b.index(0)
+        } else {
+            self.operand(Type::Index, known) & 15
+        };
         self.memory + index * self.pick(&[1, 4, 8, 12]) + self.below(40) * 8
     }
 
@@ -35,7 +40,9 @@ impl<'b> Generator<'b> {
         match self.below(8) {
             0 => self.b.int(ty, self.below(10) as i64 - 2),
             2.. if !candidates.is_empty() => self.pick(&candidates),
-            1 if ty.is_vector() && self.below(2) == 0 => self.b.load_splat(element(ty), self.address(&[])),
+            1 if ty.is_vector() && self.below(2) == 0 => {
+                self.b.load_splat(element(ty), self.address(&[]))
+            }
             _ => load(ty, self.address(&[])),
         }
     }
@@ -94,16 +101,21 @@ impl<'b> Generator<'b> {
     }
 
     fn control(&self, known: &[Val<'b>], depth: usize) -> Vec<Val<'b>> {
-        let carried: Vec<Val> = (0..self.below(8)).map(|_| self.operand(self.pick(&TYPES), known)).collect();
+        let carried: Vec<Val> =
+            (0..self.below(8)).map(|_| self.operand(self.pick(&TYPES), known)).collect();
         let small = || self.operand(Type::Index, known) & 3;
         match self.below(3) {
             0 => {
                 let arm = || self.region(known.to_vec(), &carried, depth);
                 self.b.branch(self.condition(self.pick(&TYPES).lane(), known), arm, arm)
             }
-            1 => self.b.fold((small() - 1, small(), (small() & 1) + 1), &carried, |counter, params| {
-                self.region([known, &params, &[counter]].concat(), &params, depth)
-            }),
+            1 => self.b.fold(
+                (small() - 1, small(), (small() & 1) + 1),
+                &carried,
+                |counter, params| {
+                    self.region([known, &params, &[counter]].concat(), &params, depth)
+                },
+            ),
             _ => {
                 let count = small();
                 self.b.repeat_while(count.gt(0), &[&[count], &carried[..]].concat(), |params| {
@@ -131,8 +143,11 @@ fn random_programs() {
             let b = Builder::new(machine.lanes);
             let (memory, random) = (b.param(Type::Index), RefCell::new(Random(seed)));
             let generator = Generator { b: &b, memory, callee: Global::Function(0), random };
-            let inputs: Vec<Val> = (0..generator.below(50)).map(|_| generator.arithmetic(&[])).collect();
-            for (slot, result) in generator.region(inputs.clone(), &inputs, 0).into_iter().enumerate() {
+            let inputs: Vec<Val> =
+                (0..generator.below(50)).map(|_| generator.arithmetic(&[])).collect();
+            for (slot, result) in
+                generator.region(inputs.clone(), &inputs, 0).into_iter().enumerate()
+            {
                 store(memory + 1024 + slot * 60, result);
             }
             export(&mut program, b.finish(&format!("seed_{seed}"), None));

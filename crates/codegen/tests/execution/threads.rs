@@ -60,7 +60,8 @@ struct Running {
 
 fn program(threaded: bool) -> Program {
     let mut program = Program::new(machine().lanes);
-    let pool = pool::add(&mut program, &machine(), Services { threads: threaded, system_calls: false });
+    let pool =
+        pool::add(&mut program, &machine(), Services { threads: threaded, system_calls: false });
     for (index, function) in (0..).zip(&mut program.functions) {
         function.exported = [pool.start, pool.stop, pool.run].contains(&Global::Function(index));
     }
@@ -73,8 +74,15 @@ impl Running {
         assert!(pool::bytes(&b, b.index(threads)).as_int().unwrap() <= size_of::<State>() as i64);
         let state = Box::into_raw(Box::new(State { _bytes: [0xa5; PAGE] }));
         let scratch = (0..threads).map(|_| AtomicBool::new(false)).collect();
-        let pool = Running { library: Loaded::new(program), state, scratch, has_host: host.is_some() };
-        let args = [state as usize, threads, pool.scratch.as_ptr() as usize, 1, host.map_or(0, |host| host as usize)];
+        let pool =
+            Running { library: Loaded::new(program), state, scratch, has_host: host.is_some() };
+        let args = [
+            state as usize,
+            threads,
+            pool.scratch.as_ptr() as usize,
+            1,
+            host.map_or(0, |host| host as usize),
+        ];
         // SAFETY: the state and the scratch outlive the workers.
         let status = unsafe { pool.library.call("pool_start", &args) };
         (pool, status as i32)
@@ -126,7 +134,9 @@ fn sleeping_workers_are_woken() {
 
 #[test]
 fn a_host_may_run_tasks_as_it_likes() {
-    for (threaded, host) in [(true, backwards_on_one_thread as ParallelFor), (false, on_new_threads)] {
+    for (threaded, host) in
+        [(true, backwards_on_one_thread as ParallelFor), (false, on_new_threads)]
+    {
         let (pool, _) = Running::start(&program(threaded), 4, Some(host));
         (0..200).for_each(|tasks| pool.run(tasks, false));
     }

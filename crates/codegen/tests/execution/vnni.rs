@@ -1,7 +1,9 @@
-//! Lets code for AVX-VNNI run under Bochs 2.7, in which no model of CPU has it but one has AVX-512 VNNI.
+//! Lets code for AVX-VNNI run under Bochs 2.7, in which no model of CPU has it but one has AVX-512
+//! VNNI.
 //!
-//! Each of its instructions becomes a jump to the twin that AVX-512 has for 256 bits, with the operands that the
-//! disassembler read from it. Every other instruction runs as it was built, except that `cpuid` reports the feature.
+//! Each of its instructions becomes a jump to the twin that AVX-512 has for 256 bits, with the
+//! operands that the disassembler read from it. Every other instruction runs as it was built,
+//! except that `cpuid` reports the feature.
 
 use iced_x86::{Code, Decoder, DecoderOptions, Encoder, EncodingKind, Instruction, Mnemonic};
 use object::{Object, ObjectSection};
@@ -33,18 +35,26 @@ fn jump(from: usize, to: usize) -> Vec<u8> {
 pub fn as_evex(library: &[u8]) -> Vec<u8> {
     let file = object::File::parse(library).unwrap();
     let text = file.section_by_name(".text").unwrap();
-    let mut decoder = Decoder::with_ip(64, text.data().unwrap(), text.address(), DecoderOptions::NONE);
+    let mut decoder =
+        Decoder::with_ip(64, text.data().unwrap(), text.address(), DecoderOptions::NONE);
     let mut image = library.to_vec();
     while decoder.can_decode() {
         let mut instruction = decoder.decode();
         assert!(!instruction.is_invalid(), "there is no instruction at {:#x}", instruction.ip());
-        assert!(instruction.op_code().encoding() != EncodingKind::EVEX, "this level has no {instruction:?}");
+        assert!(
+            instruction.op_code().encoding() != EncodingKind::EVEX,
+            "this level has no {instruction:?}"
+        );
         let (start, detour) = (instruction.ip() as usize, image.len());
         match instruction.mnemonic() {
             Mnemonic::Vpdpbusd | Mnemonic::Vpdpwssd => {
                 instruction.set_code(match instruction.code() {
-                    Code::VEX_Vpdpbusd_ymm_ymm_ymmm256 => Code::EVEX_Vpdpbusd_ymm_k1z_ymm_ymmm256b32,
-                    Code::VEX_Vpdpwssd_ymm_ymm_ymmm256 => Code::EVEX_Vpdpwssd_ymm_k1z_ymm_ymmm256b32,
+                    Code::VEX_Vpdpbusd_ymm_ymm_ymmm256 => {
+                        Code::EVEX_Vpdpbusd_ymm_k1z_ymm_ymmm256b32
+                    }
+                    Code::VEX_Vpdpwssd_ymm_ymm_ymmm256 => {
+                        Code::EVEX_Vpdpwssd_ymm_k1z_ymm_ymmm256b32
+                    }
                     other => panic!("{other:?} does not fill a vector"),
                 });
                 image.extend(encode(&instruction, detour));

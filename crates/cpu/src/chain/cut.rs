@@ -15,10 +15,12 @@ const MIN_BLOCKS: usize = 4;
 /// The bytes of a tensor that cost one cycle to write to the outer cache and read back.
 const PASSED_BYTES: f64 = 8.0;
 
-/// The bytes of weights that cost one cycle to read again. They are prefetched, so most of that hides.
+/// The bytes of weights that cost one cycle to read again. They are prefetched, so most of that
+/// hides.
 const REREAD_BYTES: f64 = 48.0;
 
-/// How links are cut: one coordinate at a time of the axes before `axis`, and `block` of that one in the last link.
+/// How links are cut: one coordinate at a time of the axes before `axis`, and `block` of that one
+/// in the last link.
 pub struct Cut {
     pub links: Vec<Link>,
     pub axis: usize,
@@ -47,14 +49,21 @@ impl std::fmt::Display for Declined {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Declined::Pinned => f.write_str("one of them is pinned as unchained"),
-            Declined::NoAxis => {
-                f.write_str("they share no leading axis along which each block needs only its own part")
+            Declined::NoAxis => f.write_str(
+                "they share no leading axis along which each block needs only its own part",
+            ),
+            Declined::FitsCache => {
+                f.write_str("what passes only between them fits the cache as it is")
             }
-            Declined::FitsCache => f.write_str("what passes only between them fits the cache as it is"),
-            Declined::FewBlocks => f.write_str("there would be too few blocks to keep threads busy"),
+            Declined::FewBlocks => {
+                f.write_str("there would be too few blocks to keep threads busy")
+            }
             Declined::LargeBlocks => f.write_str("one block would be larger than a tensor may be"),
             Declined::Costs { saved, added } => {
-                write!(f, "the cache would save {saved:.0} cycles, but repeated rows and weights would cost {added:.0}")
+                write!(
+                    f,
+                    "the cache would save {saved:.0} cycles, but repeated rows and weights would cost {added:.0}"
+                )
             }
         }
     }
@@ -73,7 +82,9 @@ impl Member<'_> {
     /// How many coordinates of `axis` it computes for `block` of the last link's.
     fn share(&self, axis: usize, block: usize) -> usize {
         let reads = self.later.iter().map(|link| link.reads_along(axis));
-        reads.rfold(block, |rows, reads| (rows - 1).saturating_mul(reads.stride).saturating_add(reads.span))
+        reads.rfold(block, |rows, reads| {
+            (rows - 1).saturating_mul(reads.stride).saturating_add(reads.span)
+        })
     }
 
     /// Of its result, for one coordinate of `axis`.
@@ -90,7 +101,8 @@ impl Member<'_> {
     fn scratch_bytes(&self, axis: usize, block: usize) -> Dim {
         let target = self.kernel.store.target();
         let slice = &target.at.strides[axis];
-        let slice = if slice.is_unbounded() { slice.maximum(&Dim::ONE) } else { typical(slice).into() };
+        let slice =
+            if slice.is_unbounded() { slice.maximum(&Dim::ONE) } else { typical(slice).into() };
         slice * target.dtype.size() * self.share(axis, block)
     }
 
@@ -99,7 +111,8 @@ impl Member<'_> {
         if self.share(axis, 1) == 1 {
             return 0.0;
         }
-        let times = self.share(axis, block) as f64 * blocks as f64 / typical(&self.kernel.shape[axis]) as f64;
+        let times = self.share(axis, block) as f64 * blocks as f64
+            / typical(&self.kernel.shape[axis]) as f64;
         (times - 1.0).max(0.0) * schedule::choose(self.kernel, machine).cycles as f64
     }
 }
@@ -107,14 +120,18 @@ impl Member<'_> {
 impl Cut {
     /// `members` are the kernels among `links`.
     pub fn choose(links: &[Link], members: &[Member], machine: &Machine) -> Result<Cut, Declined> {
-        let (axis, block) = choose_block(members, links[links.len() - 1].axes, machine).ok_or(Declined::NoAxis)?;
+        let (axis, block) =
+            choose_block(members, links[links.len() - 1].axes, machine).ok_or(Declined::NoAxis)?;
         let shape = &members[members.len() - 1].kernel.shape;
-        let (outer, blocks) = (typical_count(&shape[..axis]), typical(&shape[axis]).div_ceil(block));
-        let (all_blocks, held_bytes) = (outer.saturating_mul(blocks), private_bytes(members, axis, block));
+        let (outer, blocks) =
+            (typical_count(&shape[..axis]), typical(&shape[axis]).div_ceil(block));
+        let (all_blocks, held_bytes) =
+            (outer.saturating_mul(blocks), private_bytes(members, axis, block));
 
         let private = || members.iter().filter(|member| member.is_private);
-        let whole_bytes =
-            |member: &Member| member.slice_bytes(axis) as f64 * typical(&member.kernel.shape[axis]) as f64;
+        let whole_bytes = |member: &Member| {
+            member.slice_bytes(axis) as f64 * typical(&member.kernel.shape[axis]) as f64
+        };
         let passed_bytes = private().map(whole_bytes).sum::<f64>() * outer as f64;
         if passed_bytes <= machine.tuning.l2_bytes as f64 {
             return Err(Declined::FitsCache);
@@ -125,16 +142,19 @@ impl Cut {
         }
 
         let added_by = |member: &Member| {
-            let reread = (all_blocks - 1) as f64 * weight_bytes(member.kernel, axis) as f64 / REREAD_BYTES;
+            let reread =
+                (all_blocks - 1) as f64 * weight_bytes(member.kernel, axis) as f64 / REREAD_BYTES;
             member.repeated_cycles(axis, block, blocks, machine) + reread
         };
         let in_cache = if held_bytes > machine.tuning.l2_bytes { 0.5 } else { 1.0 };
-        let (saved, added) = (in_cache * passed_bytes / PASSED_BYTES, members.iter().map(added_by).sum::<f64>());
+        let (saved, added) =
+            (in_cache * passed_bytes / PASSED_BYTES, members.iter().map(added_by).sum::<f64>());
         let gain = saved - added;
         if gain <= 0.0 {
             return Err(Declined::Costs { saved, added });
         }
-        let private = private().map(|member| (member.kernel.store.target().buffer, member.scratch_bytes(axis, block)));
+        let private = private()
+            .map(|member| (member.kernel.store.target().buffer, member.scratch_bytes(axis, block)));
         Ok(Cut { links: links.to_vec(), axis, block, private: private.collect(), gain })
     }
 }
@@ -152,12 +172,16 @@ fn choose_block(members: &[Member], axes: usize, machine: &Machine) -> Option<(u
     let shape = &members[members.len() - 1].kernel.shape;
     // The outermost axis of which one slice fits, or failing that the innermost.
     let axes: Vec<usize> = (0..axes).filter(|&axis| typical(&shape[axis]) > 1).collect();
-    let axis = *axes.iter().find(|&&axis| private_bytes(members, axis, 1) <= budget).or(axes.last())?;
+    let axis =
+        *axes.iter().find(|&&axis| private_bytes(members, axis, 1) <= budget).or(axes.last())?;
 
     let [one, two] = [1, 2].map(|block| private_bytes(members, axis, block));
-    let (extent, fewest_blocks) = (typical(&shape[axis]), MIN_BLOCKS.div_ceil(typical_count(&shape[..axis])));
-    let fitting = (1 + budget.saturating_sub(one) / (two - one).max(1)).min(extent.div_ceil(fewest_blocks));
-    // A divisor gives the kernels fixed extents. Bands that overlap have none anyway, and are best as tall as can be.
+    let (extent, fewest_blocks) =
+        (typical(&shape[axis]), MIN_BLOCKS.div_ceil(typical_count(&shape[..axis])));
+    let fitting =
+        (1 + budget.saturating_sub(one) / (two - one).max(1)).min(extent.div_ceil(fewest_blocks));
+    // A divisor gives the kernels fixed extents. Bands that overlap have none anyway, and are best
+    // as tall as can be.
     let divisor = (fitting.div_ceil(2)..=fitting).rev().find(|&block| extent.is_multiple_of(block));
     let overlaps = members[0].share(axis, 1) > 1;
     Some((axis, divisor.filter(|_| !overlaps).unwrap_or(extent.div_ceil(extent.div_ceil(fitting)))))
@@ -167,9 +191,14 @@ fn choose_block(members: &[Member], axes: usize, machine: &Machine) -> Option<(u
 fn weight_bytes(kernel: &Kernel, axis: usize) -> usize {
     match &kernel.work {
         Work::Contraction(product) if !product.right.at.varies(axis) => {
-            let batches = (axis + 1..kernel.shape.len()).filter(|&axis| product.right.at.varies(axis));
-            let extents = batches.map(|axis| &kernel.shape[axis]).chain(product.depth.iter().map(|depth| &depth.0));
-            extents.fold(product.right.dtype.size(), |bytes, extent| bytes.saturating_mul(typical(extent)))
+            let batches =
+                (axis + 1..kernel.shape.len()).filter(|&axis| product.right.at.varies(axis));
+            let extents = batches
+                .map(|axis| &kernel.shape[axis])
+                .chain(product.depth.iter().map(|depth| &depth.0));
+            extents.fold(product.right.dtype.size(), |bytes, extent| {
+                bytes.saturating_mul(typical(extent))
+            })
         }
         _ => 0,
     }

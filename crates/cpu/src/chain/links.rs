@@ -17,7 +17,8 @@ const MAX_SKIPPED: usize = 4;
 /// The axis of an image's rows, after its batch.
 pub const ROWS: usize = 1;
 
-/// Which rows of the link before one of a link's own rows reads: `span` from `first + row * stride`.
+/// Which rows of the link before one of a link's own rows reads: `span` from
+/// `first + row * stride`.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Reads {
     pub first: i64,
@@ -50,10 +51,12 @@ fn touches(kernel: &Kernel, target: &View) -> bool {
     kernel.operands().iter().any(|operand| operand.view.buffer == target.buffer)
 }
 
-/// The steps from `start` that each read what the one before wrote, for the same leading coordinates.
+/// The steps from `start` that each read what the one before wrote, for the same leading
+/// coordinates.
 pub fn aligned(steps: &[Step], start: usize) -> Vec<Link> {
     let Some(first) = kernel(&steps[start]) else { return Vec::new() };
-    let (mut links, mut kernels) = (vec![Link { index: start, reads: SAME_ROW, axes: 0 }], vec![first]);
+    let (mut links, mut kernels) =
+        (vec![Link { index: start, reads: SAME_ROW, axes: 0 }], vec![first]);
     for (index, step) in steps.iter().enumerate().skip(start + 1).take(MAX_LINKS + MAX_SKIPPED) {
         let Some(next) = kernel(step) else { break };
 
@@ -63,20 +66,31 @@ pub fn aligned(steps: &[Step], start: usize) -> Vec<Link> {
                 0 => break,
                 axes => links.push(Link { index, reads: SAME_ROW, axes }),
             }
-        } else if kernels.iter().any(|link| touches(next, link.store.target()) || touches(link, next.store.target())) {
+        } else if kernels
+            .iter()
+            .any(|link| touches(next, link.store.target()) || touches(link, next.store.target()))
+        {
             break;
         }
     }
     links
 }
 
-/// The layers from `start` that each take a band of rows of an image from the one before. Bands overlap where a window
-/// is taller than its stride, and rows that no window reads are never computed.
+/// The layers from `start` that each take a band of rows of an image from the one before. Bands
+/// overlap where a window is taller than its stride, and rows that no window reads are never
+/// computed.
 ///
 /// `has_only(buffer, count)` says whether that many views are all that ever see a buffer.
-pub fn banded(steps: &[Step], start: usize, has_only: impl Fn(BufferId, usize) -> bool) -> Vec<Link> {
-    let Some(first) = kernel(&steps[start]).filter(|first| has_rows(first)) else { return Vec::new() };
-    let (mut links, mut kernels, mut filled) = (vec![Link { index: start, reads: SAME_ROW, axes: 0 }], vec![first], 0);
+pub fn banded(
+    steps: &[Step],
+    start: usize,
+    has_only: impl Fn(BufferId, usize) -> bool,
+) -> Vec<Link> {
+    let Some(first) = kernel(&steps[start]).filter(|first| has_rows(first)) else {
+        return Vec::new();
+    };
+    let (mut links, mut kernels, mut filled) =
+        (vec![Link { index: start, reads: SAME_ROW, axes: 0 }], vec![first], 0);
     for (index, step) in steps.iter().enumerate().skip(start + 1).take(MAX_LINKS) {
         let writer = kernels[kernels.len() - 1];
         let target = writer.store.target();
@@ -90,16 +104,22 @@ pub fn banded(steps: &[Step], start: usize, has_only: impl Fn(BufferId, usize) -
                 filled = boxes.len();
                 links.push(Link { index, reads: SAME_ROW, axes: 0 });
             }
-            // A carried tensor's next value may overwrite its present one, whose rows another band still needs.
+            // A carried tensor's next value may overwrite its present one, whose rows another band
+            // still needs.
             Action::Run(Job::Kernel(reader))
                 if kernels.iter().any(|earlier| touches(earlier, reader.store.target())) =>
             {
                 break;
             }
-            Action::Run(Job::Kernel(reader)) if has_rows(reader) && reader.shape[0] == writer.shape[0] => {
+            Action::Run(Job::Kernel(reader))
+                if has_rows(reader) && reader.shape[0] == writer.shape[0] =>
+            {
                 let mut operands = reader.operands();
                 operands.retain(|operand| operand.view.buffer == target.buffer);
-                let (&[operand], true) = (&operands[..], has_only(target.buffer, 2 + filled)) else { break };
+                let (&[operand], true) = (&operands[..], has_only(target.buffer, 2 + filled))
+                else {
+                    break;
+                };
                 let Some(reads) = rows_read(reader, operand, writer) else { break };
                 links.push(Link { index, reads, axes: ROWS + 1 });
                 kernels.push(reader);
@@ -117,16 +137,20 @@ fn has_rows(kernel: &Kernel) -> bool {
         && matches!(kernel.work, Work::Map | Work::Contraction(_) | Work::Window(_))
 }
 
-/// How `reader` takes rows through `operand`, if whole rows of what `writer` stored are all that it takes.
+/// How `reader` takes rows through `operand`, if whole rows of what `writer` stored are all that it
+/// takes.
 fn rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Option<Reads> {
     let (view, target) = (operand.view, writer.store.target());
     let pitch = &target.at.strides[ROWS];
     let within_row = |kernel: &Kernel, operand: Operand| {
         let offset = &operand.view.at.offset;
         offset.lower_bound() >= 0
-            && kernel.reach(operand, ROWS + 1).is_some_and(|reach| (reach + offset).less_than(pitch))
+            && kernel
+                .reach(operand, ROWS + 1)
+                .is_some_and(|reach| (reach + offset).less_than(pitch))
     };
-    let within_image = is(&writer.shape[0], 1) || (pitch * &writer.shape[ROWS]).at_most(&target.at.strides[0]);
+    let within_image =
+        is(&writer.shape[0], 1) || (pitch * &writer.shape[ROWS]).at_most(&target.at.strides[0]);
     if !within_row(writer, Operand { role: Role::Target, view: target })
         || !within_image
         || view.at.strides[0] != target.at.strides[0]
@@ -136,7 +160,8 @@ fn rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Option<Reads
     }
     match &reader.work {
         Work::Window(window) if operand.role == Role::Input => {
-            let corner = window.taps.iter().fold(dim(0), |offset, taps| offset + &taps.start * &taps.pitch);
+            let corner =
+                window.taps.iter().fold(dim(0), |offset, taps| offset + &taps.start * &taps.pitch);
             let down = &window.taps[0];
             let same_image = down.pitch == *pitch
                 && down.extent == writer.shape[ROWS]
@@ -145,7 +170,8 @@ fn rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Option<Reads
             same_image.then_some(Reads { first: down.start.as_const()?, stride: down.stride, span })
         }
         _ => {
-            let stride = view.at.strides[ROWS].exact_div(pitch)?.as_usize().filter(|&stride| stride > 0)?;
+            let stride =
+                view.at.strides[ROWS].exact_div(pitch)?.as_usize().filter(|&stride| stride > 0)?;
             within_row(reader, operand).then_some(Reads { stride, ..SAME_ROW })
         }
     }
@@ -156,13 +182,17 @@ fn shared_axes(kernels: &[&Kernel]) -> usize {
     let independent = |kernel: &&Kernel| match &kernel.work {
         Work::Scatter | Work::Forest(_) => 0,
         Work::Window(_) => 1,
-        Work::Sweep(sweep) => kernel.shape.len() - sweep.axes,
+        Work::AxisReduction(axis_reduction) => kernel.shape.len() - axis_reduction.axes,
         _ => kernel.shape.len().saturating_sub(1),
     };
-    let alike = |axis: &usize| kernels.iter().all(|kernel| kernel.shape[*axis] == kernels[0].shape[*axis]);
-    let most = (0..kernels.iter().map(independent).min().unwrap_or(0)).take_while(alike).count();
-    let written: FxHashMap<BufferId, &View> =
-        kernels.iter().map(|kernel| kernel.store.target()).map(|target| (target.buffer, target)).collect();
+    let alike =
+        |axis: &usize| kernels.iter().all(|kernel| kernel.shape[*axis] == kernels[0].shape[*axis]);
+    let limit = (0..kernels.iter().map(independent).min().unwrap_or(0)).take_while(alike).count();
+    let written: FxHashMap<BufferId, &View> = kernels
+        .iter()
+        .map(|kernel| kernel.store.target())
+        .map(|target| (target.buffer, target))
+        .collect();
     if written.len() < kernels.len()
         || kernels.iter().any(|kernel| kernel.reads_indirectly(|id| written.contains_key(&id)))
     {
@@ -180,12 +210,16 @@ fn shared_axes(kernels: &[&Kernel]) -> usize {
                     .count()
                     == 1;
                 let stride = &target.at.strides[*axis];
-                let inside =
-                    kernel.reach(operand, axis + 1).is_some_and(|reach| (reach + &view.at.offset).less_than(stride));
-                only_user || (view.at.strides[*axis] == *stride && view.at.offset.lower_bound() >= 0 && inside)
+                let inside = kernel
+                    .reach(operand, axis + 1)
+                    .is_some_and(|reach| (reach + &view.at.offset).less_than(stride));
+                only_user
+                    || (view.at.strides[*axis] == *stride
+                        && view.at.offset.lower_bound() >= 0
+                        && inside)
             })
         };
         is(&kernels[0].shape[*axis], 1) || kernels.iter().all(keeps)
     };
-    (0..most).take_while(keeps_to_slice).count()
+    (0..limit).take_while(keeps_to_slice).count()
 }

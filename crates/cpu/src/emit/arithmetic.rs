@@ -1,7 +1,7 @@
 //! The graph's arithmetic on scalars and on vectors.
 //!
-//! Integers of up to 32 bits are held in 32, extended by their sign or with zeros. Half-precision floats are held in
-//! single precision, and rounded when cast or stored.
+//! Integers of up to 32 bits are held in 32, extended by their sign or with zeros. Half-precision
+//! floats are held in single precision, and rounded when cast or stored.
 
 use netkiln_graph::{Binary, Compare, DType, Reduction, Scalar, Unary};
 use netkiln_kernel as k;
@@ -130,7 +130,10 @@ pub fn binary<'b>(kind: Binary, dtype: DType, x: Val<'b>, y: Val<'b>) -> Val<'b>
         Binary::Or => x | y,
         Binary::Xor => x ^ y,
         Binary::Shl | Binary::Shr => {
-            let (within, count) = (y.compare(k::Compare::LtU, bits(dtype)), y.binary(k::Binary::MinU, bits(dtype) - 1));
+            let (within, count) = (
+                y.compare(k::Compare::LtU, bits(dtype)),
+                y.binary(k::Binary::MinU, bits(dtype) - 1),
+            );
             match kind {
                 Binary::Shl => within.select(wrap(dtype, x << count), 0),
                 _ if dtype.is_signed() => x >> count,
@@ -181,7 +184,8 @@ pub fn compare<'b>(kind: Compare, dtype: DType, x: Val<'b>, y: Val<'b>) -> Val<'
 
 /// Whether [`cast`] takes vectors for this.
 pub fn casts_in_lanes(from: DType, to: DType) -> bool {
-    let unsigned_word = (from == DType::U32 && to.is_float()) || (from.is_float() && to == DType::U32);
+    let unsigned_word =
+        (from == DType::U32 && to.is_float()) || (from.is_float() && to == DType::U32);
     fits_lane(from) && fits_lane(to) && !unsigned_word
 }
 
@@ -219,7 +223,9 @@ fn integer_to_float(from: DType, float: Type, x: Val) -> Val {
     match from {
         DType::U32 => x.convert(Convert::Unsigned, Type::I64).to(float),
         // Halving keeps the lowest bit, so that the one rounding is still right.
-        DType::U64 => x.lt(0).select((x.binary(k::Binary::ShrU, 1) | (x & 1)).to(float) * 2.0, x.to(float)),
+        DType::U64 => {
+            x.lt(0).select((x.binary(k::Binary::ShrU, 1) | (x & 1)).to(float) * 2.0, x.to(float))
+        }
         _ => x.to(float),
     }
 }

@@ -1,7 +1,7 @@
 //! Emits a formula at one point: a single element, or a vector of neighbours along one axis.
 //!
-//! Any formula can be asked for as a vector. A term that is the same in every lane is computed once, and one with
-//! no vector form is computed lane by lane.
+//! Any formula can be asked for as a vector. A term that is the same in every lane is computed
+//! once, and one with no vector form is computed lane by lane.
 
 use netkiln_graph::{DType, Fault};
 use netkiln_kernel::{Compare, Convert, Type, Val};
@@ -84,7 +84,8 @@ impl<'a, 'b> Body<'a, 'b> {
 pub fn varying(formula: &Formula, axis: usize) -> Vec<bool> {
     let mut varying: Vec<bool> = Vec::with_capacity(formula.terms.len());
     for (term, _) in &formula.terms {
-        let itself = matches!(term, Term::Result | Term::Store(..)) || term.affine().is_some_and(|at| at.varies(axis));
+        let itself = matches!(term, Term::Result | Term::Store(..))
+            || term.affine().is_some_and(|at| at.varies(axis));
         varying.push(itself || term.operands().iter().any(|&operand| varying[operand]));
     }
     varying
@@ -100,7 +101,11 @@ struct Evaluation<'a, 'b> {
 }
 
 impl<'a, 'b> Evaluation<'a, 'b> {
-    fn new(body: &Body<'a, 'b>, point: &'a Point<'b>, result: Option<Val<'b>>) -> Evaluation<'a, 'b> {
+    fn new(
+        body: &Body<'a, 'b>,
+        point: &'a Point<'b>,
+        result: Option<Val<'b>>,
+    ) -> Evaluation<'a, 'b> {
         let Body { frame, formula, .. } = *body;
         let varying = point.lanes.map_or_else(Vec::new, |lanes| varying(formula, lanes.axis));
         let (mut scalars, mut vectors) = (body.hoisted.clone(), vec![None; formula.terms.len()]);
@@ -159,7 +164,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 let inside = index.compare(Compare::LtU, self.frame.size(limit).to(Type::I64));
                 let resolve = self.frame.resolve;
                 b.when(!inside, || {
-                    context::fail(resolve(Argument::Context), Fault::Index, resolve(Argument::Site(*site)))
+                    context::fail(
+                        resolve(Argument::Context),
+                        Fault::Index,
+                        resolve(Argument::Site(*site)),
+                    )
                 });
                 inside.select(index, 0)
             }
@@ -186,13 +195,22 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 let (address, stride) = (self.address(place), &place.view.at.strides[lanes.axis]);
                 let loaded = match is(stride, 1) {
                     true => b.load_vector(element(*dtype), address, lanes.count),
-                    false => b.load_strided(element(*dtype), address, self.frame.bytes(&place.view, stride)),
+                    false => b.load_strided(
+                        element(*dtype),
+                        address,
+                        self.frame.bytes(&place.view, stride),
+                    ),
                 };
                 decode(*dtype, loaded)
             }
             Term::Store(place, value) => {
                 let value = self.vector(*value, lanes);
-                b.store_lanes(element(*dtype), self.address(place), encode(*dtype, value), lanes.count);
+                b.store_lanes(
+                    element(*dtype),
+                    self.address(place),
+                    encode(*dtype, value),
+                    lanes.count,
+                );
                 value
             }
             _ => self.compute(id, &mut |this, operand| this.vector(operand, lanes)),
@@ -203,26 +221,42 @@ impl<'a, 'b> Evaluation<'a, 'b> {
     }
 
     /// The terms that are alike for scalars and vectors.
-    fn compute(&mut self, id: TermId, get: &mut dyn FnMut(&mut Self, TermId) -> Val<'b>) -> Val<'b> {
+    fn compute(
+        &mut self,
+        id: TermId,
+        get: &mut dyn FnMut(&mut Self, TermId) -> Val<'b>,
+    ) -> Val<'b> {
         let (term, dtype) = &self.formula.terms[id];
         if let Some((x, y, addend)) = idioms::multiply_add(self.formula, id) {
             return get(self, x).mul_add(get(self, y), get(self, addend));
         }
         if let Some((x, low, high)) = idioms::rounding_to_integer(self.formula, id) {
             let real = get(self, x);
-            let real =
-                if self.frame.finiteness.holds_for(self.formula, x) { real } else { real.eq(real).select(real, 0.0) };
+            let real = if self.frame.finiteness.holds_for(self.formula, x) {
+                real
+            } else {
+                real.eq(real).select(real, 0.0)
+            };
             return real.max(low).min(high).convert(Convert::Nearest, Type::I32);
         }
-        // Narrow integers are held in 32 bits, and need not be wrapped where they cannot pass their type.
+        // Narrow integers are held in 32 bits, and need not be wrapped where they cannot pass their
+        // type.
         let dtype = if range::cannot_wrap(self.formula, id) { &DType::I32 } else { dtype };
         match *term {
             Term::Unary(kind, x) => arithmetic::unary(kind, *dtype, get(self, x)),
-            Term::Binary(kind, x, y) => arithmetic::binary(kind, *dtype, get(self, x), get(self, y)),
-            Term::Compare(kind, x, y) => arithmetic::compare(kind, self.dtype(x), get(self, x), get(self, y)),
+            Term::Binary(kind, x, y) => {
+                arithmetic::binary(kind, *dtype, get(self, x), get(self, y))
+            }
+            Term::Compare(kind, x, y) => {
+                arithmetic::compare(kind, self.dtype(x), get(self, x), get(self, y))
+            }
             Term::Select(condition, x, y) => {
                 let (condition, x, y) = (get(self, condition), get(self, x), get(self, y));
-                if *dtype == DType::Bool { (condition & x) | (!condition & y) } else { condition.select(x, y) }
+                if *dtype == DType::Bool {
+                    (condition & x) | (!condition & y)
+                } else {
+                    condition.select(x, y)
+                }
             }
             Term::Cast(x) => arithmetic::cast(self.dtype(x), *dtype, get(self, x)),
             Term::Bitcast(x) => arithmetic::bitcast(self.dtype(x), *dtype, get(self, x)),
@@ -245,7 +279,8 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             }
     }
 
-    /// Computes a term in a loop over the lanes. Its operands that have a vector form pass through the stack.
+    /// Computes a term in a loop over the lanes. Its operands that have a vector form pass through
+    /// the stack.
     fn lane_by_lane(&mut self, id: TermId, lanes: Lanes<'b>) -> Val<'b> {
         let (b, width) = (self.frame.b, self.frame.lanes());
         let mut scalars = self.scalars.clone();
@@ -260,7 +295,11 @@ impl<'a, 'b> Evaluation<'a, 'b> {
                 scalars[operand] = Some(self.scalar(operand));
             } else if !matches!(term, Term::Load(_)) && self.has_vector_form(operand, lanes) {
                 let slot = b.stack(width * 4);
-                b.store(stash(*dtype).0, slot, encode(stash(*dtype).1, self.vector(operand, lanes)));
+                b.store(
+                    stash(*dtype).0,
+                    slot,
+                    encode(stash(*dtype).1, self.vector(operand, lanes)),
+                );
                 stashed.push((operand, slot));
             } else {
                 pending.extend(term.operands());
@@ -269,22 +308,30 @@ impl<'a, 'b> Evaluation<'a, 'b> {
         let (term, dtype) = &self.formula.terms[id];
         let gathered = (!matches!(term, Term::Store(..))).then(|| b.stack(width * 4));
         b.each((0, lanes.count.unwrap_or(b.index(width)), 1), |lane| {
-            let point = Point::scalar(self.point.with(lanes.axis, self.point.at[lanes.axis] + lane).at);
+            let point =
+                Point::scalar(self.point.with(lanes.axis, self.point.at[lanes.axis] + lane).at);
             for &(operand, slot) in &stashed {
                 let (element, coding) = stash(self.dtype(operand));
                 scalars[operand] = Some(decode(coding, b.load(element, slot + lane * 4)));
             }
             let body = Body { frame: self.frame, formula: self.formula, hoisted: scalars };
-            let value = Evaluation { scalars: body.hoisted.clone(), ..Evaluation::new(&body, &point, None) }.scalar(id);
+            let value = Evaluation {
+                scalars: body.hoisted.clone(),
+                ..Evaluation::new(&body, &point, None)
+            }
+            .scalar(id);
             if let Some(slot) = gathered {
                 b.store(stash(*dtype).0, slot + lane * 4, encode(stash(*dtype).1, value));
             }
         });
-        gathered.map_or(b.index(0), |slot| decode(stash(*dtype).1, b.load_vector(stash(*dtype).0, slot, None)))
+        gathered.map_or(b.index(0), |slot| {
+            decode(stash(*dtype).1, b.load_vector(stash(*dtype).0, slot, None))
+        })
     }
 }
 
-/// How a lane is kept on the stack: as it is held, but for a `Bool`, which is encoded as for memory.
+/// How a lane is kept on the stack: as it is held, but for a `Bool`, which is encoded as for
+/// memory.
 fn stash(dtype: DType) -> (netkiln_kernel::Element, DType) {
     let held = if dtype.is_float() { DType::F32 } else { DType::I32 };
     (element(held), if dtype == DType::Bool { dtype } else { held })

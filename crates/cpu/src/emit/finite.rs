@@ -1,4 +1,5 @@
-//! Finds the terms that are made of integers and their constant scales, and so need no guard against NaN.
+//! Finds the terms that are made of integers and their constant scales, and so need no guard
+//! against NaN.
 
 use std::cell::OnceCell;
 
@@ -7,7 +8,8 @@ use netkiln_plan::{Buffer, BufferId, Constant, Formula, Source, Term, TermId};
 
 pub struct Finiteness<'a> {
     buffers: &'a [Buffer],
-    /// For each buffer that has been asked about: whether it is a constant with only finite elements.
+    /// For each buffer that has been asked about: whether it is a constant with only finite
+    /// elements.
     known: Vec<OnceCell<bool>>,
 }
 
@@ -34,20 +36,25 @@ impl Finiteness<'_> {
             Term::Load(place) => self.is_finite_constant(place.view.buffer),
             _ => false,
         };
-        let is_integer =
-            |term: TermId| matches!(formula.terms[term].0, Term::Cast(x) if formula.terms[x].1.is_integer());
+        let is_integer = |term: TermId| matches!(formula.terms[term].0, Term::Cast(x) if formula.terms[x].1.is_integer());
         let mut finite: Vec<bool> = Vec::with_capacity(id + 1);
         for (term, dtype) in &formula.terms[..=id] {
             finite.push(match *term {
                 _ if !dtype.is_float() => true,
                 Term::Constant(value) => value.as_f64().is_finite(),
-                Term::Binary(Binary::Mul, x, y) if (is_integer(x) && is_scale(y)) || (is_integer(y) && is_scale(x)) => {
+                Term::Binary(Binary::Mul, x, y)
+                    if (is_integer(x) && is_scale(y)) || (is_integer(y) && is_scale(x)) =>
+                {
                     true
                 }
-                Term::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max, x, y) => {
-                    finite[x] && finite[y]
+                Term::Binary(
+                    Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max,
+                    x,
+                    y,
+                ) => finite[x] && finite[y],
+                Term::Cast(x) | Term::Unary(Unary::HardSwish | Unary::Sigmoid | Unary::Tanh, x) => {
+                    finite[x]
                 }
-                Term::Cast(x) | Term::Unary(Unary::HardSwish | Unary::Sigmoid | Unary::Tanh, x) => finite[x],
                 _ => false,
             });
         }

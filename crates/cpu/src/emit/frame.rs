@@ -11,7 +11,8 @@ use netkiln_runtime::size;
 
 use super::finite::Finiteness;
 
-/// Something that only a kernel's caller knows. Layers that differ in nothing else share one function.
+/// Something that only a kernel's caller knows. Layers that differ in nothing else share one
+/// function.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Argument {
     /// This many bytes into a buffer.
@@ -83,17 +84,26 @@ impl<'b> Frame<'b> {
             .fold(first, |sum, (&coordinate, stride)| sum + coordinate * self.bytes(view, stride))
     }
 
-    /// The value of `affine` as an `I64`. It is a number like any other, so it may be too large for an address.
+    /// The value of `affine` as an `I64`. It is a number like any other, so it may be too large for
+    /// an address.
     pub fn position(&self, affine: &Affine, at: &[Val<'b>]) -> Val<'b> {
-        let fits = affine.strides.iter().chain([&affine.offset]).all(|part| size::fits_index(part, self.machine));
+        let fits = affine
+            .strides
+            .iter()
+            .chain([&affine.offset])
+            .all(|part| size::fits_index(part, self.machine));
         let ty = if fits { Type::Index } else { Type::I64 };
         let value = |part: &Dim| match fits {
             true => self.size(part),
-            false => size::evaluate_as(self.b, ty, part, &|symbol| self.size(&symbol.clone().into())),
+            false => {
+                size::evaluate_as(self.b, ty, part, &|symbol| self.size(&symbol.clone().into()))
+            }
         };
         let terms = at.iter().zip(&affine.strides);
         terms
-            .fold(value(&affine.offset), |sum, (coordinate, stride)| sum + coordinate.to(ty) * value(stride))
+            .fold(value(&affine.offset), |sum, (coordinate, stride)| {
+                sum + coordinate.to(ty) * value(stride)
+            })
             .to(Type::I64)
     }
 

@@ -11,9 +11,12 @@ fn is_narrow(dtype: DType) -> bool {
     dtype.is_integer() && dtype.bits() < 32
 }
 
-/// Whether term `id` is arithmetic on narrow integers, or a cast between them, whose exact value its type holds.
+/// Whether term `id` is arithmetic on narrow integers, or a cast between them, whose exact value
+/// its type holds.
 pub fn cannot_wrap(formula: &Formula, id: TermId) -> bool {
-    let (Term::Binary(_, operand, _) | Term::Cast(operand), dtype) = formula.terms[id] else { return false };
+    let (Term::Binary(_, operand, _) | Term::Cast(operand), dtype) = formula.terms[id] else {
+        return false;
+    };
     if !is_narrow(dtype) || !is_narrow(formula.terms[operand].1) {
         return false;
     }
@@ -33,9 +36,9 @@ fn exact(formula: &Formula, id: TermId, known: &[Option<Range>]) -> Option<Range
     let (term, dtype) = Some(&formula.terms[id]).filter(|(_, dtype)| is_narrow(*dtype))?;
     let range = match *term {
         Term::Constant(value) => (value.as_i64().into(), value.as_i64().into()),
-        Term::Cast(x) => {
-            of(x).or_else(|| rounding_to_integer(formula, id).map(|(_, low, high)| (low as _, high as _)))?
-        }
+        Term::Cast(x) => of(x).or_else(|| {
+            rounding_to_integer(formula, id).map(|(_, low, high)| (low as _, high as _))
+        })?,
         Term::Binary(kind, x, y) => match (kind, of(x)?, of(y)?) {
             (Binary::Add, x, y) => (x.0 + y.0, x.1 + y.1),
             (Binary::Sub, x, y) => (x.0 - y.1, x.1 - y.0),

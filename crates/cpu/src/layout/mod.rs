@@ -1,6 +1,8 @@
-//! Chooses how weights are laid out, once for all the levels of CPU in a library, so that they share one packing.
+//! Chooses how weights are laid out, once for all the levels of CPU in a library, so that they
+//! share one packing.
 //!
-//! Where builds for different shapes share their weights, no layout depends on how many rows a product has.
+//! Where builds for different shapes share their weights, no layout depends on how many rows a
+//! product has.
 
 mod algorithm;
 
@@ -15,7 +17,8 @@ use crate::cost::Tiles;
 use crate::micro_kernel::{Form, MicroKernel};
 use crate::options::Options;
 
-/// Where the rows are not to be known, strips are chosen for this many, which every tile covers evenly.
+/// Where the rows are not to be known, strips are chosen for this many, which every tile covers
+/// evenly.
 const LARGE: usize = 27_720;
 
 /// The most vectors of the widest level in a strip.
@@ -58,21 +61,29 @@ impl Layouts {
         )
     }
 
-    /// The columns in a strip of weights that have `columns` in all: the width that suits all the levels best, where the
-    /// narrower ones take a part of it at a time.
+    /// The columns in a strip of weights that have `columns` in all: the width that suits all the
+    /// levels best, where the narrower ones take a part of it at a time.
     ///
-    /// `rows` pass over them at a time, if that may be taken into account. Their depths come in groups of `group`.
+    /// `rows` pass over them at a time, if that may be taken into account. Their depths come in
+    /// groups of `group`.
     pub fn strip(&self, columns: usize, rows: Option<usize>, group: usize) -> usize {
         let rows = rows.unwrap_or(LARGE).max(1);
         let cycles = |machine: &Machine, strip: usize| {
             let tiles = float_tiles(machine);
-            let with =
-                |vectors| tiles.cycles([rows, columns, LARGE], vectors) * tiles.slowdown(vectors, columns, strip);
-            tiles.widths(&columns.into(), Some(strip)).into_iter().map(with).fold(f64::INFINITY, f64::min)
+            let with = |vectors| {
+                tiles.cycles([rows, columns, LARGE], vectors)
+                    * tiles.slowdown(vectors, columns, strip)
+            };
+            tiles
+                .widths(&columns.into(), Some(strip))
+                .into_iter()
+                .map(with)
+                .fold(f64::INFINITY, f64::min)
         };
         let cost = |strip: usize| {
             let padding = columns.next_multiple_of(strip) as f64 / columns as f64;
-            let slowdown: f64 = self.machines.iter().map(|machine| cycles(machine, strip).log2()).sum();
+            let slowdown: f64 =
+                self.machines.iter().map(|machine| cycles(machine, strip).log2()).sum();
             // With few rows, the time is that of reading the weights.
             let price = PRICE_OF_PADDING + 1.0 / (rows * rows) as f64;
             (slowdown / self.machines.len() as f64 + price * padding.log2(), strip)
@@ -80,14 +91,17 @@ impl Layouts {
         // A few rows are fastest if every level reads the weights once, from start to end.
         let in_one_pass = |machine: &Machine| {
             let tiles = float_tiles(machine);
-            let widths =
-                tiles.widths(&LARGE.into(), None).into_iter().filter(|&vectors| tiles.max_rows(vectors) >= rows);
+            let widths = tiles
+                .widths(&LARGE.into(), None)
+                .into_iter()
+                .filter(|&vectors| tiles.max_rows(vectors) >= rows);
             // Without a dot product of four, a vector of such columns takes two registers.
             widths.max().unwrap_or(1) * machine.lanes / if group == 4 { 2 } else { 1 }
         };
         let few = self.machines.iter().map(in_one_pass).min().filter(|_| rows <= FEW_ROWS);
         let widest = few.map_or(MAX_STRIP_VECTORS, |columns| columns / self.lanes);
-        let strips = (1..=widest.min(columns.div_ceil(self.lanes))).map(|vectors| vectors * self.lanes);
+        let strips =
+            (1..=widest.min(columns.div_ceil(self.lanes))).map(|vectors| vectors * self.lanes);
         strips.map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.lanes, |(_, strip)| strip)
     }
 
@@ -102,26 +116,33 @@ impl Layouts {
 }
 
 fn float_tiles(machine: &Machine) -> Tiles<'_> {
-    let micro_kernel = MicroKernel::matching(machine, DType::F32, DType::F32).next().expect("all have floats");
+    let micro_kernel =
+        MicroKernel::matching(machine, DType::F32, DType::F32).next().expect("all have floats");
     Tiles { machine, micro_kernel }
 }
 
 /// For integer weights, the group that costs the levels least in all.
 fn choose_groups(levels: &[Level]) -> FxHashMap<Source, usize> {
     const GROUPS: [usize; 2] = [2, 4];
-    /// What a depth costs a level that has no micro-kernel for a group, and so packs the weights again.
+    /// What a depth costs a level that has no micro-kernel for a group, and so packs the weights
+    /// again.
     const MISFIT: f64 = 100.0;
     let mut costs: FxHashMap<&Source, [f64; GROUPS.len()]> = FxHashMap::default();
     for Level { plan, machine } in levels {
         for (kernel, _) in plan.tasks() {
             let Work::Product(product) = &kernel.work else { continue };
-            let Some(weights) = plan.buffers.weights(&product.right).filter(|_| product.left.dtype.is_integer()) else {
+            let Some(weights) =
+                plan.buffers.weights(&product.right).filter(|_| product.left.dtype.is_integer())
+            else {
                 continue;
             };
             for (cost, group) in costs.entry(weights).or_default().iter_mut().zip(GROUPS) {
                 let rows = MicroKernel::matching(machine, product.left.dtype, product.right.dtype);
-                // The other forms have more to do before the first step or after the last, which breaks a tie.
-                let each = |row: &MicroKernel| row.slots_per_depth() * if row.form == Form::Lanes { 1.0 } else { 1.1 };
+                // The other forms have more to do before the first step or after the last, which
+                // breaks a tie.
+                let each = |row: &MicroKernel| {
+                    row.slots_per_depth() * if row.form == Form::Lanes { 1.0 } else { 1.1 }
+                };
                 *cost += rows.filter(|row| row.group == group).map(each).fold(MISFIT, f64::min);
             }
         }

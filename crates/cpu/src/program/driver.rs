@@ -1,4 +1,5 @@
-//! Steps as functions of `(context, inputs, outputs)`. A failure is left in the context, and skips what follows.
+//! Steps as functions of `(context, inputs, outputs)`. A failure is left in the context, and skips
+//! what follows.
 
 use std::cell::RefCell;
 
@@ -17,13 +18,15 @@ use crate::report::StepInfo;
 
 type Step = netkiln_plan::Step<Job>;
 
-/// The most steps, or calls of further drivers, in one function. Register allocation is slow on long ones.
+/// The most steps, or calls of further drivers, in one function. Register allocation is slow on
+/// long ones.
 const MAX_STEPS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Call,
-    /// Resetting, saving or restoring variables. That leaves the pool untouched, and is in no report or trace.
+    /// Resetting, saving or restoring variables. That leaves the pool untouched, and is in no
+    /// report or trace.
     Variables,
 }
 
@@ -59,7 +62,9 @@ impl Generator<'_> {
             steps.iter().map(|step| (self.prepare(step, purpose), may_fail(step))).collect()
         } else {
             let parts = steps.chunks(steps.len().div_ceil(MAX_STEPS).max(MAX_STEPS));
-            parts.map(|part| (Ready::Call(self.driver(part, purpose)), part.iter().any(may_fail))).collect()
+            parts
+                .map(|part| (Ready::Call(self.driver(part, purpose)), part.iter().any(may_fail)))
+                .collect()
         };
         let b = self.builder();
         let params = [Type::Index; 3].map(|ty| b.param(ty));
@@ -73,20 +78,35 @@ impl Generator<'_> {
         };
         let block = b.stack(ready.iter().map(block_bytes).fold(8, usize::max));
         let origins = RefCell::default();
-        Driver { generator: self, frame: self.frame(&b, &resolve, &origins), params, block, purpose }.sequence(&ready);
-        let part = |origin: Origin| match steps
-            .iter()
-            .any(|step| step.origin == origin && !matches!(step.action, Action::Run(_) | Action::Fill { .. }))
-        {
+        Driver {
+            generator: self,
+            frame: self.frame(&b, &resolve, &origins),
+            params,
+            block,
+            purpose,
+        }
+        .sequence(&ready);
+        let part = |origin: Origin| match steps.iter().any(|step| {
+            step.origin == origin && !matches!(step.action, Action::Run(_) | Action::Fill { .. })
+        }) {
             true => Part::Computes(origin.sources().to_vec()),
             false => Part::Starts(origin),
         };
-        self.add_function(&b, "steps", &Origin::default(), "", origins.take().into_iter().map(part).collect())
+        self.add_function(
+            &b,
+            "steps",
+            &Origin::default(),
+            "",
+            origins.take().into_iter().map(part).collect(),
+        )
     }
 
     fn prepare<'a>(&self, step: &'a Step, purpose: Purpose) -> Ready<'a> {
         let Some(tasks) = self.tasks(step) else {
-            return Ready::Inline(step, step.inner().iter().map(|inner| self.driver(inner, purpose)).collect());
+            return Ready::Inline(
+                step,
+                step.inner().iter().map(|inner| self.driver(inner, purpose)).collect(),
+            );
         };
         self.scratch_bytes.borrow_mut().extend(tasks.scratch_bytes.iter().cloned());
         let number = (purpose == Purpose::Call).then(|| {
@@ -103,8 +123,15 @@ impl Generator<'_> {
         Ready::Tasks(tasks, number, &step.origin)
     }
 
-    fn resolve<'b>(&self, b: &'b Builder, [context, inputs, outputs]: [Val<'b>; 3], argument: Argument) -> Val<'b> {
-        let listed = |list: Val<'b>, index: usize| b.load(Element::Index, list + index * self.machine.address_bytes);
+    fn resolve<'b>(
+        &self,
+        b: &'b Builder,
+        [context, inputs, outputs]: [Val<'b>; 3],
+        argument: Argument,
+    ) -> Val<'b> {
+        let listed = |list: Val<'b>, index: usize| {
+            b.load(Element::Index, list + index * self.machine.address_bytes)
+        };
         match &argument {
             Argument::Context => context,
             Argument::Site(site) => b.address(self.site_names) + self.site_offsets[site.0],
@@ -113,11 +140,19 @@ impl Generator<'_> {
                 let base = match self.plan.buffers[*buffer] {
                     Buffer::Input(index) => listed(inputs, index),
                     Buffer::Output(index) => listed(outputs, index),
-                    Buffer::Constant(_) if self.linkage.weights.whole().is_some() => Field::Weights.read(context),
-                    Buffer::Constant(_) => listed(Field::Weights.read(context), self.memory.parts[buffer.0]),
+                    Buffer::Constant(_) if self.linkage.weights.whole().is_some() => {
+                        Field::Weights.read(context)
+                    }
+                    Buffer::Constant(_) => {
+                        listed(Field::Weights.read(context), self.memory.parts[buffer.0])
+                    }
                     _ => context + self.symbols.end(),
                 };
-                base + self.symbols.evaluate(context, &(&self.memory.offsets[buffer.0] + offset), self.machine)
+                base + self.symbols.evaluate(
+                    context,
+                    &(&self.memory.offsets[buffer.0] + offset),
+                    self.machine,
+                )
             }
         }
     }
@@ -159,19 +194,29 @@ impl<'b> Driver<'_, 'b> {
         let (b, context) = (self.frame.b, self.context());
         if let Some(number) = number.filter(|_| self.generator.linkage.trace) {
             let hook = Field::Trace.read(context);
-            b.when(hook.ne(0), || b.effect(Op::CallIndirect, &[hook, Field::TraceUser.read(context), b.index(number)]));
+            b.when(hook.ne(0), || {
+                b.effect(Op::CallIndirect, &[hook, Field::TraceUser.read(context), b.index(number)])
+            });
         }
         tasks.write_arguments(&self.frame, self.block);
         let count = self.frame.size(&tasks.count);
         let is_few = match tasks.shared_from as i64 {
-            fewest if self.purpose == Purpose::Variables || tasks.count.upper_bound() < fewest => b.int(Type::Bool, 1),
+            fewest if self.purpose == Purpose::Variables || tasks.count.upper_bound() < fewest => {
+                b.int(Type::Bool, 1)
+            }
             fewest => count.lt(fewest),
         };
-        let call = |function, arguments: [Val<'b>; 4]| Vec::from_iter(b.call(function, &arguments, None));
+        let call =
+            |function, arguments: [Val<'b>; 4]| Vec::from_iter(b.call(function, &arguments, None));
         b.branch(
             is_few,
             || call(tasks.function, [self.block, b.index(0), count, Field::Scratch.read(context)]),
-            || call(self.generator.pool.run, [Field::Pool.read(context), b.address(tasks.function), self.block, count]),
+            || {
+                call(
+                    self.generator.pool.run,
+                    [Field::Pool.read(context), b.address(tasks.function), self.block, count],
+                )
+            },
         );
     }
 
@@ -202,15 +247,27 @@ impl<'b> Driver<'_, 'b> {
     fn inline(&self, action: &Action<Job>, inner: &[Global]) {
         let (b, context) = (self.frame.b, self.context());
         match action {
-            Action::Check { holds, fault, site } => b.when(!self.value(holds), || self.fail(*fault, *site)),
+            Action::Check { holds, fault, site } => {
+                b.when(!self.value(holds), || self.fail(*fault, *site))
+            }
             Action::Bind { sizes, site } => {
                 let values: Vec<Val> = sizes.iter().map(|(_, size)| self.value(size)).collect();
                 let within = |((symbol, _), value): (&(Symbol, Formula), &Val<'b>)| {
-                    let below = symbol.ceiling().map(|ceiling| value.le(self.frame.size(ceiling).to(Type::I64)));
-                    below.into_iter().fold(size::is_within(*value, symbol, self.frame.machine), |all, one| all & one)
+                    let below = symbol
+                        .ceiling()
+                        .map(|ceiling| value.le(self.frame.size(ceiling).to(Type::I64)));
+                    below
+                        .into_iter()
+                        .fold(size::is_within(*value, symbol, self.frame.machine), |all, one| {
+                            all & one
+                        })
                 };
-                let all_within =
-                    sizes.iter().zip(&values).map(within).reduce(|all, one| all & one).expect("some are bound");
+                let all_within = sizes
+                    .iter()
+                    .zip(&values)
+                    .map(within)
+                    .reduce(|all, one| all & one)
+                    .expect("some are bound");
                 b.when(!all_within, || self.fail(Fault::Bound, *site));
                 b.when(all_within, || {
                     for ((symbol, _), value) in sizes.iter().zip(&values) {
@@ -245,6 +302,9 @@ impl<'b> Driver<'_, 'b> {
 
 /// SplitMix64's finalizer, which turns a counter into well-mixed bits.
 fn split_mix(state: Val) -> Val {
-    let rounds: [(i32, u64); 3] = [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)];
-    rounds.into_iter().fold(state, |x, (shift, factor)| (x ^ x.binary(Binary::ShrU, shift)) * factor as i64)
+    let rounds: [(i32, u64); 3] =
+        [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)];
+    rounds
+        .into_iter()
+        .fold(state, |x, (shift, factor)| (x ^ x.binary(Binary::ShrU, shift)) * factor as i64)
 }

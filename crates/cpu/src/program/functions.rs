@@ -1,7 +1,9 @@
-//! Gives each layer a function of its own name, and records what the parts of each function compute.
+//! Gives each layer a function of its own name, and records what the parts of each function
+//! compute.
 //!
-//! Layers that differ only in addresses have equal kernels, which a back end compiles once. Each still gets a copy,
-//! so that an address alone tells the layer. Past a budget, a layer gets only an entry that calls a shared copy.
+//! Layers that differ only in addresses have equal kernels, which a back end compiles once. Each
+//! still gets a copy, so that an address alone tells the layer. Past a budget, a layer gets only an
+//! entry that calls a shared copy.
 
 use netkiln_graph::{Origin, Source};
 use netkiln_kernel::{Architecture, Builder, Function, Global, Type};
@@ -9,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::Generator;
 
-/// Copies may hold this many instructions, and one more for so many bytes of weights. An instruction takes about five
-/// bytes, so they add little to the file, or to what a call reads.
+/// Copies may hold this many instructions, and one more for so many bytes of weights. An
+/// instruction takes about five bytes, so they add little to the file, or to what a call reads.
 const FREE_INSTRUCTIONS: usize = 4096;
 const WEIGHT_BYTES_EACH: usize = 128;
 
@@ -63,17 +65,24 @@ impl Generator<'_> {
     ) -> Global {
         let (function, layer) = (b.finish("", None), origin.sources().first());
         let Functions { made, copied_instructions, infos } = &mut *self.functions.borrow_mut();
-        let mut define = |function: Function, folder: &str, layers: Vec<Source>, parts: Vec<Part>| {
-            let mut program = self.program.borrow_mut();
-            let mut path = layer_path(self.linkage.name, folder);
-            let level = self.linkage.level.map(|level| format!("_{level}")).unwrap_or_default();
-            path.push(identifier(&format!("{kind}_{}{level}", program.functions.len())));
-            infos.resize(program.functions.len(), None);
-            let name = mangle(&path);
-            infos.push(Some(FunctionInfo { path, description: description.to_owned(), layers, parts }));
-            program.add_function(Function { name, ..function })
-        };
-        let (name, layers) = (layer.map_or("", |layer| &layer.name), Vec::from_iter(layer.cloned()));
+        let mut define =
+            |function: Function, folder: &str, layers: Vec<Source>, parts: Vec<Part>| {
+                let mut program = self.program.borrow_mut();
+                let mut path = layer_path(self.linkage.name, folder);
+                let level = self.linkage.level.map(|level| format!("_{level}")).unwrap_or_default();
+                path.push(identifier(&format!("{kind}_{}{level}", program.functions.len())));
+                infos.resize(program.functions.len(), None);
+                let name = mangle(&path);
+                infos.push(Some(FunctionInfo {
+                    path,
+                    description: description.to_owned(),
+                    layers,
+                    parts,
+                }));
+                program.add_function(Function { name, ..function })
+            };
+        let (name, layers) =
+            (layer.map_or("", |layer| &layer.name), Vec::from_iter(layer.cloned()));
         let Some(known) = made.get_mut(&function) else {
             let global = define(function.clone(), name, layers, parts);
             made.insert(function, Made { latest: (origin.clone(), global), shared: None });
@@ -89,12 +98,18 @@ impl Generator<'_> {
             return known.latest.1;
         }
         let entry = self.builder();
-        let params: Vec<_> = function.body.params.iter().map(|_| entry.param(Type::Index)).collect();
-        let shared = *known.shared.get_or_insert_with(|| define(function, "shared", Vec::new(), Vec::new()));
+        let params: Vec<_> =
+            function.body.params.iter().map(|_| entry.param(Type::Index)).collect();
+        let shared =
+            *known.shared.get_or_insert_with(|| define(function, "shared", Vec::new(), Vec::new()));
         entry.set_origin(1);
         entry.call(shared, &params, None);
         let computes = parts.iter().any(|part| matches!(part, Part::Computes(_)));
-        let part = if computes { Part::Computes(origin.sources().to_vec()) } else { Part::Starts(origin.clone()) };
+        let part = if computes {
+            Part::Computes(origin.sources().to_vec())
+        } else {
+            Part::Starts(origin.clone())
+        };
         known.latest = (origin.clone(), define(entry.finish("", None), name, layers, vec![part]));
         if let Global::Function(index) = shared {
             infos[index as usize].iter_mut().for_each(|info| info.layers.extend(layer.cloned()));
@@ -115,15 +130,24 @@ impl Generator<'_> {
 /// A part of a symbol follows its length, and so must not begin with a digit.
 fn identifier(text: &str) -> String {
     let guard = text.starts_with(|c: char| c.is_ascii_digit()).then_some('_');
-    guard.into_iter().chain(text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })).collect()
+    guard
+        .into_iter()
+        .chain(text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }))
+        .collect()
 }
 
 /// A layer's name as nested names of C++.
 pub fn layer_path(model: &str, layer: &str) -> Vec<String> {
     const LONGEST_PATH: usize = 120;
     // Long names differ at their ends.
-    let kept: String = layer.chars().skip(layer.chars().count().saturating_sub(LONGEST_PATH)).collect();
-    [model].into_iter().chain(kept.split('/')).filter(|part| !part.is_empty()).map(identifier).collect()
+    let kept: String =
+        layer.chars().skip(layer.chars().count().saturating_sub(LONGEST_PATH)).collect();
+    [model]
+        .into_iter()
+        .chain(kept.split('/'))
+        .filter(|part| !part.is_empty())
+        .map(identifier)
+        .collect()
 }
 
 /// A symbol that the tools of C++ show as `model::path::to::layer`.

@@ -63,10 +63,16 @@ struct Generator<'a> {
     steps: RefCell<Vec<StepInfo>>,
 }
 
-pub fn generate(plan: &Plan<Job>, memory: &Memory, machine: &Machine, linkage: &Linkage) -> Emitted {
+pub fn generate(
+    plan: &Plan<Job>,
+    memory: &Memory,
+    machine: &Machine,
+    linkage: &Linkage,
+) -> Emitted {
     let mut program = Program::new(machine.lanes);
     let pool = pool::add(&mut program, machine, linkage.services);
-    let lane_numbers = program.add_data("lane_numbers", (0..machine.lanes as u32).flat_map(u32::to_le_bytes).collect());
+    let lane_numbers = program
+        .add_data("lane_numbers", (0..machine.lanes as u32).flat_map(u32::to_le_bytes).collect());
     let (names, site_offsets) = c_strings(plan.sites.iter().map(String::as_str));
     let site_names = program.add_data("node_names", names);
     let generator = Generator {
@@ -89,7 +95,9 @@ pub fn generate(plan: &Plan<Job>, memory: &Memory, machine: &Machine, linkage: &
     let call = generator.driver(call, Purpose::Call);
     let [reset, save, restore] = variables.map(|steps| generator.driver(steps, Purpose::Variables));
     let Generator { program, functions, symbols, scratch_bytes, steps, .. } = generator;
-    let is_given = |symbol: &Symbol| plan.dims.contains(symbol) || plan.rooms.iter().any(|room| room.0 == *symbol);
+    let is_given = |symbol: &Symbol| {
+        plan.dims.contains(symbol) || plan.rooms.iter().any(|room| room.0 == *symbol)
+    };
     let body = Body {
         call,
         reset,
@@ -101,10 +109,19 @@ pub fn generate(plan: &Plan<Job>, memory: &Memory, machine: &Machine, linkage: &
         derived: memory.derived.clone(),
         state_dims: plan.state.dims.clone(),
         tensor_bytes: memory.bytes.clone(),
-        scratch_bytes: scratch_bytes.into_inner().iter().map(|bytes| bytes.ceiling(&is_given)).collect(),
+        scratch_bytes: scratch_bytes
+            .into_inner()
+            .iter()
+            .map(|bytes| bytes.ceiling(&is_given))
+            .collect(),
         output_shapes: plan.output_shapes.clone(),
     };
-    Emitted { program: program.into_inner(), body, steps: steps.into_inner(), functions: functions.into_inner().infos }
+    Emitted {
+        program: program.into_inner(),
+        body,
+        steps: steps.into_inner(),
+        functions: functions.into_inner().infos,
+    }
 }
 
 impl Generator<'_> {

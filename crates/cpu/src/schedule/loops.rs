@@ -31,13 +31,15 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// Blocks of about `elements`, filled from the last axis, whose blocks are multiples of `granule`.
+    /// Blocks of about `elements`, filled from the last axis, whose blocks are multiples of
+    /// `granule`.
     pub fn filled(extents: &[Dim], elements: usize, granule: usize) -> Grid {
         let mut room = elements.max(1);
         let mut blocks = vec![1; extents.len()];
         for (axis, extent) in extents.iter().enumerate().rev() {
             let even = upper(extent).div_ceil(upper(extent).div_ceil(room));
-            blocks[axis] = even.next_multiple_of(if axis + 1 == extents.len() { granule } else { 1 });
+            blocks[axis] =
+                even.next_multiple_of(if axis + 1 == extents.len() { granule } else { 1 });
             room = (room / typical(extent)).max(1);
         }
         Grid { extents: extents.to_vec(), blocks }
@@ -65,8 +67,12 @@ impl Grid {
                 return Span::whole(frame, extent);
             }
             let start = numbers[axis] * block;
-            let even = block == 1 || extent.as_const().is_some_and(|extent| (extent as usize).is_multiple_of(block));
-            Span { start, end: if even { start + block } else { (start + block).min(frame.size(extent)) } }
+            let even = block == 1
+                || extent.as_const().is_some_and(|extent| (extent as usize).is_multiple_of(block));
+            Span {
+                start,
+                end: if even { start + block } else { (start + block).min(frame.size(extent)) },
+            }
         };
         (0..self.extents.len()).map(span).collect()
     }
@@ -78,14 +84,21 @@ pub fn unravel<'b>(frame: &Frame<'b>, position: Val<'b>, shape: &[Dim]) -> Vec<V
     let mut coordinates = vec![frame.b.index(0); shape.len()];
     let mut rest = position;
     for axis in (0..shape.len()).rev().filter(|&axis| upper(&shape[axis]) > 1) {
-        (rest, coordinates[axis]) =
-            if Some(axis) == outermost { (rest, rest) } else { rest.div_rem(frame.size(&shape[axis])) };
+        (rest, coordinates[axis]) = if Some(axis) == outermost {
+            (rest, rest)
+        } else {
+            rest.div_rem(frame.size(&shape[axis]))
+        };
     }
     coordinates
 }
 
 /// Nested loops over `spans` that carry values.
-pub fn fold_nest<'b>(spans: &[Span<'b>], carried: &[Val<'b>], body: LoopBody<'_, 'b, Val<'b>>) -> Vec<Val<'b>> {
+pub fn fold_nest<'b>(
+    spans: &[Span<'b>],
+    carried: &[Val<'b>],
+    body: LoopBody<'_, 'b, Val<'b>>,
+) -> Vec<Val<'b>> {
     let Some((outer, inner)) = spans.split_first() else { return body(&[], carried.to_vec()) };
     outer.start.builder.fold((outer.start, outer.end, 1), carried, |coordinate, carried| {
         fold_nest(inner, &carried, &|rest, carried| body(&[&[coordinate], rest].concat(), carried))
@@ -121,7 +134,8 @@ impl Walk<'_> {
         let b = frame.b;
         let width = if self.vectors { frame.lanes() } else { 1 };
         let point = |coordinate: Val<'b>, count: Option<Val<'b>>| {
-            let lanes = if self.vectors { Some(Lanes { axis: self.axis, count }) } else { from.lanes };
+            let lanes =
+                if self.vectors { Some(Lanes { axis: self.axis, count }) } else { from.lanes };
             Point { lanes, ..from.with(self.axis, coordinate) }
         };
         let strip = |start: Val<'b>, length: usize| -> Vec<Point<'b>> {
@@ -129,7 +143,9 @@ impl Walk<'_> {
             (0..length).step_by(width).map(|offset| point(start + offset, count(offset))).collect()
         };
         let strips = |start: Val<'b>, length: usize, carried: &[Val<'b>]| {
-            b.fold((start, span.end - (length - 1), length), carried, |at, carried| body(&strip(at, length), carried))
+            b.fold((start, span.end - (length - 1), length), carried, |at, carried| {
+                body(&strip(at, length), carried)
+            })
         };
         let stride = width * self.unroll;
         let fits = self.extent.upper_bound() >= stride as i64;
@@ -150,10 +166,19 @@ impl Walk<'_> {
             return carried;
         }
         let count = rest(width);
-        b.branch(count.ne(0), || body(&[point(span.end - count, Some(count))], carried.clone()), || carried.clone())
+        b.branch(
+            count.ne(0),
+            || body(&[point(span.end - count, Some(count))], carried.clone()),
+            || carried.clone(),
+        )
     }
 
-    pub fn each<'b>(&self, frame: &Frame<'b>, along: (&Point<'b>, Span<'b>), body: &dyn Fn(&[Point<'b>])) {
+    pub fn each<'b>(
+        &self,
+        frame: &Frame<'b>,
+        along: (&Point<'b>, Span<'b>),
+        body: &dyn Fn(&[Point<'b>]),
+    ) {
         self.fold(frame, along, &[], &|points, carried| {
             body(points);
             carried
@@ -189,8 +214,9 @@ impl Rows {
         self.extent.ceil_div(&self.block.into())
     }
 
-    /// Visits the tiles of one block. A fixed extent is covered exactly, by tiles of nearly one height up to
-    /// `height`. Otherwise the rows that are left over go in tiles of `small`, or one by one.
+    /// Visits the tiles of one block. A fixed extent is covered exactly, by tiles of nearly one
+    /// height up to `height`. Otherwise the rows that are left over go in tiles of `small`, or one
+    /// by one.
     pub fn fold<'b>(
         &self,
         frame: &Frame<'b>,
@@ -199,15 +225,23 @@ impl Rows {
         body: &dyn Fn(Tile<'b>, Vec<Val<'b>>) -> Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
         let b = frame.b;
-        let tiles = |start: Val<'b>, end: Val<'b>, height: usize, last: Option<Val<'b>>, carried: &[Val<'b>]| {
-            b.fold((start, end, height), carried, |start, carried| body(Tile { start, height, last }, carried))
+        let tiles = |start: Val<'b>,
+                     end: Val<'b>,
+                     height: usize,
+                     last: Option<Val<'b>>,
+                     carried: &[Val<'b>]| {
+            b.fold((start, end, height), carried, |start, carried| {
+                body(Tile { start, height, last }, carried)
+            })
         };
-        let (Some(extent), Some(blocks)) = (self.extent.as_usize(), self.blocks().as_usize()) else {
+        let (Some(extent), Some(blocks)) = (self.extent.as_usize(), self.blocks().as_usize())
+        else {
             let start = block * self.block;
             let end = (start + self.block).min(frame.size(&self.extent));
             let whole = end - (end - start).div_rem(height).1;
             let carried = tiles(start, whole, height, None, carried);
-            // A call with one or two rows in all, such as a decoder's, would spend most of a small tile on repeats.
+            // A call with one or two rows in all, such as a decoder's, would spend most of a small
+            // tile on repeats.
             let is_ever_few = small > 2 && self.extent.lower_bound() <= 2;
             let alone = if is_ever_few { (end - whole).le(2).select(whole, end) } else { end };
             let carried = tiles(whole, alone, small, (small > 1).then(|| end - 1), &carried);
@@ -215,17 +249,25 @@ impl Rows {
         };
         let [(tall, tall_count), (short, short_count)] = even_runs(extent, height);
         let tile_count = tall_count + short_count;
-        // Blocks are as even as can be, unless the product that finds their first tile would overflow.
-        let tile_at =
-            |block: Val<'b>| match blocks.saturating_mul(tile_count) <= frame.machine.greatest_index() as usize {
-                true => (block * tile_count).div_rem(blocks).0,
-                false => (block * tile_count.div_ceil(blocks)).min(tile_count),
-            };
+        // Blocks are as even as can be, unless the product that finds their first tile would
+        // overflow.
+        let tile_at = |block: Val<'b>| match blocks.saturating_mul(tile_count)
+            <= frame.machine.greatest_index() as usize
+        {
+            true => (block * tile_count).div_rem(blocks).0,
+            false => (block * tile_count.div_ceil(blocks)).min(tile_count),
+        };
         let (first, end) = (tile_at(block), tile_at(block + 1));
         if tall_count == 0 {
             return tiles(first * short, end * short, short, None, carried);
         }
         let carried = tiles(first * tall, end.min(tall_count) * tall, tall, None, carried);
-        tiles(first.max(tall_count) * short + tall_count, end * short + tall_count, short, None, &carried)
+        tiles(
+            first.max(tall_count) * short + tall_count,
+            end * short + tall_count,
+            short,
+            None,
+            &carried,
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! The general schedule: a formula at every point, in vectors along the axis that the store is dense in.
+//! The general schedule: a formula at every point, in vectors along the axis that the store is
+//! dense in.
 
 use std::cmp::Reverse;
 
@@ -11,7 +12,8 @@ use super::{MIN_LANES, Schedule, Scheduled};
 use crate::emit::{Body, Frame, Point, fits_lane, varying};
 use crate::kernel::{Kernel, Work};
 
-/// A transposing block is this long on each side, so that the lines of both sides stay in the first cache.
+/// A transposing block is this long on each side, so that the lines of both sides stay in the first
+/// cache.
 const TRANSPOSE_BLOCK: usize = 64;
 /// From this many elements apart, each load takes a cache line of its own.
 const FAR_STRIDE: i64 = 16;
@@ -33,7 +35,9 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     if !ordered {
         let strides = &kernel.store.target().at.strides;
         let mut order: Vec<usize> = (0..kernel.shape.len()).collect();
-        order.sort_by_key(|&axis| Reverse((strides[axis].typical(), upper(&kernel.shape[axis]) == 1)));
+        order.sort_by_key(|&axis| {
+            Reverse((strides[axis].typical(), upper(&kernel.shape[axis]) == 1))
+        });
         kernel.permute(&order);
     }
     kernel.coalesce(usize::from(ordered)..kernel.shape.len());
@@ -42,7 +46,8 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let width = if vectors { machine.lanes } else { 1 };
     let cost = kernel.store.cost();
     let unroll = if vectors && cost <= SHORT_FORMULA { UNROLL } else { 1 };
-    let mut grid = Grid::filled(&kernel.shape, machine.tuning.task_cycles * 2 * width / cost, width * unroll);
+    let mut grid =
+        Grid::filled(&kernel.shape, machine.tuning.task_cycles * 2 * width / cost, width * unroll);
     if ordered {
         grid.blocks = kernel.shape.iter().map(upper).collect();
     } else if let Some(across) = transposed_axis(&kernel, last) {
@@ -53,34 +58,50 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     Scheduled::new(grid.tasks(), cycles, Map { kernel, grid, vectors, unroll })
 }
 
-/// Whether vectors along `axis` beat scalars: they do unless the lanes would be taken one by one anyway.
+/// Whether vectors along `axis` beat scalars: they do unless the lanes would be taken one by one
+/// anyway.
 fn suits_vectors(kernel: &Kernel, axis: usize) -> bool {
     let (store, varying) = (&kernel.store, varying(&kernel.store, axis));
-    let wide = store.terms.iter().zip(&varying).any(|((_, dtype), &varies)| varies && !fits_lane(*dtype));
-    let light = store.terms.iter().filter(|(term, _)| !matches!(term, Term::InRange { .. })).count() < MANY_TERMS;
+    let wide =
+        store.terms.iter().zip(&varying).any(|((_, dtype), &varies)| varies && !fits_lane(*dtype));
+    let light =
+        store.terms.iter().filter(|(term, _)| !matches!(term, Term::InRange { .. })).count()
+            < MANY_TERMS;
     let dense = is(&store.target().at.strides[axis], 1);
     fits_lane(store.dtype()) && dense && upper(&kernel.shape[axis]) >= MIN_LANES && !(wide && light)
 }
 
 /// An axis along which some load is dense, though it is not along `last`.
 fn transposed_axis(kernel: &Kernel, last: usize) -> Option<usize> {
-    let mut strided = kernel.store.views().filter(|view| view.at.strides[last].upper_bound() >= FAR_STRIDE);
+    let mut strided =
+        kernel.store.views().filter(|view| view.at.strides[last].upper_bound() >= FAR_STRIDE);
     strided.find_map(|view| view.at.strides[..last].iter().position(|stride| is(stride, 1)))
 }
 
 impl Schedule for Map {
     fn describe(&self) -> String {
-        format!("{} map in blocks of {:?}", if self.vectors { "vector" } else { "scalar" }, self.grid.blocks)
+        format!(
+            "{} map in blocks of {:?}",
+            if self.vectors { "vector" } else { "scalar" },
+            self.grid.blocks
+        )
     }
 
     fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, _scratch: Val<'b>) {
         let axis = self.kernel.shape.len() - 1;
-        let walk = Walk { axis, extent: &self.kernel.shape[axis], vectors: self.vectors, unroll: self.unroll };
+        let walk = Walk {
+            axis,
+            extent: &self.kernel.shape[axis],
+            vectors: self.vectors,
+            unroll: self.unroll,
+        };
         let block = self.grid.block(frame, task);
         nest(&block[..axis], &|outer| {
             let from = Point::scalar([outer, &[block[axis].start]].concat());
             let body = Body::new(frame, &self.kernel.store).hoist(&from.at, axis);
-            walk.each(frame, (&from, block[axis]), &|points| points.iter().for_each(|point| body.store(point, None)));
+            walk.each(frame, (&from, block[axis]), &|points| {
+                points.iter().for_each(|point| body.store(point, None))
+            });
         });
     }
 }

@@ -1,11 +1,12 @@
-//! Schedules: how each kind of work is cut into tasks, blocks and register tiles, and the code for one task.
+//! Schedules: how each kind of work is cut into tasks, blocks and register tiles, and the code for
+//! one task.
 
+mod axis_reduction;
 mod contract;
 mod forest;
 mod loops;
 mod map;
 mod sort;
-mod sweep;
 mod window;
 mod winograd;
 
@@ -25,7 +26,8 @@ pub trait Schedule {
     /// The choices that were made, for people to read.
     fn describe(&self) -> String;
 
-    /// Every element is computed by one task, in a way that does not depend on which thread runs it.
+    /// Every element is computed by one task, in a way that does not depend on which thread runs
+    /// it.
     fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, scratch: Val<'b>);
 }
 
@@ -46,14 +48,15 @@ impl Scheduled {
     /// With fewer tasks than this, waking other threads would cost more than they save.
     pub fn shared_from(&self, machine: &Machine) -> usize {
         let each = self.cycles as f64 / typical(&self.tasks) as f64;
-        ((2.0 * machine.tuning.task_cycles as f64 / each).ceil() as usize).clamp(2, i32::MAX as usize)
+        ((2.0 * machine.tuning.task_cycles as f64 / each).ceil() as usize)
+            .clamp(2, i32::MAX as usize)
     }
 }
 
 pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
     let choose = match kernel.work {
         Work::Map | Work::Scatter => map::choose,
-        Work::Sweep(_) => sweep::choose,
+        Work::AxisReduction(_) => axis_reduction::choose,
         Work::Contraction(_) => contract::choose,
         Work::Window(_) => window::choose,
         Work::Forest(_) => forest::choose,
@@ -62,15 +65,18 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
     choose(kernel.clone(), machine)
 }
 
-/// Whether `view` spans so much that it is likely to come from main memory. Prefetching anything smaller gains nothing.
+/// Whether `view` spans so much that it is likely to come from main memory. Prefetching anything
+/// smaller gains nothing.
 fn outgrows_cache(frame: &Frame, shape: &[Dim], view: &View) -> bool {
-    let spans =
-        shape.iter().zip(&view.at.strides).map(|(extent, stride)| typical(extent).saturating_mul(typical(stride)));
+    let spans = shape
+        .iter()
+        .zip(&view.at.strides)
+        .map(|(extent, stride)| typical(extent).saturating_mul(typical(stride)));
     spans.max().unwrap_or(0).saturating_mul(view.dtype.size()) > 6 * frame.machine.tuning.l2_bytes
 }
 
-/// The address of the first group of the column at `point`, in an operand that is packed in strips. The column is on the
-/// last axis, and is a multiple of `width`.
+/// The address of the first group of the column at `point`, in an operand that is packed in strips.
+/// The column is on the last axis, and is a multiple of `width`.
 fn in_strips<'b>(
     frame: &Frame<'b>,
     packed: &View,
@@ -79,25 +85,39 @@ fn in_strips<'b>(
     group_bytes: usize,
 ) -> Val<'b> {
     let (axis, column) = (point.at.len() - 1, point.at[point.at.len() - 1]);
-    let within = if width.is_multiple_of(strip) { frame.b.index(0) } else { column.div_rem(strip).1 };
+    let within =
+        if width.is_multiple_of(strip) { frame.b.index(0) } else { column.div_rem(strip).1 };
     frame.address(packed, &point.with(axis, column - within).at) + within * group_bytes
 }
 
 /// Takes a tile of results through a kernel's formula, given the way to do so for one row of them.
 ///
-/// A long formula would spill the tile anyway, so then the tile goes to the stack, and the formula is emitted for one
-/// row, in a loop.
-fn finish_tile<'b>(frame: &Frame<'b>, cost: usize, tile: &[Val<'b>], width: usize, row: &dyn Fn(Val<'b>, &[Val<'b>])) {
+/// A long formula would spill the tile anyway, so then the tile goes to the stack, and the formula
+/// is emitted for one row, in a loop.
+fn finish_tile<'b>(
+    frame: &Frame<'b>,
+    cost: usize,
+    tile: &[Val<'b>],
+    width: usize,
+    row: &dyn Fn(Val<'b>, &[Val<'b>]),
+) {
     const LONG_FORMULA: usize = 12;
     let (b, bytes) = (frame.b, frame.machine.vector_bytes());
     if cost < LONG_FORMULA || tile.len() == width {
-        return tile.chunks(width).enumerate().for_each(|(index, results)| row(b.index(index), results));
+        return tile
+            .chunks(width)
+            .enumerate()
+            .for_each(|(index, results)| row(b.index(index), results));
     }
     let element = if tile[0].ty().is_float() { Element::F32 } else { Element::I32 };
     let saved = b.stack(tile.len() * bytes);
-    tile.iter().enumerate().for_each(|(index, &result)| b.store(element, saved + index * bytes, result));
+    tile.iter()
+        .enumerate()
+        .for_each(|(index, &result)| b.store(element, saved + index * bytes, result));
     b.each((0, tile.len() / width, 1), |index| {
-        let result = |column: usize| b.load_vector(element, saved + index * (width * bytes) + column * bytes, None);
+        let result = |column: usize| {
+            b.load_vector(element, saved + index * (width * bytes) + column * bytes, None)
+        };
         row(index, &(0..width).map(result).collect::<Vec<_>>());
     });
 }

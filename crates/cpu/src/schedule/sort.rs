@@ -23,23 +23,30 @@ pub fn arg_sort<'b>(
         b.store(Element::I64, scratch + position * ENTRY, if descending { !key } else { key });
         b.store(Element::I64, scratch + position * ENTRY + 8, position.to(Type::I64));
     });
-    let lists = b.repeat_while(length.gt(1), &[scratch, scratch + length * ENTRY, b.index(1)], |carried| {
-        let (from, to, run) = (carried[0], carried[1], carried[2]);
-        b.each((0, length, run * 2), |start| {
-            let (middle, end) = ((start + run).min(length), (start + run * 2).min(length));
-            b.fold((start, end, 1), &[start, middle], |rank, next| {
-                let (left, right) = (next[0], next[1]);
-                let key = |position: Val<'b>| b.load(Element::I64, from + position.min(length - 1) * ENTRY);
-                let take_left = left.lt(middle) & (right.ge(end) | key(left).le(key(right)));
-                let taken = from + take_left.select(left, right) * ENTRY;
-                for field in [0, 8] {
-                    b.store(Element::I64, to + rank * ENTRY + field, b.load(Element::I64, taken + field));
-                }
-                vec![take_left.select(left + 1, left), take_left.select(right, right + 1)]
+    let lists =
+        b.repeat_while(length.gt(1), &[scratch, scratch + length * ENTRY, b.index(1)], |carried| {
+            let (from, to, run) = (carried[0], carried[1], carried[2]);
+            b.each((0, length, run * 2), |start| {
+                let (middle, end) = ((start + run).min(length), (start + run * 2).min(length));
+                b.fold((start, end, 1), &[start, middle], |rank, next| {
+                    let (left, right) = (next[0], next[1]);
+                    let key = |position: Val<'b>| {
+                        b.load(Element::I64, from + position.min(length - 1) * ENTRY)
+                    };
+                    let take_left = left.lt(middle) & (right.ge(end) | key(left).le(key(right)));
+                    let taken = from + take_left.select(left, right) * ENTRY;
+                    for field in [0, 8] {
+                        b.store(
+                            Element::I64,
+                            to + rank * ENTRY + field,
+                            b.load(Element::I64, taken + field),
+                        );
+                    }
+                    vec![take_left.select(left + 1, left), take_left.select(right, right + 1)]
+                });
             });
+            ((run * 2).lt(length), vec![to, from, run * 2])
         });
-        ((run * 2).lt(length), vec![to, from, run * 2])
-    });
     let sorted = lists[0];
     move |rank| b.load(Element::I64, sorted + rank * ENTRY + 8)
 }

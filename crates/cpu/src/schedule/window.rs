@@ -1,4 +1,5 @@
-//! Pooling and depthwise convolution: vectors of channels, for a run of neighbouring pixels that share their loads.
+//! Pooling and depthwise convolution: vectors of channels, for a run of neighbouring pixels that
+//! share their loads.
 
 use std::collections::BTreeMap;
 
@@ -38,21 +39,29 @@ fn held_taps(width: usize) -> usize {
 }
 
 pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
-    let Kernel { shape, work: Work::Window(window), mut store } = kernel else { unreachable!("chosen by its work") };
+    let Kernel { shape, work: Work::Window(window), mut store } = kernel else {
+        unreachable!("chosen by its work")
+    };
     let (pixel_axis, channel_axis) = (shape.len() - 2, shape.len() - 1);
-    let bias = matches!(window.combine, Combine::Weighted(_)).then(|| store.take_bias(pixel_axis)).flatten();
+    let bias = matches!(window.combine, Combine::Weighted(_))
+        .then(|| store.take_bias(pixel_axis))
+        .flatten();
     let across = window.taps[window.taps.len() - 1].size;
     // Beside the sums and the weights, one register holds an input and one a product.
     let run = (machine.vector_registers - 2 - held_taps(across)).min(MAX_PIXELS);
     let taps = window.taps.iter().fold(1, |taps: usize, axis| taps.saturating_mul(axis.size));
     let vector_cycles = (taps + store.cost()).div_ceil(2);
-    let pixel_cycles = typical(&shape[channel_axis]).div_ceil(machine.lanes).saturating_mul(vector_cycles);
+    let pixel_cycles =
+        typical(&shape[channel_axis]).div_ceil(machine.lanes).saturating_mul(vector_cycles);
     let wanted = (machine.tuning.task_cycles / pixel_cycles).max(4 * run);
     let pixels = Rows { extent: shape[pixel_axis].clone(), block: wanted.next_multiple_of(run) };
     let mut extents = shape.clone();
     extents[pixel_axis] = pixels.blocks();
-    let lines = machine.tuning.task_cycles / pixel_cycles.saturating_mul(typical(&shape[pixel_axis]));
-    let blocks = [Grid::filled(&shape[..pixel_axis], lines, 1).blocks, vec![1, upper(&shape[channel_axis])]].concat();
+    let lines =
+        machine.tuning.task_cycles / pixel_cycles.saturating_mul(typical(&shape[pixel_axis]));
+    let blocks =
+        [Grid::filled(&shape[..pixel_axis], lines, 1).blocks, vec![1, upper(&shape[channel_axis])]]
+            .concat();
     let grid = Grid { extents, blocks };
     let cycles = typical_count(&shape[..channel_axis]).saturating_mul(pixel_cycles);
     Scheduled::new(grid.tasks(), cycles, Windows { shape, window, bias, store, pixels, run, grid })
@@ -61,7 +70,10 @@ pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
 impl Schedule for Windows {
     fn describe(&self) -> String {
         let sizes: Vec<usize> = self.window.taps.iter().map(|taps| taps.size).collect();
-        format!("windows of {sizes:?} for {} pixels at a time, in blocks of {:?}", self.run, self.grid.blocks)
+        format!(
+            "windows of {sizes:?} for {} pixels at a time, in blocks of {:?}",
+            self.run, self.grid.blocks
+        )
     }
 
     fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, _scratch: Val<'b>) {
@@ -71,12 +83,20 @@ impl Schedule for Windows {
         let outer_taps = &self.window.taps[..self.window.taps.len() - 1];
         nest(&block[..pixel_axis], &|line| {
             let spatial = &line[pixel_axis - outer_taps.len()..];
-            let spans: Vec<Span> = outer_taps.iter().zip(spatial).map(|(taps, &at)| inside(frame, taps, at)).collect();
-            self.pixels.fold(frame, (block[pixel_axis].start, self.run, 1), &[], &|tile, carried| {
-                let from = Point::scalar([line, &[tile.start, tile.start]].concat());
-                channels.each(frame, (&from, block[axis]), &|points| self.tile(frame, &points[0], tile, &spans));
-                carried
-            });
+            let spans: Vec<Span> =
+                outer_taps.iter().zip(spatial).map(|(taps, &at)| inside(frame, taps, at)).collect();
+            self.pixels.fold(
+                frame,
+                (block[pixel_axis].start, self.run, 1),
+                &[],
+                &|tile, carried| {
+                    let from = Point::scalar([line, &[tile.start, tile.start]].concat());
+                    channels.each(frame, (&from, block[axis]), &|points| {
+                        self.tile(frame, &points[0], tile, &spans)
+                    });
+                    carried
+                },
+            );
         });
     }
 }
@@ -91,7 +111,8 @@ fn inside<'b>(frame: &Frame<'b>, taps: &Taps, position: Val<'b>) -> Span<'b> {
     }
 }
 
-/// The weights of a row of the window, by tap, and the way to load what they multiply from a column's address.
+/// The weights of a row of the window, by tap, and the way to load what they multiply from a
+/// column's address.
 struct Line<'a, 'b> {
     weights: Vec<Val<'b>>,
     load: &'a dyn Fn(Val<'b>) -> Val<'b>,
@@ -110,21 +131,30 @@ impl Windows {
         };
         let corner = frame.address(input, &point.at);
         if let ([down, _], true) = (&taps[..], outgrows_cache(frame, &self.shape, input)) {
-            // The hardware does not foresee this walk, so ask for the pixels that the next line of outputs adds.
-            let below = corner + frame.bytes(input, &down.pitch) * ((down.size - 1) * down.dilation + 1);
-            for (row, column) in (0..down.stride.min(2))
-                .flat_map(|row| (0..tile.height * across.stride.min(2)).map(move |column| (row, column)))
-            {
-                b.prefetch(below + frame.bytes(input, &down.pitch) * row + frame.bytes(input, &across.pitch) * column);
+            // The hardware does not foresee this walk, so ask for the pixels that the next line of
+            // outputs adds.
+            let below =
+                corner + frame.bytes(input, &down.pitch) * ((down.size - 1) * down.dilation + 1);
+            for (row, column) in (0..down.stride.min(2)).flat_map(|row| {
+                (0..tile.height * across.stride.min(2)).map(move |column| (row, column))
+            }) {
+                b.prefetch(
+                    below
+                        + frame.bytes(input, &down.pitch) * row
+                        + frame.bytes(input, &across.pitch) * column,
+                );
             }
         }
-        let columns = Span { start: b.index(0), end: b.index(across.size / held_taps(across.size)) };
+        let columns =
+            Span { start: b.index(0), end: b.index(across.size / held_taps(across.size)) };
         let (spans, sums) = ([outer, &[columns]].concat(), vec![start; tile.height]);
         let results = match combine {
             Combine::Weighted(filters @ Filters { by_rows: Some(micro_kernel), .. }) => {
                 self.by_groups(frame, (point, corner), (filters, micro_kernel), &spans, sums)
             }
-            _ => fold_nest(&spans, &sums, &|tap, sums| self.one_row(frame, (point, corner), tap, sums)),
+            _ => fold_nest(&spans, &sums, &|tap, sums| {
+                self.one_row(frame, (point, corner), tap, sums)
+            }),
         };
         let body = Body::new(frame, &self.store);
         finish_tile(frame, self.store.cost(), &results, 1, &|pixel, result| {
@@ -135,11 +165,15 @@ impl Windows {
     /// The bytes from a window's corner to one of its taps.
     fn tap_offset<'b>(&self, frame: &Frame<'b>, tap: &[Val<'b>]) -> Val<'b> {
         let Window { input, taps, .. } = &self.window;
-        let offsets = tap.iter().zip(taps).map(|(&tap, axis)| tap * axis.dilation * frame.bytes(input, &axis.pitch));
+        let offsets = tap
+            .iter()
+            .zip(taps)
+            .map(|(&tap, axis)| tap * axis.dilation * frame.bytes(input, &axis.pitch));
         offsets.fold(frame.b.index(0), |sum, offset| sum + offset)
     }
 
-    /// The addresses of the weights that are held from `tap` on, where rows come in groups of `group`.
+    /// The addresses of the weights that are held from `tap` on, where rows come in groups of
+    /// `group`.
     fn weights<'b>(
         &self,
         frame: &Frame<'b>,
@@ -148,9 +182,12 @@ impl Windows {
         tap: &[Val<'b>],
     ) -> impl Iterator<Item = Val<'b>> + use<'b> {
         let (taps, group_bytes) = (&self.window.taps, group * filters.view.dtype.size());
-        let first = in_strips(frame, &filters.view, point, (filters.strip, frame.lanes()), group_bytes);
-        let size = |axis: usize| taps[axis].size.div_ceil(if axis + 2 == taps.len() { group } else { 1 });
-        let number = (0..taps.len()).fold(frame.b.index(0), |number, axis| number * size(axis) + tap[axis]);
+        let first =
+            in_strips(frame, &filters.view, point, (filters.strip, frame.lanes()), group_bytes);
+        let size =
+            |axis: usize| taps[axis].size.div_ceil(if axis + 2 == taps.len() { group } else { 1 });
+        let number =
+            (0..taps.len()).fold(frame.b.index(0), |number, axis| number * size(axis) + tap[axis]);
         let pitch = filters.strip * group_bytes;
         (0..held_taps(taps[taps.len() - 1].size)).map(move |held| first + (number + held) * pitch)
     }
@@ -167,10 +204,15 @@ impl Windows {
         let weights = match &self.window.combine {
             Combine::Pool(_) => Vec::new(),
             Combine::Weighted(filters) => {
-                let loaded =
-                    |address| b.load_vector(element(filters.view.dtype), address, None).to(sums[0].ty().lane());
-                // With the upper half of one factor zero, a lane's pair of products is the one product that is wanted.
-                let weight = |address| if dtype.is_float() { loaded(address) } else { loaded(address) & 0xffff };
+                let loaded = |address| {
+                    b.load_vector(element(filters.view.dtype), address, None)
+                        .to(sums[0].ty().lane())
+                };
+                // With the upper half of one factor zero, a lane's pair of products is the one
+                // product that is wanted.
+                let weight = |address| {
+                    if dtype.is_float() { loaded(address) } else { loaded(address) & 0xffff }
+                };
                 self.weights(frame, (filters, 1), point, tap).map(weight).collect()
             }
         };
@@ -180,7 +222,12 @@ impl Windows {
             _ if dtype.is_float() => x.mul_add(w, sum),
             _ => b.dot(Dot::Pairs, x.reinterpret(Type::VI16), w.reinterpret(Type::VI16), sum),
         };
-        self.slide(frame, corner + self.tap_offset(frame, tap), &Line { weights, load: &load, update: &update }, sums)
+        self.slide(
+            frame,
+            corner + self.tap_offset(frame, tap),
+            &Line { weights, load: &load, update: &update },
+            sums,
+        )
     }
 
     /// Takes in the whole window, with the rows of each group side by side in a lane.
@@ -195,33 +242,46 @@ impl Windows {
         let (b, Window { input, taps, .. }) = (frame.b, &self.window);
         let (axis, group, ty) = (taps.len() - 2, micro_kernel.group, micro_kernel.operand_type());
         let (down, present) = (&taps[axis], spans[axis]);
-        let last_row =
-            &down.start + (&self.shape[self.shape.len() - 3] - 1) * down.stride + (down.size - 1) * down.dilation;
+        let last_row = &down.start
+            + (&self.shape[self.shape.len() - 3] - 1) * down.stride
+            + (down.size - 1) * down.dilation;
         let skips = down.start.lower_bound() < 0 || !last_row.less_than(&down.extent);
         // A row that is skipped reads one that is not, and its weights are cleared.
         let row_offset = |row: usize| {
-            let row = if skips { b.index(row).max(present.start).min(present.end - 1) } else { b.index(row) };
+            let row = if skips {
+                b.index(row).max(present.start).min(present.end - 1)
+            } else {
+                b.index(row)
+            };
             row * down.dilation * frame.bytes(input, &down.pitch)
         };
         let mask = |first: usize| {
-            let bits_below =
-                |row: Val<'b>| (b.int(Type::I64, 1) << ((row - first).max(0).min(group) * 8).to(Type::I64)) - 1;
-            (bits_below(present.end) ^ bits_below(present.start)).convert(Convert::Signed, Type::I32).splat()
+            let bits_below = |row: Val<'b>| {
+                (b.int(Type::I64, 1) << ((row - first).max(0).min(group) * 8).to(Type::I64)) - 1
+            };
+            (bits_below(present.end) ^ bits_below(present.start))
+                .convert(Convert::Signed, Type::I32)
+                .splat()
         };
         let mut others = spans.to_vec();
-        others[axis] =
-            Span { start: b.index(0), end: if skips { (present.end - present.start).min(1) } else { b.index(1) } };
+        others[axis] = Span {
+            start: b.index(0),
+            end: if skips { (present.end - present.start).min(1) } else { b.index(1) },
+        };
         fold_nest(&others, &sums, &|tap, mut sums| {
             let mut tap = tap.to_vec();
             tap[axis] = b.index(0);
             let start = corner + self.tap_offset(frame, &tap);
             // Sixteen-bit lanes take a group's even rows, and then its odd ones.
             let passes = if micro_kernel.form == Form::Halves { 2 } else { 1 };
-            for (first, pass) in
-                (0..down.size).step_by(group).flat_map(|first| (0..passes).map(move |pass| (first, pass)))
+            for (first, pass) in (0..down.size)
+                .step_by(group)
+                .flat_map(|first| (0..passes).map(move |pass| (first, pass)))
             {
-                let rows: Vec<Val> =
-                    (first + pass..down.size.min(first + group)).step_by(passes).map(row_offset).collect();
+                let rows: Vec<Val> = (first + pass..down.size.min(first + group))
+                    .step_by(passes)
+                    .map(row_offset)
+                    .collect();
                 if rows.is_empty() {
                     continue;
                 }
@@ -231,20 +291,30 @@ impl Windows {
                     if passes == 1 { all } else { all.binary(Binary::Shl, 8 * (1 - pass)) >> 8 }
                 };
                 let load = |address: Val<'b>| match rows[..] {
-                    [row] => b.load_vector(element(input.dtype), address + row, None).reinterpret(ty),
-                    _ => {
-                        b.load_interleaved(element(input.dtype), &Vec::from_iter(rows.iter().map(|&row| address + row)))
+                    [row] => {
+                        b.load_vector(element(input.dtype), address + row, None).reinterpret(ty)
                     }
+                    _ => b.load_interleaved(
+                        element(input.dtype),
+                        &Vec::from_iter(rows.iter().map(|&row| address + row)),
+                    ),
                 };
                 tap[axis] = b.index(first / group);
-                let weights = self.weights(frame, (filters, group), point, &tap).map(weight).collect();
-                sums = self.slide(frame, start, &Line { weights, load: &load, update: &micro_kernel.update }, sums);
+                let weights =
+                    self.weights(frame, (filters, group), point, &tap).map(weight).collect();
+                sums = self.slide(
+                    frame,
+                    start,
+                    &Line { weights, load: &load, update: &micro_kernel.update },
+                    sums,
+                );
             }
             sums
         })
     }
 
-    /// Passes along a line that begins at `first`. Each column is loaded once, for all the pixels and taps that meet there.
+    /// Passes along a line that begins at `first`. Each column is loaded once, for all the pixels
+    /// and taps that meet there.
     fn slide<'b>(
         &self,
         frame: &Frame<'b>,
@@ -254,13 +324,18 @@ impl Windows {
     ) -> Vec<Val<'b>> {
         let (input, across) = (&self.window.input, &self.window.taps[self.window.taps.len() - 1]);
         let mut uses: BTreeMap<usize, Vec<(usize, usize)>> = BTreeMap::new();
-        for (pixel, tap) in (0..sums.len()).flat_map(|pixel| (0..held_taps(across.size)).map(move |tap| (pixel, tap))) {
-            uses.entry(pixel * across.stride + tap * across.dilation).or_default().push((pixel, tap));
+        for (pixel, tap) in (0..sums.len())
+            .flat_map(|pixel| (0..held_taps(across.size)).map(move |tap| (pixel, tap)))
+        {
+            uses.entry(pixel * across.stride + tap * across.dilation)
+                .or_default()
+                .push((pixel, tap));
         }
         for (column, uses) in uses {
             let x = (line.load)(first + frame.bytes(input, &across.pitch) * column);
             for (pixel, tap) in uses {
-                sums[pixel] = (line.update)(x, line.weights.get(tap).copied().unwrap_or(x), sums[pixel]);
+                sums[pixel] =
+                    (line.update)(x, line.weights.get(tap).copied().unwrap_or(x), sums[pixel]);
             }
         }
         sums

@@ -1,5 +1,5 @@
-//! Replaces each kernel of a plan by those that a CPU runs: picks its algorithm and its micro-kernel, and packs its
-//! operands.
+//! Replaces each kernel of a plan by those that a CPU runs: picks its algorithm and its
+//! micro-kernel, and packs its operands.
 
 mod pack;
 mod product;
@@ -26,10 +26,21 @@ struct Selector<'a> {
     jobs: Vec<Job>,
 }
 
-pub fn select(Level { plan, machine }: Level, layouts: &Layouts, options: &Options) -> Result<Plan<Job>> {
+pub fn select(
+    Level { plan, machine }: Level,
+    layouts: &Layouts,
+    options: &Options,
+) -> Result<Plan<Job>> {
     plan.replace_tasks(|kernel, origin, buffers, decisions| {
-        let mut selector =
-            Selector { machine: &machine, options, layouts, origin, buffers, decisions, jobs: Vec::new() };
+        let mut selector = Selector {
+            machine: &machine,
+            options,
+            layouts,
+            origin,
+            buffers,
+            decisions,
+            jobs: Vec::new(),
+        };
         selector.kernel(kernel)?;
         Ok(selector.jobs)
     })
@@ -38,21 +49,25 @@ pub fn select(Level { plan, machine }: Level, layouts: &Layouts, options: &Optio
 impl Selector<'_> {
     fn kernel(&mut self, kernel: plan::Kernel) -> Result<()> {
         let convolution = Convolution3x3::of(&kernel, self.buffers);
-        let winograd = convolution
-            .and_then(|convolution| Some((self.layouts.winograd_tile(&convolution, self.machine)?, convolution)));
+        let winograd = convolution.and_then(|convolution| {
+            Some((self.layouts.winograd_tile(&convolution, self.machine)?, convolution))
+        });
         let plan::Kernel { shape, work, store } = kernel;
         let work = match work {
             plan::Work::Map => Work::Map,
             plan::Work::Scatter => Work::Scatter,
-            plan::Work::Sweep(sweep) => Work::Sweep(sweep),
+            plan::Work::AxisReduction(axis_reduction) => Work::AxisReduction(axis_reduction),
             plan::Work::Forest(forest) => Work::Forest(forest),
             plan::Work::Window(window) => Work::Window(self.window(&shape, window)?),
             plan::Work::Product(plan::Product { depth, left, right, .. }) => {
                 return match winograd {
-                    Some((tile, convolution)) => self.winograd(convolution, tile, (&shape, &left), &store),
-                    None => {
-                        self.multiply(Product { rank: shape.len(), space: [shape, depth].concat(), left, right }, store)
+                    Some((tile, convolution)) => {
+                        self.winograd(convolution, tile, (&shape, &left), &store)
                     }
+                    None => self.multiply(
+                        Product { rank: shape.len(), space: [shape, depth].concat(), left, right },
+                        store,
+                    ),
                 };
             }
         };

@@ -8,33 +8,41 @@ use crate::{Error, Extent, FreeDim, Port, Result, Signature};
 
 pub fn source(name: &str, library: &str, signature: &Signature) -> Result<String> {
     let (mut names, mut field_names) = (Parameters::new(), Parameters::new());
-    let inputs: Vec<_> = signature.inputs.iter().map(|port| (names.add_for_rust(&port.name), port)).collect();
-    let dims: Vec<_> = signature.dims.iter().map(|dim| (names.add_for_rust(&dim.name), dim)).collect();
+    let inputs: Vec<_> =
+        signature.inputs.iter().map(|port| (names.add_for_rust(&port.name), port)).collect();
+    let dims: Vec<_> =
+        signature.dims.iter().map(|dim| (names.add_for_rust(&dim.name), dim)).collect();
 
     let (mut parameters, mut notes, mut addresses) = (String::new(), String::new(), Vec::new());
     for (parameter, port) in &inputs {
         let extent = |extent: &Extent| match extent {
             Extent::Fixed(fixed) => Ok(fixed.to_string()),
             Extent::Named(named) => {
-                dims.iter().find(|dim| dim.1.name == *named).map(|dim| dim.0.clone()).ok_or_else(|| {
-                    Error::Refused(format!(
-                        "the input `{}` has the extent `{named}`; give it a plain dimension",
-                        port.name
-                    ))
-                })
+                dims.iter().find(|dim| dim.1.name == *named).map(|dim| dim.0.clone()).ok_or_else(
+                    || {
+                        Error::Refused(format!(
+                            "the input `{}` has the extent `{named}`; give it a plain dimension",
+                            port.name
+                        ))
+                    },
+                )
             }
         };
         let shape = port.shape.iter().map(extent).collect::<Result<Vec<_>>>()?.join(", ");
         parameters += &format!(", {parameter}: &[{}]", rust_type(port.dtype));
         notes += &format!("    /// - `{parameter}`: {}\n", documented(&describe(port)));
-        addresses.push(format!("Self::input({parameter:?}, {parameter}, &[{shape}], {})?", packed(port)));
+        addresses.push(format!(
+            "Self::input({parameter:?}, {parameter}, &[{shape}], {})?",
+            packed(port)
+        ));
     }
     for (parameter, dim) in &dims {
         parameters += &format!(", {parameter}: usize");
         notes += &format!("    /// - `{parameter}`: {}\n", dim.range_text());
     }
 
-    let [mut fields, mut room_types, mut rooms, mut targets, mut results] = [const { String::new() }; 5];
+    let [mut fields, mut room_types, mut rooms, mut targets, mut results] =
+        [const { String::new() }; 5];
     for (index, port) in signature.outputs.iter().enumerate() {
         let (field, rank) = (field_names.add_for_rust(&port.name), port.shape.len());
         // A model's file may hold any byte as a boolean, which Rust's `bool` must not.
@@ -44,18 +52,28 @@ pub fn source(name: &str, library: &str, signature: &Signature) -> Result<String
         room_types += &format!("Vec<{element}>, ");
         rooms += "Vec::new(), ";
         targets += &format!("Self::room::<_, {rank}>(&mut self.outputs.{index}, {index}, dims)?, ");
-        results += &format!("            {field}: self.output({index}, &self.outputs.{index}, {})?,\n", packed(port));
+        results += &format!(
+            "            {field}: self.output({index}, &self.outputs.{index}, {})?,\n",
+            packed(port)
+        );
     }
-    // The model's own text cannot be taken for a placeholder, since `documented` leaves no `@` in it.
+    // The model's own text cannot be taken for a placeholder, since `documented` leaves no `@` in
+    // it.
     Ok(include_str!("wrapper.rs.in")
         .replace("@NAME@", name)
         .replace("@LIBRARY@", library)
         .replace("@PARAMETERS@", &parameters)
         .replace("@INPUTS@", &addresses.join(", "))
-        .replace("@DIMS@", &dims.iter().map(|dim| format!("{} as i64", dim.0)).collect::<Vec<_>>().join(", "))
+        .replace(
+            "@DIMS@",
+            &dims.iter().map(|dim| format!("{} as i64", dim.0)).collect::<Vec<_>>().join(", "),
+        )
         .replace("@DIM_COUNT@", &dims.len().to_string())
         .replace("@STATE_DIMS@", &signature.state_dims.len().to_string())
-        .replace("@BOUNDS@", &format!("{:?}", Vec::from_iter(signature.dims.iter().map(FreeDim::range))))
+        .replace(
+            "@BOUNDS@",
+            &format!("{:?}", Vec::from_iter(signature.dims.iter().map(FreeDim::range))),
+        )
         .replace("@ROOM_TYPES@", room_types.trim_end())
         .replace("@ROOMS@", rooms.trim_end())
         .replace("@TARGETS@", targets.trim_end_matches([',', ' ']))

@@ -83,11 +83,16 @@ struct Growth {
     pub rewind: unsafe extern "C" fn(Context, *const i64) -> i32,
 }
 
-/// A folder for code that is to be loaded. A profiler reads symbols only after this process has ended, so the folder
-/// then stays: on request, or under `perf`, which gives its children `PERF_BUILDID_DIR`.
+/// A folder for code that is to be loaded. A profiler reads symbols only after this process has
+/// ended, so the folder then stays: on request, or under `perf`, which gives its children
+/// `PERF_BUILDID_DIR`.
 fn code_folder() -> Result<CodeFolder> {
-    let stays = ["NETKILN_KEEP_CODE", "PERF_BUILDID_DIR"].iter().any(|name| std::env::var_os(name).is_some());
-    let made = Listed::make(|| tempfile::Builder::new().prefix("netkiln-").disable_cleanup(stays).tempdir());
+    let stays = ["NETKILN_KEEP_CODE", "PERF_BUILDID_DIR"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
+    let made = Listed::make(|| {
+        tempfile::Builder::new().prefix("netkiln-").disable_cleanup(stays).tempdir()
+    });
     let (folder, listed) = made.map_err(Error::file(std::env::temp_dir()))?;
     Ok(CodeFolder { folder, _listed: (!stays).then_some(listed) })
 }
@@ -101,21 +106,33 @@ impl Library {
     ) -> Result<Library> {
         let folder = code_folder()?;
         let path = folder.path_of(name);
-        Staged::module(&path, module, &Output { kind: Kind::Shared, platform, soname: None })?.commit()?;
-        // SAFETY: the file is the one just written: it has no initializer, and its functions have these types.
+        Staged::module(&path, module, &Output { kind: Kind::Shared, platform, soname: None })?
+            .commit()?;
+        // SAFETY: the file is the one just written: it has no initializer, and its functions have
+        // these types.
         unsafe { Library::load(&path, name, steps, folder) }
     }
 
     /// # Safety
     /// `path` is a library that Netkiln built under `name`.
-    unsafe fn load(path: &Path, name: &str, steps: Vec<StepInfo>, folder: CodeFolder) -> Result<Library> {
-        let unloadable = |cause: libloading::Error| Error::file(path)(std::io::Error::other(format!("{cause:?}")));
-        // SAFETY: by the caller's promise, each symbol is the function of the C interface with that name.
+    unsafe fn load(
+        path: &Path,
+        name: &str,
+        steps: Vec<StepInfo>,
+        folder: CodeFolder,
+    ) -> Result<Library> {
+        let unloadable = |cause: libloading::Error| {
+            Error::file(path)(std::io::Error::other(format!("{cause:?}")))
+        };
+        // SAFETY: by the caller's promise, each symbol is the function of the C interface with that
+        // name.
         unsafe {
             let code = libloading::Library::new(path).map_err(unloadable)?;
             macro_rules! function {
                 ($suffix:literal) => {
-                    code.get(format!("{name}_{}", $suffix).as_bytes()).map(|symbol| *symbol).map_err(unloadable)
+                    code.get(format!("{name}_{}", $suffix).as_bytes())
+                        .map(|symbol| *symbol)
+                        .map_err(unloadable)
                 };
             }
             let signature: unsafe extern "C" fn() -> *const c_char = function!("signature")?;
@@ -132,7 +149,8 @@ impl Library {
             };
             Ok(Library(Arc::new(Loaded {
                 growth: growth().ok(),
-                signature: serde_json::from_slice(CStr::from_ptr(signature()).to_bytes()).map_err(Error::internal)?,
+                signature: serde_json::from_slice(CStr::from_ptr(signature()).to_bytes())
+                    .map_err(Error::internal)?,
                 steps,
                 context_size: function!("context_size")?,
                 init_with: function!("init_with")?,
@@ -160,7 +178,8 @@ impl Library {
         unsafe { Library::open_copy(path, &name) }
     }
 
-    /// Loads a copy of a built library, since the loader would give the old code for a path that it has seen.
+    /// Loads a copy of a built library, since the loader would give the old code for a path that it
+    /// has seen.
     ///
     /// # Safety
     /// `path` is a library that Netkiln built under `name`.
@@ -191,8 +210,8 @@ impl Library {
         &self.0.signature
     }
 
-    /// Starts a context whose calls use this many threads, counting the caller's. Its memory grows with the sizes
-    /// that it is called with.
+    /// Starts a context whose calls use this many threads, counting the caller's. Its memory grows
+    /// with the sizes that it is called with.
     pub fn session(&self, threads: usize) -> Result<Session> {
         Session::new(self.clone(), threads)
     }

@@ -27,7 +27,9 @@ const DIMENSION: i32 = 3;
 
 fn reserve(bytes: usize) -> Result<MmapMut> {
     let reserved = MmapOptions::new().len(bytes.max(1)).map_anon();
-    reserved.map_err(|cause| Error::Refused(format!("cannot reserve {bytes} bytes to run the model: {cause}")))
+    reserved.map_err(|cause| {
+        Error::Refused(format!("cannot reserve {bytes} bytes to run the model: {cause}"))
+    })
 }
 
 impl Session {
@@ -38,7 +40,12 @@ impl Session {
             )));
         }
         let grows = library.0.growth.is_some();
-        let limits = library.signature().dims.iter().map(|dim| if grows { dim.min } else { dim.max }).collect();
+        let limits = library
+            .signature()
+            .dims
+            .iter()
+            .map(|dim| if grows { dim.min } else { dim.max })
+            .collect();
         Session::start(library, threads as i32, limits, 0)
     }
 
@@ -56,20 +63,22 @@ impl Session {
         };
         // SAFETY: both functions only do arithmetic.
         let bytes = unsafe {
-            library
-                .0
-                .growth
-                .as_ref()
-                .map_or_else(|| (library.0.context_size)(threads), |growth| (growth.context_size_with)(&settings))
+            library.0.growth.as_ref().map_or_else(
+                || (library.0.context_size)(threads),
+                |growth| (growth.context_size_with)(&settings),
+            )
         };
         if bytes == 0 {
-            let message = format!("the dimensions {limits:?} need more memory than can be addressed");
+            let message =
+                format!("the dimensions {limits:?} need more memory than can be addressed");
             return Err(Error::Status { status: DIMENSION, message, node: None });
         }
-        let outputs = library.signature().outputs.iter().map(|_| reserve(0)).collect::<Result<_>>()?;
-        let mut session = Session { library, threads, context: reserve(bytes)?, limits, seed, outputs };
-        // SAFETY: the context has the size that was asked for and no workers, and a mapping never moves. The library
-        // keeps its parts, and this session keeps the library.
+        let outputs =
+            library.signature().outputs.iter().map(|_| reserve(0)).collect::<Result<_>>()?;
+        let mut session =
+            Session { library, threads, context: reserve(bytes)?, limits, seed, outputs };
+        // SAFETY: the context has the size that was asked for and no workers, and a mapping never
+        // moves. The library keeps its parts, and this session keeps the library.
         let status = unsafe { (session.library.0.init_with)(session.context(), &settings) };
         session.check(status).map(|()| session)
     }
@@ -84,9 +93,11 @@ impl Session {
         let ample = |((&size, &limit), dim): ((&i64, &i64), &FreeDim)| {
             if size > limit { size.max(limit + limit / 2).min(dim.range().1) } else { limit }
         };
-        let limits = dims.iter().zip(&self.limits).zip(&library.signature().dims).map(ample).collect();
+        let limits =
+            dims.iter().zip(&self.limits).zip(&library.signature().dims).map(ample).collect();
         let mut larger = Session::start(library.clone(), self.threads, limits, self.seed + 1)?;
-        // SAFETY: both contexts are initialized, and `state` has the size that the library asks for.
+        // SAFETY: both contexts are initialized, and `state` has the size that the library asks
+        // for.
         unsafe {
             let mut state = reserve((growth.state_size)())?;
             let status = (growth.save)(self.context(), state.as_mut_ptr());
@@ -103,12 +114,16 @@ impl Session {
         let port = &self.library.signature().outputs[index];
         let (mut bytes, mut shape) = (port.bytes, vec![0; port.shape.len()]);
         if let Some(growth) = &self.library.0.growth {
-            // SAFETY: there is an entry for each dimension, and `shape` has room for the output's rank.
-            let fits = unsafe { (growth.output_bound)(dims.as_ptr(), index as i32, shape.as_mut_ptr()) } == 0;
+            // SAFETY: there is an entry for each dimension, and `shape` has room for the output's
+            // rank.
+            let fits =
+                unsafe { (growth.output_bound)(dims.as_ptr(), index as i32, shape.as_mut_ptr()) }
+                    == 0;
             // A dimension that is out of bounds is left for the call to name.
-            bytes = port.dtype.bytes_for(
-                shape.iter().fold(fits.into(), |count: usize, &extent| count.saturating_mul(extent as usize)),
-            );
+            bytes =
+                port.dtype.bytes_for(shape.iter().fold(fits.into(), |count: usize, &extent| {
+                    count.saturating_mul(extent as usize)
+                }));
         }
         if bytes > self.outputs[index].len() {
             self.outputs[index] = reserve(bytes)?;
@@ -131,10 +146,16 @@ impl Session {
         }
         // SAFETY: both functions give static text or null, and init has been called on the context.
         unsafe {
-            let text =
-                |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
-            let node = text((self.library.0.error_node)(self.context())).filter(|node| !node.is_empty());
-            Err(Error::Status { status, message: text((self.library.0.error)(status)).unwrap_or_default(), node })
+            let text = |text: *const c_char| {
+                (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+            };
+            let node =
+                text((self.library.0.error_node)(self.context())).filter(|node| !node.is_empty());
+            Err(Error::Status {
+                status,
+                message: text((self.library.0.error)(status)).unwrap_or_default(),
+                node,
+            })
         }
     }
 
@@ -150,9 +171,11 @@ impl Session {
         unsafe { (self.library.0.reset)(self.context()) }
     }
 
-    /// The extents of the variables that grow, such as the length of a cache, as [`Signature::state_dims`] lists them.
+    /// The extents of the variables that grow, such as the length of a cache, as
+    /// [`Signature::state_dims`] lists them.
     pub fn state_dims(&mut self) -> Result<Vec<i64>> {
-        let (mut dims, context) = (vec![0; self.library.signature().state_dims.len()], self.context());
+        let (mut dims, context) =
+            (vec![0; self.library.signature().state_dims.len()], self.context());
         // SAFETY: the context is initialized, and there is an entry for each.
         let status = self
             .library
@@ -167,26 +190,44 @@ impl Session {
     pub fn rewind(&mut self, dims: &[i64]) -> Result<()> {
         let (count, context) = (self.library.signature().state_dims.len(), self.context());
         if dims.len() != count {
-            return Err(Error::Refused(format!("the model's variables have {count} dimensions, not {}", dims.len())));
+            return Err(Error::Refused(format!(
+                "the model's variables have {count} dimensions, not {}",
+                dims.len()
+            )));
         }
-        // SAFETY: the context is initialized, there is an entry for each, and the library checks them.
-        let status =
-            self.library.0.growth.as_ref().map_or(0, |growth| unsafe { (growth.rewind)(context, dims.as_ptr()) });
+        // SAFETY: the context is initialized, there is an entry for each, and the library checks
+        // them.
+        let status = self
+            .library
+            .0
+            .growth
+            .as_ref()
+            .map_or(0, |growth| unsafe { (growth.rewind)(context, dims.as_ptr()) });
         self.check(status)
     }
 
     /// Checks `inputs`, and gives a call on them that leaves its outputs in the session.
-    pub fn prepare<'a>(&'a mut self, inputs: &'a [Tensor]) -> Result<impl FnMut() -> Result<()> + 'a> {
+    pub fn prepare<'a>(
+        &'a mut self,
+        inputs: &'a [Tensor],
+    ) -> Result<impl FnMut() -> Result<()> + 'a> {
         let dims = dims_of(self.library.signature(), inputs)?;
-        let sources: Vec<*const u8> = inputs.iter().map(|input| input.as_bytes().as_ptr()).collect();
+        let sources: Vec<*const u8> =
+            inputs.iter().map(|input| input.as_bytes().as_ptr()).collect();
         self.grow(&dims)?;
         let targets: Vec<*mut u8> =
             (0..self.outputs.len()).map(|index| self.room(index, &dims)).collect::<Result<_>>()?;
         Ok(move || {
-            // SAFETY: each input has the type and shape that the signature gives for `dims`, and each output has
-            // room for them. Both are borrowed for as long as this closure lives.
-            let status =
-                unsafe { (self.library.0.call)(self.context(), sources.as_ptr(), targets.as_ptr(), dims.as_ptr()) };
+            // SAFETY: each input has the type and shape that the signature gives for `dims`, and
+            // each output has room for them. Both are borrowed for as long as this closure lives.
+            let status = unsafe {
+                (self.library.0.call)(
+                    self.context(),
+                    sources.as_ptr(),
+                    targets.as_ptr(),
+                    dims.as_ptr(),
+                )
+            };
             self.check(status)
         })
     }
@@ -199,7 +240,11 @@ impl Session {
                 visit(step);
             }
         }
-        let trace = self.library.0.trace.ok_or_else(|| Error::internal("the library was not built for tracing"))?;
+        let trace = self
+            .library
+            .0
+            .trace
+            .ok_or_else(|| Error::internal("the library was not built for tracing"))?;
         self.grow(&dims_of(self.library.signature(), inputs)?)?;
         // SAFETY: the context is initialized, and the pointer is taken back before `visit` ends.
         unsafe { trace(self.context(), forward, (&raw mut visit).cast()) };
@@ -209,19 +254,32 @@ impl Session {
         done
     }
 
-    /// Calls with tensors at these addresses. An output that has none goes to the session's own room.
+    /// Calls with tensors at these addresses. An output that has none goes to the session's own
+    /// room.
     ///
     /// # Safety
-    /// There is an entry for each port and dimension, and each tensor has the size that its port has for `dims`.
-    pub unsafe fn call_at(&mut self, inputs: &[usize], outputs: &[Option<usize>], dims: &[i64]) -> Result<()> {
+    /// There is an entry for each port and dimension, and each tensor has the size that its port
+    /// has for `dims`.
+    pub unsafe fn call_at(
+        &mut self,
+        inputs: &[usize],
+        outputs: &[Option<usize>],
+        dims: &[i64],
+    ) -> Result<()> {
         self.grow(dims)?;
         let place = |(index, given): (usize, &Option<usize>)| {
             given.map_or_else(|| self.room(index, dims), |at| Ok(at as *mut u8))
         };
         let targets: Vec<*mut u8> = outputs.iter().enumerate().map(place).collect::<Result<_>>()?;
         // SAFETY: by the caller's promise.
-        let status =
-            unsafe { (self.library.0.call)(self.context(), inputs.as_ptr().cast(), targets.as_ptr(), dims.as_ptr()) };
+        let status = unsafe {
+            (self.library.0.call)(
+                self.context(),
+                inputs.as_ptr().cast(),
+                targets.as_ptr(),
+                dims.as_ptr(),
+            )
+        };
         self.check(status)
     }
 
@@ -230,10 +288,16 @@ impl Session {
         let port = &self.library.signature().outputs[index];
         let (dtype, mut shape) = (port.dtype, vec![0; port.shape.len()]);
         // SAFETY: `shape` has room for the output's rank.
-        let status = unsafe { (self.library.0.output_shape)(self.context(), index as i32, shape.as_mut_ptr()) };
+        let status = unsafe {
+            (self.library.0.output_shape)(self.context(), index as i32, shape.as_mut_ptr())
+        };
         self.check(status)?;
         let shape: Vec<usize> = shape.into_iter().map(|extent| extent as usize).collect();
-        Tensor::from_bytes(dtype, &shape, self.outputs[index][..dtype.bytes_for(shape.iter().product())].to_vec())
+        Tensor::from_bytes(
+            dtype,
+            &shape,
+            self.outputs[index][..dtype.bytes_for(shape.iter().product())].to_vec(),
+        )
     }
 }
 
@@ -245,29 +309,49 @@ impl Drop for Session {
 
 /// The free dimensions that inputs of these shapes have, or else the first input that does not fit.
 pub(crate) fn dims_for(signature: &Signature, shapes: &[&[usize]]) -> Result<Vec<i64>, usize> {
-    let axes = || signature.inputs.iter().zip(shapes).flat_map(|(port, shape)| port.shape.iter().zip(*shape));
+    let axes = || {
+        signature.inputs.iter().zip(shapes).flat_map(|(port, shape)| port.shape.iter().zip(*shape))
+    };
     let value = |dim: &crate::FreeDim| {
-        let first = axes().find(|(extent, _)| matches!(extent, Extent::Named(name) if *name == dim.name));
-        first.map_or(dim.bound().unwrap_or(dim.min), |(_, &given)| (given as i64).clamp(dim.min, dim.max))
+        let first =
+            axes().find(|(extent, _)| matches!(extent, Extent::Named(name) if *name == dim.name));
+        first.map_or(dim.bound().unwrap_or(dim.min), |(_, &given)| {
+            (given as i64).clamp(dim.min, dim.max)
+        })
     };
     let dims: Vec<i64> = signature.dims.iter().map(value).collect();
     let misfits = |(port, shape): (&crate::Port, &&[usize])| {
-        !port.shape.iter().map(|extent| signature.length(extent, &dims)).eq(shape.iter().copied().map(Some))
+        !port
+            .shape
+            .iter()
+            .map(|extent| signature.length(extent, &dims))
+            .eq(shape.iter().copied().map(Some))
     };
     signature.inputs.iter().zip(shapes).position(misfits).map_or(Ok(dims), Err)
 }
 
 fn dims_of(signature: &Signature, inputs: &[Tensor]) -> Result<Vec<i64>> {
     if inputs.len() != signature.inputs.len() {
-        return Err(Error::Refused(format!("the model takes {} inputs, not {}", signature.inputs.len(), inputs.len())));
+        return Err(Error::Refused(format!(
+            "the model takes {} inputs, not {}",
+            signature.inputs.len(),
+            inputs.len()
+        )));
     }
-    let wrong_type = signature.inputs.iter().zip(inputs).position(|(port, input)| port.dtype != input.dtype());
-    let dims =
-        wrong_type.map_or_else(|| dims_for(signature, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>()), Err);
+    let wrong_type =
+        signature.inputs.iter().zip(inputs).position(|(port, input)| port.dtype != input.dtype());
+    let dims = wrong_type.map_or_else(
+        || dims_for(signature, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>()),
+        Err,
+    );
     dims.map_err(|index| mismatch(&signature.inputs[index], &inputs[index]))
 }
 
 fn mismatch(port: &Port, input: &Tensor) -> Error {
     let given = format!("{}{:?}", input.dtype().numpy_name(), input.shape());
-    Error::Refused(format!("the input `{}` is {given}, but the model takes {}", port.name, port.type_text()))
+    Error::Refused(format!(
+        "the input `{}` is {given}, but the model takes {}",
+        port.name,
+        port.type_text()
+    ))
 }

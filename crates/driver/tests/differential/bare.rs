@@ -26,7 +26,10 @@ static CALLER: LazyLock<(Vec<u8>, usize)> = LazyLock::new(|| {
                   objcopy -O binary -j .text caller.o caller; nm --extern-only caller.o";
     let output = Command::new("sh").args(["-ec", script]).current_dir(&folder).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let entry = str::from_utf8(&output.stdout).unwrap().strip_suffix(" T serve\n").expect("it has one symbol");
+    let entry = str::from_utf8(&output.stdout)
+        .unwrap()
+        .strip_suffix(" T serve\n")
+        .expect("it has one symbol");
     (fs::read(folder.path().join("caller")).unwrap(), usize::from_str_radix(entry, 16).unwrap())
 });
 
@@ -52,8 +55,11 @@ pub fn call(
     let [context_size, init, call] =
         ["context_size", "init_with", "call"].map(|name| exports[&format!("model_{name}")]);
     let words = [0, context_size, init, call, inputs.len(), blanks.len()].into_iter();
-    let words = words.chain(places.iter().map(|place| place.start)).chain(places.iter().map(|place| place.end));
-    let header: Vec<u8> = words.chain(dims.iter().map(|&dim| dim as usize)).flat_map(usize::to_le_bytes).collect();
+    let words = words
+        .chain(places.iter().map(|place| place.start))
+        .chain(places.iter().map(|place| place.end));
+    let header: Vec<u8> =
+        words.chain(dims.iter().map(|&dim| dim as usize)).flat_map(usize::to_le_bytes).collect();
     request[..header.len()].copy_from_slice(&header);
 
     bochs.run(vec![(CALLER_ADDRESS + CALLER.1, &mut request)])?;
@@ -64,23 +70,31 @@ pub fn call(
 pub fn library(model: &Model, target: Target) -> Result<Vec<u8>, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("libmodel.so");
-    model.build(&path, &BuildOptions::new().target(target).threads(false)).map_err(|error| error.to_string())?;
+    model
+        .build(&path, &BuildOptions::new().target(target).threads(false))
+        .map_err(|error| error.to_string())?;
     Ok(fs::read(path).unwrap())
 }
 
-/// Vectors of different widths add up in different orders, so the last bits of sums tell which width ran.
+/// Vectors of different widths add up in different orders, so the last bits of sums tell which
+/// width ran.
 #[test]
 fn each_level_runs_only_where_the_cpu_has_it_and_a_library_of_all_runs_the_best() {
     const UNSUPPORTED_CPU: i32 = 2;
     const LEVELS: [&str; 4] = ["x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni"];
     let (b, mut random) = (graph::Builder::new(), fastrand::Rng::with_seed(0));
-    let sums = b.input("x", graph::Type::new(graph::DType::F32, [20, 1000].map(graph::Dim::from))).sum(&[1]);
+    let sums = b
+        .input("x", graph::Type::new(graph::DType::F32, [20, 1000].map(graph::Dim::from)))
+        .sum(&[1]);
     let model = Model::from_graph(b.finish(vec![(graph::Port::from("y"), sums)], &[]).unwrap());
     let values: Vec<f32> = (0..20 * 1000).map(|_| random.f32()).collect();
     let inputs = [Tensor::from_slice(&[20, 1000], &values).unwrap()];
-    let build = |cpu: &str| library(&model, Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap()).unwrap();
+    let build = |cpu: &str| {
+        library(&model, Target::new(Some("x86_64-unknown-linux-gnu"), Some(cpu)).unwrap()).unwrap()
+    };
     let (each, all) = (LEVELS.map(build), build(&LEVELS.join(",")));
-    let run = |bochs: &mut Bochs, library: &[u8]| call(bochs, library, &inputs, &[], &[20 * 4]).unwrap();
+    let run =
+        |bochs: &mut Bochs, library: &[u8]| call(bochs, library, &inputs, &[], &[20 * 4]).unwrap();
 
     for (cpu_model, has) in [
         (WITH_AVX512, [true, false, true, true]),

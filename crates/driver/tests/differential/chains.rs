@@ -18,7 +18,14 @@ fn blur(x: Expr) -> Expr {
 fn an_output_has_the_rows_that_the_next_layer_skips() {
     trials(1, |p| {
         let blurred = blur(image(p).tanh());
-        vec![blurred, blurred.pool(Reduction::Max, &[1, 1], Window { strides: vec![2, 2], ..Window::unit(2) })]
+        vec![
+            blurred,
+            blurred.pool(
+                Reduction::Max,
+                &[1, 1],
+                Window { strides: vec![2, 2], ..Window::unit(2) },
+            ),
+        ]
     });
 }
 
@@ -37,7 +44,8 @@ fn a_band_does_not_overwrite_the_carried_rows_that_the_next_one_reads() {
 #[test]
 fn padding_as_tall_as_the_image_is_not_beside_it() {
     trials(1, |p| {
-        let [before, after] = [[0; 4], [0, 96, 0, 0]].map(|amounts: [usize; 4]| amounts.map(Dim::from));
+        let [before, after] =
+            [[0; 4], [0, 96, 0, 0]].map(|amounts: [usize; 4]| amounts.map(Dim::from));
         vec![image(p).tanh().pad(&before, &after, 0.5).tanh()]
     });
 }
@@ -58,19 +66,30 @@ fn layer<'p>(p: &'p Problem, x: Expr<'p>, earlier: &[Expr<'p>]) -> Option<Expr<'
     let (window, size) = match p.one_in(3) {
         true => (Window { before: ones.clone(), after: ones, ..Window::unit(2) }, vec![3, 3]),
         false => (
-            Window { strides: pair(&[1, 1, 1, 2]), dilations: pair(&[1, 1, 2]), before: padding(), after: padding() },
+            Window {
+                strides: pair(&[1, 1, 1, 2]),
+                dilations: pair(&[1, 1, 2]),
+                before: padding(),
+                after: padding(),
+            },
             size,
         ),
     };
     let filters = |size: &[usize], inputs: usize| {
-        p.constant(DType::F32, &[size[0], size[1], inputs, channels]) * (1.0 / (inputs as f64).sqrt() / 2.0)
+        p.constant(DType::F32, &[size[0], size[1], inputs, channels])
+            * (1.0 / (inputs as f64).sqrt() / 2.0)
     };
-    let alike: Vec<Expr> = earlier.iter().copied().filter(|other| other.shape() == x.shape()).collect();
+    let alike: Vec<Expr> =
+        earlier.iter().copied().filter(|other| other.shape() == x.shape()).collect();
     if x.dim(1).lower_bound() < 6 || x.dim(2).lower_bound() < 6 {
         return None;
     }
     Some(match p.number(0..=17) {
-        0 | 1 => x.conv(filters(&[1, 1], channels), Window { strides: window.strides, ..Window::unit(2) }, 1),
+        0 | 1 => x.conv(
+            filters(&[1, 1], channels),
+            Window { strides: window.strides, ..Window::unit(2) },
+            1,
+        ),
         2 | 3 => x.conv(filters(&size, 1), window, channels),
         4 => x.pool(Reduction::Sum, &size, window) * 0.3,
         5 => x.tanh(),
@@ -78,8 +97,11 @@ fn layer<'p>(p: &'p Problem, x: Expr<'p>, earlier: &[Expr<'p>]) -> Option<Expr<'
         7 => x.softmax(axis),
         8 => x.transpose(&p.pick(&[[0, 2, 1, 3], [1, 0, 2, 3]])).tanh(),
         9 => {
-            let amounts = |amount: Dim| (0..4).map(|at| if at == axis { amount.clone() } else { Dim::ZERO }).collect();
-            let [before, after]: [Vec<Dim>; 2] = [(); 2].map(|()| amounts(p.pick(&[Dim::ZERO, Dim::ONE, x.dim(axis)])));
+            let amounts = |amount: Dim| {
+                (0..4).map(|at| if at == axis { amount.clone() } else { Dim::ZERO }).collect()
+            };
+            let [before, after]: [Vec<Dim>; 2] =
+                [(); 2].map(|()| amounts(p.pick(&[Dim::ZERO, Dim::ONE, x.dim(axis)])));
             x.pad(&before, &after, 0.5)
         }
         10 if axis > 0 && x.dim(axis).lower_bound() > 2 => {
@@ -99,11 +121,12 @@ fn layer<'p>(p: &'p Problem, x: Expr<'p>, earlier: &[Expr<'p>]) -> Option<Expr<'
 
 /// A run of layers from `x`, each of whose results `suits`.
 fn layers<'p>(p: &'p Problem, x: Expr<'p>, suits: impl Fn(&Expr) -> bool) -> Vec<Expr<'p>> {
-    const MOST_ELEMENTS: i64 = 1 << 20;
+    const MAX_ELEMENTS: i64 = 1 << 20;
     let mut values = vec![x];
     for _ in 0..p.number(3..=9) {
         let made = layer(p, values[values.len() - 1], &values);
-        values.extend(made.filter(|y| y.element_count().upper_bound() < MOST_ELEMENTS).filter(&suits));
+        values
+            .extend(made.filter(|y| y.element_count().upper_bound() < MAX_ELEMENTS).filter(&suits));
     }
     values
 }
@@ -117,17 +140,22 @@ fn network<'p>(p: &'p Problem, shape: &[Size]) -> Vec<Expr<'p>> {
         };
         x = compose::scan::<Error>(&p.b, &2.into(), &[x], step).unwrap()[0];
     }
-    let values = layers(p, x, |y| y.element_count().upper_bound() <= 8 * x.element_count().upper_bound());
+    let values =
+        layers(p, x, |y| y.element_count().upper_bound() <= 8 * x.element_count().upper_bound());
     [values[values.len() - 1]].into_iter().chain(p.one_in(2).then(|| p.pick(&values))).collect()
 }
 
 #[test]
 fn random_layers_on_large_images() {
-    trials(3, |p| network(p, &[p.size(1..=2), p.size(70..=90), p.size(64..=70), p.number(30..=34).into()]));
+    trials(3, |p| {
+        network(p, &[p.size(1..=2), p.size(70..=90), p.size(64..=70), p.number(30..=34).into()])
+    });
 }
 
 /// These outgrow the caches of the miniature machine.
 #[test]
 fn random_graphs() {
-    trials(200, |p| network(p, &[p.size(1..=2), p.size(8..=20), p.size(6..=11), p.number(1..=12).into()]));
+    trials(200, |p| {
+        network(p, &[p.size(1..=2), p.size(8..=20), p.size(6..=11), p.number(1..=12).into()])
+    });
 }

@@ -7,7 +7,17 @@ use crate::problem::{Problem, Size, fixed, trials};
 /// The types of the left and the right operand.
 fn operand_types(p: &Problem) -> (DType, DType) {
     use DType::*;
-    p.pick(&[(F32, F32), (F32, F32), (F32, F32), (F32, F32), (I16, I8), (I16, I8), (I16, I16), (F64, F64), (I64, I64)])
+    p.pick(&[
+        (F32, F32),
+        (F32, F32),
+        (F32, F32),
+        (F32, F32),
+        (I16, I8),
+        (I16, I8),
+        (I16, I16),
+        (F64, F64),
+        (I64, I64),
+    ])
 }
 
 /// A bias, an activation, and perhaps another layout.
@@ -37,7 +47,9 @@ fn source<'p>(p: &'p Problem, dtype: DType, shape: &[Size]) -> Expr<'p> {
 }
 
 fn window(p: &Problem, spatial: usize) -> Window {
-    let steps = |most: usize| (0..spatial).map(|_| if p.one_in(2) { 1 } else { p.number(1..=most) }).collect();
+    let steps = |limit: usize| {
+        (0..spatial).map(|_| if p.one_in(2) { 1 } else { p.number(1..=limit) }).collect()
+    };
     let padding = || (0..spatial).map(|_| Dim::from(p.number(0..=2))).collect();
     Window { strides: steps(3), dilations: steps(2), before: padding(), after: padding() }
 }
@@ -45,7 +57,9 @@ fn window(p: &Problem, spatial: usize) -> Window {
 /// `[images, spatial.., channels]`, large enough for `kernel`.
 fn image_shape(p: &Problem, window: &Window, kernel: &[usize], channels: usize) -> Vec<Size> {
     let spare = [60, 16, 4][kernel.len() - 1];
-    let extent = |(size, dilation): (&usize, &usize)| p.size((size - 1) * dilation + 1..=(size - 1) * dilation + spare);
+    let extent = |(size, dilation): (&usize, &usize)| {
+        p.size((size - 1) * dilation + 1..=(size - 1) * dilation + spare)
+    };
     [p.size(1..=2)]
         .into_iter()
         .chain(kernel.iter().zip(&window.dilations).map(extent))
@@ -62,7 +76,10 @@ fn kernel(p: &Problem) -> Vec<usize> {
 fn products() {
     trials(150, |p| {
         let (left, right) = operand_types(p);
-        let (batch, [m, k, n]) = (p.size(1..=3), [p.pick(&[2, 40]), 50, p.pick(&[6, 80])].map(|most| p.size(1..=most)));
+        let (batch, [m, k, n]) = (
+            p.size(1..=3),
+            [p.pick(&[2, 40]), 50, p.pick(&[6, 80])].map(|limit| p.size(1..=limit)),
+        );
         let x = source(p, left, &[batch.clone(), m, k.clone()]);
         let shape = [if p.one_in(2) { batch } else { 1.into() }, k, n];
         let w = if p.one_in(3) { source(p, right, &shape) } else { p.operand(right, &shape) };
@@ -74,7 +91,8 @@ fn products() {
 #[test]
 fn a_bias_that_is_added_twice_counts_twice() {
     trials(4, |p| {
-        let (x, bias) = (p.input(DType::F32, &fixed(&[2, 7, 5])), p.input(DType::F32, &fixed(&[5])));
+        let (x, bias) =
+            (p.input(DType::F32, &fixed(&[2, 7, 5])), p.input(DType::F32, &fixed(&[5])));
         let product = x.matmul(p.constant(DType::F32, &[5, 5]));
         let depthwise = x.conv(p.constant(DType::F32, &[3, 1, 5]), Window::unit(1), 5);
         vec![product + bias + bias, depthwise + bias + bias]
@@ -93,7 +111,11 @@ fn a_product_with_every_extent_given_at_run_time() {
 fn products_that_take_many_tasks() {
     trials(4, |p| {
         let (k, n) = (p.number(200..=400), p.number(200..=400));
-        vec![epilogue(p, p.input(DType::F32, &[p.size(100..=200), k.into()]).matmul(p.constant(DType::F32, &[k, n])))]
+        vec![epilogue(
+            p,
+            p.input(DType::F32, &[p.size(100..=200), k.into()])
+                .matmul(p.constant(DType::F32, &[k, n])),
+        )]
     });
 }
 
@@ -125,11 +147,18 @@ fn a_convolution_with_its_image_size_given_at_run_time() {
 fn winograd_convolutions() {
     trials(16, |p| {
         let (inputs, outputs, side) = (p.number(24..=40), p.number(24..=40), p.pick(&[9, 20, 70]));
-        let x = source(p, DType::F32, &[p.size(1..=2), p.size(3..=side), p.size(3..=side), inputs.into()]);
+        let x = source(
+            p,
+            DType::F32,
+            &[p.size(1..=2), p.size(3..=side), p.size(3..=side), inputs.into()],
+        );
         let window = Window { strides: vec![1; 2], dilations: vec![1; 2], ..window(p, 2) };
         // Transformed weights come out of a budget that follows the model's size.
         let ballast = p.constant(DType::F32, &[p.pick(&[15_000, 60_000])]);
-        vec![epilogue(p, x.conv(p.constant(DType::F32, &[3, 3, inputs, outputs]), window, 1)), ballast]
+        vec![
+            epilogue(p, x.conv(p.constant(DType::F32, &[3, 3, inputs, outputs]), window, 1)),
+            ballast,
+        ]
     });
 }
 
@@ -163,8 +192,11 @@ fn pooling() {
 fn attention_by_blocks() {
     trials(4, |p| {
         let (heads, length) = (p.number(3..=5), p.size(200..=330));
-        let split = || p.input(DType::F32, &[length.clone(), heads.into(), 16.into()]).transpose(&[1, 0, 2]);
-        let scores = split().matmul(split().transpose(&[0, 2, 1])) + p.input(DType::F32, std::slice::from_ref(&length));
+        let split = || {
+            p.input(DType::F32, &[length.clone(), heads.into(), 16.into()]).transpose(&[1, 0, 2])
+        };
+        let scores = split().matmul(split().transpose(&[0, 2, 1]))
+            + p.input(DType::F32, std::slice::from_ref(&length));
         let weights = scores.softmax(2);
         let mixed = weights.matmul(split()).transpose(&[1, 0, 2]);
         if p.one_in(2) { vec![mixed, weights] } else { vec![mixed] }
@@ -174,13 +206,19 @@ fn attention_by_blocks() {
 #[test]
 fn mobile_layers_by_bands_of_rows() {
     trials(10, |p| {
-        let mut x = p.input(DType::F32, &[p.size(1..=2), p.size(60..=75), p.size(50..=64), 4.into()]);
-        let pointwise =
-            |x, inputs, outputs| Expr::conv(x, p.constant(DType::F32, &[1, 1, inputs, outputs]), Window::unit(2), 1);
+        let mut x =
+            p.input(DType::F32, &[p.size(1..=2), p.size(60..=75), p.size(50..=64), 4.into()]);
+        let pointwise = |x, inputs, outputs| {
+            Expr::conv(x, p.constant(DType::F32, &[1, 1, inputs, outputs]), Window::unit(2), 1)
+        };
         for _ in 0..p.number(1..=2) {
             let (wide, size) = (p.number(44..=56), p.pick(&[3, 3, 5]));
             let filters = p.constant(DType::F32, &[size, size, 1, wide]) * 0.2;
-            x = pointwise(pointwise(x, 4, wide).max(0.0).conv(filters, window(p, 2), wide).max(0.0), wide, 4) * 0.2;
+            x = pointwise(
+                pointwise(x, 4, wide).max(0.0).conv(filters, window(p, 2), wide).max(0.0),
+                wide,
+                4,
+            ) * 0.2;
         }
         vec![x]
     });
@@ -190,9 +228,15 @@ fn mobile_layers_by_bands_of_rows() {
 fn winograd_is_exact_in_integers() {
     trials(16, |p| {
         let (inputs, outputs, side) = (p.number(40..=70), p.number(40..=70), p.pick(&[9, 20, 50]));
-        let x = p.input(DType::U8, &[1.into(), p.size(6..=side), p.size(6..=side), inputs.into()]).cast(DType::I16);
+        let x = p
+            .input(DType::U8, &[1.into(), p.size(6..=side), p.size(6..=side), inputs.into()])
+            .cast(DType::I16);
         // The extremes are where a transform would overflow.
-        let x = if p.one_in(2) { x } else { x.less(128.0).select(x.like(-255.0), 255.0).clamp(-255.0, 255.0) };
+        let x = if p.one_in(2) {
+            x
+        } else {
+            x.less(128.0).select(x.like(-255.0), 255.0).clamp(-255.0, 255.0)
+        };
         let w = p.constant(DType::I8, &[3, 3, inputs, outputs]);
         let w = if p.one_in(2) { w } else { w.less(0.0).select(w.like(-128.0), 127.0) };
         let window = Window { strides: vec![1; 2], dilations: vec![1; 2], ..window(p, 2) };

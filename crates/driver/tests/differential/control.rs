@@ -4,8 +4,8 @@ use netkiln_graph::{DType, Dim, Error, Expr, Fault, Tensor, Unary, compose, read
 
 use crate::problem::{Problem, judge, trials};
 
-fn count(p: &Problem, most: usize) -> Expr<'_> {
-    p.given(&[], Tensor::from_slice(&[], &[p.number(0..=most) as i64]))
+fn count(p: &Problem, limit: usize) -> Expr<'_> {
+    p.given(&[], Tensor::from_slice(&[], &[p.number(0..=limit) as i64]))
 }
 
 #[test]
@@ -13,8 +13,10 @@ fn branches_read_outer_values_and_differ_in_size() {
     trials(20, |p| {
         let x = p.input(DType::F32, &[p.size(2..=9), p.size(1..=20)]);
         let outer = x.unary(Unary::Tanh);
-        let then = p.b.region::<Error>(&[], |_| Ok(vec![Expr::concat(&[outer, x], 1), outer])).unwrap();
-        let otherwise = p.b.region::<Error>(&[], |_| Ok(vec![outer.narrow(0, 1, 1) * 2.0, x + outer])).unwrap();
+        let then =
+            p.b.region::<Error>(&[], |_| Ok(vec![Expr::concat(&[outer, x], 1), outer])).unwrap();
+        let otherwise =
+            p.b.region::<Error>(&[], |_| Ok(vec![outer.narrow(0, 1, 1) * 2.0, x + outer])).unwrap();
         let results = p.b.if_else(p.input(DType::Bool, &[]), then, otherwise).unwrap();
         vec![results[0], results[0].sum(&[0]), results[1] + outer]
     });
@@ -31,7 +33,13 @@ fn loops_swap_update_and_nest() {
                 Ok(vec![(inner[0] + 1.0).less(turn), inner[0] + 1.0, inner[1].reverse(0) * outer])
             })?;
             let row: Expr = b.gather(0, turn);
-            Ok(vec![(turn + 1.0).less(turns), turn + 1.0, b, inner[1], compose::write_row(stack, turn, row)])
+            Ok(vec![
+                (turn + 1.0).less(turns),
+                turn + 1.0,
+                b,
+                inner[1],
+                compose::write_row(stack, turn, row),
+            ])
         };
         p.b.while_loop(start.less(turns), &[start, x, outer, x], body).unwrap()
     });
@@ -45,7 +53,11 @@ fn a_loop_grows_a_tensor_up_to_its_bound() {
         let grow = || {
             p.b.while_loop::<Error>(start.less(turns), &[start, x], |carried| {
                 let next = carried[1].sum(&[1]).unary(Unary::Tanh);
-                Ok(vec![(carried[0] + 1.0).less(turns), carried[0] + 1.0, Expr::concat(&[carried[1], next], 1)])
+                Ok(vec![
+                    (carried[0] + 1.0).less(turns),
+                    carried[0] + 1.0,
+                    Expr::concat(&[carried[1], next], 1),
+                ])
             })
         };
         let Err(Error::Unbounded { name }) = grow() else { panic!("the length has no bound") };
@@ -60,7 +72,11 @@ fn the_data_decides_sizes() {
         let x = p.input(DType::F32, &[p.size(1..=6), p.size(4..=20)]);
         let k = p.b.size(count(p, 4).min(4.0), "k", 0).unwrap();
         let (values, positions) = compose::top_k(x, 1, &k, p.one_in(2));
-        vec![compose::non_zero(x.greater(0.3)), Expr::concat(&[x.unary(Unary::Exp), values], 1), positions]
+        vec![
+            compose::non_zero(x.greater(0.3)),
+            Expr::concat(&[x.unary(Unary::Exp), values], 1),
+            positions,
+        ]
     });
 }
 
@@ -73,7 +89,8 @@ fn an_assertion_is_a_status() {
     });
 }
 
-/// A value is written straight to its place in an output, which must wait until its size is known to fit there.
+/// A value is written straight to its place in an output, which must wait until its size is known
+/// to fit there.
 #[test]
 fn a_size_that_does_not_fit_is_a_status_before_any_store() {
     trials(60, |p| {
@@ -101,11 +118,20 @@ fn a_loop_passes_many_sizes_round() {
     let all = |item: fn(usize) -> String| (0..LISTS).map(item).collect::<String>();
     let text = [
         "kiln 1\n%yes = constant bool[] 1\n%no = constant bool[] 0\n".to_owned(),
-        all(|at| format!("symbol s{at} min=0 max=5\n%x{at} = iota shape=[{}] axis=0\n", 1 + at % 5)),
-        format!("%again{} = while %yes, %yes{}", all(|at| format!(", %y{at}")), all(|at| format!(", %x{at}"))),
+        all(|at| {
+            format!("symbol s{at} min=0 max=5\n%x{at} = iota shape=[{}] axis=0\n", 1 + at % 5)
+        }),
+        format!(
+            "%again{} = while %yes, %yes{}",
+            all(|at| format!(", %y{at}")),
+            all(|at| format!(", %x{at}"))
+        ),
         format!(" : bool[]{}", all(|at| format!(", i64[s{at}]"))),
         format!(" with %go_on{} {{\n", all(|at| format!(", %now{at}"))),
-        format!("yield %go_on, %no{}\n}}\n", all(|at| format!(", %now{}", (at + LISTS - 1) % LISTS))),
+        format!(
+            "yield %go_on, %no{}\n}}\n",
+            all(|at| format!(", %now{}", (at + LISTS - 1) % LISTS))
+        ),
         all(|at| format!("output \"y{at}\" = %y{at}\n")),
     ];
     judge(&read_kiln(text.concat()).unwrap(), &[]).unwrap();

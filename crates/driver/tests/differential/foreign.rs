@@ -1,5 +1,5 @@
-//! Judges code for the triple in `NETKILN_TARGET` and the level in `NETKILN_CPU`: an executable for AArch64 under QEMU,
-//! a library for x86-64 under Bochs, or WebAssembly in Node.
+//! Judges code for the triple in `NETKILN_TARGET` and the level in `NETKILN_CPU`: an executable for
+//! AArch64 under QEMU, a library for x86-64 under Bochs, or WebAssembly in Node.
 
 #[path = "bare.rs"]
 mod bare;
@@ -39,13 +39,20 @@ pub fn judge(
     inputs: &[Tensor],
     expected: &Result<Vec<graph::Tensor>, graph::Error>,
 ) -> Result<(), String> {
-    let (signature, shapes) = (model.signature(), inputs.iter().map(Tensor::shape).collect::<Vec<_>>());
+    let (signature, shapes) =
+        (model.signature(), inputs.iter().map(Tensor::shape).collect::<Vec<_>>());
     let values = signature.dims_for(&shapes).expect("the inputs fit the model");
-    let call =
-        Call { model, target, inputs, dims: signature.dims.into_iter().map(|dim| dim.name).zip(values).collect() };
+    let call = Call {
+        model,
+        target,
+        inputs,
+        dims: signature.dims.into_iter().map(|dim| dim.name).zip(values).collect(),
+    };
     let outcome = match call.target.triple().split('-').next() {
         Some("x86_64") => call.under_bochs(match expected {
-            Ok(outputs) => outputs.iter().map(|output| Tensor::from_view(output).as_bytes().len()).collect(),
+            Ok(outputs) => {
+                outputs.iter().map(|output| Tensor::from_view(output).as_bytes().len()).collect()
+            }
             Err(_) => signature.outputs.iter().map(|port| port.bytes).collect(),
         }),
         Some("wasm32") => call.in_node(),
@@ -53,18 +60,25 @@ pub fn judge(
     };
     match (outcome, expected) {
         (Ok(record), Ok(expected)) => compare_record(&record, expected),
-        (Err(why), Err(graph::Error::Fault { fault, .. })) if why.contains(STATUS_TEXTS[fault.status() as usize]) => {
+        (Err(why), Err(graph::Error::Fault { fault, .. }))
+            if why.contains(STATUS_TEXTS[fault.status() as usize]) =>
+        {
             Ok(())
         }
-        (outcome, expected) => Err(format!("{:?}, not {:?}", outcome.err(), expected.as_ref().err())),
+        (outcome, expected) => {
+            Err(format!("{:?}, not {:?}", outcome.err(), expected.as_ref().err()))
+        }
     }
 }
 
 impl Call<'_> {
     /// Writes the model as `file`, and its inputs as `record`.
     fn write(&self, folder: &Path, file: &str) -> Result<(), String> {
-        fs::write(folder.join("record"), self.inputs.iter().map(Tensor::as_bytes).collect::<Vec<_>>().concat())
-            .unwrap();
+        fs::write(
+            folder.join("record"),
+            self.inputs.iter().map(Tensor::as_bytes).collect::<Vec<_>>().concat(),
+        )
+        .unwrap();
         let options = BuildOptions::new().target(self.target.clone());
         self.model.build(folder.join(file), &options).map_err(|error| error.to_string())
     }
@@ -80,11 +94,20 @@ impl Call<'_> {
         };
         let mut command = Command::new("qemu-aarch64");
         command.args(["-cpu", cpu, "./model", "--threads", "3"]);
-        command.args(self.dims.iter().flat_map(|(name, value)| ["--dim".to_owned(), format!("{name}={value}")]));
-        let output = command.current_dir(&folder).stdin(File::open(folder.path().join("record")).unwrap()).output();
+        command.args(
+            self.dims
+                .iter()
+                .flat_map(|(name, value)| ["--dim".to_owned(), format!("{name}={value}")]),
+        );
+        let output = command
+            .current_dir(&folder)
+            .stdin(File::open(folder.path().join("record")).unwrap())
+            .output();
         match output.expect("qemu-aarch64 is installed") {
             output if output.status.success() => Ok(output.stdout),
-            output => Err(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr))),
+            output => {
+                Err(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr)))
+            }
         }
     }
 
@@ -114,11 +137,15 @@ impl Call<'_> {
         let dims: Vec<i64> = self.dims.iter().map(|dim| dim.1).collect();
         // One that has faulted is not put back.
         let mut bochs = BOCHS.take().unwrap_or_else(|| Bochs::boot(cpu_model));
-        let (status, outputs) = bare::call(&mut bochs, &library, self.inputs, &dims, &output_bytes)?;
+        let (status, outputs) =
+            bare::call(&mut bochs, &library, self.inputs, &dims, &output_bytes)?;
         BOCHS.set(Some(bochs));
         match status {
             0 => Ok(outputs),
-            _ => Err(STATUS_TEXTS.get(status as usize).unwrap_or(&"the emulated PC is too small").to_string()),
+            _ => Err(STATUS_TEXTS
+                .get(status as usize)
+                .unwrap_or(&"the emulated PC is too small")
+                .to_string()),
         }
     }
 }
@@ -130,7 +157,13 @@ impl Node {
     fn start() -> Node {
         let mut command = Command::new("node");
         command.args(["--input-type=module", "--eval", include_str!("record.js")]);
-        Node(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("node is installed"))
+        Node(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .expect("node is installed"),
+        )
     }
 
     fn ask(&mut self, request: &str) -> String {
@@ -149,7 +182,8 @@ impl Drop for Node {
 fn compare_record(mut record: &[u8], expected: &[graph::Tensor]) -> Result<(), String> {
     for (index, expected) in expected.iter().enumerate() {
         let dense = Tensor::from_view(expected);
-        let bytes = record.split_off(..dense.as_bytes().len()).ok_or("the outputs are too short")?;
+        let bytes =
+            record.split_off(..dense.as_bytes().len()).ok_or("the outputs are too short")?;
         let actual = Tensor::from_bytes(dense.dtype(), dense.shape(), bytes.to_vec()).unwrap();
         compare(actual.view(), expected).map_err(|why| format!("output {index} {why}"))?;
     }

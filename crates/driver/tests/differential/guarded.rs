@@ -1,4 +1,5 @@
-//! Calls a library through its C interface, with pages that cannot be touched around each tensor and the context.
+//! Calls a library through its C interface, with pages that cannot be touched around each tensor
+//! and the context.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -45,7 +46,9 @@ impl Block {
 
     fn protect(&mut self, start: usize, size: usize, access: i32) {
         // SAFETY: the pages are this mapping's, and only `bytes` and compiled code look at them.
-        assert_eq!(unsafe { libc::mprotect(self.mapping.as_mut_ptr().add(start).cast(), size, access) }, 0);
+        let status =
+            unsafe { libc::mprotect(self.mapping.as_mut_ptr().add(start).cast(), size, access) };
+        assert_eq!(status, 0);
     }
 
     fn bytes(&mut self) -> &mut [u8] {
@@ -65,7 +68,8 @@ thread_local! {
 /// A touch of a guard ends the process, so its last words are the seed.
 extern "C" fn report_seed(_: i32) {
     let message = format!("compiled code faulted; seed {} (0 on a worker)\n", SEED.get());
-    // SAFETY: the bytes are valid. The fault is in compiled code, which holds no lock of the allocator's.
+    // SAFETY: the bytes are valid. The fault is in compiled code, which holds no lock of the
+    // allocator's.
     unsafe { libc::write(2, message.as_ptr().cast(), message.len()) };
     std::process::abort();
 }
@@ -89,7 +93,8 @@ impl Guarded {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join(libloading::library_filename("m"));
         model.build(&path, &BuildOptions::new().target(target))?;
-        // SAFETY: the library is the one just built, which has no initializer, and the handler never returns.
+        // SAFETY: the library is the one just built, which has no initializer, and the handler
+        // never returns.
         let code = unsafe {
             libc::signal(libc::SIGSEGV, report_seed as extern "C" fn(i32) as usize);
             libloading::Library::new(&path).unwrap()
@@ -98,7 +103,12 @@ impl Guarded {
     }
 
     /// The outputs of one call on a small stack, or else its status.
-    pub fn run(&self, inputs: &[netkiln_driver::Tensor], threads: i32, touching: Touching) -> Result<Vec<Tensor>, i32> {
+    pub fn run(
+        &self,
+        inputs: &[netkiln_driver::Tensor],
+        threads: i32,
+        touching: Touching,
+    ) -> Result<Vec<Tensor>, i32> {
         let seed = SEED.get();
         let call = move || {
             SEED.set(seed);
@@ -108,12 +118,19 @@ impl Guarded {
         std::thread::scope(|scope| small.spawn_scoped(scope, call).unwrap().join().unwrap())
     }
 
-    fn call(&self, inputs: &[netkiln_driver::Tensor], threads: i32, touching: Touching) -> Result<Vec<Tensor>, i32> {
+    fn call(
+        &self,
+        inputs: &[netkiln_driver::Tensor],
+        threads: i32,
+        touching: Touching,
+    ) -> Result<Vec<Tensor>, i32> {
         type Pointer = *mut c_void;
         let shapes: Vec<&[usize]> = inputs.iter().map(|input| input.shape()).collect();
         let dims = self.signature.dims_for(&shapes).expect("the inputs fit");
         // SAFETY: this is the function of the C interface.
-        let bound = unsafe { self.code.get::<extern "C" fn(*const i64, i32, *mut usize) -> i32>("m_output_bound") };
+        let bound = unsafe {
+            self.code.get::<extern "C" fn(*const i64, i32, *mut usize) -> i32>("m_output_bound")
+        };
         let room = |(index, port): (i32, &netkiln_driver::Port)| {
             let mut shape = vec![0; port.shape.len()];
             assert_eq!(bound.as_ref().unwrap()(dims.as_ptr(), index, shape.as_mut_ptr()), 0);
@@ -125,34 +142,50 @@ impl Guarded {
             Touching::Start => dim.max.min(2 * size + 1),
         };
         let max_dims: Vec<i64> = self.signature.dims.iter().zip(&dims).map(ample).collect();
-        let options =
-            Options { size: size_of::<Options>() as u32, threads, unused: [0; 5], max_dims: max_dims.as_ptr() };
-        let mut sources: Vec<Block> = inputs.iter().map(|input| Block::read_only(input.as_bytes(), touching)).collect();
+        let options = Options {
+            size: size_of::<Options>() as u32,
+            threads,
+            unused: [0; 5],
+            max_dims: max_dims.as_ptr(),
+        };
+        let mut sources: Vec<Block> =
+            inputs.iter().map(|input| Block::read_only(input.as_bytes(), touching)).collect();
         let mut targets: Vec<Block> = (0..).zip(&self.signature.outputs).map(room).collect();
-        let [from, to] =
-            [&mut sources, &mut targets].map(|blocks| Vec::from_iter(blocks.iter_mut().map(Block::address)));
-        // SAFETY: these are the functions of the C interface, and each block has the size that it asks for.
+        let [from, to] = [&mut sources, &mut targets]
+            .map(|blocks| Vec::from_iter(blocks.iter_mut().map(Block::address)));
+        // SAFETY: these are the functions of the C interface, and each block has the size that it
+        // asks for.
         unsafe {
-            let context_size = self.code.get::<extern "C" fn(&Options) -> usize>("m_context_size_with").unwrap();
-            let init = self.code.get::<extern "C" fn(Pointer, &Options) -> i32>("m_init_with").unwrap();
-            let call =
-                self.code.get::<extern "C" fn(Pointer, *const Pointer, *const Pointer, *const i64) -> i32>("m_call");
-            let output_shape =
-                self.code.get::<extern "C" fn(Pointer, i32, *mut usize) -> i32>("m_output_shape").unwrap();
+            let context_size =
+                self.code.get::<extern "C" fn(&Options) -> usize>("m_context_size_with").unwrap();
+            let init =
+                self.code.get::<extern "C" fn(Pointer, &Options) -> i32>("m_init_with").unwrap();
+            let call = self.code.get::<extern "C" fn(
+                Pointer,
+                *const Pointer,
+                *const Pointer,
+                *const i64,
+            ) -> i32>("m_call");
+            let output_shape = self
+                .code
+                .get::<extern "C" fn(Pointer, i32, *mut usize) -> i32>("m_output_shape")
+                .unwrap();
             let close = self.code.get::<extern "C" fn(Pointer)>("m_close").unwrap();
 
             // malloc aligns to 16.
             let mut context = Block::new(context_size(&options).next_multiple_of(16), touching);
             assert_eq!(init(context.address(), &options), 0);
-            let status = call.unwrap()(context.address(), from.as_ptr(), to.as_ptr(), dims.as_ptr());
+            let status =
+                call.unwrap()(context.address(), from.as_ptr(), to.as_ptr(), dims.as_ptr());
             let output = |(index, (port, block)): (i32, (&netkiln_driver::Port, &mut Block))| {
                 let mut shape = vec![0; port.shape.len()];
                 assert_eq!(output_shape(context.address(), index, shape.as_mut_ptr()), 0);
                 let bytes = block.bytes()[..port.dtype.bytes_for(shape.iter().product())].to_vec();
                 Tensor::from_bytes(port.dtype, &shape, bytes.into()).unwrap()
             };
-            let outputs =
-                (status == 0).then(|| (0..).zip(self.signature.outputs.iter().zip(&mut targets)).map(output).collect());
+            let outputs = (status == 0).then(|| {
+                (0..).zip(self.signature.outputs.iter().zip(&mut targets)).map(output).collect()
+            });
             close(context.address());
             outputs.ok_or(status)
         }

@@ -1,8 +1,9 @@
 //! Compiled code against the graph's evaluator, on seeded random problems.
 //!
-//! `NETKILN_TRIALS=100` runs a hundred times as many, and `NETKILN_SEED=N` runs only the one that failed, or with
-//! `A..B` those from A up to B.
+//! `NETKILN_TRIALS=100` runs a hundred times as many, and `NETKILN_SEED=N` runs only the one that
+//! failed, or with `A..B` those from A up to B.
 
+mod axis_reductions;
 mod chains;
 mod contractions;
 mod control;
@@ -14,5 +15,4 @@ mod graphs;
 mod guarded;
 mod problem;
 mod quantized;
-mod sweeps;
 mod typed_graphs;

@@ -54,7 +54,8 @@ impl Problem {
     /// An extent that is given at run time. On this machine, half of them have no bound.
     pub fn free(&self, range: RangeInclusive<usize>) -> Size {
         let number = self.random.borrow_mut().u32(..);
-        let (name, least, greatest) = (format!("d{number}"), *range.start() as i64, *range.end() as i64 + 3);
+        let (name, least, greatest) =
+            (format!("d{number}"), *range.start() as i64, *range.end() as i64 + 3);
         let symbol = match number % 4 {
             _ if std::env::var_os("NETKILN_TARGET").is_some() => Symbol::new(name, least, greatest),
             0 => Symbol::open(name, least, least),
@@ -81,13 +82,19 @@ impl Problem {
 
     pub fn given(&self, shape: &[Size], value: Tensor) -> Expr<'_> {
         let name = format!("x{}", self.inputs.borrow().len());
-        let input = self.b.input(name.as_str(), Type::new(value.dtype(), shape.iter().map(|size| size.dim.clone())));
+        let input = self.b.input(
+            name.as_str(),
+            Type::new(value.dtype(), shape.iter().map(|size| size.dim.clone())),
+        );
         self.inputs.borrow_mut().push(value);
         input
     }
 
     pub fn input(&self, dtype: DType, shape: &[Size]) -> Expr<'_> {
-        self.given(shape, self.values(dtype, &shape.iter().map(|size| size.value).collect::<Vec<_>>()))
+        self.given(
+            shape,
+            self.values(dtype, &shape.iter().map(|size| size.value).collect::<Vec<_>>()),
+        )
     }
 
     pub fn constant(&self, dtype: DType, shape: &[usize]) -> Expr<'_> {
@@ -103,8 +110,8 @@ impl Problem {
     }
 }
 
-/// Runs `count` problems: as they are built, after rewrites, and for a machine with tiny caches and tasks. Each runs on
-/// one thread and on several.
+/// Runs `count` problems: as they are built, after rewrites, and for a machine with tiny caches and
+/// tasks. Each runs on one thread and on several.
 pub fn trials(count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
     trials_judged_by(judge, count, build);
 }
@@ -112,9 +119,9 @@ pub fn trials(count: u64, build: impl Fn(&Problem) -> Vec<Expr>) {
 fn seeds(count: u64) -> Range<u64> {
     let number = |text: &str| text.parse::<u64>().expect("a number");
     match std::env::var("NETKILN_SEED") {
-        Ok(seed) => {
-            seed.split_once("..").map_or_else(|| number(&seed)..number(&seed) + 1, |(a, b)| number(a)..number(b))
-        }
+        Ok(seed) => seed
+            .split_once("..")
+            .map_or_else(|| number(&seed)..number(&seed) + 1, |(a, b)| number(a)..number(b)),
         Err(_) => 0..count * std::env::var("NETKILN_TRIALS").map_or(1, |times| number(&times)),
     }
 }
@@ -125,12 +132,22 @@ pub fn trials_judged_by(judge: Judge, count: u64, build: impl Fn(&Problem) -> Ve
     let mut failures = Vec::new();
     for seed in seeds(count) {
         SEED.set(seed);
-        let problem =
-            Problem { b: Builder::new(), random: fastrand::Rng::with_seed(seed).into(), inputs: RefCell::default() };
-        let outputs = build(&problem).into_iter().enumerate().map(|(index, y)| (Port::from(&*format!("y{index}")), y));
-        let model = problem.b.finish(outputs.collect(), &[]).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let problem = Problem {
+            b: Builder::new(),
+            random: fastrand::Rng::with_seed(seed).into(),
+            inputs: RefCell::default(),
+        };
+        let outputs = build(&problem)
+            .into_iter()
+            .enumerate()
+            .map(|(index, y)| (Port::from(&*format!("y{index}")), y));
+        let model = problem
+            .b
+            .finish(outputs.collect(), &[])
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         let inputs = problem.inputs.take();
-        let judged = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| judge(&model, &inputs)));
+        let judged =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| judge(&model, &inputs)));
         if let Err(why) = judged.unwrap_or(Err("a panic".to_owned())) {
             failures.push(if failures.is_empty() {
                 format!("seed {seed}: {why}\n{model}")
@@ -144,17 +161,22 @@ pub fn trials_judged_by(judge: Judge, count: u64, build: impl Fn(&Problem) -> Ve
 
 pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
     let expected = graph::evaluate(model, inputs);
-    let inputs: Vec<netkiln_driver::Tensor> = inputs.iter().map(netkiln_driver::Tensor::from_view).collect();
-    let (rewritten, _) =
-        optimize::optimize(model.clone(), &optimize::Options::default()).map_err(|error| error.to_string())?;
+    let inputs: Vec<netkiln_driver::Tensor> =
+        inputs.iter().map(netkiln_driver::Tensor::from_view).collect();
+    let (rewritten, _) = optimize::optimize(model.clone(), &optimize::Options::default())
+        .map_err(|error| error.to_string())?;
     let (triple, cpu) = (std::env::var("NETKILN_TARGET").ok(), std::env::var("NETKILN_CPU").ok());
-    let target =
-        Target::new(triple.as_deref(), if triple.is_some() { cpu.as_deref() } else { Some("native") }).unwrap();
+    let target = Target::new(
+        triple.as_deref(),
+        if triple.is_some() { cpu.as_deref() } else { Some("native") },
+    )
+    .unwrap();
     let mut random = fastrand::Rng::with_seed(!SEED.get());
     let (either, scale) = (if random.bool() { model } else { &rewritten }, 1 << random.u32(6..=12));
     // A default build packs its weights for several levels at once.
     let is_default = cpu.is_none() && random.bool();
-    let shipped = if is_default { Target::new(triple.as_deref(), None).unwrap() } else { target.clone() };
+    let shipped =
+        if is_default { Target::new(triple.as_deref(), None).unwrap() } else { target.clone() };
     let forms = [
         ("as built", model, target.clone()),
         ("rewritten", &rewritten, shipped),
@@ -163,28 +185,41 @@ pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
     for (form, model, target) in forms {
         let model = netkiln_driver::Model::from_graph(model.clone());
         if triple.is_some() {
-            crate::foreign::judge(target, &model, &inputs, &expected).map_err(|why| format!("{form}: {why}"))?;
+            crate::foreign::judge(target, &model, &inputs, &expected)
+                .map_err(|why| format!("{form}: {why}"))?;
             continue;
         }
         let library = Guarded::build(&model, target).map_err(|error| format!("{form}: {error}"))?;
         match (library.run(&inputs, 1, Touching::End), &expected) {
             (Ok(actual), Ok(expected)) => {
                 for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-                    compare(actual, expected).map_err(|why| format!("{form}: output {index} {why}"))?;
+                    compare(actual, expected)
+                        .map_err(|why| format!("{form}: output {index} {why}"))?;
                 }
-                let bits = |tensors: &[Tensor]| tensors.iter().map(Tensor::to_dense_bytes).collect::<Vec<_>>();
-                if library.run(&inputs, 3, Touching::Start).map(|again| bits(&again)) != Ok(bits(&actual)) {
+                let bits = |tensors: &[Tensor]| {
+                    tensors.iter().map(Tensor::to_dense_bytes).collect::<Vec<_>>()
+                };
+                if library.run(&inputs, 3, Touching::Start).map(|again| bits(&again))
+                    != Ok(bits(&actual))
+                {
                     return Err(format!("{form}: three threads give other bits than one"));
                 }
             }
             (Err(status), Err(graph::Error::Fault { fault, .. })) if status == fault.status() => {}
-            (actual, expected) => return Err(format!("{form}: {:?}, not {:?}", actual.err(), expected.as_ref().err())),
+            (actual, expected) => {
+                return Err(format!(
+                    "{form}: {:?}, not {:?}",
+                    actual.err(),
+                    expected.as_ref().err()
+                ));
+            }
         }
     }
     Ok(())
 }
 
-/// Integers are exact. Floats may differ by rounding, which for a sum is relative to its largest terms.
+/// Integers are exact. Floats may differ by rounding, which for a sum is relative to its largest
+/// terms.
 pub fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
     if actual.ty() != expected.ty() {
         return Err(format!("is {}, not {}", actual.ty(), expected.ty()));
@@ -195,13 +230,20 @@ pub fn compare(actual: &Tensor, expected: &Tensor) -> Result<(), String> {
         DType::F16 => 2e-3,
         _ => 2e-2,
     };
-    let scale = expected.to_f64s().into_iter().map(f64::abs).filter(|size| *size < 1e4).fold(1.0, f64::max);
+    let scale =
+        expected.to_f64s().into_iter().map(f64::abs).filter(|size| *size < 1e4).fold(1.0, f64::max);
     let close = |a: f64, e: f64| {
-        a == e || (a.is_nan() && e.is_nan()) || (a - e).abs() <= tolerance * scale.max(e.abs().min(f64::MAX))
+        a == e
+            || (a.is_nan() && e.is_nan())
+            || (a - e).abs() <= tolerance * scale.max(e.abs().min(f64::MAX))
     };
-    let same = |a: Scalar, e: Scalar| if e.dtype().is_float() { close(a.as_f64(), e.as_f64()) } else { a == e };
+    let same = |a: Scalar, e: Scalar| {
+        if e.dtype().is_float() { close(a.as_f64(), e.as_f64()) } else { a == e }
+    };
     match actual.scalars().zip(expected.scalars()).enumerate().find(|&(_, (a, e))| !same(a, e)) {
-        Some((at, (actual, wanted))) => Err(format!("of {} is {actual} at {at}, not {wanted}", expected.ty())),
+        Some((at, (actual, wanted))) => {
+            Err(format!("of {} is {actual} at {at}, not {wanted}", expected.ty()))
+        }
         None => Ok(()),
     }
 }

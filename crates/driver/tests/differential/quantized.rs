@@ -1,4 +1,5 @@
-//! Requantization, and the rewrites that turn quantize and dequantize pairs into integer arithmetic.
+//! Requantization, and the rewrites that turn quantize and dequantize pairs into integer
+//! arithmetic.
 
 use netkiln_graph::{DType, Dim, Expr, Tensor, Unary, Window, compose};
 
@@ -27,10 +28,16 @@ fn requantizing_rounds_and_saturates_as_the_evaluator_does() {
     });
 }
 
-/// `x` through a quantize and a dequantize. The scale is a power of two, so that no rounding is in doubt.
+/// `x` through a quantize and a dequantize. The scale is a power of two, so that no rounding is in
+/// doubt.
 fn pair<'p>(p: &'p Problem, x: Expr<'p>, scale: f64) -> Expr<'p> {
-    let (dtype, zero) =
-        p.pick(&[(DType::U8, 0.0), (DType::U8, 117.0), (DType::I8, 0.0), (DType::I8, -128.0), (DType::I8, 9.0)]);
+    let (dtype, zero) = p.pick(&[
+        (DType::U8, 0.0),
+        (DType::U8, 117.0),
+        (DType::I8, 0.0),
+        (DType::I8, -128.0),
+        (DType::I8, 9.0),
+    ]);
     let (scale, zero) = (x.like(scale), p.b.scalar(dtype, zero));
     compose::dequantize(compose::quantize(x, scale, zero, dtype), scale, zero)
 }
@@ -39,8 +46,10 @@ fn pair<'p>(p: &'p Problem, x: Expr<'p>, scale: f64) -> Expr<'p> {
 fn pairs_around_layers_keep_their_meaning() {
     trials(30, |p| {
         let x = pair(p, p.input(DType::F32, &[p.size(1..=9), 12.into()]), 1.0 / 128.0);
-        let moved = pair(p, Expr::concat(&[x, x.reverse(1)], 0).transpose(&[1, 0]), 1.0 / 128.0).transpose(&[1, 0]);
-        let weights = p.constant(p.pick(&[DType::I8, DType::U8]), &[12, 10]).cast(DType::F32) * (1.0 / 256.0);
+        let moved = pair(p, Expr::concat(&[x, x.reverse(1)], 0).transpose(&[1, 0]), 1.0 / 128.0)
+            .transpose(&[1, 0]);
+        let weights =
+            p.constant(p.pick(&[DType::I8, DType::U8]), &[12, 10]).cast(DType::F32) * (1.0 / 256.0);
         vec![
             moved.matmul(weights),
             moved.matmul(x.transpose(&[1, 0])),
@@ -54,23 +63,43 @@ fn pairs_around_layers_keep_their_meaning() {
 #[test]
 fn products_of_steps_that_fit_a_byte_are_exact() {
     trials(60, |p| {
-        let (groups, inputs, outputs) = (p.pick(&[1, 1, 2]), p.pick(&[1, 3, 4, 6, 16]), p.pick(&[1, 4, 7, 20]));
+        let (groups, inputs, outputs) =
+            (p.pick(&[1, 1, 2]), p.pick(&[1, 3, 4, 6, 16]), p.pick(&[1, 4, 7, 20]));
         let shape = [p.size(1..=2), p.size(3..=6), p.size(3..=9), (groups * inputs).into()];
         let stored = p.input(p.pick(&[DType::U8, DType::I8]), &shape);
-        let zero = if p.one_in(3) { p.input(stored.dtype(), &[]) } else { p.constant(stored.dtype(), &[]) };
+        let zero = if p.one_in(3) {
+            p.input(stored.dtype(), &[])
+        } else {
+            p.constant(stored.dtype(), &[])
+        };
         let steps = stored.cast(DType::I16) - zero.cast(DType::I16);
         let (taps, ends) = (p.pick(&[1, 3]), || vec![Dim::from(p.number(0..=1)); 2]);
-        let window = Window { strides: vec![p.number(1..=2); 2], before: ends(), after: ends(), ..Window::unit(2) };
+        let window = Window {
+            strides: vec![p.number(1..=2); 2],
+            before: ends(),
+            after: ends(),
+            ..Window::unit(2)
+        };
         let filters = p.constant(DType::I8, &[taps, taps, inputs, groups * outputs]);
-        vec![steps.conv(filters, window, groups), steps.matmul(p.constant(DType::I8, &[groups * inputs, outputs]))]
+        vec![
+            steps.conv(filters, window, groups),
+            steps.matmul(p.constant(DType::I8, &[groups * inputs, outputs])),
+        ]
     });
 }
 
 #[test]
 fn a_scale_that_is_not_a_number_rounds_to_zero() {
     trials(4, |p| {
-        let scales = Tensor::from_slice(&[8], &[0.5, f32::NAN, f32::INFINITY, -1.0, 2.0, f32::NAN, 1.0, 0.25]);
+        let scales = Tensor::from_slice(
+            &[8],
+            &[0.5, f32::NAN, f32::INFINITY, -1.0, 2.0, f32::NAN, 1.0, 0.25],
+        );
         let scales = if p.one_in(2) { p.b.constant(scales) } else { p.given(&[8.into()], scales) };
-        vec![(p.input(DType::I8, &[8.into()]).cast(DType::F32) * scales).unary(Unary::Round).cast(DType::I8)]
+        vec![
+            (p.input(DType::I8, &[8.into()]).cast(DType::F32) * scales)
+                .unary(Unary::Round)
+                .cast(DType::I8),
+        ]
     });
 }

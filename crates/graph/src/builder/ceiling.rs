@@ -1,4 +1,5 @@
-//! Bounds a size that the data decides by the sizes that the caller gives, where no number bounds it.
+//! Bounds a size that the data decides by the sizes that the caller gives, where no number bounds
+//! it.
 
 use rustc_hash::FxHashMap;
 
@@ -19,7 +20,8 @@ const MAX_SCANNED: usize = 256;
 impl Expr<'_> {
     /// A size that no element is above, in terms of the free dimensions. It is not negative.
     pub fn ceiling(self) -> Option<Dim> {
-        let mut search = Search { b: self.builder(), known: FxHashMap::default(), budget: BUDGET, depth: 0 };
+        let mut search =
+            Search { b: self.builder(), known: FxHashMap::default(), budget: BUDGET, depth: 0 };
         let bounds = search.bounds(self, Side::Above, Column::ALL);
         search.size(&bounds).filter(|size| size.typical() < Symbol::LIMIT)
     }
@@ -37,7 +39,8 @@ impl Side {
     }
 }
 
-/// How far from zero the elements can be on one side. Each of these holds, so none says that nothing is known.
+/// How far from zero the elements can be on one side. Each of these holds, so none says that
+/// nothing is known.
 type Bounds = Vec<Ratio>;
 
 fn zero() -> Bounds {
@@ -59,10 +62,13 @@ impl<'b> Search<'b> {
     /// The best of the bounds, as a ceiling.
     fn size(&self, bounds: &Bounds) -> Option<Dim> {
         let sizes = bounds.iter().filter_map(|bound| bound.rounded_up(|size| self.b.ceiling(size)));
-        sizes.min_by_key(|size| (size.typical() >= Symbol::LIMIT, size.is_unbounded(), size.typical()))
+        sizes.min_by_key(|size| {
+            (size.typical() >= Symbol::LIMIT, size.is_unbounded(), size.typical())
+        })
     }
 
-    /// Joins bounds as sizes. A lone one that is not zero stays a ratio, in which something may yet cancel.
+    /// Joins bounds as sizes. A lone one that is not zero stays a ratio, in which something may yet
+    /// cancel.
     fn joined(&self, mut all: Vec<Bounds>, join: impl Fn(Dim, Dim) -> Dim) -> Bounds {
         all.retain(|bounds| !is_zero(bounds));
         if all.len() <= 1 {
@@ -86,11 +92,12 @@ impl<'b> Search<'b> {
         }
         let (least, greatest) = x.range();
         let by_range = if side == Side::Above { greatest } else { least.saturating_neg() }.max(0);
-        let by_range =
-            Some(Ratio::number(by_range as f64)).filter(|_| by_range < Symbol::LIMIT && !x.dtype().is_float());
+        let by_range = Some(Ratio::number(by_range as f64))
+            .filter(|_| by_range < Symbol::LIMIT && !x.dtype().is_float());
         let mut bounds = Vec::from_iter(by_range);
         // A narrow type may wrap or round what its operands' bounds add up to.
-        if self.budget > 0 && self.depth < MAX_DEPTH && x.dtype().bits() >= 32 && !is_zero(&bounds) {
+        if self.budget > 0 && self.depth < MAX_DEPTH && x.dtype().bits() >= 32 && !is_zero(&bounds)
+        {
             (self.budget, self.depth) = (self.budget - 1, self.depth + 1);
             bounds.extend(self.derived(x, side, column).into_iter().flatten().take(MAX_BOUNDS));
             self.depth -= 1;
@@ -107,21 +114,31 @@ impl<'b> Search<'b> {
             Some(column) => search.bounds(input(position), side, column),
             None => zero(),
         };
-        let all =
-            |search: &mut Self, positions: &[usize]| Vec::from_iter(positions.iter().map(|&at| of(search, at, side)));
+        let all = |search: &mut Self, positions: &[usize]| {
+            Vec::from_iter(positions.iter().map(|&at| of(search, at, side)))
+        };
         let product = |left: &Bounds, right: &Bounds| match is_zero(left) || is_zero(right) {
             true => zero(),
-            false => left.iter().flat_map(|a| right.iter().map(|b| a.times(b, x.dtype().is_float()))).collect(),
+            false => left
+                .iter()
+                .flat_map(|a| right.iter().map(|b| a.times(b, x.dtype().is_float())))
+                .collect(),
         };
         let size = |size: Dim| vec![Ratio::of(size.maximum(&Dim::ZERO))];
         Some(match &node.op {
             Op::Constant(tensor) if tensor.len() <= MAX_SCANNED => {
-                vec![Ratio::number(tensor.scalars().map(|x| x.as_f64() * sign as f64).fold(0.0, f64::max))]
+                vec![Ratio::number(
+                    tensor.scalars().map(|x| x.as_f64() * sign as f64).fold(0.0, f64::max),
+                )]
             }
-            Op::Dims { values, .. } => size(values.iter().map(|value| value * sign).reduce(|a, b| a.maximum(&b))?),
+            Op::Dims { values, .. } => {
+                size(values.iter().map(|value| value * sign).reduce(|a, b| a.maximum(&b))?)
+            }
             Op::Iota { shape, axis } => size(shape[*axis].clone() - 1),
             Op::ArgSort { .. } => size(input(0).shape().pop()? - 1),
-            Op::Cast(_) | Op::Reshape { .. } | Op::Transpose { .. } | Op::Broadcast { .. } => of(self, 0, side),
+            Op::Cast(_) | Op::Reshape { .. } | Op::Transpose { .. } | Op::Broadcast { .. } => {
+                of(self, 0, side)
+            }
             Op::Slice { .. } | Op::Gather { .. } | Op::Unary(Unary::Trunc) => of(self, 0, side),
             Op::Reduce { kind: Reduction::Max | Reduction::Min, .. } => of(self, 0, side),
             // A bound as a size is whole already.
@@ -131,7 +148,9 @@ impl<'b> Search<'b> {
                 size(self.size(&bounds)?)
             }
             Op::Unary(Unary::Neg) => of(self, 0, side.other()),
-            Op::Binary(op @ (Binary::Min | Binary::Max)) if (*op == Binary::Min) == (side == Side::Above) => {
+            Op::Binary(op @ (Binary::Min | Binary::Max))
+                if (*op == Binary::Min) == (side == Side::Above) =>
+            {
                 // The second is usually the limit, so the search spends its budget there first.
                 let limit = of(self, 1, side);
                 if is_zero(&limit) { limit } else { [limit, of(self, 0, side)].concat() }
@@ -145,25 +164,34 @@ impl<'b> Search<'b> {
                 self.highest(parts)
             }
             Op::Binary(op @ (Binary::Add | Binary::Sub)) => {
-                let terms = vec![of(self, 0, side), of(self, 1, if *op == Binary::Add { side } else { side.other() })];
+                let terms = vec![
+                    of(self, 0, side),
+                    of(self, 1, if *op == Binary::Add { side } else { side.other() }),
+                ];
                 self.sum(terms)
             }
             Op::Binary(Binary::Mul) => {
                 let signs = [(side, Side::Above), (side.other(), Side::Below)];
-                let cases = signs.map(|(left, right)| product(&of(self, 0, left), &of(self, 1, right)));
+                let cases =
+                    signs.map(|(left, right)| product(&of(self, 0, left), &of(self, 1, right)));
                 self.highest(cases.into())
             }
             Op::Binary(Binary::Div) => {
-                let least = Some(input(1).range().0).filter(|&least| least > 0 && !x.dtype().is_float());
-                let divisor = exact(input(1), 0).or(least.map(|least| Ratio::number(least as f64)))?;
+                let least =
+                    Some(input(1).range().0).filter(|&least| least > 0 && !x.dtype().is_float());
+                let divisor =
+                    exact(input(1), 0).or(least.map(|least| Ratio::number(least as f64)))?;
                 product(&of(self, 0, side), &vec![divisor.inverse()])
             }
             Op::Binary(Binary::Rem) if input(1).range().0 >= 0 => of(self, 1, Side::Above),
             Op::Reduce { kind: Reduction::Sum, axes } => {
-                let count = Dim::product(&Vec::from_iter(axes.iter().map(|&axis| input(0).dim(axis))));
+                let count =
+                    Dim::product(&Vec::from_iter(axes.iter().map(|&axis| input(0).dim(axis))));
                 product(&of(self, 0, side), &size(count))
             }
-            Op::Cumulative { kind: Reduction::Sum, axis } => product(&of(self, 0, side), &size(input(0).dim(*axis))),
+            Op::Cumulative { kind: Reduction::Sum, axis } => {
+                product(&of(self, 0, side), &size(input(0).dim(*axis)))
+            }
             _ => return None,
         })
     }

@@ -1,4 +1,5 @@
-//! Follows one column of a table back through the ops that move it, since a box's `x` and `y` have different bounds.
+//! Follows one column of a table back through the ops that move it, since a box's `x` and `y` have
+//! different bounds.
 
 use crate::{Dim, Expr, Op};
 
@@ -12,7 +13,8 @@ pub(super) struct Column {
 impl Column {
     pub const ALL: Column = Column { count: 1, index: 0 };
 
-    /// The column of `source` that this one of `result` is computed from. Absent if none of `source` is read.
+    /// The column of `source` that this one of `result` is computed from. Absent if none of
+    /// `source` is read.
     pub fn source(self, result: Expr, position: usize) -> Option<Column> {
         let node = result.node()?;
         let input = |position: usize| result.builder().expr(node.inputs[position]);
@@ -22,17 +24,24 @@ impl Column {
         let is_whole_rows = result.shape().last() == Some(&source.dim(last))
             && width.is_some_and(|width| width.is_multiple_of(self.count));
         let kept = if is_whole_rows { self } else { Column::ALL };
-        let one = |index: Option<usize>| width.zip(index).map_or(Column::ALL, |(count, index)| Column { count, index });
+        let one = |index: Option<usize>| {
+            width.zip(index).map_or(Column::ALL, |(count, index)| Column { count, index })
+        };
         Some(match &node.op {
             Op::Reshape { .. } => self,
-            Op::Slice { start, size, .. } if size[last].is_one() && width != Some(1) => one(start[last].as_usize()),
+            Op::Slice { start, size, .. } if size[last].is_one() && width != Some(1) => {
+                one(start[last].as_usize())
+            }
             Op::Slice { step, .. } if step[last] == 1 => kept,
             Op::Gather { axis } if *axis == last => {
                 one(input(1).as_splat().and_then(|index| usize::try_from(index.as_i64()).ok()))
             }
             Op::Concat { axis } if *axis == last => {
-                let start = (0..position).fold(Dim::ZERO, |start, before| start + input(before).dim(last));
-                let (Some(start), Some(1), Some(total)) = (start.as_usize(), width, result.dim(last).as_usize()) else {
+                let start =
+                    (0..position).fold(Dim::ZERO, |start, before| start + input(before).dim(last));
+                let (Some(start), Some(1), Some(total)) =
+                    (start.as_usize(), width, result.dim(last).as_usize())
+                else {
                     return Some(Column::ALL);
                 };
                 if !self.count.is_multiple_of(total) {

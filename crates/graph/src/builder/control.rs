@@ -1,16 +1,22 @@
 //! Branches and loops.
 
 use super::{Scope, values};
-use crate::{Builder, DType, Dim, Error, Expr, Fault, Graph, MAX_NESTING, Node, Op, Result, Type, ensure, invalid};
+use crate::{
+    Builder, DType, Dim, Error, Expr, Fault, Graph, MAX_NESTING, Node, Op, Result, Type, ensure,
+    invalid,
+};
 
-const FAILING_BRANCH: &str = "a branch cannot be compiled for these sizes, so a call that takes it gives status 3: ";
+const FAILING_BRANCH: &str =
+    "a branch cannot be compiled for these sizes, so a call that takes it gives status 3: ";
 
 impl crate::Model {
     /// What is wrong with each branch that [only stops the call](Builder::failing_branch).
     pub fn failing_branches(&self) -> Vec<String> {
         let mut messages = Vec::new();
         self.graph.walk(&mut |node| match &node.op {
-            Op::Assert { message, .. } if message.starts_with(FAILING_BRANCH) => messages.push(message.clone()),
+            Op::Assert { message, .. } if message.starts_with(FAILING_BRANCH) => {
+                messages.push(message.clone())
+            }
             _ => {}
         });
         messages
@@ -29,7 +35,10 @@ impl Builder {
         param_types.iter().try_for_each(Type::check_limits)?;
         let params: Vec<Expr> = {
             let state = &mut *self.state.borrow_mut();
-            ensure!(state.scopes.len() <= MAX_NESTING, "branches and loops nest more than {MAX_NESTING} deep");
+            ensure!(
+                state.scopes.len() <= MAX_NESTING,
+                "branches and loops nest more than {MAX_NESTING} deep"
+            );
             state.scopes.push(Scope::default());
             param_types.iter().map(|ty| self.expr(state.new_value(ty.clone()))).collect()
         };
@@ -53,7 +62,12 @@ impl Builder {
     }
 
     /// Adds an `If`, a `While` or an `Extern` whose output types are already settled.
-    pub fn emit_with_regions(&self, op: Op, inputs: &[Expr], output_types: Vec<Type>) -> Vec<Expr<'_>> {
+    pub fn emit_with_regions(
+        &self,
+        op: Op,
+        inputs: &[Expr],
+        output_types: Vec<Type>,
+    ) -> Vec<Expr<'_>> {
         if let Err(error) = output_types.iter().try_for_each(Type::check_limits) {
             self.fail(error);
         }
@@ -61,22 +75,38 @@ impl Builder {
         for symbol in output_types.iter().flat_map(|ty| &ty.shape).filter_map(Dim::as_symbol) {
             state.symbols.reserve(symbol);
         }
-        let outputs: Vec<Expr> = output_types.into_iter().map(|ty| self.expr(state.new_value(ty))).collect();
-        let node = Node { op, inputs: values(inputs), outputs: values(&outputs), origin: state.origin.clone() };
+        let outputs: Vec<Expr> =
+            output_types.into_iter().map(|ty| self.expr(state.new_value(ty))).collect();
+        let node = Node {
+            op,
+            inputs: values(inputs),
+            outputs: values(&outputs),
+            origin: state.origin.clone(),
+        };
         state.scope().nodes.push(node.into());
         outputs
     }
 
-    /// Runs one of two regions that have no parameters. Where their results' extents differ, a symbol arises.
+    /// Runs one of two regions that have no parameters. Where their results' extents differ, a
+    /// symbol arises.
     pub fn if_else(&self, condition: Expr, then: Graph, otherwise: Graph) -> Result<Vec<Expr<'_>>> {
         let condition = self.condition(condition)?;
-        ensure!(then.results.len() == otherwise.results.len(), "the branches have different numbers of results");
+        ensure!(
+            then.results.len() == otherwise.results.len(),
+            "the branches have different numbers of results"
+        );
         let mut types = Vec::new();
         for (&first, &second) in then.results.iter().zip(&otherwise.results) {
             let (mut ty, other) = (self.expr(first).ty(), self.expr(second).ty());
-            ensure!((ty.dtype, ty.rank()) == (other.dtype, other.rank()), "one branch gives {ty}, the other {other}");
+            ensure!(
+                (ty.dtype, ty.rank()) == (other.dtype, other.rank()),
+                "one branch gives {ty}, the other {other}"
+            );
             for (a, b) in ty.shape.iter_mut().zip(&other.shape).filter(|(a, b)| a != b) {
-                let (min, max) = (a.lower_bound().min(b.lower_bound()), self.ceiling(a).maximum(&self.ceiling(b)));
+                let (min, max) = (
+                    a.lower_bound().min(b.lower_bound()),
+                    self.ceiling(a).maximum(&self.ceiling(b)),
+                );
                 *a = self.fresh_symbol("extent", min.max(0), max)?.into();
             }
             types.push(ty);
@@ -87,15 +117,21 @@ impl Builder {
     /// A branch that stops the call, with results that can stand beside those of `other`.
     pub fn failing_branch(&self, other: &Graph, message: &str) -> Result<Graph> {
         self.region(&[], |_| {
-            self.assert(self.scalar(DType::Bool, 0.0), Fault::Dimension, format!("{FAILING_BRANCH}{message}"));
+            self.assert(
+                self.scalar(DType::Bool, 0.0),
+                Fault::Dimension,
+                format!("{FAILING_BRANCH}{message}"),
+            );
             let mut defined_inside = Vec::new();
             other.walk(&mut |node| match &node.op {
                 Op::Size { symbol } => defined_inside.push(symbol.clone()),
-                _ => {
-                    defined_inside.extend(self.state.borrow().model.defined_extents(node).into_iter().map(|d| d.symbol))
-                }
+                _ => defined_inside.extend(
+                    self.state.borrow().model.defined_extents(node).into_iter().map(|d| d.symbol),
+                ),
             });
-            let outside = |extent: &Dim| extent.substitute(&|s| defined_inside.contains(s).then(|| s.min().into()));
+            let outside = |extent: &Dim| {
+                extent.substitute(&|s| defined_inside.contains(s).then(|| s.min().into()))
+            };
             let zeros = |&result| {
                 let ty = self.expr(result).ty();
                 self.full(ty.dtype, &ty.shape.iter().map(outside).collect::<Vec<_>>(), 0.0)
@@ -104,9 +140,11 @@ impl Builder {
         })
     }
 
-    /// Repeats `body`, which maps the carried values to the next "go on" followed by the next values.
+    /// Repeats `body`, which maps the carried values to the next "go on" followed by the next
+    /// values.
     ///
-    /// If an extent turns out to change, the body is built again with a symbol there, which the user must bound.
+    /// If an extent turns out to change, the body is built again with a symbol there, which the
+    /// user must bound.
     pub fn while_loop<'b, E: From<Error>>(
         &'b self,
         go_on: Expr<'b>,
@@ -116,8 +154,8 @@ impl Builder {
         self.limited_loop(None, go_on, initial, body)
     }
 
-    /// A [loop](Builder::while_loop) that repeats at most `trips` times, a ceiling. That bounds an extent which grows
-    /// by no more in any turn than in the first.
+    /// A [loop](Builder::while_loop) that repeats at most `trips` times, a ceiling. That bounds an
+    /// extent which grows by no more in any turn than in the first.
     pub fn limited_loop<'b, E: From<Error>>(
         &'b self,
         mut trips: Option<Dim>,
@@ -134,15 +172,20 @@ impl Builder {
             let mut changed = Vec::new();
             let graph = self.region(&types, |carried| {
                 let mut next = body(carried)?;
-                ensure!(next.len() == carried.len() + 1, "a loop's body must give a condition and each carried value");
+                ensure!(
+                    next.len() == carried.len() + 1,
+                    "a loop's body must give a condition and each carried value"
+                );
                 next[0] = self.condition(next[0])?;
                 changed = self.changed_extents(&types, &next[1..])?;
                 self.check_carried_bounds(&types, &varying, &next[1..]);
                 Ok::<_, E>(next)
             })?;
-            let first_step =
-                |growth: &Growth| varying.iter().find(|known| known.place == growth.place).map(|known| &known.step);
-            let speeds_up = |growth: &Growth| first_step(growth).is_some_and(|step| !growth.step.at_most(step));
+            let first_step = |growth: &Growth| {
+                varying.iter().find(|known| known.place == growth.place).map(|known| &known.step)
+            };
+            let speeds_up =
+                |growth: &Growth| first_step(growth).is_some_and(|step| !growth.step.at_most(step));
             if trips.is_some() && changed.iter().any(speeds_up) {
                 self.state.borrow_mut().symbols.names.truncate(names_at_first);
                 (trips, types, varying) = (None, first_types(), Vec::new());
@@ -151,13 +194,19 @@ impl Builder {
             changed.retain(|growth| first_step(growth).is_none());
             if changed.is_empty() {
                 self.check_carried_bounds(&types, &varying, initial);
-                return Ok(self.emit_with_regions(Op::While { body: graph }, &[&[go_on], initial].concat(), types));
+                return Ok(self.emit_with_regions(
+                    Op::While { body: graph },
+                    &[&[go_on], initial].concat(),
+                    types,
+                ));
             }
             self.state.borrow_mut().symbols.names.truncate(names_before);
             for Growth { place: (value, axis), step } in &changed {
                 let extent = &mut types[*value].shape[*axis];
-                let most = trips.as_ref().map_or(i64::MAX.into(), |trips| self.ceiling(extent) + trips * step);
-                *extent = self.fresh_symbol("extent", 0, most)?.into();
+                let limit = trips
+                    .as_ref()
+                    .map_or(i64::MAX.into(), |trips| self.ceiling(extent) + trips * step);
+                *extent = self.fresh_symbol("extent", 0, limit)?.into();
             }
             varying.append(&mut changed);
         }
@@ -182,7 +231,8 @@ impl Builder {
     fn check_carried_bounds(&self, types: &[Type], varying: &[Growth], carried: &[Expr]) {
         for &Growth { place: (value, axis), .. } in varying {
             let (symbol, extent) = (&types[value].shape[axis], self.dim(carried[value].dim(axis)));
-            let within = extent.less_equal(symbol.upper_bound()) & extent.greater_equal(symbol.lower_bound());
+            let within = extent.less_equal(symbol.upper_bound())
+                & extent.greater_equal(symbol.lower_bound());
             self.assert(within, Fault::Bound, format!("{symbol} is outside its bounds"));
         }
     }

@@ -1,7 +1,8 @@
 //! Keeps weights encoded where folding would widen them to floats.
 //!
-//! A narrow constant that is cast to f32 becomes an [`Encoded`] one. That takes in the zero points that are subtracted
-//! from it and the scales that it is multiplied by, and moves through changes of layout. Any other op folds its values.
+//! A narrow constant that is cast to f32 becomes an [`Encoded`] one. That takes in the zero points
+//! that are subtracted from it and the scales that it is multiplied by, and moves through changes
+//! of layout. Any other op folds its values.
 
 use crate::{Binary, Builder, DType, Encoded, Expr, Op, Sizes, Tensor, Type};
 
@@ -23,31 +24,40 @@ pub(super) fn encode(b: &Builder, op: &Op, inputs: &[Expr], ty: &Type) -> Option
             weights.less(&zero_points)?
         }
         (Op::Binary(Binary::Mul), &[x, y]) => {
-            let (weights, factors) = [(x, y), (y, x)].into_iter().find_map(|(x, y)| Some((whole(x)?, smaller(y)?)))?;
+            let (weights, factors) =
+                [(x, y), (y, x)].into_iter().find_map(|(x, y)| Some((whole(x)?, smaller(y)?)))?;
             afford()?;
             weights.times(&factors)?
         }
         (Op::Transpose { order }, &[x]) => x.as_encoded()?.transposed(order),
         (Op::Reshape { .. }, &[x]) => {
             let weights = x.as_encoded()?;
-            let shape = ty.fixed_shape().filter(|shape| shape.iter().product::<usize>() == weights.codes().len())?;
-            if weights.codes().reshaped_view(&shape).is_none() || weights.grid().iter().any(|&blocks| blocks > 1) {
+            let shape = ty
+                .fixed_shape()
+                .filter(|shape| shape.iter().product::<usize>() == weights.codes().len())?;
+            if weights.codes().reshaped_view(&shape).is_none()
+                || weights.grid().iter().any(|&blocks| blocks > 1)
+            {
                 b.spend_bytes(weights.stored_bytes()).ok()?;
             }
             weights.reshaped(&shape)?
         }
         (Op::Slice { start, step, .. }, &[x]) => {
-            let (weights, size) = (x.as_encoded()?, ty.fixed_shape().filter(|size| !size.contains(&0))?);
+            let (weights, size) =
+                (x.as_encoded()?, ty.fixed_shape().filter(|size| !size.contains(&0))?);
             let start = Sizes::default().extents(start).ok()?;
             let is_within = |axis: usize| {
                 let (first, extent) = (start[axis] as i128, weights.shape()[axis] as i128);
-                first < extent && (0..extent).contains(&(first + (size[axis] as i128 - 1) * i128::from(step[axis])))
+                first < extent
+                    && (0..extent)
+                        .contains(&(first + (size[axis] as i128 - 1) * i128::from(step[axis])))
             };
             (0..size.len()).all(is_within).then(afford)??;
             weights.sliced(&start, step, &size)?
         }
         (&Op::Concat { axis }, _) => {
-            let parts: Vec<Encoded> = inputs.iter().map(|x| x.as_encoded()).collect::<Option<_>>()?;
+            let parts: Vec<Encoded> =
+                inputs.iter().map(|x| x.as_encoded()).collect::<Option<_>>()?;
             afford()?;
             Encoded::joined(&parts, axis, |tensors| {
                 let types: Vec<Type> = tensors.iter().map(|tensor| tensor.ty()).collect();
@@ -61,7 +71,8 @@ pub(super) fn encode(b: &Builder, op: &Op, inputs: &[Expr], ty: &Type) -> Option
     encoded.codes().as_splat().is_none().then_some(encoded)
 }
 
-/// Biases and other vectors, and constants that repeat, are folded: they are small, and rewrites need their values.
+/// Biases and other vectors, and constants that repeat, are folded: they are small, and rewrites
+/// need their values.
 fn is_weight(codes: &Tensor) -> bool {
     Encoded::is_code(codes.dtype())
         && codes.shape().len() >= 2

@@ -5,18 +5,22 @@ use crate::{Builder, Encoded, Expr, Op, Sizes, Tensor, Type};
 /// Any result up to this many bytes folds.
 const SMALL_BYTES: usize = 1 << 20;
 
-/// A weight may be widened up to this many bytes. A larger result folds only if it is no larger than its operands.
+/// A weight may be widened up to this many bytes. A larger result folds only if it is no larger
+/// than its operands.
 const WIDENED_BYTES: usize = Encoded::MAX_DECODED_BYTES;
 
 /// The most elements that a reduction reads, or products that a contraction sums, in order to fold.
 const MAX_WORK: usize = 1 << 24;
 
-/// A fold that costs no more than this is shape arithmetic, which a model may need however much else has folded.
+/// A fold that costs no more than this is shape arithmetic, which a model may need however much
+/// else has folded.
 const FREE_COST: usize = 1 << 10;
 
 /// The node's value, if its operands are constants and the value is worth storing.
 pub(super) fn fold(b: &Builder, op: &Op, inputs: &[Expr], ty: &Type) -> Option<Tensor> {
-    if op.has_effects() || matches!(op, Op::Constant(_) | Op::Encoded(_) | Op::Unary(crate::Unary::Keep)) {
+    if op.has_effects()
+        || matches!(op, Op::Constant(_) | Op::Encoded(_) | Op::Unary(crate::Unary::Keep))
+    {
         return None;
     }
     let shape = ty.fixed_shape()?;
@@ -53,8 +57,12 @@ fn cost(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> Option<usi
             let weights = operands[1].len() / shape[shape.len() - 1];
             all.saturating_mul(weights).max(operands[0].len())
         }
-        Op::Pool { size, .. } => size.iter().fold(all, |work, &taps| work.saturating_mul(taps)).max(operands[0].len()),
-        Op::Forest(forest) => all.saturating_mul(forest.tree_count()).saturating_mul(forest.depth() + 1),
+        Op::Pool { size, .. } => {
+            size.iter().fold(all, |work, &taps| work.saturating_mul(taps)).max(operands[0].len())
+        }
+        Op::Forest(forest) => {
+            all.saturating_mul(forest.tree_count()).saturating_mul(forest.depth() + 1)
+        }
         Op::Reduce { .. } => operands[0].len(),
         Op::Scatter { .. } => operands[1].len().max(operands[2].len()),
         _ => 0,
@@ -62,7 +70,8 @@ fn cost(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> Option<usi
     let stored = || operands.iter().map(|x| (x.dtype(), x.without_broadcast().len()));
     let stored_elements: usize = stored().map(|(_, count)| count).sum();
     let stored_bytes: usize = stored().map(|(dtype, count)| dtype.bytes_for(count)).sum();
-    let limit = if written <= stored_elements { WIDENED_BYTES.max(stored_bytes) } else { SMALL_BYTES };
+    let limit =
+        if written <= stored_elements { WIDENED_BYTES.max(stored_bytes) } else { SMALL_BYTES };
     // Time goes by elements, so narrow ones count as floats do.
     let cost = written.max(work).saturating_mul(ty.dtype.size().max(size_of::<f32>()));
     (work <= MAX_WORK && ty.dtype.bytes_for(written) <= limit).then_some(cost)

@@ -1,6 +1,7 @@
 //! Builds a model node by node, inferring types, folding constants and sharing equal nodes.
 //!
-//! Errors are deferred: after the first, every new [`Expr`] is a placeholder, until [`Builder::check`] reports it.
+//! Errors are deferred: after the first, every new [`Expr`] is a placeholder, until
+//! [`Builder::check`] reports it.
 
 mod ceiling;
 mod column;
@@ -24,8 +25,8 @@ use smallvec::SmallVec;
 pub use expr::{Expr, Operand, resolve_axis};
 
 use crate::{
-    DType, Dim, Encoded, Error, Graph, Model, Node, Op, Origin, Port, Result, Scalar, Symbol, Tensor, Type, Value,
-    Values, Variable, check_node_count, ensure,
+    DType, Dim, Encoded, Error, Graph, Model, Node, Op, Origin, Port, Result, Scalar, Symbol,
+    Tensor, Type, Value, Values, Variable, check_node_count, ensure,
 };
 
 /// Stands for every value made after an error.
@@ -96,14 +97,21 @@ impl State {
         op.fingerprint(&mut hasher);
         inputs.hash(&mut hasher);
         let fingerprint = hasher.finish();
-        let mut candidates = self.scopes.iter().filter_map(|scope| scope.by_fingerprint.get(&fingerprint)).flatten();
+        let mut candidates =
+            self.scopes.iter().filter_map(|scope| scope.by_fingerprint.get(&fingerprint)).flatten();
         if let Some(equal) = candidates.find(|node| node.inputs == inputs && op.repeats(&node.op)) {
             return equal.outputs.first().copied();
         }
         let output = ty.map(|ty| self.new_value(ty));
-        let node = Rc::new(Node { op, inputs, outputs: output.into_iter().collect(), origin: self.origin.clone() });
+        let node = Rc::new(Node {
+            op,
+            inputs,
+            outputs: output.into_iter().collect(),
+            origin: self.origin.clone(),
+        });
         if let Some(output) = output {
-            self.facts[output.index()] = Facts { range: range::of_node(self, &node), node: Some(node.clone()) };
+            self.facts[output.index()] =
+                Facts { range: range::of_node(self, &node), node: Some(node.clone()) };
         }
         if node.op != Op::Seed {
             self.scope().by_fingerprint.entry(fingerprint).or_default().push(node.clone());
@@ -200,10 +208,18 @@ impl Builder {
     /// The values of `weights`, which `value` stands for, unless they are too large to hold.
     pub(crate) fn decoded(&self, value: Value, weights: &Encoded) -> Option<Tensor> {
         if !self.state.borrow().decoded.contains_key(&value) {
-            let bytes = Some(weights.decoded_bytes()).filter(|&bytes| bytes <= Encoded::MAX_DECODED_BYTES)?;
+            let bytes = Some(weights.decoded_bytes())
+                .filter(|&bytes| bytes <= Encoded::MAX_DECODED_BYTES)?;
             self.spend_bytes(bytes).ok()?;
         }
-        Some(self.state.borrow_mut().decoded.entry(value).or_insert_with(|| weights.decode()).clone())
+        Some(
+            self.state
+                .borrow_mut()
+                .decoded
+                .entry(value)
+                .or_insert_with(|| weights.decode())
+                .clone(),
+        )
     }
 
     pub(crate) fn range_of(&self, value: Value) -> (i128, i128) {
@@ -246,8 +262,8 @@ impl Builder {
         self.expr(value)
     }
 
-    /// Adds the free dimensions and variables of `model`, and the inputs for which `value_of` has no other value.
-    /// It gives what stands for each of that model's parameters.
+    /// Adds the free dimensions and variables of `model`, and the inputs for which `value_of` has
+    /// no other value. It gives what stands for each of that model's parameters.
     pub fn params_like<'b>(
         &'b self,
         model: &Model,
@@ -255,9 +271,17 @@ impl Builder {
     ) -> Vec<Expr<'b>> {
         model.dims.iter().for_each(|symbol| self.free_dimension(symbol.clone()));
         let mut types = model.graph.params.iter().map(|&param| model.type_of(param).clone());
-        let input = |(port, ty): (&Port, Type)| value_of(port, &ty).unwrap_or_else(|| self.input(port.clone(), ty));
+        let input = |(port, ty): (&Port, Type)| {
+            value_of(port, &ty).unwrap_or_else(|| self.input(port.clone(), ty))
+        };
         let mut params: Vec<Expr> = model.inputs.iter().zip(&mut types).map(input).collect();
-        params.extend(model.variables.iter().zip(types).map(|(variable, ty)| self.variable(variable.clone(), ty)));
+        params.extend(
+            model
+                .variables
+                .iter()
+                .zip(types)
+                .map(|(variable, ty)| self.variable(variable.clone(), ty)),
+        );
         params
     }
 
@@ -265,15 +289,28 @@ impl Builder {
         self.state.borrow().variable_params.len()
     }
 
-    /// Adds a node that has one output and no regions. Its operands must fit exactly; [`Expr`]'s methods adapt them.
+    /// Adds a node that has one output and no regions. Its operands must fit exactly; [`Expr`]'s
+    /// methods adapt them.
     pub fn emit<'b>(&'b self, op: Op, inputs: &[Expr<'b>]) -> Expr<'b> {
         self.attempt(|| {
-            let ty = self.infer(&op, inputs)?.ok_or_else(|| crate::invalid!("{} has no output", op.name()))?;
+            let ty = self
+                .infer(&op, inputs)?
+                .ok_or_else(|| crate::invalid!("{} has no output", op.name()))?;
             let shorter = simplify::simplify(self, &op, inputs, &ty)
                 .or_else(|| {
-                    Some(self.push(Op::Encoded(encode::encode(self, &op, inputs, &ty)?.into()), &[], ty.clone()))
+                    Some(self.push(
+                        Op::Encoded(encode::encode(self, &op, inputs, &ty)?.into()),
+                        &[],
+                        ty.clone(),
+                    ))
                 })
-                .or_else(|| Some(self.push(Op::Constant(fold::fold(self, &op, inputs, &ty)?), &[], ty.clone())))
+                .or_else(|| {
+                    Some(self.push(
+                        Op::Constant(fold::fold(self, &op, inputs, &ty)?),
+                        &[],
+                        ty.clone(),
+                    ))
+                })
                 .or_else(|| symbolic::fold(self, &op, inputs, &ty));
             Ok(shorter.unwrap_or_else(|| self.push(op, inputs, ty)))
         })
@@ -283,7 +320,8 @@ impl Builder {
     pub fn effect(&self, op: Op, input: Expr) {
         self.attempt(|| {
             ensure!(self.infer(&op, &[input])?.is_none(), "{} has an output", op.name());
-            let is_proved = matches!(op, Op::Assert { .. }) && input.as_splat().is_some_and(|x| x.bits() != 0);
+            let is_proved =
+                matches!(op, Op::Assert { .. }) && input.as_splat().is_some_and(|x| x.bits() != 0);
             let state = &mut *self.state.borrow_mut();
             if let Op::Size { symbol } = &op {
                 state.symbols.reserve(symbol);
@@ -298,7 +336,8 @@ impl Builder {
     fn infer(&self, op: &Op, inputs: &[Expr]) -> Result<Option<Type>> {
         let state = self.state.borrow();
         let types: Vec<&Type> = inputs.iter().map(|x| state.model.type_of(x.value())).collect();
-        let factors: usize = types.iter().flat_map(|ty| &ty.shape).chain(op.dims()).map(Dim::factor_count).sum();
+        let factors: usize =
+            types.iter().flat_map(|ty| &ty.shape).chain(op.dims()).map(Dim::factor_count).sum();
         let inferred = op.infer(&types)?;
         drop(state);
         self.spend_steps(op.steps().saturating_add((inputs.len() + factors) / PARTS_PER_STEP))?;
@@ -347,7 +386,10 @@ impl Builder {
     pub fn finish(&self, outputs: Vec<(Port, Expr)>, next_values: &[Expr]) -> Result<Model> {
         self.check()?;
         let mut state = self.state.replace(Builder::new().state.into_inner());
-        ensure!(next_values.len() == state.variable_params.len(), "each variable needs a next value");
+        ensure!(
+            next_values.len() == state.variable_params.len(),
+            "each variable needs a next value"
+        );
         let (ports, results): (Vec<Port>, Vec<Expr>) = outputs.into_iter().unzip();
         drop(state.facts);
         let graph = Graph {
@@ -355,7 +397,12 @@ impl Builder {
             nodes: state.scopes.swap_remove(0).into_nodes(),
             results: values(&[&results, next_values].concat()),
         };
-        let mut model = Model { graph, outputs: ports, allowance: state.model.allowance.translated(), ..state.model };
+        let mut model = Model {
+            graph,
+            outputs: ports,
+            allowance: state.model.allowance.translated(),
+            ..state.model
+        };
         model.remove_dead_code();
         Ok(model)
     }

@@ -1,13 +1,15 @@
 //! Bounds that are quotients of sizes, for sizes that a model computes in floats.
 //!
-//! Intervals are not enough: `height * (1333 / max(height, width))` is at most 1333 only because the heights are one.
+//! Intervals are not enough: `height * (1333 / max(height, width))` is at most 1333 only because
+//! the heights are one.
 
 use crate::Dim;
 
 /// Factors are rounded up to a multiple of one over this.
 const PRECISION: i64 = 1 << 12;
 
-/// More than the roundings of a few dozen operations on 32-bit floats can add, as a share of their result.
+/// More than the roundings of a few dozen operations on 32-bit floats can add, as a share of their
+/// result.
 const ROUNDING: f64 = 1e-5;
 
 /// `factor * above / below`, none of which is negative.
@@ -46,12 +48,18 @@ impl Ratio {
     }
 
     pub fn inverse(self) -> Ratio {
-        Ratio { factor: self.factor.recip(), above: self.below, below: self.above, is_rounded: self.is_rounded }
+        Ratio {
+            factor: self.factor.recip(),
+            above: self.below,
+            below: self.above,
+            is_rounded: self.is_rounded,
+        }
     }
 
     /// A whole number that it is not above. A size that is divided by is taken not to be zero.
     pub fn rounded_up(&self, ceiling: impl Fn(&Dim) -> Dim) -> Option<Dim> {
-        let factor = self.factor * PRECISION as f64 * if self.is_rounded { 1.0 + ROUNDING } else { 1.0 };
+        let factor =
+            self.factor * PRECISION as f64 * if self.is_rounded { 1.0 + ROUNDING } else { 1.0 };
         let factor = Some(factor.ceil()).filter(|&factor| factor < 1e15)? as i64;
         let (above, below) = match self.above.exact_div(&self.below) {
             _ if self.above.at_most(&self.below) => (Dim::ONE, 1),

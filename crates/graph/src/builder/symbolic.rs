@@ -9,12 +9,15 @@ const MAX_ELEMENTS: usize = 2 * crate::MAX_RANK;
 const MAX_TERMS: usize = 32;
 
 impl Expr<'_> {
-    /// The elements as sizes, if the tensor is small and each is a whole number that is known before any data is.
+    /// The elements as sizes, if the tensor is small and each is a whole number that is known
+    /// before any data is.
     pub fn as_dims(self) -> Option<Vec<Dim>> {
         let node = self.node()?;
         match &node.op {
             Op::Dims { values, .. } => Some(values.clone()),
-            Op::Constant(tensor) if tensor.len() <= MAX_ELEMENTS => tensor.scalars().map(whole_number).collect(),
+            Op::Constant(tensor) if tensor.len() <= MAX_ELEMENTS => {
+                tensor.scalars().map(whole_number).collect()
+            }
             Op::Cast(dtype) => match &self.builder().node_of(node.inputs[0])?.op {
                 Op::Dims { values, .. } if fit(values, *dtype) => Some(values.clone()),
                 _ => None,
@@ -26,19 +29,30 @@ impl Expr<'_> {
 
 fn whole_number(x: Scalar) -> Option<Dim> {
     let value = x.as_i64();
-    (Scalar::from_i64(x.dtype(), value) == x && (value >= 0 || x.dtype().is_signed())).then(|| value.into())
+    (Scalar::from_i64(x.dtype(), value) == x && (value >= 0 || x.dtype().is_signed()))
+        .then(|| value.into())
 }
 
-/// A size with no bound is taken to fit, since the model's own runtime would fail on one that did not.
+/// A size with no bound is taken to fit, since the model's own runtime would fail on one that did
+/// not.
 fn fit(values: &[Dim], dtype: DType) -> bool {
     let (least, greatest) = dtype.integer_range();
     let bounds = |value: &Dim| {
-        if dtype.bits() < 32 { (value.lower_bound(), value.upper_bound()) } else { value.typical_bounds() }
+        if dtype.bits() < 32 {
+            (value.lower_bound(), value.upper_bound())
+        } else {
+            value.typical_bounds()
+        }
     };
     values.iter().map(bounds).all(|(low, high)| least <= low.into() && i128::from(high) <= greatest)
 }
 
-pub(super) fn fold<'b>(b: &'b Builder, op: &Op, inputs: &[Expr<'b>], ty: &Type) -> Option<Expr<'b>> {
+pub(super) fn fold<'b>(
+    b: &'b Builder,
+    op: &Op,
+    inputs: &[Expr<'b>],
+    ty: &Type,
+) -> Option<Expr<'b>> {
     let known = |x: &Expr| x.as_dims().or_else(|| rounded_quotient(op, *x));
     let operands: Vec<Vec<Dim>> = inputs.iter().map(known).collect::<Option<_>>()?;
     let shape = ty.fixed_shape().filter(|shape| shape.iter().product::<usize>() <= MAX_ELEMENTS)?;
@@ -53,8 +67,11 @@ pub(super) fn fold<'b>(b: &'b Builder, op: &Op, inputs: &[Expr<'b>], ty: &Type) 
     let pick = |number: Scalar| &pool[number.bits() as usize];
     let values: Vec<Dim> = match op {
         _ if op.is_elementwise() => {
-            let spread: Vec<Vec<Scalar>> = numbered.iter().map(|x| x.broadcast(&shape).scalars().collect()).collect();
-            let element = |at: usize| apply(op, &spread.iter().map(|x| pick(x[at])).collect::<Vec<_>>(), ty.dtype);
+            let spread: Vec<Vec<Scalar>> =
+                numbered.iter().map(|x| x.broadcast(&shape).scalars().collect()).collect();
+            let element = |at: usize| {
+                apply(op, &spread.iter().map(|x| pick(x[at])).collect::<Vec<_>>(), ty.dtype)
+            };
             (0..shape.iter().product()).map(element).collect::<Option<_>>()?
         }
         Op::Reduce { kind, .. } if shape.iter().all(|&extent| extent == 1) => {
@@ -93,19 +110,21 @@ pub(super) fn fold<'b>(b: &'b Builder, op: &Op, inputs: &[Expr<'b>], ty: &Type) 
     })
 }
 
-/// What `op` rounds `x` to, if `x` is sizes over a whole number, in floats. Division of whole numbers that a float holds
-/// exactly never rounds across another.
+/// What `op` rounds `x` to, if `x` is sizes over a whole number, in floats. Division of whole
+/// numbers that a float holds exactly never rounds across another.
 fn rounded_quotient(op: &Op, x: Expr) -> Option<Vec<Dim>> {
     let is_up = match op {
         Op::Unary(Unary::Ceil) => true,
         Op::Unary(Unary::Floor | Unary::Trunc) | Op::Cast(DType::I32 | DType::I64) => false,
         _ => return None,
     };
-    let node = x.node().filter(|node| node.op == Op::Binary(Binary::Div) && x.dtype().is_float())?;
+    let node =
+        x.node().filter(|node| node.op == Op::Binary(Binary::Div) && x.dtype().is_float())?;
     let [sizes, divisor] = [0, 1].map(|position| x.builder().expr(node.inputs[position]));
     let divisor = whole_number(divisor.as_splat()?).filter(|divisor| divisor.lower_bound() > 0)?;
     let rounded = |size: &Dim| {
-        (size.lower_bound() >= 0).then(|| if is_up { size.ceil_div(&divisor) } else { size.floor_div(&divisor) })
+        (size.lower_bound() >= 0)
+            .then(|| if is_up { size.ceil_div(&divisor) } else { size.floor_div(&divisor) })
     };
     sizes.as_dims().filter(|_| sizes.shape() == x.shape())?.iter().map(rounded).collect()
 }
@@ -114,12 +133,17 @@ fn apply(op: &Op, operands: &[&Dim], dtype: DType) -> Option<Dim> {
     let truth = |holds: bool| Dim::from(i64::from(holds));
     match (op, operands) {
         (Op::Cast(DType::Bool), &[x]) => compare(Compare::Ne, x, &Dim::ZERO).map(truth),
-        (Op::Cast(_) | Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc), &[x]) => Some(x.clone()),
+        (
+            Op::Cast(_) | Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc),
+            &[x],
+        ) => Some(x.clone()),
         (Op::Unary(Unary::Neg), &[x]) => binary(Binary::Sub, &Dim::ZERO, x, dtype),
         (Op::Unary(Unary::Abs), &[x]) => binary(Binary::Max, x, &-x, dtype),
         (Op::Binary(op), &[a, b]) => binary(*op, a, b, dtype),
         (Op::Compare(op), &[a, b]) => compare(*op, a, b).map(truth),
-        (Op::Select, &[condition, a, b]) => Some(if condition.as_const()? != 0 { a.clone() } else { b.clone() }),
+        (Op::Select, &[condition, a, b]) => {
+            Some(if condition.as_const()? != 0 { a.clone() } else { b.clone() })
+        }
         _ => None,
     }
 }

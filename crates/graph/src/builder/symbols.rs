@@ -35,8 +35,9 @@ impl Builder {
         self.state.borrow_mut().symbols.given_bounds.insert(name.to_owned(), (min, max));
     }
 
-    /// The dimensions without bounds that the model cannot run below some size, above their minimum, with that size.
-    /// A model that is built again with these minimums has simpler sizes, since more can be proved of them.
+    /// The dimensions without bounds that the model cannot run below some size, above their
+    /// minimum, with that size. A model that is built again with these minimums has simpler sizes,
+    /// since more can be proved of them.
     pub fn needed_minimums(&self) -> BTreeMap<String, i64> {
         self.state.borrow().symbols.needed_minimums.clone()
     }
@@ -48,13 +49,15 @@ impl Builder {
         if !is_open || extent.lower_bound() > 0 || self.state.borrow().scopes.len() > 1 {
             return;
         }
-        // A ceiling never falls, so the extent is empty for every size below the first at which its ceiling is not.
+        // A ceiling never falls, so the extent is empty for every size below the first at which its
+        // ceiling is not.
         let ceiling = self.ceiling(extent);
         let is_empty = |size: i64| ceiling.substitute(&|_| Some(size.into())).upper_bound() < 1;
         let (mut least, mut greatest) = (symbol.min(), Symbol::LIMIT);
         while least < greatest {
             let middle = least.midpoint(greatest);
-            (least, greatest) = if is_empty(middle) { (middle + 1, greatest) } else { (least, middle) };
+            (least, greatest) =
+                if is_empty(middle) { (middle + 1, greatest) } else { (least, middle) };
         }
         if least > symbol.min() && least < Symbol::LIMIT {
             let symbols = &mut self.state.borrow_mut().symbols;
@@ -82,40 +85,52 @@ impl Builder {
         size.ceiling(&|symbol| state.model.dims.contains(symbol))
     }
 
-    /// A new symbol, named after the current origin and its `role` there. It is at most `ceiling`, which depends only on
-    /// the free dimensions. The user's bounds narrow the derived ones.
+    /// A new symbol, named after the current origin and its `role` there. It is at most `ceiling`,
+    /// which depends only on the free dimensions. The user's bounds narrow the derived ones.
     pub fn fresh_symbol(&self, role: &str, min: i64, ceiling: impl Into<Dim>) -> Result<Symbol> {
         let ceiling: Dim = ceiling.into();
         let state = &mut *self.state.borrow_mut();
         let node = state.origin.sources().first().map_or("", |source| &source.name);
-        let words = node.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let words =
+            node.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let name = state.symbols.unused(words.chain([role]).collect::<Vec<_>>().join("_"));
         let symbol = match state.symbols.given_bounds.get(&name) {
-            Some(&(least, greatest)) => Symbol::new(&name, min.max(least), ceiling.upper_bound().min(greatest)),
-            // A bound this large says no more than the element type does, and could not be planned for.
+            Some(&(least, greatest)) => {
+                Symbol::new(&name, min.max(least), ceiling.upper_bound().min(greatest))
+            }
+            // A bound this large says no more than the element type does, and could not be planned
+            // for.
             None if ceiling.typical() >= Symbol::LIMIT => return Err(Error::Unbounded { name }),
             None => Symbol::below(&name, min, ceiling),
         };
         let (min, max) = symbol.bounds();
-        crate::ensure!(min <= max, "the bounds given for `{name}` exclude every value that it can take");
+        crate::ensure!(
+            min <= max,
+            "the bounds given for `{name}` exclude every value that it can take"
+        );
         state.symbols.reserve(&symbol);
         Ok(symbol)
     }
 
-    /// A one-element integer tensor as a size that is at least `min`. If the data decides it, it becomes a symbol.
+    /// A one-element integer tensor as a size that is at least `min`. If the data decides it, it
+    /// becomes a symbol.
     pub fn size(&self, x: Expr, role: &str, min: i64) -> Result<Dim> {
         let x = x.reshape(&[]).cast(DType::I64);
         self.check()?;
         if let Some(known) = x.as_dims() {
             return Ok(known[0].clone());
         }
-        let named = |x: Value| self.state.borrow().scopes.iter().find_map(|scope| scope.sizes.get(&x).cloned());
+        let named = |x: Value| {
+            self.state.borrow().scopes.iter().find_map(|scope| scope.sizes.get(&x).cloned())
+        };
         if let Some(size) = named(x.value()) {
             return Ok(size);
         }
-        // With `i` named, `i + 1` needs no symbol, and the slice between the two is seen to have one element.
+        // With `i` named, `i + 1` needs no symbol, and the slice between the two is seen to have
+        // one element.
         if let Some(node) = x.node().filter(|node| node.op == Op::Binary(Binary::Add))
-            && let (Some(base), Some(offset)) = (named(node.inputs[0]), self.expr(node.inputs[1]).as_dims())
+            && let (Some(base), Some(offset)) =
+                (named(node.inputs[0]), self.expr(node.inputs[1]).as_dims())
         {
             return Ok(base + &offset[0]);
         }

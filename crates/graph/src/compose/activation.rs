@@ -7,14 +7,17 @@ use crate::{Binary, DType, Expr, Op, Reduction, Unary};
 /// The largest whole exponent that is multiplied out.
 const MAX_UNROLLED_POWER: f64 = 8.0;
 
-/// Enough to see from a variance with its epsilon down to the squares. Each level can double the work.
+/// Enough to see from a variance with its epsilon down to the squares. Each level can double the
+/// work.
 const SIGN_PROOF_DEPTH: u32 = 8;
 
 /// A composite op of `x` in simpler ops, or `None` if the op is not a composite.
 pub fn expand<'b>(op: &Op, x: Expr<'b>) -> Option<Expr<'b>> {
     Some(match op {
         Op::Unary(Unary::Gelu) => x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0),
-        Op::Unary(Unary::GeluTanh) => x * 0.5 * (((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0),
+        Op::Unary(Unary::GeluTanh) => {
+            x * 0.5 * (((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh() + 1.0)
+        }
         Op::Unary(Unary::Silu) => x * x.sigmoid(),
         Op::Unary(Unary::HardSwish) => x * hard_sigmoid(x, 1.0 / 6.0, 0.5),
         Op::Softmax { axis } => {
@@ -65,7 +68,8 @@ pub fn sign(x: Expr) -> Expr {
 
 pub fn log_softmax(x: Expr, axis: usize) -> Expr {
     let shifted = x.widen() - x.widen().reduce(Reduction::Max, &[axis]);
-    // The greatest element adds exactly 1 to the sum. Leaving that out keeps the digits of a probability near 1.
+    // The greatest element adds exactly 1 to the sum. Leaving that out keeps the digits of a
+    // probability near 1.
     let is_greatest = shifted.equal(0.0);
     let ties = is_greatest.cast(shifted.dtype()).sum(&[axis]) - 1.0;
     let others = (!is_greatest).select(shifted.exp(), 0.0).sum(&[axis]);
@@ -126,7 +130,8 @@ fn is_unsigned(x: Expr, depth: u32) -> bool {
     }
 }
 
-/// `base` to the power `exponent`, in the type of `base`. Small constant exponents are multiplied out.
+/// `base` to the power `exponent`, in the type of `base`. Small constant exponents are multiplied
+/// out.
 pub fn pow<'b>(base: Expr<'b>, exponent: Expr<'b>) -> Expr<'b> {
     let is_single = exponent.element_count().is_one();
     let x = base.with_rank(exponent.rank());
@@ -134,7 +139,9 @@ pub fn pow<'b>(base: Expr<'b>, exponent: Expr<'b>) -> Expr<'b> {
         Some(0.5) if x.dtype().is_float() => half_power(x),
         Some(-0.5) if x.dtype().is_float() => half_power(x).recip(),
         Some(-1.0) if x.dtype().is_float() => x.recip(),
-        Some(n) if n.fract() == 0.0 && (1.0..=MAX_UNROLLED_POWER).contains(&n) => (1..n as u32).fold(x, |p, _| p * x),
+        Some(n) if n.fract() == 0.0 && (1.0..=MAX_UNROLLED_POWER).contains(&n) => {
+            (1..n as u32).fold(x, |p, _| p * x)
+        }
         _ if x.dtype().is_float() => x.binary(Binary::Pow, exponent.cast(x.dtype())),
         _ if exponent.dtype().is_float() => {
             x.cast(DType::F64).binary(Binary::Pow, exponent.cast(DType::F64)).cast(x.dtype())

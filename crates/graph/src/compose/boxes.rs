@@ -30,12 +30,14 @@ pub struct Suppression<'b> {
 }
 
 impl<'b> Suppression<'b> {
-    /// Takes the best of `[count, 4]` boxes again and again. It gives how many it took, then their i64 indices and
-    /// their scores, each with zeros up to `room`.
+    /// Takes the best of `[count, 4]` boxes again and again. It gives how many it took, then their
+    /// i64 indices and their scores, each with zeros up to `room`.
     pub fn apply(&self, boxes: Expr<'b>, scores: Expr<'b>, room: &Dim) -> Result<[Expr<'b>; 3]> {
-        let (b, &Suppression { limit, threshold, removes_ties, floor, sigma }) = (boxes.builder(), self);
-        let goes_on =
-            |count: Expr<'b>, live: Expr<'b>| count.less(limit) & live.reduce(Reduction::Max, &[0]).greater(floor);
+        let (b, &Suppression { limit, threshold, removes_ties, floor, sigma }) =
+            (boxes.builder(), self);
+        let goes_on = |count: Expr<'b>, live: Expr<'b>| {
+            count.less(limit) & live.reduce(Reduction::Max, &[0]).greater(floor)
+        };
         let live = scores.greater(floor).select(scores, f64::NEG_INFINITY);
         let zeros = |dtype| b.full(dtype, &[room.maximum(&Dim::ONE)], 0.0);
         let initial = [b.dim(0), live, zeros(DType::I64), zeros(live.dtype())];
@@ -43,12 +45,16 @@ impl<'b> Suppression<'b> {
             let (count, live) = (carried[0], carried[1]);
             let best = arg_extreme(live, Reduction::Max, 0, false).reshape(&[]);
             let overlap = box_overlaps(boxes, best);
-            let decayed = live * sigma.greater(0.0).select((overlap * overlap * -0.5 / sigma).exp(), 1.0);
-            let is_apart = if removes_ties { overlap.less(threshold) } else { overlap.less_equal(threshold) };
+            let decayed =
+                live * sigma.greater(0.0).select((overlap * overlap * -0.5 / sigma).exp(), 1.0);
+            let is_apart =
+                if removes_ties { overlap.less(threshold) } else { overlap.less_equal(threshold) };
             let stays = is_apart & decayed.greater(floor) & b.iota(live.dim(0)).not_equal(best);
             let next = stays.select(decayed, f64::NEG_INFINITY);
-            let (taken, taken_scores) =
-                (write_row(carried[2], count, best), write_row(carried[3], count, live.gather(0, best)));
+            let (taken, taken_scores) = (
+                write_row(carried[2], count, best),
+                write_row(carried[3], count, live.gather(0, best)),
+            );
             Ok::<_, Error>(vec![goes_on(count + 1, next), count + 1, next, taken, taken_scores])
         })?;
         Ok([results[0], results[2], results[3]])

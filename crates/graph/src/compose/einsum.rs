@@ -14,14 +14,19 @@ struct Term<'b> {
 fn labels(term: &str, hidden: usize) -> Vec<i64> {
     let letters = |text: &str| text.bytes().map(i64::from).collect::<Vec<_>>();
     match term.split_once("...") {
-        Some((front, back)) => [letters(front), (-(hidden as i64)..0).collect(), letters(back)].concat(),
+        Some((front, back)) => {
+            [letters(front), (-(hidden as i64)..0).collect(), letters(back)].concat()
+        }
         None => letters(term),
     }
 }
 
 impl<'b> Term<'b> {
     fn axes(&self, group: &[i64]) -> Vec<usize> {
-        group.iter().filter_map(|label| self.labels.iter().position(|other| other == label)).collect()
+        group
+            .iter()
+            .filter_map(|label| self.labels.iter().position(|other| other == label))
+            .collect()
     }
 
     fn extents(&self, group: &[i64]) -> Vec<Dim> {
@@ -46,9 +51,12 @@ impl<'b> Term<'b> {
 
     /// Sums over the labels that both have and that are not needed later.
     fn contract(&self, other: &Self, needed: &[i64]) -> Self {
-        let (shared, rows): (Vec<i64>, Vec<i64>) = self.labels.iter().partition(|label| other.labels.contains(label));
-        let (batch, summed): (Vec<i64>, Vec<i64>) = shared.iter().partition(|label| needed.contains(label));
-        let columns: Vec<i64> = other.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
+        let (shared, rows): (Vec<i64>, Vec<i64>) =
+            self.labels.iter().partition(|label| other.labels.contains(label));
+        let (batch, summed): (Vec<i64>, Vec<i64>) =
+            shared.iter().partition(|label| needed.contains(label));
+        let columns: Vec<i64> =
+            other.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
         let matrices = |term: &Self, down: &[i64], across: &[i64]| {
             let merged = [down, across].map(|group| Dim::product(&term.extents(group)));
             let ordered = term.x.transpose(&term.axes(&[&batch, down, across].concat()));
@@ -65,16 +73,23 @@ impl<'b> Term<'b> {
 pub fn einsum<'b>(equation: &str, inputs: &[Expr<'b>]) -> Result<Expr<'b>> {
     let equation = equation.replace(' ', "");
     let misfit = || invalid!("the equation `{equation}` does not fit its inputs");
-    let (left, right) = equation.split_once("->").map_or((&equation[..], None), |(left, right)| (left, Some(right)));
+    let (left, right) = equation
+        .split_once("->")
+        .map_or((&equation[..], None), |(left, right)| (left, Some(right)));
     let term = |(text, &x): (&str, &Expr<'b>)| Term {
         x,
         labels: labels(text, x.rank().saturating_sub(labels(text, 0).len())),
     };
     let terms: Vec<Term> = left.split(',').zip(inputs).map(term).collect();
-    let fits = left.split(',').count() == inputs.len() && terms.iter().all(|term| term.labels.len() == term.x.rank());
+    let fits = left.split(',').count() == inputs.len()
+        && terms.iter().all(|term| term.labels.len() == term.x.rank());
     ensure!(fits, "{}", misfit());
 
-    ensure!(terms.len() <= MAX_OPERANDS, "it has {} operands, and the limit is {MAX_OPERANDS}", terms.len());
+    ensure!(
+        terms.len() <= MAX_OPERANDS,
+        "it has {} operands, and the limit is {MAX_OPERANDS}",
+        terms.len()
+    );
 
     let all: Vec<i64> = terms.iter().flat_map(|term| term.labels.clone()).collect();
     let hidden = all.iter().map(|&label| (-label).max(0) as usize).max().unwrap_or(0);
@@ -86,7 +101,9 @@ pub fn einsum<'b>(equation: &str, inputs: &[Expr<'b>]) -> Result<Expr<'b>> {
         seen += term.labels.len();
         let needed = [&result, &all[seen..]].concat();
         total = Some(match total {
-            Some(total) => total.contract(&term.reduced(&[&needed[..], &total.labels].concat()), &needed),
+            Some(total) => {
+                total.contract(&term.reduced(&[&needed[..], &total.labels].concat()), &needed)
+            }
             None => term.reduced(&needed),
         });
     }

@@ -1,4 +1,5 @@
-//! Slices, pads, gathers and scatters as the formats define them, where a negative index counts from the end.
+//! Slices, pads, gathers and scatters as the formats define them, where a negative index counts
+//! from the end.
 
 use crate::{Binary, DType, Dim, Expr, Op, ensure};
 
@@ -30,7 +31,12 @@ pub fn slice<'b>(x: Expr<'b>, axis: usize, start: &Dim, end: &Dim, step: i64) ->
     let least = if step > 0 { 0 } else { -1 };
     let (start, end) = (position(start, least), position(end, least));
     let distance = if step > 0 { end - &start } else { &start - end };
-    x.stride(axis, start.maximum(&Dim::ZERO), step, distance.maximum(&Dim::ZERO).ceil_div(&step.abs().into()))
+    x.stride(
+        axis,
+        start.maximum(&Dim::ZERO),
+        step,
+        distance.maximum(&Dim::ZERO).ceil_div(&step.abs().into()),
+    )
 }
 
 /// Repeats the whole tensor along each axis.
@@ -61,22 +67,27 @@ pub enum Border<'b> {
 
 /// Whole positions, folded back into `0..extent` as by a mirror at each end.
 pub fn mirrored<'b>(at: Expr<'b>, extent: &Dim, repeats_edge: bool) -> Expr<'b> {
-    let (period, turn) = if repeats_edge { (extent * 2, extent * 2 - 1) } else { (extent * 2 - 2, extent * 2 - 2) };
+    let (period, turn) =
+        if repeats_edge { (extent * 2, extent * 2 - 1) } else { (extent * 2 - 2, extent * 2 - 2) };
     let phase = super::floor_mod(at, at.like(&period.maximum(&Dim::ONE)));
     phase.min(at.like(&turn) - phase)
 }
 
 /// Pads each axis. A negative amount crops.
 pub fn pad<'b>(x: Expr<'b>, before: &[Dim], after: &[Dim], border: Border<'b>) -> Expr<'b> {
-    let grown = |amounts: &[Dim]| amounts.iter().map(|amount| amount.maximum(&Dim::ZERO)).collect::<Vec<_>>();
+    let grown = |amounts: &[Dim]| {
+        amounts.iter().map(|amount| amount.maximum(&Dim::ZERO)).collect::<Vec<_>>()
+    };
     let (added_before, added_after) = (grown(before), grown(after));
     let crop = |x: Expr<'b>| {
         (0..before.len()).fold(x, |x, axis| {
-            let (front, back) = (&added_before[axis] - &before[axis], &added_after[axis] - &after[axis]);
+            let (front, back) =
+                (&added_before[axis] - &before[axis], &added_after[axis] - &after[axis]);
             x.narrow(axis, &front, x.dim(axis) - &front - back)
         })
     };
-    // A crop may reach into the other end's fill, while the other borders are made from what the crop leaves.
+    // A crop may reach into the other end's fill, while the other borders are made from what the
+    // crop leaves.
     if let Border::Fill(fill) = border {
         return crop(x.pad(&added_before, &added_after, fill));
     }
@@ -111,12 +122,20 @@ fn linear_index<'b>(coordinates: &[Expr<'b>], extents: &[Dim]) -> Expr<'b> {
     inside.select(position, -1)
 }
 
-/// For each index, its position in the flattened data: its own coordinates, with its value along `axis`.
+/// For each index, its position in the flattened data: its own coordinates, with its value along
+/// `axis`.
 fn element_positions<'b>(data: Expr<'b>, axis: usize, indices: Expr<'b>) -> Expr<'b> {
     let (b, rank) = (data.builder(), data.rank());
     b.attempt(|| {
-        ensure!(indices.rank() == rank && axis < rank, "{} cannot index {} along axis {axis}", indices.ty(), data.ty());
-        let coordinate = |other| if other == axis { indices } else { b.iota(indices.dim(other)).along(other, rank) };
+        ensure!(
+            indices.rank() == rank && axis < rank,
+            "{} cannot index {} along axis {axis}",
+            indices.ty(),
+            data.ty()
+        );
+        let coordinate = |other| {
+            if other == axis { indices } else { b.iota(indices.dim(other)).along(other, rank) }
+        };
         Ok(linear_index(&(0..rank).map(coordinate).collect::<Vec<_>>(), &data.shape()))
     })
 }
@@ -138,33 +157,55 @@ pub fn scatter_elements<'b>(
     data.flatten().scatter(positions, updates.flatten(), combine).reshape(&data.shape())
 }
 
-/// The data with its indexed axes merged into one, and the row of that which each index tuple names.
-fn rows_and_positions<'b>(data: Expr<'b>, indices: Expr<'b>, batch: usize) -> crate::Result<(Expr<'b>, Expr<'b>)> {
+/// The data with its indexed axes merged into one, and the row of that which each index tuple
+/// names.
+fn rows_and_positions<'b>(
+    data: Expr<'b>,
+    indices: Expr<'b>,
+    batch: usize,
+) -> crate::Result<(Expr<'b>, Expr<'b>)> {
     let (b, shape, last) = (data.builder(), data.shape(), indices.axis(-1)?);
+    let depth = indices
+        .dim(last)
+        .as_usize()
+        .filter(|&depth| depth > 0 && batch <= last && batch + depth <= shape.len());
     let depth =
-        indices.dim(last).as_usize().filter(|&depth| depth > 0 && batch <= last && batch + depth <= shape.len());
-    let depth = depth.ok_or_else(|| crate::invalid!("{} cannot index {}", indices.ty(), data.ty()))?;
+        depth.ok_or_else(|| crate::invalid!("{} cannot index {}", indices.ty(), data.ty()))?;
     let indices = (0..batch).fold(indices, |indices, axis| indices.with_extent(axis, &shape[axis]));
     let batches = (0..batch).map(|axis| b.iota(indices.dim(axis)).along(axis, last));
-    let coordinates: Vec<Expr> = batches.chain((0..depth).map(|position| indices.at(last, position))).collect();
+    let coordinates: Vec<Expr> =
+        batches.chain((0..depth).map(|position| indices.at(last, position))).collect();
     let (indexed, rest) = shape.split_at(batch + depth);
-    Ok((data.reshape(&[&[Dim::product(indexed)], rest].concat()), linear_index(&coordinates, indexed)))
+    Ok((
+        data.reshape(&[&[Dim::product(indexed)], rest].concat()),
+        linear_index(&coordinates, indexed),
+    ))
 }
 
-/// Looks up the index tuples along the last axis of `indices`. The first `batch` axes are common to both.
+/// Looks up the index tuples along the last axis of `indices`. The first `batch` axes are common to
+/// both.
 pub fn gather_nd<'b>(data: Expr<'b>, indices: Expr<'b>, batch: usize) -> Expr<'b> {
-    data.builder().attempt(|| rows_and_positions(data, indices, batch).map(|(rows, at)| rows.gather(0, at)))
+    data.builder()
+        .attempt(|| rows_and_positions(data, indices, batch).map(|(rows, at)| rows.gather(0, at)))
 }
 
 /// Writes to the index tuples along the last axis of `indices`.
-pub fn scatter_nd<'b>(data: Expr<'b>, indices: Expr<'b>, updates: Expr<'b>, combine: Option<Binary>) -> Expr<'b> {
+pub fn scatter_nd<'b>(
+    data: Expr<'b>,
+    indices: Expr<'b>,
+    updates: Expr<'b>,
+    combine: Option<Binary>,
+) -> Expr<'b> {
     data.builder().attempt(|| {
         let (rows, at) = rows_and_positions(data, indices, 0)?;
         let row = rows.shape().into_iter().skip(1).collect::<Vec<_>>();
         let expected = [&at.shape()[..], &row].concat();
         // TensorFlow lets a single tuple's update have a leading axis of 1.
-        let updates =
-            if at.rank() == 0 && updates.rank() > row.len() { updates } else { updates.with_extents(&expected) };
+        let updates = if at.rank() == 0 && updates.rank() > row.len() {
+            updates
+        } else {
+            updates.with_extents(&expected)
+        };
         let updates = updates.reshape(&[vec![at.element_count()], row].concat());
         Ok(rows.scatter(at.flatten(), updates, combine).reshape(&data.shape()))
     })
@@ -185,6 +226,7 @@ pub fn one_hot<'b>(indices: Expr<'b>, depth: &Dim, axis: usize) -> Expr<'b> {
 
 /// Each element's index along an axis, broadcastable to `x`.
 pub fn positions_along(x: Expr, axis: usize) -> Expr {
-    let shape = (0..x.rank()).map(|other| if other == axis { x.dim(axis) } else { Dim::ONE }).collect();
+    let shape =
+        (0..x.rank()).map(|other| if other == axis { x.dim(axis) } else { Dim::ONE }).collect();
     x.builder().emit(Op::Iota { shape, axis }, &[])
 }

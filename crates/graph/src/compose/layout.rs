@@ -1,4 +1,5 @@
-//! Rearranging elements: splitting, reshaping, reversing, and trading an image's pixels for its channels.
+//! Rearranging elements: splitting, reshaping, reversing, and trading an image's pixels for its
+//! channels.
 
 use super::{gather_elements, positions_along};
 use crate::{DType, Dim, Expr};
@@ -25,8 +26,14 @@ pub fn reshape_inferring(x: Expr, mut shape: Vec<Dim>) -> Expr {
     x.reshape(&shape)
 }
 
-/// Reverses the first elements along the `time` axis. `lengths` says how many, for each index along `batch`.
-pub fn reverse_sequences<'b>(x: Expr<'b>, time: usize, batch: usize, lengths: Expr<'b>) -> Expr<'b> {
+/// Reverses the first elements along the `time` axis. `lengths` says how many, for each index along
+/// `batch`.
+pub fn reverse_sequences<'b>(
+    x: Expr<'b>,
+    time: usize,
+    batch: usize,
+    lengths: Expr<'b>,
+) -> Expr<'b> {
     let (at, lengths) = (positions_along(x, time), lengths.cast(DType::I64).along(batch, x.rank()));
     let sources = at.less(lengths).select(lengths - 1 - at, at);
     gather_elements(x, time, sources.broadcast_to(&x.shape()))
@@ -46,8 +53,12 @@ pub fn depth_to_space<'b>(x: Expr<'b>, block: &Dim, order: BlockOrder) -> Expr<'
     let [batch, height, width, depth] = [0, 1, 2, 3].map(|axis| x.dim(axis));
     let depth = depth.floor_div(&(block * block));
     let (parts, axes) = match order {
-        BlockOrder::ByPixel => ([&batch, &height, &width, block, block, &depth], [0, 1, 3, 2, 4, 5]),
-        BlockOrder::ByChannel => ([&batch, &height, &width, &depth, block, block], [0, 1, 4, 2, 5, 3]),
+        BlockOrder::ByPixel => {
+            ([&batch, &height, &width, block, block, &depth], [0, 1, 3, 2, 4, 5])
+        }
+        BlockOrder::ByChannel => {
+            ([&batch, &height, &width, &depth, block, block], [0, 1, 4, 2, 5, 3])
+        }
     };
     let blocks = x.reshape(&parts.map(Dim::clone)).transpose(&axes);
     blocks.reshape(&[batch, height * block, width * block, depth])

@@ -1,4 +1,5 @@
-//! The LSTM cell. The formats differ in where each gate's weights lie and in their activations, which callers supply.
+//! The LSTM cell. The formats differ in where each gate's weights lie and in their activations,
+//! which callers supply.
 
 use crate::Expr;
 
@@ -11,7 +12,8 @@ pub enum Gate {
 }
 
 pub struct LstmCell<'b> {
-    /// For the input, forget and output gates: what the memory is multiplied by before it joins the gate's sum.
+    /// For the input, forget and output gates: what the memory is multiplied by before it joins the
+    /// gate's sum.
     pub peepholes: [Option<Expr<'b>>; 3],
     /// The input or the forget gate, if it has no weights of its own and is one less the other.
     pub coupled: Option<Gate>,
@@ -32,8 +34,8 @@ pub struct LstmStep<'b> {
 }
 
 impl<'b> LstmCell<'b> {
-    /// `sum` gives a gate's share of the products with the weights, `activate` finishes a gate, and `squash` is the
-    /// activation of the new memory.
+    /// `sum` gives a gate's share of the products with the weights, `activate` finishes a gate, and
+    /// `squash` is the activation of the new memory.
     pub fn step(
         &self,
         memory: Expr<'b>,
@@ -52,7 +54,14 @@ impl<'b> LstmCell<'b> {
         } else {
             let input = gate(Gate::Input, at_input, memory);
             let is_coupled = self.coupled == Some(Gate::Forget);
-            (input, if is_coupled { input.like(1.0) - input } else { gate(Gate::Forget, at_forget, memory) })
+            (
+                input,
+                if is_coupled {
+                    input.like(1.0) - input
+                } else {
+                    gate(Gate::Forget, at_forget, memory)
+                },
+            )
         };
         let (kept, candidate) = (forget * memory, gate(Gate::Candidate, None, memory));
         let memory = kept + input * candidate;

@@ -1,10 +1,12 @@
-//! Between real numbers and the integers that stand for them. Scales and zero points broadcast against the data.
+//! Between real numbers and the integers that stand for them. Scales and zero points broadcast
+//! against the data.
 
 use crate::{DType, Encoded, Expr};
 
 /// `round(x / scale) + zero_point`, with ties to even, saturated to `dtype`.
 pub fn quantize<'b>(x: Expr<'b>, scale: Expr<'b>, zero_point: Expr<'b>, dtype: DType) -> Expr<'b> {
-    ((x.cast(scale.dtype()) / scale).widen().round() + zero_point.cast(scale.widen().dtype())).cast(dtype)
+    ((x.cast(scale.dtype()) / scale).widen().round() + zero_point.cast(scale.widen().dtype()))
+        .cast(dtype)
 }
 
 /// `(q - zero_point) * scale`, in the scale's type.
@@ -16,7 +18,12 @@ pub fn dequantize<'b>(q: Expr<'b>, scale: Expr<'b>, zero_point: Expr<'b>) -> Exp
 /// As [`dequantize`], but in the scales' widened type, and by blocks of `block` codes along `axis`.
 ///
 /// The scales and zero points have an element for each block, or only one in all.
-pub fn dequantize_blocks<'b>(q: Expr<'b>, [scales, zero_points]: [Expr<'b>; 2], axis: usize, block: usize) -> Expr<'b> {
+pub fn dequantize_blocks<'b>(
+    q: Expr<'b>,
+    [scales, zero_points]: [Expr<'b>; 2],
+    axis: usize,
+    block: usize,
+) -> Expr<'b> {
     let b = q.builder();
     let encoded = || {
         let mut extents = vec![1; q.rank()];
@@ -53,13 +60,23 @@ pub fn centred<'b>(q: Expr<'b>, zero_point: Expr<'b>) -> Expr<'b> {
     steps_from(q, zero_point, DType::I16)
 }
 
-/// An 8-bit weight less its zero point, as the right operand of an integer contraction: i8 if that holds it.
+/// An 8-bit weight less its zero point, as the right operand of an integer contraction: i8 if that
+/// holds it.
 pub fn centred_weights<'b>(q: Expr<'b>, zero_point: Expr<'b>) -> Expr<'b> {
     let steps = || {
-        let weights = Encoded::widened(q.as_constant().filter(|codes| codes.dtype().bits() <= 8)?).ok()?;
-        let zero_points = Some(zero_point).filter(|zero| zero.rank() <= q.rank())?.with_rank(q.rank()).as_constant()?;
-        let fits = zero_points.shape().iter().zip(weights.shape()).all(|(&ours, &theirs)| ours == 1 || ours == theirs);
-        let weights = Some(weights).filter(|weights| fits && weights.decoded_bytes() <= Encoded::MAX_DECODED_BYTES)?;
+        let weights =
+            Encoded::widened(q.as_constant().filter(|codes| codes.dtype().bits() <= 8)?).ok()?;
+        let zero_points = Some(zero_point)
+            .filter(|zero| zero.rank() <= q.rank())?
+            .with_rank(q.rank())
+            .as_constant()?;
+        let fits = zero_points
+            .shape()
+            .iter()
+            .zip(weights.shape())
+            .all(|(&ours, &theirs)| ours == 1 || ours == theirs);
+        let weights = Some(weights)
+            .filter(|weights| fits && weights.decoded_bytes() <= Encoded::MAX_DECODED_BYTES)?;
         q.builder().spend_bytes(weights.decoded_bytes()).ok()?;
         Some(q.builder().constant(weights.less(&zero_points)?.steps()?.0))
     };

@@ -27,9 +27,11 @@ pub fn random_normal<'b>(b: &'b Builder, shape: &[Dim]) -> Expr<'b> {
     ((-radius).ln_1p() * -2.0).sqrt() * (turn * TAU).cos()
 }
 
-/// Draws `count` classes for each row of logits: those that are the largest after adding Gumbel noise.
+/// Draws `count` classes for each row of logits: those that are the largest after adding Gumbel
+/// noise.
 pub fn random_classes<'b>(logits: Expr<'b>, count: Dim) -> Expr<'b> {
-    let noise = random_uniform(logits.builder(), DType::F32, &[logits.dim(0), count, logits.dim(1)]);
+    let noise =
+        random_uniform(logits.builder(), DType::F32, &[logits.dim(0), count, logits.dim(1)]);
     let noisy = logits.cast(DType::F32).unsqueeze(&[1]) - (-noise.ln()).ln();
     super::arg_extreme(noisy, Reduction::Max, 2, false).squeeze(&[2])
 }

@@ -2,9 +2,11 @@
 
 use crate::{Builder, DType, Dim, Error, Expr, Result, Type};
 
-/// Runs `step` for each index below `extent`. It maps the index and the state to the next state followed by outputs.
+/// Runs `step` for each index below `extent`. It maps the index and the state to the next state
+/// followed by outputs.
 ///
-/// The result is the final state, followed by each output stacked along a new first axis in the order of the steps.
+/// The result is the final state, followed by each output stacked along a new first axis in the
+/// order of the steps.
 pub fn scan<'b, E: From<Error>>(
     b: &'b Builder,
     extent: &Dim,
@@ -14,7 +16,11 @@ pub fn scan<'b, E: From<Error>>(
     let (length, kept) = (b.dim(extent), state.len());
     if extent.is_one() {
         let results = step(b.dim(0), state)?;
-        return Ok(results.iter().enumerate().map(|(i, x)| if i < kept { *x } else { x.unsqueeze(&[0]) }).collect());
+        return Ok(results
+            .iter()
+            .enumerate()
+            .map(|(i, x)| if i < kept { *x } else { x.unsqueeze(&[0]) })
+            .collect());
     }
     let mut initial = [&[b.dim(0)], state].concat();
     let types: Vec<Type> = initial.iter().map(|x| x.ty()).collect();
@@ -34,8 +40,12 @@ pub fn scan<'b, E: From<Error>>(
 
 /// Zeros with room for `extent` rows of a type.
 pub fn stack_for<'b>(b: &'b Builder, row: &Type, extent: &Dim) -> Result<Expr<'b>> {
-    let is_settled = row.shape.iter().flat_map(Dim::symbols).all(|symbol| b.has_symbol(symbol.name()));
-    crate::ensure!(is_settled, "a loop stacks {row}, whose size may change from one iteration to the next");
+    let is_settled =
+        row.shape.iter().flat_map(Dim::symbols).all(|symbol| b.has_symbol(symbol.name()));
+    crate::ensure!(
+        is_settled,
+        "a loop stacks {row}, whose size may change from one iteration to the next"
+    );
     Ok(b.full(row.dtype, &[std::slice::from_ref(extent), &row.shape].concat(), 0.0))
 }
 
@@ -44,10 +54,12 @@ pub fn write_row<'b>(stack: Expr<'b>, index: Expr<'b>, row: Expr<'b>) -> Expr<'b
     stack.scatter(index.unsqueeze(&[0]), row.unsqueeze(&[0]), None)
 }
 
-/// Runs a cell over `[time, batch, features]`, whose product with the input weights is already taken.
+/// Runs a cell over `[time, batch, features]`, whose product with the input weights is already
+/// taken.
 ///
-/// The cell maps one step's input and the state to the next state, whose first entry is also the step's output.
-/// Past a batch entry's length, the state stays and the output is zero. The result is the outputs, then the state.
+/// The cell maps one step's input and the state to the next state, whose first entry is also the
+/// step's output. Past a batch entry's length, the state stays and the output is zero. The result
+/// is the outputs, then the state.
 pub fn recur<'b>(
     inputs: Expr<'b>,
     lengths: Option<Expr<'b>>,
@@ -64,7 +76,9 @@ pub fn recur<'b>(
         if let Some(lengths) = lengths {
             let is_live = time.less(lengths.cast(DType::I64)).along(0, 2);
             output = is_live.select(output, 0.0);
-            next.iter_mut().zip(state).for_each(|(next, &kept)| *next = is_live.select(*next, kept));
+            next.iter_mut()
+                .zip(state)
+                .for_each(|(next, &kept)| *next = is_live.select(*next, kept));
         }
         next.push(output);
         Ok::<_, Error>(next)

@@ -33,14 +33,16 @@ pub enum Rounding {
 pub enum Interpolation {
     Nearest(Rounding),
     Linear,
-    /// Keys' cubic with parameter `a`. Taps beyond the edge repeat it, or are left out of the weights.
+    /// Keys' cubic with parameter `a`. Taps beyond the edge repeat it, or are left out of the
+    /// weights.
     Cubic {
         a: f64,
         exclude_outside: bool,
     },
 }
 
-/// Resamples one axis to `extent`. `scale` is a rank-0 f32: the ratio of the extents before any rounding.
+/// Resamples one axis to `extent`. `scale` is a rank-0 f32: the ratio of the extents before any
+/// rounding.
 pub fn resize_axis<'b>(
     x: Expr<'b>,
     axis: usize,
@@ -50,10 +52,13 @@ pub fn resize_axis<'b>(
     interpolation: Interpolation,
 ) -> Expr<'b> {
     let source = x.dim(axis);
-    let is_scale = |factor: &i64| scale.as_splat().is_some_and(|scale| scale.as_f64() == *factor as f64);
+    let is_scale =
+        |factor: &i64| scale.as_splat().is_some_and(|scale| scale.as_f64() == *factor as f64);
     match repetition(&source, extent, coordinates, interpolation).filter(is_scale) {
         Some(factor) => x.gather(axis, x.builder().iota(extent) / factor),
-        None => interpolate_axis(x, axis, positions(&source, extent, scale, coordinates), interpolation),
+        None => {
+            interpolate_axis(x, axis, positions(&source, extent, scale, coordinates), interpolation)
+        }
     }
 }
 
@@ -67,14 +72,25 @@ pub fn resize_axis_in_steps<'b>(
 ) -> Expr<'b> {
     match repetition(&x.dim(axis), extent, coordinates, interpolation) {
         Some(factor) => x.gather(axis, x.builder().iota(extent) / factor),
-        None => interpolate_axis(x, axis, stepped_positions(x, axis, extent, coordinates), interpolation),
+        None => interpolate_axis(
+            x,
+            axis,
+            stepped_positions(x, axis, extent, coordinates),
+            interpolation,
+        ),
     }
 }
 
 /// Where TensorFlow and TFLite read an axis: at multiples of a step, where ONNX divides by a scale.
 ///
-/// The two round differently, which picks another neighbour where a position should be a whole number.
-pub fn stepped_positions<'b>(x: Expr<'b>, axis: usize, extent: &Dim, coordinates: Coordinates) -> Expr<'b> {
+/// The two round differently, which picks another neighbour where a position should be a whole
+/// number.
+pub fn stepped_positions<'b>(
+    x: Expr<'b>,
+    axis: usize,
+    extent: &Dim,
+    coordinates: Coordinates,
+) -> Expr<'b> {
     let index = x.builder().iota(extent).cast(DType::F32);
     let (from, to) = (index.like(&x.dim(axis)), index.like(extent));
     let step = from / to;
@@ -87,14 +103,17 @@ pub fn stepped_positions<'b>(x: Expr<'b>, axis: usize, extent: &Dim, coordinates
     }
 }
 
-/// The coordinates that the two flags of TensorFlow and TFLite choose, and how a nearest neighbour is then rounded.
+/// The coordinates that the two flags of TensorFlow and TFLite choose, and how a nearest neighbour
+/// is then rounded.
 pub fn flagged_coordinates(
     aligns_corners: bool,
     centres_pixels: bool,
     is_nearest: bool,
 ) -> Result<(Coordinates, Rounding)> {
     Ok(match (aligns_corners, centres_pixels) {
-        (true, true) => return Err(invalid!("align_corners and half_pixel_centers exclude each other")),
+        (true, true) => {
+            return Err(invalid!("align_corners and half_pixel_centers exclude each other"));
+        }
         (true, false) => (Coordinates::AlignCorners, Rounding::HalfUp),
         (false, true) if is_nearest => (Coordinates::HalfPixelUnshifted, Rounding::Floor),
         (false, true) => (Coordinates::HalfPixel, Rounding::Floor),
@@ -102,9 +121,11 @@ pub fn flagged_coordinates(
     })
 }
 
-/// As [`resize_axis`], but where the scale is below 1 the filter is stretched so that every element counts.
+/// As [`resize_axis`], but where the scale is below 1 the filter is stretched so that every element
+/// counts.
 ///
-/// Unless the scale is a constant, `extent` must be the input's extent times it, rounded to the nearest.
+/// Unless the scale is a constant, `extent` must be the input's extent times it, rounded to the
+/// nearest.
 pub fn shrink_axis_smoothly<'b>(
     x: Expr<'b>,
     axis: usize,
@@ -124,7 +145,8 @@ pub fn shrink_axis_smoothly<'b>(
     let reach = reach.maximum(&radius.into());
     let taps = at.floor() + (b.iota(&reach * 2) - &(&reach - 1)).cast(DType::F32);
     let distance = (taps - at).abs() * scale.min(1.0);
-    let mut weights = cubic.map_or((at.like(1.0) - distance).max(0.0), |a| cubic_weight(distance.min(2.0), a));
+    let mut weights =
+        cubic.map_or((at.like(1.0) - distance).max(0.0), |a| cubic_weight(distance.min(2.0), a));
     if exclude_outside {
         weights = (taps.greater_equal(0.0) & taps.less(&source)).select(weights, 0.0);
     }
@@ -136,9 +158,16 @@ pub fn shrink_axis_smoothly<'b>(
 }
 
 /// Reads one axis at an f32 vector of positions.
-pub fn interpolate_axis<'b>(x: Expr<'b>, axis: usize, at: Expr<'b>, interpolation: Interpolation) -> Expr<'b> {
+pub fn interpolate_axis<'b>(
+    x: Expr<'b>,
+    axis: usize,
+    at: Expr<'b>,
+    interpolation: Interpolation,
+) -> Expr<'b> {
     let source = x.dim(axis);
-    let read = |x: Expr<'b>, index: Expr<'b>| x.gather(axis, index.cast(DType::I64).clamp(0, &(&source - 1)));
+    let read = |x: Expr<'b>, index: Expr<'b>| {
+        x.gather(axis, index.cast(DType::I64).clamp(0, &(&source - 1)))
+    };
     let real = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) };
     let weight = |weights: Expr<'b>| weights.cast(real.dtype()).along(axis, x.rank());
     match interpolation {
@@ -149,13 +178,16 @@ pub fn interpolate_axis<'b>(x: Expr<'b>, axis: usize, at: Expr<'b>, interpolatio
         Interpolation::Linear => {
             let at = at.clamp(0.0, &(&source - 1));
             let (low, fraction) = (at.floor(), at - at.floor());
-            read(real, low) * weight(at.like(1.0) - fraction) + read(real, low + 1.0) * weight(fraction)
+            read(real, low) * weight(at.like(1.0) - fraction)
+                + read(real, low + 1.0) * weight(fraction)
         }
         Interpolation::Cubic { a, exclude_outside } => {
             let taps = [-1.0, 0.0, 1.0, 2.0].map(|offset| at.floor() + offset);
             let mut weights = taps.map(|tap| cubic_weight((at - tap).abs(), a));
             if exclude_outside {
-                let inside = |i: usize| (taps[i].greater_equal(0.0) & taps[i].less(&source)).select(weights[i], 0.0);
+                let inside = |i: usize| {
+                    (taps[i].greater_equal(0.0) & taps[i].less(&source)).select(weights[i], 0.0)
+                };
                 let kept = [0, 1, 2, 3].map(inside);
                 weights = kept.map(|weight| weight / (kept[0] + kept[1] + kept[2] + kept[3]));
             }
@@ -166,18 +198,31 @@ pub fn interpolate_axis<'b>(x: Expr<'b>, axis: usize, at: Expr<'b>, interpolatio
 }
 
 /// The whole factor by which each element is simply repeated, if that is what happens.
-fn repetition(source: &Dim, extent: &Dim, coordinates: Coordinates, interpolation: Interpolation) -> Option<i64> {
+fn repetition(
+    source: &Dim,
+    extent: &Dim,
+    coordinates: Coordinates,
+    interpolation: Interpolation,
+) -> Option<i64> {
     let Interpolation::Nearest(rounding) = interpolation else { return None };
     let factor = extent.exact_div(source)?.as_const().filter(|&factor| factor > 0)?;
     let repeats = matches!(
         (coordinates, rounding),
         (Coordinates::Asymmetric | Coordinates::HalfPixelUnshifted, Rounding::Floor)
-            | (Coordinates::HalfPixel | Coordinates::HalfPixelOrZero, Rounding::HalfDown | Rounding::HalfUp)
+            | (
+                Coordinates::HalfPixel | Coordinates::HalfPixelOrZero,
+                Rounding::HalfDown | Rounding::HalfUp
+            )
     );
     repeats.then_some(factor)
 }
 
-fn positions<'b>(source: &Dim, extent: &Dim, scale: Expr<'b>, coordinates: Coordinates) -> Expr<'b> {
+fn positions<'b>(
+    source: &Dim,
+    extent: &Dim,
+    scale: Expr<'b>,
+    coordinates: Coordinates,
+) -> Expr<'b> {
     let index = scale.builder().iota(extent).cast(DType::F32);
     let (from, to) = (scale.like(source), scale.like(extent));
     let half_pixel = (index + 0.5) / scale - 0.5;

@@ -3,7 +3,8 @@
 use super::{gather_elements, positions_along, scan};
 use crate::{Binary, DType, Dim, Error, Expr, Op, Reduction, Result};
 
-/// The first or last index of the greatest or least element along an axis, which stays. NaN beats every number.
+/// The first or last index of the greatest or least element along an axis, which stays. NaN beats
+/// every number.
 pub fn arg_extreme(x: Expr, kind: Reduction, axis: usize, last: bool) -> Expr {
     let mut is_best = x.equal(x.reduce(kind, &[axis]));
     if x.dtype().is_float() {
@@ -17,13 +18,17 @@ pub fn arg_extreme(x: Expr, kind: Reduction, axis: usize, last: bool) -> Expr {
     }
 }
 
-/// As [`arg_extreme`], for an index that the model goes on to use: an empty axis, which has none, is a fault.
+/// As [`arg_extreme`], for an index that the model goes on to use: an empty axis, which has none,
+/// is a fault.
 pub fn checked_arg_extreme(x: Expr, kind: Reduction, axis: usize, last: bool) -> Expr {
-    x.builder().require_at_most(&Dim::ONE, &x.dim(axis), || "an empty axis has no extreme element".to_owned());
+    x.builder().require_at_most(&Dim::ONE, &x.dim(axis), || {
+        "an empty axis has no extreme element".to_owned()
+    });
     arg_extreme(x, kind, axis, last)
 }
 
-/// The `k` largest or smallest elements along an axis, in order, and their indices. Ties go to the lower index.
+/// The `k` largest or smallest elements along an axis, in order, and their indices. Ties go to the
+/// lower index.
 pub fn top_k<'b>(x: Expr<'b>, axis: usize, k: &Dim, largest: bool) -> (Expr<'b>, Expr<'b>) {
     let last = x.rank().saturating_sub(1);
     let order = x.move_axis(axis, last).apply(Op::ArgSort { descending: largest });
@@ -38,7 +43,9 @@ pub fn true_positions(mask: Expr) -> Expr {
         let count = b.size(ones.sum(&[0]), "count", 0)?;
         // Each true element goes to its rank among them, and the others to a spare slot at the end.
         let slots = mask.select(ones.cumulative(Reduction::Sum, 0) - 1, &count);
-        Ok(b.full(DType::I64, &[&count + 1], 0.0).scatter(slots, b.iota(length), None).narrow(0, 0, count))
+        Ok(b.full(DType::I64, &[&count + 1], 0.0)
+            .scatter(slots, b.iota(length), None)
+            .narrow(0, 0, count))
     })
 }
 
@@ -63,27 +70,35 @@ pub fn range_length<'b>(start: Expr<'b>, limit: Expr<'b>, step: Expr<'b>) -> Exp
     (distance + step.abs() - 1) / step.abs()
 }
 
-/// The distinct slices of `x` along an axis, sorted or else as they first appear. It gives three i64 vectors: where
-/// each first appears, which of them each slice of `x` is, and how often each appears.
+/// The distinct slices of `x` along an axis, sorted or else as they first appear. It gives three
+/// i64 vectors: where each first appears, which of them each slice of `x` is, and how often each
+/// appears.
 pub fn unique(x: Expr, axis: usize, is_sorted: bool) -> Result<[Expr; 3]> {
     let (b, length, slices) = (x.builder(), x.dim(axis), x.move_axis(axis, 0));
     let width = (1..x.rank()).fold(Dim::ONE, |width, axis| width * slices.dim(axis));
     let (rows, at) = (slices.reshape(&[length.clone(), width.clone()]), b.iota(&length));
     let ascending = |keys| Expr::apply(keys, Op::ArgSort { descending: false });
-    // Stable sorts from the last column to the first order the rows, with each one's first appearance first.
+    // Stable sorts from the last column to the first order the rows, with each one's first
+    // appearance first.
     let order = scan(b, &width, &[at], |step, order| {
         let keys = rows.gather(1, -step + &(&width - 1)).gather(0, order[0]);
         Ok::<_, Error>(vec![order[0].gather(0, ascending(keys))])
     })?[0];
     let sorted = rows.gather(0, order);
-    let differs = sorted.not_equal(sorted.gather(0, (at - 1).max(0))).cast(DType::I32).sum(&[1]).flatten();
+    let differs =
+        sorted.not_equal(sorted.gather(0, (at - 1).max(0))).cast(DType::I32).sum(&[1]).flatten();
     let is_first = differs.greater(0) | at.equal(0);
     let mut firsts = order.gather(0, true_positions(is_first));
-    let mut groups = at.scatter(order, is_first.cast(DType::I64).cumulative(Reduction::Sum, 0) - 1, None);
+    let mut groups =
+        at.scatter(order, is_first.cast(DType::I64).cumulative(Reduction::Sum, 0) - 1, None);
     if !is_sorted {
         let appearance = ascending(firsts);
         (firsts, groups) = (firsts.gather(0, appearance), ascending(appearance).gather(0, groups));
     }
     let ones = b.full(DType::I64, &[length], 1.0);
-    Ok([firsts, groups, b.full(DType::I64, &firsts.shape(), 0.0).scatter(groups, ones, Some(Binary::Add))])
+    Ok([
+        firsts,
+        groups,
+        b.full(DType::I64, &firsts.shape(), 0.0).scatter(groups, ones, Some(Binary::Add)),
+    ])
 }

@@ -3,13 +3,22 @@
 use super::{OddPadding, pow};
 use crate::{Dim, Expr, Reduction, Window};
 
-/// The running totals along an axis, from its end if `is_reversed`. An exclusive one leaves out its own element.
-pub fn running_totals(x: Expr, kind: Reduction, axis: usize, is_exclusive: bool, is_reversed: bool) -> Expr {
+/// The running totals along an axis, from its end if `is_reversed`. An exclusive one leaves out its
+/// own element.
+pub fn running_totals(
+    x: Expr,
+    kind: Reduction,
+    axis: usize,
+    is_exclusive: bool,
+    is_reversed: bool,
+) -> Expr {
     let mut terms = if is_reversed { x.reverse(axis) } else { x };
     if is_exclusive {
-        let before: Vec<Dim> = (0..x.rank()).map(|other| usize::from(other == axis).into()).collect();
+        let before: Vec<Dim> =
+            (0..x.rank()).map(|other| usize::from(other == axis).into()).collect();
         let identity = x.builder().constant(kind.identity(x.dtype()));
-        terms = terms.pad(&before, &vec![Dim::ZERO; x.rank()], identity).narrow(axis, 0, x.dim(axis));
+        terms =
+            terms.pad(&before, &vec![Dim::ZERO; x.rank()], identity).narrow(axis, 0, x.dim(axis));
     }
     let totals = terms.cumulative(kind, axis);
     if is_reversed { totals.reverse(axis) } else { totals }
@@ -22,7 +31,8 @@ pub fn mean_and_variance<'b>(x: Expr<'b>, axes: &[usize]) -> [Expr<'b>; 2] {
     [mean, (centred * centred).mean(axes)]
 }
 
-/// Local response normalization: `x / (bias + scale * sum)^power`, for the sum of the squares of `size` neighbours.
+/// Local response normalization: `x / (bias + scale * sum)^power`, for the sum of the squares of
+/// `size` neighbours.
 pub struct LocalResponse {
     pub size: usize,
     pub scale: f64,
@@ -31,10 +41,12 @@ pub struct LocalResponse {
 }
 
 impl LocalResponse {
-    /// The neighbours lie along `axis`, with one more after the element than before it if their number is even.
+    /// The neighbours lie along `axis`, with one more after the element than before it if their
+    /// number is even.
     pub fn apply<'b>(&self, x: Expr<'b>, axis: usize) -> Expr<'b> {
         let (wide, shape) = (x.widen(), x.shape());
-        let (outer, inner) = (Dim::product(shape.iter().take(axis)), Dim::product(shape.iter().skip(axis + 1)));
+        let (outer, inner) =
+            (Dim::product(shape.iter().take(axis)), Dim::product(shape.iter().skip(axis + 1)));
         let mut window = Window::unit(1);
         window.split_padding(0, &(Dim::from(self.size) - 1), OddPadding::After);
         let squares = (wide * wide).reshape(&[outer, x.dim(axis), inner]);

@@ -29,11 +29,20 @@ pub struct LookupTable {
 impl LookupTable {
     /// `values` is a vector with an element for each key. Of equal keys, the last counts.
     pub fn new(keys: &[i64], values: &Tensor) -> Result<LookupTable> {
-        ensure!(values.shape() == [keys.len()], "it has {} keys for the values {}", keys.len(), values.ty());
+        ensure!(
+            values.shape() == [keys.len()],
+            "it has {} keys for the values {}",
+            keys.len(),
+            values.ty()
+        );
         let mut order: Vec<usize> = (0..keys.len()).rev().collect();
         order.sort_by_key(|&entry| keys[entry]);
         order.dedup_by_key(|entry| keys[*entry]);
-        let values = Tensor::from_scalars(values.dtype(), &[order.len()], order.iter().map(|&at| values.get(&[at])));
+        let values = Tensor::from_scalars(
+            values.dtype(),
+            &[order.len()],
+            order.iter().map(|&at| values.get(&[at])),
+        );
         Ok(LookupTable { keys: order.into_iter().map(|entry| keys[entry]).collect(), values })
     }
 
@@ -52,6 +61,8 @@ impl LookupTable {
             let further = (at + (1i64 << bit)).min(count as i64 - 1);
             keys.gather(0, further).less_equal(wanted).select(further, at)
         });
-        keys.gather(0, at).equal(wanted).select(b.constant(self.values.clone()).gather(0, at), absent)
+        keys.gather(0, at)
+            .equal(wanted)
+            .select(b.constant(self.values.clone()).gather(0, at), absent)
     }
 }

@@ -7,7 +7,8 @@ use crate::Expr;
 /// Above this, 1 is lost beside the square, which could also overflow.
 const LARGE: f64 = 1e9;
 
-/// Computes 16-bit floats in f32, since the steps of a formula need more range and digits than its result.
+/// Computes 16-bit floats in f32, since the steps of a formula need more range and digits than its
+/// result.
 fn widened(x: Expr, formula: fn(Expr) -> Expr) -> Expr {
     formula(x.widen()).cast(x.dtype())
 }
@@ -25,7 +26,9 @@ pub fn asin(x: Expr) -> Expr {
 }
 
 pub fn acosh(x: Expr) -> Expr {
-    widened(x, |x| x.less(LARGE).select((x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).ln_1p(), x.ln() + LN_2))
+    widened(x, |x| {
+        x.less(LARGE).select((x - 1.0 + (x - 1.0).sqrt() * (x + 1.0).sqrt()).ln_1p(), x.ln() + LN_2)
+    })
 }
 
 pub fn asinh(x: Expr) -> Expr {
@@ -56,6 +59,8 @@ pub fn sinh(x: Expr) -> Expr {
     widened(x, |x| {
         // The side that is not chosen stays finite, or its gradient would be zero times infinity.
         let near = x.clamp(-ONE_SIDED, ONE_SIDED);
-        x.abs().less(ONE_SIDED).select((near.exp_m1() - (-near).exp_m1()) * 0.5, super::sign(x) * half_exponential(x))
+        x.abs()
+            .less(ONE_SIDED)
+            .select((near.exp_m1() - (-near).exp_m1()) * 0.5, super::sign(x) * half_exponential(x))
     })
 }

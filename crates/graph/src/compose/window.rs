@@ -27,13 +27,16 @@ impl Window {
         }
     }
 
-    /// This window with enough more padding for a last, partial position, provided that it starts inside the input.
+    /// This window with enough more padding for a last, partial position, provided that it starts
+    /// inside the input.
     pub fn rounded_up(&self, extents: &[Dim], kernel: &[Dim]) -> Window {
         let mut window = self.clone();
         for (axis, (extent, taps)) in extents.iter().zip(kernel).enumerate() {
             let (stride, span) = (Dim::from(self.strides[axis]), self.span(axis, taps));
             let end = extent + &self.before[axis];
-            let steps = (&end + &self.after[axis] - &span).ceil_div(&stride).minimum(&(&end - 1).floor_div(&stride));
+            let steps = (&end + &self.after[axis] - &span)
+                .ceil_div(&stride)
+                .minimum(&(&end - 1).floor_div(&stride));
             window.after[axis] = (steps * stride + span - end).maximum(&Dim::ZERO);
         }
         window
@@ -42,7 +45,12 @@ impl Window {
 
 /// The mean of each window. Of the padding, only as much as `counted` has adds to the divisor.
 /// Integers are summed as they are, and give an f32.
-pub fn average_pool<'b>(x: Expr<'b>, size: &[usize], window: &Window, counted: &Window) -> Expr<'b> {
+pub fn average_pool<'b>(
+    x: Expr<'b>,
+    size: &[usize],
+    window: &Window,
+    counted: &Window,
+) -> Expr<'b> {
     let (b, rank) = (x.builder(), x.rank());
     let real = if x.dtype().is_float() { x.dtype() } else { DType::F32 };
     let sums = x.widen().pool(Reduction::Sum, size, window.clone());
@@ -54,7 +62,8 @@ pub fn average_pool<'b>(x: Expr<'b>, size: &[usize], window: &Window, counted: &
             counts = counts * taps as f64;
             continue;
         }
-        let starts = b.iota(sums.dim(axis + 1)) * window.strides[axis] as i64 - &window.before[axis];
+        let starts =
+            b.iota(sums.dim(axis + 1)) * window.strides[axis] as i64 - &window.before[axis];
         let at = starts.unsqueeze(&[1]) + b.iota(taps) * window.dilations[axis] as i64;
         let inside = at.greater_equal(&-before) & at.less(&(x.dim(axis + 1) + after));
         counts = counts * inside.cast(sums.dtype()).sum(&[1]).along(axis + 1, rank);

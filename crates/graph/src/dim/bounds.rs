@@ -18,13 +18,17 @@ pub(super) fn of_terms(terms: &[Term], typical: bool) -> (i64, i64) {
 /// The range of a function that is monotonic in each argument.
 fn corners(a: (i64, i64), b: (i64, i64), f: fn(i64, i64) -> i64) -> (i64, i64) {
     let values = [f(a.0, b.0), f(a.0, b.1), f(a.1, b.0), f(a.1, b.1)];
-    values.into_iter().fold((i64::MAX, i64::MIN), |(low, high), value| (low.min(value), high.max(value)))
+    values
+        .into_iter()
+        .fold((i64::MAX, i64::MIN), |(low, high), value| (low.min(value), high.max(value)))
 }
 
 fn of_atom(atom: &Atom, typical: bool) -> (i64, i64) {
     let of = |size: &Dim| if typical { size.typical_bounds() } else { size.bounds() };
     match atom {
-        Atom::Symbol(symbol) => (symbol.min(), if typical { symbol.typical() } else { symbol.max() }),
+        Atom::Symbol(symbol) => {
+            (symbol.min(), if typical { symbol.typical() } else { symbol.max() })
+        }
         Atom::Min(a, b) => corners(of(a), of(b), i64::min),
         Atom::Max(a, b) => corners(of(a), of(b), i64::max),
         Atom::FloorDiv(a, b) if of(b).0 > 0 => corners(of(a), of(b), i64::div_euclid),
@@ -51,7 +55,8 @@ impl Dim {
         }
     }
 
-    /// Its upper bound, with each unbounded symbol at its typical value. Costs and limits are judged by this.
+    /// Its upper bound, with each unbounded symbol at its typical value. Costs and limits are
+    /// judged by this.
     pub fn typical(&self) -> i64 {
         self.typical_bounds().1
     }
@@ -89,16 +94,18 @@ impl Dim {
     pub fn minimum(&self, other: &Dim) -> Dim {
         match self.ordered(other) {
             Some((lesser, _)) => lesser.clone(),
-            None => self
-                .without_limit_above(other)
-                .unwrap_or_else(|| Dim::from_atom(Atom::Min(self.min(other).clone(), self.max(other).clone()))),
+            None => self.without_limit_above(other).unwrap_or_else(|| {
+                Dim::from_atom(Atom::Min(self.min(other).clone(), self.max(other).clone()))
+            }),
         }
     }
 
     /// `min(min(513, n), 512)` is `min(n, 512)`.
     fn without_limit_above(&self, other: &Dim) -> Option<Dim> {
         [(self, other), (other, self)].into_iter().find_map(|(inner, limit)| {
-            let [(1, [Atom::Min(first, second)])] = inner.terms().collect::<Vec<_>>()[..] else { return None };
+            let [(1, [Atom::Min(first, second)])] = inner.terms().collect::<Vec<_>>()[..] else {
+                return None;
+            };
             (limit.as_const()? <= first.as_const()?).then(|| second.minimum(limit))
         })
     }
@@ -132,16 +139,21 @@ impl Dim {
             Atom::Max(..) => coefficient < 0,
             _ => false,
         };
-        let Some((coefficient, atom)) = lone.min_by_key(|&(coefficient, atom)| !needs_both(coefficient, atom)) else {
+        let Some((coefficient, atom)) =
+            lone.min_by_key(|&(coefficient, atom)| !needs_both(coefficient, atom))
+        else {
             return false;
         };
         let rest = self - Dim::from_atom(atom.clone()) * coefficient;
         let holds_with = |value: &Dim| (&rest + value * coefficient).is_non_negative(depth - 1);
         match atom {
-            Atom::Min(a, b) | Atom::Max(a, b) if needs_both(coefficient, atom) => holds_with(a) && holds_with(b),
+            Atom::Min(a, b) | Atom::Max(a, b) if needs_both(coefficient, atom) => {
+                holds_with(a) && holds_with(b)
+            }
             Atom::Min(a, b) | Atom::Max(a, b) => holds_with(a) || holds_with(b),
             Atom::FloorDiv(a, k) if k.as_const().is_some_and(|k| k > 0) => {
-                // k * floor(a / k) lies in a - (k - 1) ..= a, and a multiple of k above -k is not negative.
+                // k * floor(a / k) lies in a - (k - 1) ..= a, and a multiple of k above -k is not
+                // negative.
                 let worst = if coefficient > 0 { a - (k - 1) } else { a.clone() };
                 (&rest * k + worst * coefficient + (k - 1)).is_non_negative(depth - 1)
             }

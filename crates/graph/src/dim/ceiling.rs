@@ -1,4 +1,5 @@
-//! Upper bounds that are themselves sizes, so that memory can follow the sizes that a caller names at run time.
+//! Upper bounds that are themselves sizes, so that memory can follow the sizes that a caller names
+//! at run time.
 
 use super::{Atom, Dim, Symbol};
 
@@ -8,8 +9,8 @@ const DEPTH: u32 = 4;
 type IsGiven<'a> = &'a dyn Fn(&Symbol) -> bool;
 
 impl Dim {
-    /// A size that depends only on the symbols that are given, never falls as they grow, and is never below this one.
-    /// So its value where they are largest bounds this size in every call.
+    /// A size that depends only on the symbols that are given, never falls as they grow, and is
+    /// never below this one. So its value where they are largest bounds this size in every call.
     pub fn ceiling(&self, is_given: IsGiven) -> Dim {
         let ceiling = self.ceiling_within(is_given, DEPTH);
         if ceiling.check_length().is_ok() { ceiling } else { self.upper_bound().into() }
@@ -19,17 +20,23 @@ impl Dim {
         if self.rises(is_given) {
             return self.clone();
         }
-        let of_terms = || self.terms().fold(Dim::ZERO, |sum, term| sum + term_ceiling(term, is_given, depth));
-        let ceiling =
-            (depth > 0).then(|| self.ceiling_by_cases(is_given, depth - 1)).flatten().unwrap_or_else(of_terms);
+        let of_terms =
+            || self.terms().fold(Dim::ZERO, |sum, term| sum + term_ceiling(term, is_given, depth));
+        let ceiling = (depth > 0)
+            .then(|| self.ceiling_by_cases(is_given, depth - 1))
+            .flatten()
+            .unwrap_or_else(of_terms);
         ceiling.minimum(&self.upper_bound().into())
     }
 
     /// Whether it is plainly its own ceiling.
     fn rises(&self, is_given: IsGiven) -> bool {
         self.terms().all(|(coefficient, atoms)| {
-            let is_positive = |atom: &Atom| atoms.len() == 1 || Dim::from_atom(atom.clone()).lower_bound() >= 0;
-            atoms.is_empty() || (coefficient > 0 && atoms.iter().all(|atom| atom.rises(is_given) && is_positive(atom)))
+            let is_positive =
+                |atom: &Atom| atoms.len() == 1 || Dim::from_atom(atom.clone()).lower_bound() >= 0;
+            atoms.is_empty()
+                || (coefficient > 0
+                    && atoms.iter().all(|atom| atom.rises(is_given) && is_positive(atom)))
         })
     }
 
@@ -39,11 +46,14 @@ impl Dim {
             (coefficient, [atom]) if !matches!(atom, Atom::Symbol(_)) => Some((coefficient, atom)),
             _ => None,
         });
-        let (coefficient, atom) = lone.min_by_key(|&(coefficient, atom)| coefficient > 0 && atom.rises(is_given))?;
+        let (coefficient, atom) =
+            lone.min_by_key(|&(coefficient, atom)| coefficient > 0 && atom.rises(is_given))?;
         let rest = self - Dim::from_atom(atom.clone()) * coefficient;
         let with = |value: &Dim| (&rest + value * coefficient).ceiling_within(is_given, depth);
         match atom {
-            Atom::Min(a, b) | Atom::Max(a, b) if matches!(atom, Atom::Max(..)) == (coefficient > 0) => {
+            Atom::Min(a, b) | Atom::Max(a, b)
+                if matches!(atom, Atom::Max(..)) == (coefficient > 0) =>
+            {
                 Some(with(a).maximum(&with(b)))
             }
             Atom::Min(a, b) | Atom::Max(a, b) => Some(with(a).minimum(&with(b))),
@@ -62,7 +72,9 @@ fn term_ceiling((coefficient, atoms): (i64, &[Atom]), is_given: IsGiven, depth: 
     let ceiling = |atom: &Atom| atom.ceiling(is_given, depth);
     if atoms.len() > 1 && atoms.iter().any(|atom| least(atom) < 0) {
         let magnitude = |atom: &Atom| ceiling(atom).maximum(&least(atom).saturating_abs().into());
-        return atoms.iter().fold(coefficient.saturating_abs().into(), |product, atom| product * magnitude(atom));
+        return atoms
+            .iter()
+            .fold(coefficient.saturating_abs().into(), |product, atom| product * magnitude(atom));
     }
     let factor = |atom: &Atom| if coefficient > 0 { ceiling(atom) } else { least(atom).into() };
     atoms.iter().fold(coefficient.into(), |product, atom| product * factor(atom))
@@ -73,7 +85,9 @@ impl Atom {
         match self {
             Atom::Symbol(symbol) => is_given(symbol),
             Atom::Min(a, b) | Atom::Max(a, b) => a.rises(is_given) && b.rises(is_given),
-            Atom::FloorDiv(a, b) => a.rises(is_given) && b.as_const().is_some_and(|divisor| divisor > 0),
+            Atom::FloorDiv(a, b) => {
+                a.rises(is_given) && b.as_const().is_some_and(|divisor| divisor > 0)
+            }
         }
     }
 

@@ -11,7 +11,9 @@ impl Dim {
             Some(k) => self.floor_div_by(k),
             None => {
                 let exact = self.exact_div(divisor).filter(|_| divisor.differs_from(&Dim::ZERO));
-                exact.unwrap_or_else(|| Dim::from_atom(Atom::FloorDiv(self.clone(), divisor.clone())))
+                exact.unwrap_or_else(|| {
+                    Dim::from_atom(Atom::FloorDiv(self.clone(), divisor.clone()))
+                })
             }
         }
     }
@@ -37,7 +39,8 @@ impl Dim {
             for factor in factors {
                 remaining.remove(remaining.iter().position(|atom| atom == factor)?);
             }
-            if coefficient.checked_rem(scale)? != 0 || coefficient.unsigned_abs() >= i64::MAX as u64 {
+            if coefficient.checked_rem(scale)? != 0 || coefficient.unsigned_abs() >= i64::MAX as u64
+            {
                 return None;
             }
             let step = Dim::from_terms([(coefficient / scale, remaining)]);
@@ -64,11 +67,13 @@ impl Dim {
                 .map(|(coefficient, atoms)| (coefficient.div_euclid(k), atoms)),
         );
         let rest = self - &whole * k;
-        let (least, greatest) = (rest.lower_bound().div_euclid(k), rest.upper_bound().div_euclid(k));
+        let (least, greatest) =
+            (rest.lower_bound().div_euclid(k), rest.upper_bound().div_euclid(k));
         if least == greatest {
             return whole + least;
         }
-        let common = rest.terms().filter(|(_, atoms)| !atoms.is_empty()).fold(k, |g, (c, _)| gcd(g, c % k));
+        let common =
+            rest.terms().filter(|(_, atoms)| !atoms.is_empty()).fold(k, |g, (c, _)| gcd(g, c % k));
         if common > 1 {
             return whole + rest.floor_div_by(common).floor_div_by(k / common);
         }
@@ -77,7 +82,8 @@ impl Dim {
             if let (1, [inner @ Atom::FloorDiv(a, j)]) = term
                 && let Some(both) = j.as_const().and_then(|j| j.checked_mul(k))
             {
-                return whole + (a + (&rest - Dim::from_atom(inner.clone())) * j).floor_div_by(both);
+                return whole
+                    + (a + (&rest - Dim::from_atom(inner.clone())) * j).floor_div_by(both);
             }
         }
         whole + Dim::from_atom(Atom::FloorDiv(rest, k.into()))

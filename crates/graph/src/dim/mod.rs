@@ -1,8 +1,9 @@
 //! Sizes as algebra: canonical polynomials over bounded symbols.
 //!
-//! Equal forms mean equal values. Unequal forms prove nothing, so ask [`Dim::at_most`] or [`Dim::differs_from`].
-//! Arithmetic saturates; the builder refuses any tensor whose size comes near that. Likewise a polynomial that grows
-//! too long becomes one opaque size, of which nothing can be proved, and which no type or op may hold.
+//! Equal forms mean equal values. Unequal forms prove nothing, so ask [`Dim::at_most`] or
+//! [`Dim::differs_from`]. Arithmetic saturates; the builder refuses any tensor whose size comes
+//! near that. Likewise a polynomial that grows too long becomes one opaque size, of which nothing
+//! can be proved, and which no type or op may hold.
 
 mod bounds;
 mod ceiling;
@@ -18,7 +19,8 @@ pub use symbol::Symbol;
 /// The most factors in a size of a model.
 const MAX_FACTORS: usize = 1 << 10;
 
-/// The most factors in any polynomial. It leaves room for the products of a model's sizes that address elements.
+/// The most factors in any polynomial. It leaves room for the products of a model's sizes that
+/// address elements.
 const MAX_COMPUTED_FACTORS: usize = 1 << 16;
 
 /// A factor that multiplication cannot take apart.
@@ -57,14 +59,18 @@ impl Atom {
     fn is_unbounded(&self) -> bool {
         match self {
             Atom::Symbol(symbol) => symbol.is_unbounded(),
-            Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => a.is_unbounded() || b.is_unbounded(),
+            Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
+                a.is_unbounded() || b.is_unbounded()
+            }
         }
     }
 
     fn factor_count(&self) -> usize {
         match self {
             Atom::Symbol(_) => 1,
-            Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => 1 + a.factor_count() + b.factor_count(),
+            Atom::FloorDiv(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
+                1 + a.factor_count() + b.factor_count()
+            }
         }
     }
 }
@@ -96,7 +102,8 @@ impl Dim {
 
     fn polynomial(terms: Vec<Term>, factor_count: usize) -> Dim {
         let is_unbounded = terms.iter().flat_map(|term| &term.1).any(Atom::is_unbounded);
-        let (bounds, typical) = (bounds::of_terms(&terms, false), is_unbounded.then(|| bounds::of_terms(&terms, true)));
+        let (bounds, typical) =
+            (bounds::of_terms(&terms, false), is_unbounded.then(|| bounds::of_terms(&terms, true)));
         Dim(Form::Polynomial(Arc::new(Polynomial { terms, bounds, typical, factor_count })))
     }
 
@@ -110,7 +117,8 @@ impl Dim {
         self.factor_count() >= MAX_COMPUTED_FACTORS
     }
 
-    /// How many atoms it is written with, counting those inside others. That also bounds how deeply they nest.
+    /// How many atoms it is written with, counting those inside others. That also bounds how deeply
+    /// they nest.
     pub(crate) fn factor_count(&self) -> usize {
         match &self.0 {
             Form::Constant(_) => 0,
@@ -119,7 +127,10 @@ impl Dim {
     }
 
     pub(crate) fn check_length(&self) -> crate::Result<()> {
-        crate::ensure!(self.factor_count() <= MAX_FACTORS, "a size passes the limit of {MAX_FACTORS} factors");
+        crate::ensure!(
+            self.factor_count() <= MAX_FACTORS,
+            "a size passes the limit of {MAX_FACTORS} factors"
+        );
         Ok(())
     }
 
@@ -131,7 +142,8 @@ impl Dim {
         self.terms().map(|(coefficient, atoms)| (coefficient, atoms.to_vec()))
     }
 
-    /// The summands, each a coefficient times a product of atoms. A constant term has no atoms; zero has no terms.
+    /// The summands, each a coefficient times a product of atoms. A constant term has no atoms;
+    /// zero has no terms.
     pub fn terms(&self) -> impl Iterator<Item = (i64, &[Atom])> {
         let (constant, terms) = match &self.0 {
             Form::Constant(constant) => ((*constant != 0).then_some((*constant, &[][..])), &[][..]),
@@ -196,8 +208,9 @@ impl Dim {
             Atom::Min(a, b) => a.substitute(value_of).minimum(&b.substitute(value_of)),
             Atom::Max(a, b) => a.substitute(value_of).maximum(&b.substitute(value_of)),
         };
-        let term =
-            |(coefficient, atoms): (i64, &[Atom])| atoms.iter().fold(Dim::from(coefficient), |p, a| p * replace(a));
+        let term = |(coefficient, atoms): (i64, &[Atom])| {
+            atoms.iter().fold(Dim::from(coefficient), |p, a| p * replace(a))
+        };
         self.terms().map(term).fold(Dim::ZERO, |sum, term| sum + term)
     }
 
@@ -322,7 +335,8 @@ impl fmt::Display for Dim {
             })?;
             let magnitude = coefficient.unsigned_abs();
             let number = (magnitude != 1 || atoms.is_empty()).then(|| magnitude.to_string());
-            let factors: Vec<String> = number.into_iter().chain(atoms.iter().map(Atom::to_string)).collect();
+            let factors: Vec<String> =
+                number.into_iter().chain(atoms.iter().map(Atom::to_string)).collect();
             f.write_str(&factors.join("*"))?;
         }
         Ok(())

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::Dim;
 
-/// A size that is known only during a call, between inclusive bounds. Its name is its identity within a model.
+/// A size that is known only during a call, between inclusive bounds. Its name is its identity
+/// within a model.
 #[derive(Clone)]
 pub struct Symbol(Arc<Definition>);
 
@@ -30,7 +31,8 @@ enum Max {
 }
 
 impl Symbol {
-    /// The greatest value of a symbol that has no bound of its own. Exporters write this or more for "to the end".
+    /// The greatest value of a symbol that has no bound of its own. Exporters write this or more
+    /// for "to the end".
     pub const LIMIT: i64 = i32::MAX as i64;
 
     pub fn new(name: impl Into<String>, min: i64, max: i64) -> Symbol {
@@ -45,7 +47,11 @@ impl Symbol {
 
     /// A size that the data decides, and that is at most the [ceiling](Dim::ceiling) of some other.
     pub fn below(name: impl Into<String>, min: i64, ceiling: Dim) -> Symbol {
-        let max = if ceiling.is_unbounded() { Max::Ceiling(ceiling) } else { Max::Number(ceiling.upper_bound()) };
+        let max = if ceiling.is_unbounded() {
+            Max::Ceiling(ceiling)
+        } else {
+            Max::Number(ceiling.upper_bound())
+        };
         Symbol(Arc::new(Definition { name: name.into(), min, max }))
     }
 
@@ -58,7 +64,8 @@ impl Symbol {
         &self.0.name
     }
 
-    /// The least and greatest value. On an owned symbol, `min` and `max` would name the methods of [`Ord`].
+    /// The least and greatest value. On an owned symbol, `min` and `max` would name the methods of
+    /// [`Ord`].
     pub fn bounds(&self) -> (i64, i64) {
         (self.0.min, self.max())
     }

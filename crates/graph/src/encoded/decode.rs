@@ -1,4 +1,5 @@
-//! From codes to numbers. Results lie in the codes' memory order, so that a transposed weight streams through.
+//! From codes to numbers. Results lie in the codes' memory order, so that a transposed weight
+//! streams through.
 
 use std::cmp::Reverse;
 
@@ -24,8 +25,8 @@ impl Encoded {
         permute(&dense_strides(ordered.shape()), &back)
     }
 
-    /// The codes less their zero points, as i8 if they fit and else as i16, and the greatest magnitude among them.
-    /// `None` unless they are integers that an i16 holds.
+    /// The codes less their zero points, as i8 if they fit and else as i16, and the greatest
+    /// magnitude among them. `None` unless they are integers that an i16 holds.
     pub fn steps(&self) -> Option<(Tensor, u16)> {
         if self.codes.dtype().is_float() {
             return None;
@@ -52,7 +53,8 @@ impl Encoded {
     }
 
     fn filled(&self, dtype: DType, bytes: Vec<u8>) -> Tensor {
-        Tensor::from_bytes(dtype, self.shape(), bytes.into()).expect("there is an element for each code")
+        Tensor::from_bytes(dtype, self.shape(), bytes.into())
+            .expect("there is an element for each code")
     }
 
     /// The values in row-major order.
@@ -67,21 +69,33 @@ impl Encoded {
         reals
     }
 
-    fn update_by_block(&self, reals: &mut [Real], parameters: &Tensor, update: impl Fn(f32, f32) -> f32) {
+    fn update_by_block(
+        &self,
+        reals: &mut [Real],
+        parameters: &Tensor,
+        update: impl Fn(f32, f32) -> f32,
+    ) {
         let stored = parameters.without_broadcast();
         let (shape, grid, values) = (self.shape(), stored.shape(), widen(&stored));
         let update_run = |run: &mut [Real], value: Real| {
             let value = f32::from_le_bytes(value);
-            run.iter_mut().for_each(|real| *real = update(f32::from_le_bytes(*real), value).to_le_bytes());
+            run.iter_mut()
+                .for_each(|real| *real = update(f32::from_le_bytes(*real), value).to_le_bytes());
         };
-        // A row starts at the last axis along which the parameters vary, and has a run for each block of that axis.
-        let Some(last) = grid.iter().rposition(|&blocks| blocks > 1) else { return update_run(reals, values[0]) };
+        // A row starts at the last axis along which the parameters vary, and has a run for each
+        // block of that axis.
+        let Some(last) = grid.iter().rposition(|&blocks| blocks > 1) else {
+            return update_run(reals, values[0]);
+        };
         let inner: usize = shape[last + 1..].iter().product();
         let mut at = vec![0; last];
         for row in reals.chunks_mut(shape[last] * inner) {
-            let owner = (0..last).fold(0, |owner, axis| owner * grid[axis] + at[axis] / self.block[axis] % grid[axis]);
+            let owner = (0..last).fold(0, |owner, axis| {
+                owner * grid[axis] + at[axis] / self.block[axis] % grid[axis]
+            });
             let runs = row.chunks_mut(self.block[last] * inner);
-            runs.zip(&values[owner * grid[last]..]).for_each(|(run, &value)| update_run(run, value));
+            runs.zip(&values[owner * grid[last]..])
+                .for_each(|(run, &value)| update_run(run, value));
             advance(&mut at, &shape[..last]);
         }
     }
@@ -94,8 +108,10 @@ fn widen(tensor: &Tensor) -> Vec<Real> {
     }
     let bytes = &tensor.to_dense_bytes()[..];
     let nibbles = |widen: fn(u8) -> f32| {
-        let pairs: Vec<[Real; 2]> =
-            bytes.iter().map(|&byte| [byte & 15, byte >> 4].map(|nibble| widen(nibble).to_le_bytes())).collect();
+        let pairs: Vec<[Real; 2]> = bytes
+            .iter()
+            .map(|&byte| [byte & 15, byte >> 4].map(|nibble| widen(nibble).to_le_bytes()))
+            .collect();
         let mut reals = pairs.into_flattened();
         reals.truncate(tensor.len());
         reals

@@ -23,7 +23,9 @@ impl Unary {
     fn gradient<'b>(self, x: Expr<'b>, y: Expr<'b>, g: Expr<'b>) -> Flow<'b> {
         let complement = |x: Expr<'b>| x.like(1.0) - x;
         Flow::Adds(match self {
-            Unary::Not | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc => return Flow::Flat,
+            Unary::Not | Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc => {
+                return Flow::Flat;
+            }
             Unary::Keep => g,
             Unary::Neg => -g,
             Unary::Abs => g * compose::sign(x),
@@ -38,14 +40,20 @@ impl Unary {
             Unary::Sin => g * x.cos(),
             Unary::Cos => -g * x.sin(),
             Unary::Atan => g / (x * x + 1.0),
-            Unary::Gelu => g * (((x * FRAC_1_SQRT_2).erf() + 1.0) + x * (x * x * -0.5).exp() * FRAC_2_PI.sqrt()) * 0.5,
+            Unary::Gelu => {
+                g * (((x * FRAC_1_SQRT_2).erf() + 1.0)
+                    + x * (x * x * -0.5).exp() * FRAC_2_PI.sqrt())
+                    * 0.5
+            }
             Unary::GeluTanh => {
                 let tanh = ((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).tanh();
                 let inner = (x * x * (3.0 * 0.044715) + 1.0) * FRAC_2_PI.sqrt();
                 g * (tanh + 1.0 + x * complement(tanh * tanh) * inner) * 0.5
             }
             Unary::Silu => g * x.sigmoid() * (x * complement(x.sigmoid()) + 1.0),
-            Unary::HardSwish => x.greater(-3.0).select(x.less(3.0).select(g * (x * (1.0 / 3.0) + 0.5), g), 0.0),
+            Unary::HardSwish => {
+                x.greater(-3.0).select(x.less(3.0).select(g * (x * (1.0 / 3.0) + 0.5), g), 0.0)
+            }
         })
     }
 }
@@ -63,12 +71,19 @@ impl Binary {
             Binary::Div if is_first => g / other,
             Binary::Div => -g * y / own,
             Binary::Rem => -g * ((other - y) / own).round(),
-            Binary::Pow if is_first => other.not_equal(0.0).select(g * other * compose::pow(own, other - 1.0), 0.0),
+            Binary::Pow if is_first => {
+                other.not_equal(0.0).select(g * other * compose::pow(own, other - 1.0), 0.0)
+            }
             Binary::Pow => other.not_equal(0.0).select(g * y * other.ln(), 0.0),
-            // A ReLU passes nothing at zero. Reading only the result leaves it fused with the layer before.
+            // A ReLU passes nothing at zero. Reading only the result leaves it fused with the layer
+            // before.
             Binary::Min | Binary::Max if other.is_constant() => y.not_equal(other).select(g, 0.0),
-            Binary::Min | Binary::Max => y.equal(own).select(y.equal(other).select(g * 0.5, g), 0.0),
-            Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr => return Flow::Flat,
+            Binary::Min | Binary::Max => {
+                y.equal(own).select(y.equal(other).select(g * 0.5, g), 0.0)
+            }
+            Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr => {
+                return Flow::Flat;
+            }
         })
     }
 }

@@ -4,7 +4,8 @@ use super::reduce::{is_zero, product_of_others, without_zeros};
 use super::step::{Flow, Step};
 use crate::{Binary, DType, Expr};
 
-/// Adds each part of the cotangent to the place that it was read from. In a loop, that then costs only those places.
+/// Adds each part of the cotangent to the place that it was read from. In a loop, that then costs
+/// only those places.
 pub(super) fn gather_gradient<'b>(step: &Step<'_, 'b>, axis: usize) -> Flow<'b> {
     let (data, indices) = (step.inputs[0], step.inputs[1].flatten());
     let mut shape = data.shape();
@@ -38,7 +39,12 @@ pub(super) fn scatter_gradient<'b>(step: &Step<'_, 'b>, combine: Option<Binary>)
         }
         Some(Binary::Mul) => {
             let product = without_zeros(data).scatter(indices, without_zeros(updates), combine);
-            reached(g) * product_of_others(inputs[operand], reached(product), reached(count(&|x, _| is_zero(x))))
+            reached(g)
+                * product_of_others(
+                    inputs[operand],
+                    reached(product),
+                    reached(count(&|x, _| is_zero(x))),
+                )
         }
         Some(_) => return Flow::Undefined,
     })

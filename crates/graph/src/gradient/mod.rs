@@ -1,4 +1,5 @@
-//! The gradient of each op, in a file for each family of `op`. The rules are built of ops and compositions.
+//! The gradient of each op, in a file for each family of `op`. The rules are built of ops and
+//! compositions.
 
 mod contract;
 mod elementwise;
@@ -17,7 +18,10 @@ impl Op {
     /// Where each operand of a concatenation begins. Other ops have no parts.
     pub fn part_starts(&self, inputs: &[Expr]) -> Vec<Dim> {
         let Op::Concat { axis } = self else { return Vec::new() };
-        inputs.iter().scan(Dim::ZERO, |end, part| Some(std::mem::replace(end, &*end + part.dim(*axis)))).collect()
+        inputs
+            .iter()
+            .scan(Dim::ZERO, |end, part| Some(std::mem::replace(end, &*end + part.dim(*axis))))
+            .collect()
     }
 
     /// The reverse-mode rule of an op that has one output and no regions.
@@ -25,15 +29,22 @@ impl Op {
         let (x, g) = (step.inputs[0], step.cotangent);
         let all = [x, step.output, g];
         Flow::Adds(match self {
-            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => return elementwise::gradient(self, step),
+            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Cast(_) => {
+                return elementwise::gradient(self, step);
+            }
             Op::Reshape { .. } => g.apply(Op::Reshape { shape: x.shape() }),
             Op::Transpose { order } => g.transpose(&inverse_order(order)),
             Op::Broadcast { .. } => sum_to(g, x),
             Op::Slice { start, step, .. } => movement::slice_gradient(x, start, step, g),
-            Op::Concat { axis } => {
-                g.stride(*axis, step.starts[step.operand].clone(), 1, step.inputs[step.operand].dim(*axis))
+            Op::Concat { axis } => g.stride(
+                *axis,
+                step.starts[step.operand].clone(),
+                1,
+                step.inputs[step.operand].dim(*axis),
+            ),
+            Op::Pad { before, after } => {
+                movement::pad_gradient(x, before, after, step.operand == 1, g)
             }
-            Op::Pad { before, after } => movement::pad_gradient(x, before, after, step.operand == 1, g),
             Op::Gather { axis } => return index::gather_gradient(step, *axis),
             Op::Scatter { combine } => return index::scatter_gradient(step, *combine),
             Op::Reduce { kind, axes } => reduce::reduce_gradient(all, *kind, axes),
@@ -44,9 +55,15 @@ impl Op {
             }
             Op::MatMul => contract::matmul_gradient(step),
             Op::Conv { window, groups } => contract::conv_gradient(step, window, *groups),
-            Op::ConvTranspose { window, groups } => contract::conv_transpose_gradient(step, window, *groups),
-            Op::Pool { kind, size, window } => return window::pool_gradient(all, *kind, size, window),
-            Op::Bitcast(_) | Op::Extern { .. } | Op::If { .. } | Op::While { .. } => return Flow::Undefined,
+            Op::ConvTranspose { window, groups } => {
+                contract::conv_transpose_gradient(step, window, *groups)
+            }
+            Op::Pool { kind, size, window } => {
+                return window::pool_gradient(all, *kind, size, window);
+            }
+            Op::Bitcast(_) | Op::Extern { .. } | Op::If { .. } | Op::While { .. } => {
+                return Flow::Undefined;
+            }
             Op::Constant(_)
             | Op::Encoded(_)
             | Op::Dims { .. }

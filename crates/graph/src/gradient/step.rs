@@ -42,6 +42,7 @@ impl<'b> Flow<'b> {
 
 /// Sums a cotangent over the axes along which `operand` was broadcast.
 pub(super) fn sum_to<'b>(all: Expr<'b>, operand: Expr<'b>) -> Expr<'b> {
-    let repeated: Vec<usize> = (0..operand.rank()).filter(|&axis| operand.dim(axis).is_one()).collect();
+    let repeated: Vec<usize> =
+        (0..operand.rank()).filter(|&axis| operand.dim(axis).is_one()).collect();
     all.sum(&repeated)
 }

@@ -7,7 +7,8 @@ use crate::named_enum::named_enum;
 use crate::{DType, Scalar};
 
 named_enum! {
-    /// A function of one element. The last four are composites, which [`crate::compose::expand`] spells out.
+    /// A function of one element. The last four are composites, which [`crate::compose::expand`]
+    /// spells out.
     Unary {
         Neg "neg",
         Abs "abs",
@@ -59,10 +60,16 @@ impl Unary {
         let sigmoid = || 1.0 / (1.0 + libm::exp(-x));
         let y = match self {
             Unary::Keep => return operand,
-            Unary::Not if dtype == DType::Bool => return Scalar::from_bits(dtype, operand.bits() ^ 1),
+            Unary::Not if dtype == DType::Bool => {
+                return Scalar::from_bits(dtype, operand.bits() ^ 1);
+            }
             Unary::Not => return Scalar::from_bits(dtype, !operand.bits()),
-            Unary::Neg if dtype.is_integer() => return Scalar::from_i128(dtype, -operand.as_i128()),
-            Unary::Abs if dtype.is_integer() => return Scalar::from_i128(dtype, operand.as_i128().abs()),
+            Unary::Neg if dtype.is_integer() => {
+                return Scalar::from_i128(dtype, -operand.as_i128());
+            }
+            Unary::Abs if dtype.is_integer() => {
+                return Scalar::from_i128(dtype, operand.as_i128().abs());
+            }
             Unary::Neg => -x,
             Unary::Abs => x.abs(),
             Unary::Floor => x.floor(),
@@ -83,7 +90,9 @@ impl Unary {
             // These take their limit, where their expansions multiply infinity by zero.
             Unary::Gelu | Unary::GeluTanh | Unary::Silu if x == f64::NEG_INFINITY => -0.0,
             Unary::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
-            Unary::GeluTanh => 0.5 * x * (1.0 + libm::tanh(FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x))),
+            Unary::GeluTanh => {
+                0.5 * x * (1.0 + libm::tanh(FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)))
+            }
             Unary::Silu => x * sigmoid(),
             Unary::HardSwish => x * (x / 6.0 + 0.5).clamp(0.0, 1.0),
         };
@@ -112,7 +121,8 @@ named_enum! {
         Xor "xor",
         /// A count that is negative, or the width or more, gives 0.
         Shl "shl",
-        /// Arithmetic if signed. A count that is negative, or the width or more, gives 0 or the sign.
+        /// Arithmetic if signed. A count that is negative, or the width or more, gives 0 or the
+        /// sign.
         Shr "shr",
     }
 }
@@ -125,12 +135,23 @@ impl Binary {
             Binary::Pow => dtype.is_float(),
             Binary::And | Binary::Or | Binary::Xor => !dtype.is_float(),
             Binary::Shl | Binary::Shr => dtype.is_integer(),
-            Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Rem => dtype != DType::Bool,
+            Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Rem => {
+                dtype != DType::Bool
+            }
         }
     }
 
     pub fn is_commutative(self) -> bool {
-        matches!(self, Binary::Add | Binary::Mul | Binary::Min | Binary::Max | Binary::And | Binary::Or | Binary::Xor)
+        matches!(
+            self,
+            Binary::Add
+                | Binary::Mul
+                | Binary::Min
+                | Binary::Max
+                | Binary::And
+                | Binary::Or
+                | Binary::Xor
+        )
     }
 
     /// Applies the function to elements of one type, which it accepts.
@@ -154,7 +175,9 @@ impl Binary {
             Binary::Min if a.is_nan() || a < b => a,
             Binary::Max if a.is_nan() || a > b => a,
             Binary::Min | Binary::Max => b,
-            Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr => unreachable!("{self:?} of floats"),
+            Binary::And | Binary::Or | Binary::Xor | Binary::Shl | Binary::Shr => {
+                unreachable!("{self:?} of floats")
+            }
         }
     }
 
@@ -203,5 +226,9 @@ impl Compare {
 
 /// The order of two elements, unless one is NaN.
 pub(super) fn order(a: Scalar, b: Scalar) -> Option<Ordering> {
-    if a.dtype().is_float() { a.as_f64().partial_cmp(&b.as_f64()) } else { Some(a.as_i128().cmp(&b.as_i128())) }
+    if a.dtype().is_float() {
+        a.as_f64().partial_cmp(&b.as_f64())
+    } else {
+        Some(a.as_i128().cmp(&b.as_i128()))
+    }
 }

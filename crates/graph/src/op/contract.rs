@@ -23,13 +23,28 @@ pub(super) fn infer_matmul(a: &Type, b: &Type) -> Result<Type> {
     Ok(Type { dtype: result_dtype(a, b)?, shape })
 }
 
-pub(super) fn infer_conv(x: &Type, w: &Type, window: &Window, groups: usize, transposed: bool) -> Result<Type> {
-    let ([_, .., channels], [kernel @ .., group_channels, outputs]) = (&x.shape[..], &w.shape[..]) else {
+pub(super) fn infer_conv(
+    x: &Type,
+    w: &Type,
+    window: &Window,
+    groups: usize,
+    transposed: bool,
+) -> Result<Type> {
+    let ([_, .., channels], [kernel @ .., group_channels, outputs]) = (&x.shape[..], &w.shape[..])
+    else {
         return Err(invalid!("{x} cannot be convolved with {w}"));
     };
-    let fits = *channels == group_channels * groups && outputs.exact_div(&groups.into()).is_some() && groups > 0;
-    ensure!(fits, "{channels} channels in {groups} groups do not fit weights from {group_channels} to {outputs}");
-    Ok(Type { dtype: result_dtype(x, w)?, shape: window.output_shape(x, kernel, outputs, transposed)? })
+    let fits = *channels == group_channels * groups
+        && outputs.exact_div(&groups.into()).is_some()
+        && groups > 0;
+    ensure!(
+        fits,
+        "{channels} channels in {groups} groups do not fit weights from {group_channels} to {outputs}"
+    );
+    Ok(Type {
+        dtype: result_dtype(x, w)?,
+        shape: window.output_shape(x, kernel, outputs, transposed)?,
+    })
 }
 
 /// The type that sums are kept in: f64 for floats, and a wrapping i64 for integers.
@@ -82,7 +97,14 @@ fn matmul_sums<T: Sum>(a: &Tensor, b: &Tensor, shape: &[usize]) -> Vec<T> {
     sums
 }
 
-pub(super) fn conv(x: &Tensor, w: &Tensor, taps: &Taps, groups: usize, dtype: DType, shape: &[usize]) -> Tensor {
+pub(super) fn conv(
+    x: &Tensor,
+    w: &Tensor,
+    taps: &Taps,
+    groups: usize,
+    dtype: DType,
+    shape: &[usize],
+) -> Tensor {
     if dtype.is_float() {
         narrowed(conv_sums::<f64>(x, w, taps, groups, shape), dtype, shape)
     } else {
@@ -90,7 +112,13 @@ pub(super) fn conv(x: &Tensor, w: &Tensor, taps: &Taps, groups: usize, dtype: DT
     }
 }
 
-fn conv_sums<T: Sum>(x: &Tensor, w: &Tensor, taps: &Taps, groups: usize, shape: &[usize]) -> Vec<T> {
+fn conv_sums<T: Sum>(
+    x: &Tensor,
+    w: &Tensor,
+    taps: &Taps,
+    groups: usize,
+    shape: &[usize],
+) -> Vec<T> {
     let kernel = &w.shape()[..shape.len() - 2];
     let (depth, outputs) = (w.shape()[kernel.len()], w.shape()[kernel.len() + 1]);
     let (input, weights) = (x.to_vec::<T>(), w.to_vec::<T>());
@@ -100,7 +128,12 @@ fn conv_sums<T: Sum>(x: &Tensor, w: &Tensor, taps: &Taps, groups: usize, shape: 
         for (tap, pixel) in taps.at(&position, kernel) {
             for (group, sums) in sums.chunks_mut(outputs / groups).enumerate() {
                 let matrix = &weights[tap * depth * outputs + group * sums.len()..];
-                accumulate(sums, &input[(pixel * groups + group) * depth..][..depth], matrix, outputs);
+                accumulate(
+                    sums,
+                    &input[(pixel * groups + group) * depth..][..depth],
+                    matrix,
+                    outputs,
+                );
             }
         }
         advance(&mut position, shape);

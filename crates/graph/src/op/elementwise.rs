@@ -18,7 +18,8 @@ pub(super) fn infer(op: &Op, inputs: &[&Type]) -> Result<Type> {
     Ok(Type { dtype, shape: common_shape(&shapes)? })
 }
 
-/// The shape that all of these broadcast to, where ranks are equal and extents are equal or the literal 1.
+/// The shape that all of these broadcast to, where ranks are equal and extents are equal or the
+/// literal 1.
 pub(super) fn common_shape(shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
     let mut common = shapes[0].to_vec();
     for shape in &shapes[1..] {
@@ -27,7 +28,10 @@ pub(super) fn common_shape(shapes: &[&[Dim]]) -> Result<Vec<Dim>> {
             if common.is_one() {
                 *common = extent.clone();
             }
-            ensure!(extent.is_one() || extent == common, "the shapes {shapes:?} do not broadcast together");
+            ensure!(
+                extent.is_one() || extent == common,
+                "the shapes {shapes:?} do not broadcast together"
+            );
         }
     }
     Ok(common)
@@ -39,19 +43,27 @@ pub(super) fn evaluate(op: &Op, inputs: &[&Tensor], dtype: DType, shape: &[usize
         match (op, operands) {
             (Op::Binary(Binary::Mul), [a, b]) if dtype == DType::F32 => zip_f32(a, b, |a, b| a * b),
             (Op::Binary(Binary::Add), [a, b]) if dtype == DType::F32 => zip_f32(a, b, |a, b| a + b),
-            (Op::Unary(op), [x]) => Tensor::from_scalars(dtype, shape, x.scalars().map(|x| op.apply(x))),
-            (Op::Binary(op), [a, b]) => {
-                Tensor::from_scalars(dtype, shape, a.scalars().zip(b.scalars()).map(|(a, b)| op.apply(a, b)))
+            (Op::Unary(op), [x]) => {
+                Tensor::from_scalars(dtype, shape, x.scalars().map(|x| op.apply(x)))
             }
+            (Op::Binary(op), [a, b]) => Tensor::from_scalars(
+                dtype,
+                shape,
+                a.scalars().zip(b.scalars()).map(|(a, b)| op.apply(a, b)),
+            ),
             (Op::Compare(op), [a, b]) => {
                 let holds = a.scalars().zip(b.scalars()).map(|(a, b)| op.apply(a, b).to_scalar());
                 Tensor::from_scalars(dtype, shape, holds)
             }
-            (Op::Select, [condition, a, b]) => {
-                Tensor::from_fn(dtype, shape, |at| if condition.get(at).bits() != 0 { a.get(at) } else { b.get(at) })
+            (Op::Select, [condition, a, b]) => Tensor::from_fn(dtype, shape, |at| {
+                if condition.get(at).bits() != 0 { a.get(at) } else { b.get(at) }
+            }),
+            (Op::Cast(_), [x]) if x.dtype().bits() <= 16 && x.len() >> x.dtype().bits() > 1 => {
+                cast_by_table(x, dtype)
             }
-            (Op::Cast(_), [x]) if x.dtype().bits() <= 16 && x.len() >> x.dtype().bits() > 1 => cast_by_table(x, dtype),
-            (Op::Cast(_), [x]) => Tensor::from_scalars(dtype, shape, x.scalars().map(|x| x.cast(dtype))),
+            (Op::Cast(_), [x]) => {
+                Tensor::from_scalars(dtype, shape, x.scalars().map(|x| x.cast(dtype)))
+            }
             (Op::Bitcast(_), [x]) => x.bitcast(dtype),
             _ => unreachable!("inference has checked the operands of {}", op.name()),
         }
@@ -61,16 +73,21 @@ pub(super) fn evaluate(op: &Op, inputs: &[&Tensor], dtype: DType, shape: &[usize
 /// Widens weights: there are fewer bit patterns than elements, so each is converted once.
 fn cast_by_table(x: &Tensor, dtype: DType) -> Tensor {
     let patterns = 0..1u64 << x.dtype().bits();
-    let table: Vec<_> = patterns.map(|bits| crate::Scalar::from_bits(x.dtype(), bits).cast(dtype)).collect();
+    let table: Vec<_> =
+        patterns.map(|bits| crate::Scalar::from_bits(x.dtype(), bits).cast(dtype)).collect();
     Tensor::from_scalars(dtype, x.shape(), x.scalars().map(|x| table[x.bits() as usize]))
 }
 
-/// Scales and shifts weights, a row at a time. A row spans as many inner axes as both operands step evenly through.
+/// Scales and shifts weights, a row at a time. A row spans as many inner axes as both operands step
+/// evenly through.
 fn zip_f32(a: &Tensor, b: &Tensor, f: impl Fn(f32, f32) -> f32) -> Tensor {
     let shape = a.shape();
     let [a_step, b_step] = [a, b].map(|x| x.strides().last().copied().unwrap_or(0));
     let (mut outer, mut row) = (shape.len(), 1);
-    while outer > 0 && a.strides()[outer - 1] == a_step * row && b.strides()[outer - 1] == b_step * row {
+    while outer > 0
+        && a.strides()[outer - 1] == a_step * row
+        && b.strides()[outer - 1] == b_step * row
+    {
         outer -= 1;
         row *= shape[outer];
     }
@@ -85,5 +102,6 @@ fn zip_f32(a: &Tensor, b: &Tensor, f: impl Fn(f32, f32) -> f32) -> Tensor {
             _ => elements.extend((0..row).map(|k| apply(left[k * a_step], right[k * b_step]))),
         }
     }
-    Tensor::from_bytes(DType::F32, shape, elements.into_flattened().into()).expect("the rows fill the shape")
+    Tensor::from_bytes(DType::F32, shape, elements.into_flattened().into())
+        .expect("the rows fill the shape")
 }

@@ -5,7 +5,8 @@ use std::hash::{Hash, Hasher};
 use super::widened;
 use crate::{DType, Reduction, Result, Tensor, Type, ensure};
 
-/// The most trees, splits, features, or elements of leaves. Offsets into tables of them then fit 32 bits.
+/// The most trees, splits, features, or elements of leaves. Offsets into tables of them then fit 32
+/// bits.
 const MAX_ENTRIES: usize = 1 << 25;
 
 /// Trees that each take a row of integer keys to a leaf, and the reduction of those leaves' values.
@@ -51,18 +52,31 @@ impl TreeNode {
 }
 
 impl Forest {
-    /// `roots` is i64 `[trees]`. `splits` is i64 `[count, 4]`, with a [`Split`]'s fields in each row, and leads only to
-    /// earlier rows, so every walk ends. `leaves` is f32 or f64 `[count, width]`.
+    /// `roots` is i64 `[trees]`. `splits` is i64 `[count, 4]`, with a [`Split`]'s fields in each
+    /// row, and leads only to earlier rows, so every walk ends. `leaves` is f32 or f64
+    /// `[count, width]`.
     pub fn new(kind: Reduction, roots: Tensor, splits: Tensor, leaves: Tensor) -> Result<Forest> {
-        let fits = matches!((roots.shape(), splits.shape(), leaves.shape()), ([_], [_, 4], [_, (1..)]))
-            && matches!((roots.dtype(), splits.dtype()), (DType::I64, DType::I64))
-            && matches!(leaves.dtype(), DType::F32 | DType::F64);
-        ensure!(fits, "{}, {} and {} are no roots, splits and leaves", roots.ty(), splits.ty(), leaves.ty());
-        let is_moderate = [roots.len(), splits.len() / 4, leaves.len()].iter().all(|&count| count <= MAX_ENTRIES)
-            && ![&roots, &splits, &leaves].iter().any(|table| table.is_inflated(0));
-        ensure!(is_moderate, "a forest passes the limit of {MAX_ENTRIES} entries, or repeats most of them");
+        let fits =
+            matches!((roots.shape(), splits.shape(), leaves.shape()), ([_], [_, 4], [_, (1..)]))
+                && matches!((roots.dtype(), splits.dtype()), (DType::I64, DType::I64))
+                && matches!(leaves.dtype(), DType::F32 | DType::F64);
+        ensure!(
+            fits,
+            "{}, {} and {} are no roots, splits and leaves",
+            roots.ty(),
+            splits.ty(),
+            leaves.ty()
+        );
+        let is_moderate =
+            [roots.len(), splits.len() / 4, leaves.len()].iter().all(|&count| count <= MAX_ENTRIES)
+                && ![&roots, &splits, &leaves].iter().any(|table| table.is_inflated(0));
+        ensure!(
+            is_moderate,
+            "a forest passes the limit of {MAX_ENTRIES} entries, or repeats most of them"
+        );
 
-        let mut forest = Forest { kind, roots, splits, leaves, features: 1, has_wide_thresholds: false };
+        let mut forest =
+            Forest { kind, roots, splits, leaves, features: 1, has_wide_thresholds: false };
         let leaf_count = forest.leaves.shape()[0];
         let is_before = |node: TreeNode, end: usize| match node {
             TreeNode::Split(row) => row < end,
@@ -70,12 +84,18 @@ impl Forest {
         };
         for row in 0..forest.split_count() {
             let Split { feature, threshold, low, high } = forest.split(row);
-            ensure!(is_before(low, row) && is_before(high, row), "split {row} leads to no leaf or earlier split");
+            ensure!(
+                is_before(low, row) && is_before(high, row),
+                "split {row} leads to no leaf or earlier split"
+            );
             ensure!(feature < MAX_ENTRIES, "split {row} reads a feature outside 0..{MAX_ENTRIES}");
             forest.features = forest.features.max(feature + 1);
             forest.has_wide_thresholds |= i32::try_from(threshold).is_err();
         }
-        ensure!(forest.roots().all(|root| is_before(root, forest.split_count())), "a root is no split or leaf");
+        ensure!(
+            forest.roots().all(|root| is_before(root, forest.split_count())),
+            "a root is no split or leaf"
+        );
         Ok(forest)
     }
 
@@ -96,7 +116,8 @@ impl Forest {
     }
 
     pub fn split(&self, row: usize) -> Split {
-        let [feature, threshold, low, high] = [0, 1, 2, 3].map(|field| self.splits.get(&[row, field]).as_i64());
+        let [feature, threshold, low, high] =
+            [0, 1, 2, 3].map(|field| self.splits.get(&[row, field]).as_i64());
         let feature = usize::try_from(feature).unwrap_or(usize::MAX);
         Split { feature, threshold, low: TreeNode::from_code(low), high: TreeNode::from_code(high) }
     }
@@ -107,7 +128,8 @@ impl Forest {
 
     /// The most splits between a root and a leaf.
     pub fn depth(&self) -> usize {
-        let below = |depths: &[usize], node| if let TreeNode::Split(row) = node { depths[row] } else { 0 };
+        let below =
+            |depths: &[usize], node| if let TreeNode::Split(row) = node { depths[row] } else { 0 };
         let mut depths = Vec::with_capacity(self.split_count());
         for Split { low, high, .. } in (0..self.split_count()).map(|row| self.split(row)) {
             depths.push(1 + below(&depths, low).max(below(&depths, high)));
@@ -121,8 +143,12 @@ impl Forest {
     }
 
     pub(super) fn infer(&self, keys: &Type) -> Result<Type> {
-        let holds_thresholds = keys.dtype == DType::I64 || (keys.dtype == DType::I32 && !self.has_wide_thresholds);
-        ensure!(holds_thresholds, "a forest's keys must be i32 or i64 and hold its thresholds, unlike {keys}");
+        let holds_thresholds =
+            keys.dtype == DType::I64 || (keys.dtype == DType::I32 && !self.has_wide_thresholds);
+        ensure!(
+            holds_thresholds,
+            "a forest's keys must be i32 or i64 and hold its thresholds, unlike {keys}"
+        );
         let has_features = keys.rank() == 2 && keys.shape[1].lower_bound() >= self.features as i64;
         ensure!(has_features, "a forest needs rows of at least {} keys, not {keys}", self.features);
         Ok(Type::new(self.leaves.dtype(), [keys.shape[0].clone(), self.leaves.shape()[1].into()]))
@@ -134,12 +160,19 @@ impl Forest {
                 TreeNode::Leaf(leaf) => return leaf,
                 TreeNode::Split(split) => self.split(split),
             };
-            node = if keys.get(&[row, split.feature]).as_i64() <= split.threshold { split.low } else { split.high };
+            node = if keys.get(&[row, split.feature]).as_i64() <= split.threshold {
+                split.low
+            } else {
+                split.high
+            };
         };
         let dtype = self.leaves.dtype();
         Tensor::from_fn(dtype, shape, |at| {
-            let values = self.roots().map(|root| widened(self.leaves.get(&[leaf_for(at[0], root), at[1]])));
-            values.fold(self.kind.identity(DType::F64), |total, x| self.kind.binary().apply(total, x)).cast(dtype)
+            let values =
+                self.roots().map(|root| widened(self.leaves.get(&[leaf_for(at[0], root), at[1]])));
+            values
+                .fold(self.kind.identity(DType::F64), |total, x| self.kind.binary().apply(total, x))
+                .cast(dtype)
         })
     }
 }
@@ -156,8 +189,12 @@ mod tests {
     use crate::{Tensor, evaluate, read_kiln};
 
     fn text(roots: &str, splits: &str) -> String {
-        let tables = format!("roots=i64[2] {roots} splits=i64[2,4] {splits} leaves=f32[3,1] [1.0, 10.0, 100.0]");
-        format!("kiln 2\ninput %0 \"k\": i32[3,2]\n%1 = forest %0 kind=sum {tables} : f32[3,1]\noutput \"y\" = %1\n")
+        let tables = format!(
+            "roots=i64[2] {roots} splits=i64[2,4] {splits} leaves=f32[3,1] [1.0, 10.0, 100.0]"
+        );
+        format!(
+            "kiln 2\ninput %0 \"k\": i32[3,2]\n%1 = forest %0 kind=sum {tables} : f32[3,1]\noutput \"y\" = %1\n"
+        )
     }
 
     #[test]

@@ -1,16 +1,19 @@
-//! Nodes and regions. They stand with the ops, since a branch or a loop is an op that holds regions.
+//! Nodes and regions. They stand with the ops, since a branch or a loop is an op that holds
+//! regions.
 
 use smallvec::SmallVec;
 
 use super::Op;
 use crate::Origin;
 
-/// A tensor that is defined once. Ids are unique across a model, so a region reads outer values directly.
+/// A tensor that is defined once. Ids are unique across a model, so a region reads outer values
+/// directly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(pub(crate) u32);
 
 impl Value {
-    /// A number below [`Model::value_count`](crate::Model::value_count), for tables with a row for each value.
+    /// A number below [`Model::value_count`](crate::Model::value_count), for tables with a row for
+    /// each value.
     pub fn index(self) -> usize {
         self.0 as usize
     }

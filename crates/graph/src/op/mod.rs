@@ -18,10 +18,13 @@ pub use graph::{Graph, Node, Value, Values};
 pub use reduce::Reduction;
 pub use window::Window;
 
-use crate::{DType, Dim, Encoded, Fault, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure, invalid};
+use crate::{
+    DType, Dim, Encoded, Fault, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure, invalid,
+};
 /// What a node computes. Every op has one output, unless it says otherwise.
 ///
-/// The operands of an elementwise op have the result's rank, and each extent is the result's or the literal 1.
+/// The operands of an elementwise op have the result's rank, and each extent is the result's or the
+/// literal 1.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     Constant(Tensor),
@@ -43,7 +46,8 @@ pub enum Op {
     Compare(Compare),
     /// Inputs: a condition, the value where it holds, and the value elsewhere.
     Select,
-    /// Float to integer truncates and saturates, and NaN gives 0. Integer to integer wraps. To bool is `!= 0`.
+    /// Float to integer truncates and saturates, and NaN gives 0. Integer to integer wraps. To bool
+    /// is `!= 0`.
     Cast(DType),
     /// The same bits as another type of the same width.
     Bitcast(DType),
@@ -74,11 +78,13 @@ pub enum Op {
         after: Vec<Dim>,
     },
 
-    /// Inputs: data, and i32 or i64 indices whose axes replace `axis`. An index outside `0..n` is a fault.
+    /// Inputs: data, and i32 or i64 indices whose axes replace `axis`. An index outside `0..n` is a
+    /// fault.
     Gather {
         axis: usize,
     },
-    /// Inputs: data `[n, ..]`, indices `[m]` and updates `[m, ..]`, applied in order. Indices fault as in `Gather`.
+    /// Inputs: data `[n, ..]`, indices `[m]` and updates `[m, ..]`, applied in order. Indices fault
+    /// as in `Gather`.
     Scatter {
         combine: Option<Binary>,
     },
@@ -100,7 +106,8 @@ pub enum Op {
     Softmax {
         axis: usize,
     },
-    /// `d / sqrt(mean(d * d) + epsilon)` over ascending axes, where `d` is the input, less its mean if so asked.
+    /// `d / sqrt(mean(d * d) + epsilon)` over ascending axes, where `d` is the input, less its mean
+    /// if so asked.
     Normalize {
         axes: Vec<usize>,
         epsilon: f32,
@@ -109,7 +116,8 @@ pub enum Op {
 
     /// `[.., m, k] x [.., k, n]` with equal ranks; batch extents are equal or 1.
     ///
-    /// Contractions take two of f32, f64, i32 or i64, or else i16 times i8 or i16, or i8 times i8, which give i32.
+    /// Contractions take two of f32, f64, i32 or i64, or else i16 times i8 or i16, or i8 times i8,
+    /// which give i32.
     MatMul,
     /// Inputs: `[n, spatial.., c]` and weights `[kernel.., c / groups, out]`. Padding is zero.
     Conv {
@@ -123,7 +131,8 @@ pub enum Op {
         window: Window,
         groups: usize,
     },
-    /// The maximum or sum of each window of `[n, spatial.., c]`. Padding is the reduction's identity.
+    /// The maximum or sum of each window of `[n, spatial.., c]`. Padding is the reduction's
+    /// identity.
     Pool {
         kind: Reduction,
         size: Vec<usize>,
@@ -141,8 +150,9 @@ pub enum Op {
     },
     /// Inputs: a rank-0 "go on", then the initial values. Outputs: the final values.
     ///
-    /// The body takes the carried values and gives the next "go on", then the next values. An extent that changes is a
-    /// symbol that this node defines; the body asserts that the next extent is within that symbol's bounds.
+    /// The body takes the carried values and gives the next "go on", then the next values. An
+    /// extent that changes is a symbol that this node defines; the body asserts that the next
+    /// extent is within that symbol's bounds.
     While {
         body: Graph,
     },
@@ -158,7 +168,8 @@ pub enum Op {
     },
     /// A fresh rank-0 u64 from the context's generator.
     Seed,
-    /// An operator that the user's C function computes. Its outputs have any types; the attributes are JSON.
+    /// An operator that the user's C function computes. Its outputs have any types; the attributes
+    /// are JSON.
     Extern {
         operator: String,
         attributes: String,
@@ -208,7 +219,15 @@ impl Op {
 
     /// Whether each result element depends only on the operands' elements at the same index.
     pub fn is_elementwise(&self) -> bool {
-        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) | Op::Bitcast(_))
+        matches!(
+            self,
+            Op::Unary(_)
+                | Op::Binary(_)
+                | Op::Compare(_)
+                | Op::Select
+                | Op::Cast(_)
+                | Op::Bitcast(_)
+        )
     }
 
     /// Whether the op, or one in its regions, must run even if nothing reads its outputs.
@@ -240,12 +259,14 @@ impl Op {
     pub fn dims(&self) -> impl Iterator<Item = &Dim> {
         let (first, second): (&[Dim], &[Dim]) = match self {
             Op::Dims { values, .. } => (values, &[]),
-            Op::Iota { shape, .. } | Op::Reshape { shape } | Op::Broadcast { shape } => (shape, &[]),
+            Op::Iota { shape, .. } | Op::Reshape { shape } | Op::Broadcast { shape } => {
+                (shape, &[])
+            }
             Op::Slice { start, size, .. } => (start, size),
             Op::Pad { before, after } => (before, after),
-            Op::Conv { window, .. } | Op::ConvTranspose { window, .. } | Op::Pool { window, .. } => {
-                (&window.before, &window.after)
-            }
+            Op::Conv { window, .. }
+            | Op::ConvTranspose { window, .. }
+            | Op::Pool { window, .. } => (&window.before, &window.after),
             _ => (&[], &[]),
         };
         first.iter().chain(second)
@@ -256,27 +277,33 @@ impl Op {
         let mut op = self.clone();
         let (first, second): (&mut [Dim], &mut [Dim]) = match &mut op {
             Op::Dims { values, .. } => (values, &mut []),
-            Op::Iota { shape, .. } | Op::Reshape { shape } | Op::Broadcast { shape } => (shape, &mut []),
+            Op::Iota { shape, .. } | Op::Reshape { shape } | Op::Broadcast { shape } => {
+                (shape, &mut [])
+            }
             Op::Slice { start, size, .. } => (start, size),
             Op::Pad { before, after } => (before, after),
-            Op::Conv { window, .. } | Op::ConvTranspose { window, .. } | Op::Pool { window, .. } => {
-                (&mut window.before, &mut window.after)
-            }
+            Op::Conv { window, .. }
+            | Op::ConvTranspose { window, .. }
+            | Op::Pool { window, .. } => (&mut window.before, &mut window.after),
             _ => (&mut [], &mut []),
         };
         first.iter_mut().chain(second).for_each(|dim| *dim = replace(dim));
         op
     }
 
-    /// How many nodes it costs as much as. A transposed convolution is an ordinary one for each place in its stride.
+    /// How many nodes it costs as much as. A transposed convolution is an ordinary one for each
+    /// place in its stride.
     pub(crate) fn steps(&self) -> usize {
         match self {
-            Op::ConvTranspose { window, .. } => window.strides.iter().copied().fold(1, usize::saturating_mul),
+            Op::ConvTranspose { window, .. } => {
+                window.strides.iter().copied().fold(1, usize::saturating_mul)
+            }
             _ => 1,
         }
     }
 
-    /// Whether it adds nothing after `earlier`, given the same operands. Of two checks, only the first can fail.
+    /// Whether it adds nothing after `earlier`, given the same operands. Of two checks, only the
+    /// first can fail.
     pub(crate) fn repeats(&self, earlier: &Op) -> bool {
         self == earlier || matches!((self, earlier), (Op::Assert { .. }, Op::Assert { .. }))
     }
@@ -288,7 +315,9 @@ impl Op {
         match self {
             Op::Constant(tensor) => tensor.fingerprint(state),
             Op::Encoded(weights) => weights.hash(state),
-            Op::Transpose { order: axes } | Op::Reduce { axes, .. } | Op::Dims { shape: axes, .. } => axes.hash(state),
+            Op::Transpose { order: axes }
+            | Op::Reduce { axes, .. }
+            | Op::Dims { shape: axes, .. } => axes.hash(state),
             Op::Slice { step, .. } => step.hash(state),
             Op::Normalize { axes, epsilon, .. } => (axes, epsilon.to_bits()).hash(state),
             Op::Conv { window, .. } | Op::ConvTranspose { window, .. } => window.hash(state),
@@ -300,10 +329,14 @@ impl Op {
         }
     }
 
-    /// The type of the output, if the op has one. Those of `If`, `While` and `Extern` are given instead.
+    /// The type of the output, if the op has one. Those of `If`, `While` and `Extern` are given
+    /// instead.
     pub fn infer(&self, inputs: &[&Type]) -> Result<Option<Type>> {
         let takes_packed = matches!(self, Op::Cast(_));
-        ensure!(takes_packed || !inputs.iter().any(|x| x.dtype.is_packed()), "a 4-bit tensor must be cast before use");
+        ensure!(
+            takes_packed || !inputs.iter().any(|x| x.dtype.is_packed()),
+            "a 4-bit tensor must be cast before use"
+        );
         self.dims().try_for_each(Dim::check_length)?;
         let ty = match (self, inputs) {
             (Op::Constant(tensor), []) => tensor.ty(),
@@ -315,18 +348,26 @@ impl Op {
             (Op::Transpose { order }, [x]) => movement::infer_transpose(x, order)?,
             (Op::Broadcast { shape }, [x]) => movement::infer_broadcast(x, shape)?,
             (Op::Slice { start, step, size }, [x]) => movement::infer_slice(x, start, step, size)?,
-            (Op::Concat { axis }, [first, rest @ ..]) => movement::infer_concat(first, rest, *axis)?,
+            (Op::Concat { axis }, [first, rest @ ..]) => {
+                movement::infer_concat(first, rest, *axis)?
+            }
             (Op::Pad { before, after }, [x, fill]) => movement::infer_pad(x, fill, before, after)?,
             (Op::Gather { axis }, [data, indices]) => index::infer_gather(data, indices, *axis)?,
-            (Op::Scatter { combine }, [data, at, updates]) => index::infer_scatter(data, at, updates, *combine)?,
+            (Op::Scatter { combine }, [data, at, updates]) => {
+                index::infer_scatter(data, at, updates, *combine)?
+            }
             (Op::Reduce { kind, axes }, [x]) => reduce::infer_reduce(x, *kind, axes)?,
             (Op::Cumulative { kind, axis }, [x]) => reduce::infer_cumulative(x, *kind, *axis)?,
             (Op::ArgSort { .. }, [x]) => reduce::infer_argsort(x)?,
             (Op::Softmax { axis }, [x]) => reduce::infer_norm(x, &[*axis])?,
             (Op::Normalize { axes, .. }, [x]) => reduce::infer_norm(x, axes)?,
             (Op::MatMul, [a, b]) => contract::infer_matmul(a, b)?,
-            (Op::Conv { window, groups }, [x, w]) => contract::infer_conv(x, w, window, *groups, false)?,
-            (Op::ConvTranspose { window, groups }, [x, w]) => contract::infer_conv(x, w, window, *groups, true)?,
+            (Op::Conv { window, groups }, [x, w]) => {
+                contract::infer_conv(x, w, window, *groups, false)?
+            }
+            (Op::ConvTranspose { window, groups }, [x, w]) => {
+                contract::infer_conv(x, w, window, *groups, true)?
+            }
             (Op::Pool { kind, size, window }, [x]) => window::infer_pool(x, *kind, size, window)?,
             (Op::Forest(forest), [keys]) => forest.infer(keys)?,
             (Op::Size { .. }, [x]) if **x == Type::scalar(DType::I64) => return Ok(None),
@@ -355,11 +396,17 @@ impl Op {
             (Op::Reshape { .. }, [x]) => movement::reshape(x, shape)?,
             (Op::Transpose { order }, [x]) => x.transposed(order),
             (Op::Broadcast { .. }, [x]) => x.broadcast(shape),
-            (Op::Slice { start, step, .. }, [x]) => movement::slice(x, &sizes.extents(start)?, step, shape)?,
+            (Op::Slice { start, step, .. }, [x]) => {
+                movement::slice(x, &sizes.extents(start)?, step, shape)?
+            }
             (Op::Concat { axis }, _) => movement::concat(inputs, *axis, shape),
-            (Op::Pad { before, .. }, [x, fill]) => movement::pad(x, fill.get(&[]), &sizes.extents(before)?, shape),
+            (Op::Pad { before, .. }, [x, fill]) => {
+                movement::pad(x, fill.get(&[]), &sizes.extents(before)?, shape)
+            }
             (Op::Gather { axis }, [data, indices]) => index::gather(data, indices, *axis, shape)?,
-            (Op::Scatter { combine }, [data, at, updates]) => index::scatter(data, at, updates, *combine)?,
+            (Op::Scatter { combine }, [data, at, updates]) => {
+                index::scatter(data, at, updates, *combine)?
+            }
             (Op::Reduce { kind, axes }, [x]) => reduce::reduce(x, *kind, axes, shape),
             (Op::Cumulative { kind, axis }, [x]) => reduce::cumulative(x, *kind, *axis),
             (Op::ArgSort { descending }, [x]) => reduce::argsort(x, *descending),
@@ -373,9 +420,13 @@ impl Op {
                 let taps = window::Taps::new(window, sizes, x.shape(), transposed)?;
                 contract::conv(x, w, &taps, *groups, ty.dtype, shape)
             }
-            (Op::Pool { kind, size, window }, [x]) => {
-                window::pool(x, *kind, size, &window::Taps::new(window, sizes, x.shape(), false)?, shape)
-            }
+            (Op::Pool { kind, size, window }, [x]) => window::pool(
+                x,
+                *kind,
+                size,
+                &window::Taps::new(window, sizes, x.shape(), false)?,
+                shape,
+            ),
             (Op::Forest(forest), [keys]) => forest.evaluate(keys, shape),
             _ => return Err(invalid!("{} cannot be evaluated on its own", self.name())),
         })

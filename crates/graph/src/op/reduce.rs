@@ -37,7 +37,9 @@ impl Reduction {
     }
 
     pub(super) fn fold(self, dtype: DType, elements: impl Iterator<Item = Scalar>) -> Scalar {
-        elements.fold(widened(self.identity(dtype)), |total, x| self.binary().apply(total, widened(x))).cast(dtype)
+        elements
+            .fold(widened(self.identity(dtype)), |total, x| self.binary().apply(total, widened(x)))
+            .cast(dtype)
     }
 }
 
@@ -76,12 +78,18 @@ fn order_with_last(rank: usize, axes: &[usize]) -> Vec<usize> {
 }
 
 /// Replaces each row of a tensor that is not empty, where a row runs along all of `axes`.
-fn map_rows(x: &Tensor, axes: &[usize], dtype: DType, f: impl Fn(&[Scalar]) -> Vec<Scalar>) -> Tensor {
+fn map_rows(
+    x: &Tensor,
+    axes: &[usize],
+    dtype: DType,
+    f: impl Fn(&[Scalar]) -> Vec<Scalar>,
+) -> Tensor {
     let order = order_with_last(x.shape().len(), axes);
     let rows = x.transposed(&order);
     let elements: Vec<Scalar> = rows.scalars().collect();
     let length = axes.iter().map(|&axis| x.shape()[axis]).product();
-    Tensor::from_scalars(dtype, rows.shape(), elements.chunks(length).flat_map(f)).transposed(&inverse_order(&order))
+    Tensor::from_scalars(dtype, rows.shape(), elements.chunks(length).flat_map(f))
+        .transposed(&inverse_order(&order))
 }
 
 fn map_float_rows(x: &Tensor, axes: &[usize], f: impl Fn(&mut [f64])) -> Tensor {
@@ -117,7 +125,10 @@ pub(super) fn argsort(x: &Tensor, descending: bool) -> Tensor {
             let (a, b) = if descending { (row[j], row[i]) } else { (row[i], row[j]) };
             arithmetic::order(a, b).unwrap_or_else(|| a.as_f64().is_nan().cmp(&b.as_f64().is_nan()))
         });
-        positions.into_iter().map(|position| Scalar::from_i64(DType::I64, position as i64)).collect()
+        positions
+            .into_iter()
+            .map(|position| Scalar::from_i64(DType::I64, position as i64))
+            .collect()
     })
 }
 

@@ -6,7 +6,8 @@ use crate::{Dim, Reduction, Result, Sizes, Tensor, Type, ensure};
 /// The most that a stride or dilation may be, which keeps positions far from overflow.
 const MAX_STEP: usize = 1 << 24;
 
-/// The most elements that a window may span in all, and the most padding at one end, for the same reason.
+/// The most elements that a window may span in all, and the most padding at one end, for the same
+/// reason.
 const MAX_REACH: i64 = 1 << 44;
 
 /// How a window moves, with an entry for each spatial axis.
@@ -36,33 +37,67 @@ impl Window {
 
     /// Refuses a window that does not fit a channels-last tensor.
     pub fn check(&self, x: &Type, kernel: &[Dim]) -> Result<()> {
-        let lengths = [self.strides.len(), self.dilations.len(), self.before.len(), self.after.len(), kernel.len()];
+        let lengths = [
+            self.strides.len(),
+            self.dilations.len(),
+            self.before.len(),
+            self.after.len(),
+            kernel.len(),
+        ];
         let fits = lengths.iter().all(|length| length + 2 == x.rank());
-        ensure!(fits, "a window over {x} needs a size, stride, dilation and padding for each spatial axis");
-        let in_range = self.strides.iter().chain(&self.dilations).all(|step| (1..=MAX_STEP).contains(step));
+        ensure!(
+            fits,
+            "a window over {x} needs a size, stride, dilation and padding for each spatial axis"
+        );
+        let in_range =
+            self.strides.iter().chain(&self.dilations).all(|step| (1..=MAX_STEP).contains(step));
         ensure!(in_range, "strides and dilations must be between 1 and {MAX_STEP}");
-        ensure!(kernel.iter().all(|extent| extent.upper_bound() > 0), "the kernel {kernel:?} is empty");
-        let spans = kernel.iter().enumerate().map(|(axis, taps)| self.span(axis, taps).upper_bound());
-        ensure!(spans.fold(1, i64::saturating_mul) <= MAX_REACH, "the window spans more than 2^44 elements");
-        let is_near = |amount: &Dim| -MAX_REACH <= amount.lower_bound() && amount.upper_bound() <= MAX_REACH;
-        ensure!(self.before.iter().chain(&self.after).all(is_near), "the padding is more than 2^44 elements");
+        ensure!(
+            kernel.iter().all(|extent| extent.upper_bound() > 0),
+            "the kernel {kernel:?} is empty"
+        );
+        let spans =
+            kernel.iter().enumerate().map(|(axis, taps)| self.span(axis, taps).upper_bound());
+        ensure!(
+            spans.fold(1, i64::saturating_mul) <= MAX_REACH,
+            "the window spans more than 2^44 elements"
+        );
+        let is_near =
+            |amount: &Dim| -MAX_REACH <= amount.lower_bound() && amount.upper_bound() <= MAX_REACH;
+        ensure!(
+            self.before.iter().chain(&self.after).all(is_near),
+            "the padding is more than 2^44 elements"
+        );
         Ok(())
     }
 
     /// The result's shape, with `channels` last.
-    pub(super) fn output_shape(&self, x: &Type, kernel: &[Dim], channels: &Dim, transposed: bool) -> Result<Vec<Dim>> {
+    pub(super) fn output_shape(
+        &self,
+        x: &Type,
+        kernel: &[Dim],
+        channels: &Dim,
+        transposed: bool,
+    ) -> Result<Vec<Dim>> {
         self.check(x, kernel)?;
         let mut shape = vec![x.shape[0].clone()];
         for (axis, taps) in kernel.iter().enumerate() {
             let (extent, stride) = (&x.shape[axis + 1], self.strides[axis]);
-            let (before, after, span) = (&self.before[axis], &self.after[axis], self.span(axis, taps));
-            ensure!(before.upper_bound() >= 0 && (transposed || after.upper_bound() >= 0), "padding is negative");
+            let (before, after, span) =
+                (&self.before[axis], &self.after[axis], self.span(axis, taps));
+            ensure!(
+                before.upper_bound() >= 0 && (transposed || after.upper_bound() >= 0),
+                "padding is negative"
+            );
             let result = if transposed {
                 (extent - 1) * stride + span - before - after
             } else {
                 (extent + before + after - span).floor_div(&stride.into()) + 1
             };
-            ensure!(result.upper_bound() >= 0, "the kernel {kernel:?} is larger than the padded input {x}");
+            ensure!(
+                result.upper_bound() >= 0,
+                "the kernel {kernel:?} is larger than the padded input {x}"
+            );
             shape.push(result);
         }
         shape.push(channels.clone());
@@ -79,17 +114,26 @@ pub(super) struct Taps<'a> {
 }
 
 impl<'a> Taps<'a> {
-    pub(super) fn new(window: &'a Window, sizes: &Sizes, input: &'a [usize], transposed: bool) -> Result<Self> {
+    pub(super) fn new(
+        window: &'a Window,
+        sizes: &Sizes,
+        input: &'a [usize],
+        transposed: bool,
+    ) -> Result<Self> {
         Ok(Taps { window, before: sizes.values(&window.before)?, input, transposed })
     }
 
-    /// For the output position `[n, spatial..]`, the row-major numbers of each tap and of the pixel under it.
+    /// For the output position `[n, spatial..]`, the row-major numbers of each tap and of the pixel
+    /// under it.
     pub(super) fn at(&self, position: &[usize], kernel: &[usize]) -> Vec<(usize, usize)> {
         let mut tap = vec![0; kernel.len()];
         let mut found = Vec::new();
         for number in 0..kernel.iter().product() {
             let pixel = (0..kernel.len()).try_fold(position[0], |pixel, axis| {
-                Some(pixel * self.input[axis + 1] + self.source(axis, position[axis + 1], tap[axis])?)
+                Some(
+                    pixel * self.input[axis + 1]
+                        + self.source(axis, position[axis + 1], tap[axis])?,
+                )
             });
             found.extend(pixel.map(|pixel| (number, pixel)));
             advance(&mut tap, kernel);
@@ -109,14 +153,25 @@ impl<'a> Taps<'a> {
     }
 }
 
-pub(super) fn infer_pool(x: &Type, kind: Reduction, size: &[usize], window: &Window) -> Result<Type> {
+pub(super) fn infer_pool(
+    x: &Type,
+    kind: Reduction,
+    size: &[usize],
+    window: &Window,
+) -> Result<Type> {
     let defined = matches!(kind, Reduction::Max | Reduction::Sum) && kind.binary().accepts(x.dtype);
     ensure!(defined, "{x} cannot be pooled by {}", kind.name());
     let kernel: Vec<Dim> = size.iter().map(|&extent| extent.into()).collect();
     Ok(x.with_shape(window.output_shape(x, &kernel, x.extent(size.len() + 1)?, false)?))
 }
 
-pub(super) fn pool(x: &Tensor, kind: Reduction, size: &[usize], taps: &Taps, shape: &[usize]) -> Tensor {
+pub(super) fn pool(
+    x: &Tensor,
+    kind: Reduction,
+    size: &[usize],
+    taps: &Taps,
+    shape: &[usize],
+) -> Tensor {
     let elements: Vec<_> = x.scalars().collect();
     let last = shape.len() - 1;
     let mut pixels = Vec::new();
@@ -124,6 +179,9 @@ pub(super) fn pool(x: &Tensor, kind: Reduction, size: &[usize], taps: &Taps, sha
         if at[last] == 0 {
             pixels = taps.at(at, size);
         }
-        kind.fold(x.dtype(), pixels.iter().map(|(_, pixel)| elements[pixel * shape[last] + at[last]]))
+        kind.fold(
+            x.dtype(),
+            pixels.iter().map(|(_, pixel)| elements[pixel * shape[last] + at[last]]),
+        )
     })
 }

@@ -17,7 +17,8 @@ pub(crate) type Extents = SmallVec<[usize; 4]>;
 /// Tensors up to this many elements hash by content; larger ones hash by where their bytes are.
 const HASHED_ELEMENTS: usize = 64;
 
-/// An immutable strided view of little-endian elements, which may be misaligned. Cloning shares the bytes.
+/// An immutable strided view of little-endian elements, which may be misaligned. Cloning shares the
+/// bytes.
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
@@ -32,7 +33,12 @@ impl Tensor {
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
         let ty = Type::new(dtype, shape.iter().copied());
         ty.check_limits()?;
-        ensure!(bytes.len() == ty.max_bytes(), "{ty} takes {} bytes, but has {}", ty.max_bytes(), bytes.len());
+        ensure!(
+            bytes.len() == ty.max_bytes(),
+            "{ty} takes {} bytes, but has {}",
+            ty.max_bytes(),
+            bytes.len()
+        );
         Ok(Tensor::dense(dtype, shape, bytes))
     }
 
@@ -46,13 +52,19 @@ impl Tensor {
     }
 
     /// Collects row-major elements of type `dtype`. Panics unless they fill the shape.
-    pub fn from_scalars(dtype: DType, shape: &[usize], elements: impl IntoIterator<Item = Scalar>) -> Tensor {
+    pub fn from_scalars(
+        dtype: DType,
+        shape: &[usize],
+        elements: impl IntoIterator<Item = Scalar>,
+    ) -> Tensor {
         let count = shape.iter().product();
         let mut bytes: Vec<u8> = Vec::with_capacity(dtype.bytes_for(count));
         let mut written = 0;
         for element in elements {
             match bytes.last_mut() {
-                Some(last) if dtype.is_packed() && written % 2 == 1 => *last |= (element.bits() as u8) << 4,
+                Some(last) if dtype.is_packed() && written % 2 == 1 => {
+                    *last |= (element.bits() as u8) << 4
+                }
                 _ => bytes.extend_from_slice(&element.bits().to_le_bytes()[..dtype.size()]),
             }
             written += 1;
@@ -62,7 +74,11 @@ impl Tensor {
     }
 
     /// Computes each element from its index.
-    pub fn from_fn(dtype: DType, shape: &[usize], mut element: impl FnMut(&[usize]) -> Scalar) -> Tensor {
+    pub fn from_fn(
+        dtype: DType,
+        shape: &[usize],
+        mut element: impl FnMut(&[usize]) -> Scalar,
+    ) -> Tensor {
         let mut at = vec![0; shape.len()];
         let elements = (0..shape.iter().product()).map(|_: usize| {
             let value = element(&at);
@@ -117,7 +133,9 @@ impl Tensor {
     /// Whether the elements lie in row-major order with no gaps.
     pub fn is_dense(&self) -> bool {
         let dense = dense_strides(&self.shape);
-        self.is_empty() || (0..dense.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == dense[axis])
+        self.is_empty()
+            || (0..dense.len())
+                .all(|axis| self.shape[axis] == 1 || self.strides[axis] == dense[axis])
     }
 
     /// The element at an index, which must be in range.
@@ -164,12 +182,14 @@ impl Tensor {
         let stored = self.without_broadcast();
         let mut elements = stored.scalars();
         let first = elements.next()?;
-        // Dense elements all agree if their bytes equal themselves one element on, which is far quicker to see.
+        // Dense elements all agree if their bytes equal themselves one element on, which is far
+        // quicker to see.
         let is_periodic = || {
             let (bytes, size) = (stored.to_dense_bytes(), self.dtype.size());
             bytes[size..] == bytes[..bytes.len() - size]
         };
-        let agree = (!self.dtype.is_packed() && stored.is_dense() && is_periodic()) || elements.all(|x| x == first);
+        let agree = (!self.dtype.is_packed() && stored.is_dense() && is_periodic())
+            || elements.all(|x| x == first);
         agree.then_some(first)
     }
 
@@ -196,7 +216,8 @@ impl PartialEq for Tensor {
             let [ours, theirs] = [self, other].map(|x| x.without_broadcast().broadcast(&stored));
             ours.scalars().eq(theirs.scalars())
         };
-        (self.dtype, &self.shape) == (other.dtype, &other.shape) && (self.is_same_view(other) || same_elements())
+        (self.dtype, &self.shape) == (other.dtype, &other.shape)
+            && (self.is_same_view(other) || same_elements())
     }
 }
 
@@ -208,7 +229,8 @@ impl From<Scalar> for Tensor {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let shown: Vec<String> = self.scalars().take(16).map(|element| element.to_string()).collect();
+        let shown: Vec<String> =
+            self.scalars().take(16).map(|element| element.to_string()).collect();
         let more = if shown.len() < self.len() { ", ..." } else { "" };
         write!(f, "{} [{}{more}]", self.ty(), shown.join(", "))
     }

@@ -28,7 +28,10 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expected(&self, what: &str) -> Error {
-        invalid!("expected {what}, but found `{}`", self.0.trim_start().chars().take(20).collect::<String>())
+        invalid!(
+            "expected {what}, but found `{}`",
+            self.0.trim_start().chars().take(20).collect::<String>()
+        )
     }
 
     pub fn expect(&mut self, text: &str) -> Result<()> {
@@ -68,7 +71,10 @@ impl<'a> Cursor<'a> {
 
     pub fn element(&mut self, dtype: DType) -> Result<Scalar> {
         if self.eat("0x") {
-            return Ok(Scalar::from_bits(dtype, self.named("hexadecimal", |bits| u64::from_str_radix(bits, 16).ok())?));
+            return Ok(Scalar::from_bits(
+                dtype,
+                self.named("hexadecimal", |bits| u64::from_str_radix(bits, 16).ok())?,
+            ));
         }
         Ok(match dtype {
             DType::F64 => Scalar::from_f64(dtype, self.literal()?),
@@ -108,7 +114,9 @@ impl<'a> Cursor<'a> {
             '0' => '\0',
             'u' => {
                 self.expect("{")?;
-                let code = self.named("a character", |hex| char::from_u32(u32::from_str_radix(hex, 16).ok()?))?;
+                let code = self.named("a character", |hex| {
+                    char::from_u32(u32::from_str_radix(hex, 16).ok()?)
+                })?;
                 self.expect("}")?;
                 code
             }
@@ -153,11 +161,16 @@ impl<'a> Cursor<'a> {
 
     pub fn symbol(&mut self, symbols: &Symbols) -> Result<Symbol> {
         let name = self.symbol_name()?;
-        symbols.get(&name).cloned().ok_or_else(|| invalid!("`{name}` is not declared by `dim` or `symbol`"))
+        symbols
+            .get(&name)
+            .cloned()
+            .ok_or_else(|| invalid!("`{name}` is not declared by `dim` or `symbol`"))
     }
 
     pub fn dtype(&mut self) -> Result<DType> {
-        self.named("an element type", |name| DType::ALL.into_iter().find(|dtype| dtype.name() == name))
+        self.named("an element type", |name| {
+            DType::ALL.into_iter().find(|dtype| dtype.name() == name)
+        })
     }
 
     pub fn ty(&mut self, symbols: &Symbols) -> Result<Type> {
@@ -199,7 +212,8 @@ impl<'a> Cursor<'a> {
             return Ok(function(&arguments[0], &arguments[1]) * sign);
         }
         if self.0.trim_start().starts_with(|c: char| c.is_ascii_digit()) {
-            let signed = |digits: &str| i64::try_from(digits.parse::<i128>().ok()? * i128::from(sign)).ok();
+            let signed =
+                |digits: &str| i64::try_from(digits.parse::<i128>().ok()? * i128::from(sign)).ok();
             return self.named("a size", signed).map(Dim::from);
         }
         Ok(Dim::from(self.symbol(symbols)?) * sign)

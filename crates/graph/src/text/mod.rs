@@ -12,8 +12,8 @@ use bytes::Bytes;
 
 use crate::{Model, Op, Result, Symbol, invalid, verify};
 
-/// The latest version of the text form. A file is given the earliest that has all its ops and kinds of dimension,
-/// for older readers' sake.
+/// The latest version of the text form. A file is given the earliest that has all its ops and kinds
+/// of dimension, for older readers' sake.
 const VERSION: u32 = 2;
 
 /// The version that an op came with.
@@ -36,12 +36,18 @@ pub fn plain_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
         let line = bytes[..cause.valid_up_to()].split(|&byte| byte == b'\n').count();
         invalid!("line {line} is not UTF-8; save the file in that encoding")
     })?;
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text.into()
+    })
 }
 
-/// The first line that is neither blank nor a comment, by which a text format is told. The bytes need not be text.
+/// The first line that is neither blank nor a comment, by which a text format is told. The bytes
+/// need not be text.
 pub fn first_statement<'a>(bytes: &'a [u8], comment: &str) -> &'a [u8] {
-    let mut lines = without_mark(bytes).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
+    let mut lines =
+        without_mark(bytes).split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     lines.find(|line| !line.is_empty() && !line.starts_with(comment.as_bytes())).unwrap_or_default()
 }
 
@@ -62,8 +68,14 @@ pub fn read_kiln(bytes: impl Into<Bytes>) -> Result<Model> {
 }
 
 /// The value of a size as it is printed, where each named dimension has the given value.
-pub fn size_from_text<'a>(text: &str, dims: impl IntoIterator<Item = (&'a str, i64)>) -> Option<usize> {
-    let symbols = dims.into_iter().map(|(name, value)| (name.to_owned(), Symbol::new(name, value, value))).collect();
+pub fn size_from_text<'a>(
+    text: &str,
+    dims: impl IntoIterator<Item = (&'a str, i64)>,
+) -> Option<usize> {
+    let symbols = dims
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), Symbol::new(name, value, value)))
+        .collect();
     let size = cursor::Cursor(text).sum(&symbols, 0).ok()?;
     size.substitute(&|symbol| Some(symbol.min().into())).as_usize()
 }
@@ -71,7 +83,8 @@ pub fn size_from_text<'a>(text: &str, dims: impl IntoIterator<Item = (&'a str, i
 /// Writes a `.kiln` file. A model's `Display` is the text of it.
 pub fn write_kiln(model: &Model, out: &mut impl Write) -> io::Result<()> {
     let (text, constants) = print::print(model);
-    let bytes = constants.iter().map(|constant| constant.ty().max_bytes()).fold(0, usize::saturating_add);
+    let bytes =
+        constants.iter().map(|constant| constant.ty().max_bytes()).fold(0, usize::saturating_add);
     model.allowance.check_weights(bytes).map_err(io::Error::other)?;
     out.write_all(text.as_bytes())?;
     let mut padding = (text.len() + 1).next_multiple_of(ALIGNMENT) - text.len();

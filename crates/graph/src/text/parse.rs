@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use super::cursor::{Cursor, Symbols};
 use super::{VERSION, parse_op, version_of};
 use crate::{
-    Graph, MAX_NESTING, Model, Node, Op, Origin, Port, Quantization, Result, Symbol, Type, Value, Variable,
-    check_node_count, ensure, invalid,
+    Graph, MAX_NESTING, Model, Node, Op, Origin, Port, Quantization, Result, Symbol, Type, Value,
+    Variable, check_node_count, ensure, invalid,
 };
 
 pub(super) fn parse(text: &str, data: Bytes, file_bytes: usize) -> Result<Model> {
@@ -43,7 +43,11 @@ fn end_line(c: &Cursor) -> Result<()> {
 
 impl<'a> Parser<'a> {
     fn next_line(&mut self) -> Option<Cursor<'a>> {
-        self.lines.by_ref().inspect(|_| self.line_number += 1).map(Cursor).find(|line| !line.is_at_end())
+        self.lines
+            .by_ref()
+            .inspect(|_| self.line_number += 1)
+            .map(Cursor)
+            .find(|line| !line.is_at_end())
     }
 
     fn required_line(&mut self) -> Result<Cursor<'a>> {
@@ -59,7 +63,11 @@ impl<'a> Parser<'a> {
     }
 
     fn define_all(&mut self, names: &[&'a str], types: &[Type]) -> Result<Vec<Value>> {
-        ensure!(names.len() == types.len(), "{} values are named, but the types are {types:?}", names.len());
+        ensure!(
+            names.len() == types.len(),
+            "{} values are named, but the types are {types:?}",
+            names.len()
+        );
         names.iter().zip(types).map(|(name, ty)| self.define(name, ty.clone())).collect()
     }
 
@@ -76,7 +84,10 @@ impl<'a> Parser<'a> {
         header.expect("kiln ")?;
         let version: u32 = header.literal()?;
         let is_known = (1..=VERSION).contains(&version);
-        ensure!(is_known, "the file has version {version}, but this Netkiln reads versions 1 to {VERSION}");
+        ensure!(
+            is_known,
+            "the file has version {version}, but this Netkiln reads versions 1 to {VERSION}"
+        );
         self.version = version;
         while let Some(mut line) = self.next_line() {
             self.statement(&mut line)?;
@@ -91,8 +102,12 @@ impl<'a> Parser<'a> {
         if is_free || c.eat("symbol ") {
             let (name, min) = (c.symbol_name()?, c.key("min")?.literal()?);
             let symbol = match () {
-                () if self.version >= 2 && is_free && c.eat("typical=") => Symbol::open(name, min, c.literal()?),
-                () if self.version >= 2 && c.eat("ceiling=") => Symbol::below(name, min, c.sum(&self.symbols, 0)?),
+                () if self.version >= 2 && is_free && c.eat("typical=") => {
+                    Symbol::open(name, min, c.literal()?)
+                }
+                () if self.version >= 2 && c.eat("ceiling=") => {
+                    Symbol::below(name, min, c.sum(&self.symbols, 0)?)
+                }
                 () => Symbol::new(name, min, c.key("max")?.literal()?),
             };
             self.model.dims.extend(is_free.then(|| symbol.clone()));
@@ -113,12 +128,19 @@ impl<'a> Parser<'a> {
             c.expect("=")?;
             self.model.variables.push(Variable { name, initial: parse_op::tensor(c, &self.data)? });
         } else if c.eat("output ") {
-            ensure!(self.model.graph.results.len() == self.model.outputs.len(), "outputs come before next values");
+            ensure!(
+                self.model.graph.results.len() == self.model.outputs.len(),
+                "outputs come before next values"
+            );
             self.model.outputs.push(port(c)?);
             self.result(c)?;
         } else if c.eat("next ") {
-            let due = self.model.variables.get(self.model.graph.results.len() - self.model.outputs.len());
-            ensure!(due.map(|due| &due.name) == Some(&c.string()?), "next values come in the variables' order");
+            let due =
+                self.model.variables.get(self.model.graph.results.len() - self.model.outputs.len());
+            ensure!(
+                due.map(|due| &due.name) == Some(&c.string()?),
+                "next values come in the variables' order"
+            );
             self.result(c)?;
         } else {
             let node = self.node(c, 0)?;
@@ -150,7 +172,11 @@ impl<'a> Parser<'a> {
         }
         let (name, inputs) = (c.word()?, self.operands(c)?);
         let mut op = parse_op::op(name, c, &self.symbols, &self.data)?;
-        ensure!(version_of(&op) <= self.version, "`{name}` needs the first line to be `kiln {}`", version_of(&op));
+        ensure!(
+            version_of(&op) <= self.version,
+            "`{name}` needs the first line to be `kiln {}`",
+            version_of(&op)
+        );
         if let Op::Encoded(weights) = &op {
             self.model.allowance.spend_bytes(weights.decoded_bytes())?;
         }
@@ -166,15 +192,24 @@ impl<'a> Parser<'a> {
             Op::Extern { .. } => {}
             Op::While { body } => *body = self.region(c, &types, depth)?,
             op => {
-                let operand_types: Vec<&Type> = inputs.iter().map(|&input| self.model.type_of(input)).collect();
+                let operand_types: Vec<&Type> =
+                    inputs.iter().map(|&input| self.model.type_of(input)).collect();
                 let inferred = Vec::from_iter(op.infer(&operand_types)?);
-                ensure!(types.is_empty() || types == inferred, "{name} gives {inferred:?}, not {types:?}");
+                ensure!(
+                    types.is_empty() || types == inferred,
+                    "{name} gives {inferred:?}, not {types:?}"
+                );
                 types = inferred;
             }
         }
         self.model.allowance.spend_steps(op.steps())?;
         let origin = sources.iter().fold(Origin::default(), |all, source| all.merged(source));
-        Ok(Node { op, inputs: inputs.into(), outputs: self.define_all(&names, &types)?.into(), origin })
+        Ok(Node {
+            op,
+            inputs: inputs.into(),
+            outputs: self.define_all(&names, &types)?.into(),
+            origin,
+        })
     }
 
     /// Leaves the cursor just after the closing brace.
@@ -206,6 +241,7 @@ fn port(c: &mut Cursor) -> Result<Port> {
     }
     let (scale, zero_point) = (c.literals("scale")?, c.literals("zero_point")?);
     let mut optional = |key| c.eat(key).then(|| c.literal()).transpose();
-    let quantization = Quantization { scale, zero_point, axis: optional("axis=")?, block: optional("block=")? };
+    let quantization =
+        Quantization { scale, zero_point, axis: optional("axis=")?, block: optional("block=")? };
     Ok(Port { name, quantization: Some(quantization) })
 }

@@ -6,14 +6,21 @@ use std::fmt::Display;
 use rustc_hash::FxHashMap;
 
 use super::{ALIGNMENT, version_of};
-use crate::{Binary, Dim, Graph, Model, Node, Op, Port, Scalar, Symbol, Tensor, Type, Value, Window};
+use crate::{
+    Binary, Dim, Graph, Model, Node, Op, Port, Scalar, Symbol, Tensor, Type, Value, Window,
+};
 
 /// Constants up to this many stored elements are written in the text.
 const MAX_INLINE: usize = 64;
 
 /// The text, and the constants that it names by offset.
 pub(super) fn print(model: &Model) -> (String, Vec<Tensor>) {
-    let mut printer = Printer { model, text: String::new(), numbers: FxHashMap::default(), pool: Pool::default() };
+    let mut printer = Printer {
+        model,
+        text: String::new(),
+        numbers: FxHashMap::default(),
+        pool: Pool::default(),
+    };
     printer.model();
     (printer.text, printer.pool.constants)
 }
@@ -45,13 +52,18 @@ impl Pool {
         if let Some(value) = tensor.as_splat() {
             return format!("{ty} {}", element(value));
         }
-        let shape =
-            if stored.len() == tensor.len() { String::new() } else { format!(" stored={}", list(stored.shape())) };
+        let shape = if stored.len() == tensor.len() {
+            String::new()
+        } else {
+            format!(" stored={}", list(stored.shape()))
+        };
         if stored.len() <= MAX_INLINE {
             return format!("{ty}{shape} {}", list(stored.scalars().map(element)));
         }
-        let offset =
-            self.offsets.entry((stored.raw().as_ptr(), stored.ty(), stored.strides().to_vec())).or_insert_with(|| {
+        let offset = self
+            .offsets
+            .entry((stored.raw().as_ptr(), stored.ty(), stored.strides().to_vec()))
+            .or_insert_with(|| {
                 let offset = self.size;
                 self.size += stored.ty().max_bytes().next_multiple_of(ALIGNMENT);
                 self.constants.push(stored);
@@ -89,7 +101,9 @@ impl Printer<'_> {
             self.line(0, &format!("metadata {key:?} = {value:?}"));
         }
         let defined = defined_symbols(model);
-        for (keyword, symbol) in model.dims.iter().map(|s| ("dim", s)).chain(defined.iter().map(|s| ("symbol", s))) {
+        for (keyword, symbol) in
+            model.dims.iter().map(|s| ("dim", s)).chain(defined.iter().map(|s| ("symbol", s)))
+        {
             let max = match symbol.ceiling() {
                 Some(ceiling) => format!("ceiling={ceiling}"),
                 None if symbol.is_unbounded() => format!("typical={}", symbol.typical()),
@@ -99,12 +113,20 @@ impl Printer<'_> {
         }
         let (inputs, variables) = model.graph.params.split_at(model.inputs.len());
         for (input, &value) in model.inputs.iter().zip(inputs) {
-            let line = format!("input {} {}: {}", self.names(&[value]), port(input), model.type_of(value));
+            let line =
+                format!("input {} {}: {}", self.names(&[value]), port(input), model.type_of(value));
             self.line(0, &line);
         }
         for (variable, &value) in model.variables.iter().zip(variables) {
             let (name, initial) = (self.names(&[value]), self.pool.tensor(&variable.initial));
-            self.line(0, &format!("variable {name} {:?}: {} = {initial}", variable.name, model.type_of(value)));
+            self.line(
+                0,
+                &format!(
+                    "variable {name} {:?}: {} = {initial}",
+                    variable.name,
+                    model.type_of(value)
+                ),
+            );
         }
         model.graph.nodes.iter().for_each(|node| self.node(node, 0));
         let (outputs, next_values) = model.graph.results.split_at(model.outputs.len());
@@ -119,13 +141,24 @@ impl Printer<'_> {
     }
 
     fn node(&mut self, node: &Node, depth: usize) {
-        let prefixed = |prefix: &str, text: String| if text.is_empty() { text } else { format!("{prefix}{text}") };
+        let prefixed = |prefix: &str, text: String| {
+            if text.is_empty() { text } else { format!("{prefix}{text}") }
+        };
         let is_typed = !matches!(node.op, Op::Constant(_));
-        let types = node.outputs.iter().filter(|_| is_typed).map(|&value| self.model.type_of(value));
-        let sources = node.origin.sources().iter().map(|source| format!("{:?} {:?}", source.name, source.operator));
+        let types =
+            node.outputs.iter().filter(|_| is_typed).map(|&value| self.model.type_of(value));
+        let sources = node
+            .origin
+            .sources()
+            .iter()
+            .map(|source| format!("{:?} {:?}", source.name, source.operator));
         let (types, sources) = (joined(types), joined(sources));
         let mut words = [
-            if node.outputs.is_empty() { String::new() } else { format!("{} =", self.names(&node.outputs)) },
+            if node.outputs.is_empty() {
+                String::new()
+            } else {
+                format!("{} =", self.names(&node.outputs))
+            },
             node.op.name().to_owned(),
             self.names(&node.inputs),
             self.attributes(&node.op),
@@ -154,8 +187,14 @@ impl Printer<'_> {
         match op {
             Op::Constant(tensor) => self.pool.tensor(tensor),
             Op::Encoded(weights) => {
-                let mut text = format!("{} block={}", self.pool.tensor(weights.codes()), list(weights.block()));
-                for (key, given) in [("scales", weights.scales()), ("zero_points", weights.zero_points())] {
+                let mut text = format!(
+                    "{} block={}",
+                    self.pool.tensor(weights.codes()),
+                    list(weights.block())
+                );
+                for (key, given) in
+                    [("scales", weights.scales()), ("zero_points", weights.zero_points())]
+                {
                     text.extend(given.map(|given| format!(" {key}={}", self.pool.tensor(given))));
                 }
                 text
@@ -165,8 +204,12 @@ impl Printer<'_> {
             Op::Cast(dtype) | Op::Bitcast(dtype) => format!("to={dtype}"),
             Op::Reshape { shape } | Op::Broadcast { shape } => format!("shape={}", list(shape)),
             Op::Transpose { order } => format!("order={}", list(order)),
-            Op::Slice { start, step, size } => format!("start={} step={} size={}", list(start), list(step), list(size)),
-            Op::Concat { axis } | Op::Gather { axis } | Op::Softmax { axis } => format!("axis={axis}"),
+            Op::Slice { start, step, size } => {
+                format!("start={} step={} size={}", list(start), list(step), list(size))
+            }
+            Op::Concat { axis } | Op::Gather { axis } | Op::Softmax { axis } => {
+                format!("axis={axis}")
+            }
             Op::Pad { before, after } => format!("before={} after={}", list(before), list(after)),
             Op::Scatter { combine } => format!("combine={}", combine.map_or("none", Binary::name)),
             Op::Reduce { kind, axes } => format!("kind={} axes={}", kind.name(), list(axes)),
@@ -183,19 +226,32 @@ impl Printer<'_> {
             }
             Op::Forest(forest) => {
                 let [roots, splits, leaves] = forest.tables().map(|table| self.pool.tensor(table));
-                format!("kind={} roots={roots} splits={splits} leaves={leaves}", forest.kind().name())
+                format!(
+                    "kind={} roots={roots} splits={splits} leaves={leaves}",
+                    forest.kind().name()
+                )
             }
             Op::Size { symbol } => format!("symbol={symbol}"),
             Op::Assert { fault, message } => format!("fault={} message={message:?}", fault.name()),
-            Op::Extern { operator, attributes } => format!("operator={operator:?} attributes={attributes:?}"),
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::MatMul | Op::Seed => String::new(),
+            Op::Extern { operator, attributes } => {
+                format!("operator={operator:?} attributes={attributes:?}")
+            }
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::MatMul | Op::Seed => {
+                String::new()
+            }
             Op::If { .. } | Op::While { .. } => String::new(),
         }
     }
 }
 
 fn window_attributes(Window { strides, dilations, before, after }: &Window) -> String {
-    format!("strides={} dilations={} before={} after={}", list(strides), list(dilations), list(before), list(after))
+    format!(
+        "strides={} dilations={} before={} after={}",
+        list(strides),
+        list(dilations),
+        list(before),
+        list(after)
+    )
 }
 
 fn port(port: &Port) -> String {

@@ -22,9 +22,15 @@ impl DeclaredInput {
     /// An input of a type that is already known.
     pub fn of_type(name: &str, ty: &Type) -> DeclaredInput {
         let extent = |dim: &Dim| {
-            dim.as_usize().map(Extent::Fixed).or_else(|| Some(Extent::Named(dim.as_symbol()?.name().to_owned())))
+            dim.as_usize()
+                .map(Extent::Fixed)
+                .or_else(|| Some(Extent::Named(dim.as_symbol()?.name().to_owned())))
         };
-        DeclaredInput { port: name.into(), dtype: ty.dtype, shape: Some(ty.shape.iter().map(extent).collect()) }
+        DeclaredInput {
+            port: name.into(),
+            dtype: ty.dtype,
+            shape: Some(ty.shape.iter().map(extent).collect()),
+        }
     }
 }
 
@@ -37,14 +43,21 @@ fn spelled(shape: &[Option<Extent>]) -> String {
     shape.iter().map(spell).collect::<Vec<_>>().join(",")
 }
 
-/// What `--shape` says of the file's named dimensions, which carries over to the other inputs that share them.
+/// What `--shape` says of the file's named dimensions, which carries over to the other inputs that
+/// share them.
 type Renamed<'a> = BTreeMap<&'a str, &'a Extent>;
 
 impl Interface<'_> {
-    /// Adds the inputs to the model, in order, except those that become constants. Returns the value of each.
+    /// Adds the inputs to the model, in order, except those that become constants. Returns the
+    /// value of each.
     ///
-    /// `unused` names inputs of the file that were cut off, for which options are accepted and ignored.
-    pub fn declare_inputs(&self, declared: &[DeclaredInput], unused: &[&str]) -> Result<Vec<Expr<'_>>> {
+    /// `unused` names inputs of the file that were cut off, for which options are accepted and
+    /// ignored.
+    pub fn declare_inputs(
+        &self,
+        declared: &[DeclaredInput],
+        unused: &[&str],
+    ) -> Result<Vec<Expr<'_>>> {
         self.check_names(declared, unused)?;
         let mut renamed = Renamed::new();
         for input in declared {
@@ -91,7 +104,9 @@ impl Interface<'_> {
             .chain(options.states.iter().map(|(_, name)| ("--state", name)))
             .chain(options.samples.keys().map(|name| ("the given data", name)));
         let is_known = |source: &str, name: &str| {
-            let is_meant = |input: &str| input == name || (source == "--state" && crate::pattern::fits(name, input));
+            let is_meant = |input: &str| {
+                input == name || (source == "--state" && crate::pattern::fits(name, input))
+            };
             names().chain(unused.iter().copied()).any(is_meant)
         };
         if let Some((source, name)) = given.find(|(source, name)| !is_known(source, name)) {
@@ -102,7 +117,9 @@ impl Interface<'_> {
             )));
         }
         match options.dims.iter().find(|(_, bounds)| *bounds.start() < 0 || bounds.is_empty()) {
-            Some((name, _)) => Err(Error::Options(format!("--dim {name} needs bounds MIN..MAX with 0 <= MIN <= MAX"))),
+            Some((name, _)) => Err(Error::Options(format!(
+                "--dim {name} needs bounds MIN..MAX with 0 <= MIN <= MAX"
+            ))),
             None => Ok(()),
         }
     }
@@ -113,13 +130,19 @@ impl Interface<'_> {
         let constant = self.options.consts.get(name).map(|given| number::fitted(given, input));
         let data = constant.as_ref().or(self.options.samples.get(name));
         let shape = self.expected_shape(input, renamed, data)?;
-        let extents: Vec<Option<Dim>> = shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();
+        let extents: Vec<Option<Dim>> =
+            shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();
         let extents = match data {
             Some(data) => fit_to_data(input, &shape, extents, data)?,
             None => {
                 let typical = typical_sizes(input.dtype, &extents);
-                let open = |axis: usize| self.left_open(name, axis, shape[axis].as_ref(), typical[axis]);
-                extents.into_iter().enumerate().map(|(axis, extent)| extent.unwrap_or_else(|| open(axis))).collect()
+                let open =
+                    |axis: usize| self.left_open(name, axis, shape[axis].as_ref(), typical[axis]);
+                extents
+                    .into_iter()
+                    .enumerate()
+                    .map(|(axis, extent)| extent.unwrap_or_else(|| open(axis)))
+                    .collect()
             }
         };
         if self.is_state(name) {
@@ -131,7 +154,8 @@ impl Interface<'_> {
         if let Some(data) = data.filter(|_| constant.is_some() || self.frozen.contains(name)) {
             return Ok(self.builder.constant(data.clone()));
         }
-        let value = self.builder.input(input.port.clone(), Type { dtype: input.dtype, shape: extents });
+        let value =
+            self.builder.input(input.port.clone(), Type { dtype: input.dtype, shape: extents });
         self.input_names.borrow_mut().insert(value.value(), name.clone());
         Ok(value)
     }
@@ -159,7 +183,9 @@ impl Interface<'_> {
             (Some(given), _, _) => Ok(given.iter().cloned().map(Some).collect()),
             (None, Some(declared), _) => Ok(declared.iter().map(carry_over).collect()),
             (None, None, Some(data)) => Ok(vec![None; data.shape().len()]),
-            (None, None, None) => Err(format!("the input `{name}` has no shape; give one with --shape {name}=SIZE,..")),
+            (None, None, None) => Err(format!(
+                "the input `{name}` has no shape; give one with --shape {name}=SIZE,.."
+            )),
         }
     }
 
@@ -169,30 +195,41 @@ impl Interface<'_> {
             Extent::Fixed(size) => Some((*size).into()),
             Extent::Named(name) => match self.options.dims.get(name)?.clone().into_inner() {
                 (_, i64::MAX) => None,
-                (min, max) => Some(if min == max { min.into() } else { Symbol::new(name, min, max).into() }),
+                (min, max) => {
+                    Some(if min == max { min.into() } else { Symbol::new(name, min, max).into() })
+                }
             },
         }
     }
 
     /// An extent that the file does not name is called after its input and its axis.
     fn left_open(&self, input: &str, axis: usize, extent: Option<&Extent>, typical: i64) -> Dim {
-        let name = if let Some(Extent::Named(name)) = extent { name.clone() } else { format!("{input}.{axis}") };
+        let name = if let Some(Extent::Named(name)) = extent {
+            name.clone()
+        } else {
+            format!("{input}.{axis}")
+        };
         let named = Extent::Named(name.clone());
         self.note_dimension(&named);
         self.resolve(&named).unwrap_or_else(|| {
             let given = self.options.dims.get(&name).map_or(0, |bounds| *bounds.start());
             let min = self.minimums.get(&name).copied().unwrap_or(given);
-            let typical = self.options.expected.get(&name).map_or(typical, |&size| size.max(typical));
+            let typical =
+                self.options.expected.get(&name).map_or(typical, |&size| size.max(typical));
             let mut open = self.open_dims.borrow_mut();
-            open.entry(name).or_insert_with_key(|name| Symbol::open(name, min, typical)).clone().into()
+            open.entry(name)
+                .or_insert_with_key(|name| Symbol::open(name, min, typical))
+                .clone()
+                .into()
         })
     }
 }
 
 /// For each axis of an input, the size to choose schedules for if nothing bounds it.
 ///
-/// The first of several axes is taken for a batch of one. Another is taken for a sentence if it counts integers, for a
-/// side of an image if there are more such, and otherwise for two seconds of sound, or as many elements of features.
+/// The first of several axes is taken for a batch of one. Another is taken for a sentence if it
+/// counts integers, for a side of an image if there are more such, and otherwise for two seconds of
+/// sound, or as many elements of features.
 fn typical_sizes(dtype: DType, extents: &[Option<Dim>]) -> Vec<i64> {
     const TOKENS: i64 = 256;
     const PIXELS: i64 = 512;
@@ -201,7 +238,10 @@ fn typical_sizes(dtype: DType, extents: &[Option<Dim>]) -> Vec<i64> {
     let others = || (0..extents.len()).filter(|&axis| !is_batch(axis)).map(|axis| &extents[axis]);
     let size = match others().filter(|extent| extent.is_none()).count() {
         _ if dtype.bits() >= 32 && !dtype.is_float() => TOKENS,
-        0 | 1 => others().flatten().fold(SAMPLES, |left, extent| left / extent.typical().max(1)).max(TOKENS),
+        0 | 1 => others()
+            .flatten()
+            .fold(SAMPLES, |left, extent| left / extent.typical().max(1))
+            .max(TOKENS),
         2 => PIXELS,
         _ => PIXELS / 8,
     };
@@ -218,14 +258,21 @@ fn fit_to_data(
     let allows = |(extent, &size): (&Option<Dim>, &usize)| {
         extent.as_ref().is_none_or(|extent| !extent.differs_from(&size.into()))
     };
-    if data.dtype() != input.dtype || data.shape().len() != shape.len() || !extents.iter().zip(data.shape()).all(allows)
+    if data.dtype() != input.dtype
+        || data.shape().len() != shape.len()
+        || !extents.iter().zip(data.shape()).all(allows)
     {
-        let settled = |(named, extent): (&Option<Extent>, &Option<Dim>)| match extent.as_ref().map(Dim::as_symbol) {
+        let settled = |(named, extent): (&Option<Extent>, &Option<Dim>)| match extent
+            .as_ref()
+            .map(Dim::as_symbol)
+        {
             Some(Some(symbol)) => Some(Extent::Named(format!("{symbol:?}"))),
             _ => extent.as_ref().and_then(Dim::as_usize).map(Extent::Fixed).or(named.clone()),
         };
         let expected = spelled(&shape.iter().zip(&extents).map(settled).collect::<Vec<_>>());
-        let found = spelled(&data.shape().iter().map(|&size| Some(Extent::Fixed(size))).collect::<Vec<_>>());
+        let found = spelled(
+            &data.shape().iter().map(|&size| Some(Extent::Fixed(size))).collect::<Vec<_>>(),
+        );
         return Err(format!(
             "the input `{}` must be {} [{expected}], but the data is {} [{found}]",
             input.port.name,
@@ -233,5 +280,9 @@ fn fit_to_data(
             data.dtype().numpy_name(),
         ));
     }
-    Ok(extents.into_iter().zip(data.shape()).map(|(extent, &size)| extent.unwrap_or_else(|| size.into())).collect())
+    Ok(extents
+        .into_iter()
+        .zip(data.shape())
+        .map(|(extent, &size)| extent.unwrap_or_else(|| size.into()))
+        .collect())
 }

@@ -1,4 +1,5 @@
-//! What every importer does with the user's options: declares inputs, and learns the values that decide shapes.
+//! What every importer does with the user's options: declares inputs, and learns the values that
+//! decide shapes.
 
 mod inputs;
 mod state;
@@ -7,7 +8,10 @@ mod watched;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use netkiln_graph::{Builder, DType, Dim, Expr, Model, Op, Port, Symbol, Tensor, Value, compose, did_you_mean, ensure};
+use netkiln_graph::{
+    Builder, DType, Dim, Expr, Model, Op, Port, Symbol, Tensor, Value, compose, did_you_mean,
+    ensure,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use inputs::DeclaredInput;
@@ -15,13 +19,16 @@ pub(crate) use inputs::DeclaredInput;
 use crate::file::Files;
 use crate::{Error, FileNode, Options, Result};
 
-/// A sample is frozen to settle a size only if it has at most this many elements; a larger one is data.
+/// A sample is frozen to settle a size only if it has at most this many elements; a larger one is
+/// data.
 const MAX_FROZEN_ELEMENTS: usize = 64;
 
-/// The most entries in a list of sizes that the data decides: the pads of a tensor of the highest rank.
+/// The most entries in a list of sizes that the data decides: the pads of a tensor of the highest
+/// rank.
 const MAX_COMPUTED_SIZES: usize = 2 * netkiln_graph::MAX_RANK;
 
-/// The most elements of a constant that is read as a list of sizes, axes or the like, and the most parts of a split.
+/// The most elements of a constant that is read as a list of sizes, axes or the like, and the most
+/// parts of a split.
 pub(crate) const MAX_LIST: usize = 1 << 16;
 
 /// Reading this many bytes of a node costs as much as adding a node.
@@ -46,12 +53,17 @@ pub(crate) struct Interface<'a> {
     file_nodes: RefCell<Vec<FileNode>>,
 }
 
-/// How often a translation is repeated for higher minimums. The second time nearly always finds none.
+/// How often a translation is repeated for higher minimums. The second time nearly always finds
+/// none.
 const MAX_RAISES: usize = 3;
 
-/// Runs a translation, again with more samples frozen each time that it needs their values, and again when it has
-/// found that a dimension needs a minimum.
-pub(crate) fn translate<T>(options: &Options, files: &Files, attempt: impl Fn(&Interface) -> Result<T>) -> Result<T> {
+/// Runs a translation, again with more samples frozen each time that it needs their values, and
+/// again when it has found that a dimension needs a minimum.
+pub(crate) fn translate<T>(
+    options: &Options,
+    files: &Files,
+    attempt: impl Fn(&Interface) -> Result<T>,
+) -> Result<T> {
     let (mut frozen, mut minimums, mut raises) = (BTreeSet::new(), BTreeMap::new(), 0);
     loop {
         let interface = Interface {
@@ -79,21 +91,26 @@ pub(crate) fn translate<T>(options: &Options, files: &Files, attempt: impl Fn(&I
         }
         let error = match result {
             Ok(model) => {
-                options.wiring.iter().for_each(|wiring| _ = wiring.replace(interface.file_nodes.take()));
+                options
+                    .wiring
+                    .iter()
+                    .for_each(|wiring| _ = wiring.replace(interface.file_nodes.take()));
                 return Ok(model);
             }
             Err(error) => error,
         };
         match error.root() {
-            Error::NotConstant { inputs, .. } if interface.has_samples_for(inputs) => frozen.extend(inputs.clone()),
+            Error::NotConstant { inputs, .. } if interface.has_samples_for(inputs) => {
+                frozen.extend(inputs.clone())
+            }
             _ => return Err(error),
         }
     }
 }
 
 impl Interface<'_> {
-    /// Counts a node that takes `bytes` to describe. Functions and bodies are translated wherever they are called, so
-    /// a small file could otherwise make any amount of work.
+    /// Counts a node that takes `bytes` to describe. Functions and bodies are translated wherever
+    /// they are called, so a small file could otherwise make any amount of work.
     pub fn count_node(&self, bytes: usize) -> Result<()> {
         let given = self.options.consts.values().map(|tensor| tensor.raw().len());
         self.builder.allow_for(given.fold(self.files.size(), usize::saturating_add));
@@ -111,13 +128,16 @@ impl Interface<'_> {
         !inputs.is_empty() && inputs.iter().all(|input| self.options.samples.contains_key(input))
     }
 
-    /// The inputs whose values `x` is computed from. Absent if anything else bears on it, or `admits` refuses a step.
+    /// The inputs whose values `x` is computed from. Absent if anything else bears on it, or
+    /// `admits` refuses a step.
     fn deciding_inputs(&self, x: Expr, admits: impl Fn(Expr) -> bool) -> Option<Vec<String>> {
         let mut inputs = BTreeSet::new();
         let (mut pending, mut seen) = (vec![x.value()], FxHashSet::default());
         while let Some(value) = pending.pop() {
             match Some(self.builder.expr(value)).filter(|&step| admits(step))?.node() {
-                Some(node) => pending.extend(node.inputs.iter().filter(|&&input| seen.insert(input))),
+                Some(node) => {
+                    pending.extend(node.inputs.iter().filter(|&&input| seen.insert(input)))
+                }
                 None => _ = inputs.insert(self.input_names.borrow().get(&value)?.clone()),
             }
         }
@@ -133,19 +153,25 @@ impl Interface<'_> {
     pub fn constant(&self, x: Expr, what: &str) -> Result<Tensor> {
         self.builder.check()?;
         let inputs = || self.deciding_inputs(x, |_| true).unwrap_or_default();
-        x.as_constant().ok_or_else(|| Error::NotConstant { what: what.to_owned(), inputs: inputs() })
+        x.as_constant()
+            .ok_or_else(|| Error::NotConstant { what: what.to_owned(), inputs: inputs() })
     }
 
-    /// Asks for a new attempt if small samples would make `x` a constant, by no more than light arithmetic.
+    /// Asks for a new attempt if small samples would make `x` a constant, by no more than light
+    /// arithmetic.
     pub fn prefer_constant(&self, x: Expr, what: &str) -> Result<()> {
         self.builder.check()?;
         let is_small = |count: i64| count <= MAX_FROZEN_ELEMENTS as i64;
-        // The search may cover the whole graph, for each size that the data decides, so it is not begun in vain.
+        // The search may cover the whole graph, for each size that the data decides, so it is not
+        // begun in vain.
         if !self.options.samples.values().any(|sample| is_small(sample.len() as i64)) {
             return Ok(());
         }
         let is_light = |step: Expr| match step.node() {
-            Some(node) => !matches!(node.op, Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Seed),
+            Some(node) => !matches!(
+                node.op,
+                Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Seed
+            ),
             None => is_small(step.element_count().upper_bound()),
         };
         match self.deciding_inputs(x, is_light).filter(|inputs| self.has_samples_for(inputs)) {
@@ -154,18 +180,25 @@ impl Interface<'_> {
         }
     }
 
-    /// An integer tensor's elements as sizes of at least `min`. Those that the data decides are named for `role`.
+    /// An integer tensor's elements as sizes of at least `min`. Those that the data decides are
+    /// named for `role`.
     pub fn sizes(&self, x: Expr, role: &str, min: i64) -> Result<Vec<Dim>> {
         let x = x.cast(DType::I64).flatten();
         if let Some(known) = x.as_dims() {
             return Ok(known);
         }
         self.prefer_constant(x, role)?;
-        let count = x.dim(0).as_usize().filter(|&count| count <= MAX_COMPUTED_SIZES || x.as_constant().is_some());
+        let count = x
+            .dim(0)
+            .as_usize()
+            .filter(|&count| count <= MAX_COMPUTED_SIZES || x.as_constant().is_some());
         let count = count.filter(|&count| count <= MAX_LIST);
-        let count = count.ok_or_else(|| Error::Unsupported(format!("a {role} of type {}", x.ty())))?;
+        let count =
+            count.ok_or_else(|| Error::Unsupported(format!("a {role} of type {}", x.ty())))?;
         let role = |index| if count == 1 { role.to_owned() } else { format!("{role}{index}") };
-        (0..count).map(|index| Ok(self.builder.size(element(x, index), &role(index), min)?)).collect()
+        (0..count)
+            .map(|index| Ok(self.builder.size(element(x, index), &role(index), min)?))
+            .collect()
     }
 
     /// A single size, as [`Interface::sizes`] finds it.
@@ -175,9 +208,14 @@ impl Interface<'_> {
         Ok(sizes.swap_remove(0))
     }
 
-    /// One past the most that `extent` can be. A computed index that is limited to this has a bound, and acts the same.
+    /// One past the most that `extent` can be. A computed index that is limited to this has a
+    /// bound, and acts the same.
     pub fn reach(&self, extent: &Dim) -> Dim {
-        if extent.is_unbounded() { self.builder.ceiling(extent) + 1 } else { (extent.upper_bound() + 1).into() }
+        if extent.is_unbounded() {
+            self.builder.ceiling(extent) + 1
+        } else {
+            (extent.upper_bound() + 1).into()
+        }
     }
 
     /// `start, start + step, ..`, short of `limit`.
@@ -187,7 +225,11 @@ impl Interface<'_> {
         ensure!(!is(step, 0.0), "its step is zero");
         let length = self.size(compose::range_length(start, limit, step), "length")?;
         let counted = start.builder().iota(length).cast(start.widen().dtype());
-        let values = if is(start, 0.0) && is(step, 1.0) { counted } else { counted * step.widen() + start.widen() };
+        let values = if is(start, 0.0) && is(step, 1.0) {
+            counted
+        } else {
+            counted * step.widen() + start.widen()
+        };
         Ok(values.cast(start.dtype()))
     }
 
@@ -208,7 +250,12 @@ impl Interface<'_> {
         self.close_states(&mut outputs, &mut next_values)?;
         self.close_weights(&mut next_values);
         let names = self.dimension_names.borrow();
-        match self.options.dims.keys().find(|&name| !names.contains(name) && !self.builder.has_symbol(name)) {
+        match self
+            .options
+            .dims
+            .keys()
+            .find(|&name| !names.contains(name) && !self.builder.has_symbol(name))
+        {
             Some(name) => Err(Error::Options(format!(
                 "--dim names `{name}`, which is no dimension of the model; its inputs have {}{}",
                 listed(names.iter()),
@@ -219,10 +266,15 @@ impl Interface<'_> {
     }
 }
 
-/// One element of a vector. It looks through a concatenation, where known sizes often stand beside a computed one.
+/// One element of a vector. It looks through a concatenation, where known sizes often stand beside
+/// a computed one.
 pub(crate) fn element(vector: Expr, index: usize) -> Expr {
     let mut start = 0;
-    for &part in vector.node().iter().filter(|node| matches!(node.op, Op::Concat { .. })).flat_map(|node| &node.inputs)
+    for &part in vector
+        .node()
+        .iter()
+        .filter(|node| matches!(node.op, Op::Concat { .. }))
+        .flat_map(|node| &node.inputs)
     {
         let part = vector.builder().expr(part);
         let Some(length) = part.dim(0).as_usize() else { break };

@@ -25,37 +25,54 @@ impl Interface<'_> {
 
     /// Adds a variable that is zeros at first, with each free dimension at its lower bound.
     ///
-    /// A dimension that an ordinary input has too is the caller's to give. In its place the variable has one of its own,
-    /// which is zero until the first call and must then stay what the calls give.
+    /// A dimension that an ordinary input has too is the caller's to give. In its place the
+    /// variable has one of its own, which is zero until the first call and must then stay what the
+    /// calls give.
     pub(super) fn declare_state(&self, name: &str, ty: Type) -> Result<Expr<'_>, String> {
         let b = &self.builder;
         let symbols = || ty.shape.iter().filter_map(Dim::as_symbol);
-        let unbounded: Vec<Symbol> = symbols().filter(|symbol| symbol.is_unbounded()).cloned().collect();
+        let unbounded: Vec<Symbol> =
+            symbols().filter(|symbol| symbol.is_unbounded()).cloned().collect();
         ty.check_limits().map_err(|error| error.to_string())?;
         let own = |extent: &Dim| match extent.as_symbol().filter(|symbol| self.is_given(symbol)) {
-            Some(symbol) => Symbol::new(format!("{}.kept", symbol.name()), 0, symbol.typical()).into(),
+            Some(symbol) => {
+                Symbol::new(format!("{}.kept", symbol.name()), 0, symbol.typical()).into()
+            }
             None => extent.clone(),
         };
         let kept = Type { dtype: ty.dtype, shape: ty.shape.iter().map(own).collect() };
-        let shape: Vec<usize> = kept.shape.iter().map(|extent| extent.lower_bound() as usize).collect();
+        let shape: Vec<usize> =
+            kept.shape.iter().map(|extent| extent.lower_bound() as usize).collect();
         let initial = Tensor::splat(Scalar::from_i64(ty.dtype, 0), &shape);
         let position = b.variable_count();
-        self.states.borrow_mut().push(StateInput { name: name.to_owned(), ty: kept.clone(), position, unbounded });
+        self.states.borrow_mut().push(StateInput {
+            name: name.to_owned(),
+            ty: kept.clone(),
+            position,
+            unbounded,
+        });
         let variable = b.variable(Variable { name: name.to_owned(), initial }, kept.clone());
         if kept == ty {
             return Ok(variable);
         }
-        for (given, kept) in ty.shape.iter().zip(&kept.shape).filter(|(given, kept)| given != kept) {
-            let message = format!("{given} is not what the state has; reset the model to change it");
+        for (given, kept) in ty.shape.iter().zip(&kept.shape).filter(|(given, kept)| given != kept)
+        {
+            let message =
+                format!("{given} is not what the state has; reset the model to change it");
             b.assert(b.dim(kept).equal(given) | b.dim(kept).equal(0), Fault::Dimension, message);
         }
-        let missing = ty.shape.iter().zip(&kept.shape).map(|(given, kept)| (given - kept).maximum(&Dim::ZERO));
+        let missing = ty
+            .shape
+            .iter()
+            .zip(&kept.shape)
+            .map(|(given, kept)| (given - kept).maximum(&Dim::ZERO));
         let filled = variable.pad(&vec![Dim::ZERO; ty.rank()], &missing.collect::<Vec<_>>(), 0.0);
         Ok(filled.with_extents(&ty.shape))
     }
 
     fn is_given(&self, symbol: &Symbol) -> bool {
-        let has_symbol = |ty: Type| ty.shape.iter().any(|extent| extent.as_symbol() == Some(symbol));
+        let has_symbol =
+            |ty: Type| ty.shape.iter().any(|extent| extent.as_symbol() == Some(symbol));
         self.input_names.borrow().keys().any(|&input| has_symbol(self.builder.expr(input).ty()))
     }
 
@@ -63,28 +80,43 @@ impl Interface<'_> {
     pub(super) fn missing_state_bounds(&self) -> Option<String> {
         let states = self.states.borrow();
         let open: BTreeSet<&Symbol> = states.iter().flat_map(|state| &state.unbounded).collect();
-        let flag = |symbol: &&Symbol| format!("--dim {}=0..{}", symbol.name(), symbol.typical().max(16));
+        let flag =
+            |symbol: &&Symbol| format!("--dim {}=0..{}", symbol.name(), symbol.typical().max(16));
         let flags: Vec<String> = open.iter().map(flag).collect();
-        (!open.is_empty())
-            .then(|| format!("the dimensions that --state keeps need bounds, such as {}", flags.join(" ")))
+        (!open.is_empty()).then(|| {
+            format!("the dimensions that --state keeps need bounds, such as {}", flags.join(" "))
+        })
     }
 
     /// Moves each state's output from `outputs` to its place among the variables' next values.
-    pub(super) fn close_states<'b>(&self, outputs: &mut Vec<(Port, Expr<'b>)>, next: &mut Vec<Expr<'b>>) -> Result<()> {
+    pub(super) fn close_states<'b>(
+        &self,
+        outputs: &mut Vec<(Port, Expr<'b>)>,
+        next: &mut Vec<Expr<'b>>,
+    ) -> Result<()> {
         let (states, mut kept) = (self.states.borrow(), BTreeSet::new());
         // Each free dimension's next size, which all the states that have it must agree on.
         let mut grown: Vec<(Symbol, Dim)> = Vec::new();
         for state in states.iter() {
             let name = &state.name;
             let sources = self.options.sources_of(name);
-            let [source] = &sources[..] else { return Err(Error::Options(format!("--state names `{name}` twice"))) };
-            let Some(&(_, mut value)) = outputs.iter().find(|(port, _)| port.name == *source) else {
+            let [source] = &sources[..] else {
+                return Err(Error::Options(format!("--state names `{name}` twice")));
+            };
+            let Some(&(_, mut value)) = outputs.iter().find(|(port, _)| port.name == *source)
+            else {
                 let names = outputs.iter().map(|(port, _)| &port.name);
                 let names = listed(names.clone()) + &did_you_mean(source, names);
-                return Err(Error::Options(format!("--state names `{source}`, but the outputs are {names}")));
+                return Err(Error::Options(format!(
+                    "--state names `{source}`, but the outputs are {names}"
+                )));
             };
             let (given, ty) = (value.ty(), &state.ty);
-            let misfit = || Error::Options(format!("--state cannot keep `{source}`, {given}, in `{name}`, {ty}"));
+            let misfit = || {
+                Error::Options(format!(
+                    "--state cannot keep `{source}`, {given}, in `{name}`, {ty}"
+                ))
+            };
             if (given.dtype, given.rank()) != (ty.dtype, ty.rank()) {
                 return Err(misfit());
             }
@@ -115,7 +147,8 @@ impl Interface<'_> {
                 symbol.name()
             )));
         }
-        // The upper bound is on what a call reads, as it is on an input. So the call after this one checks it.
+        // The upper bound is on what a call reads, as it is on an input. So the call after this one
+        // checks it.
         let is_enough = self.builder.dim(&size).greater_equal(symbol.min());
         self.builder.assert(is_enough, Fault::Bound, format!("{symbol} is outside its bounds"));
         grown.push((symbol.clone(), size.clone()));

@@ -10,7 +10,8 @@ use super::scope::{Item, Scope};
 use crate::interface::{Interface, MAX_LIST};
 use crate::{Error, Result};
 
-/// A node's inputs and attributes. An attribute that the translation never reads is refused, so none is ignored.
+/// A node's inputs and attributes. An attribute that the translation never reads is refused, so
+/// none is ignored.
 pub(super) struct Call<'s, 'b> {
     pub scope: &'s Scope<'s, 'b>,
     pub interface: &'b Interface<'b>,
@@ -35,7 +36,8 @@ impl<'s, 'b> Call<'s, 'b> {
         attributes: Vec<(&'b str, &'b Attribute)>,
     ) -> Self {
         let interface = scope.importer.interface;
-        let attributes = attributes.into_iter().map(|(name, value)| (name, value, Cell::new(false))).collect();
+        let attributes =
+            attributes.into_iter().map(|(name, value)| (name, value, Cell::new(false))).collect();
         Call {
             scope,
             interface,
@@ -51,11 +53,15 @@ impl<'s, 'b> Call<'s, 'b> {
 
     pub fn refuse_misread_attributes(&self) -> Result<()> {
         if let Some((name, value)) = self.unclear.get() {
-            return Err(Error::Malformed(format!("its attribute `{name}` is {value}, where 0 or 1 is needed")));
+            return Err(Error::Malformed(format!(
+                "its attribute `{name}` is {value}, where 0 or 1 is needed"
+            )));
         }
         let Some((name, given, wanted)) = self.misread.get() else { return Ok(()) };
         let [given, wanted] = [given, wanted].map(|kind| format!("{kind:?}").to_uppercase());
-        Err(Error::Malformed(format!("its attribute `{name}` has the type {given}, where {wanted} is needed")))
+        Err(Error::Malformed(format!(
+            "its attribute `{name}` has the type {given}, where {wanted} is needed"
+        )))
     }
 
     pub fn refuse_unread_attributes(&self) -> Result<()> {
@@ -83,7 +89,8 @@ impl<'s, 'b> Call<'s, 'b> {
     }
 
     pub fn input(&self, index: usize) -> Result<Expr<'b>> {
-        self.optional(index)?.ok_or_else(|| Error::Malformed(format!("its input {index} is missing")))
+        self.optional(index)?
+            .ok_or_else(|| Error::Malformed(format!("its input {index} is missing")))
     }
 
     /// `x` plus an input, if that is given.
@@ -93,7 +100,8 @@ impl<'s, 'b> Call<'s, 'b> {
 
     /// Refuses any input from position `first` on.
     pub fn refuse_inputs_from(&self, first: usize) -> Result<()> {
-        match (first..self.inputs.len()).find(|&index| !matches!(self.inputs[index], Item::Absent)) {
+        match (first..self.inputs.len()).find(|&index| !matches!(self.inputs[index], Item::Absent))
+        {
             Some(index) => Err(Error::Unsupported(format!("its input {index}"))),
             None => Ok(()),
         }
@@ -118,13 +126,21 @@ impl<'s, 'b> Call<'s, 'b> {
     }
 
     /// An attribute that must be there, as one of the other methods reads it.
-    pub fn required<T>(&self, name: &str, read: impl FnOnce(&Self, &str) -> Option<T>) -> Result<T> {
-        read(self, name).ok_or_else(|| Error::Malformed(format!("its attribute `{name}` is missing")))
+    pub fn required<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&Self, &str) -> Option<T>,
+    ) -> Result<T> {
+        read(self, name)
+            .ok_or_else(|| Error::Malformed(format!("its attribute `{name}` is missing")))
     }
 
     /// Accepts attributes that cannot change the result here.
     pub fn ignore(&self, names: &[&str]) {
-        self.attributes.iter().filter(|(name, ..)| names.contains(name)).for_each(|(.., read)| read.set(true));
+        self.attributes
+            .iter()
+            .filter(|(name, ..)| names.contains(name))
+            .for_each(|(.., read)| read.set(true));
     }
 
     /// Refuses an integer attribute that is given and is not `value`.
@@ -157,7 +173,10 @@ impl<'s, 'b> Call<'s, 'b> {
 
     /// An integer attribute that must not be negative.
     pub fn count(&self, name: &str, default: i64) -> Result<usize> {
-        Ok(self.int(name, default).try_into().map_err(|_| invalid!("its attribute `{name}` is negative"))?)
+        Ok(self
+            .int(name, default)
+            .try_into()
+            .map_err(|_| invalid!("its attribute `{name}` is negative"))?)
     }
 
     pub fn given_float(&self, name: &str) -> Option<f64> {
@@ -197,7 +216,9 @@ impl<'s, 'b> Call<'s, 'b> {
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
         let Some(given) = self.text(name) else { return Ok(choices[0].1) };
         let found = choices.iter().find(|(spelling, _)| spelling.as_bytes() == given);
-        found.map(|choice| choice.1).ok_or_else(|| Error::Unsupported(format!("{name} = {}", given.escape_ascii())))
+        found
+            .map(|choice| choice.1)
+            .ok_or_else(|| Error::Unsupported(format!("{name} = {}", given.escape_ascii())))
     }
 
     pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
@@ -205,13 +226,17 @@ impl<'s, 'b> Call<'s, 'b> {
     }
 
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
-        let tensor = self.attribute(name, Kind::Tensor).and_then(|attribute| attribute.tensor.as_ref());
+        let tensor =
+            self.attribute(name, Kind::Tensor).and_then(|attribute| attribute.tensor.as_ref());
         tensor.map(|tensor| self.scope.importer.tensors.read(tensor)).transpose()
     }
 
     pub fn sparse_tensor(&self, name: &str) -> Result<Option<Tensor>> {
-        let sparse = self.attribute(name, Kind::Sparse).and_then(|attribute| attribute.sparse.as_ref());
-        sparse.map(|sparse| self.scope.importer.tensors.read_sparse(sparse, self.builder)).transpose()
+        let sparse =
+            self.attribute(name, Kind::Sparse).and_then(|attribute| attribute.sparse.as_ref());
+        sparse
+            .map(|sparse| self.scope.importer.tensors.read_sparse(sparse, self.builder))
+            .transpose()
     }
 
     pub fn graph(&self, name: &str) -> Result<&'b Graph> {
@@ -234,13 +259,19 @@ impl<'s, 'b> Call<'s, 'b> {
     /// A short list whose values must be known.
     pub fn known(&self, list: Expr, name: &str) -> Result<Tensor> {
         let tensor = self.interface.constant(list, &format!("its `{name}`"))?;
-        netkiln_graph::ensure!(tensor.len() <= MAX_LIST, "its `{name}` has {} elements", tensor.len());
+        netkiln_graph::ensure!(
+            tensor.len() <= MAX_LIST,
+            "its `{name}` has {} elements",
+            tensor.len()
+        );
         Ok(tensor)
     }
 
     /// An optional input that is one integer, whose value must be known.
     pub fn known_int(&self, index: usize, name: &str) -> Result<Option<i64>> {
-        self.optional(index)?.map(|x| Ok(self.known(x.reshape(&[]), name)?.get(&[]).as_i64())).transpose()
+        self.optional(index)?
+            .map(|x| Ok(self.known(x.reshape(&[]), name)?.get(&[]).as_i64()))
+            .transpose()
     }
 
     /// The `axes` attribute or input, for a tensor of some rank.

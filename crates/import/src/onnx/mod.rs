@@ -1,4 +1,5 @@
-//! ONNX. This file handles the model's interface; `scope` walks graphs, and `ops` has a table row for each operator.
+//! ONNX. This file handles the model's interface; `scope` walks graphs, and `ops` has a table row
+//! for each operator.
 
 mod call;
 mod declared;
@@ -53,10 +54,14 @@ pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<M
         return Err(damaged("it names no operator set".to_owned()));
     }
     if options.signature.is_some() {
-        return Err(Error::Options("an ONNX model has one entry point; leave out --signature".to_owned()));
+        return Err(Error::Options(
+            "an ONNX model has one entry point; leave out --signature".to_owned(),
+        ));
     }
-    let mut imported = File { model: &model, graph, files, tensors: TensorReader::new(files) }.translate(options)?;
-    let entries = model.metadata.into_iter().filter(|entry| !entry.key.starts_with(ports::OWN_KEYS));
+    let mut imported = File { model: &model, graph, files, tensors: TensorReader::new(files) }
+        .translate(options)?;
+    let entries =
+        model.metadata.into_iter().filter(|entry| !entry.key.starts_with(ports::OWN_KEYS));
     imported.metadata.extend(entries.map(|entry| (entry.key, entry.value)));
     Ok(imported)
 }
@@ -72,13 +77,20 @@ impl File<'_> {
     fn translate(&self, options: &Options) -> Result<Model> {
         self.check_tensor_names(options)?;
         let declared = || self.graph.outputs.iter().map(|output| output.name.as_str());
-        let outputs = if options.fetches.is_empty() { declared().collect() } else { options.fetched(declared()) };
+        let outputs = if options.fetches.is_empty() {
+            declared().collect()
+        } else {
+            options.fetched(declared())
+        };
         if outputs.is_empty() {
-            return Err(Error::Options("the model declares no outputs; name some with --fetch".to_owned()));
+            return Err(Error::Options(
+                "the model declares no outputs; name some with --fetch".to_owned(),
+            ));
         }
         let nodes = order::schedule(&self.graph.nodes, &outputs, &options.feeds)?;
         ops::check_support(self.model, &nodes, &options.operators)?;
-        let read: FxHashSet<&str> = nodes.iter().flat_map(|node| node.reads()).chain(outputs.iter().copied()).collect();
+        let read: FxHashSet<&str> =
+            nodes.iter().flat_map(|node| node.reads()).chain(outputs.iter().copied()).collect();
         let (inputs, unused) = self.inputs(options, &read)?;
         interface::translate(options, self.files, |interface| {
             self.attempt(interface, &inputs, &unused, &nodes, &outputs)
@@ -97,7 +109,8 @@ impl File<'_> {
         let mut scope = Scope::outermost(&importer);
         scope.add_initializers(self.graph)?;
         let mut metadata = Vec::new();
-        let infos: FxHashMap<&str, _> = self.graph.inputs.iter().map(|info| (info.name.as_str(), info)).collect();
+        let infos: FxHashMap<&str, _> =
+            self.graph.inputs.iter().map(|info| (info.name.as_str(), info)).collect();
         for (input, value) in inputs.iter().zip(interface.declare_inputs(inputs, unused)?) {
             let item = ports::input_item(infos.get(input.port.name.as_str()).copied(), value);
             metadata.extend(ports::meaning(&input.port.name, &item));
@@ -134,8 +147,13 @@ impl File<'_> {
     }
 
     /// The inputs of the result, and the names of the declared ones that feeding has cut off.
-    fn inputs(&self, options: &Options, read: &FxHashSet<&str>) -> Result<(Vec<DeclaredInput>, Vec<&str>)> {
-        let initialized: FxHashSet<&str> = self.graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
+    fn inputs(
+        &self,
+        options: &Options,
+        read: &FxHashSet<&str>,
+    ) -> Result<(Vec<DeclaredInput>, Vec<&str>)> {
+        let initialized: FxHashSet<&str> =
+            self.graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
         let (mut inputs, mut unused) = (Vec::new(), Vec::new());
         for input in &self.graph.inputs {
             let name = &input.name;
@@ -157,7 +175,8 @@ impl File<'_> {
         Ok((inputs, unused))
     }
 
-    /// The type of a fed tensor: that of its data, or as declared, or else as the nodes before it compute it.
+    /// The type of a fed tensor: that of its data, or as declared, or else as the nodes before it
+    /// compute it.
     fn fed_input(&self, name: &str, options: &Options) -> Result<DeclaredInput> {
         if let Some(data) = options.data_for(name) {
             return Ok(DeclaredInput::of_type(name, &data.ty()));
@@ -165,7 +184,8 @@ impl File<'_> {
         if let Some(initializer) = self.initializer(name) {
             return Ok(DeclaredInput::of_type(name, &self.tensors.read(initializer)?.ty()));
         }
-        let mut infos = self.graph.inputs.iter().chain(&self.graph.value_infos).chain(&self.graph.outputs);
+        let mut infos =
+            self.graph.inputs.iter().chain(&self.graph.value_infos).chain(&self.graph.outputs);
         if let Some(info) = infos.find(|info| info.name == name && info.ty.is_some()) {
             return declared(info);
         }

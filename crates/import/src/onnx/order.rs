@@ -8,7 +8,11 @@ use crate::{Error, Result};
 impl Node {
     /// The node's name, or else that of its first output.
     pub(super) fn label(&self) -> &str {
-        [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.operator)
+        [&self.name]
+            .into_iter()
+            .chain(&self.outputs)
+            .find(|name| !name.is_empty())
+            .unwrap_or(&self.operator)
     }
 
     pub(super) fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
@@ -17,7 +21,8 @@ impl Node {
 
     /// The names that the node reads, with those that its subgraphs take from outside.
     pub(super) fn reads(&self) -> Vec<&str> {
-        let mut names: Vec<&str> = self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+        let mut names: Vec<&str> =
+            self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
         for graph in self.subgraphs() {
             let local: FxHashSet<&str> = (graph.nodes.iter().flat_map(|node| &node.outputs))
                 .chain(graph.inputs.iter().map(|input| &input.name))
@@ -25,7 +30,11 @@ impl Node {
                 .chain(graph.sparse_initializers.iter().map(|sparse| &sparse.values.name))
                 .map(String::as_str)
                 .collect();
-            let read = graph.nodes.iter().flat_map(Node::reads).chain(graph.outputs.iter().map(|o| o.name.as_str()));
+            let read = graph
+                .nodes
+                .iter()
+                .flat_map(Node::reads)
+                .chain(graph.outputs.iter().map(|o| o.name.as_str()));
             names.extend(read.filter(|name| !local.contains(name)));
         }
         names
@@ -39,8 +48,13 @@ enum Visit {
     Done,
 }
 
-/// The nodes that `wanted` depend on, short of the `fed` tensors. They keep the file's order where that is valid.
-pub(super) fn schedule<'a>(nodes: &'a [Node], wanted: &[&str], fed: &[String]) -> Result<Vec<&'a Node>> {
+/// The nodes that `wanted` depend on, short of the `fed` tensors. They keep the file's order where
+/// that is valid.
+pub(super) fn schedule<'a>(
+    nodes: &'a [Node],
+    wanted: &[&str],
+    fed: &[String],
+) -> Result<Vec<&'a Node>> {
     let mut producers: FxHashMap<&str, usize> = FxHashMap::default();
     for (index, node) in nodes.iter().enumerate() {
         for output in node.outputs.iter().filter(|name| !name.is_empty() && !fed.contains(name)) {
@@ -49,18 +63,27 @@ pub(super) fn schedule<'a>(nodes: &'a [Node], wanted: &[&str], fed: &[String]) -
             }
         }
     }
-    let produce = |names: &[&str]| names.iter().filter_map(|name| producers.get(name).copied()).collect::<Vec<_>>();
+    let produce = |names: &[&str]| {
+        names.iter().filter_map(|name| producers.get(name).copied()).collect::<Vec<_>>()
+    };
     let sources: Vec<Vec<usize>> = nodes.iter().map(|node| produce(&node.reads())).collect();
-    let cycle = |index: usize| Error::Malformed(format!("the node `{}` depends on itself", nodes[index].label()));
+    let cycle = |index: usize| {
+        Error::Malformed(format!("the node `{}` depends on itself", nodes[index].label()))
+    };
     let mut needed = after_sources(&produce(wanted), &sources).map_err(cycle)?;
     needed.sort_unstable();
-    Ok(after_sources(&needed, &sources).map_err(cycle)?.into_iter().map(|index| &nodes[index]).collect())
+    Ok(after_sources(&needed, &sources)
+        .map_err(cycle)?
+        .into_iter()
+        .map(|index| &nodes[index])
+        .collect())
 }
 
 /// The roots and all that they depend on, each after its sources; or else a node on a cycle.
 pub(super) fn after_sources(roots: &[usize], sources: &[Vec<usize>]) -> Result<Vec<usize>, usize> {
     let mut visits = vec![Visit::New; sources.len()];
-    let mut pending: Vec<(usize, Visit)> = roots.iter().rev().map(|&root| (root, Visit::Open)).collect();
+    let mut pending: Vec<(usize, Visit)> =
+        roots.iter().rev().map(|&root| (root, Visit::Open)).collect();
     let mut order = Vec::new();
     while let Some((index, step)) = pending.pop() {
         match (step, visits[index]) {

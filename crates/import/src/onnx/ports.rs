@@ -1,6 +1,7 @@
 //! Inputs and outputs that are no tensors of numbers, as the tensors that stand for them.
 //!
-//! The model's metadata says what such a tensor stands for, under a key that ends in the port's name.
+//! The model's metadata says what such a tensor stands for, under a key that ends in the port's
+//! name.
 
 use netkiln_graph::Expr;
 
@@ -24,7 +25,8 @@ fn is_sequence(info: &ValueInfo) -> bool {
 
 /// A sequence is a tensor whose first axis is its length.
 pub(super) fn input_type(info: &ValueInfo) -> Result<DeclaredInput> {
-    let element = content(info).map(|ty| ty.sequence.as_ref().map_or(ty, |sequence| &sequence.element).clone());
+    let element = content(info)
+        .map(|ty| ty.sequence.as_ref().map_or(ty, |sequence| &sequence.element).clone());
     let mut input = declared(&ValueInfo { name: info.name.clone(), ty: element })?;
     if let Some(shape) = input.shape.as_mut().filter(|_| is_sequence(info)) {
         shape.insert(0, Some(Extent::Named(format!("{}_length", info.name))));
@@ -48,11 +50,14 @@ pub(super) fn meaning(name: &str, item: &Item) -> Option<(String, String)> {
 }
 
 pub(super) fn output_tensor<'b>(name: &str, item: &Item<'b>) -> Result<Expr<'b>> {
-    let is_like =
-        |x: &Expr, y: &Expr| x.rank() == y.rank() && (0..x.rank()).all(|axis| !x.dim(axis).differs_from(&y.dim(axis)));
+    let is_like = |x: &Expr, y: &Expr| {
+        x.rank() == y.rank() && (0..x.rank()).all(|axis| !x.dim(axis).differs_from(&y.dim(axis)))
+    };
     match item {
         Item::Tensor(x) | Item::Rows(x) | Item::Strings(x, _) | Item::Maps(x, _) => Ok(*x),
-        Item::Sequence(all) if all.first().is_some_and(|x| all.iter().all(|y| is_like(x, y))) => item.as_tensor(),
+        Item::Sequence(all) if all.first().is_some_and(|x| all.iter().all(|y| is_like(x, y))) => {
+            item.as_tensor()
+        }
         Item::Sequence(_) | Item::Absent => Err(Error::Options(format!(
             "the output `{name}` is empty, or has elements of several shapes; choose its tensors with --fetch"
         ))),

@@ -17,11 +17,13 @@ pub(super) enum Item<'b> {
     Tensor(Expr<'b>),
     /// A sequence whose length is known.
     Sequence(Vec<Expr<'b>>),
-    /// A sequence whose length is known only in the call, as its elements stacked along a first axis.
+    /// A sequence whose length is known only in the call, as its elements stacked along a first
+    /// axis.
     Rows(Expr<'b>),
     /// A tensor of strings, as their i64 positions in a list.
     Strings(Expr<'b>, Rc<[String]>),
-    /// A sequence of maps, as a row of values for each, and the JSON list of the keys that they all have.
+    /// A sequence of maps, as a row of values for each, and the JSON list of the keys that they all
+    /// have.
     Maps(Expr<'b>, Rc<str>),
     /// An omitted input, or an optional that is empty. One that is not empty is just its content.
     Absent,
@@ -33,8 +35,12 @@ impl<'b> Item<'b> {
         match self {
             Item::Tensor(x) | Item::Rows(x) => Ok(*x),
             Item::Sequence(elements) if !elements.is_empty() => Ok(Expr::stack(elements, 0)),
-            Item::Strings(..) | Item::Maps(..) => Err(Error::Unsupported("passing on strings or maps here".to_owned())),
-            _ => Err(Error::Unsupported("an empty sequence or optional that a branch or a loop decides".to_owned())),
+            Item::Strings(..) | Item::Maps(..) => {
+                Err(Error::Unsupported("passing on strings or maps here".to_owned()))
+            }
+            _ => Err(Error::Unsupported(
+                "an empty sequence or optional that a branch or a loop decides".to_owned(),
+            )),
         }
     }
 
@@ -52,7 +58,11 @@ pub(super) struct Importer<'b> {
 }
 
 impl<'b> Importer<'b> {
-    pub fn new(interface: &'b Interface<'b>, model: &'b proto::Model, tensors: &'b TensorReader<'b>) -> Self {
+    pub fn new(
+        interface: &'b Interface<'b>,
+        model: &'b proto::Model,
+        tensors: &'b TensorReader<'b>,
+    ) -> Self {
         Importer { interface, tensors, model }
     }
 
@@ -100,19 +110,29 @@ impl<'s, 'b> Scope<'s, 'b> {
 
     pub fn inner(&self) -> Result<Scope<'_, 'b>> {
         if self.depth >= MAX_NESTING {
-            return Err(Error::Unsupported(format!("nesting graphs and functions more than {MAX_NESTING} deep")));
+            return Err(Error::Unsupported(format!(
+                "nesting graphs and functions more than {MAX_NESTING} deep"
+            )));
         }
         let (opsets, arguments) = (self.opsets, self.arguments.clone());
-        Ok(Scope { parent: Some(self), opsets, arguments, depth: self.depth + 1, ..Scope::outermost(self.importer) })
+        Ok(Scope {
+            parent: Some(self),
+            opsets,
+            arguments,
+            depth: self.depth + 1,
+            ..Scope::outermost(self.importer)
+        })
     }
 
     pub fn add_initializers(&mut self, graph: &'b proto::Graph) -> Result<()> {
         for sparse in &graph.sparse_initializers {
             let builder = &self.importer.interface.builder;
             let dense = builder.constant(self.importer.tensors.read_sparse(sparse, builder)?);
-            self.items.insert(&sparse.values.name, self.named(&sparse.values.name, Item::Tensor(dense)));
+            self.items
+                .insert(&sparse.values.name, self.named(&sparse.values.name, Item::Tensor(dense)));
         }
-        self.initializers.extend(graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)));
+        self.initializers
+            .extend(graph.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)));
         Ok(())
     }
 
@@ -139,7 +159,9 @@ impl<'s, 'b> Scope<'s, 'b> {
     /// Only the outermost graph's names are the user's to give, since others may repeat.
     pub fn named(&self, name: &str, item: Item<'b>) -> Item<'b> {
         match item {
-            Item::Tensor(x) if self.depth == 0 => Item::Tensor(self.importer.interface.named(name, x)),
+            Item::Tensor(x) if self.depth == 0 => {
+                Item::Tensor(self.importer.interface.named(name, x))
+            }
             other => other,
         }
     }

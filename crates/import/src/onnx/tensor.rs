@@ -69,28 +69,44 @@ impl<'a> TensorReader<'a> {
         let (values, indices) = (self.read(&sparse.values)?, self.read(&sparse.indices)?);
         let ty = Type::new(values.dtype(), sparse.dims.iter().copied());
         ty.check_limits()?;
-        let shape = ty.fixed_shape().ok_or_else(|| invalid!("a sparse constant has the type {ty}"))?;
+        let shape =
+            ty.fixed_shape().ok_or_else(|| invalid!("a sparse constant has the type {ty}"))?;
         let count: usize = shape.iter().product();
         let extents = if indices.shape().len() == 1 { &[count][..] } else { &shape };
-        ensure!(indices.len() == values.len() * extents.len(), "a sparse constant's indices do not fit its values");
+        ensure!(
+            indices.len() == values.len() * extents.len(),
+            "a sparse constant's indices do not fit its values"
+        );
         builder.spend_bytes(count.saturating_mul(size_of::<Scalar>()))?;
-        let (mut dense, mut coordinates) = (vec![Scalar::from_bits(ty.dtype, 0); count], indices.scalars());
+        let (mut dense, mut coordinates) =
+            (vec![Scalar::from_bits(ty.dtype, 0); count], indices.scalars());
         for value in values.scalars() {
             let position = extents.iter().try_fold(0, |outer, &extent| {
-                Some(outer * extent + usize::try_from(coordinates.next()?.as_i64()).ok().filter(|&at| at < extent)?)
+                Some(
+                    outer * extent
+                        + usize::try_from(coordinates.next()?.as_i64())
+                            .ok()
+                            .filter(|&at| at < extent)?,
+                )
             });
-            dense[position.ok_or_else(|| invalid!("a sparse constant has an index outside {ty}"))?] = value;
+            dense[position
+                .ok_or_else(|| invalid!("a sparse constant has an index outside {ty}"))?] = value;
         }
         Ok(Tensor::from_scalars(ty.dtype, &shape, dense))
     }
 
     fn decode(&self, tensor: &proto::Tensor) -> Result<Tensor> {
-        let malformed = |cause: String| Error::Malformed(format!("the constant `{}` is damaged: {cause}", tensor.name));
+        let malformed = |cause: String| {
+            Error::Malformed(format!("the constant `{}` is damaged: {cause}", tensor.name))
+        };
         let dtype = dtype(tensor.data_type.into())?;
-        let shape: Vec<usize> = (tensor.dims.iter().map(|&extent| extent.try_into()).collect::<Result<_, _>>())
-            .map_err(|_| malformed(format!("its shape is {:?}", tensor.dims)))?;
+        let shape: Vec<usize> =
+            (tensor.dims.iter().map(|&extent| extent.try_into()).collect::<Result<_, _>>())
+                .map_err(|_| malformed(format!("its shape is {:?}", tensor.dims)))?;
         let bytes = match &tensor.raw {
-            _ if tensor.location == EXTERNAL => self.external(tensor, &Type::new(dtype, shape.iter().copied()))?,
+            _ if tensor.location == EXTERNAL => {
+                self.external(tensor, &Type::new(dtype, shape.iter().copied()))?
+            }
             Some(raw) if !raw.is_empty() => raw.clone(),
             _ => listed_bytes(tensor, dtype),
         };
@@ -98,23 +114,33 @@ impl<'a> TensorReader<'a> {
     }
 
     fn external(&self, tensor: &proto::Tensor, ty: &Type) -> Result<Bytes> {
-        let entry = |key: &str| tensor.external.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+        let entry = |key: &str| {
+            tensor.external.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
+        };
         let location = entry("location").unwrap_or_default();
-        let refuse =
-            |cause: &str| Error::Malformed(format!("the data of `{}` is in `{location}`, {cause}", tensor.name));
-        let file =
-            self.files.beside(location).map_err(|error| error.in_node(format!("the data of `{}`", tensor.name)))?;
-        let number = |key, default| entry(key).map_or(Ok(default), str::parse).map_err(|_| refuse("at no valid place"));
+        let refuse = |cause: &str| {
+            Error::Malformed(format!("the data of `{}` is in `{location}`, {cause}", tensor.name))
+        };
+        let file = self
+            .files
+            .beside(location)
+            .map_err(|error| error.in_node(format!("the data of `{}`", tensor.name)))?;
+        let number = |key, default| {
+            entry(key).map_or(Ok(default), str::parse).map_err(|_| refuse("at no valid place"))
+        };
         let start: usize = number("offset", 0)?;
-        let end = start.checked_add(number("length", ty.max_bytes())?).filter(|&end| end <= file.len());
+        let end =
+            start.checked_add(number("length", ty.max_bytes())?).filter(|&end| end <= file.len());
         Ok(file.slice(start..end.ok_or_else(|| refuse("which is too short"))?))
     }
 }
 
-/// The bytes of elements given as a list. Narrow types come as the bits of an int32, and 4-bit ones two at a time.
+/// The bytes of elements given as a list. Narrow types come as the bits of an int32, and 4-bit ones
+/// two at a time.
 fn listed_bytes(tensor: &proto::Tensor, dtype: DType) -> Bytes {
     fn pack<T: Element>(elements: &[T], dtype: DType) -> Bytes {
-        let narrowed = elements.iter().map(|element| Scalar::from_bits(dtype, element.to_scalar().bits()));
+        let narrowed =
+            elements.iter().map(|element| Scalar::from_bits(dtype, element.to_scalar().bits()));
         Tensor::from_scalars(dtype, &[elements.len()], narrowed).to_dense_bytes()
     }
     match dtype {

@@ -17,7 +17,13 @@ fn words(text: &str) -> Vec<String> {
 
 /// `_` marks an omitted input.
 fn node(outputs: &str, operator: &str, inputs: &str, attributes: Vec<Attribute>) -> Node {
-    Node { outputs: words(outputs), operator: operator.into(), inputs: words(inputs), attributes, ..Node::default() }
+    Node {
+        outputs: words(outputs),
+        operator: operator.into(),
+        inputs: words(inputs),
+        attributes,
+        ..Node::default()
+    }
 }
 
 fn int(name: &str, int: i64) -> Attribute {
@@ -29,9 +35,15 @@ fn ints(name: &str, ints: &[i64]) -> Attribute {
 }
 
 fn input(name: &str, element: i32, shape: &str) -> ValueInfo {
-    let dims = words(shape).into_iter().map(|name| proto::Dimension { value: name.parse().ok(), name }).collect();
+    let dims = words(shape)
+        .into_iter()
+        .map(|name| proto::Dimension { value: name.parse().ok(), name })
+        .collect();
     let tensor = proto::TensorType { element, shape: Some(proto::Shape { dims }) };
-    ValueInfo { name: name.into(), ty: Some(proto::Type { tensor: Some(tensor), ..proto::Type::default() }) }
+    ValueInfo {
+        name: name.into(),
+        ty: Some(proto::Type { tensor: Some(tensor), ..proto::Type::default() }),
+    }
 }
 
 fn untyped(names: &str) -> Vec<ValueInfo> {
@@ -39,7 +51,8 @@ fn untyped(names: &str) -> Vec<ValueInfo> {
 }
 
 fn subgraph(name: &str, inputs: &str, nodes: Vec<Node>, outputs: &str) -> Attribute {
-    let graph = Graph { inputs: untyped(inputs), nodes, outputs: untyped(outputs), ..Graph::default() };
+    let graph =
+        Graph { inputs: untyped(inputs), nodes, outputs: untyped(outputs), ..Graph::default() };
     Attribute { name: name.into(), graph: Some(graph.into()), ..Attribute::default() }
 }
 
@@ -85,7 +98,10 @@ fn dimensions_are_fixed_bounded_or_left_open() {
     assert!(open.dims[0].is_unbounded());
     assert_eq!(run(&open, &[vector(&[1f32]), vector(&[3f32])]), [-4.]);
     let free = load(&file, |o| o.dims.extend([("n".into(), 1..=4)])).unwrap();
-    assert_eq!((free.dims.len(), run(&free, &[vector(&[1f32, 2.]), vector(&[3f32, 4.])])), (1, vec![-4., -6.]));
+    assert_eq!(
+        (free.dims.len(), run(&free, &[vector(&[1f32, 2.]), vector(&[3f32, 4.])])),
+        (1, vec![-4., -6.])
+    );
     let fixed = load(&file, |o| o.shapes.extend([("a".into(), vec![Extent::Fixed(3)])])).unwrap();
     assert_eq!(fixed.type_of(fixed.graph.params[1]).to_string(), "f32[3]");
 }
@@ -93,8 +109,14 @@ fn dimensions_are_fixed_bounded_or_left_open() {
 #[test]
 fn options_that_fit_nothing_are_named() {
     let file = negated_sum();
-    assert!(refusal(&file, |o| o.shapes.extend([("c".into(), vec![])])).contains("the inputs are `a`, `b`"));
-    assert!(refusal(&file, |o| o.dims.extend([("n".into(), 2..=2), ("m".into(), 2..=2)])).contains("`m`"));
+    assert!(
+        refusal(&file, |o| o.shapes.extend([("c".into(), vec![])]))
+            .contains("the inputs are `a`, `b`")
+    );
+    assert!(
+        refusal(&file, |o| o.dims.extend([("n".into(), 2..=2), ("m".into(), 2..=2)]))
+            .contains("`m`")
+    );
     assert!(refusal(&file, |o| o.fetches.push("z".into())).contains("--fetch names `z`"));
     let message = refusal(&file, |o| o.samples.extend([("a".into(), vector(&[1f64]))]));
     assert!(message.contains("must be float32 [n], but the data is float64 [1]"), "{message}");
@@ -118,7 +140,10 @@ fn feeding_a_tensor_drops_what_came_before_it() {
         o.feeds.push("sum".into());
     };
     let model = load(&negated_sum(), configure).unwrap();
-    assert_eq!((&model.inputs[..], run(&model, &[vector(&[5f32])])), (&["sum".into()][..], vec![-5.]));
+    assert_eq!(
+        (&model.inputs[..], run(&model, &[vector(&[5f32])])),
+        (&["sum".into()][..], vec![-5.])
+    );
 }
 
 #[test]
@@ -127,15 +152,24 @@ fn damaged_and_foreign_files_are_refused() {
     for length in 1..file.len() {
         assert!(refusal(&file[..length], |_| ()).contains("truncated"), "cut at {length}");
     }
-    assert!(refusal(b"version https://git-lfs.github.com/spec/v1", |_| ()).contains("git lfs pull"));
+    assert!(
+        refusal(b"version https://git-lfs.github.com/spec/v1", |_| ()).contains("git lfs pull")
+    );
     assert!(refusal(b"", |_| ()).contains("empty"));
-    assert!(refusal(&self::file(vec![], vec![node("y", "Neg", "y", vec![])]), |_| ()).contains("depends on itself"));
+    assert!(
+        refusal(&self::file(vec![], vec![node("y", "Neg", "y", vec![])]), |_| ())
+            .contains("depends on itself")
+    );
 }
 
 #[test]
 fn unsupported_operators_are_listed_at_once_and_attributes_by_name() {
     let x = || vec![input("x", FLOAT, "1")];
-    let nodes = vec![node("a", "Frob", "x", vec![]), node("b", "Twiddle", "a", vec![]), node("y", "Frob", "b", vec![])];
+    let nodes = vec![
+        node("a", "Frob", "x", vec![]),
+        node("b", "Twiddle", "a", vec![]),
+        node("y", "Frob", "b", vec![]),
+    ];
     assert!(refusal(&file(x(), nodes), |_| ()).ends_with("Frob, at `a`, `y`\n  Twiddle, at `b`"));
     let message = refusal(&file(x(), vec![node("y", "Relu", "x", vec![int("leak", 1)])]), |_| ());
     assert_eq!(message, "node `y`, Relu(f32[1]): its attribute `leak` is not supported");
@@ -143,49 +177,72 @@ fn unsupported_operators_are_listed_at_once_and_attributes_by_name() {
 
 #[test]
 fn an_attribute_of_another_type_is_not_read_as_zero_or_empty() {
-    for (operator, name, wanted) in [("LeakyRelu", "alpha", "FLOAT"), ("ReduceSum", "axes", "INTS")] {
+    for (operator, name, wanted) in [("LeakyRelu", "alpha", "FLOAT"), ("ReduceSum", "axes", "INTS")]
+    {
         let attribute = Attribute { kind: proto::Kind::Int.into(), ..int(name, 1) };
-        let file = file(vec![input("x", FLOAT, "2 2")], vec![node("y", operator, "x", vec![attribute])]);
+        let file =
+            file(vec![input("x", FLOAT, "2 2")], vec![node("y", operator, "x", vec![attribute])]);
         let message = refusal(&file, |_| ());
-        assert!(message.ends_with(&format!("`{name}` has the type INT, where {wanted} is needed")), "{message}");
+        assert!(
+            message.ends_with(&format!("`{name}` has the type INT, where {wanted} is needed")),
+            "{message}"
+        );
     }
 }
 
 #[test]
 fn a_flag_that_is_neither_on_nor_off_is_refused() {
-    let file = file(vec![input("x", FLOAT, "2 2")], vec![node("y", "ReduceSum", "x", vec![int("keepdims", -1)])]);
+    let file = file(
+        vec![input("x", FLOAT, "2 2")],
+        vec![node("y", "ReduceSum", "x", vec![int("keepdims", -1)])],
+    );
     assert!(refusal(&file, |_| ()).ends_with("`keepdims` is -1, where 0 or 1 is needed"));
 }
 
 #[test]
 fn a_sample_is_frozen_only_if_it_decides_a_shape() {
-    let file =
-        file(vec![input("x", FLOAT, "2"), input("axes", INT64, "1")], vec![node("y", "Unsqueeze", "x axes", vec![])]);
+    let file = file(
+        vec![input("x", FLOAT, "2"), input("axes", INT64, "1")],
+        vec![node("y", "Unsqueeze", "x axes", vec![])],
+    );
     assert!(refusal(&file, |_| ()).contains("--const axes=FILE.npy"));
     let samples = [("x".into(), vector(&[1f32, 2.])), ("axes".into(), vector(&[-1i64]))];
     let model = load(&file, |o| o.samples.extend(samples)).unwrap();
-    assert_eq!((model.inputs.len(), model.type_of(model.graph.results[0]).to_string()), (1, "f32[2,1]".into()));
+    assert_eq!(
+        (model.inputs.len(), model.type_of(model.graph.results[0]).to_string()),
+        (1, "f32[2,1]".into())
+    );
 }
 
 #[test]
 fn a_branch_that_cannot_fit_becomes_a_fault() {
     let then = subgraph("then_branch", "", vec![node("t", "Neg", "x", vec![])], "t");
-    let otherwise = subgraph("else_branch", "", vec![node("e", "Transpose", "x", vec![ints("perm", &[1, 0])])], "e");
-    let file =
-        file(vec![input("x", FLOAT, "1"), input("c", BOOL, "")], vec![node("y", "If", "c", vec![then, otherwise])]);
+    let otherwise = subgraph(
+        "else_branch",
+        "",
+        vec![node("e", "Transpose", "x", vec![ints("perm", &[1, 0])])],
+        "e",
+    );
+    let file = file(
+        vec![input("x", FLOAT, "1"), input("c", BOOL, "")],
+        vec![node("y", "If", "c", vec![then, otherwise])],
+    );
     let model = load(&file, |_| ()).unwrap();
     assert_eq!(run(&model, &[vector(&[2f32]), scalar(true)]), [-2.]);
     let outcome = evaluate(&model, &[vector(&[2f32]), scalar(false)]);
     assert!(matches!(outcome, Err(netkiln_graph::Error::Fault { fault: Fault::Dimension, .. })));
 }
 
-/// The fault of a model of one node, whose float inputs have these shapes, when the free dimension `n` has a size.
+/// The fault of a model of one node, whose float inputs have these shapes, when the free dimension
+/// `n` has a size.
 fn fault_at(node: &Node, shapes: &[&str], size: usize) -> Option<Fault> {
     let inputs = node.inputs.iter().filter(|name| !name.is_empty());
     let inputs = inputs.zip(shapes).map(|(name, shape)| input(name, FLOAT, shape)).collect();
-    let model = load(&file(inputs, vec![node.clone()]), |o| o.dims.extend([("n".into(), 1..=9)])).unwrap();
+    let model =
+        load(&file(inputs, vec![node.clone()]), |o| o.dims.extend([("n".into(), 1..=9)])).unwrap();
     let twos = |shape: &&str| {
-        let shape: Vec<usize> = words(shape).iter().map(|extent| extent.parse().unwrap_or(size)).collect();
+        let shape: Vec<usize> =
+            words(shape).iter().map(|extent| extent.parse().unwrap_or(size)).collect();
         Tensor::from_slice(&shape, &vec![2f32; shape.iter().product()])
     };
     evaluate(&model, &shapes.iter().map(twos).collect::<Vec<_>>()).err().map(|error| match error {
@@ -200,15 +257,31 @@ fn free_sizes_that_do_not_fit_are_faults() {
     let cases: [(Node, &[&str], [usize; 2], Fault); 4] = [
         (node("y", "Conv", "x w", vec![]), &["1 1 n", "1 1 3"], [3, 2], Fault::Dimension),
         (node("y", "MaxPool", "x", window), &["1 1 n"], [2, 1], Fault::Dimension),
-        (node("y", "GridSample", "x grid", vec![]), &["n 1 2 2", "1 2 2 2"], [1, 2], Fault::Dimension),
-        (node("y", "RNN", "x w r _ lengths", vec![]), &["n 1 1", "1 1 1", "1 1 1", "1"], [2, 1], Fault::Index),
+        (
+            node("y", "GridSample", "x grid", vec![]),
+            &["n 1 2 2", "1 2 2 2"],
+            [1, 2],
+            Fault::Dimension,
+        ),
+        (
+            node("y", "RNN", "x w r _ lengths", vec![]),
+            &["n 1 1", "1 1 1", "1 1 1", "1"],
+            [2, 1],
+            Fault::Index,
+        ),
     ];
     for (node, shapes, sizes, fault) in cases {
-        assert_eq!(sizes.map(|size| fault_at(&node, shapes, size)), [None, Some(fault)], "{}", node.operator);
+        assert_eq!(
+            sizes.map(|size| fault_at(&node, shapes, size)),
+            [None, Some(fault)],
+            "{}",
+            node.operator
+        );
     }
 }
 
-/// Checks that a model of one input `[1, 1, n]` gives with a free `n` what it gives with each size fixed.
+/// Checks that a model of one input `[1, 1, n]` gives with a free `n` what it gives with each size
+/// fixed.
 fn check_free_against_fixed(nodes: Vec<Node>) {
     let file = file(vec![input("x", FLOAT, "1 1 n")], nodes);
     let free = load(&file, |o| o.dims.extend([("n".into(), 1..=20)])).unwrap();
@@ -217,7 +290,8 @@ fn check_free_against_fixed(nodes: Vec<Node>) {
         let values: Vec<f32> = (0..size).map(|at| (at * at % 7) as f32 - 9.0).collect();
         let inputs = [Tensor::from_slice(&[1, 1, values.len()], &values)];
         let (actual, expected) = (run(&free, &inputs), run(&fixed, &inputs));
-        let agree = actual.len() == expected.len() && actual.iter().zip(&expected).all(|(a, e)| (a - e).abs() < 1e-4);
+        let agree = actual.len() == expected.len()
+            && actual.iter().zip(&expected).all(|(a, e)| (a - e).abs() < 1e-4);
         assert!(agree, "at {size}: {actual:?}, not {expected:?}");
     }
 }
@@ -235,7 +309,10 @@ fn an_antialiased_resize_takes_a_free_input() {
     for mode in ["linear", "cubic"] {
         let mode = Attribute { name: "mode".into(), string: mode.into(), ..Attribute::default() };
         let sizes = node("sizes", "Constant", "", vec![ints("value_ints", &[1, 1, 4])]);
-        check_free_against_fixed(vec![sizes, node("y", "Resize", "x _ _ sizes", vec![mode, int("antialias", 1)])]);
+        check_free_against_fixed(vec![
+            sizes,
+            node("y", "Resize", "x _ _ sizes", vec![mode, int("antialias", 1)]),
+        ]);
     }
 }
 
@@ -243,7 +320,12 @@ fn an_antialiased_resize_takes_a_free_input() {
 fn early_opsets_broadcast_from_an_axis() {
     let nodes = vec![
         node("a", "PRelu", "x v", vec![]),
-        node("b", "Add", "a v", vec![int("broadcast", 1), int("axis", 1), ints("consumed_inputs", &[0, 0])]),
+        node(
+            "b",
+            "Add",
+            "a v",
+            vec![int("broadcast", 1), int("axis", 1), ints("consumed_inputs", &[0, 0])],
+        ),
         node("y", "Reshape", "b", vec![ints("shape", &[-1])]),
     ];
     let inputs = vec![input("x", FLOAT, "1 2 2"), input("v", FLOAT, "2")];
@@ -261,8 +343,10 @@ fn indices_must_fit_their_batch_and_their_updates() {
         ("ScatterElements", "x i u", "2 3", vec![]),
     ];
     for (operator, operands, indices, attributes) in cases {
-        let inputs = vec![input("x", FLOAT, "2 3"), input("i", INT64, indices), input("u", FLOAT, "3 2")];
-        let refusal = refusal(&file(inputs, vec![node("y", operator, operands, attributes)]), |_| ());
+        let inputs =
+            vec![input("x", FLOAT, "2 3"), input("i", INT64, indices), input("u", FLOAT, "3 2")];
+        let refusal =
+            refusal(&file(inputs, vec![node("y", operator, operands, attributes)]), |_| ());
         assert!(refusal.contains("is needed"), "{refusal}");
     }
 }
@@ -270,19 +354,24 @@ fn indices_must_fit_their_batch_and_their_updates() {
 #[test]
 fn a_computed_pad_may_crop() {
     let inputs = vec![input("x", FLOAT, "3"), input("amounts", INT8, "2")];
-    let nodes =
-        vec![node("pads", "Cast", "amounts", vec![int("to", INT64.into())]), node("y", "Pad", "x pads", vec![])];
+    let nodes = vec![
+        node("pads", "Cast", "amounts", vec![int("to", INT64.into())]),
+        node("y", "Pad", "x pads", vec![]),
+    ];
     let model = load(&file(inputs, nodes), |_| ()).unwrap();
     assert_eq!(run(&model, &[vector(&[1f32, 2., 3.]), vector(&[-1i8, 1])]), [2., 3., 0.]);
 }
 
 #[test]
 fn a_loop_that_stops_by_itself_needs_a_bound_on_what_it_stacks() {
-    let nodes = vec![node("next", "Add", "v v", vec![]), node("more", "Less", "next limit", vec![])];
+    let nodes =
+        vec![node("next", "Add", "v v", vec![]), node("more", "Less", "next limit", vec![])];
     let body = subgraph("body", "i go v", nodes, "more next v");
     let inputs = vec![input("x", FLOAT, ""), input("limit", FLOAT, ""), input("start", BOOL, "")];
     let file = file(inputs, vec![node("last y", "Loop", "_ start x", vec![body])]);
-    assert!(matches!(load(&file, |_| ()), Err(Error::Unbounded { name }) if name == "last_iterations"));
+    assert!(
+        matches!(load(&file, |_| ()), Err(Error::Unbounded { name }) if name == "last_iterations")
+    );
     let model = load(&file, |o| o.dims.extend([("last_iterations".into(), 0..=4)])).unwrap();
     assert_eq!(run(&model, &[scalar(1f32), scalar(7f32), scalar(true)]), [1., 2., 4.]);
     assert_eq!(run(&model, &[scalar(1f32), scalar(7f32), scalar(false)]), [0f64; 0]);
@@ -292,7 +381,8 @@ fn a_loop_that_stops_by_itself_needs_a_bound_on_what_it_stacks() {
 
 #[test]
 fn a_scan_runs_backward_over_a_free_length() {
-    let body = subgraph("body", "total row", vec![node("sum", "Add", "total row", vec![])], "sum sum");
+    let body =
+        subgraph("body", "total row", vec![node("sum", "Add", "total row", vec![])], "sum sum");
     let attributes = vec![body, int("num_scan_inputs", 1), ints("scan_input_directions", &[1])];
     let file = file(
         vec![input("start", FLOAT, ""), input("x", FLOAT, "n")],
@@ -314,14 +404,19 @@ fn a_slice_that_follows_the_iteration_has_a_fixed_size() {
         node("row", "Slice", "x start end", vec![]),
     ];
     let repeat = node("y", "Loop", "count _", vec![subgraph("body", "i go", nodes, "go row")]);
-    let model = load(&file(vec![input("x", FLOAT, "3")], vec![constant("count", 3), repeat]), |_| ()).unwrap();
+    let model =
+        load(&file(vec![input("x", FLOAT, "3")], vec![constant("count", 3), repeat]), |_| ())
+            .unwrap();
     assert_eq!(model.type_of(model.graph.results[0]).to_string(), "f32[3,1]");
     assert_eq!(run(&model, &[vector(&[4f32, 5., 6.])]), [4., 5., 6.]);
 }
 
 #[test]
 fn a_state_grows_from_call_to_call_until_its_bound() {
-    let nodes = vec![node("all", "Concat", "past x", vec![int("axis", 0)]), node("y", "ReduceSum", "all", vec![])];
+    let nodes = vec![
+        node("all", "Concat", "past x", vec![int("axis", 0)]),
+        node("y", "ReduceSum", "all", vec![]),
+    ];
     let file = file(vec![input("past", FLOAT, "n"), input("x", FLOAT, "1")], nodes);
     let keep = |o: &mut Options, output: &str| {
         o.fetches = words("y all");
@@ -356,12 +451,16 @@ fn a_state_takes_its_batch_from_the_first_call() {
     let mut call = |x| netkiln_graph::evaluate_with_state(&model, &[x], &mut state);
     assert_eq!(call(vector(&[1f32, 2.])).unwrap()[0].to_f64s(), [-1., -2.]);
     assert_eq!(call(vector(&[3f32, 4.])).unwrap()[0].to_f64s(), [-4., -6.]);
-    assert!(matches!(call(misfit), Err(netkiln_graph::Error::Fault { fault: Fault::Dimension, .. })));
+    assert!(matches!(
+        call(misfit),
+        Err(netkiln_graph::Error::Fault { fault: Fault::Dimension, .. })
+    ));
 }
 
 #[test]
 fn random_numbers_have_their_distributions_moments() {
-    for (operator, mean, square) in [("RandomUniform", 0.5, 1.0 / 3.0), ("RandomNormal", 0.0, 1.0)] {
+    for (operator, mean, square) in [("RandomUniform", 0.5, 1.0 / 3.0), ("RandomNormal", 0.0, 1.0)]
+    {
         let file = file(vec![], vec![node("y", operator, "", vec![ints("shape", &[10_000])])]);
         let draws = run(&load(&file, |_| ()).unwrap(), &[]);
         let moment = |power| draws.iter().map(|x| x.powi(power)).sum::<f64>() / 1e4;
@@ -371,7 +470,9 @@ fn random_numbers_have_their_distributions_moments() {
 
 #[test]
 fn a_fourier_transform_is_limited() {
-    let file = |points| file(vec![input("x", FLOAT, &format!("1 {points} 1"))], vec![node("y", "DFT", "x", vec![])]);
+    let file = |points| {
+        file(vec![input("x", FLOAT, &format!("1 {points} 1"))], vec![node("y", "DFT", "x", vec![])])
+    };
     assert!(load(&file(8192), |_| ()).is_ok());
     assert!(refusal(&file(8193), |_| ()).contains("8193 points is above 8192"));
 }
@@ -383,12 +484,20 @@ fn a_loop_that_carries_a_sequence_is_limited() {
         let nodes = vec![
             node("count", "Constant", "", vec![int("value_int", count)]),
             node("first", "SequenceConstruct", "a b", vec![]),
-            node("last", "Loop", "count _ first", vec![subgraph("body", "i go parts", vec![], "go parts")]),
+            node(
+                "last",
+                "Loop",
+                "count _ first",
+                vec![subgraph("body", "i go parts", vec![], "go parts")],
+            ),
             node("y", "ConcatFromSequence", "last", vec![int("axis", 0)]),
         ];
         file(vec![input("a", FLOAT, "1"), input("b", FLOAT, "2")], nodes)
     };
-    assert_eq!(run(&load(&file(4096), |_| ()).unwrap(), &[vector(&[1f32]), vector(&[2f32, 3.])]), [1., 2., 3.]);
+    assert_eq!(
+        run(&load(&file(4096), |_| ()).unwrap(), &[vector(&[1f32]), vector(&[2f32, 3.])]),
+        [1., 2., 3.]
+    );
     let message = refusal(&file(4097), |_| ());
     assert!(message.contains("over 4096 iterations"), "{message}");
 }

@@ -31,14 +31,19 @@ pub(super) struct Body<'p> {
 }
 
 impl<'p> Body<'p> {
-    pub fn new(nodes: &'p [proto::Node], arguments: &'p [proto::Named], library: &'p Library) -> Result<Self> {
+    pub fn new(
+        nodes: &'p [proto::Node],
+        arguments: &'p [proto::Named],
+        library: &'p Library,
+    ) -> Result<Self> {
         let mut by_name = FxHashMap::default();
         for (index, node) in nodes.iter().enumerate() {
             if by_name.insert(node.name.as_str(), index).is_some() {
                 return Err(Error::Malformed(format!("two nodes are named `{}`", node.name)));
             }
         }
-        let arguments = arguments.iter().map(|argument| argument.name.as_str()).zip(nodes.len()..).collect();
+        let arguments =
+            arguments.iter().map(|argument| argument.name.as_str()).zip(nodes.len()..).collect();
         Ok(Body { nodes, library, by_name, arguments })
     }
 
@@ -52,27 +57,37 @@ impl<'p> Body<'p> {
         let port = match (parts.next(), parts.next()) {
             (None, _) => 0,
             (Some(port), None) => port.parse().ok()?,
-            (Some(output), Some(index)) => self.first_port(node, output)?.checked_add(index.parse().ok()?)?,
+            (Some(output), Some(index)) => {
+                self.first_port(node, output)?.checked_add(index.parse().ok()?)?
+            }
         };
         Some(Edge { node, port })
     }
 
     /// The nodes that fill any of these hash tables, themselves or by the function that they call.
     pub fn fillers_of(&self, tables: &FxHashSet<&str>) -> Vec<Edge> {
-        let is_filler = |node: &proto::Node| self.library.table_fillers.split(' ').any(|op| op == node.op);
+        let is_filler =
+            |node: &proto::Node| self.library.table_fillers.split(' ').any(|op| op == node.op);
         let fills = |node: &proto::Node| {
-            let mut called =
-                node.functions().filter_map(|name| self.library.functions.get(name)).flat_map(|it| &it.nodes);
+            let mut called = node
+                .functions()
+                .filter_map(|name| self.library.functions.get(name))
+                .flat_map(|it| &it.nodes);
             node.inputs.iter().any(|input| tables.contains(input.trim_end_matches(":0")))
                 && (is_filler(node) || called.any(is_filler))
         };
-        (0..self.nodes.len()).filter(|&node| fills(&self.nodes[node])).map(|node| Edge { node, port: 0 }).collect()
+        (0..self.nodes.len())
+            .filter(|&node| fills(&self.nodes[node]))
+            .map(|node| Edge { node, port: 0 })
+            .collect()
     }
 
     fn first_port(&self, node: usize, output: &str) -> Option<usize> {
         let op = self.nodes[node].op.as_str();
         match self.library.functions.get(op) {
-            Some(function) => function.signature.outputs.iter().position(|named| named.name == output),
+            Some(function) => {
+                function.signature.outputs.iter().position(|named| named.name == output)
+            }
             None => (self.library.first_port)(op, output),
         }
     }

@@ -12,7 +12,8 @@ use super::tensor;
 use crate::interface::{Interface, MAX_LIST};
 use crate::{Error, Result};
 
-/// Attributes that change no result: counts of inputs, hints for TensorFlow's own runtime, and restated shapes.
+/// Attributes that change no result: counts of inputs, hints for TensorFlow's own runtime, and
+/// restated shapes.
 const HINTS: &[&str] = &[
     "N",
     "allowed_devices",
@@ -33,7 +34,8 @@ const HINTS: &[&str] = &[
     "validate_shape",
 ];
 
-/// A node's inputs and attributes. An option that the translation never reads is refused, so none is ignored.
+/// A node's inputs and attributes. An option that the translation never reads is refused, so none
+/// is ignored.
 pub(super) struct Call<'s, 'b> {
     pub importer: &'s Importer<'b>,
     pub interface: &'b Interface<'b>,
@@ -46,7 +48,14 @@ pub(super) struct Call<'s, 'b> {
 impl<'s, 'b> Call<'s, 'b> {
     pub fn new(importer: &'s Importer<'b>, node: &'b Node, items: Vec<Item<'b>>) -> Self {
         let interface = importer.interface;
-        Call { importer, interface, builder: &interface.builder, node, items, read: RefCell::default() }
+        Call {
+            importer,
+            interface,
+            builder: &interface.builder,
+            node,
+            items,
+            read: RefCell::default(),
+        }
     }
 
     pub fn refuse_unread_attributes(&self) -> Result<()> {
@@ -58,7 +67,11 @@ impl<'s, 'b> Call<'s, 'b> {
                 Some(Value::List(list)) => !list.types.is_empty() || *list == List::default(),
                 _ => false,
             };
-            if !is_inert && !name.starts_with('_') && !HINTS.contains(&name) && !self.read.borrow().contains(&name) {
+            if !is_inert
+                && !name.starts_with('_')
+                && !HINTS.contains(&name)
+                && !self.read.borrow().contains(&name)
+            {
                 return Err(Error::Unsupported(format!("its attribute `{name}`")));
             }
         }
@@ -70,37 +83,49 @@ impl<'s, 'b> Call<'s, 'b> {
         self.read.borrow_mut().extend(names);
     }
 
-    /// An attribute, if it is there. One of another kind than `read` takes stays unread, and so is refused.
-    pub fn attribute<T>(&self, name: &'static str, read: impl FnOnce(&'b Value) -> Option<T>) -> Option<T> {
+    /// An attribute, if it is there. One of another kind than `read` takes stays unread, and so is
+    /// refused.
+    pub fn attribute<T>(
+        &self,
+        name: &'static str,
+        read: impl FnOnce(&'b Value) -> Option<T>,
+    ) -> Option<T> {
         let value = self.node.attribute(name)?;
         if let Value::Parameter(parameter) = value {
-            self.builder
-                .fail(invalid!("its attribute `{name}` is the function's parameter `{parameter}`, not a value"));
+            self.builder.fail(invalid!(
+                "its attribute `{name}` is the function's parameter `{parameter}`, not a value"
+            ));
         }
         read(value).inspect(|_| self.ignore(&[name]))
     }
 
     pub fn int(&self, name: &'static str, default: i64) -> i64 {
-        self.attribute(name, |value| if let Value::Int(x) = value { Some(*x) } else { None }).unwrap_or(default)
+        self.attribute(name, |value| if let Value::Int(x) = value { Some(*x) } else { None })
+            .unwrap_or(default)
     }
 
     /// A required attribute that counts outputs or the like.
     pub fn count(&self, name: &'static str) -> Result<usize> {
         let count = usize::try_from(self.int(name, -1)).ok().filter(|&count| count <= MAX_LIST);
-        Ok(count.ok_or_else(|| invalid!("its attribute `{name}` must be between 0 and {MAX_LIST}"))?)
+        Ok(count
+            .ok_or_else(|| invalid!("its attribute `{name}` must be between 0 and {MAX_LIST}"))?)
     }
 
     pub fn float(&self, name: &'static str, default: f32) -> f64 {
-        let given = self.attribute(name, |value| if let Value::Float(x) = value { Some(*x) } else { None });
+        let given =
+            self.attribute(name, |value| if let Value::Float(x) = value { Some(*x) } else { None });
         given.unwrap_or(default).into()
     }
 
     pub fn flag(&self, name: &'static str, default: bool) -> bool {
-        self.attribute(name, |value| if let Value::Flag(x) = value { Some(*x) } else { None }).unwrap_or(default)
+        self.attribute(name, |value| if let Value::Flag(x) = value { Some(*x) } else { None })
+            .unwrap_or(default)
     }
 
     pub fn text(&self, name: &'static str, default: &'static str) -> &'b str {
-        let read = |value: &'b Value| if let Value::Text(text) = value { str::from_utf8(text).ok() } else { None };
+        let read = |value: &'b Value| {
+            if let Value::Text(text) = value { str::from_utf8(text).ok() } else { None }
+        };
         self.attribute(name, read).unwrap_or(default)
     }
 
@@ -113,17 +138,27 @@ impl<'s, 'b> Call<'s, 'b> {
     }
 
     pub fn dtype(&self, name: &'static str, default: DType) -> Result<DType> {
-        let code = self.attribute(name, |value| if let Value::Type(code) = value { Some(*code) } else { None });
+        let code =
+            self.attribute(
+                name,
+                |value| if let Value::Type(code) = value { Some(*code) } else { None },
+            );
         code.map_or(Ok(default), tensor::dtype)
     }
 
     pub fn function(&self, name: &'static str) -> Result<&'b Function<'b>> {
-        let named = self.attribute(name, |value| if let Value::Function(named) = value { Some(named) } else { None });
-        self.importer.function(&named.ok_or_else(|| invalid!("it lacks the attribute `{name}`"))?.name)
+        let named = self.attribute(name, |value| {
+            if let Value::Function(named) = value { Some(named) } else { None }
+        });
+        self.importer
+            .function(&named.ok_or_else(|| invalid!("it lacks the attribute `{name}`"))?.name)
     }
 
     pub fn item(&self, index: usize) -> Result<&Item<'b>> {
-        Ok(self.items.get(index).ok_or_else(|| invalid!("it has only {} inputs", self.items.len()))?)
+        Ok(self
+            .items
+            .get(index)
+            .ok_or_else(|| invalid!("it has only {} inputs", self.items.len()))?)
     }
 
     pub fn input(&self, index: usize) -> Result<Expr<'b>> {
@@ -174,7 +209,10 @@ impl<'s, 'b> Call<'s, 'b> {
 
     /// The axes that an input names, in a tensor of some rank.
     pub fn axes(&self, index: usize, rank: usize) -> Result<Vec<usize>> {
-        self.known_ints(index, "axes")?.into_iter().map(|axis| Ok(resolve_axis(axis, rank)?)).collect()
+        self.known_ints(index, "axes")?
+            .into_iter()
+            .map(|axis| Ok(resolve_axis(axis, rank)?))
+            .collect()
     }
 
     /// An input's elements as sizes, each at least `min`.

@@ -1,4 +1,5 @@
-//! Branches and loops over items, for both of TensorFlow's ways to write them. The variables go through each.
+//! Branches and loops over items, for both of TensorFlow's ways to write them. The variables go
+//! through each.
 
 use netkiln_graph::{Expr, Graph, Type, ensure};
 
@@ -20,7 +21,9 @@ fn carrier<'b>(item: &Item<'b>) -> Option<Expr<'b>> {
 
 /// Gives a list that nothing has written the shape of elements that it has elsewhere.
 fn settle<'b>(item: &mut Item<'b>, elsewhere: &Item<'b>) -> Result<()> {
-    if let (Item::List(list), Item::List(_), Some(rows)) = (&mut *item, elsewhere, carrier(elsewhere)) {
+    if let (Item::List(list), Item::List(_), Some(rows)) =
+        (&mut *item, elsewhere, carrier(elsewhere))
+    {
         *list = list.with_rows(list.stacked(rows.builder(), rows.shape().get(1..))?);
     }
     Ok(())
@@ -36,7 +39,10 @@ fn check_alike<'b>(first: &Item<'b>, second: &Item<'b>) -> Result<()> {
         (Item::Tensor(_), Item::Tensor(_)) | (Item::Strings(_), Item::Strings(_)) => Ok(()),
         (Item::List(_), Item::List(_)) if !is_unwritten(first) && !is_unwritten(second) => Ok(()),
         _ if first == second => Ok(()),
-        _ => Err(Error::Unsupported(format!("{} that a branch or a loop replaces", first.description()))),
+        _ => Err(Error::Unsupported(format!(
+            "{} that a branch or a loop replaces",
+            first.description()
+        ))),
     }
 }
 
@@ -50,8 +56,13 @@ impl<'b> Importer<'b> {
     fn unpack(&self, like: &[Item<'b>], tensors: &[Expr<'b>]) -> Vec<Item<'b>> {
         let mut items = like.to_vec();
         let (carriers, state) = tensors.split_at(like.iter().filter_map(carrier).count());
-        for (item, &tensor) in items.iter_mut().filter(|item| carrier(item).is_some()).zip(carriers) {
-            *item = if let Item::List(list) = item { Item::List(list.with_rows(tensor)) } else { Item::Tensor(tensor) };
+        for (item, &tensor) in items.iter_mut().filter(|item| carrier(item).is_some()).zip(carriers)
+        {
+            *item = if let Item::List(list) = item {
+                Item::List(list.with_rows(tensor))
+            } else {
+                Item::Tensor(tensor)
+            };
         }
         self.set_state(state);
         items
@@ -73,7 +84,11 @@ impl<'b> Importer<'b> {
         })
     }
 
-    fn join(&self, condition: Expr<'b>, arm: &mut dyn FnMut(bool) -> Result<Vec<Item<'b>>>) -> Result<Vec<Item<'b>>> {
+    fn join(
+        &self,
+        condition: Expr<'b>,
+        arm: &mut dyn FnMut(bool) -> Result<Vec<Item<'b>>>,
+    ) -> Result<Vec<Item<'b>>> {
         let (b, state) = (&self.interface.builder, self.state());
         let mut side = |holds: bool, other: &[Item<'b>]| -> Result<(Graph, Vec<Item<'b>>)> {
             let mut items = Vec::new();
@@ -89,7 +104,10 @@ impl<'b> Importer<'b> {
         let second = side(false, first.as_ref().map_or(&[], |(_, items)| items));
         let (then, otherwise, like) = match (first, second) {
             (Ok((mut then, mut items)), Ok((otherwise, others))) => {
-                ensure!(items.len() == others.len(), "its branches have different numbers of results");
+                ensure!(
+                    items.len() == others.len(),
+                    "its branches have different numbers of results"
+                );
                 if items.iter().any(is_unwritten) {
                     (then, items) = side(true, &others)?;
                 }
@@ -126,16 +144,28 @@ impl<'b> Importer<'b> {
                 Ok::<_, Error>(Vec::new())
             })?;
             self.set_state(&state);
-            for (item, written) in initial.iter_mut().zip(&written).filter(|(item, _)| is_unwritten(item)) {
-                let element = carrier(written).into_iter().flat_map(|rows| rows.shape().into_iter().skip(1));
-                let is_settled = element.flat_map(|dim| dim.symbols()).all(|symbol| b.has_symbol(symbol.name()));
-                ensure!(is_settled, "a loop fills a list with elements whose size may change between iterations");
+            for (item, written) in
+                initial.iter_mut().zip(&written).filter(|(item, _)| is_unwritten(item))
+            {
+                let element =
+                    carrier(written).into_iter().flat_map(|rows| rows.shape().into_iter().skip(1));
+                let is_settled =
+                    element.flat_map(|dim| dim.symbols()).all(|symbol| b.has_symbol(symbol.name()));
+                ensure!(
+                    is_settled,
+                    "a loop fills a list with elements whose size may change between iterations"
+                );
                 settle(item, written)?;
             }
         }
         let results = b.while_loop(go_on, &self.pack(&initial), |carried| {
             let next = body(&self.unpack(&initial, carried))?;
-            ensure!(next.len() == initial.len(), "its body takes {} values and gives {}", initial.len(), next.len());
+            ensure!(
+                next.len() == initial.len(),
+                "its body takes {} values and gives {}",
+                initial.len(),
+                next.len()
+            );
             initial.iter().zip(&next).try_for_each(|(item, next)| check_alike(item, next))?;
             let go_on = test(&next)?;
             Ok::<_, Error>([vec![go_on], self.pack(&next)].concat())

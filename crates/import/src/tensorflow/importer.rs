@@ -21,7 +21,8 @@ const MAX_DEPTH: usize = 64;
 pub(super) struct Variables {
     /// The values from the checkpoint.
     pub stored: RefCell<BTreeMap<String, Tensor>>,
-    /// Those that an attempt has seen assigned. The next attempt makes them state, and freezes only the others.
+    /// Those that an attempt has seen assigned. The next attempt makes them state, and freezes only
+    /// the others.
     pub assigned: RefCell<BTreeSet<String>>,
     pub tables: RefCell<BTreeMap<String, LookupTable>>,
 }
@@ -46,14 +47,23 @@ impl<'b> Importer<'b> {
                 state.insert(name.clone(), interface.builder.variable(variable, initial.ty()));
             }
         }
-        Importer { interface, checkpoint: None, program, variables, state: state.into(), depth: Cell::new(0) }
+        Importer {
+            interface,
+            checkpoint: None,
+            program,
+            variables,
+            state: state.into(),
+            depth: Cell::new(0),
+        }
     }
 
     /// Translates something one level further in.
     pub fn nested<T>(&self, translate: impl FnOnce() -> Result<T>) -> Result<T> {
         let depth = self.depth.get();
         if depth >= MAX_DEPTH {
-            let nesting = format!("recursion, or nesting calls, branches and loops more than {MAX_DEPTH} deep,");
+            let nesting = format!(
+                "recursion, or nesting calls, branches and loops more than {MAX_DEPTH} deep,"
+            );
             return Err(Error::Unsupported(nesting));
         }
         self.depth.set(depth + 1);
@@ -63,7 +73,8 @@ impl<'b> Importer<'b> {
     }
 
     pub fn function(&self, name: &str) -> Result<&'b Function<'b>> {
-        let missing = || Error::Malformed(format!("the function `{name}` is not in the graph's library"));
+        let missing =
+            || Error::Malformed(format!("the function `{name}` is not in the graph's library"));
         self.program.functions.get(name).ok_or_else(missing)
     }
 
@@ -95,7 +106,9 @@ impl<'b> Importer<'b> {
             return Ok(value);
         }
         match self.variables.stored.borrow().get(name) {
-            Some(value) => Ok(self.interface.named(name, self.interface.builder.constant(value.clone()))),
+            Some(value) => {
+                Ok(self.interface.named(name, self.interface.builder.constant(value.clone())))
+            }
             None => Err(Error::Malformed(format!(
                 "the file holds no value for the variable `{name}`; freeze the graph, export it as a SavedModel, \
                  or list the variable in --config"
@@ -110,7 +123,12 @@ impl<'b> Importer<'b> {
             return Ok(());
         }
         let current = self.read(name)?;
-        ensure!(current.dtype() == value.dtype(), "it assigns {} to `{name}`, which is {}", value.ty(), current.ty());
+        ensure!(
+            current.dtype() == value.dtype(),
+            "it assigns {} to `{name}`, which is {}",
+            value.ty(),
+            current.ty()
+        );
         self.variables.assigned.borrow_mut().insert(name.to_owned());
         if let Some(slot) = self.state.borrow_mut().get_mut(name) {
             *slot = value.with_extents(&current.shape());

@@ -68,12 +68,17 @@ impl<'b> List<'b> {
         }
     }
 
-    /// The elements along a first axis. If none is written, they have the given shape, or else the declared one.
+    /// The elements along a first axis. If none is written, they have the given shape, or else the
+    /// declared one.
     pub fn stacked(&self, b: &'b Builder, element: Option<&[Dim]>) -> Result<Expr<'b>> {
         match &self.rows {
             Rows::Stacked(rows) => Ok(*rows),
             Rows::Unwritten { length, shape } => {
-                let unknown = || Error::Unsupported("reading an unwritten list whose elements have no shape".into());
+                let unknown = || {
+                    Error::Unsupported(
+                        "reading an unwritten list whose elements have no shape".into(),
+                    )
+                };
                 let element = element.or(shape.as_deref()).ok_or_else(unknown)?;
                 Ok(b.full(self.dtype, &[std::slice::from_ref(length), element].concat(), 0.0))
             }

@@ -1,7 +1,7 @@
 //! TensorFlow's GraphDef and SavedModel.
 //!
-//! `entry` cuts the graph at its inputs and outputs, `plan` orders what lies between, `walk` goes through it, and
-//! `ops` has a table row for each operator.
+//! `entry` cuts the graph at its inputs and outputs, `plan` orders what lies between, `walk` goes
+//! through it, and `ops` has a table row for each operator.
 
 mod body;
 mod call;
@@ -38,19 +38,24 @@ use importer::Variables;
 pub(crate) const SAVED_MODEL_FILE: &str = "saved_model.pb";
 
 pub(crate) fn import_graph(bytes: Bytes, files: &Files, options: &Options) -> Result<Model> {
-    let damaged = |cause| Error::Malformed(format!("the GraphDef is truncated or damaged: {cause}"));
+    let damaged =
+        |cause| Error::Malformed(format!("the GraphDef is truncated or damaged: {cause}"));
     crate::outline::check_graph_def(&bytes)?;
     let graph = proto::Graph::decode(bytes).map_err(damaged)?;
     if options.signature.is_some() {
-        return Err(Error::Options("a GraphDef has no signatures; choose its outputs with --fetch".to_owned()));
+        return Err(Error::Options(
+            "a GraphDef has no signatures; choose its outputs with --fetch".to_owned(),
+        ));
     }
     let library = library(&graph);
-    let (body, signature) = (Body::new(&graph.nodes, &[], &library)?, options.config.as_ref().map(Config::signature));
+    let (body, signature) =
+        (Body::new(&graph.nodes, &[], &library)?, options.config.as_ref().map(Config::signature));
     Entry::new(&graph, &body, signature.as_ref(), &Variables::default(), files).translate(options)
 }
 
 pub(crate) fn import_text_graph(bytes: &[u8], files: &Files, options: &Options) -> Result<Model> {
-    let damaged = |cause| Error::Malformed(format!("the text GraphDef is truncated or damaged: {cause}"));
+    let damaged =
+        |cause| Error::Malformed(format!("the text GraphDef is truncated or damaged: {cause}"));
     import_graph(text::to_binary(bytes, "GraphDef").map_err(damaged)?, files, options)
 }
 
@@ -60,6 +65,8 @@ fn library(graph: &proto::Graph) -> Library<'_> {
         functions: functions.map(|function| (function.signature.name.as_str(), function)).collect(),
         is_operator: |op| ops::find(op).is_some(),
         table_fillers: ops::TABLE_FILLERS,
-        first_port: |op, output| ops::find(op).map_or(Some(0), |operator| operator.first_port(output)),
+        first_port: |op, output| {
+            ops::find(op).map_or(Some(0), |operator| operator.first_port(output))
+        },
     }
 }

@@ -1,4 +1,5 @@
-//! Orders the nodes that some tensors need, and recovers the loops that Enter, Merge and Exit spell out.
+//! Orders the nodes that some tensors need, and recovers the loops that Enter, Merge and Exit spell
+//! out.
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
@@ -13,7 +14,8 @@ pub(super) struct Step {
     pub inputs: Vec<Edge>,
     /// The nodes that only have to run first.
     pub controls: Vec<usize>,
-    /// The nodes of its own frame that it waits for. A loop's first Exit waits for each Enter, and the others for it.
+    /// The nodes of its own frame that it waits for. A loop's first Exit waits for each Enter, and
+    /// the others for it.
     pub after: Vec<usize>,
     /// For a loop's Merge, the NextIteration that feeds it, which is not among `inputs`.
     pub next: Option<usize>,
@@ -52,7 +54,8 @@ impl<'p> Plan<'p> {
         let steps = vec![Step::default(); body.nodes.len()];
         let mut plan = Plan { nodes: body.nodes, steps, frames: vec![Frame::default()] };
         let fed: FxHashSet<Edge> = fed.iter().copied().collect();
-        let mut roots: Vec<usize> = targets.iter().filter(|edge| !fed.contains(edge)).map(|edge| edge.node).collect();
+        let mut roots: Vec<usize> =
+            targets.iter().filter(|edge| !fed.contains(edge)).map(|edge| edge.node).collect();
         let (mut pending, mut seen) = (roots.clone(), FxHashSet::default());
         while let Some(node) = pending.pop() {
             if seen.insert(node) {
@@ -75,9 +78,11 @@ impl<'p> Plan<'p> {
         self.frames.iter().flat_map(|frame| &frame.members).map(|&node| &self.nodes[node]).collect()
     }
 
-    /// The nodes that `node` waits for through others that `follow` admits, in the order that they run.
+    /// The nodes that `node` waits for through others that `follow` admits, in the order that they
+    /// run.
     pub fn ancestors(&self, node: usize, follow: impl Fn(usize) -> bool) -> Vec<usize> {
-        let (mut found, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), self.steps[node].after.clone());
+        let (mut found, mut seen, mut pending) =
+            (Vec::new(), FxHashSet::default(), self.steps[node].after.clone());
         while let Some(node) = pending.pop() {
             if follow(node) && seen.insert(node) {
                 found.push(node);
@@ -90,16 +95,21 @@ impl<'p> Plan<'p> {
 
     /// The roots and all that they wait for, each after its sources.
     fn ordered(&self, roots: &[usize]) -> Result<Vec<usize>> {
-        let (mut is_open, mut is_done) = (vec![false; self.nodes.len()], vec![false; self.nodes.len()]);
+        let (mut is_open, mut is_done) =
+            (vec![false; self.nodes.len()], vec![false; self.nodes.len()]);
         let mut order = Vec::new();
-        let mut pending: Vec<(usize, bool)> = roots.iter().rev().map(|&root| (root, false)).collect();
+        let mut pending: Vec<(usize, bool)> =
+            roots.iter().rev().map(|&root| (root, false)).collect();
         while let Some((node, has_sources)) = pending.pop() {
             if has_sources {
                 is_done[node] = true;
                 order.push(node);
             } else if !is_done[node] {
                 if std::mem::replace(&mut is_open[node], true) {
-                    return Err(Error::Malformed(format!("{} depends on itself", self.nodes[node].label())));
+                    return Err(Error::Malformed(format!(
+                        "{} depends on itself",
+                        self.nodes[node].label()
+                    )));
                 }
                 pending.push((node, true));
                 pending.extend(self.steps[node].after.iter().rev().map(|&source| (source, false)));
@@ -116,7 +126,11 @@ impl<'p> Plan<'p> {
             let node = &self.nodes[index];
             let malformed = |what: &str| Error::Malformed(format!("{} {what}", node.label()));
             // A node with no sources is in the outermost frame, which a loop may read directly.
-            let mut inner = self.steps[index].after.iter().map(|&source| read_in[source]).filter(|&frame| frame > 0);
+            let mut inner = self.steps[index]
+                .after
+                .iter()
+                .map(|&source| read_in[source])
+                .filter(|&frame| frame > 0);
             let frame = inner.next().unwrap_or(0);
             if inner.any(|other| other != frame) {
                 return Err(malformed("reads from two different loops"));
@@ -131,12 +145,15 @@ impl<'p> Plan<'p> {
                     self.frames[read_in[index]].enters.push(index);
                 }
                 ("Enter", _) => return Err(malformed("names no frame")),
-                ("Exit" | "NextIteration" | "LoopCond", _) if frame == 0 => return Err(malformed("is in no loop")),
+                ("Exit" | "NextIteration" | "LoopCond", _) if frame == 0 => {
+                    return Err(malformed("is in no loop"));
+                }
                 ("Merge", _) if frame == 0 && self.steps[index].next.is_some() => {
                     return Err(malformed("is in no loop"));
                 }
                 ("Exit", _) => {
-                    (member_of[index], read_in[index]) = (self.frames[frame].parent, self.frames[frame].parent);
+                    (member_of[index], read_in[index]) =
+                        (self.frames[frame].parent, self.frames[frame].parent);
                     self.frames[frame].exits.push(index);
                     self.steps[index].leaves = Some(frame);
                 }
@@ -163,12 +180,16 @@ fn read_step(body: &Body, node: &proto::Node, fed: &FxHashSet<Edge>) -> Result<S
     let mut step = Step::default();
     for name in &node.inputs {
         let control = name.strip_prefix('^');
-        let missing = || Error::Malformed(format!("{} reads `{name}`, which nothing defines", node.label()));
+        let missing =
+            || Error::Malformed(format!("{} reads `{name}`, which nothing defines", node.label()));
         let edge = body.find(control.unwrap_or(name)).ok_or_else(missing)?;
         let is_computed = !fed.contains(&edge);
         if control.is_some() {
             step.controls.extend(is_computed.then_some(edge.node));
-        } else if is_computed && flow_op(node) == "Merge" && flow_op(&body.nodes[edge.node]) == "NextIteration" {
+        } else if is_computed
+            && flow_op(node) == "Merge"
+            && flow_op(&body.nodes[edge.node]) == "NextIteration"
+        {
             step.next = Some(edge.node);
         } else if step.inputs.len() < wanted {
             step.inputs.push(edge);

@@ -20,7 +20,9 @@ const DEFAULT_SIGNATURE: &str = "serving_default";
 
 /// Imports the content of `saved_model.pb`.
 pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<Model> {
-    let damaged = |cause: String| Error::Malformed(format!("the SavedModel is truncated or damaged: {cause}"));
+    let damaged = |cause: String| {
+        Error::Malformed(format!("the SavedModel is truncated or damaged: {cause}"))
+    };
     crate::outline::check_saved_model(&bytes)?;
     let mut saved = proto::SavedModel::decode(bytes).map_err(|cause| damaged(cause.to_string()))?;
     for named in saved.meta_graphs.iter_mut().flat_map(|meta| &mut meta.signatures) {
@@ -38,7 +40,8 @@ pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<M
     let variables = Variables::default();
     let entry = Entry::new(&meta.graph, &body, signature, &variables, files);
     entry.check_support(options)?;
-    let is_variable = |node: &proto::Node| matches!(node.op.as_str(), "VarHandleOp" | "VariableV2" | "Variable");
+    let is_variable =
+        |node: &proto::Node| matches!(node.op.as_str(), "VarHandleOp" | "VariableV2" | "Variable");
     if let Some(saver) = meta.saver.as_ref().filter(|_| meta.graph.nodes.iter().any(is_variable)) {
         restore(&body, saver, files, &variables)?;
     }
@@ -46,7 +49,10 @@ pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<M
 }
 
 /// The signature to compile. Fetching tensors by their own names needs none.
-fn choose_signature<'m>(meta: &'m proto::MetaGraph, options: &Options) -> Result<Option<&'m proto::Signature>> {
+fn choose_signature<'m>(
+    meta: &'m proto::MetaGraph,
+    options: &Options,
+) -> Result<Option<&'m proto::Signature>> {
     let wanted = options.signature.as_deref().unwrap_or(DEFAULT_SIGNATURE);
     let found = meta.signatures.iter().find(|named| named.name == wanted);
     if found.is_some() || (options.signature.is_none() && !options.fetches.is_empty()) {
@@ -56,16 +62,22 @@ fn choose_signature<'m>(meta: &'m proto::MetaGraph, options: &Options) -> Result
     names.retain(|name| !name.starts_with("__saved_model"));
     names.sort_unstable();
     let names = listed(names.iter()) + &did_you_mean(wanted, &names);
-    Err(Error::Options(format!("the SavedModel has no signature `{wanted}`; for --signature it offers {names}")))
+    Err(Error::Options(format!(
+        "the SavedModel has no signature `{wanted}`; for --signature it offers {names}"
+    )))
 }
 
-/// Runs the graph's own restoring node, which alone says which entry of the checkpoint belongs to which variable.
+/// Runs the graph's own restoring node, which alone says which entry of the checkpoint belongs to
+/// which variable.
 fn restore(body: &Body, saver: &proto::Saver, files: &Files, variables: &Variables) -> Result<()> {
     let checkpoint = Checkpoint::open(files)?;
-    let missing = |name: &str| Error::Malformed(format!("the SavedModel's saver names `{name}`, which is no node"));
+    let missing = |name: &str| {
+        Error::Malformed(format!("the SavedModel's saver names `{name}`, which is no node"))
+    };
     let find = |name: &str| body.find(name).ok_or_else(|| missing(name));
     let filename = find(&saver.filename_tensor)?;
-    let program = Program::new(body, &[filename], &[find(&saver.restore_node)?], &Default::default())?;
+    let program =
+        Program::new(body, &[filename], &[find(&saver.restore_node)?], &Default::default())?;
     interface::translate(&Options::default(), files, |interface| {
         let mut importer = Importer::new(interface, &program, variables);
         importer.checkpoint = Some(&checkpoint);

@@ -1,4 +1,5 @@
-//! One operator without a graph around it, for TFLite, which defines many of its operators to be TensorFlow's.
+//! One operator without a graph around it, for TFLite, which defines many of its operators to be
+//! TensorFlow's.
 
 use netkiln_graph::Expr;
 
@@ -39,11 +40,21 @@ impl Standalone {
         Standalone { node, program: Program::default(), variables: Variables::default() }
     }
 
-    pub fn translate<'b>(&'b self, interface: &'b Interface<'b>, inputs: &[Expr<'b>]) -> Result<Vec<Expr<'b>>> {
+    pub fn translate<'b>(
+        &'b self,
+        interface: &'b Interface<'b>,
+        inputs: &[Expr<'b>],
+    ) -> Result<Vec<Expr<'b>>> {
         let unsupported = || Error::Unsupported(format!("TensorFlow's {}", self.node.op));
         let importer = Importer::new(interface, &self.program, &self.variables);
-        let call = Call::new(&importer, &self.node, inputs.iter().copied().map(Item::Tensor).collect());
+        let call =
+            Call::new(&importer, &self.node, inputs.iter().copied().map(Item::Tensor).collect());
         let tensor = |item| if let Item::Tensor(y) = item { Ok(y) } else { Err(unsupported()) };
-        ops::find(&self.node.op).ok_or_else(unsupported)?.translate(&call)?.into_iter().map(tensor).collect()
+        ops::find(&self.node.op)
+            .ok_or_else(unsupported)?
+            .translate(&call)?
+            .into_iter()
+            .map(tensor)
+            .collect()
     }
 }

@@ -45,7 +45,12 @@ pub(super) fn part_code(code: i32) -> Option<i32> {
 }
 
 /// The real or the imaginary part of a complex constant, whose parts have the type `code`.
-pub(super) fn read_part(tensor: &proto::Tensor, code: i32, part: usize, builder: &Builder) -> Result<Tensor> {
+pub(super) fn read_part(
+    tensor: &proto::Tensor,
+    code: i32,
+    part: usize,
+    builder: &Builder,
+) -> Result<Tensor> {
     let size = dtype(code)?.size();
     let own = proto::Tensor {
         dtype: code,

@@ -8,15 +8,23 @@ use super::tensor;
 use crate::user_operators::{Attributes, DeclaredOutput, UserOperator};
 use crate::{Error, Result};
 
-pub(super) fn translate<'b>(node: &proto::Node, inputs: &[Expr<'b>], operator: UserOperator) -> Result<Vec<Expr<'b>>> {
-    let dtype = ["Tout", "out_type", "output_type", "dtype"].iter().find_map(|key| match node.attribute(key)? {
-        Value::Type(code) => tensor::dtype(*code).ok(),
-        _ => None,
+pub(super) fn translate<'b>(
+    node: &proto::Node,
+    inputs: &[Expr<'b>],
+    operator: UserOperator,
+) -> Result<Vec<Expr<'b>>> {
+    let dtype = ["Tout", "out_type", "output_type", "dtype"].iter().find_map(|key| {
+        match node.attribute(key)? {
+            Value::Type(code) => tensor::dtype(*code).ok(),
+            _ => None,
+        }
     });
     let declared = match node.attribute("_output_shapes") {
-        Some(Value::List(list)) => {
-            list.shapes.iter().map(|shape| DeclaredOutput { dtype, shape: tensor::partial_shape(shape) }).collect()
-        }
+        Some(Value::List(list)) => list
+            .shapes
+            .iter()
+            .map(|shape| DeclaredOutput { dtype, shape: tensor::partial_shape(shape) })
+            .collect(),
         _ => vec![DeclaredOutput { dtype, shape: None }],
     };
     operator.translate(inputs, attributes(node)?, &declared)
@@ -36,12 +44,18 @@ fn attributes(node: &proto::Node) -> Result<Attributes> {
             Some(Value::Text(bytes)) => text(bytes),
             Some(Value::Shape(shape)) => shape.dims.iter().map(|dim| dim.size).collect(),
             Some(Value::List(list)) if list.shapes.is_empty() && list.functions.is_empty() => {
-                let numbers = list.ints.iter().map(|x| json!(x)).chain(list.floats.iter().map(|x| json!(x)));
-                numbers.chain(list.flags.iter().map(|x| json!(x))).chain(list.texts.iter().map(text)).collect()
+                let numbers =
+                    list.ints.iter().map(|x| json!(x)).chain(list.floats.iter().map(|x| json!(x)));
+                numbers
+                    .chain(list.flags.iter().map(|x| json!(x)))
+                    .chain(list.texts.iter().map(text))
+                    .collect()
             }
             Some(_) => {
                 let name = &attribute.name;
-                return Err(Error::Unsupported(format!("passing the attribute `{name}` to a user's operator")));
+                return Err(Error::Unsupported(format!(
+                    "passing the attribute `{name}` to a user's operator"
+                )));
             }
         };
         all.insert(attribute.name.clone(), value);

@@ -30,7 +30,8 @@ enum Outcome<'b> {
 enum Skip<'b> {
     /// It is on a side that is not taken.
     Dead,
-    /// It has one only if the predicate has this truth. The Merge that ends the conditional translates it.
+    /// It has one only if the predicate has this truth. The Merge that ends the conditional
+    /// translates it.
     Unless(Expr<'b>, bool),
 }
 
@@ -47,7 +48,11 @@ pub(super) struct Walk<'s, 'b> {
 
 impl<'s, 'b> Walk<'s, 'b> {
     /// Translates the whole plan.
-    pub fn through(importer: &'s Importer<'b>, plan: &'b Plan<'b>, fed: FxHashMap<Edge, Item<'b>>) -> Result<Self> {
+    pub fn through(
+        importer: &'s Importer<'b>,
+        plan: &'b Plan<'b>,
+        fed: FxHashMap<Edge, Item<'b>>,
+    ) -> Result<Self> {
         // Nodes that nothing needs are not translated, but each has a place here.
         importer.interface.builder.spend_steps(plan.nodes.len() + fed.len())?;
         let outcomes = RefCell::new(vec![None; plan.nodes.len()]);
@@ -63,22 +68,34 @@ impl<'s, 'b> Walk<'s, 'b> {
 
     pub fn result(&self, edge: Edge) -> Result<Item<'b>> {
         let label = || self.plan.nodes[edge.node].label();
-        Ok(self.item(edge)?.ok_or_else(|| invalid!("{} has a value on only one side of a conditional", label()))?)
+        Ok(self
+            .item(edge)?
+            .ok_or_else(|| invalid!("{} has a value on only one side of a conditional", label()))?)
     }
 
     fn arrival(&self, edge: Edge) -> Result<Arrival<'b>> {
         if let Some(item) = self.fed.get(&edge) {
             return Ok(Ok(item.clone()));
         }
-        let malformed = |what: String| Error::Malformed(format!("{} {what}", self.plan.nodes[edge.node].label()));
+        let malformed = |what: String| {
+            Error::Malformed(format!("{} {what}", self.plan.nodes[edge.node].label()))
+        };
         Ok(match &self.outcomes.borrow()[edge.node] {
-            Some(Outcome::Computed(items)) if edge.port < items.len() => Ok(items[edge.port].clone()),
-            Some(Outcome::Computed(_)) => return Err(malformed(format!("has no output {}", edge.port))),
+            Some(Outcome::Computed(items)) if edge.port < items.len() => {
+                Ok(items[edge.port].clone())
+            }
+            Some(Outcome::Computed(_)) => {
+                return Err(malformed(format!("has no output {}", edge.port)));
+            }
             Some(Outcome::Switched(item, port)) if *port == edge.port => Ok(item.clone()),
             Some(Outcome::Switched(..)) => Err(Skip::Dead),
             Some(Outcome::Undecided(predicate)) => Err(Skip::Unless(*predicate, edge.port == 1)),
             Some(Outcome::Skipped(skip)) => Err(*skip),
-            None => return Err(malformed("is inside a loop, and cannot be read from outside it".to_owned())),
+            None => {
+                return Err(malformed(
+                    "is inside a loop, and cannot be read from outside it".to_owned(),
+                ));
+            }
         })
     }
 
@@ -124,7 +141,9 @@ impl<'s, 'b> Walk<'s, 'b> {
         }
         let arrivals = self.arrivals(index)?;
         let skips = arrivals.iter().filter_map(|arrival| arrival.as_ref().err().copied());
-        if let Some(skip) = strongest(skips.chain(step.controls.iter().filter_map(|&node| self.skip_of(node)))) {
+        if let Some(skip) =
+            strongest(skips.chain(step.controls.iter().filter_map(|&node| self.skip_of(node))))
+        {
             return Ok(Outcome::Skipped(skip));
         }
         let inputs: Vec<Item> = arrivals.into_iter().flatten().collect();
@@ -132,19 +151,27 @@ impl<'s, 'b> Walk<'s, 'b> {
             return self.switch(&inputs);
         }
         let importer = self.importer;
-        let outputs = match (importer.interface.options.operators.find("", &node.op), ops::find(&node.op)) {
-            (Some(operator), _) => {
-                let inputs: Vec<Expr> = inputs.iter().map(|item| importer.tensor(item)).collect::<Result<_>>()?;
-                let outputs = user::translate(node, &inputs, operator)?;
-                // A function names an output where the main graph numbers it, and the file need not say which is which.
-                if outputs.len() > 1 && !importer.is_main(self.plan) && ops::find(&node.op).is_none() {
-                    return Err(Error::Unsupported("a user's operator with several outputs inside a function".into()));
+        let outputs =
+            match (importer.interface.options.operators.find("", &node.op), ops::find(&node.op)) {
+                (Some(operator), _) => {
+                    let inputs: Vec<Expr> =
+                        inputs.iter().map(|item| importer.tensor(item)).collect::<Result<_>>()?;
+                    let outputs = user::translate(node, &inputs, operator)?;
+                    // A function names an output where the main graph numbers it, and the file need
+                    // not say which is which.
+                    if outputs.len() > 1
+                        && !importer.is_main(self.plan)
+                        && ops::find(&node.op).is_none()
+                    {
+                        return Err(Error::Unsupported(
+                            "a user's operator with several outputs inside a function".into(),
+                        ));
+                    }
+                    outputs.into_iter().map(Item::Tensor).collect()
                 }
-                outputs.into_iter().map(Item::Tensor).collect()
-            }
-            (None, Some(operator)) => operator.translate(&Call::new(importer, node, inputs))?,
-            (None, None) => importer.call(importer.function(&node.op)?, &inputs)?,
-        };
+                (None, Some(operator)) => operator.translate(&Call::new(importer, node, inputs))?,
+                (None, None) => importer.call(importer.function(&node.op)?, &inputs)?,
+            };
         let named = |(port, item)| match item {
             Item::Tensor(x) if port == 0 => Item::Tensor(importer.named(&node.name, x)),
             Item::Tensor(x) => Item::Tensor(importer.named(&format!("{}:{port}", node.name), x)),
@@ -158,9 +185,16 @@ impl<'s, 'b> Walk<'s, 'b> {
     }
 
     fn switch(&self, inputs: &[Item<'b>]) -> Result<Outcome<'b>> {
-        let [item, predicate] = inputs else { return Err(invalid!("it takes a value and a predicate").into()) };
+        let [item, predicate] = inputs else {
+            return Err(invalid!("it takes a value and a predicate").into());
+        };
         let predicate = self.importer.tensor(predicate)?.reshape(&[]);
-        let assumed = self.assumed.borrow().iter().find(|(known, _)| *known == predicate).map(|&(_, truth)| truth);
+        let assumed = self
+            .assumed
+            .borrow()
+            .iter()
+            .find(|(known, _)| *known == predicate)
+            .map(|&(_, truth)| truth);
         Ok(match predicate.as_truth().or(assumed) {
             Some(truth) => Outcome::Switched(item.clone(), truth.into()),
             None => Outcome::Undecided(predicate),
@@ -173,9 +207,15 @@ impl<'s, 'b> Walk<'s, 'b> {
         for (position, arrival) in self.arrivals(node)?.into_iter().enumerate() {
             match arrival {
                 Ok(item) => {
-                    let item =
-                        if let Item::Reference(_) = item { Item::Tensor(self.importer.tensor(&item)?) } else { item };
-                    return Ok(Outcome::Computed(vec![item, Item::Tensor(b.scalar(DType::I32, position as f64))]));
+                    let item = if let Item::Reference(_) = item {
+                        Item::Tensor(self.importer.tensor(&item)?)
+                    } else {
+                        item
+                    };
+                    return Ok(Outcome::Computed(vec![
+                        item,
+                        Item::Tensor(b.scalar(DType::I32, position as f64)),
+                    ]));
                 }
                 Err(Skip::Dead) => {}
                 Err(skip) => skips.push(skip),
@@ -192,10 +232,14 @@ impl<'s, 'b> Walk<'s, 'b> {
     /// Translates the nodes that were put off before a Merge, once for each truth of the predicate.
     fn conditional(&self, merge: usize, predicate: Expr<'b>) -> Result<Outcome<'b>> {
         let is_put_off = |node: usize| {
-            matches!(self.outcomes.borrow()[node], Some(Outcome::Undecided(_) | Outcome::Skipped(Skip::Unless(..))))
+            matches!(
+                self.outcomes.borrow()[node],
+                Some(Outcome::Undecided(_) | Outcome::Skipped(Skip::Unless(..)))
+            )
         };
         let nodes = self.plan.ancestors(merge, is_put_off);
-        let before: Vec<_> = nodes.iter().map(|&node| self.outcomes.borrow()[node].clone()).collect();
+        let before: Vec<_> =
+            nodes.iter().map(|&node| self.outcomes.borrow()[node].clone()).collect();
         let items = self.importer.branch(predicate, &mut |truth| {
             self.assumed.borrow_mut().push((predicate, truth));
             let outcome = self.run(&nodes).and_then(|()| self.merge(merge));
@@ -212,24 +256,34 @@ impl<'s, 'b> Walk<'s, 'b> {
     /// Translates the loop that `exit` leaves, and settles its other Exits that are waiting.
     fn leave_loop(&self, exit: usize, frame: usize) -> Result<Outcome<'b>> {
         let (plan, frame) = (self.plan, &self.plan.frames[frame]);
-        if let Some(skip) = strongest(plan.steps[exit].after.iter().filter_map(|&enter| self.skip_of(enter))) {
+        if let Some(skip) =
+            strongest(plan.steps[exit].after.iter().filter_map(|&enter| self.skip_of(enter)))
+        {
             return Ok(Outcome::Skipped(skip));
         }
         let (merges, others): (Vec<usize>, Vec<usize>) =
             frame.members.iter().partition(|&&node| plan.steps[node].next.is_some());
-        let conditions: Vec<usize> = others.iter().copied().filter(|&node| plan.nodes[node].op == "LoopCond").collect();
-        let [condition] = conditions[..] else { return Err(invalid!("its loop needs exactly one LoopCond").into()) };
+        let conditions: Vec<usize> =
+            others.iter().copied().filter(|&node| plan.nodes[node].op == "LoopCond").collect();
+        let [condition] = conditions[..] else {
+            return Err(invalid!("its loop needs exactly one LoopCond").into());
+        };
         let is_tested = |node: usize| {
-            others.binary_search_by_key(&plan.steps[node].position, |&other| plan.steps[other].position).is_ok()
+            others
+                .binary_search_by_key(&plan.steps[node].position, |&other| {
+                    plan.steps[other].position
+                })
+                .is_ok()
         };
         let tested = plan.ancestors(condition, is_tested);
-        let source = |node: usize| Ok(*plan.steps[node].inputs.first().ok_or_else(|| invalid!("it has no input"))?);
+        let source = |node: usize| {
+            Ok(*plan.steps[node].inputs.first().ok_or_else(|| invalid!("it has no input"))?)
+        };
         let first_input = |node: usize| source(node).and_then(|edge| self.result(edge));
         let bind = |items: &[Item<'b>]| {
-            merges
-                .iter()
-                .zip(items)
-                .for_each(|(&node, item)| self.set(node, Some(Outcome::Computed(vec![item.clone()]))));
+            merges.iter().zip(items).for_each(|(&node, item)| {
+                self.set(node, Some(Outcome::Computed(vec![item.clone()])))
+            });
         };
         let test = |items: &[Item<'b>]| {
             bind(items);
@@ -248,9 +302,13 @@ impl<'s, 'b> Walk<'s, 'b> {
         let carried: FxHashMap<usize, Item> = merges.iter().copied().zip(results).collect();
         let outcome = |exit: usize| {
             let switch = source(exit)?.node;
-            ensure!(plan.nodes.get(switch).is_some_and(|node| flow_op(node) == "Switch"), "it must read a Switch");
+            ensure!(
+                plan.nodes.get(switch).is_some_and(|node| flow_op(node) == "Switch"),
+                "it must read a Switch"
+            );
             let result = carried.get(&source(switch)?.node);
-            let result = result.ok_or_else(|| invalid!("its Switch must read one of the loop's Merges"))?;
+            let result =
+                result.ok_or_else(|| invalid!("its Switch must read one of the loop's Merges"))?;
             Ok::<_, Error>(Outcome::Computed(vec![result.clone()]))
         };
         for &other in &frame.exits {
@@ -269,7 +327,11 @@ fn strongest<'b>(skips: impl Iterator<Item = Skip<'b>>) -> Option<Skip<'b>> {
 
 impl<'b> Importer<'b> {
     /// Writes out a function's body.
-    pub fn call(&self, function: &'b Function<'b>, arguments: &[Item<'b>]) -> Result<Vec<Item<'b>>> {
+    pub fn call(
+        &self,
+        function: &'b Function<'b>,
+        arguments: &[Item<'b>],
+    ) -> Result<Vec<Item<'b>>> {
         let (given, taken) = (arguments.len(), function.parameters.len());
         ensure!(given == taken, "it gives {given} arguments to a function that takes {taken}");
         let fed = function.parameters.iter().copied().zip(arguments.iter().cloned()).collect();

@@ -47,7 +47,8 @@ struct Fetch {
     name: String,
 }
 
-/// The caller holds its value, so it is an input. Unless it is only read, its new value is the output `NAME/next`.
+/// The caller holds its value, so it is an input. Unless it is only read, its new value is the
+/// output `NAME/next`.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Variable {
     #[prost(string, tag = "1")]
@@ -70,23 +71,34 @@ impl Variable {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Config> {
-        let refuse =
-            |cause: String| Error::Options(format!("{} is no tfcompile configuration: {cause}", path.display()));
+        let refuse = |cause: String| {
+            Error::Options(format!("{} is no tfcompile configuration: {cause}", path.display()))
+        };
         let binary = text::to_binary(&file::read(path)?, "Config").map_err(refuse)?;
         let config = Config::decode(binary).map_err(|cause| refuse(cause.to_string()))?;
-        if config.fetches.is_empty() { Err(refuse("it fetches nothing".to_owned())) } else { Ok(config) }
+        if config.fetches.is_empty() {
+            Err(refuse("it fetches nothing".to_owned()))
+        } else {
+            Ok(config)
+        }
     }
 
     pub(crate) fn signature(&self) -> Signature {
         let binding = |id: &TensorId, name: &str, dtype: i32, shape: Option<Shape>| {
-            let own = if id.port == 0 { id.node.clone() } else { format!("{}:{}", id.node, id.port) };
+            let own =
+                if id.port == 0 { id.node.clone() } else { format!("{}:{}", id.node, id.port) };
             let key = if name.is_empty() { own.clone() } else { name.to_owned() };
             Binding { key, tensor: TensorInfo { name: own, dtype, shape } }
         };
-        let input = |feed: &Feed| binding(&feed.id, &feed.name, feed.dtype, Some(feed.shape.clone()));
+        let input =
+            |feed: &Feed| binding(&feed.id, &feed.name, feed.dtype, Some(feed.shape.clone()));
         Signature {
             inputs: self.feeds.iter().map(input).collect(),
-            outputs: self.fetches.iter().map(|fetch| binding(&fetch.id, &fetch.name, 0, None)).collect(),
+            outputs: self
+                .fetches
+                .iter()
+                .map(|fetch| binding(&fetch.id, &fetch.name, 0, None))
+                .collect(),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The fields of TensorFlow's protocol buffers that importing reads. A map is read as its list of entries.
+//! The fields of TensorFlow's protocol buffers that importing reads. A map is read as its list of
+//! entries.
 
 pub(crate) mod config;
 pub(crate) mod text;

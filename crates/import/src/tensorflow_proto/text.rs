@@ -11,7 +11,10 @@ const MAX_DEPTH: usize = 64;
 
 /// Whether the first word, after any comments, is a field of a GraphDef.
 pub(crate) fn is_text_graph(bytes: &[u8]) -> bool {
-    let word = first_statement(bytes, "#").split(|byte| b" \t:{<".contains(byte)).next().unwrap_or_default();
+    let word = first_statement(bytes, "#")
+        .split(|byte| b" \t:{<".contains(byte))
+        .next()
+        .unwrap_or_default();
     matches!(word, b"node" | b"library" | b"versions")
 }
 
@@ -21,21 +24,34 @@ pub(crate) fn to_binary(bytes: &[u8], message: &str) -> Result<Bytes, String> {
     if nests_too_deeply(text.as_bytes()) {
         return Err(format!("its messages nest more than {MAX_DEPTH} deep"));
     }
-    let parsed = DynamicMessage::parse_text_format(descriptor(message), &text).map_err(|cause| {
-        // Where there are several places, such as a field's first and second value, the last is the fault.
-        let place = cause.labels().into_iter().flatten().map(|label| label.offset()).max().unwrap_or(text.len());
-        let line = 1 + text.bytes().take(place).filter(|&byte| byte == b'\n').count();
-        // A character such as a no-break space cannot be seen in an editor.
-        match text.get(place..).and_then(|rest| rest.chars().next()).filter(|found| !found.is_ascii_graphic()) {
-            Some(found) => format!("line {line}, at {found:?}: {cause}"),
-            None => format!("line {line}: {cause}"),
-        }
-    })?;
+    let parsed =
+        DynamicMessage::parse_text_format(descriptor(message), &text).map_err(|cause| {
+            // Where there are several places, such as a field's first and second value, the last is
+            // the fault.
+            let place = cause
+                .labels()
+                .into_iter()
+                .flatten()
+                .map(|label| label.offset())
+                .max()
+                .unwrap_or(text.len());
+            let line = 1 + text.bytes().take(place).filter(|&byte| byte == b'\n').count();
+            // A character such as a no-break space cannot be seen in an editor.
+            match text
+                .get(place..)
+                .and_then(|rest| rest.chars().next())
+                .filter(|found| !found.is_ascii_graphic())
+            {
+                Some(found) => format!("line {line}, at {found:?}: {cause}"),
+                None => format!("line {line}: {cause}"),
+            }
+        })?;
     Ok(parsed.encode_to_vec().into())
 }
 
 fn descriptor(message: &str) -> MessageDescriptor {
-    let file = protox_parse::parse("graph.proto", include_str!("graph.proto")).expect("the schema parses");
+    let file =
+        protox_parse::parse("graph.proto", include_str!("graph.proto")).expect("the schema parses");
     let mut pool = DescriptorPool::new();
     pool.add_file_descriptor_proto(file).expect("the schema is complete");
     pool.get_message_by_name(message).expect("the schema has that message")

@@ -67,8 +67,11 @@ impl<'b> Call<'_, 'b> {
     }
 
     pub fn output(&self, output: usize) -> Result<&'b TensorInfo<'b>> {
-        let tensor =
-            self.operator.outputs.get(output).ok_or_else(|| Error::Malformed(format!("it lacks output {output}")))?;
+        let tensor = self
+            .operator
+            .outputs
+            .get(output)
+            .ok_or_else(|| Error::Malformed(format!("it lacks output {output}")))?;
         Ok(&self.scope.graph.tensors[*tensor])
     }
 
@@ -85,10 +88,13 @@ impl<'b> Call<'_, 'b> {
     pub fn held(&self, input: usize) -> Result<Expr<'b>> {
         match self.item(input)? {
             Item::Tensor(x) => Ok(x),
-            Item::Complex(parts) => {
-                self.part.map(|part| parts[part]).ok_or_else(|| Error::Unsupported("a complex input".to_owned()))
+            Item::Complex(parts) => self
+                .part
+                .map(|part| parts[part])
+                .ok_or_else(|| Error::Unsupported("a complex input".to_owned())),
+            Item::Resource(_) => {
+                Err(Error::Malformed(format!("its input {input} is a resource, not a tensor")))
             }
-            Item::Resource(_) => Err(Error::Malformed(format!("its input {input} is a resource, not a tensor"))),
         }
     }
 
@@ -106,7 +112,9 @@ impl<'b> Call<'_, 'b> {
         let Some(coding) = self.coding(input)? else { return self.held(input) };
         Ok(match self.scope.constant(self.tensor(input)?)?.filter(|_| coding.dtype.bits() <= 16) {
             // Weights keep the codes that the file has, which their steps would not.
-            Some(stored) => compose::dequantize(stored, coding.scale(stored), coding.zero_point(stored)),
+            Some(stored) => {
+                compose::dequantize(stored, coding.scale(stored), coding.zero_point(stored))
+            }
             None => coding.real(self.held(input)?),
         })
     }
@@ -118,9 +126,15 @@ impl<'b> Call<'_, 'b> {
     /// An input held as the first output is, for operators that only move or pick elements.
     pub fn moved(&self, input: usize) -> Result<Expr<'b>> {
         match (self.coding(input)?, Coding::of(self.output(0)?)?) {
-            (from, to) if from == to && from.is_none_or(|from| from.quantization.axis.is_none()) => self.held(input),
+            (from, to)
+                if from == to && from.is_none_or(|from| from.quantization.axis.is_none()) =>
+            {
+                self.held(input)
+            }
             (Some(_), None) if !self.output_dtype(0)?.is_float() => self.stored(input),
-            (None, Some(to)) if self.held(input)?.dtype() == to.dtype => Ok(to.hold(self.held(input)?)),
+            (None, Some(to)) if self.held(input)?.dtype() == to.dtype => {
+                Ok(to.hold(self.held(input)?))
+            }
             (_, Some(to)) if to.quantization.axis.is_some() => {
                 Err(Error::Unsupported("moving values that are quantized by channel".into()))
             }
@@ -142,7 +156,9 @@ impl<'b> Call<'_, 'b> {
     /// `y`, which is held as the first output is, after the activation that an option names.
     pub fn activate(&self, y: Expr<'b>, field: usize) -> Result<Expr<'b>> {
         match Coding::of(self.output(0)?)? {
-            Some(coding) if self.option::<i8>(field)? != 0 => self.finish(0, coding.real(y), self.activation(field)?),
+            Some(coding) if self.option::<i8>(field)? != 0 => {
+                self.finish(0, coding.real(y), self.activation(field)?)
+            }
             _ => Ok(self.activation(field)?.apply(y)),
         }
     }
@@ -165,7 +181,9 @@ impl<'b> Call<'_, 'b> {
             2 => Activation::Clamp((-1.0, 1.0)),
             3 => Activation::Clamp((0.0, 6.0)),
             4 => Activation::Tanh,
-            other => return Err(Error::Unsupported(format!("the fused activation number {other}"))),
+            other => {
+                return Err(Error::Unsupported(format!("the fused activation number {other}")));
+            }
         })
     }
 
@@ -178,7 +196,8 @@ impl<'b> Call<'_, 'b> {
 
     /// An input that names axes of `x`, in rising order and each once.
     pub fn axes(&self, input: usize, x: Expr) -> Result<Vec<usize>> {
-        let axes = self.integers(input, "the axes")?.into_iter().map(|axis| resolve_axis(axis, x.rank()));
+        let axes =
+            self.integers(input, "the axes")?.into_iter().map(|axis| resolve_axis(axis, x.rank()));
         Ok(axes.collect::<Result<std::collections::BTreeSet<_>, _>>()?.into_iter().collect())
     }
 

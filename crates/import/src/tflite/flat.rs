@@ -23,16 +23,19 @@ impl<'a> VectorReadInner<'a> for Table<'a> {
     type Error = planus::Error;
     const STRIDE: usize = 4;
 
-    // SAFETY: the trait makes this `unsafe` so that a reader may skip checking bounds. This one checks them itself.
+    // SAFETY: the trait makes this `unsafe` so that a reader may skip checking bounds. This one
+    // checks them itself.
     unsafe fn from_buffer(buffer: SliceWithStartOffset<'a>, offset: usize) -> planus::Result<Self> {
-        let located = |kind: ErrorKind| kind.with_error_location("list", "get", buffer.offset_from_start);
+        let located =
+            |kind: ErrorKind| kind.with_error_location("list", "get", buffer.offset_from_start);
         TableRead::from_buffer(buffer, offset).map_err(located)
     }
 }
 
 impl<'a> Table<'a> {
     pub fn root(file: &'a [u8]) -> Result<Table<'a>> {
-        TableRead::from_buffer(SliceWithStartOffset { buffer: file, offset_from_start: 0 }, 0).map_err(damaged)
+        TableRead::from_buffer(SliceWithStartOffset { buffer: file, offset_from_start: 0 }, 0)
+            .map_err(damaged)
     }
 
     pub fn is_present(self) -> bool {
@@ -40,8 +43,9 @@ impl<'a> Table<'a> {
     }
 
     pub fn optional<T: TableRead<'a>>(self, field: usize) -> Result<Option<T>> {
-        self.0
-            .map_or(Ok(None), |table| table.access(field, "table", "field").map_err(|error| damaged(error.error_kind)))
+        self.0.map_or(Ok(None), |table| {
+            table.access(field, "table", "field").map_err(|error| damaged(error.error_kind))
+        })
     }
 
     /// A number, text, bytes or table whose default is zero or empty.
@@ -50,7 +54,9 @@ impl<'a> Table<'a> {
     }
 
     pub fn list<T: VectorRead<'a>>(self, field: usize) -> Result<Vec<T>> {
-        Ok(self.optional::<Vector<'a, T>>(field)?.map_or_else(Vec::new, |list| list.iter().collect()))
+        Ok(self
+            .optional::<Vector<'a, T>>(field)?
+            .map_or_else(Vec::new, |list| list.iter().collect()))
     }
 
     pub fn tables(self, field: usize) -> Result<Vec<Table<'a>>> {

@@ -1,4 +1,5 @@
-//! TFLite. This file handles the model's interface; `scope` walks subgraphs, and `ops` has a row for each operator.
+//! TFLite. This file handles the model's interface; `scope` walks subgraphs, and `ops` has a row
+//! for each operator.
 
 mod call;
 mod constant;
@@ -38,7 +39,8 @@ pub(crate) fn import(bytes: Bytes, files: &Files, options: &Options) -> Result<M
     let cut = cut(&file, options)?;
     netkiln_graph::check_node_count(cut.operators.len())?;
     ops::check_support(&file, cut.subgraph, &cut.operators, &options.operators)?;
-    let mut model = interface::translate(options, files, |interface| attempt(interface, &file, &cut))?;
+    let mut model =
+        interface::translate(options, files, |interface| attempt(interface, &file, &cut))?;
     model.metadata = file.metadata.clone();
     Ok(model)
 }
@@ -47,16 +49,20 @@ fn cut<'a>(file: &'a File, options: &'a Options) -> Result<Cut<'a>> {
     let (subgraph, mut inputs, mut outputs) = match &options.signature {
         None => {
             let graph = &file.subgraphs[0];
-            let named =
-                |tensors: &[usize]| tensors.iter().map(|&tensor| (graph.tensors[tensor].name, tensor)).collect();
+            let named = |tensors: &[usize]| {
+                tensors.iter().map(|&tensor| (graph.tensors[tensor].name, tensor)).collect()
+            };
             (0, named(&graph.inputs), named(&graph.outputs))
         }
         Some(key) => {
-            let signature = file.signatures.iter().find(|signature| signature.key == key).ok_or_else(|| {
-                let keys = file.signatures.iter().map(|signature| signature.key);
-                let keys = listed(keys.clone()) + &did_you_mean(key, keys);
-                Error::Options(format!("--signature names `{key}`, but the model's signatures are {keys}"))
-            })?;
+            let signature =
+                file.signatures.iter().find(|signature| signature.key == key).ok_or_else(|| {
+                    let keys = file.signatures.iter().map(|signature| signature.key);
+                    let keys = listed(keys.clone()) + &did_you_mean(key, keys);
+                    Error::Options(format!(
+                        "--signature names `{key}`, but the model's signatures are {keys}"
+                    ))
+                })?;
             (signature.subgraph, signature.inputs.clone(), signature.outputs.clone())
         }
     };
@@ -65,7 +71,8 @@ fn cut<'a>(file: &'a File, options: &'a Options) -> Result<Cut<'a>> {
     let find = |flag: &str, name: &'a str| {
         let port = ports.iter().find(|port| port.0 == name).map(|port| port.1);
         let tensor = port.or_else(|| graph.tensors.iter().position(|tensor| tensor.name == name));
-        let known = ports.iter().map(|port| port.0).chain(graph.tensors.iter().map(|tensor| tensor.name));
+        let known =
+            ports.iter().map(|port| port.0).chain(graph.tensors.iter().map(|tensor| tensor.name));
         Ok((name, tensor.ok_or_else(|| Error::no_tensor(flag, name, known))?))
     };
     if !options.fetches.is_empty() {
@@ -77,19 +84,29 @@ fn cut<'a>(file: &'a File, options: &'a Options) -> Result<Cut<'a>> {
     }
     let (operators, needed) = needed(graph, &inputs, &outputs);
     let is_used = |input: &(&str, usize)| {
-        options.feeds.is_empty() || needed[input.1] || options.feeds.iter().any(|fed| fed == input.0)
+        options.feeds.is_empty()
+            || needed[input.1]
+            || options.feeds.iter().any(|fed| fed == input.0)
     };
     let (inputs, unused): (Vec<_>, Vec<_>) = inputs.into_iter().partition(is_used);
-    Ok(Cut { subgraph, inputs, unused: unused.into_iter().map(|input| input.0).collect(), outputs, operators })
+    Ok(Cut {
+        subgraph,
+        inputs,
+        unused: unused.into_iter().map(|input| input.0).collect(),
+        outputs,
+        operators,
+    })
 }
 
-/// The operators between the inputs and the outputs, with those that only have effects; and the tensors they read.
+/// The operators between the inputs and the outputs, with those that only have effects; and the
+/// tensors they read.
 fn needed<'a>(
     graph: &'a Subgraph,
     inputs: &[(&str, usize)],
     outputs: &[(&str, usize)],
 ) -> (Vec<&'a Operator<'a>>, Vec<bool>) {
-    let (mut given, mut needed) = (vec![false; graph.tensors.len()], vec![false; graph.tensors.len()]);
+    let (mut given, mut needed) =
+        (vec![false; graph.tensors.len()], vec![false; graph.tensors.len()]);
     inputs.iter().for_each(|&(_, tensor)| given[tensor] = true);
     outputs.iter().for_each(|&(_, tensor)| needed[tensor] = true);
     let mut operators = Vec::new();
@@ -107,13 +124,19 @@ fn needed<'a>(
 }
 
 fn port(name: &str, info: &TensorInfo) -> Result<Port> {
-    Ok(Port { name: name.to_owned(), quantization: Coding::of(info)?.map(|coding| coding.quantization.clone()) })
+    Ok(Port {
+        name: name.to_owned(),
+        quantization: Coding::of(info)?.map(|coding| coding.quantization.clone()),
+    })
 }
 
-/// An extent that the file leaves open has the size that the file suggests, unless data for the input is given.
+/// An extent that the file leaves open has the size that the file suggests, unless data for the
+/// input is given.
 fn declared(name: &str, info: &TensorInfo, options: &Options) -> Result<DeclaredInput> {
     let has_data = options.data_for(name).is_some();
-    let extent = |(axis, &extent)| (!has_data || info.open.get(axis) != Some(&true)).then_some(Extent::Fixed(extent));
+    let extent = |(axis, &extent)| {
+        (!has_data || info.open.get(axis) != Some(&true)).then_some(Extent::Fixed(extent))
+    };
     let dtype = info.dtype().map_err(|error| error.in_node(format!("input `{name}`")))?;
     Ok(DeclaredInput {
         port: port(name, info)?,
@@ -126,19 +149,28 @@ fn attempt<'b>(interface: &'b Interface<'b>, file: &'b File<'b>, cut: &Cut<'b>) 
     let importer = Importer::new(interface, file);
     let mut scope = importer.scope(cut.subgraph)?;
     let tensors = &scope.graph.tensors;
-    let inputs = cut.inputs.iter().map(|&(name, tensor)| declared(name, &tensors[tensor], interface.options));
+    let inputs = cut
+        .inputs
+        .iter()
+        .map(|&(name, tensor)| declared(name, &tensors[tensor], interface.options));
     let values = interface.declare_inputs(&inputs.collect::<Result<Vec<_>>>()?, &cut.unused)?;
     for (&(_, tensor), value) in cut.inputs.iter().zip(values) {
-        scope.set(tensor, Item::Tensor(Coding::of(&tensors[tensor])?.map_or(value, |coding| coding.hold(value))));
+        scope.set(
+            tensor,
+            Item::Tensor(Coding::of(&tensors[tensor])?.map_or(value, |coding| coding.hold(value))),
+        );
     }
     let variables = variables::declare(&importer, cut.subgraph, &cut.operators)?;
     scope.is_outermost = true;
     scope.run(&cut.operators)?;
     let output = |&(name, tensor): &(&str, usize)| match scope.get(tensor)? {
-        Item::Tensor(y) => {
-            Ok((port(name, &tensors[tensor])?, Coding::of(&tensors[tensor])?.map_or(y, |coding| coding.release(y))))
-        }
-        _ => Err(Error::Unsupported(format!("the output `{name}`, which is not a tensor of real numbers,"))),
+        Item::Tensor(y) => Ok((
+            port(name, &tensors[tensor])?,
+            Coding::of(&tensors[tensor])?.map_or(y, |coding| coding.release(y)),
+        )),
+        _ => Err(Error::Unsupported(format!(
+            "the output `{name}`, which is not a tensor of real numbers,"
+        ))),
     };
     let outputs = cut.outputs.iter().map(output).collect::<Result<_>>()?;
     let next_values = variables::next_values(&importer, &variables)?;

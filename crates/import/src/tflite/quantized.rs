@@ -1,7 +1,8 @@
 //! Quantized tensors.
 //!
-//! Between operators, one of up to 16 bits is held as *steps*: the stored integer less its zero point, in an `i16`.
-//! That is what integer products take, zero is what pads it, and a layer's epilogue can write it directly.
+//! Between operators, one of up to 16 bits is held as *steps*: the stored integer less its zero
+//! point, in an `i16`. That is what integer products take, zero is what pads it, and a layer's
+//! epilogue can write it directly.
 
 use netkiln_graph::{DType, Expr, Quantization, Tensor, compose};
 
@@ -18,13 +19,17 @@ pub(super) struct Coding<'a> {
 impl<'a> Coding<'a> {
     pub fn of(info: &'a TensorInfo) -> Result<Option<Coding<'a>>> {
         if info.blocks.is_some() && info.data.is_none() {
-            return Err(Error::Unsupported(format!("`{}`, which is quantized by blocks and no constant,", info.name)));
+            return Err(Error::Unsupported(format!(
+                "`{}`, which is quantized by blocks and no constant,",
+                info.name
+            )));
         }
         let Some(quantization) = &info.quantization else { return Ok(None) };
         let dtype = info.dtype()?;
         // Converters leave scales on some indices and shapes, where they mean nothing.
         let is_coded = dtype.is_integer() && (dtype.bits() <= 16 || info.data.is_some());
-        Ok((is_coded && quantization.scale.iter().any(|&scale| scale != 0.0)).then_some(Coding { dtype, quantization }))
+        Ok((is_coded && quantization.scale.iter().any(|&scale| scale != 0.0))
+            .then_some(Coding { dtype, quantization }))
     }
 
     fn along<'b>(self, values: Tensor, like: Expr<'b>) -> Expr<'b> {
@@ -54,7 +59,11 @@ impl<'a> Coding<'a> {
 
     /// The steps of stored integers.
     pub fn hold(self, stored: Expr) -> Expr {
-        if self.dtype.bits() > 16 { stored } else { compose::centred(stored, self.zero_point(stored)) }
+        if self.dtype.bits() > 16 {
+            stored
+        } else {
+            compose::centred(stored, self.zero_point(stored))
+        }
     }
 
     /// The stored integers of steps.
@@ -66,8 +75,8 @@ impl<'a> Coding<'a> {
         steps.cast(DType::F32) * self.scale(steps)
     }
 
-    /// The nearest steps to `x`, which is in units of the scale, within what the type and `limits` allow.
-    /// The limits are real numbers.
+    /// The nearest steps to `x`, which is in units of the scale, within what the type and `limits`
+    /// allow. The limits are real numbers.
     pub fn round<'b>(self, x: Expr<'b>, limits: (f64, f64)) -> Expr<'b> {
         let (least, greatest) = self.dtype.integer_range();
         let zero_point = self.zero_point(x).cast(DType::F32);

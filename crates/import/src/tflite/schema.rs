@@ -9,8 +9,9 @@ use super::flat::{Table, damaged};
 use crate::tensorflow::Standalone;
 use crate::{Error, Result};
 
-/// A file may describe this many tables and list elements, and one more for each of its bytes, up to the most.
-/// A table may be listed many times over, so a small file could otherwise describe any number of them.
+/// A file may describe this many tables and list elements, and one more for each of its bytes, up
+/// to the most. A table may be listed many times over, so a small file could otherwise describe any
+/// number of them.
 const BASE_ENTRIES: usize = 1 << 16;
 const MAX_ENTRIES: usize = 1 << 24;
 
@@ -73,14 +74,36 @@ pub(super) struct Operator<'a> {
 
 pub(super) fn dtype(code: i8) -> Result<DType> {
     use DType::*;
-    let known = [(0, F32), (1, F16), (2, I32), (3, U8), (4, I64), (6, Bool), (7, I16), (9, I8), (10, F64), (12, U64)];
+    let known = [
+        (0, F32),
+        (1, F16),
+        (2, I32),
+        (3, U8),
+        (4, I64),
+        (6, Bool),
+        (7, I16),
+        (9, I8),
+        (10, F64),
+        (12, U64),
+    ];
     let newer = [(15, U32), (16, U16), (17, I4), (18, BF16), (20, U4)];
-    known.into_iter().chain(newer).find(|entry| entry.0 == code).map(|entry| entry.1).ok_or_else(|| {
-        let others =
-            [(5, "string"), (8, "complex64"), (11, "complex128"), (13, "resource"), (14, "variant"), (19, "int2")];
-        let name = others.iter().find(|entry| entry.0 == code).map_or(format!("number {code}"), |entry| entry.1.into());
-        Error::Unsupported(format!("the element type {name}"))
-    })
+    known.into_iter().chain(newer).find(|entry| entry.0 == code).map(|entry| entry.1).ok_or_else(
+        || {
+            let others = [
+                (5, "string"),
+                (8, "complex64"),
+                (11, "complex128"),
+                (13, "resource"),
+                (14, "variant"),
+                (19, "int2"),
+            ];
+            let name = others
+                .iter()
+                .find(|entry| entry.0 == code)
+                .map_or(format!("number {code}"), |entry| entry.1.into());
+            Error::Unsupported(format!("the element type {name}"))
+        },
+    )
 }
 
 impl TensorInfo<'_> {
@@ -90,7 +113,10 @@ impl TensorInfo<'_> {
 
     /// The type of each part, if its elements are complex.
     pub fn part_dtype(&self) -> Option<DType> {
-        [(8, DType::F32), (11, DType::F64)].into_iter().find(|entry| entry.0 == self.type_code).map(|entry| entry.1)
+        [(8, DType::F32), (11, DType::F64)]
+            .into_iter()
+            .find(|entry| entry.0 == self.type_code)
+            .map(|entry| entry.1)
     }
 }
 
@@ -112,16 +138,22 @@ pub(super) fn read(file: &Bytes) -> Result<File<'_>> {
     }
     let mut metadata = Vec::new();
     for entry in model.tables(6)? {
-        let (key, data): (&str, _) = (entry.get(0)?, reader.buffer(entry.get(1)?)?.unwrap_or_default());
+        let (key, data): (&str, _) =
+            (entry.get(0)?, reader.buffer(entry.get(1)?)?.unwrap_or_default());
         reader.count(0, key.len() + data.len())?;
-        let text =
-            str::from_utf8(&data).map(|text| text.trim_end_matches('\0')).ok().filter(|text| !text.contains('\0'));
+        let text = str::from_utf8(&data)
+            .map(|text| text.trim_end_matches('\0'))
+            .ok()
+            .filter(|text| !text.contains('\0'));
         if let Some(text) = text {
             metadata.push((key.to_owned(), text.to_owned()));
         }
     }
-    let signatures =
-        model.tables(7)?.into_iter().map(|table| reader.signature(table, &subgraphs)).collect::<Result<_>>()?;
+    let signatures = model
+        .tables(7)?
+        .into_iter()
+        .map(|table| reader.signature(table, &subgraphs))
+        .collect::<Result<_>>()?;
     Ok(File { subgraphs, signatures, metadata })
 }
 
@@ -152,9 +184,12 @@ fn index(number: impl TryInto<usize>, count: usize, what: &str) -> Result<usize>
 impl<'a> Reader<'a> {
     /// Counts a table that has some list elements, and some further bytes.
     fn count(&mut self, elements: usize, bytes: usize) -> Result<()> {
-        let most = (BASE_ENTRIES + self.file.len()).min(MAX_ENTRIES);
+        let limit = (BASE_ENTRIES + self.file.len()).min(MAX_ENTRIES);
         self.entries += 1 + elements + bytes / BYTES_PER_ENTRY;
-        ensure!(self.entries <= most, "its tables pass the limit of {most} entries for a file of its size");
+        ensure!(
+            self.entries <= limit,
+            "its tables pass the limit of {limit} entries for a file of its size"
+        );
         Ok(())
     }
 
@@ -164,7 +199,9 @@ impl<'a> Reader<'a> {
             return Ok(self.file.slice_ref(inside));
         }
         let end = offset.checked_add(size).filter(|&end| end <= self.file.len() as u64);
-        Ok(self.file.slice(offset as usize..end.ok_or_else(|| damaged("a buffer lies past its end"))? as usize))
+        Ok(self.file.slice(
+            offset as usize..end.ok_or_else(|| damaged("a buffer lies past its end"))? as usize,
+        ))
     }
 
     fn buffer(&self, number: u32) -> Result<Option<Bytes>> {
@@ -172,16 +209,22 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         let table = self.buffers[index(number, self.buffers.len(), "buffer")?];
-        Ok(Some(self.bytes(table.get(0)?, table.get(1)?, table.get(2)?)?).filter(|data| !data.is_empty()))
+        Ok(Some(self.bytes(table.get(0)?, table.get(1)?, table.get(2)?)?)
+            .filter(|data| !data.is_empty()))
     }
 
     fn subgraph(&mut self, table: Table<'a>) -> Result<Subgraph<'a>> {
         let tensors: Vec<TensorInfo> =
             table.tables(0)?.into_iter().map(|table| self.tensor(table)).collect::<Result<_>>()?;
-        let operators =
-            table.tables(3)?.into_iter().map(|table| self.operator(table, tensors.len())).collect::<Result<_>>()?;
-        let (inputs, outputs) =
-            (self.tensor_list(table, 1, tensors.len())?, self.tensor_list(table, 2, tensors.len())?);
+        let operators = table
+            .tables(3)?
+            .into_iter()
+            .map(|table| self.operator(table, tensors.len()))
+            .collect::<Result<_>>()?;
+        let (inputs, outputs) = (
+            self.tensor_list(table, 1, tensors.len())?,
+            self.tensor_list(table, 2, tensors.len())?,
+        );
         Ok(Subgraph { tensors, inputs, outputs, operators })
     }
 
@@ -193,14 +236,17 @@ impl<'a> Reader<'a> {
 
     fn tensor(&mut self, table: Table<'a>) -> Result<TensorInfo<'a>> {
         let name: &str = table.get(3)?;
-        let extent =
-            |extent: i32| usize::try_from(extent).map_err(|_| damaged(format!("`{name}` has a negative extent")));
+        let extent = |extent: i32| {
+            usize::try_from(extent).map_err(|_| damaged(format!("`{name}` has a negative extent")))
+        };
         let shape: Vec<usize> = table.list(0)?.into_iter().map(extent).collect::<Result<_>>()?;
         let open: Vec<bool> = table.list::<i32>(7)?.into_iter().map(|extent| extent < 0).collect();
         let quantization = self.quantization(table.get(4)?)?;
         self.count(shape.len() + open.len(), name.len())?;
         if table.get::<u32>(10)? != 0 {
-            return Err(Error::Unsupported(format!("the tensor `{name}`, whose data is in another file,")));
+            return Err(Error::Unsupported(format!(
+                "the tensor `{name}`, whose data is in another file,"
+            )));
         }
         let (type_code, data) = (table.get(1)?, self.buffer(table.get(2)?)?);
         Ok(TensorInfo {
@@ -217,14 +263,17 @@ impl<'a> Reader<'a> {
     }
 
     fn operator(&mut self, table: Table<'a>, tensors: usize) -> Result<Operator<'a>> {
-        let input = |number: i32| (number != -1).then(|| index(number, tensors, "tensor")).transpose();
-        let inputs: Vec<Option<usize>> = table.list(1)?.into_iter().map(input).collect::<Result<_>>()?;
+        let input =
+            |number: i32| (number != -1).then(|| index(number, tensors, "tensor")).transpose();
+        let inputs: Vec<Option<usize>> =
+            table.list(1)?.into_iter().map(input).collect::<Result<_>>()?;
         self.count(inputs.len(), 0)?;
         let custom_options = match (table.get::<u64>(9)? as usize, table.get::<u64>(10)? as usize) {
             (0 | 1, _) => table.get(5)?,
-            (offset, size) => {
-                self.file.get(offset..offset.saturating_add(size)).ok_or_else(|| damaged("options lie past its end"))?
-            }
+            (offset, size) => self
+                .file
+                .get(offset..offset.saturating_add(size))
+                .ok_or_else(|| damaged("options lie past its end"))?,
         };
         Ok(Operator {
             code: self.codes[index(table.get::<u32>(0)?, self.codes.len(), "kind of operator")?],
@@ -243,7 +292,9 @@ impl<'a> Reader<'a> {
             self.count(0, name.len())?;
             Ok((name, index(port.get::<u32>(1)?, subgraphs[subgraph].tensors.len(), "tensor")?))
         };
-        let mut ports = |field: usize| table.tables(field)?.into_iter().map(&mut port).collect::<Result<Vec<_>>>();
+        let mut ports = |field: usize| {
+            table.tables(field)?.into_iter().map(&mut port).collect::<Result<Vec<_>>>()
+        };
         let (inputs, outputs) = (ports(0)?, ports(1)?);
         let key: &str = table.get(2)?;
         self.count(0, key.len())?;

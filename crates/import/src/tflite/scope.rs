@@ -54,7 +54,13 @@ pub(super) fn state_name(subgraph: usize, tensor: usize) -> String {
 
 impl<'b> Importer<'b> {
     pub fn new(interface: &'b Interface<'b>, file: &'b File<'b>) -> Importer<'b> {
-        Importer { interface, file, variables: RefCell::default(), tables: RefCell::default(), depth: Cell::new(0) }
+        Importer {
+            interface,
+            file,
+            variables: RefCell::default(),
+            tables: RefCell::default(),
+            depth: Cell::new(0),
+        }
     }
 
     pub fn scope(&self, number: usize) -> Result<Scope<'_, 'b>> {
@@ -63,7 +69,13 @@ impl<'b> Importer<'b> {
             .subgraphs
             .get(number)
             .ok_or_else(|| Error::Malformed(format!("there is no subgraph {number}")))?;
-        Ok(Scope { importer: self, number, graph, is_outermost: false, items: vec![None; graph.tensors.len()] })
+        Ok(Scope {
+            importer: self,
+            number,
+            graph,
+            is_outermost: false,
+            items: vec![None; graph.tensors.len()],
+        })
     }
 }
 
@@ -76,33 +88,43 @@ impl<'b> Scope<'_, 'b> {
         let info = &self.graph.tensors[tensor];
         if let Some(item) = &self.items[tensor] {
             return Ok(item.clone());
-        } else if let Some(&state) = self.importer.variables.borrow().get(&state_name(self.number, tensor)) {
+        } else if let Some(&state) =
+            self.importer.variables.borrow().get(&state_name(self.number, tensor))
+        {
             return Ok(Item::Tensor(state));
         }
-        let stored = self
-            .constant(tensor)?
-            .ok_or_else(|| Error::Malformed(format!("`{}` is read before it is computed", info.name)))?;
+        let stored = self.constant(tensor)?.ok_or_else(|| {
+            Error::Malformed(format!("`{}` is read before it is computed", info.name))
+        })?;
         Ok(Item::Tensor(Coding::of(info)?.map_or(stored, |coding| coding.hold(stored))))
     }
 
     /// A tensor as the file stores it, if it does and nothing is fed in its place.
     pub fn constant(&self, tensor: usize) -> Result<Option<Expr<'b>>> {
         let info = &self.graph.tensors[tensor];
-        if self.items[tensor].is_some() || (info.data.is_none() && !info.shape.contains(&0) && info.sparsity.is_none())
+        if self.items[tensor].is_some()
+            || (info.data.is_none() && !info.shape.contains(&0) && info.sparsity.is_none())
         {
             return Ok(None);
         }
         let builder = &self.importer.interface.builder;
-        let value = constant::read(info, builder).map_err(|error| error.in_node(format!("tensor `{}`", info.name)))?;
+        let value = constant::read(info, builder)
+            .map_err(|error| error.in_node(format!("tensor `{}`", info.name)))?;
         let value = match info.blocks {
-            Some(blocks) => constant::dequantize_blocks(builder.constant(value), blocks, &self.graph.tensors)?,
+            Some(blocks) => {
+                constant::dequantize_blocks(builder.constant(value), blocks, &self.graph.tensors)?
+            }
             None => builder.constant(value),
         };
         Ok(Some(self.named(tensor, value)))
     }
 
     pub fn named(&self, tensor: usize, x: Expr<'b>) -> Expr<'b> {
-        if self.is_outermost { self.importer.interface.named(self.graph.tensors[tensor].name, x) } else { x }
+        if self.is_outermost {
+            self.importer.interface.named(self.graph.tensors[tensor].name, x)
+        } else {
+            x
+        }
     }
 }
 

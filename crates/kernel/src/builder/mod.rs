@@ -1,4 +1,5 @@
-//! Builds a function, and as it goes folds constants, shares equal values and hoists address arithmetic.
+//! Builds a function, and as it goes folds constants, shares equal values and hoists address
+//! arithmetic.
 
 mod fold;
 mod val;
@@ -48,14 +49,16 @@ impl State {
         Value(self.values.len() as u32 - 1)
     }
 
-    /// Integer arithmetic leaves the loops that it does not vary in. Floats stay, for registers are scarce.
+    /// Integer arithmetic leaves the loops that it does not vary in. Floats stay, for registers are
+    /// scarce.
     fn depth_for(&self, op: Op, ty: Type, args: &[Value]) -> usize {
         let current = self.open.len() - 1;
         match op {
             Op::Const(_) => 0,
             Op::Binary(Binary::Div | Binary::DivU | Binary::Rem | Binary::RemU) => current,
             Op::Binary(_) if ty == Type::Index => {
-                let needed = args.iter().map(|arg| self.values[arg.index()].depth).max().unwrap_or(0);
+                let needed =
+                    args.iter().map(|arg| self.values[arg.index()].depth).max().unwrap_or(0);
                 needed.max(self.open.iter().rposition(|scope| scope.is_branch).unwrap_or(0))
             }
             _ => current,
@@ -84,7 +87,8 @@ impl Builder {
     /// The function so far, without the values that nothing uses. This empties the builder.
     pub fn finish(&self, name: &str, result: Option<Val>) -> Function {
         let mut body = self.close(result.as_slice());
-        let types: Vec<Type> = self.state.replace(State::new()).values.iter().map(|value| value.ty).collect();
+        let types: Vec<Type> =
+            self.state.replace(State::new()).values.iter().map(|value| value.ty).collect();
         drop_unused(&mut body, &mut vec![false; types.len()]);
         Function { name: name.to_owned(), exported: false, types, body }
     }
@@ -108,12 +112,20 @@ impl Builder {
 
     /// A pure operation, simplified where possible.
     pub fn pure<'b>(&'b self, op: Op, ty: Type, args: &[Val<'b>]) -> Val<'b> {
-        fold::simplify(self, op, ty, args)
-            .unwrap_or_else(|| self.shared(op, ty, args, |state, args| state.depth_for(op, ty, args)))
+        fold::simplify(self, op, ty, args).unwrap_or_else(|| {
+            self.shared(op, ty, args, |state, args| state.depth_for(op, ty, args))
+        })
     }
 
-    /// The value of an equal instruction that is in scope, or else of a new one in the region at `depth`.
-    fn shared(&self, op: Op, ty: Type, args: &[Val], depth: impl FnOnce(&State, &[Value]) -> usize) -> Val<'_> {
+    /// The value of an equal instruction that is in scope, or else of a new one in the region at
+    /// `depth`.
+    fn shared(
+        &self,
+        op: Op,
+        ty: Type,
+        args: &[Val],
+        depth: impl FnOnce(&State, &[Value]) -> usize,
+    ) -> Val<'_> {
         let key = (op, ty, args.iter().map(|arg| arg.id).collect::<Args>());
         let mut state = self.state.borrow_mut();
         if let Some(&known) = state.open.iter().find_map(|scope| scope.shared.get(&key)) {
@@ -123,7 +135,13 @@ impl Builder {
         let value = state.define(ty, depth, Some((op, key.2.clone())));
         let origin = state.origin;
         let scope = &mut state.open[depth];
-        scope.region.insts.push(Inst { op, args: key.2.clone(), results: [value].into(), regions: Vec::new(), origin });
+        scope.region.insts.push(Inst {
+            op,
+            args: key.2.clone(),
+            results: [value].into(),
+            regions: Vec::new(),
+            origin,
+        });
         scope.shared.insert(key, value);
         self.val(value)
     }
@@ -131,7 +149,8 @@ impl Builder {
     fn push(&self, op: Op, args: &[Val], types: &[Type], regions: Vec<Region>) -> Vec<Val<'_>> {
         let mut state = self.state.borrow_mut();
         let (depth, origin) = (state.open.len() - 1, state.origin);
-        let results: SmallVec<[Value; 1]> = types.iter().map(|&ty| state.define(ty, depth, None)).collect();
+        let results: SmallVec<[Value; 1]> =
+            types.iter().map(|&ty| state.define(ty, depth, None)).collect();
         let vals = results.iter().map(|&id| self.val(id)).collect();
         let args = args.iter().map(|arg| arg.id).collect();
         state.open[depth].region.insts.push(Inst { op, args, results, regions, origin });
@@ -165,7 +184,10 @@ impl Builder {
     }
 
     pub fn float(&self, ty: Type, value: f64) -> Val<'_> {
-        self.bits(ty, if ty == Type::F64 { value.to_bits() } else { u64::from((value as f32).to_bits()) })
+        self.bits(
+            ty,
+            if ty == Type::F64 { value.to_bits() } else { u64::from((value as f32).to_bits()) },
+        )
     }
 
     pub fn index<'b>(&'b self, value: impl Operand<'b>) -> Val<'b> {
@@ -185,14 +207,20 @@ impl Builder {
         self.query(Op::Load(access), element.loaded(), &[base])
     }
 
-    /// A load that is made once, before every loop and branch that is open. `base` is defined outside them all.
+    /// A load that is made once, before every loop and branch that is open. `base` is defined
+    /// outside them all.
     pub fn load_at_entry<'b>(&'b self, element: Element, base: Val<'b>, offset: usize) -> Val<'b> {
         let op = Op::Load(Access { element, offset: offset as i32 });
         self.shared(op, element.loaded(), &[base], |_, _| 0)
     }
 
     /// A whole vector, or its first `count` lanes.
-    pub fn load_vector<'b>(&'b self, element: Element, address: Val<'b>, count: Option<Val<'b>>) -> Val<'b> {
+    pub fn load_vector<'b>(
+        &'b self,
+        element: Element,
+        address: Val<'b>,
+        count: Option<Val<'b>>,
+    ) -> Val<'b> {
         let (base, access) = access(element, address);
         let args: Vec<Val> = [base].into_iter().chain(self.partial(count)).collect();
         self.query(Op::Load(access), vector_of(element), &args)
@@ -203,7 +231,12 @@ impl Builder {
         self.query(Op::LoadSplat(access), vector_of(element), &[base])
     }
 
-    pub fn load_strided<'b>(&'b self, element: Element, address: Val<'b>, stride: Val<'b>) -> Val<'b> {
+    pub fn load_strided<'b>(
+        &'b self,
+        element: Element,
+        address: Val<'b>,
+        stride: Val<'b>,
+    ) -> Val<'b> {
         let (base, access) = access(element, address);
         self.query(Op::LoadStrided(access), vector_of(element), &[base, stride])
     }
@@ -223,8 +256,11 @@ impl Builder {
 
     /// See [`Op::LoadInterleaved`].
     pub fn load_interleaved<'b>(&'b self, element: Element, addresses: &[Val<'b>]) -> Val<'b> {
-        let (bases, accesses): (Vec<Val>, Vec<Access>) = addresses.iter().map(|&at| access(element, at)).unzip();
-        let offsets = std::array::from_fn(|position| accesses.get(position).map_or(0, |access| access.offset));
+        let (bases, accesses): (Vec<Val>, Vec<Access>) =
+            addresses.iter().map(|&at| access(element, at)).unzip();
+        let offsets = std::array::from_fn(|position| {
+            accesses.get(position).map_or(0, |access| access.offset)
+        });
         let ty = if matches!(element, Element::I8 | Element::U8) { Type::VI8 } else { Type::VI16 };
         self.query(Op::LoadInterleaved { element, offsets }, ty, &bases)
     }
@@ -239,8 +275,18 @@ impl Builder {
     }
 
     /// See [`Op::Interleave`]. The result has the type of `x`.
-    pub fn interleave<'b>(&'b self, x: Val<'b>, y: Val<'b>, element_bytes: usize, high: bool) -> Val<'b> {
-        self.pure(Op::Interleave { bytes: element_bytes as u8, high }, x.ty(), &[x, y.reinterpret(x.ty())])
+    pub fn interleave<'b>(
+        &'b self,
+        x: Val<'b>,
+        y: Val<'b>,
+        element_bytes: usize,
+        high: bool,
+    ) -> Val<'b> {
+        self.pure(
+            Op::Interleave { bytes: element_bytes as u8, high },
+            x.ty(),
+            &[x, y.reinterpret(x.ty())],
+        )
     }
 
     /// A scalar or a whole vector.
@@ -248,7 +294,13 @@ impl Builder {
         self.store_lanes(element, address, value, None);
     }
 
-    pub fn store_lanes<'b>(&'b self, element: Element, address: Val<'b>, value: Val<'b>, count: Option<Val<'b>>) {
+    pub fn store_lanes<'b>(
+        &'b self,
+        element: Element,
+        address: Val<'b>,
+        value: Val<'b>,
+        count: Option<Val<'b>>,
+    ) {
         let (base, access) = access(element, address);
         let args: Vec<Val> = [base, value].into_iter().chain(self.partial(count)).collect();
         self.effect(Op::Store(access), &args);

@@ -58,7 +58,9 @@ impl<'b> Val<'b> {
     /// The number, if this is a scalar integer or `Bool` constant.
     pub fn as_int(self) -> Option<i64> {
         match self.builder.definition(self.id)? {
-            (Op::Const(bits), _) if !self.ty().is_float() && !self.ty().is_vector() => Some(bits as i64),
+            (Op::Const(bits), _) if !self.ty().is_float() && !self.ty().is_vector() => {
+                Some(bits as i64)
+            }
             _ => None,
         }
     }

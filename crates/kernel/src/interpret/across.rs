@@ -23,7 +23,8 @@ pub fn dot(kind: Dot, a: &[u64], b: &[u64], sums: &[u64]) -> Vec<u64> {
             Dot::SignedQuads | Dot::MixedQuads => (4 * lane, 4 * lane, 4),
             Dot::Matrices => (lane / 2 * 8, lane / 4 * 16 + lane % 2 * 8, 8),
         };
-        let first = |k: usize| if kind == Dot::MixedQuads { a[a_start + k] & 0xff } else { a[a_start + k] };
+        let first =
+            |k: usize| if kind == Dot::MixedQuads { a[a_start + k] & 0xff } else { a[a_start + k] };
         let products = (0..depth).map(|k| first(k) as i64 * b[b_start + k] as i64);
         wrap(Type::I32, (sums[lane] as i64 + products.sum::<i64>()) as u64)
     };
@@ -31,7 +32,10 @@ pub fn dot(kind: Dot, a: &[u64], b: &[u64], sums: &[u64]) -> Vec<u64> {
 }
 
 pub fn add_neighbours(x: &[u64], y: &[u64]) -> Vec<u64> {
-    x.chunks(2).chain(y.chunks(2)).map(|pair| wrap(Type::I32, pair[0].wrapping_add(pair[1]))).collect()
+    x.chunks(2)
+        .chain(y.chunks(2))
+        .map(|pair| wrap(Type::I32, pair[0].wrapping_add(pair[1])))
+        .collect()
 }
 
 pub fn interleave(ty: Type, x: &[u64], y: &[u64], size: usize, high: bool) -> Vec<u64> {

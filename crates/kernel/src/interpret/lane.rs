@@ -1,4 +1,5 @@
-//! The arithmetic of one scalar or lane, on bits in the form that [`Op::Const`](crate::Op::Const) has them.
+//! The arithmetic of one scalar or lane, on bits in the form that [`Op::Const`](crate::Op::Const)
+//! has them.
 //!
 //! A narrow lane has no scalar type, and goes by that of its vector.
 
@@ -10,7 +11,8 @@ pub fn type_of(ty: Type) -> Type {
     if ty.is_narrow() { ty } else { ty.lane() }
 }
 
-/// Exact for either width. Rounding an `F64` sum, product, quotient or root again gives the right `F32` one.
+/// Exact for either width. Rounding an `F64` sum, product, quotient or root again gives the right
+/// `F32` one.
 fn float(ty: Type, bits: u64) -> f64 {
     if ty == Type::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
 }
@@ -72,7 +74,8 @@ pub fn binary(kind: Binary, ty: Type, x: u64, y: u64) -> Option<u64> {
     }
     let (a, b, low_a, low_b) = (x as i64, y as i64, unsigned(ty, x), unsigned(ty, y));
     let count = Some(y).filter(|&count| count < if ty == Type::I32 { 32 } else { 64 });
-    let quotient = || a.checked_div(b).filter(|&quotient| wrap(ty, quotient as u64) == quotient as u64);
+    let quotient =
+        || a.checked_div(b).filter(|&quotient| wrap(ty, quotient as u64) == quotient as u64);
     let result = match kind {
         Binary::Add => x.wrapping_add(y),
         Binary::Sub => x.wrapping_sub(y),
@@ -143,5 +146,9 @@ pub fn widen(element: Element, stored: u64) -> u64 {
 
 /// To a number whose low bytes are the element's.
 pub fn narrow(element: Element, bits: u64) -> u64 {
-    if element == Element::F16 { f16::from_f32(f32::from_bits(bits as u32)).to_bits().into() } else { bits }
+    if element == Element::F16 {
+        f16::from_f32(f32::from_bits(bits as u32)).to_bits().into()
+    } else {
+        bits
+    }
 }

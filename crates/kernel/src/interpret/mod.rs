@@ -1,6 +1,7 @@
 //! A plain interpreter, which judges the back ends in tests.
 //!
-//! It has one thread, 64-bit addresses and no imports, and it keeps denormals in every floating-point mode.
+//! It has one thread, 64-bit addresses and no imports, and it keeps denormals in every
+//! floating-point mode.
 
 mod across;
 mod lane;
@@ -56,8 +57,10 @@ impl Frame<'_> {
 impl<'p> Interpreter<'p> {
     pub fn new(program: &'p Program, weights: &[u8]) -> Result<Self, Invalid> {
         verify(program)?;
-        let mut interpreter = Interpreter { program, memory: Vec::new(), data: Vec::new(), weights: 0, depth: 0 };
-        interpreter.data = program.data.iter().map(|data| interpreter.allocate(&data.bytes)).collect();
+        let mut interpreter =
+            Interpreter { program, memory: Vec::new(), data: Vec::new(), weights: 0, depth: 0 };
+        interpreter.data =
+            program.data.iter().map(|data| interpreter.allocate(&data.bytes)).collect();
         interpreter.weights = interpreter.allocate(weights);
         Ok(interpreter)
     }
@@ -70,20 +73,25 @@ impl<'p> Interpreter<'p> {
     }
 
     pub fn memory(&mut self, address: u64, bytes: usize) -> Result<&mut [u8], Fault> {
-        let rest =
-            usize::try_from(address.wrapping_sub(FIRST_ADDRESS)).ok().and_then(|start| self.memory.get_mut(start..));
+        let rest = usize::try_from(address.wrapping_sub(FIRST_ADDRESS))
+            .ok()
+            .and_then(|start| self.memory.get_mut(start..));
         rest.and_then(|rest| rest.get_mut(..bytes)).ok_or(Fault::Memory { address, bytes })
     }
 
     pub fn call(&mut self, callee: Global, args: &[u64]) -> Result<Option<u64>, Fault> {
         let Global::Function(index) = callee else { return Err(Fault::Callee) };
         let function = self.program.functions.get(index as usize);
-        let function = function.filter(|function| function.body.params.len() == args.len()).ok_or(Fault::Callee)?;
+        let function = function
+            .filter(|function| function.body.params.len() == args.len())
+            .ok_or(Fault::Callee)?;
         if self.depth == DEEPEST_CALL {
             return Err(Fault::Depth);
         }
         let params = function.body.params.iter().zip(args);
-        let args = params.map(|(&param, &arg)| smallvec![lane::wrap(function.type_of(param), arg)]).collect();
+        let args = params
+            .map(|(&param, &arg)| smallvec![lane::wrap(function.type_of(param), arg)])
+            .collect();
         let mut frame = Frame { function, values: vec![Lanes::new(); function.types.len()] };
         let stack_top = self.memory.len();
         self.depth += 1;
@@ -93,7 +101,12 @@ impl<'p> Interpreter<'p> {
         Ok(results?.first().map(|result| result[0]))
     }
 
-    fn region(&mut self, frame: &mut Frame, region: &Region, args: Vec<Lanes>) -> Result<Vec<Lanes>, Fault> {
+    fn region(
+        &mut self,
+        frame: &mut Frame,
+        region: &Region,
+        args: Vec<Lanes>,
+    ) -> Result<Vec<Lanes>, Fault> {
         frame.set(&region.params, args);
         for inst in &region.insts {
             let results = self.instruction(frame, inst)?;
@@ -105,14 +118,24 @@ impl<'p> Interpreter<'p> {
     fn instruction(&mut self, frame: &mut Frame, inst: &Inst) -> Result<Vec<Lanes>, Fault> {
         let mut args = frame.get(&inst.args);
         let scalars: Lanes = args.iter().map(|arg| arg[0]).collect();
-        let scalar = |result: Option<u64>| result.into_iter().map(|result| smallvec![result]).collect();
+        let scalar =
+            |result: Option<u64>| result.into_iter().map(|result| smallvec![result]).collect();
         match inst.op {
             Op::For => {
-                let step =
-                    usize::try_from(scalars[2] as i64).ok().filter(|&step| step > 0).ok_or(Fault::Operand(inst.op))?;
-                (scalars[0] as i64..scalars[1] as i64).step_by(step).try_fold(args.split_off(3), |carried, counter| {
-                    self.region(frame, &inst.regions[0], [vec![smallvec![counter as u64]], carried].concat())
-                })
+                let step = usize::try_from(scalars[2] as i64)
+                    .ok()
+                    .filter(|&step| step > 0)
+                    .ok_or(Fault::Operand(inst.op))?;
+                (scalars[0] as i64..scalars[1] as i64).step_by(step).try_fold(
+                    args.split_off(3),
+                    |carried, counter| {
+                        self.region(
+                            frame,
+                            &inst.regions[0],
+                            [vec![smallvec![counter as u64]], carried].concat(),
+                        )
+                    },
+                )
             }
             Op::While => {
                 while args.remove(0)[0] != 0 {
@@ -123,15 +146,24 @@ impl<'p> Interpreter<'p> {
             Op::If => self.region(frame, &inst.regions[usize::from(scalars[0] == 0)], Vec::new()),
             Op::Call(callee) => self.call(callee, &scalars).map(scalar),
             Op::CallIndirect => {
-                let index = u32::try_from(scalars[0].wrapping_sub(CODE)).map_err(|_| Fault::Callee)?;
+                let index =
+                    u32::try_from(scalars[0].wrapping_sub(CODE)).map_err(|_| Fault::Callee)?;
                 let result = self.call(Global::Function(index), &scalars[1..])?;
-                if result.is_none() && !inst.results.is_empty() { Err(Fault::Callee) } else { Ok(scalar(result)) }
+                if result.is_none() && !inst.results.is_empty() {
+                    Err(Fault::Callee)
+                } else {
+                    Ok(scalar(result))
+                }
             }
             Op::Atomic(kind) => self.atomic(kind, &scalars).map(Some).map(scalar),
             Op::Store(access) => {
                 let count = self.count(inst.op, scalars.get(2), args[1].len())?;
                 for (lane, &bits) in args[1][..count].iter().enumerate() {
-                    self.write(access, scalars[0].wrapping_add((lane * access.element.bytes(8)) as u64), bits)?;
+                    self.write(
+                        access,
+                        scalars[0].wrapping_add((lane * access.element.bytes(8)) as u64),
+                        bits,
+                    )?;
                 }
                 Ok(Vec::new())
             }
@@ -154,12 +186,15 @@ impl<'p> Interpreter<'p> {
         Ok(match op {
             Op::Dot(kind) => across::dot(kind, &args[0], &args[1], &args[2]).into(),
             Op::AddNeighbours => across::add_neighbours(&args[0], &args[1]).into(),
-            Op::Interleave { bytes, high } => across::interleave(ty, &args[0], &args[1], bytes.into(), high).into(),
+            Op::Interleave { bytes, high } => {
+                across::interleave(ty, &args[0], &args[1], bytes.into(), high).into()
+            }
             Op::Convert(Convert::Bits) if from.is_narrow() || ty.is_narrow() => {
                 across::from_bytes(ty, &across::to_bytes(from, &args[0])).into()
             }
             _ => {
-                let lanes = 0..if ty.is_vector() { self.program.lanes * 4 / ty.lane_bytes() } else { 1 };
+                let lanes =
+                    0..if ty.is_vector() { self.program.lanes * 4 / ty.lane_bytes() } else { 1 };
                 let (from, ty) = (lane::type_of(from), lane::type_of(ty));
                 lanes.map(|lane| self.lane(op, from, ty, args, lane)).collect::<Result<_, _>>()?
             }
@@ -167,7 +202,14 @@ impl<'p> Interpreter<'p> {
     }
 
     /// One lane of the result of an operation whose first argument has lanes of the type `from`.
-    fn lane(&mut self, op: Op, from: Type, ty: Type, args: &[Lanes], lane: usize) -> Result<u64, Fault> {
+    fn lane(
+        &mut self,
+        op: Op,
+        from: Type,
+        ty: Type,
+        args: &[Lanes],
+        lane: usize,
+    ) -> Result<u64, Fault> {
         let arg = |position: usize| args[position][lane % args[position].len()];
         let stepped = |stride: u64| arg(0).wrapping_add(stride.wrapping_mul(lane as u64));
         Ok(match op {
@@ -180,8 +222,14 @@ impl<'p> Interpreter<'p> {
             Op::Convert(kind) => lane::convert(kind, from, ty, arg(0)),
             Op::Splat | Op::FirstLane => arg(0),
             Op::SwapLanes(distance) => args[0][lane ^ usize::from(distance)],
-            Op::Load(_) if lane >= self.count(op, args.get(1).map(|count| &count[0]), usize::MAX)? => 0,
-            Op::Load(access) => lane::wrap(ty, self.read(access, stepped(access.element.bytes(8) as u64))?),
+            Op::Load(_)
+                if lane >= self.count(op, args.get(1).map(|count| &count[0]), usize::MAX)? =>
+            {
+                0
+            }
+            Op::Load(access) => {
+                lane::wrap(ty, self.read(access, stepped(access.element.bytes(8) as u64))?)
+            }
             Op::LoadSplat(access) if access.element == Element::I64 => {
                 lane::wrap(ty, self.read(access, arg(0))? >> (lane % 2 * 32))
             }
@@ -190,7 +238,10 @@ impl<'p> Interpreter<'p> {
                 let (position, source) = (lane / (4 / size), lane % (4 / size));
                 let Some(address) = args.get(source) else { return Ok(0) };
                 let access = Access { element, offset: offsets[source] };
-                lane::wrap(ty, self.read(access, address[0].wrapping_add((position * size) as u64))?)
+                lane::wrap(
+                    ty,
+                    self.read(access, address[0].wrapping_add((position * size) as u64))?,
+                )
             }
             Op::LoadSplat(access) => self.read(access, arg(0))?,
             Op::LoadStrided(access) => self.read(access, stepped(arg(1)))?,
@@ -217,7 +268,10 @@ impl<'p> Interpreter<'p> {
     }
 
     fn read(&mut self, access: Access, address: u64) -> Result<u64, Fault> {
-        let stored = self.element(access, address)?.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte));
+        let stored = self
+            .element(access, address)?
+            .iter()
+            .rfold(0, |high, &byte| high << 8 | u64::from(byte));
         Ok(lane::widen(access.element, stored))
     }
 

@@ -46,7 +46,8 @@ pub fn erf(x: Val) -> Val {
     x.abs().lt(1.0).select(near_zero, near_one | sign_bit(x))
 }
 
-/// `x * P(X < x)` for a standard normal `X`. Below zero the error is absolute: about a last place of `max(1, |x|)`.
+/// `x * P(X < x)` for a standard normal `X`. Below zero the error is absolute: about a last place
+/// of `max(1, |x|)`.
 pub fn gelu(x: Val) -> Val {
     if x.ty() == Type::F64 {
         let half = x.max(-40.0) * 0.5;

@@ -3,12 +3,17 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::coefficients::{EXPM1, SHORT_EXP, SHORT_EXP2};
-use super::{bits, by_width, exponent_bias, from_bits, mantissa_bits, polynomial, rounder, sign_bit};
+use super::{
+    bits, by_width, exponent_bias, from_bits, mantissa_bits, polynomial, rounder, sign_bit,
+};
 use crate::{Type, Val};
 
 /// `ln(2)` as a sum. The first part is so short that its product with any exponent is exact.
 pub(super) fn ln_2_parts(x: Val) -> [f64; 2] {
-    by_width(x, [[0.693359375, -0.00021219444005469057], [0.6931471803691238, 1.9082149292705877e-10]])
+    by_width(
+        x,
+        [[0.693359375, -0.00021219444005469057], [0.6931471803691238, 1.9082149292705877e-10]],
+    )
 }
 
 /// `e^x` is infinite from here on.
@@ -45,7 +50,8 @@ pub(super) fn exp_of_sum<'b>(x: Val<'b>, correction: Option<Val<'b>>) -> Val<'b>
         * power_of_two(exponents - half)
 }
 
-/// `e^x` for `x <= 0` or NaN, in fewer instructions. A result below the smallest normal number may be 0.
+/// `e^x` for `x <= 0` or NaN, in fewer instructions. A result below the smallest normal number may
+/// be 0.
 pub fn exp_nonpositive(x: Val) -> Val {
     if x.ty() == Type::F64 {
         return exp(x);
@@ -54,7 +60,8 @@ pub fn exp_nonpositive(x: Val) -> Val {
     mantissa * scale
 }
 
-/// Two factors of `e^(sign * x)` in `F32`, for an exponent from -88 (which gives 0) to 89 (which gives infinity).
+/// Two factors of `e^(sign * x)` in `F32`, for an exponent from -88 (which gives 0) to 89 (which
+/// gives infinity).
 pub(super) fn short_exp(x: Val, sign: f64) -> (Val, Val) {
     let rounder = rounder(x) + f64::from(exponent_bias(x));
     let shifted = x.mul_add(sign * LOG2_E, rounder);

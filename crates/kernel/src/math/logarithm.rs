@@ -1,9 +1,12 @@
-//! `ln(x) = e * ln(2) + 2 * atanh(s)`, where `x = 2^e * m`, `m` is near 1 and `s = (m - 1) / (m + 1)`.
+//! `ln(x) = e * ln(2) + 2 * atanh(s)`, where `x = 2^e * m`, `m` is near 1 and
+//! `s = (m - 1) / (m + 1)`.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::exponential::{exp_of_sum, ln_2_parts};
-use super::{bits, by_width, from_bits, mantissa_bits, polynomial, sign_bit, smallest_normal, two_to};
+use super::{
+    bits, by_width, from_bits, mantissa_bits, polynomial, sign_bit, smallest_normal, two_to,
+};
 use crate::{Unary, Val};
 
 /// `e` and `m` for a positive, finite `x`.
@@ -56,7 +59,8 @@ fn exact_product<'b>(x: Val<'b>, y: Val<'b>) -> (Val<'b>, Val<'b>) {
     (x * y, x.mul_add(y, -(x * y)))
 }
 
-/// `ln(x)` as a sum with some ten more bits than one float has: as many as a power's exponent can magnify.
+/// `ln(x)` as a sum with some ten more bits than one float has: as many as a power's exponent can
+/// magnify.
 fn long_log(x: Val) -> (Val, Val) {
     let ((e, m), [ln_2, ln_2_low]) = (split(x), ln_2_parts(x));
     let (divisor, divisor_low) = exact_sum(x.like(1.0), m);
@@ -67,9 +71,11 @@ fn long_log(x: Val) -> (Val, Val) {
     let (cube, cube_low) = exact_product(square, s);
     let rest = polynomial(square, &series(2..=by_width(x, [6, 12]))) * square;
     let (factor, factor_low) = exact_sum(x.like(2.0 / 3.0), rest);
-    let factor_low = factor_low + by_width(x, [2.0 / 3.0 - f64::from(2f32 / 3.0), 3.700743415417188e-17]);
+    let factor_low =
+        factor_low + by_width(x, [2.0 / 3.0 - f64::from(2f32 / 3.0), 3.700743415417188e-17]);
     let (tail, tail_low) = exact_product(cube, factor);
-    let tail_low = cube.mul_add(factor_low, square_low.mul_add(s, cube_low).mul_add(factor, tail_low));
+    let tail_low =
+        cube.mul_add(factor_low, square_low.mul_add(s, cube_low).mul_add(factor, tail_low));
 
     let (of_mantissa, first_error) = exact_sum(s + s, tail);
     let (sum, second_error) = exact_sum(e * ln_2, of_mantissa);
@@ -81,8 +87,8 @@ fn long_log(x: Val) -> (Val, Val) {
 pub fn pow<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let (logarithm, low) = long_log(x.abs());
     let (exponent, error) = exact_product(y, with_edges(x.abs(), logarithm));
-    let magnitude =
-        (y.eq(0.0) | x.abs().eq(1.0)).select(x.like(1.0), exp_of_sum(exponent, Some(y.mul_add(low, error))));
+    let magnitude = (y.eq(0.0) | x.abs().eq(1.0))
+        .select(x.like(1.0), exp_of_sum(exponent, Some(y.mul_add(low, error))));
 
     let is_whole = |value: Val<'b>| value.unary(Unary::Trunc).eq(value);
     let is_odd = is_whole(y) & !is_whole(y * 0.5);

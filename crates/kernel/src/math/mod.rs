@@ -1,7 +1,7 @@
 //! Elementary functions on `F32`, `VF32` and `F64`, as arithmetic that treats all lanes alike.
 //!
-//! Each is within a few units in the last place unless it says otherwise, given a fused multiply-add. A scalar
-//! gets the same result as a lane.
+//! Each is within a few units in the last place unless it says otherwise, given a fused
+//! multiply-add. A scalar gets the same result as a lane.
 
 mod activation;
 mod coefficients;

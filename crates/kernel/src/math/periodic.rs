@@ -8,8 +8,10 @@ use super::{bits, by_width, from_bits, mantissa_bits, polynomial, rounder, sign_
 use crate::{Type, Unary, Val};
 
 /// What `F32` and `F64` lose of π/2, each as two more floats.
-const HALF_PI_REST: [[f64; 2]; 2] =
-    [[-4.371138828673793e-8, -1.7151245100058819e-15], [6.123233995736766e-17, -1.4973849048591698e-33]];
+const HALF_PI_REST: [[f64; 2]; 2] = [
+    [-4.371138828673793e-8, -1.7151245100058819e-15],
+    [6.123233995736766e-17, -1.4973849048591698e-33],
+];
 
 /// The bits of 1/2π after the point, as many as the largest `F64` needs.
 const TURNS_PER_RADIAN: [u64; 18] = [
@@ -33,7 +35,8 @@ const TURNS_PER_RADIAN: [u64; 18] = [
     0x9afed7ec47e35742,
 ];
 
-/// Relatively accurate to `|x| = 2^20`. From there on the error is absolute: a last place or two of 1.
+/// Relatively accurate to `|x| = 2^20`. From there on the error is absolute: a last place or two of
+/// 1.
 pub fn sin(x: Val) -> Val {
     shifted_sine(x.abs(), 0) ^ sign_bit(x)
 }
@@ -49,10 +52,15 @@ fn turn_back<'b>(x: Val<'b>, quarters: Val<'b>) -> Val<'b> {
     [FRAC_PI_2, middle, low].into_iter().fold(x, |rest, part| quarters.mul_add(-part, rest))
 }
 
-/// The coefficients `±1 / k!` for every other `k` from `first` to `last`, starting with a negative one.
+/// The coefficients `±1 / k!` for every other `k` from `first` to `last`, starting with a negative
+/// one.
 fn taylor(first: u32, last: u32) -> Vec<f64> {
     let factorial = |k: u32| (1..=k).map(f64::from).product::<f64>();
-    (first..=last).step_by(2).zip([-1.0, 1.0].into_iter().cycle()).map(|(k, sign)| sign / factorial(k)).collect()
+    (first..=last)
+        .step_by(2)
+        .zip([-1.0, 1.0].into_iter().cycle())
+        .map(|(k, sign)| sign / factorial(k))
+        .collect()
 }
 
 /// `2^scale / 2π` as a sum of floats that have `width` bits each, down to `2^(scale - bits)`.
@@ -64,17 +72,20 @@ fn turns_per_radian(width: usize, bits: usize, scale: i32) -> impl Iterator<Item
     })
 }
 
-/// The angle from the nearest whole number of quarter turns to any finite `x`, and the low bits of that number.
+/// The angle from the nearest whole number of quarter turns to any finite `x`, and the low bits of
+/// that number.
 ///
-/// This is Payne and Hanek's method. Each part of `x / 2π` is exact as two floats, whose fractions are summed as
-/// integers, so that whole turns wrap away.
+/// This is Payne and Hanek's method. Each part of `x / 2π` is exact as two floats, whose fractions
+/// are summed as integers, so that whole turns wrap away.
 fn reduce_large<'b>(x: Val<'b>) -> [Val<'b>; 2] {
     let (integer, word, range) = by_width(x, [(Type::I32, 32, 128), (Type::I64, 64, 1024)]);
-    let fraction = |turns: Val<'b>| ((turns - turns.unary(Unary::Round)) * two_to(word - 1)).to(integer);
+    let fraction =
+        |turns: Val<'b>| ((turns - turns.unary(Unary::Round)) * two_to(word - 1)).to(integer);
     // Half of the range goes to each factor, so that neither underflows.
     let scaled = x * two_to(-range / 2);
     let mut sum = bits(x).like(0);
-    for part in turns_per_radian(mantissa_bits(x) as usize + 1, (range + word) as usize, range / 2) {
+    for part in turns_per_radian(mantissa_bits(x) as usize + 1, (range + word) as usize, range / 2)
+    {
         let high = scaled * part;
         sum = sum + fraction(high) + fraction(scaled.mul_add(part, -high));
     }
@@ -88,8 +99,13 @@ fn shifted_sine(x: Val, quarters: i32) -> Val {
     let shifted = x.mul_add(FRAC_2_PI, rounder(x));
     let usual = [turn_back(x, shifted - rounder(x)), bits(shifted)];
     let is_large = x.gt(two_to(by_width(x, [20, 40]))) & x.lt(f64::INFINITY);
-    let mended =
-        || reduce_large(x).into_iter().zip(usual).map(|(large, usual)| is_large.select(large, usual)).collect();
+    let mended = || {
+        reduce_large(x)
+            .into_iter()
+            .zip(usual)
+            .map(|(large, usual)| is_large.select(large, usual))
+            .collect()
+    };
     let reduced = x.builder.branch(any(is_large), mended, || usual.to_vec());
     let (r, quadrant) = (reduced[0], reduced[1] + quarters);
     let (square, last) = (r * r, by_width(x, [10, 18]));
@@ -106,7 +122,8 @@ pub fn atan(x: Val) -> Val {
     magnitude.gt(1.0).select(complement, angle) | sign_bit(x)
 }
 
-/// The exact remainder, with `x`'s sign. It is a loop, which runs once for every twenty bits of the quotient.
+/// The exact remainder, with `x`'s sign. It is a loop, which runs once for every twenty bits of the
+/// quotient.
 pub fn fmod<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let divisor = y.abs();
     let is_defined = x.abs().lt(f64::INFINITY) & divisor.gt(0.0);
@@ -114,7 +131,8 @@ pub fn fmod<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let step = split(divisor).1 * two_to(3 - mantissa_bits(x));
     let rest = x.builder.repeat_while(any(dividend.ge(divisor)), &[dividend], |carried| {
         let rest = carried[0];
-        // The divisor times a power of two, so that the quotient is a whole number that a float can hold.
+        // The divisor times a power of two, so that the quotient is a whole number that a float can
+        // hold.
         let multiple = (step * (rest & f64::INFINITY)).max(divisor);
         let less = (-(rest / multiple).unary(Unary::Trunc)).mul_add(multiple, rest);
         let rest = rest.ge(divisor).select(less + less.lt(0.0).select(multiple, 0.0), rest);
@@ -124,5 +142,9 @@ pub fn fmod<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
 }
 
 fn any(condition: Val) -> Val {
-    if condition.ty().is_vector() { condition.across_lanes(|a, b| a | b).first_lane() } else { condition }
+    if condition.ty().is_vector() {
+        condition.across_lanes(|a, b| a | b).first_lane()
+    } else {
+        condition
+    }
 }

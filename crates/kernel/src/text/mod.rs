@@ -17,8 +17,9 @@
 //! }
 //! ```
 //!
-//! Constants are written where they are used, with their type unless it is `index`; a float's bits may be given in
-//! hexadecimal. An `if` may go on with `} else {`. Names that repeat are told apart as `@name#2`.
+//! Constants are written where they are used, with their type unless it is `index`; a float's bits
+//! may be given in hexadecimal. An `if` may go on with `} else {`. Names that repeat are told apart
+//! as `@name#2`.
 
 mod names;
 mod parser;

@@ -31,7 +31,9 @@ pub fn op_name(op: Op) -> String {
         Op::Dot(kind) => spell(kind),
         Op::Interleave { high, .. } => (if high { "high" } else { "low" }).to_owned(),
         Op::LoadInterleaved { element, .. } => spell(element),
-        Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) | Op::Store(access) => spell(access.element),
+        Op::Load(access) | Op::LoadSplat(access) | Op::LoadStrided(access) | Op::Store(access) => {
+            spell(access.element)
+        }
         _ => return spell(op),
     };
     format!("{}.{variant}", spell(op))
@@ -39,7 +41,9 @@ pub fn op_name(op: Op) -> String {
 
 pub fn type_named(name: &str) -> Option<Type> {
     use Type::*;
-    [Bool, I32, I64, Index, F32, F64, Mask, VI32, VF32, VI16, VI8].into_iter().find(|&ty| spell(ty) == name)
+    [Bool, I32, I64, Index, F32, F64, Mask, VI32, VF32, VI16, VI8]
+        .into_iter()
+        .find(|&ty| spell(ty) == name)
 }
 
 /// The operation with this name. What the name leaves out has still to be filled in.
@@ -52,10 +56,20 @@ pub fn op_named(name: &str) -> Option<Op> {
 fn ops() -> Vec<Op> {
     use Binary::*;
     use Element::*;
-    use Op::{Address, Call, CallIndirect, CpuSupported, EnterFloatMode, For, If, Pause, RestoreFloatMode, While};
+    use Op::{
+        Address, Call, CallIndirect, CpuSupported, EnterFloatMode, For, If, Pause,
+        RestoreFloatMode, While,
+    };
     use Unary::*;
-    let mut ops =
-        vec![Op::MulAdd, Op::AddNeighbours, Op::Select, Op::Splat, Op::FirstLane, Op::SwapLanes(0), Op::Stack(0)];
+    let mut ops = vec![
+        Op::MulAdd,
+        Op::AddNeighbours,
+        Op::Select,
+        Op::Splat,
+        Op::FirstLane,
+        Op::SwapLanes(0),
+        Op::Stack(0),
+    ];
     ops.extend([Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices].map(Op::Dot));
     ops.extend([false, true].map(|high| Op::Interleave { bytes: 0, high }));
     ops.extend([Op::Prefetch { offset: 0 }, For, While, If]);
@@ -63,14 +77,26 @@ fn ops() -> Vec<Op> {
     ops.extend([Pause, CpuSupported, EnterFloatMode, RestoreFloatMode]);
     ops.extend([Neg, Abs, Not, Sqrt, Floor, Ceil, Round, Trunc].map(Op::Unary));
     ops.extend(
-        [Add, Sub, Mul, Div, DivU, Rem, RemU, Min, Max, MinU, MaxU, And, Or, Xor, Shl, Shr, ShrU].map(Op::Binary),
+        [Add, Sub, Mul, Div, DivU, Rem, RemU, Min, Max, MinU, MaxU, And, Or, Xor, Shl, Shr, ShrU]
+            .map(Op::Binary),
     );
-    ops.extend([Compare::Eq, Compare::Ne, Compare::Lt, Compare::Le, Compare::LtU, Compare::LeU].map(Op::Compare));
-    ops.extend([Convert::Signed, Convert::Unsigned, Convert::Nearest, Convert::Bits].map(Op::Convert));
-    ops.extend([Atomic::Load, Atomic::Store, Atomic::Publish, Atomic::Add, Atomic::CompareSwap].map(Op::Atomic));
+    ops.extend(
+        [Compare::Eq, Compare::Ne, Compare::Lt, Compare::Le, Compare::LtU, Compare::LeU]
+            .map(Op::Compare),
+    );
+    ops.extend(
+        [Convert::Signed, Convert::Unsigned, Convert::Nearest, Convert::Bits].map(Op::Convert),
+    );
+    ops.extend(
+        [Atomic::Load, Atomic::Store, Atomic::Publish, Atomic::Add, Atomic::CompareSwap]
+            .map(Op::Atomic),
+    );
     for element in [I8, U8, I16, U16, I32, I64, Index, F16, F32, F64] {
         ops.push(Op::LoadInterleaved { element, offsets: [0; 4] });
-        ops.extend([Op::Load, Op::LoadSplat, Op::LoadStrided, Op::Store].map(|op| op(Access { element, offset: 0 })));
+        ops.extend(
+            [Op::Load, Op::LoadSplat, Op::LoadStrided, Op::Store]
+                .map(|op| op(Access { element, offset: 0 })),
+        );
     }
     ops
 }

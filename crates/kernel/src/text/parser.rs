@@ -50,7 +50,11 @@ fn ty(tokens: &mut Tokens) -> Result<Type, String> {
 
 fn value_name<'t>(tokens: &mut Tokens<'t>) -> Result<&'t str, String> {
     let name = tokens.next();
-    if name.starts_with('%') { Ok(name) } else { Err(format!("expected a value's name, but found `{name}`")) }
+    if name.starts_with('%') {
+        Ok(name)
+    } else {
+        Err(format!("expected a value's name, but found `{name}`"))
+    }
 }
 
 fn declaration<'t>(tokens: &mut Tokens<'t>) -> Result<(&'t str, Type), String> {
@@ -72,8 +76,12 @@ impl<'t> Parser<'t> {
         while let Some(mut tokens) = self.next_line() {
             tokens.eat("export");
             let keyword = tokens.next();
-            let Some(kind) = ["func", "import", "data"].iter().position(|&word| word == keyword) else { continue };
-            let global = [Global::Function, Global::Import, Global::Data][kind](counts[kind] as u32);
+            let Some(kind) = ["func", "import", "data"].iter().position(|&word| word == keyword)
+            else {
+                continue;
+            };
+            let global =
+                [Global::Function, Global::Import, Global::Data][kind](counts[kind] as u32);
             counts[kind] += 1;
             let name = tokens.global()?;
             if self.globals.insert(name.clone(), global).is_some() {
@@ -107,7 +115,9 @@ impl<'t> Parser<'t> {
                     program.add_data(&name, tokens.string()?);
                 }
                 other => {
-                    return Err(format!("expected `func`, `import`, `data`, `const` or `lanes`, but found `{other}`"));
+                    return Err(format!(
+                        "expected `func`, `import`, `data`, `const` or `lanes`, but found `{other}`"
+                    ));
                 }
             }
             tokens.expect("")?;
@@ -148,7 +158,11 @@ impl<'t> Parser<'t> {
     }
 
     /// Reads from the `{` in `tokens`, and leaves there what follows the matching `}`.
-    fn region(&mut self, tokens: &mut Tokens<'t>, params: Vec<(&'t str, Type)>) -> Result<Region, String> {
+    fn region(
+        &mut self,
+        tokens: &mut Tokens<'t>,
+        params: Vec<(&'t str, Type)>,
+    ) -> Result<Region, String> {
         tokens.expect("{")?;
         if self.scopes.len() == DEEPEST {
             return Err(format!("regions are nested more than {DEEPEST} deep"));
@@ -184,7 +198,13 @@ impl<'t> Parser<'t> {
         };
         let value = self.new_value(ty);
         let (op, results) = (Op::Const(bits), [value].into());
-        self.constants.push(Inst { op, args: Default::default(), results, regions: Vec::new(), origin: 0 });
+        self.constants.push(Inst {
+            op,
+            args: Default::default(),
+            results,
+            regions: Vec::new(),
+            origin: 0,
+        });
         Ok(value)
     }
 
@@ -201,7 +221,9 @@ impl<'t> Parser<'t> {
         let name = tokens.next();
         let op = match op_named(name).ok_or_else(|| format!("`{name}` is not an operation"))? {
             Op::SwapLanes(_) => Op::SwapLanes(self.integer(tokens.next())?),
-            Op::Interleave { high, .. } => Op::Interleave { bytes: self.integer(tokens.next())?, high },
+            Op::Interleave { high, .. } => {
+                Op::Interleave { bytes: self.integer(tokens.next())?, high }
+            }
             Op::Stack(_) => Op::Stack(self.integer(tokens.next())?),
             Op::Address(_) => Op::Address(self.global(tokens)?),
             Op::Call(_) => Op::Call(self.global(tokens)?),
@@ -231,14 +253,26 @@ impl<'t> Parser<'t> {
         let regions = match op {
             Op::If => {
                 let then = self.region(tokens, Vec::new())?;
-                vec![then, if tokens.eat("else") { self.region(tokens, Vec::new())? } else { Region::default() }]
+                vec![
+                    then,
+                    if tokens.eat("else") {
+                        self.region(tokens, Vec::new())?
+                    } else {
+                        Region::default()
+                    },
+                ]
             }
             Op::For | Op::While => {
                 let counter = (op == Op::For).then_some(Type::Index);
-                let types: Vec<Type> = counter.into_iter().chain(results.iter().map(|result| result.1)).collect();
+                let types: Vec<Type> =
+                    counter.into_iter().chain(results.iter().map(|result| result.1)).collect();
                 let names = tokens.tuple(value_name)?;
                 if names.len() != types.len() {
-                    return Err(format!("the loop needs {} parameters, but has {}", types.len(), names.len()));
+                    return Err(format!(
+                        "the loop needs {} parameters, but has {}",
+                        types.len(),
+                        names.len()
+                    ));
                 }
                 vec![self.region(tokens, names.into_iter().zip(types).collect())?]
             }

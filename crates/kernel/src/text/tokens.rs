@@ -3,7 +3,8 @@
 const PUNCTUATION: &str = ",:=()[]{}@#!";
 
 pub fn is_plain(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
+    !name.is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))
 }
 
 /// Every byte that is not printable ASCII becomes a backslash and two hexadecimal digits.
@@ -27,7 +28,9 @@ impl<'t> Tokens<'t> {
             _ if rest.starts_with("//") => 0,
             Some('"') => rest[1..].find('"').map_or(rest.len(), |end| end + 2),
             Some(first) if PUNCTUATION.contains(first) => 1,
-            _ => rest.find(|c: char| c.is_whitespace() || PUNCTUATION.contains(c)).unwrap_or(rest.len()),
+            _ => rest
+                .find(|c: char| c.is_whitespace() || PUNCTUATION.contains(c))
+                .unwrap_or(rest.len()),
         };
         self.0 = &rest[length..];
         &rest[..length]
@@ -47,7 +50,9 @@ impl<'t> Tokens<'t> {
 
     /// The empty token stands for the end of the line.
     pub fn expect(&mut self, token: &str) -> Result<(), String> {
-        let describe = |token: &str| if token.is_empty() { "the end of the line".into() } else { format!("`{token}`") };
+        let describe = |token: &str| {
+            if token.is_empty() { "the end of the line".into() } else { format!("`{token}`") }
+        };
         if self.eat(token) {
             Ok(())
         } else {
@@ -72,7 +77,10 @@ impl<'t> Tokens<'t> {
     }
 
     /// A list in parentheses.
-    pub fn tuple<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T, String>) -> Result<Vec<T>, String> {
+    pub fn tuple<T>(
+        &mut self,
+        item: impl FnMut(&mut Self) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
         self.expect("(")?;
         let items = self.list(&[")"], item)?;
         self.next();

@@ -59,18 +59,30 @@ impl<'m> Object<'m> {
             if relocations == u16::MAX {
                 // The true number goes in an extra entry.
                 flags |= pe::IMAGE_SCN_LNK_NRELOC_OVFL.0;
-                references.insert(0, Reference { offset: references.len() as u32 + 1, symbol: 0, kind: 0 });
+                references.insert(
+                    0,
+                    Reference { offset: references.len() as u32 + 1, symbol: 0, kind: 0 },
+                );
             }
-            let relocations_offset = if relocations == 0 { 0 } else { (start + body.size()) as u32 };
-            let entries = references.iter().flat_map(|entry| record![entry.offset, entry.symbol, entry.kind]);
+            let relocations_offset =
+                if relocations == 0 { 0 } else { (start + body.size()) as u32 };
+            let entries =
+                references.iter().flat_map(|entry| record![entry.offset, entry.symbol, entry.kind]);
             body.push(entries.collect::<Vec<u8>>());
-            let header =
-                SectionHeader { name: self.symbols.section_name(name), file_size, offset, flags, ..Default::default() };
+            let header = SectionHeader {
+                name: self.symbols.section_name(name),
+                file_size,
+                offset,
+                flags,
+                ..Default::default()
+            };
             headers.extend(SectionHeader { relocations_offset, relocations, ..header }.encode());
         }
-        let symbols_offset = u32::try_from(start + body.size()).map_err(|_| Error::TooLarge("a COFF object"))?;
+        let symbols_offset =
+            u32::try_from(start + body.size()).map_err(|_| Error::TooLarge("a COFF object"))?;
         let (time, symbols) = (0u32, [symbols_offset, self.symbols.count()]);
-        let mut file = Layout::of(record![MACHINE, count as u16, time, symbols, [0u16; 2], headers]);
+        let mut file =
+            Layout::of(record![MACHINE, count as u16, time, symbols, [0u16; 2], headers]);
         file.append(body);
         file.push(self.symbols.encode());
         Ok(file)

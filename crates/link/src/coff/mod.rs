@@ -43,7 +43,14 @@ struct SectionHeader {
 
 impl SectionHeader {
     fn encode(&self) -> Vec<u8> {
-        let places = [self.memory_size, self.address, self.file_size, self.offset, self.relocations_offset, 0];
+        let places = [
+            self.memory_size,
+            self.address,
+            self.file_size,
+            self.offset,
+            self.relocations_offset,
+            0,
+        ];
         record![self.name, places, self.relocations, 0u16, self.flags]
     }
 }

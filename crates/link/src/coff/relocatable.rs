@@ -24,17 +24,29 @@ const USER_SLOTS: u16 = 6;
 
 pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
     let mut object = Object::default();
-    let labels = [("$text", TEXT), ("$constants", CONSTANTS), ("$unwind", UNWIND_CODES), ("$weights", WEIGHTS)];
-    let [text, constants, codes, weights] = labels.map(|(name, section)| object.symbols.add(name, LOCAL, section, 0));
+    let labels = [
+        ("$text", TEXT),
+        ("$constants", CONSTANTS),
+        ("$unwind", UNWIND_CODES),
+        ("$weights", WEIGHTS),
+    ];
+    let [text, constants, codes, weights] =
+        labels.map(|(name, section)| object.symbols.add(name, LOCAL, section, 0));
     let class = |function: &Function| if function.exported { GLOBAL } else { LOCAL };
-    let define = |function: &Function| object.symbols.function(&function.name, class(function), TEXT, function.offset);
+    let define = |function: &Function| {
+        object.symbols.function(&function.name, class(function), TEXT, function.offset)
+    };
     let functions: Vec<u32> = module.functions.iter().map(define).collect();
     let mut user_slots = Vec::new();
-    let slots: Vec<u32> = module.imports.iter().map(|name| slot(&mut object, name, &mut user_slots)).collect();
+    let slots: Vec<u32> =
+        module.imports.iter().map(|name| slot(&mut object, name, &mut user_slots)).collect();
 
     let (mut code, mut remaining) = link_within_text(module)?;
-    // A linker lists a function as a target for Control Flow Guard only if a relocation names the function's symbol.
-    remaining.extend(module.relocations.iter().filter(|relocation| takes_function_address(module, relocation)));
+    // A linker lists a function as a target for Control Flow Guard only if a relocation names the
+    // function's symbol.
+    remaining.extend(
+        module.relocations.iter().filter(|relocation| takes_function_address(module, relocation)),
+    );
     remaining.sort_by_key(|relocation| relocation.offset);
     let mut in_code = Vec::new();
     for relocation in remaining {
@@ -45,7 +57,11 @@ pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
             Place::Weights => weights,
         };
         store_addend(&mut code, relocation.offset, relocation.addend);
-        in_code.push(Reference { offset: relocation.offset, symbol, kind: pe::IMAGE_REL_AMD64_REL32.0 });
+        in_code.push(Reference {
+            offset: relocation.offset,
+            symbol,
+            kind: pe::IMAGE_REL_AMD64_REL32.0,
+        });
     }
     let unwinding = Unwinding::new(module);
     let table = unwinding.table(0, 0);
@@ -67,7 +83,8 @@ pub fn relocatable(module: &Module) -> Result<Layout<'_>, Error> {
     object.into_layout()
 }
 
-/// Adds sections from the number `first` on, as MinGW's compilers write them. `text` is the symbol of the code.
+/// Adds sections from the number `first` on, as MinGW's compilers write them. `text` is the symbol
+/// of the code.
 fn add_dwarf(object: &mut Object, module: &Module, text: u32, first: u16) -> Result<(), Error> {
     let sections = dwarf::sections(module, Pieces::Listed)?;
     let ids = &dwarf::SECTIONS[..sections.len()];
@@ -83,7 +100,13 @@ fn add_dwarf(object: &mut Object, module: &Module, text: u32, first: u16) -> Res
             };
             Reference { offset: field.offset as u32, symbol, kind: kind.0 }
         };
-        object.section(id.name(), DEBUG, 1, section.linked(0), section.relocations.iter().map(reference).collect());
+        object.section(
+            id.name(),
+            DEBUG,
+            1,
+            section.linked(0),
+            section.relocations.iter().map(reference).collect(),
+        );
     }
     Ok(())
 }
@@ -91,16 +114,20 @@ fn add_dwarf(object: &mut Object, module: &Module, text: u32, first: u16) -> Res
 /// Whether the field is the operand of a `lea`, and not that of a direct call.
 fn takes_function_address(module: &Module, relocation: &Relocation) -> bool {
     const CALL: u8 = 0xe8;
-    matches!(relocation.place, Place::Function(_)) && module.text[relocation.offset as usize - 1] != CALL
+    matches!(relocation.place, Place::Function(_))
+        && module.text[relocation.offset as usize - 1] != CALL
 }
 
-/// The symbol of an import's slot. Only a DLL's import library defines one, so the user's functions get theirs here.
+/// The symbol of an import's slot. Only a DLL's import library defines one, so the user's functions
+/// get theirs here.
 fn slot(object: &mut Object, import: &str, user_slots: &mut Vec<Reference>) -> u32 {
     if !import.starts_with(USER_IMPORT_PREFIX) {
         return object.symbols.add(&slot_symbol(import), GLOBAL, ELSEWHERE, 0);
     }
-    let (offset, symbol) =
-        (user_slots.len() as u32 * SLOT_BYTES as u32, object.symbols.function(import, GLOBAL, ELSEWHERE, 0));
+    let (offset, symbol) = (
+        user_slots.len() as u32 * SLOT_BYTES as u32,
+        object.symbols.function(import, GLOBAL, ELSEWHERE, 0),
+    );
     user_slots.push(Reference { offset, symbol, kind: pe::IMAGE_REL_AMD64_ADDR64.0 });
     object.symbols.add(&format!("$slot_{import}"), LOCAL, USER_SLOTS, offset)
 }

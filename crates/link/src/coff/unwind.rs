@@ -34,7 +34,10 @@ impl Unwinding {
 
     /// The contents of `.pdata`, given the addresses of the text and the codes.
     pub fn table(&self, text: u32, codes: u32) -> Vec<u8> {
-        self.rows.iter().flat_map(|[start, end, offset]| record![text + start, text + end, codes + offset]).collect()
+        self.rows
+            .iter()
+            .flat_map(|[start, end, offset]| record![text + start, text + end, codes + offset])
+            .collect()
     }
 }
 
@@ -51,7 +54,9 @@ fn describe(function: &Function) -> Vec<u8> {
             PrologueStep::Allocate { bytes: bytes @ ..=LARGEST_SMALL_ALLOCATION } => {
                 record![code(ALLOCATE_SMALL, bytes / 8 - 1)]
             }
-            PrologueStep::Allocate { bytes } => record![code(ALLOCATE_LARGE, 0), u16::from(bytes / 8)],
+            PrologueStep::Allocate { bytes } => {
+                record![code(ALLOCATE_LARGE, 0), u16::from(bytes / 8)]
+            }
             PrologueStep::SetFramePointer => {
                 frame_register = RBP;
                 record![code(SET_FRAME_POINTER, 0)]

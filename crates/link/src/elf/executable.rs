@@ -1,18 +1,25 @@
-//! A static executable for Linux. The module's export `main` takes the address of `argc`, and never returns.
+//! A static executable for Linux. The module's export `main` takes the address of `argc`, and never
+//! returns.
 //!
-//! Each import is bound to the function of that name. The loop IR cannot call the kernel, so two are supplied here:
+//! Each import is bound to the function of that name. The loop IR cannot call the kernel, so two
+//! are supplied here:
 //!
 //! - `linux_call(a, b, c, d, e, number)` makes a system call whose sixth argument is zero;
-//! - `linux_spawn(flags, stack, id, entry, argument)` clones a thread that runs `entry(argument)` and then ends.
+//! - `linux_spawn(flags, stack, id, entry, argument)` clones a thread that runs `entry(argument)`
+//!   and then ends.
 //!
-//! On ARM64 there is also the C library's `getauxval`, by which code learns the features of the CPU.
+//! On ARM64 there is also the C library's `getauxval`, by which code learns the features of the
+//! CPU.
 
 use netkiln_module::{Architecture, Function, Module, Place, Relocation, RelocationKind};
 use object::elf;
 
 use super::file::{File, Section};
-use super::symbols::{Home, Symbols};
-use super::{Abi, constants_section, debug_sections, frames_section, loaded, segment, text_section, weights_section};
+use super::symbols::{Placement, Symbols};
+use super::{
+    Abi, constants_section, debug_sections, frames_section, loaded, segment, text_section,
+    weights_section,
+};
 use crate::layout::Contents;
 use crate::record::record;
 use crate::relocate::{Addresses, SLOT_BYTES};
@@ -94,8 +101,8 @@ fn arm64_stubs() -> Stubs {
         0xd400_0001, // svc #0
         0xd65f_03c0, // ret
     ];
-    // After `argc` come the arguments and the environment, each ended by null, and then pairs of a key and a value.
-    // The last pair is zeros.
+    // After `argc` come the arguments and the environment, each ended by null, and then pairs of a
+    // key and a value. The last pair is zeros.
     let getauxval: [u32; 11] = [
         0xd53b_d041, // mrs x1, tpidr_el0
         0xf841_0422, // ldr x2, [x1], #16
@@ -109,14 +116,19 @@ fn arm64_stubs() -> Stubs {
         0xaa03_03e0, // mov x0, x3
         0xd65f_03c0, // ret
     ];
-    let functions =
-        vec![("linux_call", record![call]), ("linux_spawn", record![spawn]), ("getauxval", record![getauxval])];
+    let functions = vec![
+        ("linux_call", record![call]),
+        ("linux_spawn", record![spawn]),
+        ("getauxval", record![getauxval]),
+    ];
     Stubs { start: record![start], call_main: (RelocationKind::Branch26, 0), functions }
 }
 
 fn function_named(module: &Module, name: &str) -> Result<Place, Error> {
     let position = module.functions.iter().position(|function| function.name == name);
-    position.map(|index| Place::Function(index as u32)).ok_or_else(|| Error::Undefined(name.to_owned()))
+    position
+        .map(|index| Place::Function(index as u32))
+        .ok_or_else(|| Error::Undefined(name.to_owned()))
 }
 
 fn with_stubs(module: &Module) -> Result<Module, Error> {
@@ -127,7 +139,14 @@ fn with_stubs(module: &Module) -> Result<Module, Error> {
     let mut module = module.clone();
     for (name, code) in functions.into_iter().chain([("_start", start)]) {
         let (name, offset, size) = (name.to_owned(), module.text.len() as u32, code.len() as u32);
-        module.functions.push(Function { name, exported: true, offset, size, frame: Vec::new(), lines: Vec::new() });
+        module.functions.push(Function {
+            name,
+            exported: true,
+            offset,
+            size,
+            frame: Vec::new(),
+            lines: Vec::new(),
+        });
         module.text.extend(code);
     }
     let (offset, place) = (module.text.len() as u32 - 4, function_named(&module, "main")?);
@@ -139,11 +158,13 @@ pub fn executable(original: &Module) -> Result<File<'_>, Error> {
     let (abi, module) = (Abi::of(original), &with_stubs(original)?);
     let symbols = |text, constants| {
         let mut symbols = Symbols::new(abi);
-        let home = |position: usize, address| Home { index: position as u32 + 1, address };
-        symbols.definitions(module, home(TEXT, text), home(CONSTANTS, constants));
+        let placement =
+            |position: usize, address| Placement { index: position as u32 + 1, address };
+        symbols.definitions(module, placement(TEXT, text), placement(CONSTANTS, constants));
         symbols.into_sections(NAMES as u32 + 1)
     };
-    let (frames, debug) = (Frames::new(original)?, dwarf::sections(original, dwarf::Pieces::Listed)?);
+    let (frames, debug) =
+        (Frames::new(original)?, dwarf::sections(original, dwarf::Pieces::Listed)?);
     let empty_slots = vec![0; module.imports.len() * SLOT_BYTES as usize];
     let mut sections = vec![
         constants_section(module),
@@ -161,21 +182,28 @@ pub fn executable(original: &Module) -> Result<File<'_>, Error> {
     let [constants, slots, text, weights] =
         [CONSTANTS, SLOTS, TEXT, WEIGHTS].map(|at| file.sections[at].header.sh_addr);
     let addresses = Addresses { text, constants, slots, weights };
-    let address_of = |name: &str| function_named(module, name).map(|place| addresses.of(module, place));
-    let filled: Vec<u64> = module.imports.iter().map(|name| address_of(name)).collect::<Result<_, _>>()?;
+    let address_of =
+        |name: &str| function_named(module, name).map(|place| addresses.of(module, place));
+    let filled: Vec<u64> =
+        module.imports.iter().map(|name| address_of(name)).collect::<Result<_, _>>()?;
     file.sections[SLOTS].contents = record![filled].into();
     file.sections[TEXT].contents = addresses.link(module)?.into();
     let [table, _] = symbols(text, constants);
     file.sections[NAMES - 1].contents = table.contents;
-    file.sections[FRAMES].contents = frames.linked(original, text, file.sections[FRAMES].header.sh_addr)?.into();
-    for (section, linked) in file.sections[NAMES + 1..].iter_mut().zip(debug_sections(&debug, text)) {
+    file.sections[FRAMES].contents =
+        frames.linked(original, text, file.sections[FRAMES].header.sh_addr)?.into();
+    for (section, linked) in file.sections[NAMES + 1..].iter_mut().zip(debug_sections(&debug, text))
+    {
         section.contents = linked.contents;
     }
     file.entry = address_of("_start")?;
 
-    let end = |position: usize| file.sections[position].header.sh_addr + file.sections[position].header.sh_size;
+    let end = |position: usize| {
+        file.sections[position].header.sh_addr + file.sections[position].header.sh_size
+    };
     let load = |flags, start, end| segment(elf::PT_LOAD, flags, start..end, BASE, abi.page);
-    let mut segments = vec![load(elf::PF_R, BASE, end(SLOTS)), load(elf::PF_R | elf::PF_X, text, end(TEXT))];
+    let mut segments =
+        vec![load(elf::PF_R, BASE, end(SLOTS)), load(elf::PF_R | elf::PF_X, text, end(TEXT))];
     segments.extend(has_weights.then(|| load(elf::PF_R, weights, end(WEIGHTS))));
     segments.push(segment(elf::PT_GNU_STACK, elf::PF_R | elf::PF_W, 0..0, 0, 16));
     file.segments = segments;

@@ -1,4 +1,5 @@
-//! ELF files. `object` encodes the records; the layout is ours, so that the weights can be streamed.
+//! ELF files. `object` encodes the records; the layout is ours, so that the weights can be
+//! streamed.
 
 mod executable;
 mod file;
@@ -64,7 +65,12 @@ impl Abi {
 }
 
 fn loaded(flags: elf::SectionFlags, alignment: u64) -> SectionHeader {
-    SectionHeader { sh_type: elf::SHT_PROGBITS, sh_flags: flags, sh_addralign: alignment, ..Default::default() }
+    SectionHeader {
+        sh_type: elf::SHT_PROGBITS,
+        sh_flags: flags,
+        sh_addralign: alignment,
+        ..Default::default()
+    }
 }
 
 /// `base` is the address of the file's first byte.
@@ -75,16 +81,34 @@ fn segment(
     base: u64,
     p_align: u64,
 ) -> ProgramHeader {
-    let (p_vaddr, p_memsz, p_offset) = (addresses.start, addresses.end - addresses.start, addresses.start - base);
-    ProgramHeader { p_type, p_flags, p_offset, p_vaddr, p_paddr: p_vaddr, p_filesz: p_memsz, p_memsz, p_align }
+    let (p_vaddr, p_memsz, p_offset) =
+        (addresses.start, addresses.end - addresses.start, addresses.start - base);
+    ProgramHeader {
+        p_type,
+        p_flags,
+        p_offset,
+        p_vaddr,
+        p_paddr: p_vaddr,
+        p_filesz: p_memsz,
+        p_memsz,
+        p_align,
+    }
 }
 
 fn text_section(code: Vec<u8>) -> Section<'static> {
-    Section::new(".text", loaded(elf::SHF_ALLOC | elf::SHF_EXECINSTR, SECTION_ALIGNMENT as u64), code)
+    Section::new(
+        ".text",
+        loaded(elf::SHF_ALLOC | elf::SHF_EXECINSTR, SECTION_ALIGNMENT as u64),
+        code,
+    )
 }
 
 fn constants_section(module: &Module) -> Section<'static> {
-    Section::new(".rodata", loaded(elf::SHF_ALLOC, SECTION_ALIGNMENT as u64), module.constants.clone())
+    Section::new(
+        ".rodata",
+        loaded(elf::SHF_ALLOC, SECTION_ALIGNMENT as u64),
+        module.constants.clone(),
+    )
 }
 
 fn frames_section(bytes: Vec<u8>) -> Section<'static> {
@@ -92,11 +116,18 @@ fn frames_section(bytes: Vec<u8>) -> Section<'static> {
 }
 
 fn weights_section<'m>(name: &'static str, module: &'m Module) -> Section<'m> {
-    Section { name, header: loaded(elf::SHF_ALLOC, Abi::of(module).page), contents: Contents::weights(module) }
+    Section {
+        name,
+        header: loaded(elf::SHF_ALLOC, Abi::of(module).page),
+        contents: Contents::weights(module),
+    }
 }
 
 /// For code at the address `text`.
 fn debug_sections<'m>(debug: &[DebugSection], text: u64) -> impl Iterator<Item = Section<'m>> {
     let header = || loaded(elf::SectionFlags::default(), 1);
-    dwarf::SECTIONS.iter().zip(debug).map(move |(id, section)| Section::new(id.name(), header(), section.linked(text)))
+    dwarf::SECTIONS
+        .iter()
+        .zip(debug)
+        .map(move |(id, section)| Section::new(id.name(), header(), section.linked(text)))
 }

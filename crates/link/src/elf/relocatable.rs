@@ -6,8 +6,10 @@ use object::elf;
 use object::write::elf::{Rel, SectionHeader};
 
 use super::file::{File, Section};
-use super::symbols::{Home, Symbols};
-use super::{Abi, constants_section, debug_sections, frames_section, loaded, text_section, weights_section};
+use super::symbols::{Placement, Symbols};
+use super::{
+    Abi, constants_section, debug_sections, frames_section, loaded, text_section, weights_section,
+};
 use crate::unwind::Frames;
 use crate::{Error, dwarf};
 
@@ -26,12 +28,14 @@ const DEBUG_RELOCATIONS: [&str; 4] =
 
 pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
     let (abi, frames) = (Abi::of(module), Frames::new(module)?);
-    let home = |index| Home { index, address: 0 };
+    let placement = |index| Placement { index, address: 0 };
     let mut symbols = Symbols::new(abi);
-    let [text, constants, weights] = [TEXT, CONSTANTS, WEIGHTS].map(|index| symbols.section(home(index)));
+    let [text, constants, weights] =
+        [TEXT, CONSTANTS, WEIGHTS].map(|index| symbols.section(placement(index)));
     let debug = dwarf::sections(module, dwarf::Pieces::Listed)?;
-    let debug_starts: Vec<u32> = (FIRST_DEBUG..).take(debug.len()).map(|index| symbols.section(home(index))).collect();
-    symbols.definitions(module, home(TEXT), home(CONSTANTS));
+    let debug_starts: Vec<u32> =
+        (FIRST_DEBUG..).take(debug.len()).map(|index| symbols.section(placement(index))).collect();
+    symbols.definitions(module, placement(TEXT), placement(CONSTANTS));
     let imports: Vec<u32> = module.imports.iter().map(|name| symbols.import(name)).collect();
 
     let in_text = module.relocations.iter().map(|relocation| {
@@ -51,7 +55,12 @@ pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
             RelocationKind::PageOffset12Load64 => elf::R_AARCH64_LD64_GOT_LO12_NC,
             RelocationKind::Branch26 => elf::R_AARCH64_CALL26,
         };
-        Rel { r_offset: relocation.offset.into(), r_sym, r_type, r_addend: relocation.addend + i64::from(start) }
+        Rel {
+            r_offset: relocation.offset.into(),
+            r_sym,
+            r_type,
+            r_addend: relocation.addend + i64::from(start),
+        }
     });
     let in_frames = frames.fields.iter().zip(&module.functions).map(|(&field, function)| Rel {
         r_offset: field as u64,
@@ -76,7 +85,9 @@ pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
     sections.extend(debug_sections(&debug, 0));
     for ((index, name), section) in (FIRST_DEBUG..).zip(DEBUG_RELOCATIONS).zip(&debug) {
         let entries = section.relocations.iter().map(|relocation| {
-            let within = dwarf::SECTIONS.iter().position(|&id| relocation.target == RelocationTarget::Section(id));
+            let within = dwarf::SECTIONS
+                .iter()
+                .position(|&id| relocation.target == RelocationTarget::Section(id));
             Rel {
                 r_offset: relocation.offset as u64,
                 r_sym: within.map_or(text, |position| debug_starts[position]),
@@ -84,18 +95,30 @@ pub fn relocatable(module: &Module) -> Result<File<'_>, Error> {
                 r_addend: relocation.addend,
             }
         });
-        sections.extend((!section.relocations.is_empty()).then(|| relocations(abi, name, index, entries)));
+        sections.extend(
+            (!section.relocations.is_empty()).then(|| relocations(abi, name, index, entries)),
+        );
     }
     Ok(File::new(abi, elf::ET_REL, sections, 0))
 }
 
-fn relocations(abi: &Abi, name: &'static str, section: u32, entries: impl Iterator<Item = Rel>) -> Section<'static> {
+fn relocations(
+    abi: &Abi,
+    name: &'static str,
+    section: u32,
+    entries: impl Iterator<Item = Rel>,
+) -> Section<'static> {
     let (encoder, mut bytes) = (abi.encoder(), Vec::new());
     entries.for_each(|entry| encoder.relocation(&mut bytes, true, &entry));
     let header = encoder.relocation_section_header(true);
     Section::new(
         name,
-        SectionHeader { sh_link: SYMBOLS, sh_info: section, sh_flags: elf::SHF_INFO_LINK, ..header },
+        SectionHeader {
+            sh_link: SYMBOLS,
+            sh_info: section,
+            sh_flags: elf::SHF_INFO_LINK,
+            ..header
+        },
         bytes,
     )
 }

@@ -1,4 +1,5 @@
-//! A shared library. Its only relocations fill the import slots, which the loader then makes read-only.
+//! A shared library. Its only relocations fill the import slots, which the loader then makes
+//! read-only.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +9,11 @@ use object::write::elf::{ProgramHeader, Rel, SectionHeader, Vernaux, Verneed};
 
 use super::file::{File, Section};
 use super::strings::Strings;
-use super::symbols::{Home, Symbols};
-use super::{Abi, constants_section, debug_sections, frames_section, loaded, segment, text_section, weights_section};
+use super::symbols::{Placement, Symbols};
+use super::{
+    Abi, constants_section, debug_sections, frames_section, loaded, segment, text_section,
+    weights_section,
+};
 use crate::dwarf::{self, DebugSection};
 use crate::relocate::{Addresses, SLOT_BYTES};
 use crate::unwind::Frames;
@@ -35,20 +39,24 @@ pub fn shared<'m>(module: &'m Module, output: &'m Output) -> Result<File<'m>, Er
     let mut library = Library { abi, module, output, frames, debug, placed: Vec::new() };
     let segments = library.segments().len();
     let draft = File::new(abi, elf::ET_DYN, library.sections()?, segments);
-    library.placed = draft.sections.into_iter().map(|section| (section.name, section.header)).collect();
+    library.placed =
+        draft.sections.into_iter().map(|section| (section.name, section.header)).collect();
     let mut file = File::new(abi, elf::ET_DYN, library.sections()?, segments);
     file.segments = library.segments();
     Ok(file)
 }
 
 impl<'m> Library<'m> {
-    fn home(&self, name: &str) -> Home {
+    fn placement(&self, name: &str) -> Placement {
         let found = (1..).zip(&self.placed).find(|(_, section)| section.0 == name);
-        found.map_or(Home { index: 0, address: 0 }, |(index, section)| Home { index, address: section.1.sh_addr })
+        found.map_or(Placement { index: 0, address: 0 }, |(index, section)| Placement {
+            index,
+            address: section.1.sh_addr,
+        })
     }
 
     fn address(&self, name: &str) -> u64 {
-        self.home(name).address
+        self.placement(name).address
     }
 
     fn size(&self, name: &str) -> u64 {
@@ -59,11 +67,17 @@ impl<'m> Library<'m> {
         let (module, encoder) = (self.module, self.abi.encoder());
         let (mut sections, dynamic) = self.loader_sections()?;
 
-        let functions = || (0..module.functions.len() as u32).map(|index| self.locate(Place::Function(index)));
-        let mut frames = self.frames.linked(module, self.address(".text"), self.address(".eh_frame"))?;
+        let functions =
+            || (0..module.functions.len() as u32).map(|index| self.locate(Place::Function(index)));
+        let mut frames =
+            self.frames.linked(module, self.address(".text"), self.address(".eh_frame"))?;
         // An entry of length zero ends the list.
         frames.extend([0; 4]);
-        let table = self.frames.search_table(self.address(".eh_frame_hdr"), self.address(".eh_frame"), functions());
+        let table = self.frames.search_table(
+            self.address(".eh_frame_hdr"),
+            self.address(".eh_frame"),
+            functions(),
+        );
 
         let slots = vec![0; module.imports.len() * SLOT_BYTES as usize];
         sections.extend([
@@ -72,18 +86,23 @@ impl<'m> Library<'m> {
             frames_section(frames),
             text_section(self.addresses().link(module)?),
             Section::new(".got", loaded(elf::SHF_ALLOC | elf::SHF_WRITE, SLOT_BYTES), slots),
-            Section::new(".dynamic", encoder.dynamic_section_header(self.home(".dynstr").index), dynamic),
+            Section::new(
+                ".dynamic",
+                encoder.dynamic_section_header(self.placement(".dynstr").index),
+                dynamic,
+            ),
             weights_section(".weights", module),
         ]);
         let mut symbols = Symbols::new(self.abi);
-        symbols.definitions(module, self.home(".text"), self.home(".rodata"));
-        sections.extend(symbols.into_sections(self.home(".strtab").index));
+        symbols.definitions(module, self.placement(".text"), self.placement(".rodata"));
+        sections.extend(symbols.into_sections(self.placement(".strtab").index));
         sections.extend(debug_sections(&self.debug, self.address(".text")));
         Ok(sections)
     }
 
     fn addresses(&self) -> Addresses {
-        let [text, constants, slots, weights] = [".text", ".rodata", ".got", ".weights"].map(|name| self.address(name));
+        let [text, constants, slots, weights] =
+            [".text", ".rodata", ".got", ".weights"].map(|name| self.address(name));
         Addresses { text, constants, slots, weights }
     }
 
@@ -94,7 +113,8 @@ impl<'m> Library<'m> {
     /// The tables that the loader reads, and the contents of `.dynamic`, which lists them.
     fn loader_sections(&self) -> Result<(Vec<Section<'m>>, Vec<u8>), Error> {
         let (module, encoder) = (self.module, self.abi.encoder());
-        let (symbols_index, names_index) = (self.home(".dynsym").index, self.home(".dynstr").index);
+        let (symbols_index, names_index) =
+            (self.placement(".dynsym").index, self.placement(".dynstr").index);
         let mut symbols = Symbols::new(self.abi);
         let mut relocations = Vec::new();
         for (index, name) in (0..).zip(&module.imports) {
@@ -106,24 +126,37 @@ impl<'m> Library<'m> {
             );
         }
         let first_export = symbols.count;
-        let exports: Vec<_> = module.functions.iter().filter(|function| function.exported).collect();
-        exports.iter().for_each(|function| symbols.function(function, self.home(".text")));
+        let exports: Vec<_> =
+            module.functions.iter().filter(|function| function.exported).collect();
+        exports.iter().for_each(|function| symbols.function(function, self.placement(".text")));
         let mut hash = Vec::new();
         encoder.hash_table(&mut hash, symbols.count, symbols.count, |symbol| {
             Some(elf::hash(exports[symbol.checked_sub(first_export)? as usize].name.as_bytes()))
         });
 
         let mut entries = Vec::new();
-        entries.extend(self.output.soname.as_ref().map(|soname| (elf::DT_SONAME, symbols.names.add(soname).into())));
-        let mut sections = vec![Section::new(".hash", encoder.hash_section_header(symbols_index), hash)];
+        entries.extend(
+            self.output
+                .soname
+                .as_ref()
+                .map(|soname| (elf::DT_SONAME, symbols.names.add(soname).into())),
+        );
+        let mut sections =
+            vec![Section::new(".hash", encoder.hash_section_header(symbols_index), hash)];
         if !module.imports.is_empty() {
             match self.output.platform {
-                Platform::Android => entries.push((elf::DT_NEEDED, symbols.names.add(ANDROID_LIBC).into())),
-                _ if module.imports.iter().all(|import| import.starts_with(USER_IMPORT_PREFIX)) => {}
-                _ => sections.extend(self.versions(symbols.count, &mut symbols.names, &mut entries)),
+                Platform::Android => {
+                    entries.push((elf::DT_NEEDED, symbols.names.add(ANDROID_LIBC).into()))
+                }
+                _ if module.imports.iter().all(|import| import.starts_with(USER_IMPORT_PREFIX)) => {
+                }
+                _ => {
+                    sections.extend(self.versions(symbols.count, &mut symbols.names, &mut entries))
+                }
             }
             let header = encoder.relocation_section_header(true);
-            let header = SectionHeader { sh_link: symbols_index, sh_flags: elf::SHF_ALLOC, ..header };
+            let header =
+                SectionHeader { sh_link: symbols_index, sh_flags: elf::SHF_ALLOC, ..header };
             entries.extend([
                 (elf::DT_RELA, self.address(".rela.dyn")),
                 (elf::DT_RELASZ, relocations.len() as u64),
@@ -140,20 +173,37 @@ impl<'m> Library<'m> {
             (elf::DT_FLAGS, elf::DF_BIND_NOW.0),
             (elf::DT_NULL, 0),
         ]);
-        sections.push(Section::new(".dynsym", encoder.dynsym_section_header(names_index, 1), symbols.bytes));
-        sections.push(Section::new(".dynstr", encoder.dynstr_section_header(), symbols.names.bytes));
+        sections.push(Section::new(
+            ".dynsym",
+            encoder.dynsym_section_header(names_index, 1),
+            symbols.bytes,
+        ));
+        sections.push(Section::new(
+            ".dynstr",
+            encoder.dynstr_section_header(),
+            symbols.names.bytes,
+        ));
         let mut dynamic = Vec::new();
         for (tag, value) in entries {
-            encoder.dynamic(&mut dynamic, tag, value).map_err(|error| Error::Encoding(error.to_string()))?;
+            encoder
+                .dynamic(&mut dynamic, tag, value)
+                .map_err(|error| Error::Encoding(error.to_string()))?;
         }
         Ok((sections, dynamic))
     }
 
-    /// Where glibc 2.17 has an import. Later releases honour that, and musl ignores it. With no version, a
-    /// condition variable would bind to its obsolete implementation.
+    /// Where glibc 2.17 has an import. Later releases honour that, and musl ignores it. With no
+    /// version, a condition variable would bind to its obsolete implementation.
     fn source(&self, import: &str) -> (&'static str, &'static str) {
         let library = if import.starts_with("pthread_") { LIBPTHREAD } else { LIBC };
-        (library, if import.starts_with("pthread_cond_") { self.abi.condition_version } else { self.abi.base_version })
+        (
+            library,
+            if import.starts_with("pthread_cond_") {
+                self.abi.condition_version
+            } else {
+                self.abi.base_version
+            },
+        )
     }
 
     /// The version of each symbol, and the libraries that are needed for them.
@@ -172,16 +222,21 @@ impl<'m> Library<'m> {
                 continue;
             }
             let (library, version) = self.source(import);
-            let unused = elf::VersionIndex(2 + libraries.values().map(BTreeMap::len).sum::<usize>() as u16);
-            of_symbols.push(*libraries.entry(library).or_default().entry(version).or_insert(unused));
+            let unused =
+                elf::VersionIndex(2 + libraries.values().map(BTreeMap::len).sum::<usize>() as u16);
+            of_symbols
+                .push(*libraries.entry(library).or_default().entry(version).or_insert(unused));
         }
         of_symbols.resize(symbols as usize, elf::VER_NDX_GLOBAL);
 
         let (mut indices, mut needs) = (Vec::new(), Vec::new());
         of_symbols.into_iter().for_each(|index| encoder.gnu_versym(&mut indices, index.into()));
         for (position, (library, versions)) in (1..).zip(&libraries) {
-            let need =
-                Verneed { version: elf::VER_NEED_CURRENT, aux_count: versions.len() as u16, file: names.add(library) };
+            let need = Verneed {
+                version: elf::VER_NEED_CURRENT,
+                aux_count: versions.len() as u16,
+                file: names.add(library),
+            };
             entries.push((elf::DT_NEEDED, need.file.into()));
             encoder.gnu_verneed(&mut needs, position < libraries.len(), &need);
             for (position, (version, &index)) in (1..).zip(versions) {
@@ -195,17 +250,25 @@ impl<'m> Library<'m> {
             (elf::DT_VERNEED, self.address(".gnu.version_r")),
             (elf::DT_VERNEEDNUM, libraries.len() as u64),
         ]);
-        let needs_header = encoder.gnu_verneed_section_header(self.home(".dynstr").index, libraries.len() as u16);
+        let needs_header = encoder
+            .gnu_verneed_section_header(self.placement(".dynstr").index, libraries.len() as u16);
         [
-            Section::new(".gnu.version", encoder.gnu_versym_section_header(self.home(".dynsym").index), indices),
+            Section::new(
+                ".gnu.version",
+                encoder.gnu_versym_section_header(self.placement(".dynsym").index),
+                indices,
+            ),
             Section::new(".gnu.version_r", needs_header, needs),
         ]
     }
 
     fn segments(&self) -> Vec<ProgramHeader> {
         let end = |name| self.address(name) + self.size(name);
-        let segment = |p_type, p_flags, start, end, p_align| segment(p_type, p_flags, start..end, 0, p_align);
-        let whole = |p_type, p_flags, name, p_align| segment(p_type, p_flags, self.address(name), end(name), p_align);
+        let segment =
+            |p_type, p_flags, start, end, p_align| segment(p_type, p_flags, start..end, 0, p_align);
+        let whole = |p_type, p_flags, name, p_align| {
+            segment(p_type, p_flags, self.address(name), end(name), p_align)
+        };
         let (page, writable) = (self.abi.page, elf::PF_R | elf::PF_W);
         // The loader protects whole pages only.
         let (slots, slots_end) = (self.address(".got"), end(".dynamic").next_multiple_of(page));

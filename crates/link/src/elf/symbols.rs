@@ -10,7 +10,7 @@ use super::strings::Strings;
 
 /// A section's index and address.
 #[derive(Clone, Copy)]
-pub struct Home {
+pub struct Placement {
     pub index: u32,
     pub address: u64,
 }
@@ -32,18 +32,22 @@ impl Symbols {
     }
 
     fn add(&mut self, name: &str, bind: elf::SymbolBind, kind: elf::SymbolType, rest: Sym) -> u32 {
-        let symbol = Sym { st_name: self.names.add(name), st_info: elf::SymbolInfo::new(bind, kind), ..rest };
+        let symbol = Sym {
+            st_name: self.names.add(name),
+            st_info: elf::SymbolInfo::new(bind, kind),
+            ..rest
+        };
         self.abi.encoder().symbol(&mut self.bytes, &symbol);
         self.locals += u32::from(bind == elf::STB_LOCAL);
         self.count += 1;
         self.count - 1
     }
 
-    pub fn section(&mut self, section: Home) -> u32 {
+    pub fn section(&mut self, section: Placement) -> u32 {
         self.add("", elf::STB_LOCAL, elf::STT_SECTION, within(section, 0, 0))
     }
 
-    pub fn function(&mut self, function: &Function, text: Home) {
+    pub fn function(&mut self, function: &Function, text: Placement) {
         let bind = if function.exported { elf::STB_GLOBAL } else { elf::STB_LOCAL };
         self.add(&function.name, bind, elf::STT_FUNC, within(text, function.offset, function.size));
     }
@@ -53,11 +57,17 @@ impl Symbols {
     }
 
     /// Adds all that the module defines.
-    pub fn definitions(&mut self, module: &Module, text: Home, constants: Home) {
+    pub fn definitions(&mut self, module: &Module, text: Placement, constants: Placement) {
         for data in &module.data {
-            self.add(&data.name, elf::STB_LOCAL, elf::STT_OBJECT, within(constants, data.offset, data.size));
+            self.add(
+                &data.name,
+                elf::STB_LOCAL,
+                elf::STT_OBJECT,
+                within(constants, data.offset, data.size),
+            );
         }
-        let (exported, local): (Vec<_>, Vec<_>) = module.functions.iter().partition(|function| function.exported);
+        let (exported, local): (Vec<_>, Vec<_>) =
+            module.functions.iter().partition(|function| function.exported);
         local.into_iter().chain(exported).for_each(|function| self.function(function, text));
     }
 
@@ -65,18 +75,30 @@ impl Symbols {
     pub fn into_sections(self, names_index: u32) -> [Section<'static>; 2] {
         let encoder = self.abi.encoder();
         [
-            Section::new(".symtab", encoder.symtab_section_header(names_index, self.locals), self.bytes),
+            Section::new(
+                ".symtab",
+                encoder.symtab_section_header(names_index, self.locals),
+                self.bytes,
+            ),
             Section::new(".strtab", encoder.strtab_section_header(), self.names.bytes),
         ]
     }
 }
 
-fn within(section: Home, offset: u32, size: u32) -> Sym {
+fn within(section: Placement, offset: u32, size: u32) -> Sym {
     let st_value = section.address + u64::from(offset);
     Sym { section: Some(section.index), st_value, st_size: size.into(), ..undefined() }
 }
 
 fn undefined() -> Sym {
     let (st_info, st_other) = Default::default();
-    Sym { section: None, st_name: 0, st_info, st_other, st_shndx: elf::SHN_UNDEF, st_value: 0, st_size: 0 }
+    Sym {
+        section: None,
+        st_name: 0,
+        st_info,
+        st_other,
+        st_shndx: elf::SHN_UNDEF,
+        st_value: 0,
+        st_size: 0,
+    }
 }

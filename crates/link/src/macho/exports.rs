@@ -6,7 +6,9 @@ use crate::record::{c_string, record};
 const NUMBER_BYTES: usize = 5;
 
 fn number(value: u64) -> [u8; NUMBER_BYTES] {
-    std::array::from_fn(|index| (value >> (7 * index)) as u8 & 0x7f | u8::from(index + 1 < NUMBER_BYTES) << 7)
+    std::array::from_fn(|index| {
+        (value >> (7 * index)) as u8 & 0x7f | u8::from(index + 1 < NUMBER_BYTES) << 7
+    })
 }
 
 /// From names in order, with their addresses.
@@ -29,12 +31,15 @@ fn node(bytes: &mut Vec<u8>, exports: &[(String, u64)], depth: usize) {
             exports
         }
     };
-    let groups: Vec<_> = longer.chunk_by(|a, b| a.0[depth..].chars().next() == b.0[depth..].chars().next()).collect();
+    let groups: Vec<_> = longer
+        .chunk_by(|a, b| a.0[depth..].chars().next() == b.0[depth..].chars().next())
+        .collect();
     bytes.push(groups.len() as u8);
     let mut edges = Vec::new();
     for group in groups {
         let (first, last) = (&group[0].0[depth..], &group[group.len() - 1].0[depth..]);
-        let shared: String = first.chars().zip(last.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
+        let shared: String =
+            first.chars().zip(last.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
         bytes.extend(c_string(&shared));
         edges.push((bytes.len(), group, depth + shared.len()));
         bytes.extend(number(0));

@@ -21,7 +21,8 @@ const TEXT: u8 = 1;
 const CONSTANTS: u8 = 2;
 
 /// For each of [`SECTIONS`](crate::dwarf::SECTIONS).
-const DEBUG_NAMES: [&str; 4] = ["__debug_abbrev", "__debug_info", "__debug_line", "__debug_rnglists"];
+const DEBUG_NAMES: [&str; 4] =
+    ["__debug_abbrev", "__debug_info", "__debug_line", "__debug_rnglists"];
 
 /// The symbol for a name in C.
 pub fn symbol(name: &str) -> String {
@@ -34,7 +35,16 @@ fn header(module: &Module, kind: u32, flags: u32, commands: &[Vec<u8>]) -> Vec<u
         Architecture::Arm64 => [macho::CPU_TYPE_ARM64.0, macho::CPU_SUBTYPE_ARM64_ALL.0],
     };
     let bytes = commands.concat();
-    record![macho::MH_MAGIC_64, cpu, kind, commands.len() as u32, bytes.len() as u32, flags, 0u32, bytes]
+    record![
+        macho::MH_MAGIC_64,
+        cpu,
+        kind,
+        commands.len() as u32,
+        bytes.len() as u32,
+        flags,
+        0u32,
+        bytes
+    ]
 }
 
 fn command(kind: u32, fields: Vec<u8>) -> Vec<u8> {
@@ -42,7 +52,8 @@ fn command(kind: u32, fields: Vec<u8>) -> Vec<u8> {
     record![kind, 8 + fields.len() as u32, fields]
 }
 
-/// The oldest release that each architecture's code is for, which also stands as the version of the SDK.
+/// The oldest release that each architecture's code is for, which also stands as the version of the
+/// SDK.
 fn build_version(module: &Module, platform: Platform) -> Vec<u8> {
     let (platform, major, minor): (_, u32, u32) = match (platform, module.architecture) {
         (Platform::Ios, _) => (macho::PLATFORM_IOS, 12, 0),
@@ -73,16 +84,30 @@ impl Section {
     }
 
     fn of_dwarf(name: &'static str, address: u64, size: u64) -> Section {
-        Section { alignment: 1, flags: macho::S_ATTR_DEBUG.0, ..Section::new("__DWARF", name, address, size) }
+        Section {
+            alignment: 1,
+            flags: macho::S_ATTR_DEBUG.0,
+            ..Section::new("__DWARF", name, address, size)
+        }
     }
 
     /// The code, the constants and the call frame information.
-    fn of_text_segment(module: &Module, addresses: Addresses, frames_address: u64, frames: &[u8]) -> [Section; 3] {
+    fn of_text_segment(
+        module: &Module,
+        addresses: Addresses,
+        frames_address: u64,
+        frames: &[u8],
+    ) -> [Section; 3] {
         let code = macho::S_ATTR_PURE_INSTRUCTIONS.0 | macho::S_ATTR_SOME_INSTRUCTIONS.0;
-        let kept = macho::S_ATTR_NO_TOC.0 | macho::S_ATTR_STRIP_STATIC_SYMS.0 | macho::S_ATTR_LIVE_SUPPORT.0;
+        let kept = macho::S_ATTR_NO_TOC.0
+            | macho::S_ATTR_STRIP_STATIC_SYMS.0
+            | macho::S_ATTR_LIVE_SUPPORT.0;
         let frames = Section::new("__TEXT", "__eh_frame", frames_address, frames.len() as u64);
         [
-            Section { flags: code, ..Section::new("__TEXT", "__text", addresses.text, module.text.len() as u64) },
+            Section {
+                flags: code,
+                ..Section::new("__TEXT", "__text", addresses.text, module.text.len() as u64)
+            },
             Section::new("__TEXT", "__const", addresses.constants, module.constants.len() as u64),
             Section { alignment: 8, flags: kept | u32::from(macho::S_COALESCED.0), ..frames },
         ]
@@ -90,8 +115,18 @@ impl Section {
 
     /// `origin` is the offset in the file of the address zero.
     fn encode(&self, origin: u64) -> Vec<u8> {
-        let (names, offset) = ([self.name, self.segment].map(fixed::<16>).concat(), (origin + self.address) as u32);
-        record![names, self.address, self.size, offset, self.alignment.ilog2(), self.relocations, self.flags, [0u32; 3]]
+        let (names, offset) =
+            ([self.name, self.segment].map(fixed::<16>).concat(), (origin + self.address) as u32);
+        record![
+            names,
+            self.address,
+            self.size,
+            offset,
+            self.alignment.ilog2(),
+            self.relocations,
+            self.flags,
+            [0u32; 3]
+        ]
     }
 }
 
@@ -108,7 +143,8 @@ impl Segment {
     fn encode(&self, origin: u64, sections: &[Section]) -> Vec<u8> {
         let place = [self.address, self.memory_size, origin + self.address, self.file_size];
         let rest = [self.protection, self.protection, sections.len() as u32, self.flags];
-        let sections: Vec<u8> = sections.iter().flat_map(|section| section.encode(origin)).collect();
+        let sections: Vec<u8> =
+            sections.iter().flat_map(|section| section.encode(origin)).collect();
         command(macho::LC_SEGMENT_64.0, record![fixed::<16>(self.name), place, rest, sections])
     }
 }
@@ -135,9 +171,17 @@ impl Symbols {
     ) -> Symbols {
         let mut table = Symbols { names: vec![0], ..Symbols::default() };
         let (local, external) = (macho::N_SECT.0, macho::N_EXT.0);
-        labels.iter().for_each(|&(name, section, address)| table.add(name, local, section, 0, address));
+        labels
+            .iter()
+            .for_each(|&(name, section, address)| table.add(name, local, section, 0, address));
         for data in &module.data {
-            table.add(&symbol(&data.name), local, CONSTANTS, 0, addresses.constants + u64::from(data.offset));
+            table.add(
+                &symbol(&data.name),
+                local,
+                CONSTANTS,
+                0,
+                addresses.constants + u64::from(data.offset),
+            );
         }
         for function in module.functions.iter().filter(|function| !function.exported) {
             table.add_function(function, local, addresses.text);
@@ -147,7 +191,10 @@ impl Symbols {
             table.add_function(function, local | external, addresses.text);
         }
         table.first_import = table.count;
-        module.imports.iter().for_each(|name| table.add(&symbol(name), external, 0, import_flags(name), 0));
+        module
+            .imports
+            .iter()
+            .for_each(|name| table.add(&symbol(name), external, 0, import_flags(name), 0));
         Symbols { names: padded(table.names, 8), ..table }
     }
 
@@ -164,8 +211,10 @@ impl Symbols {
 
     /// `slots` is the offset and the length of the table that gives each import slot its symbol.
     fn commands(&self, entries_offset: u64, names_offset: u64, slots: [u32; 2]) -> [Vec<u8>; 2] {
-        let table = [entries_offset as u32, self.count, names_offset as u32, self.names.len() as u32];
-        let (exports, imports) = (self.first_import - self.first_export, self.count - self.first_import);
+        let table =
+            [entries_offset as u32, self.count, names_offset as u32, self.names.len() as u32];
+        let (exports, imports) =
+            (self.first_import - self.first_export, self.count - self.first_import);
         let groups = [0, self.first_export, self.first_export, exports, self.first_import, imports];
         [
             command(macho::LC_SYMTAB.0, record![table]),

@@ -1,4 +1,5 @@
-//! A relocatable object. It does not let a linker cut its sections at their symbols, so calls need no relocations.
+//! A relocatable object. It does not let a linker cut its sections at their symbols, so calls need
+//! no relocations.
 
 use gimli::write::RelocationTarget;
 use netkiln_module::{Module, Place, Relocation, RelocationKind, SECTION_ALIGNMENT};
@@ -20,11 +21,16 @@ const ENTRY_BYTES: usize = 8;
 const ADDENDS: std::ops::Range<i64> = -(1 << 23)..1 << 23;
 
 pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Error> {
-    let (frames, weights, alignment) = (Frames::wide(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
+    let (frames, weights, alignment) =
+        (Frames::wide(module)?, Contents::weights(module), SECTION_ALIGNMENT as u64);
     let mut cursor = Cursor(module.text.len() as u64);
     let constants = cursor.take(alignment, module.constants.len() as u64);
     let frames_address = cursor.take(8, frames.bytes().len() as u64);
-    let addresses = Addresses { constants, weights: cursor.take(alignment, weights.size()), ..Addresses::default() };
+    let addresses = Addresses {
+        constants,
+        weights: cursor.take(alignment, weights.size()),
+        ..Addresses::default()
+    };
     let placed = |section: &DebugSection| {
         let bytes = section.linked(addresses.text);
         (cursor.take(1, bytes.len() as u64), bytes, debug_relocations(section))
@@ -33,7 +39,11 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
     let (frames, size) = (frames.linked_wide(module, addresses.text, frames_address), cursor.0);
 
     // A linker keeps no symbol that begins with `l`.
-    let labels = [("ltmp0", TEXT, 0), ("lconstants", CONSTANTS, constants), ("lweights", WEIGHTS, addresses.weights)];
+    let labels = [
+        ("ltmp0", TEXT, 0),
+        ("lconstants", CONSTANTS, constants),
+        ("lweights", WEIGHTS, addresses.weights),
+    ];
     let has_weights = module.weights.is_some();
     let symbols = Symbols::new(module, addresses, &labels[..2 + usize::from(has_weights)], |_| 0);
     let (mut text, remaining) = link_within_text(module)?;
@@ -44,20 +54,26 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
     let in_text = relocations.len();
     debug.iter().for_each(|(.., entries)| relocations.extend(entries));
     let mut cursor = Cursor(ORIGIN + size);
-    let [relocations_at, entries_at, names_at] =
-        [&relocations, &symbols.entries, &symbols.names].map(|table| cursor.take(8, table.len() as u64));
+    let [relocations_at, entries_at, names_at] = [&relocations, &symbols.entries, &symbols.names]
+        .map(|table| cursor.take(8, table.len() as u64));
     u32::try_from(cursor.0).map_err(|_| Error::TooLarge("a Mach-O object"))?;
 
-    let mut sections = Section::of_text_segment(module, addresses, frames_address, &frames).to_vec();
+    let mut sections =
+        Section::of_text_segment(module, addresses, frames_address, &frames).to_vec();
     sections[0].relocations = [relocations_at as u32, (in_text / ENTRY_BYTES) as u32];
-    sections.extend(has_weights.then(|| Section::new("__TEXT", "__weights", addresses.weights, weights.size())));
+    sections.extend(
+        has_weights.then(|| Section::new("__TEXT", "__weights", addresses.weights, weights.size())),
+    );
     let mut entries_of = Cursor(relocations_at + in_text as u64);
     for (name, (address, bytes, entries)) in DEBUG_NAMES.into_iter().zip(&debug) {
-        let relocations = [entries_of.take(1, entries.len() as u64) as u32, (entries.len() / ENTRY_BYTES) as u32];
-        sections.push(Section { relocations, ..Section::of_dwarf(name, *address, bytes.len() as u64) });
+        let relocations =
+            [entries_of.take(1, entries.len() as u64) as u32, (entries.len() / ENTRY_BYTES) as u32];
+        sections
+            .push(Section { relocations, ..Section::of_dwarf(name, *address, bytes.len() as u64) });
     }
     let protection = macho::VM_PROT_READ.0 | macho::VM_PROT_WRITE.0 | macho::VM_PROT_EXECUTE.0;
-    let segment = Segment { name: "", address: 0, memory_size: size, file_size: size, protection, flags: 0 };
+    let segment =
+        Segment { name: "", address: 0, memory_size: size, file_size: size, protection, flags: 0 };
     let mut commands = vec![segment.encode(ORIGIN, &sections), build_version(module, platform)];
     commands.extend(symbols.commands(entries_at, names_at, [0, 0]));
 
@@ -73,15 +89,28 @@ pub fn relocatable(module: &Module, platform: Platform) -> Result<Layout<'_>, Er
     Ok(file)
 }
 
-/// Only addresses are relocated; offsets into other sections stay as they are, since no linker merges those.
+/// Only addresses are relocated; offsets into other sections stay as they are, since no linker
+/// merges those.
 fn debug_relocations(section: &DebugSection) -> Vec<u8> {
     let eight_bytes_unsigned = 3 << 25;
-    let addresses = section.relocations.iter().filter(|field| matches!(field.target, RelocationTarget::Symbol(_)));
-    addresses.rev().flat_map(|field| record![field.offset as u32, eight_bytes_unsigned | u32::from(TEXT)]).collect()
+    let addresses = section
+        .relocations
+        .iter()
+        .filter(|field| matches!(field.target, RelocationTarget::Symbol(_)));
+    addresses
+        .rev()
+        .flat_map(|field| record![field.offset as u32, eight_bytes_unsigned | u32::from(TEXT)])
+        .collect()
 }
 
-/// The one or two entries for a relocation. The first three symbols label the text, the constants and the weights.
-fn encode(module: &Module, relocation: &Relocation, symbols: &Symbols, text: &mut [u8]) -> Result<Vec<u8>, Error> {
+/// The one or two entries for a relocation. The first three symbols label the text, the constants
+/// and the weights.
+fn encode(
+    module: &Module,
+    relocation: &Relocation,
+    symbols: &Symbols,
+    text: &mut [u8],
+) -> Result<Vec<u8>, Error> {
     let symbol = match relocation.place {
         // An addend to the label of the text would reach only its first 8 MB.
         Place::Function(index) => symbols.functions[&module.functions[index as usize].offset],
@@ -100,7 +129,8 @@ fn encode(module: &Module, relocation: &Relocation, symbols: &Symbols, text: &mu
         RelocationKind::Branch26 => (macho::ARM64_RELOC_BRANCH26, true),
     };
     let (four_bytes, by_symbol) = (2 << 25, 1 << 27);
-    let entry = |kind: u8, rest: u32| record![relocation.offset, u32::from(kind) << 28 | four_bytes | rest];
+    let entry =
+        |kind: u8, rest: u32| record![relocation.offset, u32::from(kind) << 28 | four_bytes | rest];
     let main = entry(kind.0, by_symbol | u32::from(is_relative) << 24 | symbol);
     if relocation.kind == RelocationKind::Relative32 {
         store_addend(text, relocation.offset, addend);
@@ -132,7 +162,12 @@ mod tests {
             frame: Vec::new(),
             lines: Vec::new(),
         };
-        let relocation = Relocation { offset: 0, kind: RelocationKind::Page21, place: Place::Function(1), addend: 0 };
+        let relocation = Relocation {
+            offset: 0,
+            kind: RelocationKind::Page21,
+            place: Place::Function(1),
+            addend: 0,
+        };
         let module = Module {
             architecture: Architecture::Arm64,
             text: vec![0; far as usize + 4],
@@ -146,6 +181,10 @@ mod tests {
         };
         let symbols = Symbols::new(&module, Addresses::default(), &[], |_| 0);
         let entry = encode(&module, &relocation, &symbols, &mut []).unwrap();
-        assert_eq!((entry.len(), &entry[4..7]), (ENTRY_BYTES, &[1, 0, 0][..]), "one entry, for the second symbol");
+        assert_eq!(
+            (entry.len(), &entry[4..7]),
+            (ENTRY_BYTES, &[1, 0, 0][..]),
+            "one entry, for the second symbol"
+        );
     }
 }

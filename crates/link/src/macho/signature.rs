@@ -1,4 +1,5 @@
-//! An ad-hoc code signature: a hash of each page, with no certificate. macOS on arm64 loads nothing without one.
+//! An ad-hoc code signature: a hash of each page, with no certificate. macOS on arm64 loads nothing
+//! without one.
 
 use std::io::{self, Write};
 
@@ -36,18 +37,30 @@ impl Signature<'_> {
     }
 
     pub fn size(&self) -> u32 {
-        CONTAINER_BYTES + DIRECTORY_BYTES + self.name().len() as u32 + self.pages() * u32::from(HASH_BYTES)
+        CONTAINER_BYTES
+            + DIRECTORY_BYTES
+            + self.name().len() as u32
+            + self.pages() * u32::from(HASH_BYTES)
     }
 
     /// All but the hashes. Unlike the rest of the file, it is big-endian.
     fn header(&self) -> Vec<u8> {
-        let words = |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<u8>>();
+        let words =
+            |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<u8>>();
         let (entries, directory_slot, special_pages) = (1, 0, 0);
         // Tools replace a linker's signature without being forced to.
         let flags = macho::CS_ADHOC.0 | macho::CS_LINKER_SIGNED.0;
-        let (name_offset, hashes_offset) = (DIRECTORY_BYTES, DIRECTORY_BYTES + self.name().len() as u32);
+        let (name_offset, hashes_offset) =
+            (DIRECTORY_BYTES, DIRECTORY_BYTES + self.name().len() as u32);
         [
-            words(&[macho::CSMAGIC_EMBEDDED_SIGNATURE, self.size(), entries, directory_slot, CONTAINER_BYTES, 0]),
+            words(&[
+                macho::CSMAGIC_EMBEDDED_SIGNATURE,
+                self.size(),
+                entries,
+                directory_slot,
+                CONTAINER_BYTES,
+                0,
+            ]),
             words(&[macho::CSMAGIC_CODEDIRECTORY, self.size() - CONTAINER_BYTES, VERSION, flags]),
             words(&[hashes_offset, name_offset, special_pages, self.pages(), self.signed_bytes]),
             vec![HASH_BYTES, SHA256, 0, PAGE.ilog2() as u8],

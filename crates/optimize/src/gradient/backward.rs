@@ -1,6 +1,9 @@
-//! The backward pass: it visits a model's nodes last to first, and sums the cotangent of each value.
+//! The backward pass: it visits a model's nodes last to first, and sums the cotangent of each
+//! value.
 
-use netkiln_graph::{Error, Expr, Flow, Graph, Model, Node, Op, Origin, Replay, Result, Step, Value, invalid};
+use netkiln_graph::{
+    Error, Expr, Flow, Graph, Model, Node, Op, Origin, Replay, Result, Step, Value, invalid,
+};
 use rustc_hash::FxHashMap;
 
 /// The most nodes at each end of a path that a message lists.
@@ -18,35 +21,46 @@ pub(super) struct Backward<'r, 'm, 'b> {
     readers: FxHashMap<Value, (&'m Node, Value)>,
     /// The first node that passed nothing on, and its output.
     flat: Option<(&'m Node, Value)>,
-    pub most_iterations: Option<i64>,
+    pub max_iterations: Option<i64>,
     /// How many loops are around the region at hand.
     pub loops: usize,
 }
 
 impl<'r, 'm, 'b> Backward<'r, 'm, 'b> {
-    /// The gradient for each named source, from the cotangents of some outputs. It is `None` where they do not depend
-    /// on the source. Depending on it only through steps, as a quantized model does, is refused: zeros would mislead.
+    /// The gradient for each named source, from the cotangents of some outputs. It is `None` where
+    /// they do not depend on the source. Depending on it only through steps, as a quantized model
+    /// does, is refused: zeros would mislead.
     pub fn gradients(
         replay: &'r mut Replay<'m, 'b>,
         seeds: &[(usize, Expr<'b>)],
         sources: &[(&str, Value)],
-        most_iterations: Option<i64>,
+        max_iterations: Option<i64>,
     ) -> Result<Vec<Option<Expr<'b>>>> {
         let model = replay.model;
         let mut depends = vec![false; model.value_count()];
         sources.iter().for_each(|(_, source)| depends[source.index()] = true);
         spread(&model.graph, &mut depends);
         let (sums, readers) = Default::default();
-        let mut pass = Backward { replay, depends, sums, readers, flat: None, most_iterations, loops: 0 };
-        seeds.iter().for_each(|&(output, cotangent)| pass.add(model.graph.results[output], cotangent));
+        let mut pass =
+            Backward { replay, depends, sums, readers, flat: None, max_iterations, loops: 0 };
+        seeds
+            .iter()
+            .for_each(|&(output, cotangent)| pass.add(model.graph.results[output], cotangent));
         pass.region(&model.graph)?;
-        let gradients: Vec<_> = sources.iter().map(|(_, source)| pass.sums.get(source).copied()).collect();
+        let gradients: Vec<_> =
+            sources.iter().map(|(_, source)| pass.sums.get(source).copied()).collect();
         if let Some((node, output)) = pass.flat {
-            for (source, _) in sources.iter().zip(&gradients).filter(|(_, gradient)| gradient.is_none()) {
+            for (source, _) in
+                sources.iter().zip(&gradients).filter(|(_, gradient)| gradient.is_none())
+            {
                 if sources.len() == 1 {
-                    return Err(pass.refusal(node, output, &format!("passes no gradient on to `{}`", source.0)));
+                    return Err(pass.refusal(
+                        node,
+                        output,
+                        &format!("passes no gradient on to `{}`", source.0),
+                    ));
                 }
-                Backward::gradients(pass.replay, seeds, &[*source], most_iterations)?;
+                Backward::gradients(pass.replay, seeds, &[*source], max_iterations)?;
             }
         }
         Ok(gradients)
@@ -76,20 +90,26 @@ impl<'r, 'm, 'b> Backward<'r, 'm, 'b> {
     pub fn region(&mut self, graph: &'m Graph) -> Result<()> {
         let builder = self.replay.builder;
         for node in graph.nodes.iter().rev() {
-            let Some(&output) = node.outputs.iter().find(|output| self.sums.contains_key(output)) else { continue };
+            let Some(&output) = node.outputs.iter().find(|output| self.sums.contains_key(output))
+            else {
+                continue;
+            };
             builder.set_origin(origin_of_gradient(node));
             match &node.op {
                 Op::If { then, otherwise } => self.branch(node, output, [then, otherwise])?,
                 Op::While { body } => self.repeat(node, output, body)?,
                 _ => self.node(node, output)?,
             }
-            builder.check().map_err(|error| invalid!("in the gradient of {}: {error}", node.origin))?;
+            builder
+                .check()
+                .map_err(|error| invalid!("in the gradient of {}: {error}", node.origin))?;
         }
         Ok(())
     }
 
     fn node(&mut self, node: &'m Node, output: Value) -> Result<()> {
-        let (op, inputs) = (node.op.map_dims(|size| self.replay.size(size)), self.replay.all(&node.inputs));
+        let (op, inputs) =
+            (node.op.map_dims(|size| self.replay.size(size)), self.replay.all(&node.inputs));
         let (result, cotangent) = (self.replay.get(output), self.sums[&output]);
         let starts = op.part_starts(&inputs);
         for (operand, &input) in node.inputs.iter().enumerate() {
@@ -120,9 +140,10 @@ impl<'r, 'm, 'b> Backward<'r, 'm, 'b> {
 
     /// Says what is wrong with `node`, and how the differentiated output leads to it.
     pub fn refusal(&self, node: &'m Node, output: Value, problem: &str) -> Error {
-        let steps: Vec<_> = std::iter::successors(Some((node, output)), |step| self.readers.get(&step.1).copied())
-            .take(self.readers.len() + 1)
-            .collect();
+        let steps: Vec<_> =
+            std::iter::successors(Some((node, output)), |step| self.readers.get(&step.1).copied())
+                .take(self.readers.len() + 1)
+                .collect();
         let model = self.model();
         let end = model.graph.results.iter().position(|&result| result == steps[steps.len() - 1].1);
         let end = end.and_then(|end| model.outputs.get(end)).map_or("", |port| &port.name);
@@ -145,7 +166,9 @@ fn label(node: &Node) -> String {
 
 fn origin_of_gradient(node: &Node) -> Origin {
     let source = node.origin.sources().first();
-    source.map_or_else(Origin::default, |source| Origin::new(&format!("grad/{}", source.name), &source.operator))
+    source.map_or_else(Origin::default, |source| {
+        Origin::new(&format!("grad/{}", source.name), &source.operator)
+    })
 }
 
 /// The values that a node reads: its operands, and all that its regions read.
@@ -155,7 +178,8 @@ pub(super) fn reads(node: &Node) -> Vec<Value> {
     values
 }
 
-/// Marks all that is computed from the marked values. In a loop that reads any of them, every carried value is.
+/// Marks all that is computed from the marked values. In a loop that reads any of them, every
+/// carried value is.
 fn spread(graph: &Graph, depends: &mut [bool]) {
     for node in graph.nodes.iter() {
         if reads(node).iter().any(|value| depends[value.index()]) {

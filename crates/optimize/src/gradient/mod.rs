@@ -7,7 +7,9 @@ mod update;
 
 use std::collections::BTreeMap;
 
-use netkiln_graph::{Builder, Dim, Expr, Model, Origin, Port, Replay, Result, Value, ensure, invalid};
+use netkiln_graph::{
+    Builder, Dim, Expr, Model, Origin, Port, Replay, Result, Value, ensure, invalid,
+};
 
 use backward::Backward;
 pub use loss::Loss;
@@ -29,7 +31,7 @@ pub struct Derivation {
     pub optimizer: Optimizer,
     /// Without one, it is an input.
     pub learning_rate: Option<f32>,
-    pub most_iterations: Option<i64>,
+    pub max_iterations: Option<i64>,
 }
 
 impl Derivation {
@@ -46,8 +48,8 @@ impl Derivation {
 
 const COTANGENT: &str = "cotangent/";
 
-/// The model with all that `derivation` asks for. An input named by [`Port::probe`] stands for the tensor that it is
-/// added to, and becomes zero.
+/// The model with all that `derivation` asks for. An input named by [`Port::probe`] stands for the
+/// tensor that it is added to, and becomes zero.
 pub fn derive(model: &Model, derivation: &Derivation) -> Result<Model> {
     let with_loss = derivation.loss.map(|loss| loss::add(model, loss)).transpose()?;
     let model = with_loss.as_ref().unwrap_or(model);
@@ -75,16 +77,21 @@ pub fn derive(model: &Model, derivation: &Derivation) -> Result<Model> {
     // Tensors that have the same outputs share one backward pass.
     let mut gradients = BTreeMap::new();
     for Wanted { outputs: of, .. } in &tensors {
-        let together = tensors.iter().filter(|tensor| tensor.outputs == *of && !gradients.contains_key(&tensor.value));
-        let sources: Vec<(&str, Value)> = together.map(|tensor| (tensor.name, tensor.value)).collect();
+        let together = tensors
+            .iter()
+            .filter(|tensor| tensor.outputs == *of && !gradients.contains_key(&tensor.value));
+        let sources: Vec<(&str, Value)> =
+            together.map(|tensor| (tensor.name, tensor.value)).collect();
         if !sources.is_empty() {
             let seeds: Vec<_> = of.iter().map(|output| (*output, cotangents[output])).collect();
-            let found = Backward::gradients(&mut replay, &seeds, &sources, derivation.most_iterations)?;
+            let found =
+                Backward::gradients(&mut replay, &seeds, &sources, derivation.max_iterations)?;
             gradients.extend(sources.iter().map(|source| source.1).zip(found));
         }
     }
     for Wanted { name, value, .. } in tensors {
-        let gradient = gradients[&value].unwrap_or_else(|| zeros(&builder, model.type_of(value), 0.0));
+        let gradient =
+            gradients[&value].unwrap_or_else(|| zeros(&builder, model.type_of(value), 0.0));
         outputs.push((format!("grad/{name}").as_str().into(), gradient));
     }
     if !derivation.trained.is_empty() {
@@ -103,14 +110,25 @@ fn zeros<'b>(builder: &'b Builder, ty: &netkiln_graph::Type, zero: f64) -> Expr<
 }
 
 /// Ends a model that adds ports to `source`.
-fn finish(builder: &Builder, source: &Model, outputs: Vec<(Port, Expr)>, next_values: &[Expr]) -> Result<Model> {
+fn finish(
+    builder: &Builder,
+    source: &Model,
+    outputs: Vec<(Port, Expr)>,
+    next_values: &[Expr],
+) -> Result<Model> {
     builder.set_origin(Origin::default());
     let mut model = builder.finish(outputs, next_values)?;
     model.metadata = source.metadata.clone();
     for (ports, old) in [(&model.inputs, &source.inputs), (&model.outputs, &source.outputs)] {
-        let kept = old.iter().filter(|&port| port.probed().is_none() || ports.contains(port)).count();
-        let taken = ports[kept..].iter().find(|added| old.iter().any(|port| port.name == added.name));
-        ensure!(taken.is_none(), "the model already has a tensor `{}`", taken.map_or("", |port| &port.name));
+        let kept =
+            old.iter().filter(|&port| port.probed().is_none() || ports.contains(port)).count();
+        let taken =
+            ports[kept..].iter().find(|added| old.iter().any(|port| port.name == added.name));
+        ensure!(
+            taken.is_none(),
+            "the model already has a tensor `{}`",
+            taken.map_or("", |port| &port.name)
+        );
     }
     Ok(model)
 }
@@ -124,24 +142,31 @@ struct Wanted<'m> {
 
 fn wanted<'m>(model: &'m Model, derivation: &Derivation) -> Result<Vec<Wanted<'m>>> {
     let inputs = model.inputs.iter().map(|port| port.probed().unwrap_or(&port.name));
-    let params: Vec<&str> = inputs.chain(model.variables.iter().map(|variable| variable.name.as_str())).collect();
+    let params: Vec<&str> =
+        inputs.chain(model.variables.iter().map(|variable| variable.name.as_str())).collect();
     let outputs: Vec<&str> = model.outputs.iter().map(|port| port.name.as_str()).collect();
     let mut tensors: Vec<Wanted> = Vec::new();
     for (output, tensor) in &derivation.gradients {
         let output = position(&outputs, output).ok_or_else(|| {
             let known = outputs.join("`, `");
-            invalid!("--grad-of names `{output}`, but the outputs are `{known}`; --fetch makes another")
+            invalid!(
+                "--grad-of names `{output}`, but the outputs are `{known}`; --fetch makes another"
+            )
         })?;
         let param = position(&params, tensor).ok_or_else(|| {
             invalid!("--wrt names `{tensor}`, which is no input, weight or tensor that the outputs are computed from")
         })?;
         let value = model.graph.params[param];
-        for (name, value) in [(outputs[output], model.graph.results[output]), (params[param], value)] {
+        for (name, value) in
+            [(outputs[output], model.graph.results[output]), (params[param], value)]
+        {
             let ty = model.type_of(value);
             ensure!(ty.dtype.is_float(), "`{name}` is {ty}, and only floats have gradients");
         }
         match tensors.iter_mut().find(|known| known.value == value) {
-            Some(known) => known.outputs.extend(Some(output).filter(|output| !known.outputs.contains(output))),
+            Some(known) => {
+                known.outputs.extend(Some(output).filter(|output| !known.outputs.contains(output)))
+            }
             None => tensors.push(Wanted { name: params[param], value, outputs: vec![output] }),
         }
     }

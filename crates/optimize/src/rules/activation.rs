@@ -29,7 +29,9 @@ fn recognize_activation<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let [a, b] = site.binary(Binary::Mul)?;
     let mut skip = Skip::NoMatch;
     for (factor, gate) in [(a, b), (b, a)].into_iter().filter(|_| a.dtype().is_float()) {
-        let unscaled = |&(x, scale): &(Expr<'b>, f64)| by_number(x, Binary::Mul).map(|(x, more)| (x, scale * more));
+        let unscaled = |&(x, scale): &(Expr<'b>, f64)| {
+            by_number(x, Binary::Mul).map(|(x, more)| (x, scale * more))
+        };
         for (x, scale) in std::iter::successors(Some((factor, 1.0)), unscaled).take(MAX_DEPTH) {
             match gated_activation(gate, x) {
                 Ok((activation, gain)) => {
@@ -61,19 +63,30 @@ fn gated_activation(gate: Expr, x: Expr) -> Result<(Unary, f64), Skip> {
         }
     }
     let tanh_slope = FRAC_2_PI.sqrt();
-    let (activation, argument, expected, expected_offset, gain) = match producer(core).ok_or(Skip::NoMatch)? {
-        (Op::Unary(Unary::Sigmoid), inputs) => (Unary::Silu, inputs[0], [0.0, 1.0, 0.0, 0.0], 0.0, slope),
-        (Op::Unary(Unary::Erf), inputs) => (Unary::Gelu, inputs[0], [0.0, FRAC_1_SQRT_2, 0.0, 0.0], slope, 2.0 * slope),
-        (Op::Unary(Unary::Tanh), inputs) => {
-            (Unary::GeluTanh, inputs[0], [0.0, tanh_slope, 0.0, 0.044715 * tanh_slope], slope, 2.0 * slope)
-        }
-        _ => {
-            let (argument, top) = clamped_from_zero(core).ok_or(Skip::NoMatch)?;
-            (Unary::HardSwish, argument, [top / 2.0, top / 6.0, 0.0, 0.0], 0.0, slope * top)
-        }
-    };
+    let (activation, argument, expected, expected_offset, gain) =
+        match producer(core).ok_or(Skip::NoMatch)? {
+            (Op::Unary(Unary::Sigmoid), inputs) => {
+                (Unary::Silu, inputs[0], [0.0, 1.0, 0.0, 0.0], 0.0, slope)
+            }
+            (Op::Unary(Unary::Erf), inputs) => {
+                (Unary::Gelu, inputs[0], [0.0, FRAC_1_SQRT_2, 0.0, 0.0], slope, 2.0 * slope)
+            }
+            (Op::Unary(Unary::Tanh), inputs) => (
+                Unary::GeluTanh,
+                inputs[0],
+                [0.0, tanh_slope, 0.0, 0.044715 * tanh_slope],
+                slope,
+                2.0 * slope,
+            ),
+            _ => {
+                let (argument, top) = clamped_from_zero(core).ok_or(Skip::NoMatch)?;
+                (Unary::HardSwish, argument, [top / 2.0, top / 6.0, 0.0, 0.0], 0.0, slope * top)
+            }
+        };
     let found = cubic(argument, x, MAX_DEPTH).ok_or(Skip::NoMatch)?;
-    if is_close(offset, expected_offset) && found.into_iter().zip(expected).all(|(a, b)| is_close(a, b)) {
+    if is_close(offset, expected_offset)
+        && found.into_iter().zip(expected).all(|(a, b)| is_close(a, b))
+    {
         Ok((activation, gain))
     } else {
         Err(Skip::Because("the gate has other constants"))
@@ -82,7 +95,8 @@ fn gated_activation(gate: Expr, x: Expr) -> Result<(Unary, f64), Skip> {
 
 /// The operand and the upper limit of a clamp to `0..=limit`.
 fn clamped_from_zero(y: Expr) -> Option<(Expr, f64)> {
-    let low_first = || by_number(y, Binary::Min).and_then(|(y, top)| Some((by_number(y, Binary::Max)?, top)));
+    let low_first =
+        || by_number(y, Binary::Min).and_then(|(y, top)| Some((by_number(y, Binary::Max)?, top)));
     let high_first = || {
         let (y, bottom) = by_number(y, Binary::Max)?;
         by_number(y, Binary::Min).map(|(x, top)| ((x, bottom), top))

@@ -3,10 +3,15 @@
 use netkiln_graph::{Binary, Expr, Op};
 
 use super::weights::constant_product;
-use crate::site::{Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, require, with_constant};
+use crate::site::{
+    Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, require, with_constant,
+};
 
-pub(super) const REMOVE_IDENTITY: Rule =
-    Rule { name: "remove-identity", summary: "x * 1, x / 1, x + 0 and x - 0 become x", apply: remove_identity };
+pub(super) const REMOVE_IDENTITY: Rule = Rule {
+    name: "remove-identity",
+    summary: "x * 1, x / 1, x + 0 and x - 0 become x",
+    apply: remove_identity,
+};
 
 fn remove_identity<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let (&Op::Binary(op), &[a, b]) = (site.op, site.inputs) else { return Err(Skip::NoMatch) };
@@ -35,14 +40,24 @@ fn by_constant<'b>(site: &Site<'_, 'b>, op: Binary) -> Result<(Expr<'b>, Expr<'b
     if matches { Ok((x, constant)) } else { Err(Skip::NoMatch) }
 }
 
-pub(super) const DIVIDE_AS_MULTIPLY: Rule =
-    Rule { name: "divide-as-multiply", summary: "x / c becomes x * (1 / c)", apply: divide_as_multiply };
+pub(super) const DIVIDE_AS_MULTIPLY: Rule = Rule {
+    name: "divide-as-multiply",
+    summary: "x / c becomes x * (1 / c)",
+    apply: divide_as_multiply,
+};
 
 fn divide_as_multiply<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let (x, divisor) = by_constant(site, Binary::Div)?;
-    let is_power_of_two = |value: f64| value.to_bits() << (u64::BITS + 1 - f64::MANTISSA_DIGITS) == 0;
-    require(!site.demand.is_rounded || all_elements(divisor, is_power_of_two), "the quotient is rounded or compared")?;
-    require(all_elements(divisor, |value| is_normal(1.0 / value)), "the reciprocal is out of range")?;
+    let is_power_of_two =
+        |value: f64| value.to_bits() << (u64::BITS + 1 - f64::MANTISSA_DIGITS) == 0;
+    require(
+        !site.demand.is_rounded || all_elements(divisor, is_power_of_two),
+        "the quotient is rounded or compared",
+    )?;
+    require(
+        all_elements(divisor, |value| is_normal(1.0 / value)),
+        "the reciprocal is out of range",
+    )?;
     Ok(x * divisor.recip())
 }
 
@@ -61,14 +76,16 @@ pub(super) const COMBINE_CONSTANTS: Rule = Rule {
 
 fn combine_constants<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let &Op::Binary(op @ (Binary::Add | Binary::Mul)) = site.op else { return Err(Skip::NoMatch) };
-    let (inner, second) = constant_last(site.binary(op)?).filter(|(x, _)| is_wide_float(*x)).ok_or(Skip::NoMatch)?;
+    let (inner, second) =
+        constant_last(site.binary(op)?).filter(|(x, _)| is_wide_float(*x)).ok_or(Skip::NoMatch)?;
     if let Some((x, first)) = with_constant(inner, op) {
         let both = combined(site, inner, first, op, second)?;
         site.absorb_down_to(&[x]);
         return Ok(site.rewritten(site.op, &[x, both]));
     }
     // (x + a) * b is x * b + a * b, which is shorter only if something takes in the multiplication.
-    let (x, shift) = with_constant(inner, Binary::Add).filter(|_| op == Binary::Mul).ok_or(Skip::NoMatch)?;
+    let (x, shift) =
+        with_constant(inner, Binary::Add).filter(|_| op == Binary::Mul).ok_or(Skip::NoMatch)?;
     if with_constant(x, Binary::Mul).is_none() && constant_product(x).is_none() {
         return Err(Skip::NoMatch);
     }
@@ -79,11 +96,24 @@ fn combine_constants<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
 }
 
 /// `first op second`, where `inner` is the node that `first` is taken from.
-fn combined<'b>(site: &Site, inner: Expr, first: Expr<'b>, op: Binary, second: Expr<'b>) -> Outcome<'b> {
+fn combined<'b>(
+    site: &Site,
+    inner: Expr,
+    first: Expr<'b>,
+    op: Binary,
+    second: Expr<'b>,
+) -> Outcome<'b> {
     site.require_sole_reader(inner)?;
     let both = first.binary(op, second);
-    require([first, second].iter().any(|x| x.ty() == both.ty()), "the combined constant would be larger")?;
-    let must_be_normal = op == Binary::Mul && [first, second].iter().all(|&x| all_elements(x, is_normal));
-    require(all_elements(both, if must_be_normal { is_normal } else { f64::is_finite }), "a constant is out of range")?;
+    require(
+        [first, second].iter().any(|x| x.ty() == both.ty()),
+        "the combined constant would be larger",
+    )?;
+    let must_be_normal =
+        op == Binary::Mul && [first, second].iter().all(|&x| all_elements(x, is_normal));
+    require(
+        all_elements(both, if must_be_normal { is_normal } else { f64::is_finite }),
+        "a constant is out of range",
+    )?;
     Ok(both)
 }

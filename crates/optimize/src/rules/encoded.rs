@@ -12,8 +12,13 @@ pub(super) const GATHER_CODES: Rule = Rule {
 };
 
 fn gather_codes<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
-    let (&Op::Gather { axis }, &[table, indices]) = (site.op, site.inputs) else { return Err(Skip::NoMatch) };
-    let table = table.as_encoded().filter(|table| table.codes().dtype().is_integer()).ok_or(Skip::NoMatch)?;
+    let (&Op::Gather { axis }, &[table, indices]) = (site.op, site.inputs) else {
+        return Err(Skip::NoMatch);
+    };
+    let table = table
+        .as_encoded()
+        .filter(|table| table.codes().dtype().is_integer())
+        .ok_or(Skip::NoMatch)?;
     Ok(arithmetic(site.pass.builder, &table, Some((axis, indices))))
 }
 
@@ -33,14 +38,25 @@ fn decode_in_call<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
 }
 
 /// The values of `weights`, or those that some indices along an axis pick.
-fn arithmetic<'b>(b: &'b Builder, weights: &Encoded, picked: Option<(usize, Expr<'b>)>) -> Expr<'b> {
+fn arithmetic<'b>(
+    b: &'b Builder,
+    weights: &Encoded,
+    picked: Option<(usize, Expr<'b>)>,
+) -> Expr<'b> {
     let spread = |given: &Tensor| {
         let stored = given.without_broadcast();
         let mut x = unpacked(b.constant(stored.clone()));
         // Picking comes first, and keeps the work in proportion to the result.
         if let Some((axis, indices)) = picked {
-            let block = if stored.shape()[axis] == 1 { weights.shape()[axis] } else { weights.block()[axis] };
-            x = x.gather(axis, if block == 1 { indices } else { indices.cast(DType::I64) / block as i64 });
+            let block = if stored.shape()[axis] == 1 {
+                weights.shape()[axis]
+            } else {
+                weights.block()[axis]
+            };
+            x = x.gather(
+                axis,
+                if block == 1 { indices } else { indices.cast(DType::I64) / block as i64 },
+            );
         }
         for (axis, (&block, &extent)) in weights.block().iter().zip(weights.shape()).enumerate() {
             let place = match picked {
@@ -54,7 +70,8 @@ fn arithmetic<'b>(b: &'b Builder, weights: &Encoded, picked: Option<(usize, Expr
         }
         x
     };
-    let parameter = |given: &Tensor| given.as_splat().map_or_else(|| spread(given), |value| b.constant(value));
+    let parameter =
+        |given: &Tensor| given.as_splat().map_or_else(|| spread(given), |value| b.constant(value));
     let codes = unpacked(b.constant(weights.codes().clone()));
     let codes = match picked {
         Some((axis, indices)) => codes.gather(axis, indices),
@@ -64,7 +81,9 @@ fn arithmetic<'b>(b: &'b Builder, weights: &Encoded, picked: Option<(usize, Expr
     let zero_points = weights.zero_points().map_or(b.scalar(DType::U8, 0.0), parameter);
     match weights.scales() {
         Some(scales) => dequantize(codes, parameter(scales).cast(DType::F32), zero_points),
-        None if weights.zero_points().is_some() => codes.cast(DType::F32) - zero_points.cast(DType::F32),
+        None if weights.zero_points().is_some() => {
+            codes.cast(DType::F32) - zero_points.cast(DType::F32)
+        }
         None => codes.cast(DType::F32),
     }
 }

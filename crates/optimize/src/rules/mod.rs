@@ -13,7 +13,12 @@ use crate::site::Rule;
 
 pub(crate) const PASSES: &[&[Rule]] = &[
     // Quantized patterns are matched just as they were imported.
-    &[quantized::HOLD_AS_STEPS, quantized::MOVE_STEPS, quantized::INTEGER_PRODUCT, quantized::INTEGER_ARITHMETIC],
+    &[
+        quantized::HOLD_AS_STEPS,
+        quantized::MOVE_STEPS,
+        quantized::INTEGER_PRODUCT,
+        quantized::INTEGER_ARITHMETIC,
+    ],
     // Recognition comes before constants are combined, which would blur the patterns.
     &[
         norm::RECOGNIZE_NORM,

@@ -15,9 +15,12 @@ pub(super) const FOLD_PAD_INTO_CONV: Rule = Rule {
 
 fn fold_pad_into_conv<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let Op::Conv { window, groups } = site.op else { return Err(Skip::NoMatch) };
-    let Some((Op::Pad { before, after }, padded)) = producer(site.inputs[0]) else { return Err(Skip::NoMatch) };
+    let Some((Op::Pad { before, after }, padded)) = producer(site.inputs[0]) else {
+        return Err(Skip::NoMatch);
+    };
     require(number(padded[1]) == Some(0.0), "the fill is not zero")?;
-    let is_spatial = [0, before.len() - 1].iter().all(|&axis| before[axis].is_zero() && after[axis].is_zero());
+    let is_spatial =
+        [0, before.len() - 1].iter().all(|&axis| before[axis].is_zero() && after[axis].is_zero());
     require(is_spatial, "it pads the batch or the channels")?;
     let mut window = window.clone();
     for axis in 0..window.before.len() {
@@ -28,16 +31,22 @@ fn fold_pad_into_conv<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     Ok(site.rewritten(&Op::Conv { window, groups: *groups }, &[padded[0], site.inputs[1]]))
 }
 
-pub(super) const FLATTEN_CONCAT: Rule =
-    Rule { name: "flatten-concat", summary: "concatenations along one axis become one", apply: flatten_concat };
+pub(super) const FLATTEN_CONCAT: Rule = Rule {
+    name: "flatten-concat",
+    summary: "concatenations along one axis become one",
+    apply: flatten_concat,
+};
 
 fn flatten_concat<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let Op::Concat { .. } = site.op else { return Err(Skip::NoMatch) };
-    let nested = |part: Expr<'b>| producer(part).filter(|(op, _)| op == site.op).map(|(_, parts)| parts);
+    let nested =
+        |part: Expr<'b>| producer(part).filter(|(op, _)| op == site.op).map(|(_, parts)| parts);
     if !site.inputs.iter().any(|&part| nested(part).is_some()) {
         return Err(Skip::NoMatch);
     }
-    let opened = |&part: &Expr<'b>| nested(part).filter(|_| site.is_sole_reader(part)).unwrap_or_else(|| vec![part]);
+    let opened = |&part: &Expr<'b>| {
+        nested(part).filter(|_| site.is_sole_reader(part)).unwrap_or_else(|| vec![part])
+    };
     let parts: Vec<Expr> = site.inputs.iter().flat_map(opened).collect();
     require(parts != site.inputs, "an intermediate has a second use")?;
     require(parts.len() <= MAX_PARTS, "there would be too many parts")?;

@@ -34,17 +34,27 @@ fn averaged(y: Expr) -> Option<(Expr, Vec<usize>)> {
     is_close(number(factor)? * count.as_const()? as f64, 1.0).then_some((x, axes))
 }
 
-pub(super) const RECOGNIZE_NORM: Rule =
-    Rule { name: "recognize-norm", summary: "layer norm and RMS norm become one op", apply: recognize_norm };
+pub(super) const RECOGNIZE_NORM: Rule = Rule {
+    name: "recognize-norm",
+    summary: "layer norm and RMS norm become one op",
+    apply: recognize_norm,
+};
 
 fn recognize_norm<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let [centred, deviation] = quotient(site)?;
     let [radicand] = operands(deviation, &Op::Unary(Unary::Sqrt)).ok_or(Skip::NoMatch)?;
-    let (variance, epsilon) = with_constant(radicand, Binary::Add).unwrap_or((radicand, radicand.like(0.0)));
+    let (variance, epsilon) =
+        with_constant(radicand, Binary::Add).unwrap_or((radicand, radicand.like(0.0)));
     let (squares, axes) = averaged(variance).ok_or(Skip::NoMatch)?;
-    require(operands(squares, &Op::Binary(Binary::Mul)) == Some([centred; 2]), "the variance is of something else")?;
+    require(
+        operands(squares, &Op::Binary(Binary::Mul)) == Some([centred; 2]),
+        "the variance is of something else",
+    )?;
     let epsilon = number(epsilon).ok_or(Skip::Because("epsilon is not one number"))?;
-    require(f64::from(epsilon as f32) == epsilon || (epsilon as f32).is_normal(), "epsilon is out of range")?;
+    require(
+        f64::from(epsilon as f32) == epsilon || (epsilon as f32).is_normal(),
+        "epsilon is out of range",
+    )?;
     let uncentred = operands(centred, &Op::Binary(Binary::Sub))
         .and_then(|[x, mean]| (averaged(mean) == Some((x, axes.clone()))).then_some(x));
     let x = uncentred.unwrap_or(centred);
@@ -52,16 +62,22 @@ fn recognize_norm<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     Ok(x.normalize(&axes, epsilon as f32, uncentred.is_some()))
 }
 
-pub(super) const RECOGNIZE_SOFTMAX: Rule =
-    Rule { name: "recognize-softmax", summary: "exp(x) / sum(exp(x)) becomes one op", apply: recognize_softmax };
+pub(super) const RECOGNIZE_SOFTMAX: Rule = Rule {
+    name: "recognize-softmax",
+    summary: "exp(x) / sum(exp(x)) becomes one op",
+    apply: recognize_softmax,
+};
 
 fn recognize_softmax<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let [raised, total] = quotient(site)?;
     let [exponent] = operands(raised, &Op::Unary(Unary::Exp)).ok_or(Skip::NoMatch)?;
-    let (_, axes) = reduced(total, Reduction::Sum).filter(|(terms, _)| *terms == raised).ok_or(Skip::NoMatch)?;
+    let (_, axes) = reduced(total, Reduction::Sum)
+        .filter(|(terms, _)| *terms == raised)
+        .ok_or(Skip::NoMatch)?;
     require(axes.len() == 1, "the sum is over several axes")?;
-    let unshifted = operands(exponent, &Op::Binary(Binary::Sub))
-        .and_then(|[x, shift]| (reduced(shift, Reduction::Max) == Some((x, axes.clone()))).then_some(x));
+    let unshifted = operands(exponent, &Op::Binary(Binary::Sub)).and_then(|[x, shift]| {
+        (reduced(shift, Reduction::Max) == Some((x, axes.clone()))).then_some(x)
+    });
     let x = unshifted.unwrap_or(exponent);
     site.absorb_down_to(&[x]);
     Ok(x.softmax(axes[0]))

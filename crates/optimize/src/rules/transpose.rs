@@ -1,6 +1,7 @@
 //! Moves transposes later, until they meet their inverses. The builder cancels those that meet.
 //!
-//! This is what makes a channels-first network run channels-last from its first convolution to its last.
+//! This is what makes a channels-first network run channels-last from its first convolution to its
+//! last.
 
 use netkiln_graph::{Dim, Expr, Op, inverse_order, permute};
 
@@ -27,7 +28,9 @@ pub(super) const TRANSPOSE_AS_RESHAPE: Rule = Rule {
 
 fn transpose_as_reshape<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     match (site.op, site.inputs) {
-        (Op::Transpose { order }, &[x]) if moves_only_unit_axes(x, order) => Ok(x.reshape(&site.ty.shape)),
+        (Op::Transpose { order }, &[x]) if moves_only_unit_axes(x, order) => {
+            Ok(x.reshape(&site.ty.shape))
+        }
         _ => Err(Skip::NoMatch),
     }
 }
@@ -44,15 +47,21 @@ fn sink_transpose<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     }
     let (x, order) = site.inputs.first().and_then(|&y| transposed(y)).ok_or(Skip::NoMatch)?;
     let undo = inverse_order(&order);
-    let moved = |axes: &[usize]| (0..order.len()).filter(|&axis| axes.contains(&undo[axis])).collect::<Vec<_>>();
+    let moved = |axes: &[usize]| {
+        (0..order.len()).filter(|&axis| axes.contains(&undo[axis])).collect::<Vec<_>>()
+    };
     let mut result_order = order.clone();
     let op = match site.op {
         Op::Reshape { shape } => return sink_through_reshape(site.inputs[0], x, &order, shape),
         Op::Broadcast { shape } => Op::Broadcast { shape: permute(shape, &undo) },
-        Op::Slice { start, step, size } => {
-            Op::Slice { start: permute(start, &undo), step: permute(step, &undo), size: permute(size, &undo) }
+        Op::Slice { start, step, size } => Op::Slice {
+            start: permute(start, &undo),
+            step: permute(step, &undo),
+            size: permute(size, &undo),
+        },
+        Op::Pad { before, after } => {
+            Op::Pad { before: permute(before, &undo), after: permute(after, &undo) }
         }
-        Op::Pad { before, after } => Op::Pad { before: permute(before, &undo), after: permute(after, &undo) },
         Op::Gather { axis } => {
             result_order = order_after_gather(&order, order[*axis], site.inputs[1].rank());
             Op::Gather { axis: order[*axis] }
@@ -77,8 +86,14 @@ fn will_cancel(site: &Site, order: &[usize]) -> bool {
     site.demand.transposed == Some(&inverse_order(order))
 }
 
-/// A row op is fastest along the innermost axes, so it leaves them only if that gets rid of two transposes.
-fn require_rows_stay_dense(site: &Site, x: Expr, order: &[usize], axes: &[usize]) -> Result<(), Skip> {
+/// A row op is fastest along the innermost axes, so it leaves them only if that gets rid of two
+/// transposes.
+fn require_rows_stay_dense(
+    site: &Site,
+    x: Expr,
+    order: &[usize],
+    axes: &[usize],
+) -> Result<(), Skip> {
     let is_innermost = |y: Expr, axes: &[usize]| {
         let first = axes.iter().copied().min().unwrap_or(y.rank());
         (first..y.rank()).all(|axis| axes.contains(&axis) || y.dim(axis).is_one())
@@ -89,14 +104,17 @@ fn require_rows_stay_dense(site: &Site, x: Expr, order: &[usize], axes: &[usize]
 
 fn sink_through_all_operands<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let candidates = site.inputs.iter().filter_map(|&y| transposed(y));
-    let (_, order) = candidates.min_by_key(|(x, order)| moves_only_unit_axes(*x, order)).ok_or(Skip::NoMatch)?;
+    let (_, order) =
+        candidates.min_by_key(|(x, order)| moves_only_unit_axes(*x, order)).ok_or(Skip::NoMatch)?;
     let undo = inverse_order(&order);
     let mut inputs = Vec::new();
     for y in site.inputs {
         let undone = y.transpose(&undo);
         inputs.push(match transposed(undone) {
             Some((x, left)) if moves_only_unit_axes(x, &left) => x.reshape(&undone.shape()),
-            Some(_) if !will_cancel(site, &order) => return Err(Skip::Because("another operand has another layout")),
+            Some(_) if !will_cancel(site, &order) => {
+                return Err(Skip::Because("another operand has another layout"));
+            }
             _ => undone,
         });
     }
@@ -113,37 +131,46 @@ fn order_after_gather(order: &[usize], gathered: usize, count: usize) -> Vec<usi
     order.iter().flat_map(|&axis| start(axis)..start(axis + 1)).collect()
 }
 
-/// `y` is `x` transposed. A reshape of it can come first if it merges only axes that are neighbours in `x` too.
-fn sink_through_reshape<'b>(y: Expr<'b>, x: Expr<'b>, order: &[usize], shape: &[Dim]) -> Outcome<'b> {
+/// `y` is `x` transposed. A reshape of it can come first if it merges only axes that are neighbours
+/// in `x` too.
+fn sink_through_reshape<'b>(
+    y: Expr<'b>,
+    x: Expr<'b>,
+    order: &[usize],
+    shape: &[Dim],
+) -> Outcome<'b> {
     if y.ty().restated_axis(shape).is_some() {
-        return Ok(x.apply(Op::Reshape { shape: permute(shape, &inverse_order(order)) }).transpose(order));
+        return Ok(x
+            .apply(Op::Reshape { shape: permute(shape, &inverse_order(order)) })
+            .transpose(order));
     }
-    let homes =
-        homes_after_reshape(x, order, shape).ok_or(Skip::Because("it merges axes that the transpose reordered"))?;
+    let owners = owners_after_reshape(x, order, shape)
+        .ok_or(Skip::Because("it merges axes that the transpose reordered"))?;
     let mut layout: Vec<usize> = (0..shape.len()).collect();
-    layout.sort_by_key(|&axis| homes[axis]);
+    layout.sort_by_key(|&axis| owners[axis]);
     Ok(x.apply(Op::Reshape { shape: permute(shape, &layout) }).transpose(&inverse_order(&layout)))
 }
 
 /// For each axis of `shape`, the axis of `x` at which its elements start.
-fn homes_after_reshape(x: Expr, order: &[usize], shape: &[Dim]) -> Option<Vec<usize>> {
+fn owners_after_reshape(x: Expr, order: &[usize], shape: &[Dim]) -> Option<Vec<usize>> {
     let is_long = |axis: &usize| !x.dim(*axis).is_one();
     let mut sources = order.iter().copied().filter(is_long);
-    let (mut homes, mut last) = (Vec::new(), 0);
-    // The run of neighbouring source axes that is being dealt out, and how many elements are left of it.
-    let (mut home, mut left) = (0, Dim::ONE);
+    let (mut owners, mut last) = (Vec::new(), 0);
+    // The run of neighbouring source axes that is being dealt out, and how many elements are left
+    // of it.
+    let (mut owner, mut left) = (0, Dim::ONE);
     for extent in shape {
         while left.exact_div(extent).is_none() {
             let next = sources.next()?;
             if left.is_one() {
-                home = next;
+                owner = next;
             } else if (last + 1..x.rank()).find(is_long) != Some(next) {
                 return None;
             }
             (last, left) = (next, left * x.dim(next));
         }
         left = left.exact_div(extent)?;
-        homes.push(home);
+        owners.push(owner);
     }
-    (left.is_one() && sources.next().is_none()).then_some(homes)
+    (left.is_one() && sources.next().is_none()).then_some(owners)
 }

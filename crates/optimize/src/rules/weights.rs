@@ -3,7 +3,8 @@
 use netkiln_graph::{Binary, Expr, Op};
 
 use crate::site::{
-    Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, number, producer, require, with_constant,
+    Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, number, producer,
+    require, with_constant,
 };
 
 fn is_constant_product(op: &Op, inputs: &[Expr]) -> bool {
@@ -36,7 +37,8 @@ fn fold_output_scale<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
     let (product, scale) = constant_last(site.binary(Binary::Mul)?).ok_or(Skip::NoMatch)?;
     let (op, x, weights) = constant_product(product).ok_or(Skip::NoMatch)?;
     site.require_sole_reader(product)?;
-    let is_per_channel = scale.element_count() == scale.dim(scale.rank() - 1) && product.ty() == *site.ty;
+    let is_per_channel =
+        scale.element_count() == scale.dim(scale.rank() - 1) && product.ty() == *site.ty;
     require(is_per_channel, "the scale varies along another axis than the channels")?;
     let weights = scaled(site, weights, scale)?;
     site.absorb_down_to(&[x]);
@@ -54,7 +56,8 @@ fn fold_input_affine<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
         return Err(Skip::NoMatch);
     }
     let (input, weights) = (site.inputs[0], site.inputs[1]);
-    let by_number = |op| with_constant(input, op).filter(|(_, constant)| number(*constant).is_some());
+    let by_number =
+        |op| with_constant(input, op).filter(|(_, constant)| number(*constant).is_some());
     if let Some((x, scale)) = by_number(Binary::Mul) {
         site.require_sole_reader(input)?;
         let weights = scaled(site, weights, scale)?;

@@ -34,7 +34,8 @@ impl Planner<'_> {
         if sizes.len() <= MAX_BOUND_TOGETHER {
             return self.bind_in_turn(&sizes);
         }
-        // One size may be computed from another's present value, so each waits in a symbol of its own.
+        // One size may be computed from another's present value, so each waits in a symbol of its
+        // own.
         let stage = |(symbol, size): (Symbol, Formula)| {
             let waiting = own_symbol(&format!("next {}", symbol.name()), symbol.bounds());
             ((waiting.clone(), size), (symbol, size_formula(&waiting.into())))
@@ -72,9 +73,16 @@ impl Planner<'_> {
         Ok(self.lazy(&[], Formula::load(view)))
     }
 
-    pub(super) fn call_extern(&mut self, node: &Node, operator: &str, attributes: &str) -> Result<()> {
+    pub(super) fn call_extern(
+        &mut self,
+        node: &Node,
+        operator: &str,
+        attributes: &str,
+    ) -> Result<()> {
         if node.inputs.len() + node.outputs.len() > MAX_EXTERN_TENSORS {
-            return self.refuse(&format!("an external operator with more than {MAX_EXTERN_TENSORS} tensors"));
+            return self.refuse(&format!(
+                "an external operator with more than {MAX_EXTERN_TENSORS} tensors"
+            ));
         }
         let mut tensors = Vec::new();
         for &input in &node.inputs {
@@ -87,8 +95,15 @@ impl Planner<'_> {
             self.define(output, view.clone());
             tensors.push((self.shape(output), view));
         }
-        let (operator, attributes, site) = (operator.to_owned(), attributes.to_owned(), self.site());
-        self.push(Action::Extern(Extern { operator, attributes, tensors, inputs: node.inputs.len(), site }));
+        let (operator, attributes, site) =
+            (operator.to_owned(), attributes.to_owned(), self.site());
+        self.push(Action::Extern(Extern {
+            operator,
+            attributes,
+            tensors,
+            inputs: node.inputs.len(),
+            site,
+        }));
         Ok(())
     }
 
@@ -121,10 +136,18 @@ impl Planner<'_> {
         };
         let mut arm = |graph: &Graph| {
             self.apart(|planner| {
-                let shapes: Vec<Vec<Dim>> = graph.results.iter().map(|&result| planner.shape(result)).collect();
-                let targets: Vec<View> = shapes.iter().enumerate().map(|(index, shape)| place(index, shape)).collect();
+                let shapes: Vec<Vec<Dim>> =
+                    graph.results.iter().map(|&result| planner.shape(result)).collect();
+                let targets: Vec<View> =
+                    shapes.iter().enumerate().map(|(index, shape)| place(index, shape)).collect();
                 planner.region(graph, &targets)?;
-                planner.bind(growing.iter().zip(&shapes).flat_map(|(axes, shape)| sizes_from(axes, shape)).collect());
+                planner.bind(
+                    growing
+                        .iter()
+                        .zip(&shapes)
+                        .flat_map(|(axes, shape)| sizes_from(axes, shape))
+                        .collect(),
+                );
                 Ok(())
             })
         };
@@ -149,7 +172,8 @@ impl Planner<'_> {
             carried.push(value);
         }
         self.bind(sizes);
-        let steps = self.apart(|planner| planner.iteration(body, vec![go_on.clone()], &carried, |_| {}))?;
+        let steps =
+            self.apart(|planner| planner.iteration(body, vec![go_on.clone()], &carried, |_| {}))?;
         let places = carried.iter().map(|value| value.now.clone()).collect();
         self.push(Action::While { go_on: Formula::load(go_on), carried: places, body: steps });
         for (&output, value) in node.outputs.iter().zip(&carried) {
@@ -165,13 +189,20 @@ impl Planner<'_> {
         growing: Vec<(usize, Symbol)>,
         initial: &[Dim],
     ) -> Result<Carried> {
-        let room = self.room_for(&self.shape(param), &growing, &[initial.to_vec(), self.shape(result)]);
+        let room =
+            self.room_for(&self.shape(param), &growing, &[initial.to_vec(), self.shape(result)]);
         let dtype = self.dtype(param);
-        Ok(Carried { now: self.allocate(dtype, &room)?, next: self.allocate(dtype, &room)?, param, result, growing })
+        Ok(Carried {
+            now: self.allocate(dtype, &room)?,
+            next: self.allocate(dtype, &room)?,
+            param,
+            result,
+            growing,
+        })
     }
 
-    /// Plans `graph`, whose results go to `targets` and then to `carried`. `finish` runs just before the carried
-    /// values and their sizes change.
+    /// Plans `graph`, whose results go to `targets` and then to `carried`. `finish` runs just
+    /// before the carried values and their sizes change.
     pub(super) fn iteration(
         &mut self,
         graph: &Graph,
@@ -191,7 +222,8 @@ impl Planner<'_> {
             let shape = self.shape(value.result);
             sizes.extend(sizes_from(&value.growing, &shape));
             if !updated.contains_key(&value.next.buffer) {
-                let copy = Formula::load(corner(&value.next, &shape)).stored(corner(&value.now, &shape));
+                let copy =
+                    Formula::load(corner(&value.next, &shape)).stored(corner(&value.now, &shape));
                 self.run(Kernel::map(shape, copy));
             }
         }
@@ -199,17 +231,28 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// `shape`, with each growing axis as long as any of `given` can be: they are stored before their size is checked.
-    fn room_for(&mut self, shape: &[Dim], growing: &[(usize, Symbol)], given: &[Vec<Dim>]) -> Vec<Dim> {
+    /// `shape`, with each growing axis as long as any of `given` can be: they are stored before
+    /// their size is checked.
+    fn room_for(
+        &mut self,
+        shape: &[Dim],
+        growing: &[(usize, Symbol)],
+        given: &[Vec<Dim>],
+    ) -> Vec<Dim> {
         let mut room = shape.to_vec();
         for &(axis, _) in growing {
             let extents = || given.iter().map(|given| &given[axis]).chain([&shape[axis]]);
             room[axis] = dim(extents().map(Dim::upper_bound).max().unwrap_or(0));
             if extents().any(Dim::is_unbounded) {
-                let ceilings: Vec<Dim> =
-                    extents().map(|extent| extent.ceiling(&|symbol| self.given.contains(symbol))).collect();
+                let ceilings: Vec<Dim> = extents()
+                    .map(|extent| extent.ceiling(&|symbol| self.given.contains(symbol)))
+                    .collect();
                 let name = own_symbol(&format!("room {}", self.plan.rooms.len()), (0, 0));
-                let symbol = Symbol::open(name.name(), 0, ceilings.iter().map(Dim::typical).max().unwrap_or(0));
+                let symbol = Symbol::open(
+                    name.name(),
+                    0,
+                    ceilings.iter().map(Dim::typical).max().unwrap_or(0),
+                );
                 self.bound.insert(symbol.clone());
                 self.plan.rooms.push((symbol.clone(), ceilings));
                 room[axis] = symbol.into();

@@ -20,13 +20,21 @@ impl Planner<'_> {
         };
         keys.at.strides[1] = dim(0);
 
-        let (table, leaves) = (NodeTable { forest: forest.clone(), key: keys.dtype }, forest.leaves());
+        let (table, leaves) =
+            (NodeTable { forest: forest.clone(), key: keys.dtype }, forest.leaves());
         let extents: Vec<_> = leaves.shape().iter().map(|&extent| extent.into()).collect();
-        let from = Affine { offset: dim(0), strides: leaves.strides().iter().map(|&stride| stride.into()).collect() };
+        let from = Affine {
+            offset: dim(0),
+            strides: leaves.strides().iter().map(|&stride| stride.into()).collect(),
+        };
         let dense = Piece { from, to: Affine::dense(&extents), shape: extents };
         let [nodes, leaves] = [
             Constant { elements: table.words(), source: Source::Nodes(table.into()), pieces: None },
-            Constant { elements: leaves.len(), source: Source::Tensor(leaves.clone()), pieces: Some(vec![dense]) },
+            Constant {
+                elements: leaves.len(),
+                source: Source::Tensor(leaves.clone()),
+                pieces: Some(vec![dense]),
+            },
         ]
         .map(|constant| View {
             dtype: constant.dtype(),

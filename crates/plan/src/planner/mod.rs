@@ -1,9 +1,11 @@
 //! From a graph to a plan.
 //!
-//! A value is not computed where it is defined. It is a [`Lazy`] formula, which grows through elementwise ops and is
-//! re-indexed by data movement, until something needs it in memory; only then does a kernel run. A product, a
-//! window or a reduction waits in the same way, so that all that follows it becomes its epilogue.
+//! A value is not computed where it is defined. It is a [`Lazy`] formula, which grows through
+//! elementwise ops and is re-indexed by data movement, until something needs it in memory; only
+//! then does a kernel run. A product, a window or a reduction waits in the same way, so that all
+//! that follows it becomes its epilogue.
 
+mod axis_reduction;
 mod control;
 mod convolution;
 mod elementwise;
@@ -15,13 +17,14 @@ mod placement;
 mod product;
 mod ranges;
 mod state;
-mod sweep;
 mod transposed;
 mod unfused;
 
 use std::rc::Rc;
 
-use netkiln_graph::{DType, Dim, Encoded, Fault, Graph, Model, Node, Op, Origin, Symbol, Tensor, Unary, Value};
+use netkiln_graph::{
+    DType, Dim, Encoded, Fault, Graph, Model, Node, Op, Origin, Symbol, Tensor, Unary, Value,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::affine::{Affine, is};
@@ -121,7 +124,11 @@ impl Planner<'_> {
 
     /// The steps that `add` adds, kept apart from those so far.
     fn apart(&mut self, add: impl FnOnce(&mut Self) -> Result<()>) -> Result<Vec<Step>> {
-        let outer = (std::mem::take(&mut self.early_checks), std::mem::take(&mut self.steps), self.origin.clone());
+        let outer = (
+            std::mem::take(&mut self.early_checks),
+            std::mem::take(&mut self.steps),
+            self.origin.clone(),
+        );
         add(self)?;
         let mut steps = std::mem::replace(&mut self.early_checks, outer.0);
         steps.append(&mut self.steps);
@@ -133,7 +140,9 @@ impl Planner<'_> {
         let mut lazy = match &node.op {
             Op::If { then, otherwise } => return self.branch(node, [then, otherwise]),
             Op::While { body } => return self.repeat(node, body),
-            Op::Extern { operator, attributes } => return self.call_extern(node, operator, attributes),
+            Op::Extern { operator, attributes } => {
+                return self.call_extern(node, operator, attributes);
+            }
             Op::Size { symbol } => return self.size(node, symbol),
             Op::Assert { fault, .. } => return self.assert(node, *fault),
             _ if self.shape(node.outputs[0]).iter().any(|extent| is(extent, 0)) => self.empty(node),
@@ -142,15 +151,19 @@ impl Planner<'_> {
             Op::Constant(tensor) => self.constant(node, tensor),
             Op::Encoded(weights) => self.encoded(node, weights),
             Op::Dims { values, .. } => self.dims(node, values)?,
-            Op::Iota { shape, axis } => {
-                self.lazy(shape, Formula::leaf(Term::Position(Affine::axis(shape, *axis)), DType::I64))
-            }
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) | Op::Bitcast(_) => {
-                self.elementwise(node)?
-            }
+            Op::Iota { shape, axis } => self
+                .lazy(shape, Formula::leaf(Term::Position(Affine::axis(shape, *axis)), DType::I64)),
+            Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Select
+            | Op::Cast(_)
+            | Op::Bitcast(_) => self.elementwise(node)?,
             Op::Reshape { shape } => self.reshape(node.inputs[0], shape)?,
             Op::Transpose { order } => self.reindex(node, |at| at.permute(order))?,
-            Op::Slice { start, step, size } => self.reindex(node, |at| at.slice(start, step, size))?,
+            Op::Slice { start, step, size } => {
+                self.reindex(node, |at| at.slice(start, step, size))?
+            }
             Op::Broadcast { .. } => self.broadcast(node)?,
             Op::Concat { axis } => self.concat(node, *axis)?,
             Op::Pad { before, .. } => self.pad(node, before)?,
@@ -160,10 +173,12 @@ impl Planner<'_> {
             | Op::Cumulative { .. }
             | Op::ArgSort { .. }
             | Op::Softmax { .. }
-            | Op::Normalize { .. } => self.sweep(node)?,
+            | Op::Normalize { .. } => self.axis_reduction(node)?,
             Op::MatMul => self.matmul(node)?,
             Op::Conv { window, groups } => self.convolution(node, window, *groups)?,
-            Op::ConvTranspose { window, groups } => self.transposed_convolution(node, window, *groups)?,
+            Op::ConvTranspose { window, groups } => {
+                self.transposed_convolution(node, window, *groups)?
+            }
             Op::Pool { kind, size, window } => self.pool(node, *kind, size, window)?,
             Op::Forest(forest) => self.forest(node, forest)?,
         };
@@ -223,7 +238,12 @@ impl Planner<'_> {
     }
 
     fn site(&mut self) -> SiteId {
-        self.plan.sites.push(self.origin.sources().first().map_or_else(String::new, |source| source.name.to_string()));
+        self.plan.sites.push(
+            self.origin
+                .sources()
+                .first()
+                .map_or_else(String::new, |source| source.name.to_string()),
+        );
         SiteId(self.plan.sites.len() - 1)
     }
 
@@ -236,10 +256,14 @@ impl Planner<'_> {
         formula.views().next().is_none() && formula.affines().all(|at| self.is_given(&at.offset))
     }
 
-    /// A check of sizes that the caller gave comes before any work, and so before any store that they misplace.
+    /// A check of sizes that the caller gave comes before any work, and so before any store that
+    /// they misplace.
     fn check(&mut self, holds: Formula, fault: Fault) {
         let early = self.is_of_given_sizes(&holds);
-        let step = Step { action: Action::Check { holds, fault, site: self.site() }, origin: self.origin.clone() };
+        let step = Step {
+            action: Action::Check { holds, fault, site: self.site() },
+            origin: self.origin.clone(),
+        };
         if early { &mut self.early_checks } else { &mut self.steps }.push(step);
     }
 
@@ -259,9 +283,14 @@ impl Planner<'_> {
     /// Records why `lazy` is not computed by the kernel that reads it.
     fn decline(&mut self, lazy: &Lazy, why: &'static str) {
         if self.explain && !lazy.is_free() {
-            let is_own = self.origin.sources().iter().all(|source| lazy.origin.sources().contains(source));
+            let is_own =
+                self.origin.sources().iter().all(|source| lazy.origin.sources().contains(source));
             let reader = if is_own { Origin::default() } else { self.origin.clone() };
-            self.plan.decisions.push(Decision::Unfused { origin: lazy.origin.clone(), reader, why });
+            self.plan.decisions.push(Decision::Unfused {
+                origin: lazy.origin.clone(),
+                reader,
+                why,
+            });
         }
     }
 
@@ -279,10 +308,15 @@ impl Planner<'_> {
                 None => {
                     self.decline(lazy, unfused::LAYOUT);
                     let bare = self.allocate(anchor.dtype, &anchor.shape)?;
-                    self.finish(anchor, &Formula::leaf(Term::Result, anchor.dtype).stored(bare.clone()));
+                    self.finish(
+                        anchor,
+                        &Formula::leaf(Term::Result, anchor.dtype).stored(bare.clone()),
+                    );
                     let result = Term::Load(bare.with(Affine::dense(&lazy.shape)).into());
                     let mut rest = Formula::default();
-                    rest.include_with(&store, |_, term| if term == Term::Result { result.clone() } else { term });
+                    rest.include_with(&store, |_, term| {
+                        if term == Term::Result { result.clone() } else { term }
+                    });
                     self.run(Kernel::map(lazy.shape.clone(), rest));
                 }
             },
@@ -319,7 +353,12 @@ impl Planner<'_> {
     }
 
     /// `value`, computed into memory first if it is not free and `must` says so.
-    fn stored_if(&mut self, value: Value, why: &'static str, must: impl FnOnce(&Lazy) -> bool) -> Result<Lazy> {
+    fn stored_if(
+        &mut self,
+        value: Value,
+        why: &'static str,
+        must: impl FnOnce(&Lazy) -> bool,
+    ) -> Result<Lazy> {
         let lazy = self.get(value);
         if !lazy.is_free() && must(&lazy) {
             self.copy(value, why)?;

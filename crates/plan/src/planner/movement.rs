@@ -15,7 +15,12 @@ use crate::step::Action;
 const GATHERED_TERMS: usize = 6;
 
 /// Each input of a concatenation, with its part of `whole`.
-pub(super) fn concat_parts(model: &Model, node: &Node, axis: usize, whole: &View) -> Vec<(Value, View)> {
+pub(super) fn concat_parts(
+    model: &Model,
+    node: &Node,
+    axis: usize,
+    whole: &View,
+) -> Vec<(Value, View)> {
     let mut start = vec![dim(0); whole.at.strides.len()];
     let part = |&input: &Value| {
         let shape = &model.type_of(input).shape;
@@ -46,7 +51,9 @@ fn border(whole: &View, shape: &[Dim], before: &[Dim], inner: &[Dim]) -> Vec<(Ve
 impl Planner<'_> {
     pub(super) fn reshape(&mut self, input: Value, shape: &[Dim]) -> Result<Lazy> {
         let from = self.shape(input);
-        let lazy = self.stored_if(input, unfused::LAYOUT, |lazy| lazy.formula.reshape(&from, shape).is_none())?;
+        let lazy = self.stored_if(input, unfused::LAYOUT, |lazy| {
+            lazy.formula.reshape(&from, shape).is_none()
+        })?;
         Ok(match lazy.formula.reshape(&from, shape) {
             Some(formula) => Lazy { shape: shape.to_vec(), formula, ..lazy },
             None => {
@@ -56,29 +63,40 @@ impl Planner<'_> {
         })
     }
 
-    pub(super) fn reindex(&mut self, node: &Node, change: impl Fn(&Affine) -> Affine) -> Result<Lazy> {
+    pub(super) fn reindex(
+        &mut self,
+        node: &Node,
+        change: impl Fn(&Affine) -> Affine,
+    ) -> Result<Lazy> {
         let lazy = self.plain(node.inputs[0])?;
         Ok(Lazy { shape: self.shape(node.outputs[0]), formula: lazy.formula.moved(change), ..lazy })
     }
 
     pub(super) fn broadcast(&mut self, node: &Node) -> Result<Lazy> {
-        Ok(Lazy { shape: self.shape(node.outputs[0]), ..self.stored_if(node.inputs[0], unfused::BROADCAST, |_| true)? })
+        Ok(Lazy {
+            shape: self.shape(node.outputs[0]),
+            ..self.stored_if(node.inputs[0], unfused::BROADCAST, |_| true)?
+        })
     }
 
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Lazy> {
         let whole = self.destination_or_new(node.outputs[0])?;
-        concat_parts(self.model, node, axis, &whole).iter().try_for_each(|(input, part)| self.put(*input, part))?;
+        concat_parts(self.model, node, axis, &whole)
+            .iter()
+            .try_for_each(|(input, part)| self.put(*input, part))?;
         Ok(self.lazy(&self.shape(node.outputs[0]), Formula::load(whole)))
     }
 
     pub(super) fn pad(&mut self, node: &Node, before: &[Dim]) -> Result<Lazy> {
-        let (whole, shape) = (self.destination_or_new(node.outputs[0])?, self.shape(node.outputs[0]));
+        let (whole, shape) =
+            (self.destination_or_new(node.outputs[0])?, self.shape(node.outputs[0]));
         let fill = self.stored_if(node.inputs[1], unfused::BROADCAST, |_| true)?.formula;
         self.surround(node.inputs[0], (&whole, &shape), before, &fill)?;
         Ok(self.lazy(&shape, Formula::load(whole)))
     }
 
-    /// Puts `value` into `whole` at `before`, and `fill`, a formula of no coordinates, all around it.
+    /// Puts `value` into `whole` at `before`, and `fill`, a formula of no coordinates, all around
+    /// it.
     pub(super) fn surround(
         &mut self,
         value: Value,
@@ -93,7 +111,9 @@ impl Planner<'_> {
             Term::Constant(value) if !boxes.is_empty() => self.push(Action::Fill { value, boxes }),
             _ => {
                 let fill = fill.moved(|at| at.compose(&[], shape.len()));
-                boxes.into_iter().for_each(|(size, view)| self.run(Kernel::map(size, fill.stored(view))));
+                boxes
+                    .into_iter()
+                    .for_each(|(size, view)| self.run(Kernel::map(size, fill.stored(view))));
             }
         }
         Ok(())
@@ -102,36 +122,54 @@ impl Planner<'_> {
     /// `indices` as a formula that fails the call where one is outside `0..limit`.
     fn checked_indices(&mut self, indices: Value, limit: &Dim) -> Result<Formula> {
         let formula = self.stored_if(indices, unfused::INDICES, |_| true)?.formula;
-        let inside = |index: netkiln_graph::Scalar| (0..limit.lower_bound()).contains(&index.as_i64());
-        if self.tensors.get(&indices).is_some_and(|tensor| tensor.without_broadcast().scalars().all(inside)) {
+        let inside =
+            |index: netkiln_graph::Scalar| (0..limit.lower_bound()).contains(&index.as_i64());
+        if self
+            .tensors
+            .get(&indices)
+            .is_some_and(|tensor| tensor.without_broadcast().scalars().all(inside))
+        {
             return Ok(formula);
         }
         // A bad index is replaced by zero, which must itself exist.
         if limit.lower_bound() < 1 {
             let wanted = size_formula(&count(&self.shape(indices)).minimum(&dim(1)));
             let holds = |x: &[usize]| Term::Compare(Compare::Le, x[0], x[1]);
-            self.check(Formula::combine(&[&wanted, &size_formula(limit)], DType::Bool, holds), Fault::Index);
+            self.check(
+                Formula::combine(&[&wanted, &size_formula(limit)], DType::Bool, holds),
+                Fault::Index,
+            );
         }
         let site = self.site();
-        Ok(Formula::combine(&[&formula], DType::I64, |x| Term::InRange { index: x[0], limit: limit.clone(), site }))
+        Ok(Formula::combine(&[&formula], DType::I64, |x| Term::InRange {
+            index: x[0],
+            limit: limit.clone(),
+            site,
+        }))
     }
 
     pub(super) fn gather(&mut self, node: &Node, axis: usize) -> Result<Lazy> {
         let (shape, index_rank) = (self.shape(node.outputs[0]), self.shape(node.inputs[1]).len());
         let data = self.stored_if(node.inputs[0], unfused::GATHERED, |data| {
-            let again = data.formula.terms.len() > GATHERED_TERMS && typical_count(&shape) > typical_count(&data.shape);
-            again || data.anchor.is_some() || data.formula.terms.len() > super::elementwise::MAX_TERMS
+            let again = data.formula.terms.len() > GATHERED_TERMS
+                && typical_count(&shape) > typical_count(&data.shape);
+            again
+                || data.anchor.is_some()
+                || data.formula.terms.len() > super::elementwise::MAX_TERMS
         })?;
-        let counts_along = data.formula.has(|term| matches!(term, Term::Position(at) if at.varies(axis)));
+        let counts_along =
+            data.formula.has(|term| matches!(term, Term::Position(at) if at.varies(axis)));
         let data = if counts_along {
-            self.copy(node.inputs[0], unfused::GATHERED).map(|view| self.lazy(&data.shape, Formula::load(view)))?
+            self.copy(node.inputs[0], unfused::GATHERED)
+                .map(|view| self.lazy(&data.shape, Formula::load(view)))?
         } else {
             data
         };
 
         let mut coordinates = Affine::axes(&shape);
-        let of_indices: Vec<Affine> =
-            coordinates.splice(axis..axis + index_rank, [Affine::constant(dim(0), shape.len())]).collect();
+        let of_indices: Vec<Affine> = coordinates
+            .splice(axis..axis + index_rank, [Affine::constant(dim(0), shape.len())])
+            .collect();
         let indices = self.checked_indices(node.inputs[1], &data.shape[axis])?;
         let mut formula = indices.moved(|at| at.compose(&of_indices, shape.len()));
         let index = formula.root;
@@ -139,7 +177,10 @@ impl Planner<'_> {
             Term::Position(at) => Term::Position(at.compose(&coordinates, shape.len())),
             Term::Load(Place { view, mut indirect }) => {
                 indirect.push((index, view.at.strides[axis].clone()));
-                Term::Load(Place { view: view.with(view.at.compose(&coordinates, shape.len())), indirect })
+                Term::Load(Place {
+                    view: view.with(view.at.compose(&coordinates, shape.len())),
+                    indirect,
+                })
             }
             other => other,
         });
@@ -147,7 +188,8 @@ impl Planner<'_> {
     }
 
     pub(super) fn scatter(&mut self, node: &Node, combine: Option<Binary>) -> Result<Lazy> {
-        let (whole, shape) = (self.destination_or_new(node.outputs[0])?, self.shape(node.outputs[0]));
+        let (whole, shape) =
+            (self.destination_or_new(node.outputs[0])?, self.shape(node.outputs[0]));
         let updates = self.plain(node.inputs[2])?;
         let rank = updates.shape.len();
         let indices = self.checked_indices(node.inputs[1], &shape[0])?;

@@ -1,4 +1,5 @@
-//! The input of a window is padded in memory, mostly by its own kernel, so that schedules have no edges.
+//! The input of a window is padded in memory, mostly by its own kernel, so that schedules have no
+//! edges.
 
 use std::cmp::Reverse;
 
@@ -51,10 +52,17 @@ impl Planner<'_> {
     }
 
     /// The input of `node`, with `fill` around it, indexed by the input's own coordinates.
-    pub(super) fn padded_input(&mut self, node: &Node, fill: Scalar, dense_channels: bool) -> Result<View> {
+    pub(super) fn padded_input(
+        &mut self,
+        node: &Node,
+        fill: Scalar,
+        dense_channels: bool,
+    ) -> Result<View> {
         let (input, Padding { shape, before }) = (node.inputs[0], self.padding(node)?);
         let channel = shape.len() - 1;
-        let suits = |view: &View| !dense_channels || is(&view.at.strides[channel], 1) || is(&shape[channel], 1);
+        let suits = |view: &View| {
+            !dense_channels || is(&view.at.strides[channel], 1) || is(&shape[channel], 1)
+        };
         if shape == self.shape(input) {
             let view = self.view(input)?;
             return if suits(&view) { Ok(view) } else { self.copy(input, unfused::OPERAND) };
@@ -64,8 +72,12 @@ impl Planner<'_> {
             // Keeping the order that the axes have in memory makes this a plain copy.
             None => {
                 let mut order: Vec<usize> = (0..shape.len()).collect();
-                if let Some(view) = self.get(input).formula.views().next().filter(|_| !dense_channels) {
-                    order.sort_by_key(|&axis| Reverse((!view.at.varies(axis), view.at.strides[axis].upper_bound())));
+                if let Some(view) =
+                    self.get(input).formula.views().next().filter(|_| !dense_channels)
+                {
+                    order.sort_by_key(|&axis| {
+                        Reverse((!view.at.varies(axis), view.at.strides[axis].upper_bound()))
+                    });
                 }
                 let whole = self.allocate(fill.dtype(), &permuted(&shape, &order))?;
                 whole.with(whole.at.permute(&inverse(&order)))

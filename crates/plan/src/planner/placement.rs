@@ -1,7 +1,7 @@
 //! A pass backwards over a region, which finds the values that must be in memory, and where.
 //!
-//! A value whose user would only copy it (into a concatenation, a padded input or an output) gets that place as its
-//! destination, so that its own kernel writes it there.
+//! A value whose user would only copy it (into a concatenation, a padded input or an output) gets
+//! that place as its destination, so that its own kernel writes it there.
 
 use netkiln_graph::{Binary, DType, Dim, Graph, Model, Node, Op, Value};
 use rustc_hash::FxHashMap;
@@ -80,15 +80,17 @@ impl Placement {
         }
         let fuses = node.op.is_elementwise() || matches!(node.op, Op::Reshape { .. });
         let reader = match node.outputs[..] {
-            [output] if fuses && !self.destinations.contains_key(&output) && !self.is_shared(output) => {
+            [output]
+                if fuses && !self.destinations.contains_key(&output) && !self.is_shared(output) =>
+            {
                 self.readers[output.index()]
             }
             [output] => Readers::One(output),
             _ => Readers::Several,
         };
         for &input in &node.inputs {
-            let repeated =
-                node.op.is_elementwise() && model.type_of(input).shape != model.type_of(node.outputs[0]).shape;
+            let repeated = node.op.is_elementwise()
+                && model.type_of(input).shape != model.type_of(node.outputs[0]).shape;
             let twice = !fuses && node.inputs.len() == 2 && node.inputs[0] == node.inputs[1];
             self.read(input, if repeated || twice { Readers::Several } else { reader });
         }
@@ -106,18 +108,26 @@ impl Placement {
 
 /// Whether `node` casts bytes to 16 bits, or adds a number to such a cast.
 fn widens_bytes(node: &Node, model: &Model, producers: &FxHashMap<Value, &Node>) -> bool {
-    let is_cast = |node: &Node| node.op == Op::Cast(DType::I16) && model.type_of(node.inputs[0]).dtype.size() == 1;
+    let is_cast = |node: &Node| {
+        node.op == Op::Cast(DType::I16) && model.type_of(node.inputs[0]).dtype.size() == 1
+    };
     let is_number = |node: &Node| matches!(&node.op, Op::Constant(tensor) if tensor.len() == 1);
-    let is_from =
-        |input: usize, is: &dyn Fn(&Node) -> bool| producers.get(&node.inputs[input]).is_some_and(|node| is(node));
-    is_cast(node) || (node.op == Op::Binary(Binary::Add) && is_from(0, &is_cast) && is_from(1, &is_number))
+    let is_from = |input: usize, is: &dyn Fn(&Node) -> bool| {
+        producers.get(&node.inputs[input]).is_some_and(|node| is(node))
+    };
+    is_cast(node)
+        || (node.op == Op::Binary(Binary::Add) && is_from(0, &is_cast) && is_from(1, &is_number))
 }
 
 impl Planner<'_> {
     pub(super) fn place(&mut self, graph: &Graph, targets: &[View]) -> Result<()> {
-        let producers: FxHashMap<Value, &Node> =
-            graph.nodes.iter().flat_map(|node| node.outputs.iter().map(move |&output| (output, node))).collect();
-        for (&result, target) in graph.results.iter().zip(targets).filter(|(result, _)| producers.contains_key(result))
+        let producers: FxHashMap<Value, &Node> = graph
+            .nodes
+            .iter()
+            .flat_map(|node| node.outputs.iter().map(move |&output| (output, node)))
+            .collect();
+        for (&result, target) in
+            graph.results.iter().zip(targets).filter(|(result, _)| producers.contains_key(result))
         {
             self.offer(result, target.clone());
             self.placement.read(result, Readers::Memory);
@@ -130,54 +140,77 @@ impl Planner<'_> {
                 }
             }
             self.placement.read_inputs(node, self.model, &producers);
-            node.op.regions().for_each(|region| self.placement.read_from_outside(region, &producers));
+            node.op
+                .regions()
+                .for_each(|region| self.placement.read_from_outside(region, &producers));
         }
         Ok(())
     }
 
-    /// Whether the inputs of `node` lie inside its result whenever they are computed. Sizes that the caller gave are
-    /// checked before any work, but others only just before the node, when its inputs would already be stored.
+    /// Whether the inputs of `node` lie inside its result whenever they are computed. Sizes that
+    /// the caller gave are checked before any work, but others only just before the node, when its
+    /// inputs would already be stored.
     fn is_sure_to_fit(&self, node: &Node) -> bool {
         let (from, to) = (self.model.type_of(node.inputs[0]), self.model.type_of(node.outputs[0]));
-        let is_extent = |size: &Dim| size.lower_bound() >= 0 || self.is_given(size) || Dim::ZERO.at_most(size);
+        let is_extent =
+            |size: &Dim| size.lower_bound() >= 0 || self.is_given(size) || Dim::ZERO.at_most(size);
         let holds_inputs = match node.op {
             Op::Reshape { .. } => {
                 from.shape.iter().chain(&to.shape).all(|extent| self.is_given(extent))
                     || from.element_count() == to.element_count()
             }
-            Op::Concat { axis } => node.inputs.iter().all(|&part| is_extent(&self.model.type_of(part).shape[axis])),
+            Op::Concat { axis } => {
+                node.inputs.iter().all(|&part| is_extent(&self.model.type_of(part).shape[axis]))
+            }
             _ => true,
         };
         holds_inputs && node.op.dims().chain(&to.shape).all(is_extent)
     }
 
     /// Where `node` would have its inputs be.
-    fn wishes(&mut self, node: &Node, producers: &FxHashMap<Value, &Node>) -> Result<Vec<(Value, View)>> {
-        let (Some(&input), &[output]) = (node.inputs.first(), &node.outputs[..]) else { return Ok(Vec::new()) };
+    fn wishes(
+        &mut self,
+        node: &Node,
+        producers: &FxHashMap<Value, &Node>,
+    ) -> Result<Vec<(Value, View)>> {
+        let (Some(&input), &[output]) = (node.inputs.first(), &node.outputs[..]) else {
+            return Ok(Vec::new());
+        };
         if !self.is_sure_to_fit(node) {
             return Ok(Vec::new());
         }
         let (from, destination) = (self.shape(input), self.placement.destination(output));
         let producer = producers.get(&input).map(|producer| &producer.op);
         let wish = match &node.op {
-            Op::Concat { axis } => return Ok(concat_parts(self.model, node, *axis, &self.destination_or_new(output)?)),
-            Op::Pad { before, .. } => {
-                Some(self.destination_or_new(output)?).map(|all| all.with(all.at.window(before, &from)))
+            Op::Concat { axis } => {
+                return Ok(concat_parts(
+                    self.model,
+                    node,
+                    *axis,
+                    &self.destination_or_new(output)?,
+                ));
             }
-            // A scatter overwrites its input, so only another's result, which is part of nothing else, can be there.
+            Op::Pad { before, .. } => Some(self.destination_or_new(output)?)
+                .map(|all| all.with(all.at.window(before, &from))),
+            // A scatter overwrites its input, so only another's result, which is part of nothing
+            // else, can be there.
             Op::Scatter { .. }
-                if matches!(producer, Some(Op::Scatter { .. })) && self.placement.is_read_once(input) =>
+                if matches!(producer, Some(Op::Scatter { .. }))
+                    && self.placement.is_read_once(input) =>
             {
                 Some(self.destination_or_new(output)?)
             }
-            Op::Transpose { order } => {
-                destination.map(|destination| destination.with(destination.at.permute(&inverse(order))))
-            }
+            Op::Transpose { order } => destination
+                .map(|destination| destination.with(destination.at.permute(&inverse(order)))),
             Op::Reshape { shape } => match (destination, producer) {
-                (Some(destination), _) => destination.at.reshape(shape, &from).map(|at| destination.with(at)),
-                // Merging transposed axes takes a copy, unless they were written in their new order.
+                (Some(destination), _) => {
+                    destination.at.reshape(shape, &from).map(|at| destination.with(at))
+                }
+                // Merging transposed axes takes a copy, unless they were written in their new
+                // order.
                 (None, Some(Op::Transpose { order })) => {
-                    let transposed = Affine::dense(&self.shape(producers[&input].inputs[0])).permute(order);
+                    let transposed =
+                        Affine::dense(&self.shape(producers[&input].inputs[0])).permute(order);
                     transposed
                         .reshape(&from, shape)
                         .is_none()
@@ -196,15 +229,22 @@ impl Planner<'_> {
         Ok(wish.map(|view| (input, view)).into_iter().collect())
     }
 
-    /// Makes `view` the destination of `value`, if it has none and its kernel can write there at full speed.
+    /// Makes `view` the destination of `value`, if it has none and its kernel can write there at
+    /// full speed.
     fn offer(&mut self, value: Value, view: View) {
         let shape = self.shape(value);
         let innermost = shape.iter().rposition(|extent| !is(extent, 1));
         // A size that the data decides may not be known yet when the value is computed.
         let known = |symbol: &netkiln_graph::Symbol| {
-            self.bound.contains(symbol) || shape.iter().any(|extent| extent.symbols().contains(symbol))
+            self.bound.contains(symbol)
+                || shape.iter().any(|extent| extent.symbols().contains(symbol))
         };
-        let in_time = view.at.strides.iter().chain([&view.at.offset]).all(|dim| dim.symbols().iter().all(known));
+        let in_time = view
+            .at
+            .strides
+            .iter()
+            .chain([&view.at.offset])
+            .all(|dim| dim.symbols().iter().all(known));
         if in_time && innermost.is_none_or(|axis| is(&view.at.strides[axis], 1)) {
             self.placement.destinations.entry(value).or_insert(view);
         }

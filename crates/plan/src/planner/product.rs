@@ -18,10 +18,13 @@ impl Planner<'_> {
         let depth = self.shape(node.inputs[0]).split_off(rank - 1);
         let axes = Affine::axes(&[&shape[..], &depth].concat());
         let over = |view: View, last: [usize; 2]| {
-            view.with(view.at.compose(&[&axes[..rank - 2], &permuted(&axes, &last)].concat(), rank + 1))
+            view.with(
+                view.at.compose(&[&axes[..rank - 2], &permuted(&axes, &last)].concat(), rank + 1),
+            )
         };
         let (left, right) = (over(left, [rank - 2, rank]), over(right, [rank, rank - 1]));
-        let product = Product { depth, left, right, left_magnitude: self.ranges.magnitude(node.inputs[0]) };
+        let product =
+            Product { depth, left, right, left_magnitude: self.ranges.magnitude(node.inputs[0]) };
         Ok(self.anchored(output, shape.clone(), vec![Pending::over(shape, Work::Product(product))]))
     }
 

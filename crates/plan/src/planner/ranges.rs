@@ -1,4 +1,5 @@
-//! The least and greatest element of each value, where a type or a clamp says. Integer algorithms rest on them.
+//! The least and greatest element of each value, where a type or a clamp says. Integer algorithms
+//! rest on them.
 
 use netkiln_graph::{Binary, Model, Node, Op, Reduction, Value};
 use rustc_hash::FxHashMap;
@@ -17,8 +18,12 @@ impl Ranges<'_> {
 
     fn of(&self, value: Value) -> Range {
         let dtype = self.model.type_of(value).dtype;
-        let (least, greatest) = if dtype.is_integer() { dtype.integer_range() } else { (i128::MIN, i128::MAX) };
-        let known = self.known.get(&value).filter(|known| least as f64 <= known.0 && known.1 <= greatest as f64);
+        let (least, greatest) =
+            if dtype.is_integer() { dtype.integer_range() } else { (i128::MIN, i128::MAX) };
+        let known = self
+            .known
+            .get(&value)
+            .filter(|known| least as f64 <= known.0 && known.1 <= greatest as f64);
         known.copied().unwrap_or((least as f64, greatest as f64))
     }
 

@@ -1,7 +1,7 @@
 //! The thread pool of a built library. It is kernel IR, so that it reaches every target.
 //!
-//! `jobs.kir` shares out tasks, `workers.kir` or `no_workers.kir` supplies the threads, and a small file for each
-//! system wraps its calls.
+//! `jobs.kir` shares out tasks, `workers.kir` or `no_workers.kir` supplies the threads, and a small
+//! file for each system wraps its calls.
 
 use netkiln_kernel::{Architecture, Builder, Global, Machine, Program, System, Val, parse_into};
 
@@ -10,17 +10,18 @@ const SHARED_BYTES: usize = 512;
 /// Two cache lines, because processors fetch them in pairs.
 const THREAD_BYTES: usize = 128;
 
-/// The pool's functions. All their parameters are `Index`, and `pool` is [`bytes`] of memory, aligned to 64.
+/// The pool's functions. All their parameters are `Index`, and `pool` is [`bytes`] of memory,
+/// aligned to 64.
 #[derive(Clone, Copy)]
 pub struct Pool {
-    /// `(pool, threads, scratch, scratch_stride, parallel_for, user) -> I32`: 0, or 7 if a thread cannot start.
-    /// Given a host's `parallel_for`, it starts none.
+    /// `(pool, threads, scratch, scratch_stride, parallel_for, user) -> I32`: 0, or 7 if a thread
+    /// cannot start. Given a host's `parallel_for`, it starts none.
     pub start: Global,
     /// `(pool)`: joins the workers. It is safe after any `start`, and safe twice.
     pub stop: Global,
-    /// `(pool, kernel, args, tasks)`: calls `kernel(args, first, end, scratch)` over disjoint ranges that cover
-    /// `0..tasks`, and returns when all are done. Calls that overlap in time get different scratch. The caller's
-    /// own thread keeps its floating-point mode.
+    /// `(pool, kernel, args, tasks)`: calls `kernel(args, first, end, scratch)` over disjoint
+    /// ranges that cover `0..tasks`, and returns when all are done. Calls that overlap in time get
+    /// different scratch. The caller's own thread keeps its floating-point mode.
     pub run: Global,
 }
 
@@ -32,16 +33,23 @@ pub fn bytes<'b>(b: &'b Builder, threads: Val<'b>) -> Val<'b> {
 /// What a program may ask of its system.
 #[derive(Clone, Copy, Debug)]
 pub struct Services {
-    /// Without threads of its own, a pool in a library imports nothing, and only a host's `parallel_for` gives it any.
+    /// Without threads of its own, a pool in a library imports nothing, and only a host's
+    /// `parallel_for` gives it any.
     pub threads: bool,
     /// Whether it calls Linux directly, as an executable does, and not through a C library.
     pub system_calls: bool,
 }
 
-pub fn add(program: &mut Program, machine: &Machine, Services { threads, system_calls }: Services) -> Pool {
+pub fn add(
+    program: &mut Program,
+    machine: &Machine,
+    Services { threads, system_calls }: Services,
+) -> Pool {
     match machine.system {
         _ if system_calls => add_on(program, &linux(machine.architecture), threads),
-        System::Linux | System::Apple if threads => add_on(program, include_str!("posix.kir"), true),
+        System::Linux | System::Apple if threads => {
+            add_on(program, include_str!("posix.kir"), true)
+        }
         System::Windows if threads => add_on(program, include_str!("windows.kir"), true),
         _ => add_on(program, "", false),
     }
@@ -57,17 +65,20 @@ fn linux(architecture: Architecture) -> String {
         ("EXIT_GROUP", 231, 94),
     ];
     let number = |x86, arm| if architecture == Architecture::X86 { x86 } else { arm };
-    let numbers = ON_X86_AND_ARM.map(|(name, x86, arm)| format!("const CALL_{name} = {}\n", number(x86, arm)));
+    let numbers = ON_X86_AND_ARM
+        .map(|(name, x86, arm)| format!("const CALL_{name} = {}\n", number(x86, arm)));
     numbers.concat() + include_str!("linux.kir")
 }
 
 /// `system` is the text that defines the `os_` functions.
 fn add_on(program: &mut Program, system: &str, threaded: bool) -> Pool {
-    let sizes = format!("const SHARED_BYTES = {SHARED_BYTES}\nconst THREAD_BYTES = {THREAD_BYTES}\n");
-    let workers = if threaded { include_str!("workers.kir") } else { include_str!("no_workers.kir") };
+    let sizes =
+        format!("const SHARED_BYTES = {SHARED_BYTES}\nconst THREAD_BYTES = {THREAD_BYTES}\n");
+    let workers =
+        if threaded { include_str!("workers.kir") } else { include_str!("no_workers.kir") };
     parse_into(program, &[&sizes, include_str!("jobs.kir"), workers, system].concat())
         .expect("the pool's text is valid");
-    let [start, stop, run] =
-        ["pool_start", "pool_stop", "pool_run"].map(|name| program.function_named(name).expect("the text defines it"));
+    let [start, stop, run] = ["pool_start", "pool_stop", "pool_run"]
+        .map(|name| program.function_named(name).expect("the text defines it"));
     Pool { start, stop, run }
 }

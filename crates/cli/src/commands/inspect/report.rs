@@ -32,12 +32,15 @@ pub fn census(model: &graph::Model) -> Report {
     let (mut parameters, mut multiply_adds, mut sources) = (0, Dim::ZERO, BTreeSet::new());
     model.graph.walk(&mut |node| {
         let shape = |value: graph::Value| &model.type_of(value).shape;
-        let by_each_weight =
-            |pixels: &[Dim]| Dim::product(&pixels[..pixels.len() - 1]) * Dim::product(shape(node.inputs[1]));
+        let by_each_weight = |pixels: &[Dim]| {
+            Dim::product(&pixels[..pixels.len() - 1]) * Dim::product(shape(node.inputs[1]))
+        };
         let work = match &node.op {
             Op::Constant(tensor) => return parameters += tensor.without_broadcast().len(),
             Op::Encoded(weights) => return parameters += weights.codes().len(),
-            Op::MatMul => Dim::product(shape(node.outputs[0]).iter().chain(shape(node.inputs[0]).last())),
+            Op::MatMul => {
+                Dim::product(shape(node.outputs[0]).iter().chain(shape(node.inputs[0]).last()))
+            }
             Op::Conv { .. } => by_each_weight(shape(node.outputs[0])),
             Op::ConvTranspose { .. } => by_each_weight(shape(node.inputs[0])),
             _ => Dim::ZERO,
@@ -45,8 +48,14 @@ pub fn census(model: &graph::Model) -> Report {
         multiply_adds = &multiply_adds + &work;
         sources.extend(node.origin.sources().iter().map(|source| (&source.operator, &source.name)));
     });
-    let mut report = Report { parameters: Some(parameters), multiply_adds: Some(multiply_adds), ..Report::default() };
-    sources.into_iter().for_each(|(operator, _)| *report.operators.entry(operator.to_string()).or_default() += 1);
+    let mut report = Report {
+        parameters: Some(parameters),
+        multiply_adds: Some(multiply_adds),
+        ..Report::default()
+    };
+    sources
+        .into_iter()
+        .for_each(|(operator, _)| *report.operators.entry(operator.to_string()).or_default() += 1);
     report
 }
 
@@ -54,8 +63,11 @@ impl Report {
     /// The most multiply-adds, or where open dimensions decide them, their formula if it is short.
     fn arithmetic(&self) -> (Option<i64>, Option<String>) {
         let Some(work) = &self.multiply_adds else { return (None, None) };
-        match work.symbols().iter().any(|symbol| self.open.iter().any(|name| name == symbol.name())) {
-            true => (None, Some(work.to_string()).filter(|formula| formula.len() <= LONGEST_FORMULA)),
+        match work.symbols().iter().any(|symbol| self.open.iter().any(|name| name == symbol.name()))
+        {
+            true => {
+                (None, Some(work.to_string()).filter(|formula| formula.len() <= LONGEST_FORMULA))
+            }
             false => (Some(work.upper_bound()), None),
         }
     }
@@ -81,29 +93,41 @@ impl Report {
             Value::String(text) => text.clone(),
             other => other.to_string(),
         };
-        let (listed, mut rows) = (|key: &str| self.signature[key].as_array().into_iter().flatten(), Vec::new());
+        let (listed, mut rows) =
+            (|key: &str| self.signature[key].as_array().into_iter().flatten(), Vec::new());
         for role in ["input", "output"] {
             for port in listed(&format!("{role}s")) {
-                let shape = port["shape"].as_array().map(|shape| shape.iter().map(text).collect::<Vec<_>>().join(", "));
+                let shape = port["shape"]
+                    .as_array()
+                    .map(|shape| shape.iter().map(text).collect::<Vec<_>>().join(", "));
                 let ty = format!("{}[{}]", text(&port["dtype"]), shape.as_deref().unwrap_or("…"));
                 rows.push(vec![role.to_owned(), text(&port["name"]), ty]);
             }
         }
         let dimension = |name: String, range: String| vec!["dimension".to_owned(), name, range];
-        rows.extend(listed("dims").map(|dim| dimension(text(&dim["name"]), format!("{}..{}", dim["min"], dim["max"]))));
+        rows.extend(
+            listed("dims").map(|dim| {
+                dimension(text(&dim["name"]), format!("{}..{}", dim["min"], dim["max"]))
+            }),
+        );
         rows.extend(self.open.iter().map(|name| dimension(name.clone(), "open".to_owned())));
         rows
     }
 
     pub fn print(&self) -> std::io::Result<()> {
-        let counted = |(operator, count): (&String, &usize)| vec![operator.clone(), count.to_string()];
-        let missing = |entry: &import::UnsupportedOperator| vec![entry.operator.clone(), entry.nodes.join(", ")];
+        let counted =
+            |(operator, count): (&String, &usize)| vec![operator.clone(), count.to_string()];
+        let missing = |entry: &import::UnsupportedOperator| {
+            vec![entry.operator.clone(), entry.nodes.join(", ")]
+        };
         let tables: [(&[&str], Vec<Vec<String>>); 3] = [
             (&["role", "~name", "type"], self.interface_rows()),
             (&["operator", ">nodes"], self.operators.iter().map(counted).collect()),
             (&["unsupported", "nodes"], self.unsupported.iter().map(missing).collect()),
         ];
-        for (index, (headings, rows)) in tables.iter().filter(|table| !table.1.is_empty()).enumerate() {
+        for (index, (headings, rows)) in
+            tables.iter().filter(|table| !table.1.is_empty()).enumerate()
+        {
             if index > 0 {
                 table::line("")?;
             }
@@ -111,9 +135,11 @@ impl Report {
         }
         if let Some(parameters) = self.parameters {
             let arithmetic = match self.arithmetic() {
-                (Some(most), _) => format!(", at most {most} multiply-adds"),
+                (Some(limit), _) => format!(", at most {limit} multiply-adds"),
                 (_, Some(formula)) => format!(", {formula} multiply-adds"),
-                _ if self.multiply_adds.is_some() => "; give the open dimensions to count the arithmetic".to_owned(),
+                _ if self.multiply_adds.is_some() => {
+                    "; give the open dimensions to count the arithmetic".to_owned()
+                }
                 _ => String::new(),
             };
             table::line("")?;

@@ -12,8 +12,14 @@ use crate::steps::node_names;
 use crate::table::amount;
 
 /// `nodes` are the names of all the model's nodes.
-pub fn page(name: &str, threads: u16, measured: &Measured, nodes: &BTreeSet<String>) -> Result<String> {
-    let mut diagram = Diagram::of_steps(measured.rows.iter().map(|row| &row.step), &measured.signature);
+pub fn page(
+    name: &str,
+    threads: u16,
+    measured: &Measured,
+    nodes: &BTreeSet<String>,
+) -> Result<String> {
+    let mut diagram =
+        Diagram::of_steps(measured.rows.iter().map(|row| &row.step), &measured.signature);
     for (index, (row, heat)) in measured.rows.iter().zip(measured.heats()).enumerate() {
         let shape = &mut diagram.shapes[measured.shape_of(index)];
         shape.heat = Some(heat);
@@ -22,9 +28,13 @@ pub fn page(name: &str, threads: u16, measured: &Measured, nodes: &BTreeSet<Stri
     }
     let layers = measured.layers();
     let timed: BTreeSet<&str> = layers.iter().flat_map(|layer| node_names(&layer.nodes)).collect();
-    let untimed: Vec<String> =
-        nodes.iter().filter(|node| !timed.contains(node.as_str())).map(|node| escape(node)).collect();
-    let operator = |operator: &totals::Operator| format!("<tr>{}</tr>\n", cells(&operator.cells(measured)));
+    let untimed: Vec<String> = nodes
+        .iter()
+        .filter(|node| !timed.contains(node.as_str()))
+        .map(|node| escape(node))
+        .collect();
+    let operator =
+        |operator: &totals::Operator| format!("<tr>{}</tr>\n", cells(&operator.cells(measured)));
     let (memory, context_bytes) = measured.memory_chart();
     Ok(format!(
         include_str!("page.html.in"),
@@ -51,7 +61,11 @@ fn cells(texts: &[String]) -> String {
 
 /// The nodes that are fused with a layer stand under its name, where a browser's search finds them.
 fn layer_row(measured: &Measured, layer: &Layer) -> String {
-    let fused: String = node_names(&layer.nodes).iter().skip(1).map(|node| format!("<br>{}", escape(node))).collect();
+    let fused: String = node_names(&layer.nodes)
+        .iter()
+        .skip(1)
+        .map(|node| format!("<br>{}", escape(node)))
+        .collect();
     let link = format!("<a href='#n{}'>{}</a>", measured.shape_of(layer.row), escape(layer.name));
     format!("<tr><td>{link}{fused}</td>{}</tr>\n", cells(&layer.cells(measured, false)[1..]))
 }

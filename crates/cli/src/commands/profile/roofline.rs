@@ -1,9 +1,12 @@
-//! The limits of this CPU, measured by small models that do nothing but multiply, or nothing but move memory.
+//! The limits of this CPU, measured by small models that do nothing but multiply, or nothing but
+//! move memory.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use netkiln_driver::{BuildOptions, DType, Model, ModelOptions, Port, Result, StepInfo, Target, Tensor};
+use netkiln_driver::{
+    BuildOptions, DType, Model, ModelOptions, Port, Result, StepInfo, Target, Tensor,
+};
 use serde_json::{Value, json};
 
 use crate::table::amount;
@@ -11,7 +14,8 @@ use crate::table::amount;
 /// These fit a thread's own cache, the shared one, and neither.
 const WORKING_SETS: [usize; 3] = [256 << 10, 4 << 20, 64 << 20];
 
-/// The rows for each thread, the depth and the columns of a product that fits the cache and fills any register tile.
+/// The rows for each thread, the depth and the columns of a product that fits the cache and fills
+/// any register tile.
 const PRODUCT: [usize; 3] = [240, 256, 192];
 
 const PROBE_TIME: Duration = Duration::from_millis(30);
@@ -29,14 +33,23 @@ pub struct Roofline {
 
 /// The seconds of the quickest call of a model, given as the lines that compute `%y`.
 fn quickest(lines: &str, target: &Target, threads: usize) -> Result<f64> {
-    let model = Model::from_bytes(format!("kiln 1\n{lines}\noutput \"y\" = %y\n").into_bytes(), &ModelOptions::new())?;
+    let model = Model::from_bytes(
+        format!("kiln 1\n{lines}\noutput \"y\" = %y\n").into_bytes(),
+        &ModelOptions::new(),
+    )?;
     // Pages of zeros could all be one page.
     let filled = |port: &Port| {
         let shape = [port.bytes / port.dtype.size()];
-        Tensor::from_bytes(port.dtype, &shape, vec![if port.dtype == DType::F32 { 0x3f } else { 1 }; port.bytes])
+        Tensor::from_bytes(
+            port.dtype,
+            &shape,
+            vec![if port.dtype == DType::F32 { 0x3f } else { 1 }; port.bytes],
+        )
     };
     let inputs: Vec<Tensor> = model.signature().inputs.iter().map(filled).collect::<Result<_>>()?;
-    let mut session = model.compile(&BuildOptions::new().name("roofline").target(target.clone()))?.session(threads)?;
+    let mut session = model
+        .compile(&BuildOptions::new().name("roofline").target(target.clone()))?
+        .session(threads)?;
     let mut call = session.prepare(&inputs)?;
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < 4 || start.elapsed() < PROBE_TIME {
@@ -71,8 +84,13 @@ fn bandwidth(bytes: usize, target: &Target, threads: usize) -> Result<f64> {
 impl Roofline {
     pub fn measure(steps: &[StepInfo], target: &Target, threads: usize) -> Result<Roofline> {
         let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
-        let sizes = [(WORKING_SETS[0] * threads).min(WORKING_SETS[1] / 2), WORKING_SETS[1], WORKING_SETS[2]];
-        let weights: BTreeMap<usize, usize> = steps.iter().flat_map(|step| step.weights.clone()).collect();
+        let sizes = [
+            (WORKING_SETS[0] * threads).min(WORKING_SETS[1] / 2),
+            WORKING_SETS[1],
+            WORKING_SETS[2],
+        ];
+        let weights: BTreeMap<usize, usize> =
+            steps.iter().flat_map(|step| step.weights.clone()).collect();
         let weight_bytes = weights.values().sum();
         let largest = steps.iter().map(|step| step.bytes).fold(weight_bytes, usize::max);
         let needed = sizes.iter().take(sizes.partition_point(|&size| size <= largest).max(1));
@@ -81,7 +99,9 @@ impl Roofline {
             weight_bytes,
             float_peak: peak(["f32", "f32"], target, threads)?,
             integer_peak: has_integers.then(|| peak(["i16", "i8"], target, threads)).transpose()?,
-            bandwidths: needed.map(|&size| Ok((size, bandwidth(size, target, threads)?))).collect::<Result<_>>()?,
+            bandwidths: needed
+                .map(|&size| Ok((size, bandwidth(size, target, threads)?)))
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -90,10 +110,12 @@ impl Roofline {
         self.bandwidths.iter().rfind(|level| level.0 <= bytes).unwrap_or(&self.bandwidths[0]).1
     }
 
-    /// The least time for `runs` of `step` in a call, and what decides it. Its bytes are taken to come from as near as
-    /// they could, but all the model's other weights pass through the cache between two calls.
+    /// The least time for `runs` of `step` in a call, and what decides it. Its bytes are taken to
+    /// come from as near as they could, but all the model's other weights pass through the cache
+    /// between two calls.
     pub fn least_seconds(&self, step: &StepInfo, runs: usize) -> (f64, &'static str) {
-        let peak = self.integer_peak.filter(|_| step.multiplies_integers).unwrap_or(self.float_peak);
+        let peak =
+            self.integer_peak.filter(|_| step.multiplies_integers).unwrap_or(self.float_peak);
         let arithmetic = runs as f64 * step.operations as f64 / peak;
         let weights = step.weights.iter().map(|entry| entry.1).sum::<usize>().min(step.bytes);
         let near = runs as f64 * step.bytes as f64 / self.rate_over(step.bytes);
@@ -102,7 +124,8 @@ impl Roofline {
     }
 
     pub fn as_json(&self) -> Value {
-        let level = |&(bytes, rate): &(usize, f64)| json!({ "working_set": bytes, "gb_per_s": rate / 1e9 });
+        let level =
+            |&(bytes, rate): &(usize, f64)| json!({ "working_set": bytes, "gb_per_s": rate / 1e9 });
         json!({
             "float_gflops": self.float_peak / 1e9,
             "integer_gops": self.integer_peak.map(|peak| peak / 1e9),
@@ -114,9 +137,11 @@ impl Roofline {
 impl std::fmt::Display for Roofline {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "roofline: {}FLOP/s", amount(self.float_peak))?;
-        self.integer_peak.iter().try_for_each(|&peak| write!(f, ", {}OP/s in integers", amount(peak)))?;
-        self.bandwidths
+        self.integer_peak
             .iter()
-            .try_for_each(|&(bytes, rate)| write!(f, ", {}B/s over {}B", amount(rate), amount(bytes as f64)))
+            .try_for_each(|&peak| write!(f, ", {}OP/s in integers", amount(peak)))?;
+        self.bandwidths.iter().try_for_each(|&(bytes, rate)| {
+            write!(f, ", {}B/s over {}B", amount(rate), amount(bytes as f64))
+        })
     }
 }

@@ -30,7 +30,8 @@ pub fn load(arguments: &ModelArguments, calibration: &Path) -> Result<(Model, Ve
         }
         Ok((Model::load(&arguments.model, &options)?, axis))
     };
-    let (model, axis) = model_for(FirstAxis::Batch).or_else(|error| model_for(FirstAxis::Extra).map_err(|_| error))?;
+    let (model, axis) = model_for(FirstAxis::Batch)
+        .or_else(|error| model_for(FirstAxis::Extra).map_err(|_| error))?;
     let array_for = |port: &Port| {
         let named = arrays.iter().find(|(name, _)| *name == port.name);
         named.map(|(_, array)| array).with_context(|| format!("it has no array `{}`", port.name))

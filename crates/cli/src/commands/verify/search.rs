@@ -17,7 +17,8 @@ impl Search<'_> {
     pub fn first_difference(&self) -> Result<Option<String>> {
         let nodes = &self.model.graph.nodes;
         let computed = nodes.iter().enumerate().filter(|(_, node)| !node.inputs.is_empty());
-        let values = computed.flat_map(|(at, node)| node.outputs.iter().map(move |&value| (at, value)));
+        let values =
+            computed.flat_map(|(at, node)| node.outputs.iter().map(move |&value| (at, value)));
         let values: Vec<(usize, Value)> =
             values.filter(|&(_, value)| !self.model.type_of(value).dtype.is_packed()).collect();
         let expected = (self.evaluated)(&self.exposing(values.iter().map(|entry| entry.1)))?;
@@ -26,7 +27,8 @@ impl Search<'_> {
             if chosen.is_empty() {
                 return Ok(None);
             }
-            let actual = (self.compiled)(&self.exposing(chosen.iter().map(|&index| values[index].1)))?;
+            let actual =
+                (self.compiled)(&self.exposing(chosen.iter().map(|&index| values[index].1)))?;
             let wrong = chosen
                 .iter()
                 .zip(&actual)
@@ -35,14 +37,17 @@ impl Search<'_> {
         };
 
         let mut found = first_wrong((0..values.len()).collect())?;
-        // With every value an output, nothing is fused and little is rewritten, which hides a fault in either. So the
-        // model is then cut ever shorter, with only what crosses the cut as its outputs.
+        // With every value an output, nothing is fused and little is rewritten, which hides a fault
+        // in either. So the model is then cut ever shorter, with only what crosses the cut as its
+        // outputs.
         if found.is_none() {
             let last_reader = self.last_readers();
             let (mut sound, mut faulty) = (0, nodes.len() + 1);
             let mut cut = nodes.len();
             while cut > sound {
-                let crosses = |&index: &usize| values[index].0 < cut && last_reader[values[index].1.index()] >= cut;
+                let crosses = |&index: &usize| {
+                    values[index].0 < cut && last_reader[values[index].1.index()] >= cut
+                };
                 match first_wrong((0..values.len()).filter(crosses).collect())? {
                     Some(index) => (found, faulty) = (Some(index), cut),
                     None => sound = cut,
@@ -68,7 +73,8 @@ impl Search<'_> {
         open
     }
 
-    /// For each value, the position of the last node of the main graph that reads it. Results are read after all.
+    /// For each value, the position of the last node of the main graph that reads it. Results are
+    /// read after all.
     fn last_readers(&self) -> Vec<usize> {
         let (graph, mut last) = (&self.model.graph, vec![0; self.model.value_count()]);
         for (at, node) in graph.nodes.iter().enumerate() {

@@ -1,8 +1,8 @@
 //! A crate's modules, and which of them name which.
 //!
-//! Each path is followed through imports and re-exports to the module that defines it. Siblings are then compared at
-//! each level of the tree. A module and the folder that it is in may name each other, as a type does whose `impl`
-//! blocks are spread over files.
+//! Each path is followed through imports and re-exports to the module that defines it. Siblings are
+//! then compared at each level of the tree. A module and the folder that it is in may name each
+//! other, as a type does whose `impl` blocks are spread over files.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
@@ -15,7 +15,7 @@ use syn::{Item, UseTree};
 type Segments = Vec<String>;
 
 /// Globs may import each other, so following them has to end somewhere.
-const MOST_STEPS: usize = 8;
+const MAX_STEPS: usize = 8;
 
 /// After a name that both a module and a function have, this chooses the module.
 const AS_MODULE: &str = "self";
@@ -64,7 +64,9 @@ impl Module {
     fn import(&mut self, prefix: &[String], tree: &UseTree) {
         let (name, alias) = match tree {
             UseTree::Path(path) => return self.import(&joined(prefix, &path.ident), &path.tree),
-            UseTree::Group(group) => return group.items.iter().for_each(|tree| self.import(prefix, tree)),
+            UseTree::Group(group) => {
+                return group.items.iter().for_each(|tree| self.import(prefix, tree));
+            }
             UseTree::Glob(_) => {
                 self.mentioned.insert(prefix.to_vec());
                 return self.globs.push(prefix.to_vec());
@@ -121,13 +123,15 @@ impl Visit<'_> for Module {
     }
 
     fn visit_path(&mut self, path: &syn::Path) {
-        self.mentioned.insert(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        self.mentioned
+            .insert(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
         visit::visit_path(self, path);
     }
 }
 
 fn parse(file: &Path) -> Vec<Item> {
-    let text = std::fs::read_to_string(file).unwrap_or_else(|cause| panic!("{}: {cause}", file.display()));
+    let text =
+        std::fs::read_to_string(file).unwrap_or_else(|cause| panic!("{}: {cause}", file.display()));
     syn::parse_file(&text).unwrap_or_else(|cause| panic!("{}: {cause}", file.display())).items
 }
 
@@ -138,7 +142,8 @@ enum Meaning {
     Item(Segments),
 }
 
-/// For each module, the siblings that it or a module within it names, each with one place that does.
+/// For each module, the siblings that it or a module within it names, each with one place that
+/// does.
 type Uses = BTreeMap<Segments, BTreeMap<Segments, String>>;
 
 #[derive(Default)]
@@ -149,10 +154,9 @@ impl Crate {
     pub fn read(source: &Path) -> Crate {
         let mut all = Crate::default();
         all.add(Vec::new(), source, &parse(&source.join("lib.rs")));
-        let exported = all
-            .0
-            .iter()
-            .flat_map(|(path, module)| module.exported_macros.iter().map(|name| (name.clone(), joined(path, name))));
+        let exported = all.0.iter().flat_map(|(path, module)| {
+            module.exported_macros.iter().map(|name| (name.clone(), joined(path, name)))
+        });
         let exported: Vec<_> = exported.collect();
         all.0.entry(Vec::new()).or_default().imported.extend(exported);
         all
@@ -162,8 +166,11 @@ impl Crate {
         let module = Module::of(items);
         for child in &module.children {
             let inner = folder.join(child.ident.to_string());
-            let file = Some(inner.with_extension("rs")).filter(|file| file.exists()).unwrap_or(inner.join("mod.rs"));
-            let items = child.content.as_ref().map_or_else(|| parse(&file), |content| content.1.clone());
+            let file = Some(inner.with_extension("rs"))
+                .filter(|file| file.exists())
+                .unwrap_or(inner.join("mod.rs"));
+            let items =
+                child.content.as_ref().map_or_else(|| parse(&file), |content| content.1.clone());
             self.add(joined(&path, &child.ident), &inner, &items);
         }
         self.0.insert(path, module);
@@ -177,12 +184,15 @@ impl Crate {
                 "crate" => at.clear(),
                 "self" => {}
                 "super" => _ = at.pop(),
-                _ => match self.look_up(&at, name, position + 1 == path.len(), steps.checked_sub(1)?) {
-                    Some(Meaning::Module(inner)) => at = inner,
-                    // A macro may have defined it.
-                    None if position > 0 => return Some(Meaning::Item(at)),
-                    item => return item,
-                },
+                _ => {
+                    match self.look_up(&at, name, position + 1 == path.len(), steps.checked_sub(1)?)
+                    {
+                        Some(Meaning::Module(inner)) => at = inner,
+                        // A macro may have defined it.
+                        None if position > 0 => return Some(Meaning::Item(at)),
+                        item => return item,
+                    }
+                }
             }
         }
         Some(Meaning::Module(at))
@@ -190,7 +200,8 @@ impl Crate {
 
     fn look_up(&self, at: &[String], name: &str, is_last: bool, steps: usize) -> Option<Meaning> {
         let (module, child) = (&self.0[at], joined(at, name));
-        // A function may have the name of a module, and only the module can have a path go on from it.
+        // A function may have the name of a module, and only the module can have a path go on from
+        // it.
         if self.0.contains_key(&child) && !(is_last && module.imported.contains_key(name)) {
             Some(Meaning::Module(child))
         } else if module.defined.contains(name) {
@@ -199,7 +210,9 @@ impl Crate {
             self.resolve(at, &if is_last { path.clone() } else { joined(path, AS_MODULE) }, steps)
         } else {
             module.globs.iter().find_map(|glob| match self.resolve(at, glob, steps.min(2))? {
-                Meaning::Module(other) => self.look_up(&other, name, is_last, steps.checked_sub(1)?),
+                Meaning::Module(other) => {
+                    self.look_up(&other, name, is_last, steps.checked_sub(1)?)
+                }
                 Meaning::Item(_) => None,
             })
         }
@@ -209,13 +222,21 @@ impl Crate {
         let mut uses = Uses::new();
         for (user, module) in &self.0 {
             for path in &module.mentioned {
-                let Some(Meaning::Module(used) | Meaning::Item(used)) = self.resolve(user, path, MOST_STEPS) else {
+                let Some(Meaning::Module(used) | Meaning::Item(used)) =
+                    self.resolve(user, path, MAX_STEPS)
+                else {
                     continue;
                 };
-                let Some(level) = user.iter().zip(&used).position(|(a, b)| a != b) else { continue };
+                let Some(level) = user.iter().zip(&used).position(|(a, b)| a != b) else {
+                    continue;
+                };
                 let spelled = path.strip_suffix(&[AS_MODULE.to_owned()]).unwrap_or(path).join("::");
-                let witness = format!("{} names {spelled}, of {}", user.join("::"), used.join("::"));
-                uses.entry(user[..=level].to_vec()).or_default().entry(used[..=level].to_vec()).or_insert(witness);
+                let witness =
+                    format!("{} names {spelled}, of {}", user.join("::"), used.join("::"));
+                uses.entry(user[..=level].to_vec())
+                    .or_default()
+                    .entry(used[..=level].to_vec())
+                    .or_insert(witness);
             }
         }
         uses
@@ -237,7 +258,9 @@ impl Crate {
 fn shortest_circle(uses: &Uses, start: &Segments) -> Option<Vec<String>> {
     let (mut seen, mut pending) = (BTreeSet::new(), VecDeque::from([(start, Vec::new())]));
     while let Some((at, way)) = pending.pop_front() {
-        for (next, witness) in uses.get(at).into_iter().flatten().filter(|(next, _)| seen.insert(*next)) {
+        for (next, witness) in
+            uses.get(at).into_iter().flatten().filter(|(next, _)| seen.insert(*next))
+        {
             let mut way = joined(&way, witness);
             if next == start {
                 // The same circle is then found alike from each of its modules.

@@ -1,6 +1,7 @@
 //! A handle on a value under construction, with which compositions read like their formulas.
 //!
-//! Methods adapt their operands as NumPy would, and guard with an assertion what they cannot prove about sizes.
+//! Methods adapt their operands as NumPy would, and guard with an assertion what they cannot prove
+//! about sizes.
 
 mod math;
 mod network;
@@ -66,9 +67,11 @@ impl<'b> Expr<'b> {
         resolve_axis(axis, self.rank())
     }
 
-    /// The last axis for 1, the one before it for 2, and so on. If there is none, the builder fails.
+    /// The last axis for 1, the one before it for 2, and so on. If there is none, the builder
+    /// fails.
     ///
-    /// Subtracting from the rank is no substitute: after any error, what should be a matrix is a scalar placeholder.
+    /// Subtracting from the rank is no substitute: after any error, what should be a matrix is a
+    /// scalar placeholder.
     pub fn axis_from_end(self, place: u8) -> usize {
         self.axis(-i64::from(place)).unwrap_or_else(|error| {
             self.builder.fail(error);
@@ -130,7 +133,9 @@ impl<'b> Expr<'b> {
 
 /// The axis of a tensor of some rank that a number names, where a negative one counts from the end.
 pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
-    let resolved = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&axis| axis < rank);
+    let resolved = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis })
+        .ok()
+        .filter(|&axis| axis < rank);
     resolved.ok_or_else(|| invalid!("there is no axis {axis} in a tensor of rank {rank}"))
 }
 

@@ -23,12 +23,15 @@ impl<'b> Expr<'b> {
         self.reduce(Reduction::Sum, axes)
     }
 
-    /// Narrow integers are summed as i64, since their mean fits their type where their sum and count do not.
+    /// Narrow integers are summed as i64, since their mean fits their type where their sum and
+    /// count do not.
     pub fn mean(self, axes: &[usize]) -> Self {
-        let count = ascending(axes).into_iter().fold(Dim::ONE, |count, axis| count * self.dim(axis));
+        let count =
+            ascending(axes).into_iter().fold(Dim::ONE, |count, axis| count * self.dim(axis));
         let is_narrow_integer = self.dtype().is_integer() && self.dtype().bits() < 64;
         let sum = if is_narrow_integer { self.cast(DType::I64) } else { self.widen() }.sum(axes);
-        let mean = if sum.dtype().is_float() { sum * sum.like(&count).recip() } else { sum / &count };
+        let mean =
+            if sum.dtype().is_float() { sum * sum.like(&count).recip() } else { sum / &count };
         mean.cast(self.dtype())
     }
 
@@ -46,13 +49,16 @@ impl<'b> Expr<'b> {
 
     fn contract(self, op: Op, other: Self) -> Self {
         if self.dtype() == DType::I8 {
-            return self.builder().fail(crate::invalid!("{} cannot be contracted before it is widened", self.ty()));
+            return self
+                .builder()
+                .fail(crate::invalid!("{} cannot be contracted before it is widened", self.ty()));
         }
         let result = self.builder().emit(op, &[self.widen(), other.widen()]);
         if self.dtype().is_float() { result.cast(self.dtype()) } else { result }
     }
 
-    /// The matrix product as NumPy defines it: batches broadcast, and a vector stands for a row or a column.
+    /// The matrix product as NumPy defines it: batches broadcast, and a vector stands for a row or
+    /// a column.
     pub fn matmul(self, other: Self) -> Self {
         self.builder().attempt(|| {
             ensure!(self.rank() > 0 && other.rank() > 0, "a scalar has no matrix product");
@@ -61,10 +67,12 @@ impl<'b> Expr<'b> {
                 (1, rank) => self.unsqueeze(&[0]).matmul(other).squeeze(&[rank - 2]),
                 (left, right) => {
                     let (depth, other_depth) = (self.dim(left - 1), other.dim(right - 2));
-                    let message = || format!("{} cannot be multiplied by {}", self.ty(), other.ty());
+                    let message =
+                        || format!("{} cannot be multiplied by {}", self.ty(), other.ty());
                     self.builder().require_equal(&depth, &other_depth, message);
                     let depth = if other_depth.as_const().is_some() { other_depth } else { depth };
-                    let pair = [self.with_extent(left - 1, &depth), other.with_extent(right - 2, &depth)];
+                    let pair =
+                        [self.with_extent(left - 1, &depth), other.with_extent(right - 2, &depth)];
                     let aligned = Expr::aligned(&pair, 2);
                     aligned[0].contract(Op::MatMul, aligned[1])
                 }
@@ -85,7 +93,10 @@ impl<'b> Expr<'b> {
     fn convolve(self, op: Op, weights: Self, groups: usize) -> Self {
         let channels = weights.dim(weights.rank().saturating_sub(2)) * groups;
         let x = self.with_extent(self.rank().saturating_sub(1), &channels);
-        x.require_window_fits(&op, &[x.ty().with_dtype(DType::F32), weights.ty().with_dtype(DType::F32)]);
+        x.require_window_fits(
+            &op,
+            &[x.ty().with_dtype(DType::F32), weights.ty().with_dtype(DType::F32)],
+        );
         x.contract(op, weights)
     }
 

@@ -7,25 +7,33 @@ impl<'b> Expr<'b> {
     ///
     /// The last `kept` axes are left alone.
     pub(crate) fn aligned(operands: &[Self], kept: usize) -> Vec<Self> {
-        let (b, rank) = (operands[0].builder(), operands.iter().map(|x| x.rank()).max().unwrap_or(0));
+        let (b, rank) =
+            (operands[0].builder(), operands.iter().map(|x| x.rank()).max().unwrap_or(0));
         let mut aligned: Vec<Self> = operands.iter().map(|x| x.with_rank(rank)).collect();
         for axis in 0..rank.saturating_sub(kept) {
             let extents = aligned.iter().map(|x| x.dim(axis));
-            let common = extents.reduce(|common, next| b.broadcast_extent(&common, &next)).unwrap_or(Dim::ONE);
+            let common = extents
+                .reduce(|common, next| b.broadcast_extent(&common, &next))
+                .unwrap_or(Dim::ONE);
             aligned.iter_mut().for_each(|x| *x = x.stretched(axis, &common));
         }
         aligned
     }
 
-    /// Gives an axis an extent that it must have already, unless it has 1. Only a literal 1 is left as it is.
+    /// Gives an axis an extent that it must have already, unless it has 1. Only a literal 1 is left
+    /// as it is.
     fn stretched(self, axis: usize, extent: &Dim) -> Self {
         let (b, own) = (self.builder(), self.dim(axis));
         if own.is_one() {
             return self;
-        } else if own.differs_from(&Dim::ONE) || b.are_equal(&own, extent) || is_one_only_with(&own, extent) {
+        } else if own.differs_from(&Dim::ONE)
+            || b.are_equal(&own, extent)
+            || is_one_only_with(&own, extent)
+        {
             return self.with_extent(axis, extent);
         }
-        let message = format!("axis {axis} of {} has extent {own}, where {extent} or 1 is needed", self.ty());
+        let message =
+            format!("axis {axis} of {} has extent {own}, where {extent} or 1 is needed", self.ty());
         b.require(b.dim(&own).equal(extent) | b.dim(&own).equal(1), message);
         self.gather(axis, b.iota(extent.clone()).min(&(own - 1).maximum(&Dim::ZERO)))
     }
@@ -41,7 +49,9 @@ impl<'b> Expr<'b> {
         if current == *extent {
             return self;
         }
-        let message = || format!("axis {axis} of {} has extent {current}, where {extent} is needed", self.ty());
+        let message = || {
+            format!("axis {axis} of {} has extent {current}, where {extent} is needed", self.ty())
+        };
         self.builder().require_equal(&current, extent, message);
         self.builder().attempt(|| {
             let mut shape = self.shape();
@@ -53,7 +63,11 @@ impl<'b> Expr<'b> {
     /// Restates every extent, as [`Expr::with_extent`] does.
     pub fn with_extents(self, shape: &[Dim]) -> Self {
         self.builder().attempt(|| {
-            ensure!(self.rank() == shape.len(), "expected the shape {shape:?}, but found {}", self.ty());
+            ensure!(
+                self.rank() == shape.len(),
+                "expected the shape {shape:?}, but found {}",
+                self.ty()
+            );
             Ok(shape.iter().enumerate().fold(self, |x, (axis, extent)| x.with_extent(axis, extent)))
         })
     }
@@ -78,7 +92,8 @@ impl<'b> Expr<'b> {
         self.builder().attempt(|| {
             let (mut shape, mut sorted) = (self.shape(), axes.to_vec());
             sorted.sort_unstable();
-            let fits = sorted.is_sorted_by(|a, b| a < b) && sorted.iter().all(|&axis| axis < shape.len() + axes.len());
+            let fits = sorted.is_sorted_by(|a, b| a < b)
+                && sorted.iter().all(|&axis| axis < shape.len() + axes.len());
             ensure!(fits, "the axes {axes:?} cannot be added to {}", self.ty());
             sorted.into_iter().for_each(|axis| shape.insert(axis, Dim::ONE));
             Ok(self.apply(Op::Reshape { shape }))
@@ -88,14 +103,19 @@ impl<'b> Expr<'b> {
     /// Removes axes, whose extents must be 1.
     pub fn squeeze(self, axes: &[usize]) -> Self {
         let x = axes.iter().fold(self, |x, &axis| x.with_extent(axis, &Dim::ONE));
-        let shape = (0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.dim(axis)).collect();
+        let shape =
+            (0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.dim(axis)).collect();
         x.apply(Op::Reshape { shape })
     }
 
     /// Lays a vector, or a single element, along one axis of a tensor of some rank.
     pub fn along(self, axis: usize, rank: usize) -> Self {
         let count = self.element_count();
-        self.reshape(&(0..rank).map(|other| if other == axis { count.clone() } else { Dim::ONE }).collect::<Vec<_>>())
+        self.reshape(
+            &(0..rank)
+                .map(|other| if other == axis { count.clone() } else { Dim::ONE })
+                .collect::<Vec<_>>(),
+        )
     }
 
     pub fn transpose(self, order: &[usize]) -> Self {
@@ -113,23 +133,30 @@ impl<'b> Expr<'b> {
     pub fn broadcast_to(self, shape: &[Dim]) -> Self {
         self.builder().require_extents(shape);
         let fit = |x: Self, (axis, extent)| x.stretched(axis, extent);
-        shape.iter().enumerate().fold(self.with_rank(shape.len()), fit).apply(Op::Broadcast { shape: shape.to_vec() })
+        shape
+            .iter()
+            .enumerate()
+            .fold(self.with_rank(shape.len()), fit)
+            .apply(Op::Broadcast { shape: shape.to_vec() })
     }
 
     /// Takes `size` elements from `start` along one axis, which must be in range.
     pub fn narrow(self, axis: usize, start: impl Into<Dim>, size: impl Into<Dim>) -> Self {
         let (start, size) = (start.into(), size.into());
-        let message = || format!("{size} elements from {start} are outside axis {axis} of {}", self.ty());
+        let message =
+            || format!("{size} elements from {start} are outside axis {axis} of {}", self.ty());
         self.builder().require_extents(&[start.clone(), size.clone()]);
         self.builder().require_at_most(&(&start + &size), &self.dim(axis), message);
         self.stride(axis, start, 1, size)
     }
 
-    /// Takes `size` elements, `step` apart, along one axis. The caller knows that they are in range.
+    /// Takes `size` elements, `step` apart, along one axis. The caller knows that they are in
+    /// range.
     pub fn stride(self, axis: usize, start: Dim, step: i64, size: Dim) -> Self {
         self.builder().attempt(|| {
             self.ty().extent(axis)?;
-            let (mut starts, mut steps, mut sizes) = (vec![Dim::ZERO; self.rank()], vec![1; self.rank()], self.shape());
+            let (mut starts, mut steps, mut sizes) =
+                (vec![Dim::ZERO; self.rank()], vec![1; self.rank()], self.shape());
             steps[axis] = if size.upper_bound() > 1 { step } else { 1 };
             (starts[axis], sizes[axis]) = (start, size);
             Ok(self.apply(Op::Slice { start: starts, step: steps, size: sizes }))
@@ -169,7 +196,11 @@ impl<'b> Expr<'b> {
     }
 
     fn as_indices(self) -> Self {
-        if self.dtype().is_integer() && self.dtype() != DType::I32 { self.cast(DType::I64) } else { self }
+        if self.dtype().is_integer() && self.dtype() != DType::I32 {
+            self.cast(DType::I64)
+        } else {
+            self
+        }
     }
 
     /// Looks up indices along an axis. A negative index is a fault.
@@ -186,8 +217,12 @@ impl<'b> Expr<'b> {
 
     /// Writes `updates[i]` to row `indices[i]`, or combines it with that row.
     pub fn scatter(self, indices: Self, updates: Self, combine: Option<Binary>) -> Self {
-        let shape: Vec<Dim> = [indices.dim(0)].into_iter().chain(self.shape().into_iter().skip(1)).collect();
-        self.builder().emit(Op::Scatter { combine }, &[self, indices.as_indices(), updates.with_extents(&shape)])
+        let shape: Vec<Dim> =
+            [indices.dim(0)].into_iter().chain(self.shape().into_iter().skip(1)).collect();
+        self.builder().emit(
+            Op::Scatter { combine },
+            &[self, indices.as_indices(), updates.with_extents(&shape)],
+        )
     }
 }
 
@@ -217,7 +252,8 @@ fn is_one_only_with(own: &Dim, extent: &Dim) -> bool {
     own.at_most(extent) && extent.minimum(&2.into()).at_most(own)
 }
 
-/// Among extents that must be equal, the one to go on with: a number if there is one, or else the first.
+/// Among extents that must be equal, the one to go on with: a number if there is one, or else the
+/// first.
 fn simplest<'a>(extents: impl Iterator<Item = &'a Dim>) -> Option<&'a Dim> {
     extents.min_by_key(|extent| extent.as_const().is_none())
 }

@@ -36,7 +36,11 @@ pub(super) fn given_scale(n: &Call) -> Option<f64> {
 
 /// Scores in the type that `softmax_precision` asks for, or a wider one.
 fn precise<'b>(n: &Call<'_, 'b>, scores: Expr<'b>) -> Result<Expr<'b>> {
-    Ok(if n.dtype("softmax_precision")? == Some(DType::F64) { scores.cast(DType::F64) } else { scores })
+    Ok(if n.dtype("softmax_precision")? == Some(DType::F64) {
+        scores.cast(DType::F64)
+    } else {
+        scores
+    })
 }
 
 fn attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
@@ -46,12 +50,19 @@ fn attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let raw = compose::attention_scores(query, key, n.given_float("scale"));
     let scores = precise(n, compose::soft_cap(raw, n.float("softcap", 0.0)))?;
     let bias = attention_bias(n, scores)?;
-    let weights = bias.map_or_else(|| scores.softmax(3), |bias| compose::masked_softmax(scores, bias));
+    let weights =
+        bias.map_or_else(|| scores.softmax(3), |bias| compose::masked_softmax(scores, bias));
     let stages = [raw, scores, bias.map_or(scores, |bias| scores + bias), weights];
     let shown = stages.get(n.count("qk_matmul_output_mode", 0)?);
     let shown = shown.ok_or_else(|| invalid!("its qk_matmul_output_mode is above 3"))?;
-    let y = compose::grouped_product(weights.cast(value.widen().dtype()), value.widen()).cast(query.dtype());
-    Ok(vec![if n.input(0)?.rank() == 3 { merge_heads(y) } else { y }, key, value, shown.cast(query.dtype())])
+    let y = compose::grouped_product(weights.cast(value.widen().dtype()), value.widen())
+        .cast(query.dtype());
+    Ok(vec![
+        if n.input(0)?.rank() == 3 { merge_heads(y) } else { y },
+        key,
+        value,
+        shown.cast(query.dtype()),
+    ])
 }
 
 /// What the mask, the causal rule, the window and the keys' lengths add to the scores.
@@ -59,7 +70,8 @@ fn attention_bias<'b>(n: &Call<'_, 'b>, scores: Expr<'b>) -> Result<Option<Expr<
     let (lengths, hidden) = (n.optional(6)?, f64::NEG_INFINITY);
     let mut bias = n.optional(3)?.map(|mask| {
         let mask = mask.with_rank(4);
-        let mask = if mask.dtype() == DType::Bool { mask.select(scores.like(0.0), hidden) } else { mask };
+        let mask =
+            if mask.dtype() == DType::Bool { mask.select(scores.like(0.0), hidden) } else { mask };
         let missing = [Dim::ZERO, Dim::ZERO, Dim::ZERO, scores.dim(3) - mask.dim(3)];
         mask.cast(scores.dtype()).pad(&[Dim::ZERO; 4], &missing, hidden)
     });
@@ -100,7 +112,9 @@ fn flex_attention<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn rotary_embedding<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, positions) = (heads(n, 0, "num_heads")?, n.optional(3)?);
-    let turned = Some(n.count("rotary_embedding_dim", 0)?).filter(|&size| size > 0).map_or(x.dim(3), Dim::from);
+    let turned = Some(n.count("rotary_embedding_dim", 0)?)
+        .filter(|&size| size > 0)
+        .map_or(x.dim(3), Dim::from);
     let [cos, sin] = [n.input(1)?, n.input(2)?].map(|table| {
         let rows = positions.map_or(table, |positions| table.gather(0, positions));
         rows.narrow(2, 0, turned.floor_div(&2.into())).unsqueeze(&[1])
@@ -132,9 +146,13 @@ fn causal_conv<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let window = Window { dilations: vec![dilation], ..Window::unit(1) };
     window.check(&x.ty(), &[weights.dim(2)])?;
     let history = [x.dim(0), x.dim(1), (weights.dim(2) - 1) * dilation];
-    let past = n.optional(3)?.unwrap_or_else(|| n.builder.full(x.dtype(), &history, 0.0)).with_extents(&history);
+    let past = n
+        .optional(3)?
+        .unwrap_or_else(|| n.builder.full(x.dtype(), &history, 0.0))
+        .with_extents(&history);
     let joined = Expr::concat(&[past, x], 2);
-    let channels = weights.dim(0).as_usize().ok_or_else(|| invalid!("its channels must be fixed"))?;
+    let channels =
+        weights.dim(0).as_usize().ok_or_else(|| invalid!("its channels must be fixed"))?;
     let is_gated = n.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
     if x.dim(2).is_zero() {
         return Ok(vec![x, past]);
@@ -148,11 +166,19 @@ fn causal_conv<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 fn linear_attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     // This is a hint about speed.
     n.ignore(&["chunk_size"]);
-    let rules =
-        [("gated_delta", [true; 2]), ("linear", [false; 2]), ("gated", [true, false]), ("delta", [false, true])];
+    let rules = [
+        ("gated_delta", [true; 2]),
+        ("linear", [false; 2]),
+        ("gated", [true, false]),
+        ("delta", [false, true]),
+    ];
     let (decay, rate) = (n.optional(4)?, n.optional(5)?);
-    ensure!(n.choice("update_rule", &rules)? == [decay.is_some(), rate.is_some()], "its inputs do not fit its rule");
-    let (mut query, mut key) = (heads(n, 0, "q_num_heads")?.widen(), heads(n, 1, "kv_num_heads")?.widen());
+    ensure!(
+        n.choice("update_rule", &rules)? == [decay.is_some(), rate.is_some()],
+        "its inputs do not fit its rule"
+    );
+    let (mut query, mut key) =
+        (heads(n, 0, "q_num_heads")?.widen(), heads(n, 1, "kv_num_heads")?.widen());
     if let count @ 1.. = n.count("v_num_heads", 0)? {
         (query, key) = (repeat_heads(query, &count.into()), repeat_heads(key, &count.into()));
     }
@@ -160,18 +186,22 @@ fn linear_attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let decay = decay.map(|decay| split_heads(decay.cast(key.dtype()), &key.dim(1)).exp());
     let rate = rate.map(|rate| split_heads(rate.cast(key.dtype()), &rate.dim(2)));
     let (dtype, shape) = (n.input(0)?.dtype(), [key.dim(0), key.dim(1), key.dim(3), value.dim(3)]);
-    let past = n.optional(3)?.unwrap_or_else(|| n.builder.full(dtype, &shape, 0.0)).with_extents(&shape);
-    let results = compose::scan(n.builder, &query.dim(2), &[past.cast(key.dtype())], |time, state| {
-        let row = |x: Expr<'b>| x.gather(2, time).unsqueeze(&[2]);
-        let column = |x: Expr<'b>| x.gather(2, time).unsqueeze(&[3]);
-        let kept = decay.map_or(state[0], |decay| state[0] * column(decay));
-        let written = rate.map_or(row(value), |rate| row(rate) * (row(value) - row(key).matmul(kept)));
-        let next = kept + column(key) * written;
-        let history = (n.output_count > 2).then_some(next);
-        let read = compose::grouped_product(row(query), next).squeeze(&[2]);
-        Ok::<_, GraphError>([next, read].into_iter().chain(history).collect())
-    })?;
-    let scale = given_scale(n).map_or_else(|| key.like(&key.dim(3)).sqrt().recip(), |scale| key.like(scale));
+    let past =
+        n.optional(3)?.unwrap_or_else(|| n.builder.full(dtype, &shape, 0.0)).with_extents(&shape);
+    let results =
+        compose::scan(n.builder, &query.dim(2), &[past.cast(key.dtype())], |time, state| {
+            let row = |x: Expr<'b>| x.gather(2, time).unsqueeze(&[2]);
+            let column = |x: Expr<'b>| x.gather(2, time).unsqueeze(&[3]);
+            let kept = decay.map_or(state[0], |decay| state[0] * column(decay));
+            let written =
+                rate.map_or(row(value), |rate| row(rate) * (row(value) - row(key).matmul(kept)));
+            let next = kept + column(key) * written;
+            let history = (n.output_count > 2).then_some(next);
+            let read = compose::grouped_product(row(query), next).squeeze(&[2]);
+            Ok::<_, GraphError>([next, read].into_iter().chain(history).collect())
+        })?;
+    let scale = given_scale(n)
+        .map_or_else(|| key.like(&key.dim(3)).sqrt().recip(), |scale| key.like(scale));
     let y = merge_heads(results[1].move_axis(0, 2) * scale).cast(dtype);
     let history = results.get(2).map(|states| states.move_axis(0, 1).cast(past.dtype()));
     Ok([y, results[0].cast(past.dtype())].into_iter().chain(history).collect())

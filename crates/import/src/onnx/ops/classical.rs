@@ -1,4 +1,5 @@
-//! Linear models of the `ai.onnx.ml` domain, and what all its models share: labels and transforms of scores.
+//! Linear models of the `ai.onnx.ml` domain, and what all its models share: labels and transforms
+//! of scores.
 
 use std::f64::consts::{PI, SQRT_2};
 use std::rc::Rc;
@@ -10,7 +11,9 @@ use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[
     items("LinearClassifier", 1, classify),
-    one("LinearRegressor", 1, |n| Ok(Transform::named(n)?.apply(linear(n, n.count("targets", 1)?)?))),
+    one("LinearRegressor", 1, |n| {
+        Ok(Transform::named(n)?.apply(linear(n, n.count("targets", 1)?)?))
+    }),
     items("ZipMap", 1, zip_map),
 ];
 
@@ -20,7 +23,9 @@ pub(super) fn floats<'b>(n: &Call<'_, 'b>, name: &str) -> Result<Expr<'b>> {
 
 fn linear<'b>(n: &Call<'_, 'b>, count: usize) -> Result<Expr<'b>> {
     let x = n.input(0)?.cast(DType::F32).with_rank(2);
-    let y = x.matmul(floats(n, "coefficients")?.reshape(&[Dim::from(count), x.dim(1)]).transpose(&[1, 0]));
+    let y = x.matmul(
+        floats(n, "coefficients")?.reshape(&[Dim::from(count), x.dim(1)]).transpose(&[1, 0]),
+    );
     Ok(if n.has("intercepts") { y + floats(n, "intercepts")? } else { y })
 }
 
@@ -50,7 +55,10 @@ impl Transform {
     }
 
     pub fn numbered(n: &Call) -> Result<Transform> {
-        Ok(TRANSFORMS.get(n.count("post_transform", 0)?).ok_or_else(|| invalid!("it has no such post_transform"))?.1)
+        Ok(TRANSFORMS
+            .get(n.count("post_transform", 0)?)
+            .ok_or_else(|| invalid!("it has no such post_transform"))?
+            .1)
     }
 
     pub fn apply(self, scores: Expr) -> Expr {
@@ -58,8 +66,11 @@ impl Transform {
             Transform::None => scores,
             Transform::Softmax => scores.softmax(1),
             Transform::Logistic => scores.sigmoid(),
-            Transform::SoftmaxZero => scores.abs().greater(1e-7).select(scores, f64::NEG_INFINITY).softmax(1),
-            // Winitzki's approximation of the inverse error function, which ONNX's reference code uses too.
+            Transform::SoftmaxZero => {
+                scores.abs().greater(1e-7).select(scores, f64::NEG_INFINITY).softmax(1)
+            }
+            // Winitzki's approximation of the inverse error function, which ONNX's reference code
+            // uses too.
             Transform::Probit => {
                 let (x, a) = (scores * 2.0 - 1.0, 0.147);
                 let logarithm = ((-x + 1.0) * (x + 1.0)).ln();
@@ -108,7 +119,8 @@ pub(super) fn most_likely(scores: Expr) -> Expr {
 fn classify<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     // This records how the model was trained.
     n.ignore(&["multi_class"]);
-    let (labels, count) = (Labels::of(n, "classlabels_ints")?, n.required("intercepts", Call::floats)?.len());
+    let (labels, count) =
+        (Labels::of(n, "classlabels_ints")?, n.required("intercepts", Call::floats)?.len());
     ensure!(labels.count() == count, "it needs a row of coefficients for each label");
     let scores = linear(n, count)?;
     Ok(vec![labels.at(n, most_likely(scores)), Item::Tensor(Transform::named(n)?.apply(scores))])
@@ -121,5 +133,8 @@ fn zip_map<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         Labels::Integers(labels) => serde_json::json!(labels),
         Labels::Strings(labels) => serde_json::json!(labels[..]),
     };
-    Ok(vec![Item::Maps(rows.with_extents(&[rows.dim(0), labels.count().into()]), keys.to_string().into())])
+    Ok(vec![Item::Maps(
+        rows.with_extents(&[rows.dim(0), labels.count().into()]),
+        keys.to_string().into(),
+    )])
 }

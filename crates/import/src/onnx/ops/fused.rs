@@ -18,7 +18,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("FusedGemm", 1, fused_gemm),
     one("FusedMatMul", 1, fused_matmul),
     one("Gelu", 1, |n| Ok(n.input(0)?.unary(Unary::Gelu))),
-    one("GemmFastGelu", 1, |n| Ok(n.plus_optional(n.input(0)?.matmul(n.input(1)?), 2)?.unary(Unary::GeluTanh))),
+    one("GemmFastGelu", 1, |n| {
+        Ok(n.plus_optional(n.input(0)?.matmul(n.input(1)?), 2)?.unary(Unary::GeluTanh))
+    }),
     one("GroupNorm", 1, |n| group_norm(n, n.input(0)?)),
     one("NhwcConv", 1, nhwc_conv),
     one("QuickGelu", 1, |n| n.input(0).map(|x| x * (x * n.float("alpha", 1.702)).sigmoid())),
@@ -34,13 +36,22 @@ fn epsilon(n: &Call) -> f32 {
 
 fn skip_and_normalize<'b>(n: &Call<'_, 'b>, subtract_mean: bool) -> Result<Vec<Expr<'b>>> {
     let (dtype, axes) = (n.input(0)?.dtype(), [n.input(0)?.axis(-1)?]);
-    let sum = n.plus_optional(n.input(0)?.widen() + n.input(1)?.widen(), if subtract_mean { 4 } else { 3 })?;
+    let sum = n.plus_optional(
+        n.input(0)?.widen() + n.input(1)?.widen(),
+        if subtract_mean { 4 } else { 3 },
+    )?;
     let scaled = sum.normalize(&axes, epsilon(n), subtract_mean) * n.input(2)?.widen();
     let y = if subtract_mean { n.plus_optional(scaled, 3)? } else { scaled };
     let mean = sum.mean(&axes);
     let centred = if subtract_mean { sum - mean } else { sum };
-    let inverse_deviation = ((centred * centred).mean(&axes) + f64::from(epsilon(n))).sqrt().recip();
-    Ok(vec![y.cast(dtype), mean.cast(DType::F32), inverse_deviation.cast(DType::F32), sum.cast(dtype)])
+    let inverse_deviation =
+        ((centred * centred).mean(&axes) + f64::from(epsilon(n))).sqrt().recip();
+    Ok(vec![
+        y.cast(dtype),
+        mean.cast(DType::F32),
+        inverse_deviation.cast(DType::F32),
+        sum.cast(dtype),
+    ])
 }
 
 fn embed_and_normalize<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
@@ -62,11 +73,16 @@ fn embed_and_normalize<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 
 fn fused_matmul<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let operand = |index, swaps, rotates| {
-        let (mut x, swaps, rotates) = (n.input(index)?.widen(), n.flag(swaps, false), n.flag(rotates, false));
+        let (mut x, swaps, rotates) =
+            (n.input(index)?.widen(), n.flag(swaps, false), n.flag(rotates, false));
         if rotates {
             x = x.move_axis(0, x.axis(-2)?);
         }
-        Ok::<_, Error>(if swaps && x.rank() > 1 { x.move_axis(x.rank() - 1, x.rank() - 2) } else { x })
+        Ok::<_, Error>(if swaps && x.rank() > 1 {
+            x.move_axis(x.rank() - 1, x.rank() - 2)
+        } else {
+            x
+        })
     };
     let y = operand(0, "transA", "transBatchA")?.matmul(operand(1, "transB", "transBatchB")?);
     Ok((y * n.float("alpha", 1.0)).cast(n.input(0)?.dtype()))
@@ -101,14 +117,22 @@ fn fused_gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         Some(b"Selu") => 1.673_263_2,
         _ => 1.0,
     };
-    activate(n, network::gemm(n)?, [n.float("activation_alpha", default_alpha), n.float("activation_beta", 0.5)])
+    activate(
+        n,
+        network::gemm(n)?,
+        [n.float("activation_alpha", default_alpha), n.float("activation_beta", 0.5)],
+    )
 }
 
 fn fused_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let given = n.floats("activation_params").unwrap_or_default();
     ensure!(given.len() <= 2, "it has too many activation_params");
     let y = window::with_bias(n, window::conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)?;
-    activate(n, n.plus_optional(y, 3)?, [0, 1].map(|index| given.get(index).map_or(0.0, |&x| x.into())))
+    activate(
+        n,
+        n.plus_optional(y, 3)?,
+        [0, 1].map(|index| given.get(index).map_or(0.0, |&x| x.into())),
+    )
 }
 
 fn nhwc_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -137,7 +161,11 @@ fn group_norm<'b>(n: &Call<'_, 'b>, given: Expr<'b>) -> Result<Expr<'b>> {
     let (is_last, groups) = (n.flag("channels_last", true), Dim::from(n.required_int("groups")?));
     let x = if is_last { window::channels_first(given) } else { given }.widen();
     let members = Dim::product(x.shape().iter().skip(1)).floor_div(&groups);
-    let normalized = x.reshape(&[x.dim(0), groups, members]).normalize(&[2], n.float("epsilon", 1e-5) as f32, true);
+    let normalized = x.reshape(&[x.dim(0), groups, members]).normalize(
+        &[2],
+        n.float("epsilon", 1e-5) as f32,
+        true,
+    );
     let [scale, bias] = [n.input(1)?, n.input(2)?].map(|it| it.cast(x.dtype()).along(1, x.rank()));
     let y = normalized.reshape(&x.shape()) * scale + bias;
     let y = if n.flag("activation", false) { y.unary(Unary::Silu) } else { y }.cast(given.dtype());
@@ -147,6 +175,9 @@ fn group_norm<'b>(n: &Call<'_, 'b>, given: Expr<'b>) -> Result<Expr<'b>> {
 fn skip_group_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     n.only("channels_last", 1)?;
     let skip = n.input(3)?;
-    let sum = n.plus_optional(n.input(0)? + if skip.rank() == 2 { skip.unsqueeze(&[1, 2]) } else { skip }, 4)?;
+    let sum = n.plus_optional(
+        n.input(0)? + if skip.rank() == 2 { skip.unsqueeze(&[1, 2]) } else { skip },
+        4,
+    )?;
     Ok(vec![group_norm(n, sum)?, sum])
 }

@@ -19,12 +19,15 @@ fn head_count(n: &Call) -> Result<Dim> {
     Ok(n.required_int("num_heads")?.into())
 }
 
-/// Which keys a mask shows. It has lengths, or ends and then starts, or a flag for each key or each score.
+/// Which keys a mask shows. It has lengths, or ends and then starts, or a flag for each key or each
+/// score.
 fn shown_keys<'b>(mask: Expr<'b>, scores: Expr<'b>) -> Result<Expr<'b>> {
     let (batch, keys) = (scores.dim(0), positions_along(scores, 3));
     let limits = |start: &Dim| mask.cast(DType::I64).narrow(0, start, &batch).along(0, 4);
     Ok(match mask.rank() {
-        1 if mask.dim(0) == &batch * 2 => keys.less(limits(&Dim::ZERO)) & keys.greater_equal(limits(&batch)),
+        1 if mask.dim(0) == &batch * 2 => {
+            keys.less(limits(&Dim::ZERO)) & keys.greater_equal(limits(&batch))
+        }
         1 => keys.less(mask.with_extent(0, &batch).cast(DType::I64).along(0, 4)),
         2 => mask.greater(0).unsqueeze(&[1, 2]),
         3 => mask.greater(0).unsqueeze(&[1]),
@@ -55,17 +58,25 @@ fn attend<'b>(
     Ok(merge_heads(scores.softmax(3).matmul(value.widen())).cast(query.dtype()))
 }
 
-/// Attention over queries, keys and values that lie side by side, with one cache for the keys and the values.
-fn self_attention<'b>(n: &Call<'_, 'b>, joined: Expr<'b>, rest: [Option<Expr<'b>>; 3]) -> Result<Vec<Expr<'b>>> {
+/// Attention over queries, keys and values that lie side by side, with one cache for the keys and
+/// the values.
+fn self_attention<'b>(
+    n: &Call<'_, 'b>,
+    joined: Expr<'b>,
+    rest: [Option<Expr<'b>>; 3],
+) -> Result<Vec<Expr<'b>>> {
     n.only("do_rotary", 0)?;
     n.only("rotary_embedding_dim", 0)?;
     n.only("past_present_share_buffer", 0)?;
     let ([mask, past, bias], heads) = (rest, head_count(n)?);
-    let sizes = n.ints("qkv_hidden_sizes").map_or(vec![joined.dim(2).floor_div(&3.into()); 3], window::dims);
+    let sizes = n
+        .ints("qkv_hidden_sizes")
+        .map_or(vec![joined.dim(2).floor_div(&3.into()); 3], window::dims);
     ensure!(sizes.len() == 3, "its qkv_hidden_sizes must have three entries");
     let parts = compose::split(joined, 2, &sizes);
     let [query, key, value] = [0, 1, 2].map(|index| split_heads(parts[index], &heads));
-    let cached = |index: usize, x: Expr<'b>| past.map_or(x, |past| Expr::concat(&[past.at(0, index), x], 2));
+    let cached =
+        |index: usize, x: Expr<'b>| past.map_or(x, |past| Expr::concat(&[past.at(0, index), x], 2));
     let (key, value) = (cached(0, key), cached(1, value));
     let y = attend(n, [query, key, value], past.map_or(Dim::ZERO, |past| past.dim(3)), mask, bias)?;
     Ok([y].into_iter().chain((n.output_count > 1).then(|| Expr::stack(&[key, value], 0))).collect())
@@ -78,7 +89,10 @@ fn attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 }
 
 fn quantized_attention<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
-    let sums = quantized::scaled_product(quantized::product_operands(n, [0, 6, 1, 7])?, [n.input(3)?, n.input(4)?]);
+    let sums = quantized::scaled_product(
+        quantized::product_operands(n, [0, 6, 1, 7])?,
+        [n.input(3)?, n.input(4)?],
+    );
     let joined = sums.real().cast(n.input(2)?.dtype()) + n.input(2)?;
     self_attention(n, joined, [n.optional(5)?, n.optional(8)?, None])
 }
@@ -98,7 +112,12 @@ fn multi_head<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let width = &heads * parts[0].dim(3);
     for (index, x) in parts.iter_mut().enumerate().take(if is_projected { 1 } else { 3 }) {
         if let Some(bias) = bias {
-            *x = *x + bias.narrow(0, &width * index, &heads * x.dim(3)).reshape(&[heads.clone(), Dim::ONE, x.dim(3)]);
+            *x = *x
+                + bias.narrow(0, &width * index, &heads * x.dim(3)).reshape(&[
+                    heads.clone(),
+                    Dim::ONE,
+                    x.dim(3),
+                ]);
         }
     }
     let (key, value) = (after_past(n, 6, parts[1])?, after_past(n, 7, parts[2])?);
@@ -107,7 +126,12 @@ fn multi_head<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 }
 
 /// Rotates heads by the rows of two tables that `[batch, sequence]` positions pick.
-fn rotated<'b>(x: Expr<'b>, tables: [Expr<'b>; 2], positions: Expr<'b>, interleaved: bool) -> Expr<'b> {
+fn rotated<'b>(
+    x: Expr<'b>,
+    tables: [Expr<'b>; 2],
+    positions: Expr<'b>,
+    interleaved: bool,
+) -> Expr<'b> {
     let [cos, sin] = tables.map(|table| table.gather(0, positions).unsqueeze(&[1]));
     compose::rotate_pairs(x, cos, sin, interleaved)
 }
@@ -127,8 +151,11 @@ fn rotary_embedding<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         count => split_heads(x, &count.into()),
     };
     let is_offset = positions.rank() < 2;
-    let positions =
-        if is_offset { (positions.reshape(&[]) + n.builder.iota(heads.dim(2))).with_rank(2) } else { positions };
+    let positions = if is_offset {
+        (positions.reshape(&[]) + n.builder.iota(heads.dim(2))).with_rank(2)
+    } else {
+        positions
+    };
     let y = rotated(heads, tables, positions, n.flag("interleaved", false));
     Ok(if x.rank() == 4 { y } else { merge_heads(y) })
 }
@@ -142,10 +169,19 @@ fn group_query<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     n.choice("v_quant_type", &[("NONE", ())])?;
     // These concern only the inputs that are refused.
     n.ignore(&["kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"]);
-    let (b, x, heads, groups) = (n.builder, n.input(0)?, head_count(n)?, Dim::from(n.required_int("kv_num_heads")?));
+    let (b, x, heads, groups) =
+        (n.builder, n.input(0)?, head_count(n)?, Dim::from(n.required_int("kv_num_heads")?));
     let mut parts = match n.optional(1)? {
-        Some(key) => vec![split_heads(x, &heads), split_heads(key, &groups), split_heads(n.input(2)?, &groups)],
-        None => compose::split(split_heads(x, &(&heads + &groups * 2)), 1, &[heads, groups.clone(), groups]),
+        Some(key) => vec![
+            split_heads(x, &heads),
+            split_heads(key, &groups),
+            split_heads(n.input(2)?, &groups),
+        ],
+        None => compose::split(
+            split_heads(x, &(&heads + &groups * 2)),
+            1,
+            &[heads, groups.clone(), groups],
+        ),
     };
     let (length, total) = (x.dim(1), n.interface.size(n.input(6)?, "total")?);
     let ends = n.input(5)?.cast(DType::I64).flatten() + 1;
@@ -167,7 +203,8 @@ fn group_query<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let scores = compose::attention_scores(parts[0], key.narrow(2, 0, &total), given_scale(n));
     let scores = n.plus_optional(compose::soft_cap(scores, n.float("softcap", 0.0)), 10)?;
     let distances = compose::key_distances(scores, starts);
-    let mut is_seen = distances.greater_equal(0) & positions_along(scores, 3).less(ends.along(0, 4));
+    let mut is_seen =
+        distances.greater_equal(0) & positions_along(scores, 3).less(ends.along(0, 4));
     if let size @ 0.. = n.int("local_window_size", -1) {
         is_seen = is_seen & distances.less(size);
     }
@@ -176,7 +213,8 @@ fn group_query<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let smoothing = (n.int("smooth_softmax", -1) == 1).then(|| scores.like(0.0));
     let weights = match n.optional(11)?.or(smoothing) {
         Some(sink) => {
-            let column = sink.widen().along(1, 4).broadcast_to(&[x.dim(0), scores.dim(1), length, Dim::ONE]);
+            let column =
+                sink.widen().along(1, 4).broadcast_to(&[x.dim(0), scores.dim(1), length, Dim::ONE]);
             Expr::concat(&[scores + bias, column], 3).softmax(3).narrow(3, 0, &total)
         }
         None => compose::masked_softmax(scores, bias),

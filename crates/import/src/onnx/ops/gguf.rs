@@ -20,11 +20,15 @@ const FORMATS: &[(&str, (usize, Decoder))] = &[
     ("gguf:q5_1", (24, |_, x| five_bits(x, 4) * half(x, 0) + half(x, 2))),
     ("gguf:q8_0", (34, |_, x| signed_bytes(x, 2) * half(x, 0))),
     ("gguf:q8_1", (36, |_, x| signed_bytes(x, 4) * half(x, 0))),
-    ("gguf:iq4_nl", (18, |n, x| n.vector(&UNEVEN_STEPS).cast(DType::F32).gather(0, nibbles(x, 2)) * half(x, 0))),
+    (
+        "gguf:iq4_nl",
+        (18, |n, x| n.vector(&UNEVEN_STEPS).cast(DType::F32).gather(0, nibbles(x, 2)) * half(x, 0)),
+    ),
     ("gguf:mxfp4", (17, |n, x| n.vector(&SMALL_FLOATS).gather(0, nibbles(x, 1)) * power_of_two(x))),
 ];
 
-const UNEVEN_STEPS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+const UNEVEN_STEPS: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 const SMALL_FLOATS: [f32; 16] =
     [0.0, 1.0, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 0.0, -1.0, -2.0, -3.0, -4.0, -6.0, -8.0, -12.0];
 
@@ -52,7 +56,8 @@ fn nibbles(blocks: Expr, at: usize) -> Expr {
 /// Four bytes of fifth bits, and then the nibbles.
 fn five_bits(blocks: Expr, at: usize) -> Expr {
     let places = blocks.builder().iota(8).cast(DType::U8);
-    let fifth = ((blocks.narrow(1, at, 4).unsqueeze(&[2]) >> places) & 1).reshape(&[blocks.dim(0), BLOCK.into()]);
+    let fifth = ((blocks.narrow(1, at, 4).unsqueeze(&[2]) >> places) & 1)
+        .reshape(&[blocks.dim(0), BLOCK.into()]);
     (nibbles(blocks, at + 4) | (fifth << 4)).cast(DType::F32)
 }
 

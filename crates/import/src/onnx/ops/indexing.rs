@@ -10,8 +10,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Compress", 9, compress),
     one("EyeLike", 9, eye),
     one("Gather", 1, |n| Ok(compose::take(n.input(0)?, n.axis(0)?, n.input(1)?))),
-    one("GatherElements", 11, |n| Ok(compose::gather_elements(n.input(0)?, n.axis(0)?, n.input(1)?))),
-    one("GatherND", 11, |n| Ok(compose::gather_nd(n.input(0)?, n.input(1)?, n.count("batch_dims", 0)?))),
+    one("GatherElements", 11, |n| {
+        Ok(compose::gather_elements(n.input(0)?, n.axis(0)?, n.input(1)?))
+    }),
+    one("GatherND", 11, |n| {
+        Ok(compose::gather_nd(n.input(0)?, n.input(1)?, n.count("batch_dims", 0)?))
+    }),
     one("NonZero", 9, |n| Ok(compose::non_zero(n.input(0)?))),
     one("OneHot", 9, one_hot),
     one("ReverseSequence", 10, reverse_sequence),
@@ -28,7 +32,8 @@ fn compress<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn one_hot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (indices, depth, values) = (n.input(0)?.cast(DType::I64), n.interface.size(n.input(1)?, "depth")?, n.input(2)?);
+    let (indices, depth, values) =
+        (n.input(0)?.cast(DType::I64), n.interface.size(n.input(1)?, "depth")?, n.input(2)?);
     let axis = resolve_axis(n.int("axis", -1), indices.rank() + 1)?;
     let indices = if n.opset >= 11 { compose::wrap_indices(indices, &depth) } else { indices };
     Ok(compose::one_hot(indices, &depth, axis).select(values.at(0, 1), values.at(0, 0)))
@@ -42,8 +47,10 @@ fn scatter<'b>(
     let (data, indices, updates) = (n.input(0)?, n.input(1)?, n.input(2)?);
     let [add, mul, max, min] = [Binary::Add, Binary::Mul, Binary::Max, Binary::Min].map(Some);
     if n.text("reduction") != Some(b"mean") {
-        let combine =
-            n.choice("reduction", &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)])?;
+        let combine = n.choice(
+            "reduction",
+            &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)],
+        )?;
         return Ok(write(data, indices, updates, combine));
     }
     let wide = if data.dtype().is_float() { DType::F64 } else { DType::I64 };
@@ -57,7 +64,13 @@ fn scatter<'b>(
 fn scatter_elements<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let axis = n.axis(0)?;
     scatter(n, |data, indices, updates, combine| {
-        compose::scatter_elements(data, axis, indices, updates.with_extents(&indices.shape()), combine)
+        compose::scatter_elements(
+            data,
+            axis,
+            indices,
+            updates.with_extents(&indices.shape()),
+            combine,
+        )
     })
 }
 
@@ -67,7 +80,9 @@ fn top_k<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     n.ignore(&["sorted"]);
     let k = match n.optional(1)? {
         // One past the extent is enough to be refused, and gives a computed k a bound.
-        Some(k) if k.as_dims().is_none() => n.interface.size(k.min(&n.interface.reach(&x.dim(axis))), "k")?,
+        Some(k) if k.as_dims().is_none() => {
+            n.interface.size(k.min(&n.interface.reach(&x.dim(axis))), "k")?
+        }
         Some(k) => n.interface.size(k, "k")?,
         None => n.required_int("k")?.into(),
     };
@@ -79,7 +94,11 @@ fn triangle<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
     let diagonal = positions_along(x, x.axis(-1)?) - positions_along(x, x.axis(-2)?);
     let first = n.optional(1)?.map_or(n.builder.dim(0), |k| k.reshape(&[]));
-    let kept = if n.flag("upper", true) { diagonal.greater_equal(first) } else { diagonal.less_equal(first) };
+    let kept = if n.flag("upper", true) {
+        diagonal.greater_equal(first)
+    } else {
+        diagonal.less_equal(first)
+    };
     Ok(kept.select(x, 0.0))
 }
 

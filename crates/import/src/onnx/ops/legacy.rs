@@ -18,9 +18,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("MemcpyFromHost", 1, |n| n.input(0)),
     one("MemcpyToHost", 1, |n| n.input(0)),
     one("PRelu", 1, parametric_relu),
-    one("ParametricSoftplus", 1, |n| Ok(compose::softplus(n.input(0)? * n.float("beta", 1.0)) * n.float("alpha", 1.0))),
+    one("ParametricSoftplus", 1, |n| {
+        Ok(compose::softplus(n.input(0)? * n.float("beta", 1.0)) * n.float("alpha", 1.0))
+    }),
     one("Scale", 1, |n| Ok(n.input(0)? * n.float("scale", 1.0))),
-    one("ScaledTanh", 1, |n| Ok((n.input(0)? * n.float("beta", 1.0)).tanh() * n.float("alpha", 1.0))),
+    one("ScaledTanh", 1, |n| {
+        Ok((n.input(0)? * n.float("beta", 1.0)).tanh() * n.float("alpha", 1.0))
+    }),
 ];
 
 /// Exporters left `is_test` at its default of training, and every runtime infers all the same.
@@ -44,7 +48,10 @@ fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 /// A vector of slopes has one for each channel.
 fn parametric_relu<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, slope) = (n.input(0)?, n.input(1)?);
-    Ok(compose::leaky_relu(x, if slope.rank() == 1 && x.rank() > 1 { slope.along(1, x.rank()) } else { slope }))
+    Ok(compose::leaky_relu(
+        x,
+        if slope.rank() == 1 && x.rank() > 1 { slope.along(1, x.rank()) } else { slope },
+    ))
 }
 
 fn scale_image<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -55,15 +62,19 @@ fn scale_image<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn normalize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, first) = (n.input(0)?.widen(), if n.flag("across_channels", false) { 1 } else { 2 });
     let [mean, variance] = compose::mean_and_variance(x, &(first..x.rank()).collect::<Vec<_>>());
-    let y = if n.flag("normalize_variance", true) { (x - mean) / variance.sqrt() } else { x - mean };
+    let y =
+        if n.flag("normalize_variance", true) { (x - mean) / variance.sqrt() } else { x - mean };
     Ok(y.cast(n.input(0)?.dtype()))
 }
 
 /// `scale` is the result's height and width, in place of the far borders.
 fn crop<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, border) = (n.input(0)?, window::dims(n.required("border", Call::ints)?));
-    let [left, top, right, bottom] = <[Dim; 4]>::try_from(border).map_err(|_| invalid!("it needs four borders"))?;
-    let size = n.ints("scale").map_or_else(|| vec![x.dim(2) - &top - bottom, x.dim(3) - &left - right], window::dims);
+    let [left, top, right, bottom] =
+        <[Dim; 4]>::try_from(border).map_err(|_| invalid!("it needs four borders"))?;
+    let size = n
+        .ints("scale")
+        .map_or_else(|| vec![x.dim(2) - &top - bottom, x.dim(3) - &left - right], window::dims);
     ensure!(size.len() == 2, "its scale must have two entries");
     Ok(x.narrow(2, top, &size[0]).narrow(3, left, &size[1]))
 }

@@ -1,6 +1,8 @@
 //! Elementwise operators.
 
-use netkiln_graph::compose::{self, elu, floor_mod, hard_sigmoid, leaky_relu, pow, relu, sign, softplus};
+use netkiln_graph::compose::{
+    self, elu, floor_mod, hard_sigmoid, leaky_relu, pow, relu, sign, softplus,
+};
 use netkiln_graph::{Binary, DType, Expr, Unary};
 
 use super::{Call, Operator, one};
@@ -16,8 +18,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Asinh", 9, |n| n.input(0).map(compose::asinh)),
     one("Atan", 7, |n| Ok(n.input(0)?.atan())),
     one("Atanh", 9, |n| n.input(0).map(compose::atanh)),
-    one("BitCast", 26, |n| Ok(n.input(0)?.bitcast(crate::onnx::tensor::dtype(n.required_int("to")?)?))),
-    one("BitShift", 11, |n| chain(n, n.choice("direction", &[("LEFT", Binary::Shl), ("RIGHT", Binary::Shr)])?)),
+    one("BitCast", 26, |n| {
+        Ok(n.input(0)?.bitcast(crate::onnx::tensor::dtype(n.required_int("to")?)?))
+    }),
+    one("BitShift", 11, |n| {
+        chain(n, n.choice("direction", &[("LEFT", Binary::Shl), ("RIGHT", Binary::Shr)])?)
+    }),
     one("BitwiseAnd", 18, |n| chain(n, Binary::And)),
     one("BitwiseNot", 18, |n| Ok(!n.input(0)?)),
     one("BitwiseOr", 18, |n| chain(n, Binary::Or)),
@@ -41,7 +47,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Gelu", 20, |n| gelu(n, n.input(0)?)),
     one("Greater", 1, |n| Ok(n.input(0)?.greater(second(n)?))),
     one("GreaterOrEqual", 12, |n| Ok(n.input(0)?.greater_equal(n.input(1)?))),
-    one("HardSigmoid", 1, |n| Ok(hard_sigmoid(n.input(0)?, n.float("alpha", 0.2), n.float("beta", 0.5)))),
+    one("HardSigmoid", 1, |n| {
+        Ok(hard_sigmoid(n.input(0)?, n.float("alpha", 0.2), n.float("beta", 0.5)))
+    }),
     one("HardSwish", 14, |n| Ok(n.input(0)?.unary(Unary::HardSwish))),
     one("IsInf", 10, is_infinite),
     one("IsNaN", 9, |n| n.input(0).map(|x| x.not_equal(x))),
@@ -64,7 +72,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Reciprocal", 1, |n| Ok(n.input(0)?.recip())),
     one("Relu", 1, |n| Ok(relu(n.input(0)?))),
     one("Round", 11, |n| Ok(n.input(0)?.round())),
-    one("Selu", 1, |n| Ok(elu(n.input(0)?, n.float("alpha", 1.673_263_2)) * n.float("gamma", 1.050_701))),
+    one("Selu", 1, |n| {
+        Ok(elu(n.input(0)?, n.float("alpha", 1.673_263_2)) * n.float("gamma", 1.050_701))
+    }),
     one("Shrink", 9, shrink),
     one("Sigmoid", 1, |n| Ok(n.input(0)?.sigmoid())),
     one("Sign", 9, |n| Ok(sign(n.input(0)?))),
@@ -79,7 +89,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Swish", 24, |n| Ok(swish(n, n.input(0)?))),
     one("Tan", 7, |n| n.input(0).map(compose::tan)),
     one("Tanh", 1, |n| Ok(n.input(0)?.tanh())),
-    one("ThresholdedRelu", 1, |n| n.input(0).map(|x| x.greater(n.float("alpha", 1.0)).select(x, 0.0))),
+    one("ThresholdedRelu", 1, |n| {
+        n.input(0).map(|x| x.greater(n.float("alpha", 1.0)).select(x, 0.0))
+    }),
     one("Where", 9, |n| Ok(n.input(0)?.select(n.input(1)?, n.input(2)?))),
     one("Xor", 1, |n| chain(n, Binary::Xor)),
 ];
@@ -126,7 +138,8 @@ fn is_infinite<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
     // Nothing equals NaN.
     let sought = |name, infinity| if n.flag(name, true) { infinity } else { f64::NAN };
-    Ok(x.equal(sought("detect_positive", f64::INFINITY)) | x.equal(sought("detect_negative", f64::NEG_INFINITY)))
+    Ok(x.equal(sought("detect_positive", f64::INFINITY))
+        | x.equal(sought("detect_negative", f64::NEG_INFINITY)))
 }
 
 fn modulo<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -146,5 +159,8 @@ fn gated<'b>(n: &Call<'_, 'b>, gate: Expr<'b>) -> Result<Expr<'b>> {
 fn shrink<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, bias, limit) = (n.input(0)?, n.float("bias", 0.0), n.float("lambd", 0.5));
     let real = if x.dtype().is_float() { x } else { x.cast(DType::F64) };
-    Ok(real.less(-limit).select(real + bias, real.greater(limit).select(real - bias, 0.0)).cast(x.dtype()))
+    Ok(real
+        .less(-limit)
+        .select(real + bias, real.greater(limit).select(real - bias, 0.0))
+        .cast(x.dtype()))
 }

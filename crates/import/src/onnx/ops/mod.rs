@@ -1,4 +1,5 @@
-//! The operator tables. A row translates an operator from some opset on, until a later row for it takes over.
+//! The operator tables. A row translates an operator from some opset on, until a later row for it
+//! takes over.
 
 mod attention;
 mod classical;
@@ -120,14 +121,24 @@ const fn items(name: &'static str, since: i64, translate: Items) -> Operator {
 }
 
 /// These only move the elements of their first input, so it may hold strings.
-const MOVING: &[&str] =
-    &["ArrayFeatureExtractor", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
+const MOVING: &[&str] = &[
+    "ArrayFeatureExtractor",
+    "Flatten",
+    "Gather",
+    "Reshape",
+    "Slice",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+];
 
 impl Operator {
     pub(super) fn translate<'b>(&self, call: &mut Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         // Early opsets had this hint about memory on many operators.
         call.ignore(&["consumed_inputs"]);
-        let Some(Item::Strings(codes, strings)) = call.inputs.first().cloned() else { return self.apply(call) };
+        let Some(Item::Strings(codes, strings)) = call.inputs.first().cloned() else {
+            return self.apply(call);
+        };
         if self.name == "Cast" && call.int("to", 0) == super::tensor::STRING {
             call.ignore(&["saturate", "round_mode"]);
             return Ok(vec![call.item(0)]);
@@ -135,19 +146,25 @@ impl Operator {
             return self.apply(call);
         }
         call.inputs[0] = Item::Tensor(codes);
-        self.apply(call)?.iter().map(|moved| Ok(Item::Strings(moved.as_tensor()?, strings.clone()))).collect()
+        self.apply(call)?
+            .iter()
+            .map(|moved| Ok(Item::Strings(moved.as_tensor()?, strings.clone())))
+            .collect()
     }
 
     fn apply<'b>(&self, call: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         match self.translation {
             Translation::One(translate) => Ok(vec![Item::Tensor(translate(call)?)]),
-            Translation::Many(translate) => Ok(translate(call)?.into_iter().map(Item::Tensor).collect()),
+            Translation::Many(translate) => {
+                Ok(translate(call)?.into_iter().map(Item::Tensor).collect())
+            }
             Translation::Items(translate) => translate(call),
         }
     }
 }
 
-/// The supported ONNX operators, sorted: each one's domain (empty for the standard one), name and first opset.
+/// The supported ONNX operators, sorted: each one's domain (empty for the standard one), name and
+/// first opset.
 pub fn operators() -> Vec<(&'static str, &'static str, i64)> {
     let first = |rows: &[&Operator]| rows.iter().map(|row| row.since).min().unwrap_or_default();
     ROWS.iter().map(|(&(domain, name), rows)| (domain, name, first(rows))).collect()
@@ -163,26 +180,37 @@ pub(super) fn find(opsets: &[Opset], node: &Node) -> Result<(&'static Operator, 
     let full_name = || if domain.is_empty() { name.to_owned() } else { format!("{domain}.{name}") };
     let all_rows: &BTreeMap<(&str, &str), Vec<&'static Operator>> = &ROWS;
     if domain == "com.microsoft.nchwc" {
-        return Err(format!("{} (it is for one CPU; have ONNX Runtime optimize at ORT_ENABLE_EXTENDED)", full_name()));
+        return Err(format!(
+            "{} (it is for one CPU; have ONNX Runtime optimize at ORT_ENABLE_EXTENDED)",
+            full_name()
+        ));
     }
     let rows = all_rows.get(&(domain, name)).ok_or_else(full_name)?;
-    let opset = opsets.iter().find(|opset| canonical(&opset.domain) == domain).map_or(0, |opset| opset.version);
+    let opset = opsets
+        .iter()
+        .find(|opset| canonical(&opset.domain) == domain)
+        .map_or(0, |opset| opset.version);
     let row = rows.iter().filter(|row| row.since <= opset).max_by_key(|row| row.since);
     Ok((row.ok_or_else(|| format!("{} in opset {opset}", full_name()))?, opset))
 }
 
-/// Lists, all at once, the operators without a row in these nodes, their subgraphs and the functions that they call.
+/// Lists, all at once, the operators without a row in these nodes, their subgraphs and the
+/// functions that they call.
 pub(super) fn check_support(model: &Model, nodes: &[&Node], users: &UserOperators) -> Result<()> {
     let mut missing: IndexMap<String, Vec<String>> = IndexMap::new();
-    let mut pending: Vec<(&Node, &[Opset])> = nodes.iter().rev().map(|&node| (node, &model.opsets[..])).collect();
+    let mut pending: Vec<(&Node, &[Opset])> =
+        nodes.iter().rev().map(|&node| (node, &model.opsets[..])).collect();
     let mut entered = FxHashSet::default();
     while let Some((node, opsets)) = pending.pop() {
-        pending.extend(node.subgraphs().flat_map(|graph| graph.nodes.iter().rev()).map(|node| (node, opsets)));
+        pending.extend(
+            node.subgraphs().flat_map(|graph| graph.nodes.iter().rev()).map(|node| (node, opsets)),
+        );
         if users.find(&node.domain, &node.operator).is_some() {
             continue;
         } else if let Some(function) = model.function_for(node) {
             if entered.insert(function.key()) {
-                pending.extend(function.nodes.iter().rev().map(|node| (node, &function.opsets[..])));
+                pending
+                    .extend(function.nodes.iter().rev().map(|node| (node, &function.opsets[..])));
             }
         } else if let Err(operator) = find(opsets, node) {
             missing.entry(operator).or_default().push(node.label().to_owned());

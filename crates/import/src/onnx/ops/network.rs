@@ -54,11 +54,19 @@ pub(super) fn gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 /// Before opset 13, a row is all the axes from `axis` on.
 fn along_rows<'b>(n: &Call<'_, 'b>, compute: fn(Expr<'b>, usize) -> Expr<'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
-    Ok(if n.opset >= 13 { compute(x, n.axis(-1)?) } else { along_trailing_axes(x, n.axis(1)?, compute) })
+    Ok(if n.opset >= 13 {
+        compute(x, n.axis(-1)?)
+    } else {
+        along_trailing_axes(x, n.axis(1)?, compute)
+    })
 }
 
 /// Applies a function along one axis to all the axes from `first` on together.
-pub(super) fn along_trailing_axes<'b>(x: Expr<'b>, first: usize, compute: fn(Expr<'b>, usize) -> Expr<'b>) -> Expr<'b> {
+pub(super) fn along_trailing_axes<'b>(
+    x: Expr<'b>,
+    first: usize,
+    compute: fn(Expr<'b>, usize) -> Expr<'b>,
+) -> Expr<'b> {
     let shape = x.shape();
     let kept = shape.iter().take(first).cloned();
     let rows: Vec<Dim> = kept.chain([Dim::product(shape.iter().skip(first))]).collect();
@@ -66,20 +74,26 @@ pub(super) fn along_trailing_axes<'b>(x: Expr<'b>, first: usize, compute: fn(Exp
 }
 
 fn hardmax(x: Expr, axis: usize) -> Expr {
-    compose::arg_extreme(x, Reduction::Max, axis, false).equal(compose::positions_along(x, axis)).cast(x.dtype())
+    compose::arg_extreme(x, Reduction::Max, axis, false)
+        .equal(compose::positions_along(x, axis))
+        .cast(x.dtype())
 }
 
 fn einsum<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let dtype = n.input(0)?.dtype();
-    let wide = |x: Expr<'b>| if dtype.is_float() || dtype == DType::I32 { x.widen() } else { x.cast(DType::I64) };
+    let wide = |x: Expr<'b>| {
+        if dtype.is_float() || dtype == DType::I32 { x.widen() } else { x.cast(DType::I64) }
+    };
     let inputs: Vec<Expr> = n.all_inputs()?.into_iter().map(wide).collect();
-    Ok(compose::einsum(&String::from_utf8_lossy(n.required("equation", Call::text)?), &inputs)?.cast(dtype))
+    Ok(compose::einsum(&String::from_utf8_lossy(n.required("equation", Call::text)?), &inputs)?
+        .cast(dtype))
 }
 
 fn local_response_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let size = n.count("size", 0)?;
     let scale = n.float("alpha", 1e-4) / size as f64;
-    Ok(LocalResponse { size, scale, bias: n.float("bias", 1.0), power: n.float("beta", 0.75) }.apply(n.input(0)?, 1))
+    Ok(LocalResponse { size, scale, bias: n.float("bias", 1.0), power: n.float("beta", 0.75) }
+        .apply(n.input(0)?, 1))
 }
 
 fn epsilon(n: &Call) -> f32 {
@@ -92,7 +106,8 @@ fn per_channel<'b>(n: &Call<'_, 'b>, index: usize, x: Expr<'b>) -> Result<Expr<'
 }
 
 pub(super) fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
-    // Statistics for each element, and not each channel, are only stored so if they have several axes.
+    // Statistics for each element, and not each channel, are only stored so if they have several
+    // axes.
     if !n.flag("spatial", true) && n.input(1)?.rank() > 1 {
         return Err(Error::Unsupported("spatial = 0".to_owned()));
     }
@@ -100,9 +115,14 @@ pub(super) fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let mut moments = [per_channel(n, 3, x)?, per_channel(n, 4, x)?];
     let mut running = Vec::new();
     if n.flag("training_mode", false) {
-        let measured = mean_and_variance(x, &(0..x.rank()).filter(|&axis| axis != 1).collect::<Vec<_>>());
+        let measured =
+            mean_and_variance(x, &(0..x.rank()).filter(|&axis| axis != 1).collect::<Vec<_>>());
         for (index, (old, new)) in moments.into_iter().zip(measured).enumerate() {
-            running.push((old * momentum + new * (1.0 - momentum)).flatten().cast(n.input(3 + index)?.dtype()));
+            running.push(
+                (old * momentum + new * (1.0 - momentum))
+                    .flatten()
+                    .cast(n.input(3 + index)?.dtype()),
+            );
         }
         moments = measured;
     }
@@ -114,7 +134,8 @@ pub(super) fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 fn mean_variance_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?.widen();
     let axes = n.axes_attribute(x.rank())?.unwrap_or(vec![0, 2, 3]);
-    let [mean, variance] = mean_and_variance(x, &if axes.is_empty() { (0..x.rank()).collect() } else { axes });
+    let [mean, variance] =
+        mean_and_variance(x, &if axes.is_empty() { (0..x.rank()).collect() } else { axes });
     Ok(((x - mean) / (variance.sqrt() + n.float("epsilon", 1e-9))).cast(n.input(0)?.dtype()))
 }
 
@@ -130,13 +151,18 @@ fn determinant<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let matrices = x.reshape(&[Dim::product(&batch), size.clone(), size.clone()]);
     let ones = n.builder.full(x.dtype(), &[matrices.dim(0), Dim::ONE, Dim::ONE], 1.0);
     let results = compose::scan(n.builder, &size, &[matrices, ones], |step, state| {
-        let (a, rows, step) = (state[0], compose::positions_along(state[0], 1), step.unsqueeze(&[0]));
+        let (a, rows, step) =
+            (state[0], compose::positions_along(state[0], 1), step.unsqueeze(&[0]));
         let candidates = rows.greater_equal(step).select(a.gather(2, step).abs(), -1.0);
         let best = compose::arg_extreme(candidates, Reduction::Max, 1, false);
         let pivot_row = rows.equal(best).select(a, 0.0).sum(&[1]);
-        let (pivot, rest) = (pivot_row.gather(2, step), rows.equal(best).select(a.gather(1, step), a));
+        let (pivot, rest) =
+            (pivot_row.gather(2, step), rows.equal(best).select(a.gather(1, step), a));
         let factors = pivot.not_equal(0.0).select(rest.gather(2, step) / pivot, 0.0);
-        Ok::<_, Error>(vec![rest - factors * pivot_row, state[1] * best.equal(step).select(pivot, -pivot)])
+        Ok::<_, Error>(vec![
+            rest - factors * pivot_row,
+            state[1] * best.equal(step).select(pivot, -pivot),
+        ])
     })?;
     Ok(results[1].reshape(&batch).cast(n.input(0)?.dtype()))
 }
@@ -155,7 +181,9 @@ fn group_norm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let grouped = x.reshape(&[x.dim(0), groups, members]).normalize(&[2], epsilon(n), true);
     // The scale and bias were given for each group before opset 21, and are for each channel since.
     let y = if n.opset >= 21 { grouped.reshape(&shape) } else { grouped };
-    Ok((y * per_channel(n, 1, y)? + per_channel(n, 2, y)?).reshape(&shape).cast(n.input(0)?.dtype()))
+    Ok((y * per_channel(n, 1, y)? + per_channel(n, 2, y)?)
+        .reshape(&shape)
+        .cast(n.input(0)?.dtype()))
 }
 
 fn trailing_axes(n: &Call) -> Result<Vec<usize>> {

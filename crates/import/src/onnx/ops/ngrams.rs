@@ -21,8 +21,11 @@ fn occurrences<'b>(tokens: Expr<'b>, grams: Expr<'b>, step: usize) -> Expr<'b> {
 
 fn vectorize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (b, x, skipped) = (n.builder, n.input(0)?, n.count("max_skip_count", 0)?);
-    let pool = n.ints("pool_int64s").ok_or_else(|| Error::Unsupported("a vocabulary of strings".to_owned()))?;
-    let (starts, columns) = (n.required("ngram_counts", Call::ints)?, n.required("ngram_indexes", Call::ints)?);
+    let pool = n
+        .ints("pool_int64s")
+        .ok_or_else(|| Error::Unsupported("a vocabulary of strings".to_owned()))?;
+    let (starts, columns) =
+        (n.required("ngram_counts", Call::ints)?, n.required("ngram_indexes", Call::ints)?);
     let lengths = n.count("min_gram_length", 1)?..=n.count("max_gram_length", 1)?;
     ensure!(skipped <= MAX_SKIPPED, "its max_skip_count is above {MAX_SKIPPED}");
     ensure!(!starts.is_empty(), "its ngram_counts is empty");
@@ -30,17 +33,25 @@ fn vectorize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (tokens, mut counts) = (x.with_rank(2).cast(DType::I64), Vec::new());
     for (length, &start) in (1..).zip(starts) {
         let size = Dim::from(starts.get(length).copied().unwrap_or(pool.len() as i64)) - start;
-        let grams = vector(pool).narrow(0, start, &size).reshape(&[size.floor_div(&length.into()), length.into()]);
-        let steps = if lengths.contains(&length) { 1 + skipped * usize::from(length > 1) } else { 0 };
+        let grams = vector(pool)
+            .narrow(0, start, &size)
+            .reshape(&[size.floor_div(&length.into()), length.into()]);
+        let steps =
+            if lengths.contains(&length) { 1 + skipped * usize::from(length > 1) } else { 0 };
         let none = b.full(DType::F32, &[tokens.dim(0), grams.dim(0)], 0.0);
         counts.push((1..=steps).fold(none, |total, step| total + occurrences(tokens, grams, step)));
     }
     let weights = n.floats("weights").map(|list| n.vector(list));
-    let (counts, weights) = (Expr::concat(&counts, 1), weights.unwrap_or(b.scalar(DType::F32, 1.0)));
-    let values =
-        n.choice("mode", &[("TF", counts), ("IDF", counts.min(1.0) * weights), ("TFIDF", counts * weights)])?;
+    let (counts, weights) =
+        (Expr::concat(&counts, 1), weights.unwrap_or(b.scalar(DType::F32, 1.0)));
+    let values = n.choice(
+        "mode",
+        &[("TF", counts), ("IDF", counts.min(1.0) * weights), ("TFIDF", counts * weights)],
+    )?;
     let width = Dim::from(columns.iter().copied().max().unwrap_or(-1)) + 1;
     let zeros = b.full(DType::F32, &[width, tokens.dim(0)], 0.0);
-    let y = zeros.scatter(vector(columns), values.transpose(&[1, 0]), Some(Binary::Add)).transpose(&[1, 0]);
+    let y = zeros
+        .scatter(vector(columns), values.transpose(&[1, 0]), Some(Binary::Add))
+        .transpose(&[1, 0]);
     Ok(if x.rank() == 1 { y.squeeze(&[0]) } else { y })
 }

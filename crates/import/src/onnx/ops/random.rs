@@ -1,4 +1,5 @@
-//! Random operators. They draw from the context's generator, which the caller seeds in place of their `seed`.
+//! Random operators. They draw from the context's generator, which the caller seeds in place of
+//! their `seed`.
 
 use netkiln_graph::compose::{random_classes, random_normal, random_uniform};
 use netkiln_graph::{DType, Dim, Expr, ensure};
@@ -34,7 +35,8 @@ fn uniform<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn normal<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (dtype, shape) = wanted(n)?;
-    Ok((random_normal(n.builder, &shape) * n.float("scale", 1.0) + n.float("mean", 0.0)).cast(dtype))
+    Ok((random_normal(n.builder, &shape) * n.float("scale", 1.0) + n.float("mean", 0.0))
+        .cast(dtype))
 }
 
 fn bernoulli<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -44,7 +46,8 @@ fn bernoulli<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn multinomial<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     n.ignore(&["seed"]);
-    Ok(random_classes(n.input(0)?, n.count("sample_size", 1)?.into()).cast(n.dtype("dtype")?.unwrap_or(DType::I32)))
+    Ok(random_classes(n.input(0)?, n.count("sample_size", 1)?.into())
+        .cast(n.dtype("dtype")?.unwrap_or(DType::I32)))
 }
 
 fn dropout<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
@@ -52,7 +55,10 @@ fn dropout<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     n.ignore(&["ratio", "seed"]);
     let (b, x) = (n.builder, n.input(0)?);
     let Some(is_training) = n.optional(2)?.filter(|mode| mode.as_truth() != Some(false)) else {
-        return Ok(vec![x, b.full(if n.opset >= 10 { DType::Bool } else { x.dtype() }, &x.shape(), 1.0)]);
+        return Ok(vec![
+            x,
+            b.full(if n.opset >= 10 { DType::Bool } else { x.dtype() }, &x.shape(), 1.0),
+        ]);
     };
     let ratio = n.optional(1)?.unwrap_or(b.scalar(DType::F32, 0.5)).reshape(&[]).cast(DType::F32);
     let ratio = is_training.reshape(&[]).select(ratio, 0.0);

@@ -57,14 +57,16 @@ fn cumulative<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
     Ok(compose::running_totals(x, kind, axis, n.flag("exclusive", false), n.flag("reverse", false)))
 }
 
-/// Each prefix has a shift of its own, since one for the whole axis would let the early sums underflow.
+/// Each prefix has a shift of its own, since one for the whole axis would let the early sums
+/// underflow.
 fn log_cumulative_sum_exp<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, axis) = (n.input(0)?, n.axis(0)?);
     if x.element_count().is_zero() {
         return Ok(x);
     }
     let rows = x.widen().move_axis(axis, 0);
-    let empty = n.builder.full(rows.dtype(), rows.shape().get(1..).unwrap_or_default(), f64::NEG_INFINITY);
+    let empty =
+        n.builder.full(rows.dtype(), rows.shape().get(1..).unwrap_or_default(), f64::NEG_INFINITY);
     let results = compose::scan(n.builder, &rows.dim(0), &[empty], |index, state| {
         let (total, row) = (state[0], rows.gather(0, index));
         let gap = total.not_equal(row).select((total - row).abs(), 0.0);

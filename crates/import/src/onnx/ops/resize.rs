@@ -8,8 +8,11 @@ use netkiln_graph::{Binary, DType, Dim, Expr, ensure, invalid};
 use super::{Call, Operator, one};
 use crate::{Error, Result};
 
-pub(super) const OPERATORS: &[Operator] =
-    &[one("Resize", 10, legacy_resize), one("Resize", 11, resize), one("Upsample", 1, legacy_resize)];
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Resize", 10, legacy_resize),
+    one("Resize", 11, resize),
+    one("Upsample", 1, legacy_resize),
+];
 
 /// A scale that is a multiple of one over this maps a free extent exactly.
 const SCALE_DENOMINATOR: f32 = 1024.0;
@@ -46,29 +49,42 @@ fn legacy_resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         }
         None => n.input(1)?,
     };
-    let is_linear = n.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])?;
+    let is_linear =
+        n.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])?;
     let mut y = x;
     for target in by_scales(n, &(0..x.rank()).collect::<Vec<_>>(), scales)? {
         let shrinks = target.2.as_splat().is_some_and(|scale| scale.as_f64() < 1.0);
-        let nearest = Interpolation::Nearest(if shrinks { Rounding::Ceil } else { Rounding::Floor });
-        y = resample(y, target, Coordinates::Asymmetric, if is_linear { Interpolation::Linear } else { nearest });
+        let nearest =
+            Interpolation::Nearest(if shrinks { Rounding::Ceil } else { Rounding::Floor });
+        y = resample(
+            y,
+            target,
+            Coordinates::Asymmetric,
+            if is_linear { Interpolation::Linear } else { nearest },
+        );
     }
     Ok(rounded_to(y, x.dtype()))
 }
 
 fn resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let mappings: Vec<_> = COORDINATES.iter().map(|&(name, coordinates)| (name, Some(coordinates))).collect();
+    let mappings: Vec<_> =
+        COORDINATES.iter().map(|&(name, coordinates)| (name, Some(coordinates))).collect();
     let mappings = [&mappings[..], &[("tf_crop_and_resize", None)]].concat();
     let coordinates = n.choice("coordinate_transformation_mode", &mappings)?;
     let nearest = Interpolation::Nearest(n.choice("nearest_mode", ROUNDINGS)?);
-    let cubic =
-        Interpolation::Cubic { a: n.float("cubic_coeff_a", -0.75), exclude_outside: n.flag("exclude_outside", false) };
-    let interpolation =
-        n.choice("mode", &[("nearest", nearest), ("linear", Interpolation::Linear), ("cubic", cubic)])?;
+    let cubic = Interpolation::Cubic {
+        a: n.float("cubic_coeff_a", -0.75),
+        exclude_outside: n.flag("exclude_outside", false),
+    };
+    let interpolation = n.choice(
+        "mode",
+        &[("nearest", nearest), ("linear", Interpolation::Linear), ("cubic", cubic)],
+    )?;
 
     let x = n.input(0)?;
     let axes = n.axes_attribute(x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
-    let given = |index| n.optional(index).map(|list| list.filter(|list| !list.element_count().is_zero()));
+    let given =
+        |index| n.optional(index).map(|list| list.filter(|list| !list.element_count().is_zero()));
     let policy = n.choice("keep_aspect_ratio_policy", ASPECT_POLICIES)?;
     let targets = match (given(2)?, given(3)?) {
         (_, Some(sizes)) => keep_aspect(n, by_sizes(n, &axes, sizes)?, policy)?,
@@ -82,7 +98,15 @@ fn resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     for (axis, extent, scale) in targets {
         y = if smooths && scale.as_splat().is_none_or(|scale| scale.as_f64() < 1.0) {
             let a = (interpolation == cubic).then(|| n.float("cubic_coeff_a", -0.75));
-            shrink_axis_smoothly(y, axis, &extent, scale, coordinates, a, n.flag("exclude_outside", false))
+            shrink_axis_smoothly(
+                y,
+                axis,
+                &extent,
+                scale,
+                coordinates,
+                a,
+                n.flag("exclude_outside", false),
+            )
         } else {
             resample(y, (axis, extent, scale), coordinates, interpolation)
         };
@@ -90,15 +114,22 @@ fn resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     Ok(rounded_to(y, x.dtype()))
 }
 
-/// Truncating would darken an integer image, even a flat one, whose weights may add up to just under 1.
+/// Truncating would darken an integer image, even a flat one, whose weights may add up to just
+/// under 1.
 fn rounded_to(y: Expr, dtype: DType) -> Expr {
     if y.dtype().is_float() && !dtype.is_float() { y.round() } else { y }.cast(dtype)
 }
 
 /// Resamples the region that input 1 gives, with `beyond` outside the image.
-fn crop<'b>(n: &Call<'_, 'b>, targets: Vec<Target<'b>>, interpolation: Interpolation, beyond: f64) -> Result<Expr<'b>> {
+fn crop<'b>(
+    n: &Call<'_, 'b>,
+    targets: Vec<Target<'b>>,
+    interpolation: Interpolation,
+    beyond: f64,
+) -> Result<Expr<'b>> {
     n.only("antialias", 0)?;
-    let (x, region) = (n.input(0)?, n.input(1)?.cast(DType::F32).reshape(&[2.into(), targets.len().into()]));
+    let (x, region) =
+        (n.input(0)?, n.input(1)?.cast(DType::F32).reshape(&[2.into(), targets.len().into()]));
     let (mut y, mut inside) = (x, n.builder.scalar(DType::Bool, 1.0));
     for (index, (axis, extent, _)) in targets.into_iter().enumerate() {
         let [start, end] = [0, 1].map(|side| region.at(0, side).at(0, index));
@@ -112,8 +143,13 @@ fn crop<'b>(n: &Call<'_, 'b>, targets: Vec<Target<'b>>, interpolation: Interpola
 }
 
 /// Gives all axes the least or the greatest of their scales, if a policy says which.
-fn keep_aspect<'b>(n: &Call<'_, 'b>, targets: Vec<Target<'b>>, policy: Option<Binary>) -> Result<Vec<Target<'b>>> {
-    let scale = policy.and_then(|op| targets.iter().map(|target| target.2).reduce(|a, b| a.binary(op, b)));
+fn keep_aspect<'b>(
+    n: &Call<'_, 'b>,
+    targets: Vec<Target<'b>>,
+    policy: Option<Binary>,
+) -> Result<Vec<Target<'b>>> {
+    let scale =
+        policy.and_then(|op| targets.iter().map(|target| target.2).reduce(|a, b| a.binary(op, b)));
     let (x, Some(scale)) = (n.input(0)?, scale) else { return Ok(targets) };
     let target = |(axis, wanted, _): Target| {
         let size = (scale * &x.dim(axis) + 0.5).cast(DType::I64);
@@ -123,7 +159,12 @@ fn keep_aspect<'b>(n: &Call<'_, 'b>, targets: Vec<Target<'b>>, policy: Option<Bi
     targets.into_iter().map(target).collect()
 }
 
-fn resample<'b>(x: Expr<'b>, target: Target<'b>, coordinates: Coordinates, interpolation: Interpolation) -> Expr<'b> {
+fn resample<'b>(
+    x: Expr<'b>,
+    target: Target<'b>,
+    coordinates: Coordinates,
+    interpolation: Interpolation,
+) -> Expr<'b> {
     let (axis, extent, scale) = target;
     let is_unchanged = scale.as_splat().is_some_and(|scale| scale.as_f64() == 1.0);
     if is_unchanged { x } else { resize_axis(x, axis, &extent, scale, coordinates, interpolation) }
@@ -134,7 +175,9 @@ fn by_sizes<'b>(n: &Call<'_, 'b>, axes: &[usize], sizes: Expr<'b>) -> Result<Vec
     ensure!(sizes.len() == axes.len(), "{} sizes do not fit {} axes", sizes.len(), axes.len());
     let real = |size: &Dim| n.builder.dim(size).cast(DType::F32);
     let target = |(&axis, size): (&usize, Dim)| {
-        let scale = size.exact_div(&x.dim(axis)).map_or_else(|| real(&size) / real(&x.dim(axis)), |whole| real(&whole));
+        let scale = size
+            .exact_div(&x.dim(axis))
+            .map_or_else(|| real(&size) / real(&x.dim(axis)), |whole| real(&whole));
         (axis, size, scale)
     };
     Ok(axes.iter().zip(sizes).map(target).collect())

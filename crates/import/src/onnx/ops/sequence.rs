@@ -1,4 +1,5 @@
-//! Sequences and optionals. A sequence is a list while its length and positions are known, and else one tensor.
+//! Sequences and optionals. A sequence is a list while its length and positions are known, and else
+//! one tensor.
 
 use netkiln_graph::{DType, Dim, Expr, Fault, compose, ensure, invalid, resolve_axis};
 
@@ -24,18 +25,27 @@ pub(super) const OPERATORS: &[Operator] = &[
 fn elements<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     match n.item(0) {
         Item::Sequence(elements) => Ok(elements),
-        Item::Rows(_) => Err(Error::Unsupported("a sequence whose length the call decides".to_owned())),
+        Item::Rows(_) => {
+            Err(Error::Unsupported("a sequence whose length the call decides".to_owned()))
+        }
         _ => Err(Error::Malformed("its first input is not a sequence".to_owned())),
     }
 }
 
-/// The position in input `index`, by default the last. `spare` is 1 where it may be just past the end.
+/// The position in input `index`, by default the last. `spare` is 1 where it may be just past the
+/// end.
 fn position(n: &Call, index: usize, spare: i64) -> Result<usize> {
     let length = elements(n)?.len() as i64;
-    let given = n.optional(index)?.map(|position| n.known(position.reshape(&[]), "position")).transpose()?;
+    let given = n
+        .optional(index)?
+        .map(|position| n.known(position.reshape(&[]), "position"))
+        .transpose()?;
     let given = given.map_or(length - 1 + spare, |position| position.get(&[]).as_i64());
     let position = if given < 0 { given + length } else { given };
-    ensure!((0..length + spare).contains(&position), "a sequence of {length} has no position {given}");
+    ensure!(
+        (0..length + spare).contains(&position),
+        "a sequence of {length} has no position {given}"
+    );
     Ok(position as usize)
 }
 
@@ -44,7 +54,10 @@ fn stacked<'b>(n: &Call<'_, 'b>, index: usize) -> Result<Option<Expr<'b>>> {
     let is_computed = n.optional(index)?.is_some_and(|position| position.as_constant().is_none());
     Ok(match n.item(0) {
         Item::Rows(rows) => Some(rows),
-        Item::Sequence(list) if is_computed && list.first().is_some_and(|x| list.iter().all(|y| x.ty() == y.ty())) => {
+        Item::Sequence(list)
+            if is_computed
+                && list.first().is_some_and(|x| list.iter().all(|y| x.ty() == y.ty())) =>
+        {
             Some(Expr::stack(&list, 0))
         }
         _ => None,
@@ -52,11 +65,21 @@ fn stacked<'b>(n: &Call<'_, 'b>, index: usize) -> Result<Option<Expr<'b>>> {
 }
 
 /// As [`position`], in a stacked sequence. The call checks it.
-fn row_position<'b>(n: &Call<'_, 'b>, rows: Expr<'b>, index: usize, spare: i64) -> Result<Expr<'b>> {
+fn row_position<'b>(
+    n: &Call<'_, 'b>,
+    rows: Expr<'b>,
+    index: usize,
+    spare: i64,
+) -> Result<Expr<'b>> {
     let end = rows.dim(0) + spare;
-    let given = n.optional(index)?.map(|given| compose::wrap_indices(given.reshape(&[]), &rows.dim(0)));
+    let given =
+        n.optional(index)?.map(|given| compose::wrap_indices(given.reshape(&[]), &rows.dim(0)));
     let at = given.unwrap_or_else(|| n.builder.dim(&end - 1)).cast(DType::I64);
-    n.builder.assert(at.greater_equal(0) & at.less(&end), Fault::Index, "a position is outside its sequence");
+    n.builder.assert(
+        at.greater_equal(0) & at.less(&end),
+        Fault::Index,
+        "a position is outside its sequence",
+    );
     Ok(at)
 }
 
@@ -68,7 +91,11 @@ fn element<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn length<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    Ok(n.builder.dim(if let Item::Rows(rows) = n.item(0) { rows.dim(0) } else { elements(n)?.len().into() }))
+    Ok(n.builder.dim(if let Item::Rows(rows) = n.item(0) {
+        rows.dim(0)
+    } else {
+        elements(n)?.len().into()
+    }))
 }
 
 fn map<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
@@ -77,9 +104,12 @@ fn map<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         let stacks = compose::scan(n.builder, &first.dim(0), &[], |index, _| {
             let argument = |item: &Item<'b>| match item {
                 Item::Tensor(_) => Ok(item.clone()),
-                _ => Ok(Item::Tensor(item.as_tensor()?.with_extent(0, &first.dim(0)).gather(0, index))),
+                _ => Ok(Item::Tensor(
+                    item.as_tensor()?.with_extent(0, &first.dim(0)).gather(0, index),
+                )),
             };
-            let results = n.scope.call_graph(body, n.inputs.iter().map(argument).collect::<Result<_>>()?)?;
+            let results =
+                n.scope.call_graph(body, n.inputs.iter().map(argument).collect::<Result<_>>()?)?;
             results.iter().map(Item::as_tensor).collect()
         })?;
         return Ok(stacks.into_iter().map(Item::Rows).collect());
@@ -92,7 +122,8 @@ fn map<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
             Item::Tensor(_) => Ok(item.clone()),
             _ => Err(Error::Unsupported("mapping sequences that may differ in length".to_owned())),
         };
-        let results = n.scope.call_graph(body, n.inputs.iter().map(argument).collect::<Result<_>>()?)?;
+        let results =
+            n.scope.call_graph(body, n.inputs.iter().map(argument).collect::<Result<_>>()?)?;
         for (output, result) in outputs.iter_mut().zip(results) {
             output.push(result.as_tensor()?);
         }
@@ -116,7 +147,8 @@ fn empty<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
 
 fn erase<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     if let Some(rows) = stacked(n, 1)? {
-        let (at, kept) = (row_position(n, rows, 1, 0)?, n.builder.iota((rows.dim(0) - 1).maximum(&Dim::ZERO)));
+        let (at, kept) =
+            (row_position(n, rows, 1, 0)?, n.builder.iota((rows.dim(0) - 1).maximum(&Dim::ZERO)));
         return Ok(vec![Item::Rows(rows.gather(0, kept.less(at).select(kept, kept + 1)))]);
     }
     let mut elements = elements(n)?;
@@ -129,7 +161,10 @@ fn insert<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         let mut longer = Expr::concat(&[rows, n.input(1)?.unsqueeze(&[0])], 0);
         if n.optional(2)?.is_some() {
             let (at, all) = (row_position(n, rows, 2, 1)?, n.builder.iota(longer.dim(0)));
-            longer = longer.gather(0, all.less(at).select(all, all.not_equal(at).select(all - 1, &rows.dim(0))));
+            longer = longer.gather(
+                0,
+                all.less(at).select(all, all.not_equal(at).select(all - 1, &rows.dim(0))),
+            );
         }
         return Ok(vec![Item::Rows(longer)]);
     }
@@ -141,7 +176,10 @@ fn insert<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
 fn concat<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let stacks = n.flag("new_axis", false);
     if let Item::Rows(rows) = n.item(0) {
-        let axis = resolve_axis(n.required_int("axis")?, rows.rank().saturating_sub(usize::from(!stacks)))?;
+        let axis = resolve_axis(
+            n.required_int("axis")?,
+            rows.rank().saturating_sub(usize::from(!stacks)),
+        )?;
         let moved = rows.move_axis(0, axis);
         let mut shape = moved.shape();
         if !stacks {
@@ -166,10 +204,15 @@ fn split<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         _ => {
             let share = given.map_or(Ok(Dim::ONE), |share| n.interface.size(share, "split"))?;
             let count = x.dim(axis).ceil_div(&share).as_usize().filter(|&count| count <= MAX_LIST);
-            let count = count.ok_or_else(|| Error::Unsupported(format!("a sequence of {} parts", x.dim(axis))))?;
+            let count = count.ok_or_else(|| {
+                Error::Unsupported(format!("a sequence of {} parts", x.dim(axis)))
+            })?;
             (0..count).map(|part| share.minimum(&(x.dim(axis) - &share * part))).collect()
         }
     };
-    let squeezed: &[usize] = if n.flag("keepdims", true) || given.is_some() { &[] } else { &[axis] };
-    Ok(vec![Item::Sequence(compose::split(x, axis, &sizes).into_iter().map(|part| part.squeeze(squeezed)).collect())])
+    let squeezed: &[usize] =
+        if n.flag("keepdims", true) || given.is_some() { &[] } else { &[axis] };
+    Ok(vec![Item::Sequence(
+        compose::split(x, axis, &sizes).into_iter().map(|part| part.squeeze(squeezed)).collect(),
+    )])
 }

@@ -9,7 +9,9 @@ use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("CenterCropPad", 18, centre_crop_pad),
-    one("Concat", 4, |n| Ok(Expr::concat(&n.all_inputs()?, n.input(0)?.axis(n.required_int("axis")?)?))),
+    one("Concat", 4, |n| {
+        Ok(Expr::concat(&n.all_inputs()?, n.input(0)?.axis(n.required_int("axis")?)?))
+    }),
     one("Constant", 1, constant),
     one("ConstantOfShape", 9, constant_of_shape),
     one("DepthToSpace", 1, |n| move_blocks(n, compose::depth_to_space)),
@@ -35,7 +37,9 @@ fn constant<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let b = n.builder;
     (n.tensor("value")?.map(|tensor| b.constant(tensor)))
         .or_else(|| n.given_float("value_float").map(|value| b.scalar(DType::F32, value)))
-        .or_else(|| n.given_int("value_int").map(|value| b.constant(Scalar::from_i64(DType::I64, value))))
+        .or_else(|| {
+            n.given_int("value_int").map(|value| b.constant(Scalar::from_i64(DType::I64, value)))
+        })
         .or_else(|| n.floats("value_floats").map(|values| n.vector(values)))
         .or_else(|| n.ints("value_ints").map(|values| n.vector(values)))
         .or(n.sparse_tensor("sparse_value")?.map(|tensor| b.constant(tensor)))
@@ -48,10 +52,14 @@ fn constant_of_shape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 /// Trades an image's pixels for its channels, or the other way round.
-fn move_blocks<'b>(n: &Call<'_, 'b>, rearrange: fn(Expr<'b>, &Dim, BlockOrder) -> Expr<'b>) -> Result<Expr<'b>> {
+fn move_blocks<'b>(
+    n: &Call<'_, 'b>,
+    rearrange: fn(Expr<'b>, &Dim, BlockOrder) -> Expr<'b>,
+) -> Result<Expr<'b>> {
     let (x, block) = (n.input(0)?, n.required_int("blocksize")?);
     ensure!(x.rank() == 4, "its input must have four axes");
-    let order = n.choice("mode", &[("DCR", BlockOrder::ByPixel), ("CRD", BlockOrder::ByChannel)])?;
+    let order =
+        n.choice("mode", &[("DCR", BlockOrder::ByPixel), ("CRD", BlockOrder::ByChannel)])?;
     Ok(channels_first(rearrange(channels_last(x), &block.into(), order)))
 }
 
@@ -81,15 +89,22 @@ fn pad<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         ("edge", Border::Edge),
         ("wrap", Border::Wrap),
     ];
-    let amounts =
-        n.list(if n.opset < 2 { "paddings" } else { "pads" }, 1)?.ok_or_else(|| invalid!("it has no pads"))?;
+    let amounts = n
+        .list(if n.opset < 2 { "paddings" } else { "pads" }, 1)?
+        .ok_or_else(|| invalid!("it has no pads"))?;
     let longest = x.shape().iter().map(Dim::upper_bound).max().unwrap_or(0);
     let amounts = n.interface.sizes(amounts, "pad", -longest)?;
     let axes = n.axes(3, x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
-    ensure!(amounts.len() == 2 * axes.len(), "{} pads do not fit {} axes", amounts.len(), axes.len());
+    ensure!(
+        amounts.len() == 2 * axes.len(),
+        "{} pads do not fit {} axes",
+        amounts.len(),
+        axes.len()
+    );
     let (mut before, mut after) = (vec![Dim::ZERO; x.rank()], vec![Dim::ZERO; x.rank()]);
     for (position, &axis) in axes.iter().enumerate() {
-        (before[axis], after[axis]) = (amounts[position].clone(), amounts[axes.len() + position].clone());
+        (before[axis], after[axis]) =
+            (amounts[position].clone(), amounts[axes.len() + position].clone());
     }
     Ok(compose::pad(x, &before, &after, n.choice("mode", &modes)?))
 }
@@ -119,25 +134,33 @@ fn slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
     // A computed index is limited to where it can matter, which gives its symbol bounds.
     let reach = x.shape().iter().map(Dim::upper_bound).max().unwrap_or(0) + 1;
-    let given = |name, index| n.list(name, index)?.ok_or_else(|| Error::from(invalid!("it has no {name}")));
+    let given =
+        |name, index| n.list(name, index)?.ok_or_else(|| Error::from(invalid!("it has no {name}")));
     let indices = |name, list: Expr<'b>| {
         let (least, greatest) = list.range();
-        let list = if list.as_dims().is_some() || (-reach <= least && greatest <= reach.min(Symbol::LIMIT - 1)) {
+        let list = if list.as_dims().is_some()
+            || (-reach <= least && greatest <= reach.min(Symbol::LIMIT - 1))
+        {
             list
         } else {
-            let longest = x.shape().iter().fold(Dim::ZERO, |longest, extent| longest.maximum(extent));
+            let longest =
+                x.shape().iter().fold(Dim::ZERO, |longest, extent| longest.maximum(extent));
             list.max(-reach).min(&n.interface.reach(&longest))
         };
         n.interface.sizes(list, name, -reach)
     };
-    let (starts, ends) = (indices("starts", given("starts", 1)?.cast(DType::I64))?, given("ends", 2)?.cast(DType::I64));
+    let (starts, ends) = (
+        indices("starts", given("starts", 1)?.cast(DType::I64))?,
+        given("ends", 2)?.cast(DType::I64),
+    );
     let axes = n.axes(3, x.rank())?.unwrap_or_else(|| (0..starts.len()).collect());
     let steps = match n.optional(4)? {
         Some(steps) => n.known(steps, "steps")?.to_vec::<i64>(),
         None => vec![1; starts.len()],
     };
     ensure!(
-        ends.element_count() == starts.len().into() && [axes.len(), steps.len()] == [starts.len(); 2],
+        ends.element_count() == starts.len().into()
+            && [axes.len(), steps.len()] == [starts.len(); 2],
         "its starts, ends, axes and steps differ in length"
     );
     ensure!(!steps.contains(&0), "a step is zero");
@@ -145,13 +168,15 @@ fn slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let slice_axis = |x: Expr<'b>, i: usize| {
         // Going backward from before the first element takes that one, where Python takes none.
         let may_be_before = steps[i] < 0 && starts[i].lower_bound() < -1;
-        let start = if may_be_before { starts[i].maximum(&-&x.dim(axes[i])) } else { starts[i].clone() };
+        let start =
+            if may_be_before { starts[i].maximum(&-&x.dim(axes[i])) } else { starts[i].clone() };
         compose::slice(x, axes[i], &start, &ends[i], steps[i])
     };
     Ok((0..starts.len()).fold(x, slice_axis))
 }
 
-/// Exporters write the greatest integer for "to the end" in either direction, and ONNX Runtime reads it so.
+/// Exporters write the greatest integer for "to the end" in either direction, and ONNX Runtime
+/// reads it so.
 fn open_backward_ends<'b>(n: &Call<'_, 'b>, ends: Expr<'b>, steps: &[i64], reach: i64) -> Expr<'b> {
     if steps.iter().all(|&step| step > 0) {
         return ends;
@@ -165,7 +190,8 @@ fn open_backward_ends<'b>(n: &Call<'_, 'b>, ends: Expr<'b>, steps: &[i64], reach
         return n.builder.dims(&known.into_iter().zip(steps).map(end).collect::<Vec<_>>());
     }
     let ends = ends.flatten();
-    ((ends.equal(open[0]) | ends.equal(open[1])) & n.vector(steps).less(0)).select(ends.like(-reach), ends)
+    ((ends.equal(open[0]) | ends.equal(open[1])) & n.vector(steps).less(0))
+        .select(ends.like(-reach), ends)
 }
 
 fn split<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
@@ -191,7 +217,11 @@ fn squeeze<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     // The rank is settled here, so a free extent is taken not to be 1, and the call checks that.
     for extent in x.shape().iter().filter(|extent| !extent.is_one()) {
         let message = format!("a Squeeze without axes needs {extent} not to be 1");
-        n.builder.assert(n.builder.dim(extent).not_equal(1), netkiln_graph::Fault::Dimension, message);
+        n.builder.assert(
+            n.builder.dim(extent).not_equal(1),
+            netkiln_graph::Fault::Dimension,
+            message,
+        );
     }
     Ok(x.squeeze(&(0..x.rank()).filter(|&axis| x.dim(axis).is_one()).collect::<Vec<_>>()))
 }
@@ -213,7 +243,8 @@ fn transpose<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn unsqueeze<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
-    let added = n.known(n.list("axes", 1)?.ok_or_else(|| invalid!("it has no axes"))?, "axes")?.len();
+    let added =
+        n.known(n.list("axes", 1)?.ok_or_else(|| invalid!("it has no axes"))?, "axes")?.len();
     Ok(x.unsqueeze(&n.axes(1, x.rank() + added)?.unwrap_or_default()))
 }
 

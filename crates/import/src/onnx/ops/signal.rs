@@ -13,7 +13,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("DFT", 17, |n| transform(n, n.int("axis", 1))),
     one("DFT", 20, |n| transform(n, n.known_int(2, "axis")?.unwrap_or(-2))),
     one("HammingWindow", 17, |n| cosine_window(n, [25.0 / 46.0, 21.0 / 46.0, 0.0])),
-    one("HammingWindow", 29, |n| cosine_window(n, [n.float("alpha", 0.54), n.float("beta", 0.46), 0.0])),
+    one("HammingWindow", 29, |n| {
+        cosine_window(n, [n.float("alpha", 0.54), n.float("beta", 0.46), 0.0])
+    }),
     one("HannWindow", 17, |n| cosine_window(n, [0.5, 0.5, 0.0])),
     one("MelWeightMatrix", 17, mel_weights),
     one("STFT", 17, short_time_transform),
@@ -33,7 +35,10 @@ fn cosine_window<'b>(n: &Call<'_, 'b>, [level, first, second]: [f64; 3]) -> Resu
 /// The real part, and the imaginary part if the last axis has one.
 fn parts(x: Expr) -> Result<(Expr, Option<Expr>)> {
     let last = x.axis(-1)?;
-    ensure!(matches!(x.dim(last).as_const(), Some(1 | 2)), "the last axis of its signal must have extent 1 or 2");
+    ensure!(
+        matches!(x.dim(last).as_const(), Some(1 | 2)),
+        "the last axis of its signal must have extent 1 or 2"
+    );
     Ok((x.at(last, 0), (!x.dim(last).is_one()).then(|| x.at(last, 1))))
 }
 
@@ -74,19 +79,30 @@ fn short_time_transform<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let starts = b.iota((x.dim(1) - &length).floor_div(&step.into()) + 1) * step;
     let signal = if x.rank() == 2 { x.unsqueeze(&[2]) } else { x };
     let frames = signal.widen().gather(1, starts.unsqueeze(&[1]) + b.iota(&length));
-    let (real, imaginary) = parts(window.map_or(frames, |window| frames * window.widen().unsqueeze(&[1])))?;
-    let sums = fourier_sums(real, imaginary, &length, &bin_count(&length, n.flag("onesided", true)), -1.0)?;
+    let (real, imaginary) =
+        parts(window.map_or(frames, |window| frames * window.widen().unsqueeze(&[1])))?;
+    let sums = fourier_sums(
+        real,
+        imaginary,
+        &length,
+        &bin_count(&length, n.flag("onesided", true)),
+        -1.0,
+    )?;
     Ok(Expr::stack(&sums, 3).cast(x.dtype()))
 }
 
 fn mel_weights<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (bands, length) = (n.interface.size(n.input(0)?, "bands")?, n.interface.size(n.input(1)?, "length")?);
-    let [rate, low, high] = [n.input(2)?, n.input(3)?, n.input(4)?].map(|x| x.reshape(&[]).cast(DType::F64));
+    let (bands, length) =
+        (n.interface.size(n.input(0)?, "bands")?, n.interface.size(n.input(1)?, "length")?);
+    let [rate, low, high] =
+        [n.input(2)?, n.input(3)?, n.input(4)?].map(|x| x.reshape(&[]).cast(DType::F64));
     let [low, high] = [low, high].map(|hertz| (hertz / 700.0).ln_1p() / LN_10);
     let mels = n.builder.iota(&bands + 2).cast(DType::F64) * ((high - low) / &(&bands + 2)) + low;
     let edges = ((mels * LN_10).exp_m1() * 700.0 * &(&length + 1) / rate).floor();
     let [left, centre, right] = [0, 1, 2].map(|start| edges.narrow(0, start, &bands));
     let bins = n.builder.iota(bin_count(&length, true)).cast(DType::F64).unsqueeze(&[1]);
-    let slopes = bins.less(centre).select((bins - left) / (centre - left), (right - bins) / (right - centre));
+    let slopes = bins
+        .less(centre)
+        .select((bins - left) / (centre - left), (right - bins) / (right - centre));
     as_output(n, bins.equal(centre).select(bins.like(1.0), slopes.max(0.0)))
 }

@@ -28,8 +28,12 @@ const TESTS: [(&str, Test); 7] = [
 const MEMBER: usize = 6;
 
 /// In the order of their numbers. `None` is the mean.
-const AGGREGATES: [(&str, Option<Reduction>); 4] =
-    [("AVERAGE", None), ("SUM", Some(Reduction::Sum)), ("MIN", Some(Reduction::Min)), ("MAX", Some(Reduction::Max))];
+const AGGREGATES: [(&str, Option<Reduction>); 4] = [
+    ("AVERAGE", None),
+    ("SUM", Some(Reduction::Sum)),
+    ("MIN", Some(Reduction::Min)),
+    ("MAX", Some(Reduction::Max)),
+];
 
 fn tensor_values(n: &Call, name: &str) -> Result<Option<Vec<f64>>> {
     Ok(n.tensor(name)?.map(|tensor| tensor.to_f64s()))
@@ -53,40 +57,62 @@ fn index(number: i64) -> usize {
 }
 
 fn holds_if_missing(n: &Call, node: usize) -> bool {
-    n.ints("nodes_missing_value_tracks_true").and_then(|all| all.get(node)).is_some_and(|&holds| holds != 0)
+    n.ints("nodes_missing_value_tracks_true")
+        .and_then(|all| all.get(node))
+        .is_some_and(|&holds| holds != 0)
 }
 
 fn aggregated<'b>(n: &Call<'_, 'b>, trees: &Ensemble, kind: Option<Reduction>) -> Result<Expr<'b>> {
     // These are hints about speed.
     n.ignore(&["nodes_hitrates", "nodes_hitrates_as_tensor"]);
     let x = n.input(0)?.with_rank(2);
-    let scores =
-        trees.scores(if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) }, kind.unwrap_or(Reduction::Sum))?;
+    let scores = trees.scores(
+        if x.dtype() == DType::F64 { x } else { x.cast(DType::F32) },
+        kind.unwrap_or(Reduction::Sum),
+    )?;
     Ok(if kind.is_some() { scores } else { scores / trees.roots.len() as f64 })
 }
 
 fn ensemble<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let values = |name| tensor_values(n, name).map(Option::unwrap_or_default);
-    let (modes, splits, weights) = (values("nodes_modes")?, values("nodes_splits")?, values("leaf_weights")?);
+    let (modes, splits, weights) =
+        (values("nodes_modes")?, values("nodes_splits")?, values("leaf_weights")?);
     let (count, members) = (modes.len(), values("membership_values")?);
     ensure!(splits.len() == count, "its nodes_splits and nodes_modes differ in length");
     let side = |ids, leaves| Ok::<_, Error>((ints(n, ids, count)?, ints(n, leaves, count)?));
-    let sides = [side("nodes_falsenodeids", "nodes_falseleafs")?, side("nodes_truenodeids", "nodes_trueleafs")?];
+    let sides = [
+        side("nodes_falsenodeids", "nodes_falseleafs")?,
+        side("nodes_truenodeids", "nodes_trueleafs")?,
+    ];
     let (mut sets, mut nodes) = (members.split(|member| member.is_nan()), Vec::new());
     for (at, &feature) in ints(n, "nodes_featureids", count)?.iter().enumerate() {
         let mode = modes[at] as usize;
-        let test = TESTS.get(mode).ok_or_else(|| Error::Unsupported(format!("the node mode {mode}")))?.1;
+        let test =
+            TESTS.get(mode).ok_or_else(|| Error::Unsupported(format!("the node mode {mode}")))?.1;
         let values = if mode == MEMBER { sets.next() } else { Some(&splits[at..=at]) };
-        let values = values.ok_or_else(|| invalid!("its membership_values has too few sets"))?.to_vec();
-        let next = sides.map(|(ids, leaves)| index(ids[at]).saturating_add(if leaves[at] != 0 { count } else { 0 }));
+        let values =
+            values.ok_or_else(|| invalid!("its membership_values has too few sets"))?.to_vec();
+        let next = sides.map(|(ids, leaves)| {
+            index(ids[at]).saturating_add(if leaves[at] != 0 { count } else { 0 })
+        });
         let holds_if_missing = holds_if_missing(n, at);
-        nodes.push(Node::Branch(Branch { feature: index(feature), test, values, holds_if_missing, next }));
+        nodes.push(Node::Branch(Branch {
+            feature: index(feature),
+            test,
+            values,
+            holds_if_missing,
+            next,
+        }));
     }
     let leaves = ints(n, "leaf_targetids", weights.len())?.iter().zip(weights);
     nodes.extend(leaves.map(|(&target, weight)| Node::Leaf(vec![(index(target), weight)])));
     let roots = n.required("tree_roots", Call::ints)?.iter().map(|&root| index(root)).collect();
-    let kind = AGGREGATES.get(n.count("aggregate_function", 1)?).ok_or_else(|| invalid!("it has no such aggregate"))?.1;
-    let scores = aggregated(n, &Ensemble { nodes, roots, targets: n.count("n_targets", 1)? }, kind)?;
+    let kind = AGGREGATES
+        .get(n.count("aggregate_function", 1)?)
+        .ok_or_else(|| invalid!("it has no such aggregate"))?
+        .1;
+    let scores =
+        aggregated(n, &Ensemble { nodes, roots, targets: n.count("n_targets", 1)? }, kind)?;
     Ok(Transform::numbered(n)?.apply(scores).cast(n.input(0)?.dtype()))
 }
 
@@ -99,7 +125,10 @@ fn listed_trees(n: &Call, prefix: &str, targets: usize) -> Result<Ensemble> {
     let sides = [list("nodes_falsenodeids")?, list("nodes_truenodeids")?];
     let places: FxHashMap<_, usize> = trees.iter().zip(list("nodes_nodeids")?).zip(0..).collect();
     let find = |tree: i64, node: i64| {
-        places.get(&(&tree, &node)).copied().ok_or_else(|| invalid!("tree {tree} has no node {node}"))
+        places
+            .get(&(&tree, &node))
+            .copied()
+            .ok_or_else(|| invalid!("tree {tree} has no node {node}"))
     };
     let (mut nodes, mut roots) = (Vec::new(), IndexMap::new());
     for (at, mode) in modes.iter().enumerate() {
@@ -113,7 +142,9 @@ fn listed_trees(n: &Call, prefix: &str, targets: usize) -> Result<Ensemble> {
                 next: [find(trees[at], sides[0][at])?, find(trees[at], sides[1][at])?],
             }),
             None if mode == "LEAF" => Node::Leaf(Vec::new()),
-            None => return Err(Error::Unsupported(format!("the node mode {}", mode.escape_ascii()))),
+            None => {
+                return Err(Error::Unsupported(format!("the node mode {}", mode.escape_ascii())));
+            }
         });
     }
     let weights = reals(n, &format!("{prefix}_weights"))?;
@@ -143,25 +174,40 @@ fn regress<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn classify<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (labels, transform) = (Labels::of(n, "classlabels_int64s")?, Transform::named(n)?);
     let ids = n.ints("class_ids").unwrap_or_default();
-    let only_class = ids.first().filter(|&first| labels.count() == 2 && ids.iter().all(|id| id == first));
-    let Some(&class) = only_class.filter(|_| reals(n, "base_values").is_ok_and(|base| base.len() < 2)) else {
+    let only_class =
+        ids.first().filter(|&first| labels.count() == 2 && ids.iter().all(|id| id == first));
+    let Some(&class) =
+        only_class.filter(|_| reals(n, "base_values").is_ok_and(|base| base.len() < 2))
+    else {
         if only_class.is_some() {
-            return Err(Error::Unsupported("two base_values where the leaves score only one of two classes".into()));
+            return Err(Error::Unsupported(
+                "two base_values where the leaves score only one of two classes".into(),
+            ));
         }
-        let scores = with_base(n, aggregated(n, &listed_trees(n, "class", labels.count())?, Some(Reduction::Sum))?)?;
-        return Ok(vec![labels.at(n, most_likely(scores)), Item::Tensor(transform.apply(scores).cast(DType::F32))]);
+        let scores = with_base(
+            n,
+            aggregated(n, &listed_trees(n, "class", labels.count())?, Some(Reduction::Sum))?,
+        )?;
+        return Ok(vec![
+            labels.at(n, most_likely(scores)),
+            Item::Tensor(transform.apply(scores).cast(DType::F32)),
+        ]);
     };
-    // The one score is the second class's. As in ONNX Runtime, it is a probability unless some weight is negative.
+    // The one score is the second class's. As in ONNX Runtime, it is a probability unless some
+    // weight is negative.
     let column = index(class).min(1);
     let sums = aggregated(n, &listed_trees(n, "class", column + 1)?, Some(Reduction::Sum))?;
     let score = with_base(n, sums.narrow(1, column, 1))?;
     let is_probability = reals(n, "class_weights")?.iter().all(|&weight| weight >= 0.0);
-    let chosen = score.greater(if is_probability { 0.5 } else { 0.0 }).squeeze(&[1]).cast(DType::I64);
+    let chosen =
+        score.greater(if is_probability { 0.5 } else { 0.0 }).squeeze(&[1]).cast(DType::I64);
     let beside = |first: Expr<'b>| Expr::concat(&[first, score], 1);
     let scores = match transform {
         _ if column == 1 => transform.apply(beside(score.like(0.0).broadcast_to(&score.shape()))),
         Transform::Logistic => beside(-score).sigmoid(),
-        Transform::Probit => return Err(Error::Unsupported("PROBIT of one score for two classes".into())),
+        Transform::Probit => {
+            return Err(Error::Unsupported("PROBIT of one score for two classes".into()));
+        }
         _ if is_probability => beside(score.like(1.0) - score),
         _ => beside(-score),
     };

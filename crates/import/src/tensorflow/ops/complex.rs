@@ -1,4 +1,5 @@
-//! Complex tensors and Fourier transforms. Such a tensor is held as its real and its imaginary part.
+//! Complex tensors and Fourier transforms. Such a tensor is held as its real and its imaginary
+//! part.
 
 use netkiln_graph::compose::{self, complex_product, complex_transform, positions_along};
 use netkiln_graph::{Dim, Expr, ensure};
@@ -12,12 +13,16 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Angle", |n| parts(n, 0).map(|[real, imaginary]| super::math::atan2(imaginary, real))),
     items("Complex", "", join),
     one("ComplexAbs", |n| parts(n, 0).map(compose::complex_abs)),
-    items("Conj", "", |n| parts(n, 0).map(|[real, imaginary]| vec![Item::Complex([real, -imaginary])])),
+    items("Conj", "", |n| {
+        parts(n, 0).map(|[real, imaginary]| vec![Item::Complex([real, -imaginary])])
+    }),
     items("FFT FFT2D FFT3D", "", |n| transform(n, -1.0)),
     items("IFFT IFFT2D IFFT3D", "", |n| transform(n, 1.0)),
     one("IRFFT IRFFT2D IRFFT3D", inverse_real_transform),
     one("Imag", |n| Ok(parts(n, 0)?[1])),
-    items("RFFT RFFT2D RFFT3D", "", |n| Ok(vec![Item::Complex(compose::real_transform(n.input(0)?, &lengths(n)?)?)])),
+    items("RFFT RFFT2D RFFT3D", "", |n| {
+        Ok(vec![Item::Complex(compose::real_transform(n.input(0)?, &lengths(n)?)?)])
+    }),
     one("Real", |n| Ok(parts(n, 0)?[0])),
 ];
 
@@ -39,7 +44,10 @@ fn join<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
 
 /// How many axes a transform has, as its name says.
 fn axis_count(n: &Call) -> usize {
-    [("2D", 2), ("3D", 3)].into_iter().find(|(ending, _)| n.node.op.ends_with(ending)).map_or(1, |entry| entry.1)
+    [("2D", 2), ("3D", 3)]
+        .into_iter()
+        .find(|(ending, _)| n.node.op.ends_with(ending))
+        .map_or(1, |entry| entry.1)
 }
 
 fn lengths(n: &Call) -> Result<Vec<Dim>> {
@@ -48,10 +56,17 @@ fn lengths(n: &Call) -> Result<Vec<Dim>> {
     Ok(lengths)
 }
 
-/// Transforms the last axes, one after another. The inverse, whose sign is positive, divides by the lengths.
-fn along_last<'b>(mut parts: [Expr<'b>; 2], lengths: &[Dim], skipped: usize, sign: f64) -> Result<[Expr<'b>; 2]> {
+/// Transforms the last axes, one after another. The inverse, whose sign is positive, divides by the
+/// lengths.
+fn along_last<'b>(
+    mut parts: [Expr<'b>; 2],
+    lengths: &[Dim],
+    skipped: usize,
+    sign: f64,
+) -> Result<[Expr<'b>; 2]> {
     for (place, length) in lengths.iter().rev().enumerate() {
-        parts = complex_transform(parts, parts[0].axis(-1 - (place + skipped) as i64)?, length, sign)?;
+        parts =
+            complex_transform(parts, parts[0].axis(-1 - (place + skipped) as i64)?, length, sign)?;
     }
     Ok(if sign > 0.0 { parts.map(|part| part / &Dim::product(lengths)) } else { parts })
 }
@@ -69,22 +84,32 @@ fn inverse_real_transform<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let last = halves[0].axis(-1)?;
     // Each bin between the first and the middle one also stands for its mirror image.
     let doubled = halves.map(|part| {
-        let part = part.narrow(last, 0, part.dim(last).minimum(&(length[0].floor_div(&2.into()) + 1)));
+        let part =
+            part.narrow(last, 0, part.dim(last).minimum(&(length[0].floor_div(&2.into()) + 1)));
         let bins = positions_along(part, last);
         (bins.equal(0) | (bins * 2).equal(&length[0])).select(part, part * 2.0)
     });
     Ok(along_last(doubled, &length, 0, 1.0)?[0])
 }
 
-/// The translation of an operator for real numbers, if it is given or gives complex ones and can take them.
-pub(super) fn translate<'b>(n: &Call<'_, 'b>, operator: &Operator) -> Result<Option<Vec<Item<'b>>>> {
-    let cast_to = if let Some(&Value::Type(code)) = n.node.attribute("DstT") { tensor::part_code(code) } else { None };
+/// The translation of an operator for real numbers, if it is given or gives complex ones and can
+/// take them.
+pub(super) fn translate<'b>(
+    n: &Call<'_, 'b>,
+    operator: &Operator,
+) -> Result<Option<Vec<Item<'b>>>> {
+    let cast_to = if let Some(&Value::Type(code)) = n.node.attribute("DstT") {
+        tensor::part_code(code)
+    } else {
+        None
+    };
     if cast_to.is_none() && !n.items.iter().any(|item| matches!(item, Item::Complex(_))) {
         return Ok(None);
     }
     let of_part = |part: usize| {
-        let pick =
-            |item: &Item<'b>| if let Item::Complex(parts) = item { Item::Tensor(parts[part]) } else { item.clone() };
+        let pick = |item: &Item<'b>| {
+            if let Item::Complex(parts) = item { Item::Tensor(parts[part]) } else { item.clone() }
+        };
         operator.apply(&Call::new(n.importer, n.node, n.items.iter().map(pick).collect()))
     };
     Ok(Some(match (n.node.op.as_str(), cast_to.map(tensor::dtype).transpose()?) {

@@ -39,10 +39,14 @@ impl Layout {
         if entries.is_empty() {
             return Ok(vec![1; self.rank - 2]);
         }
-        let is_valid = entries.len() == self.rank && entries.iter().all(|&entry| (1..=1 << 24).contains(&entry));
+        let is_valid = entries.len() == self.rank
+            && entries.iter().all(|&entry| (1..=1 << 24).contains(&entry));
         ensure!(is_valid, "its {name} {entries:?} must be {} numbers from 1 to 2^24", self.rank);
         if entries[0] != 1 || entries[self.channel_axis] != 1 {
-            return Err(unsupported(name, format!("{entries:?}, which spans the batch or the channels,")));
+            return Err(unsupported(
+                name,
+                format!("{entries:?}, which spans the batch or the channels,"),
+            ));
         }
         Ok(self.spatial_axes().map(|axis| entries[axis] as usize).collect())
     }

@@ -16,7 +16,11 @@ pub(super) const OPERATORS: &[Operator] = &[
     items("Const HostConst", "", constant),
     items("Enter RefEnter", "", enter),
     one("EnsureShape", ensure_shape),
-    items("Identity IdentityN Snapshot StopGradient DeepCopy GuaranteeConst PlaceholderWithDefault", "", identity),
+    items(
+        "Identity IdentityN Snapshot StopGradient DeepCopy GuaranteeConst PlaceholderWithDefault",
+        "",
+        identity,
+    ),
     items("PreventGradient Print", "", identity),
     items("If StatelessIf", "", branch),
     // Inside its loop the condition holds.
@@ -24,7 +28,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     items("NextIteration RefNextIteration RefIdentity", "", |n| Ok(n.items.clone())),
     effect("NoOp ControlTrigger", |_| Ok(())),
     items("OptionalFromValue OptionalNone", "", |_| Ok(vec![Item::Opaque("an optional")])),
-    items("PartitionedCall StatefulPartitionedCall", "", |n| n.importer.call(n.function("f")?, &n.items)),
+    items("PartitionedCall StatefulPartitionedCall", "", |n| {
+        n.importer.call(n.function("f")?, &n.items)
+    }),
     one("Placeholder PlaceholderV2", |_| Err(invalid!("nothing feeds it").into())),
     effect("PrintV2", print),
     items("While StatelessWhile", "", repeat),
@@ -39,9 +45,15 @@ fn misplaced<'b>(_: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn constant<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    let value = n.attribute("value", |value| if let Value::Tensor(tensor) = value { Some(tensor) } else { None });
+    let value =
+        n.attribute(
+            "value",
+            |value| if let Value::Tensor(tensor) = value { Some(tensor) } else { None },
+        );
     let value = value.ok_or_else(|| invalid!("it has no value"))?;
-    let part = |code, part| tensor::read_part(value, code, part, n.builder).map(|part| n.builder.constant(part));
+    let part = |code, part| {
+        tensor::read_part(value, code, part, n.builder).map(|part| n.builder.constant(part))
+    };
     Ok(vec![match (value.dtype, tensor::part_code(value.dtype)) {
         (tensor::STRING, _) => Item::Strings(&value.strings),
         (_, Some(code)) => Item::Complex([part(code, 0)?, part(code, 1)?]),
@@ -88,7 +100,11 @@ fn check_numerics<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn ensure_shape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
-    let shape = n.attribute("shape", |value| if let Value::Shape(shape) = value { Some(shape) } else { None });
+    let shape =
+        n.attribute(
+            "shape",
+            |value| if let Value::Shape(shape) = value { Some(shape) } else { None },
+        );
     let Some(shape) = shape.filter(|shape| !shape.unknown_rank) else { return Ok(x) };
     ensure!(shape.dims.len() == x.rank(), "{} does not have {} axes", x.ty(), shape.dims.len());
     let known = shape.dims.iter().enumerate().filter(|(_, dim)| dim.size >= 0);
@@ -102,13 +118,15 @@ fn truth(x: Expr) -> Expr {
 
 fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (then, otherwise) = (n.function("then_branch")?, n.function("else_branch")?);
-    n.importer
-        .branch(truth(n.input(0)?), &mut |holds| n.importer.call(if holds { then } else { otherwise }, &n.items[1..]))
+    n.importer.branch(truth(n.input(0)?), &mut |holds| {
+        n.importer.call(if holds { then } else { otherwise }, &n.items[1..])
+    })
 }
 
 fn case<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let names = n.list("branches").into_iter().flat_map(|list| &list.functions);
-    let branches: Vec<_> = names.map(|named| n.importer.function(&named.name)).collect::<Result<_>>()?;
+    let branches: Vec<_> =
+        names.map(|named| n.importer.function(&named.name)).collect::<Result<_>>()?;
     ensure!(!branches.is_empty(), "it has no branches");
     // An index that is out of range takes the last branch.
     let (index, last) = (n.ranked(0, 0)?, branches.len() as i64 - 1);
@@ -116,7 +134,12 @@ fn case<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
 }
 
 /// Halves the branches, which are numbered from `first`, until one is left.
-fn choose<'b>(n: &Call<'_, 'b>, index: Expr<'b>, first: usize, branches: &[&'b Function]) -> Result<Vec<Item<'b>>> {
+fn choose<'b>(
+    n: &Call<'_, 'b>,
+    index: Expr<'b>,
+    first: usize,
+    branches: &[&'b Function],
+) -> Result<Vec<Item<'b>>> {
     if let [only] = branches {
         return n.importer.call(only, &n.items[1..]);
     }
@@ -127,12 +150,16 @@ fn choose<'b>(n: &Call<'_, 'b>, index: Expr<'b>, first: usize, branches: &[&'b F
     })
 }
 
-/// Whatever the body only reads is among its arguments. That stays outside the loop, so that constants stay known.
+/// Whatever the body only reads is among its arguments. That stays outside the loop, so that
+/// constants stay known.
 fn repeat<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let (condition, body) = (n.function("cond")?, n.function("body")?);
     ensure!(body.results.len() == n.items.len(), "its body must give a value for each input");
-    let changing: Vec<usize> = (0..n.items.len()).filter(|&position| !body.passes_through(position)).collect();
-    let pick = |all: &[Item<'b>]| changing.iter().map(|&position| all[position].clone()).collect::<Vec<_>>();
+    let changing: Vec<usize> =
+        (0..n.items.len()).filter(|&position| !body.passes_through(position)).collect();
+    let pick = |all: &[Item<'b>]| {
+        changing.iter().map(|&position| all[position].clone()).collect::<Vec<_>>()
+    };
     let complete = |carried: &[Item<'b>]| {
         let mut all = n.items.clone();
         changing.iter().zip(carried).for_each(|(&position, item)| all[position] = item.clone());

@@ -25,21 +25,35 @@ enum Kernel {
 
 fn image_size(n: &Call, index: usize) -> Result<Vec<Dim>> {
     let size = n.sizes(index, "size", 1)?;
-    ensure!(size.len() == 2 && size.iter().all(|extent| extent.upper_bound() > 0), "its size cannot be {size:?}");
+    ensure!(
+        size.len() == 2 && size.iter().all(|extent| extent.upper_bound() > 0),
+        "its size cannot be {size:?}"
+    );
     Ok(size)
 }
 
 fn resize<'b>(n: &Call<'_, 'b>, kernel: Kernel) -> Result<Expr<'b>> {
     let (aligned, centred) = (n.flag("align_corners", false), n.flag("half_pixel_centers", false));
-    let (coordinates, rounding) = compose::flagged_coordinates(aligned, centred, kernel == Kernel::Nearest)?;
-    let mut x = if kernel == Kernel::Nearest { n.ranked(0, 4)? } else { n.ranked(0, 4)?.cast(DType::F32) };
+    let (coordinates, rounding) =
+        compose::flagged_coordinates(aligned, centred, kernel == Kernel::Nearest)?;
+    let mut x =
+        if kernel == Kernel::Nearest { n.ranked(0, 4)? } else { n.ranked(0, 4)?.cast(DType::F32) };
     for (axis, extent) in (1..).zip(&image_size(n, 1)?) {
         x = match kernel {
-            Kernel::Nearest => resize_axis_in_steps(x, axis, extent, coordinates, Interpolation::Nearest(rounding)),
-            Kernel::Linear => resize_axis_in_steps(x, axis, extent, coordinates, Interpolation::Linear),
+            Kernel::Nearest => {
+                resize_axis_in_steps(x, axis, extent, coordinates, Interpolation::Nearest(rounding))
+            }
+            Kernel::Linear => {
+                resize_axis_in_steps(x, axis, extent, coordinates, Interpolation::Linear)
+            }
             Kernel::Cubic => {
-                let at = (compose::stepped_positions(x, axis, extent, coordinates) * CUBIC_STEPS).round() / CUBIC_STEPS;
-                let cubic = Interpolation::Cubic { a: if centred { -0.5 } else { -0.75 }, exclude_outside: centred };
+                let at = (compose::stepped_positions(x, axis, extent, coordinates) * CUBIC_STEPS)
+                    .round()
+                    / CUBIC_STEPS;
+                let cubic = Interpolation::Cubic {
+                    a: if centred { -0.5 } else { -0.75 },
+                    exclude_outside: centred,
+                };
                 compose::interpolate_axis(x, axis, at, cubic)
             }
         };
@@ -59,7 +73,10 @@ fn crop_and_resize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         inside = inside & at.greater_equal(0.0) & at.less_equal(last);
         taps.push(match n.text("method", "bilinear") {
             "bilinear" => SampleTap::linear(at),
-            "nearest" => vec![SampleTap { at: (at + 0.5).floor(), weight: at.like(1.0).broadcast_to(&at.shape()) }],
+            "nearest" => vec![SampleTap {
+                at: (at + 0.5).floor(),
+                weight: at.like(1.0).broadcast_to(&at.shape()),
+            }],
             other => return Err(unsupported("method", other)),
         });
     }

@@ -15,7 +15,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("SpaceToBatchND", |n| space_to_batch(n, &n.known_ints(1, "block shape")?, 2)),
     one("DepthToSpace", |n| move_blocks(n, compose::depth_to_space)),
     one("SpaceToDepth", |n| move_blocks(n, compose::space_to_depth)),
-    one("ReverseV2", |n| Ok(n.axes(1, n.input(0)?.rank())?.into_iter().fold(n.input(0)?, Expr::reverse))),
+    one("ReverseV2", |n| {
+        Ok(n.axes(1, n.input(0)?.rank())?.into_iter().fold(n.input(0)?, Expr::reverse))
+    }),
     one("ReverseSequence", reverse_sequence),
     one("Roll", roll),
 ];
@@ -28,12 +30,17 @@ fn block_sizes(x: Expr, block: &[i64]) -> Result<Vec<Dim>> {
 
 fn space_to_batch<'b>(n: &Call<'_, 'b>, block: &[i64], padding: usize) -> Result<Expr<'b>> {
     let (x, count) = (n.input(0)?, block.len());
-    let (block, (before, after), shape) = (block_sizes(x, block)?, amounts(n, padding, count)?, x.shape());
+    let (block, (before, after), shape) =
+        (block_sizes(x, block)?, amounts(n, padding, count)?, x.shape());
     let rest = &shape[count + 1..];
     let around = |amounts: &[Dim]| [&[Dim::ZERO], amounts, &vec![Dim::ZERO; rest.len()]].concat();
     let x = x.pad(&around(&before), &around(&after), 0);
     let outer: Vec<Dim> = (0..count).map(|i| x.dim(i + 1).floor_div(&block[i])).collect();
-    let pairs: Vec<Dim> = outer.iter().zip(&block).flat_map(|(outer, inner)| [outer.clone(), inner.clone()]).collect();
+    let pairs: Vec<Dim> = outer
+        .iter()
+        .zip(&block)
+        .flat_map(|(outer, inner)| [outer.clone(), inner.clone()])
+        .collect();
     let split = x.reshape(&[&shape[..1], &pairs, rest].concat());
     let moved = (0..count).fold(split, |x, i| x.move_axis(2 * i + 2, i));
     Ok(moved.reshape(&[&[Dim::product(&block) * &shape[0]], &outer[..], rest].concat()))
@@ -41,17 +48,22 @@ fn space_to_batch<'b>(n: &Call<'_, 'b>, block: &[i64], padding: usize) -> Result
 
 fn batch_to_space<'b>(n: &Call<'_, 'b>, block: &[i64], crops: usize) -> Result<Expr<'b>> {
     let (x, count) = (n.input(0)?, block.len());
-    let (block, (before, after), mut shape) = (block_sizes(x, block)?, amounts(n, crops, count)?, x.shape());
+    let (block, (before, after), mut shape) =
+        (block_sizes(x, block)?, amounts(n, crops, count)?, x.shape());
     shape[0] = shape[0].floor_div(&Dim::product(&block));
     let split = x.reshape(&[&block[..], &shape].concat());
     let moved = (0..count).rev().fold(split, |x, i| x.move_axis(i, 2 * i + 2));
     (0..count).for_each(|i| shape[i + 1] = &shape[i + 1] * &block[i]);
-    let crop = |x: Expr<'b>, i: usize| x.narrow(i + 1, &before[i], &shape[i + 1] - &before[i] - &after[i]);
+    let crop =
+        |x: Expr<'b>, i: usize| x.narrow(i + 1, &before[i], &shape[i + 1] - &before[i] - &after[i]);
     Ok((0..count).fold(moved.reshape(&shape), crop))
 }
 
 /// Trades an image's pixels for its channels, or the other way round.
-fn move_blocks<'b>(n: &Call<'_, 'b>, rearrange: fn(Expr<'b>, &Dim, BlockOrder) -> Expr<'b>) -> Result<Expr<'b>> {
+fn move_blocks<'b>(
+    n: &Call<'_, 'b>,
+    rearrange: fn(Expr<'b>, &Dim, BlockOrder) -> Expr<'b>,
+) -> Result<Expr<'b>> {
     let (layout, block) = (Layout::of(n, 4)?, n.count("block_size")?);
     let x = layout.to_channels_last(n.ranked(0, 4)?);
     Ok(layout.restore(rearrange(x, &block.into(), BlockOrder::ByPixel)))

@@ -37,7 +37,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Relu6", |n| unary(n, |x| x.clamp(0.0, 6.0))),
     one("Rint Round", |n| unary(n, |x| if x.dtype().is_float() { x.round() } else { x })),
     one("Rsqrt", |n| unary(n, |x| x.sqrt().recip())),
-    one("Selu", |n| unary(n, |x| compose::elu(x, 1.673_263_242_354_377_2) * 1.050_700_987_355_480_5)),
+    one("Selu", |n| {
+        unary(n, |x| compose::elu(x, 1.673_263_242_354_377_2) * 1.050_700_987_355_480_5)
+    }),
     one("Sigmoid", |n| unary(n, Expr::sigmoid)),
     one("Sign", |n| unary(n, compose::sign)),
     one("Sin", |n| unary(n, Expr::sin)),
@@ -67,11 +69,15 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Pow", |n| binary(n, compose::pow)),
     one("SquaredDifference", |n| binary(n, |a, b| (a - b) * (a - b))),
     one("Sub", |n| binary(n, |a, b| a - b)),
-    one("TruncateDiv", |n| binary(n, |a, b| if a.dtype().is_float() { (a / b).trunc() } else { a / b })),
+    one("TruncateDiv", |n| {
+        binary(n, |a, b| if a.dtype().is_float() { (a / b).trunc() } else { a / b })
+    }),
     one("Xdivy", |n| binary(n, |a, b| a.not_equal(0).select(a / b, 0))),
     one("Xlog1py", |n| binary(n, |a, b| a.not_equal(0).select(a * b.ln_1p(), 0))),
     one("Xlogy", |n| binary(n, |a, b| a.not_equal(0).select(a * b.ln(), 0))),
-    one("ApproximateEqual", |n| Ok((n.input(0)? - n.input(1)?).abs().less(n.float("tolerance", 1e-5)))),
+    one("ApproximateEqual", |n| {
+        Ok((n.input(0)? - n.input(1)?).abs().less(n.float("tolerance", 1e-5)))
+    }),
     one("Equal", equal),
     one("NotEqual", |n| equal(n).map(|same| !same)),
     one("Greater", |n| binary(n, |a, b| a.greater(b))),
@@ -113,7 +119,11 @@ fn equal<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (left, right) = (a.shape(), b.shape());
     let mut pairs = left.iter().rev().zip(right.iter().rev());
     let clash = pairs.any(|(a, b)| !a.is_one() && !b.is_one() && a.differs_from(b));
-    Ok(if !n.flag("incompatible_shape_error", true) && clash { n.builder.scalar(DType::Bool, 0.0) } else { a.equal(b) })
+    Ok(if !n.flag("incompatible_shape_error", true) && clash {
+        n.builder.scalar(DType::Bool, 0.0)
+    } else {
+        a.equal(b)
+    })
 }
 
 fn add_all<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -124,7 +134,11 @@ fn add_all<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn cast<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, dtype) = (n.input(0)?, n.dtype("DstT", DType::F32)?);
-    if n.flag("Truncate", false) && x.dtype().is_float() && dtype.is_float() && dtype.bits() < x.dtype().bits() {
+    if n.flag("Truncate", false)
+        && x.dtype().is_float()
+        && dtype.is_float()
+        && dtype.bits() < x.dtype().bits()
+    {
         return Err(unsupported("Truncate", true));
     }
     Ok(x.cast(dtype))

@@ -32,7 +32,10 @@ fn cross<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let [a, b] = n.inputs()?;
     let last = a.axis(-1)?;
     let part = |x: Expr<'b>, index: usize| x.with_extent(last, &3.into()).at(last, index % 3);
-    Ok(Expr::stack(&[1, 2, 3].map(|i| part(a, i) * part(b, i + 1) - part(a, i + 1) * part(b, i)), last))
+    Ok(Expr::stack(
+        &[1, 2, 3].map(|i| part(a, i) * part(b, i + 1) - part(a, i + 1) * part(b, i)),
+        last,
+    ))
 }
 
 /// Each element's row and column.
@@ -43,7 +46,9 @@ fn coordinates(x: Expr) -> Result<(Expr, Expr)> {
 fn band<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let [x, lower, upper] = n.inputs()?;
     let (row, column) = coordinates(x)?;
-    let within = |distance: Expr<'b>, limit: Expr<'b>| limit.less(0) | distance.less_equal(limit.cast(DType::I64));
+    let within = |distance: Expr<'b>, limit: Expr<'b>| {
+        limit.less(0) | distance.less_equal(limit.cast(DType::I64))
+    };
     Ok((within(row - column, lower) & within(column - row, upper)).select(x, 0))
 }
 
@@ -53,21 +58,27 @@ fn diagonal_start(n: &Call, index: usize) -> Result<(i64, i64)> {
     n.ignore(&["align"]);
     let offsets = if index < n.items.len() { n.known_ints(index, "diagonal")? } else { vec![0] };
     match offsets[..] {
-        [k] | [k, _] if offsets.last() == Some(&k) && k.unsigned_abs() < 1 << 31 => Ok(((-k).max(0), k.max(0))),
+        [k] | [k, _] if offsets.last() == Some(&k) && k.unsigned_abs() < 1 << 31 => {
+            Ok(((-k).max(0), k.max(0)))
+        }
         _ => Err(unsupported("k", format!("{offsets:?}"))),
     }
 }
 
 fn with_diagonal<'b>(x: Expr<'b>, values: Expr<'b>, (top, left): (i64, i64)) -> Result<Expr<'b>> {
     let ((row, column), last) = (coordinates(x)?, values.axis(-1)?);
-    let of_row = (x.builder().iota(x.dim(x.axis_from_end(2))) - top).clamp(0, &(values.dim(last) - 1));
-    Ok((row - top).equal(column - left).select(values.gather(last, of_row).unsqueeze(&[last + 1]), x))
+    let of_row =
+        (x.builder().iota(x.dim(x.axis_from_end(2))) - top).clamp(0, &(values.dim(last) - 1));
+    Ok((row - top)
+        .equal(column - left)
+        .select(values.gather(last, of_row).unsqueeze(&[last + 1]), x))
 }
 
 fn from_diagonal<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (values, (top, left)) = (n.input(0)?, diagonal_start(n, 1)?);
     let (last, is_plain) = (values.axis(-1)?, n.items.len() == 1);
-    let (rows, columns) = if is_plain { (-1, -1) } else { (n.known_int(2, "rows")?, n.known_int(3, "columns")?) };
+    let (rows, columns) =
+        if is_plain { (-1, -1) } else { (n.known_int(2, "rows")?, n.known_int(3, "columns")?) };
     let extent = |given: i64, start: i64| match given {
         _ if rows < 0 && columns < 0 => values.dim(last) + top + left,
         ..0 => values.dim(last) + start,

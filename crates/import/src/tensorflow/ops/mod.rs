@@ -73,7 +73,8 @@ enum Translation {
 pub(super) struct Operator {
     /// The operators that share the translation, with spaces between.
     names: &'static str,
-    /// The outputs' names with spaces between, by which functions refer to them. Empty for one output or one list.
+    /// The outputs' names with spaces between, by which functions refer to them. Empty for one
+    /// output or one list.
     outputs: &'static str,
     translation: Translation,
 }
@@ -101,7 +102,11 @@ impl Operator {
 
     /// The port at which a named output starts.
     pub fn first_port(&self, output: &str) -> Option<usize> {
-        if self.outputs.is_empty() { Some(0) } else { self.outputs.split(' ').position(|name| name == output) }
+        if self.outputs.is_empty() {
+            Some(0)
+        } else {
+            self.outputs.split(' ').position(|name| name == output)
+        }
     }
 
     pub fn translate<'b>(&self, n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {

@@ -9,8 +9,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("FakeQuantWithMinMaxArgs", fake_with_attributes),
     one("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", |n| fake(n, n.inputs()?)),
     one("QuantizeAndDequantize", round_trip_with_attributes),
-    one("QuantizeAndDequantizeV2 QuantizeAndDequantizeV4", |n| round_trip(n, n.inputs()?, n.int("num_bits", 8), false)),
-    one("QuantizeAndDequantizeV3", |n| round_trip(n, n.inputs()?, n.known_int(3, "number of bits")?, true)),
+    one("QuantizeAndDequantizeV2 QuantizeAndDequantizeV4", |n| {
+        round_trip(n, n.inputs()?, n.int("num_bits", 8), false)
+    }),
+    one("QuantizeAndDequantizeV3", |n| {
+        round_trip(n, n.inputs()?, n.known_int(3, "number of bits")?, true)
+    }),
 ];
 
 fn fake_with_attributes<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -25,7 +29,8 @@ fn fake<'b>(n: &Call<'_, 'b>, [x, min, max]: [Expr<'b>; 3]) -> Result<Expr<'b>> 
     let (low, high) = (i64::from(n.flag("narrow_range", false)), (1_i64 << bits) - 1);
     let scale = (max - min) / (high - low);
     let zero_point = ((min.like(low) - min / scale).clamp(low, high) + 0.5).floor();
-    let (least, greatest) = ((min.like(low) - zero_point) * scale, (min.like(high) - zero_point) * scale);
+    let (least, greatest) =
+        ((min.like(low) - zero_point) * scale, (min.like(high) - zero_point) * scale);
     let levels = ((x.clamp(least, greatest) - least) * scale.recip() + 0.5).floor();
     Ok((min.equal(0.0) & max.equal(0.0)).select(x.like(0.0), levels * scale + least))
 }
@@ -37,9 +42,15 @@ fn round_trip_with_attributes<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 /// The scale is the largest that keeps the whole range among the levels.
-fn round_trip<'b>(n: &Call<'_, 'b>, [x, min, max]: [Expr<'b>; 3], bits: i64, is_given: bool) -> Result<Expr<'b>> {
+fn round_trip<'b>(
+    n: &Call<'_, 'b>,
+    [x, min, max]: [Expr<'b>; 3],
+    bits: i64,
+    is_given: bool,
+) -> Result<Expr<'b>> {
     ensure!((1..62).contains(&bits), "its number of bits must be between 1 and 61");
-    let axis = Some(n.int("axis", -1)).filter(|&axis| axis != -1).map(|axis| x.axis(axis)).transpose()?;
+    let axis =
+        Some(n.int("axis", -1)).filter(|&axis| axis != -1).map(|axis| x.axis(axis)).transpose()?;
     let is_given = n.flag("range_given", is_given);
     let others: Vec<usize> = (0..x.rank()).filter(|&other| Some(other) != axis).collect();
     let (min, max) = match axis {
@@ -48,13 +59,16 @@ fn round_trip<'b>(n: &Call<'_, 'b>, [x, min, max]: [Expr<'b>; 3], bits: i64, is_
         None => (min, max),
     };
     let (narrowing, half) = (i64::from(n.flag("narrow_range", false)), 1_i64 << (bits - 1));
-    let (low, high) = if n.flag("signed_input", true) { (narrowing - half, half - 1) } else { (0, 2 * half - 1) };
-    let reaching =
-        |level: i64, end: Expr<'b>| (end * level).greater(0.0).select(end.like(level) / end, f64::from(f32::MAX));
+    let (low, high) =
+        if n.flag("signed_input", true) { (narrowing - half, half - 1) } else { (0, 2 * half - 1) };
+    let reaching = |level: i64, end: Expr<'b>| {
+        (end * level).greater(0.0).select(end.like(level) / end, f64::from(f32::MAX))
+    };
     let is_low_tighter = reaching(low, min).less(reaching(high, max));
     let scale = reaching(low, min).min(reaching(high, max));
     let step = is_low_tighter.select(min / low, max / high);
-    let (least, greatest) = (is_low_tighter.select(min, step * low), is_low_tighter.select(step * high, max));
+    let (least, greatest) =
+        (is_low_tighter.select(min, step * low), is_low_tighter.select(step * high, max));
     let scaled = if is_given { x.clamp(least, greatest) } else { x } * scale;
     match n.text("round_mode", "HALF_TO_EVEN") {
         "HALF_TO_EVEN" => Ok(scaled.round() * step),

@@ -12,7 +12,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("RandomStandardNormal", |n| {
         Ok(random_normal(source(n), &n.sizes(0, "extent", 0)?).cast(n.dtype("dtype", DType::F32)?))
     }),
-    one("RandomUniform", |n| Ok(random_uniform(source(n), n.dtype("dtype", DType::F32)?, &n.sizes(0, "extent", 0)?))),
+    one("RandomUniform", |n| {
+        Ok(random_uniform(source(n), n.dtype("dtype", DType::F32)?, &n.sizes(0, "extent", 0)?))
+    }),
     one("RandomUniformInt", integers),
 ];
 
@@ -29,7 +31,12 @@ fn integers<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn shuffle<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
-    Ok(x.gather(0, random_bits(source(n), &[x.dim(0)]).cast(DType::I64).apply(Op::ArgSort { descending: false })))
+    Ok(x.gather(
+        0,
+        random_bits(source(n), &[x.dim(0)])
+            .cast(DType::I64)
+            .apply(Op::ArgSort { descending: false }),
+    ))
 }
 
 fn multinomial<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -33,7 +33,8 @@ impl<'b> Lstm<'b> {
             hidden_weights: weights.narrow(0, &features, weights.dim(0) - &features),
             bias: n.input(first + 4)?,
             cell: LstmCell {
-                peepholes: peepholes.map(|weights| n.flag("use_peephole", false).then_some(weights)),
+                peepholes: peepholes
+                    .map(|weights| n.flag("use_peephole", false).then_some(weights)),
                 coupled: None,
                 clip: n.float("cell_clip", if is_v2 { 0.0 } else { 3.0 }),
             },
@@ -49,16 +50,26 @@ impl<'b> Lstm<'b> {
     /// The operator's seven outputs for one step.
     fn step(&self, projected: Expr<'b>, cell: Expr<'b>, hidden: Expr<'b>) -> Vec<Expr<'b>> {
         let (gates, size) = (projected + hidden.matmul(self.hidden_weights), cell.dim(1));
-        let part = |position: usize| gates.with_extent(1, &(&size * 4)).narrow(1, &size * position, &size);
+        let part =
+            |position: usize| gates.with_extent(1, &(&size * 4)).narrow(1, &size * position, &size);
         let sum = |gate| match gate {
             Gate::Input => part(0),
             Gate::Forget => part(if self.forget_first { 1 } else { 2 }) + self.forget_bias,
             Gate::Candidate => part(if self.forget_first { 2 } else { 1 }),
             Gate::Output => part(3),
         };
-        let activate = |gate, sum: Expr<'b>| if gate == Gate::Candidate { sum.tanh() } else { sum.sigmoid() };
+        let activate =
+            |gate, sum: Expr<'b>| if gate == Gate::Candidate { sum.tanh() } else { sum.sigmoid() };
         let step = self.cell.step(cell, sum, activate, Expr::tanh);
-        vec![step.input, step.memory, step.forget, step.output, step.candidate, step.squashed, step.hidden]
+        vec![
+            step.input,
+            step.memory,
+            step.forget,
+            step.output,
+            step.candidate,
+            step.squashed,
+            step.hidden,
+        ]
     }
 }
 
@@ -72,12 +83,13 @@ fn lstm_sequence<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let (length, x) = (n.ranked(0, 0)?.cast(DType::I64), n.ranked(1, 3)?);
     let lstm = Lstm::new(n, 4, x)?;
     let projected = lstm.project(x);
-    let results = scan(n.builder, &x.dim(0), &[n.ranked(2, 2)?, n.ranked(3, 2)?], |time, state| {
-        let outputs = lstm.step(projected.gather(0, time), state[0], state[1]);
-        let next = [outputs[1], outputs[6]];
-        let kept = outputs.into_iter().map(|output| time.less(length).select(output, 0.0));
-        Ok::<_, Error>(next.into_iter().chain(kept).collect())
-    })?;
+    let results =
+        scan(n.builder, &x.dim(0), &[n.ranked(2, 2)?, n.ranked(3, 2)?], |time, state| {
+            let outputs = lstm.step(projected.gather(0, time), state[0], state[1]);
+            let next = [outputs[1], outputs[6]];
+            let kept = outputs.into_iter().map(|output| time.less(length).select(output, 0.0));
+            Ok::<_, Error>(next.into_iter().chain(kept).collect())
+        })?;
     Ok(results[2..].to_vec())
 }
 
@@ -86,6 +98,7 @@ fn gru_cell<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let gates = (Expr::concat(&[x, hidden], 1).matmul(gate_weights) + gate_bias).sigmoid();
     let size = hidden.dim(1);
     let (reset, update) = (gates.narrow(1, 0, &size), gates.narrow(1, &size, &size));
-    let candidate = (Expr::concat(&[x, hidden * reset], 1).matmul(candidate_weights) + candidate_bias).tanh();
+    let candidate =
+        (Expr::concat(&[x, hidden * reset], 1).matmul(candidate_weights) + candidate_bias).tanh();
     Ok(vec![reset, update, candidate, update * (hidden - candidate) + candidate])
 }

@@ -23,11 +23,19 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("SegmentMax", |n| sorted_extreme(n, Reduction::Max)),
     one("SegmentMin", |n| sorted_extreme(n, Reduction::Min)),
     one("SegmentMean", |n| Segments::sorted(n, n.input(0)?, 1)?.scaled_sum(|count| count)),
-    one("SegmentProd SegmentProdV2", |n| Segments::sorted(n, n.input(0)?, 1)?.reduce(Reduction::Product)),
+    one("SegmentProd SegmentProdV2", |n| {
+        Segments::sorted(n, n.input(0)?, 1)?.reduce(Reduction::Product)
+    }),
     one("SegmentSum SegmentSumV2", |n| Segments::sorted(n, n.input(0)?, 1)?.reduce(Reduction::Sum)),
-    one("SparseSegmentMean SparseSegmentMeanWithNumSegments", |n| Segments::sparse(n)?.scaled_sum(|count| count)),
-    one("SparseSegmentSqrtN SparseSegmentSqrtNWithNumSegments", |n| Segments::sparse(n)?.scaled_sum(Expr::sqrt)),
-    one("SparseSegmentSum SparseSegmentSumWithNumSegments", |n| Segments::sparse(n)?.reduce(Reduction::Sum)),
+    one("SparseSegmentMean SparseSegmentMeanWithNumSegments", |n| {
+        Segments::sparse(n)?.scaled_sum(|count| count)
+    }),
+    one("SparseSegmentSqrtN SparseSegmentSqrtNWithNumSegments", |n| {
+        Segments::sparse(n)?.scaled_sum(Expr::sqrt)
+    }),
+    one("SparseSegmentSum SparseSegmentSumWithNumSegments", |n| {
+        Segments::sparse(n)?.reduce(Reduction::Sum)
+    }),
     one("UnsortedSegmentMax SegmentMaxV2", |n| Segments::unsorted(n)?.reduce(Reduction::Max)),
     one("UnsortedSegmentMin SegmentMinV2", |n| Segments::unsorted(n)?.reduce(Reduction::Min)),
     one("UnsortedSegmentProd", |n| Segments::unsorted(n)?.reduce(Reduction::Product)),
@@ -44,7 +52,9 @@ fn reduce<'b>(n: &Call<'_, 'b>, apply: fn(Expr<'b>, &[usize]) -> Expr<'b>) -> Re
 fn arg_extreme<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
     let x = n.input(0)?;
     let axis = n.axis(1, x.rank())?;
-    Ok(compose::checked_arg_extreme(x, kind, axis, false).squeeze(&[axis]).cast(n.dtype("output_type", DType::I64)?))
+    Ok(compose::checked_arg_extreme(x, kind, axis, false)
+        .squeeze(&[axis])
+        .cast(n.dtype("output_type", DType::I64)?))
 }
 
 fn cumulative<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
@@ -85,7 +95,8 @@ impl<'b> Segments<'b> {
     /// The ids are input `index`. Their number is the next input, or else one more than the last.
     fn sorted(n: &Call<'_, 'b>, data: Expr<'b>, index: usize) -> Result<Self> {
         let ids = n.ranked(index, 1)?;
-        let count = n.optional(index + 1)?.unwrap_or_else(|| ids.reduce(Reduction::Max, &[0]).max(-1) + 1);
+        let count =
+            n.optional(index + 1)?.unwrap_or_else(|| ids.reduce(Reduction::Max, &[0]).max(-1) + 1);
         Ok(Segments { data, ids, count: n.interface.size(count, "segments")? })
     }
 
@@ -97,16 +108,20 @@ impl<'b> Segments<'b> {
     fn reduce(&self, kind: Reduction) -> Result<Expr<'b>> {
         // Row 0 takes what is left out.
         let rows = self.ids.cast(DType::I64).max(-1) + 1;
-        let shape: Vec<Dim> =
-            [&self.count + 1].into_iter().chain(self.data.shape().into_iter().skip(rows.rank())).collect();
-        let empty = self.data.builder().constant(empty_value(self.data.dtype(), kind)).broadcast_to(&shape);
+        let shape: Vec<Dim> = [&self.count + 1]
+            .into_iter()
+            .chain(self.data.shape().into_iter().skip(rows.rank()))
+            .collect();
+        let empty =
+            self.data.builder().constant(empty_value(self.data.dtype(), kind)).broadcast_to(&shape);
         Ok(scatter_rows(empty, rows, self.data, Some(kind.binary()))?.narrow(0, 1, &self.count))
     }
 
     /// How many rows each segment has, along the first of as many axes as the data has.
     fn sizes(&self) -> Result<Expr<'b>> {
         let ones = self.ids.like(1).broadcast_to(&self.ids.shape());
-        let sizes = Segments { data: ones, ids: self.ids, count: self.count.clone() }.reduce(Reduction::Sum)?;
+        let sizes = Segments { data: ones, ids: self.ids, count: self.count.clone() }
+            .reduce(Reduction::Sum)?;
         Ok(sizes.along(0, self.data.rank()))
     }
 
@@ -122,8 +137,13 @@ fn sorted_extreme<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
 }
 
 fn bin_count<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (values, count, weights) = (n.input(0)?.flatten(), n.size(1, "bins")?, n.input(2)?.flatten());
-    let data = if weights.dim(0).is_zero() { weights.like(1).broadcast_to(&values.shape()) } else { weights };
+    let (values, count, weights) =
+        (n.input(0)?.flatten(), n.size(1, "bins")?, n.input(2)?.flatten());
+    let data = if weights.dim(0).is_zero() {
+        weights.like(1).broadcast_to(&values.shape())
+    } else {
+        weights
+    };
     Segments { data, ids: values.less(&count).select(values, -1), count }.reduce(Reduction::Sum)
 }
 
@@ -133,8 +153,10 @@ fn dense_bin_count<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let rows = values.with_rank(2).dim(0);
     let ids = values.less(&count).select(values + n.builder.iota(&rows).along(0, 2) * &count, -1);
     let is_binary = n.flag("binary_output", false);
-    let data = if is_binary || weights.element_count().is_zero() { weights.like(1) } else { weights };
+    let data =
+        if is_binary || weights.element_count().is_zero() { weights.like(1) } else { weights };
     let segments = Segments { data: data.broadcast_to(&ids.shape()), ids, count: &rows * &count };
-    let bins = segments.reduce(Reduction::Sum)?.reshape(&[rows, count][usize::from(values.rank() < 2)..]);
+    let bins =
+        segments.reduce(Reduction::Sum)?.reshape(&[rows, count][usize::from(values.rank() < 2)..]);
     Ok(if is_binary { bins.min(1) } else { bins })
 }

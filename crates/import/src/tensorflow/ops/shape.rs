@@ -9,13 +9,17 @@ use crate::Result;
 pub(super) const OPERATORS: &[Operator] = &[
     one("Shape", |n| shape_of(n, n.input(0)?)),
     many("ShapeN", "", |n| n.all_inputs()?.into_iter().map(|x| shape_of(n, x)).collect()),
-    one("Size", |n| Ok(n.builder.dim(n.input(0)?.element_count()).cast(n.dtype("out_type", DType::I32)?))),
+    one("Size", |n| {
+        Ok(n.builder.dim(n.input(0)?.element_count()).cast(n.dtype("out_type", DType::I32)?))
+    }),
     one("Rank", |n| Ok(n.builder.dim(n.input(0)?.rank()).cast(DType::I32))),
     one("BroadcastArgs", broadcast_shapes),
     one("Reshape", |n| Ok(compose::reshape_inferring(n.input(0)?, n.sizes(1, "extent", 0)?))),
     one("ExpandDims", |n| Ok(n.input(0)?.unsqueeze(&[n.axis(1, n.input(0)?.rank() + 1)?]))),
     one("Squeeze", squeeze),
-    one("Transpose ConjugateTranspose", |n| Ok(n.input(0)?.transpose(&n.axes(1, n.input(0)?.rank())?))),
+    one("Transpose ConjugateTranspose", |n| {
+        Ok(n.input(0)?.transpose(&n.axes(1, n.input(0)?.rank())?))
+    }),
     one("BroadcastTo", |n| Ok(n.input(0)?.broadcast_to(&n.sizes(1, "extent", 0)?))),
     one("Tile", tile),
     one("Fill", |n| Ok(n.input(1)?.reshape(&[]).broadcast_to(&n.sizes(0, "extent", 0)?))),
@@ -41,16 +45,23 @@ fn shape_of<'b>(n: &Call<'_, 'b>, x: Expr<'b>) -> Result<Expr<'b>> {
 }
 
 fn broadcast_shapes<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let zeros = |index| n.sizes(index, "extent", 0).map(|shape| n.builder.full(DType::I32, &shape, 0.0));
+    let zeros =
+        |index| n.sizes(index, "extent", 0).map(|shape| n.builder.full(DType::I32, &shape, 0.0));
     Ok(n.builder.dims(&zeros(0)?.equal(zeros(1)?).shape()).cast(n.input(0)?.dtype()))
 }
 
 fn squeeze<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let x = n.input(0)?;
-    let mut axes: Vec<usize> = n.ints("squeeze_dims").iter().map(|&axis| x.axis(axis)).collect::<Result<_, _>>()?;
+    let mut axes: Vec<usize> =
+        n.ints("squeeze_dims").iter().map(|&axis| x.axis(axis)).collect::<Result<_, _>>()?;
     if axes.is_empty() {
-        let is_settled = x.shape().iter().all(|extent| extent.is_one() || extent.differs_from(&Dim::ONE));
-        ensure!(is_settled, "it names no axes, so the result's rank depends on the sizes of {}", x.ty());
+        let is_settled =
+            x.shape().iter().all(|extent| extent.is_one() || extent.differs_from(&Dim::ONE));
+        ensure!(
+            is_settled,
+            "it names no axes, so the result's rank depends on the sizes of {}",
+            x.ty()
+        );
         axes = (0..x.rank()).filter(|&axis| x.dim(axis).is_one()).collect();
     }
     Ok(x.squeeze(&axes))
@@ -58,7 +69,11 @@ fn squeeze<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn tile<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, repeats) = (n.input(0)?, n.sizes(1, "repeats", 0)?);
-    ensure!(repeats.len() == x.rank(), "{} needs a multiple for each axis, not {repeats:?}", x.ty());
+    ensure!(
+        repeats.len() == x.rank(),
+        "{} needs a multiple for each axis, not {repeats:?}",
+        x.ty()
+    );
     Ok(compose::tile(x, &repeats))
 }
 
@@ -70,7 +85,9 @@ fn empty<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn lin_space<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let ([start, stop], count) = (n.inputs()?, n.size(2, "length")?);
     let (positions, last) = (n.builder.iota(&count), (count - 1).maximum(&Dim::ONE));
-    Ok(positions.equal(&last).select(stop, positions.cast(start.dtype()) * ((stop - start) / &last) + start))
+    Ok(positions
+        .equal(&last)
+        .select(stop, positions.cast(start.dtype()) * ((stop - start) / &last) + start))
 }
 
 fn concat<'b>(n: &Call<'_, 'b>, axis_index: usize) -> Result<Expr<'b>> {
@@ -116,8 +133,14 @@ fn split_unevenly<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
 /// The amounts before and after each of `count` axes, from an input of shape `[count, 2]`.
 pub(super) fn amounts(n: &Call, index: usize, count: usize) -> Result<(Vec<Dim>, Vec<Dim>)> {
     let sizes = n.sizes(index, "padding", 0)?;
-    ensure!(sizes.len() == 2 * count, "it needs two amounts for each of {count} axes, not {sizes:?}");
-    ensure!(sizes.iter().all(|size| size.upper_bound() >= 0), "its amounts {sizes:?} must not be negative");
+    ensure!(
+        sizes.len() == 2 * count,
+        "it needs two amounts for each of {count} axes, not {sizes:?}"
+    );
+    ensure!(
+        sizes.iter().all(|size| size.upper_bound() >= 0),
+        "its amounts {sizes:?} must not be negative"
+    );
     Ok(sizes.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())).unzip())
 }
 

@@ -22,7 +22,9 @@ fn handle<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
 }
 
 fn name<'b>(n: &Call<'_, 'b>) -> Result<&'b str> {
-    let Item::Handle(name) = n.item(0)? else { return Err(invalid!("its first input is no hash table").into()) };
+    let Item::Handle(name) = n.item(0)? else {
+        return Err(invalid!("its first input is no hash table").into());
+    };
     Ok(name)
 }
 

@@ -28,9 +28,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     effect("ResourceScatterNdUpdate", |n| scatter_nd(n, None)),
     items("RestoreV2", "", restore),
     items("VarHandleOp", "", |n| Ok(vec![Item::Handle(declared_name(n))])),
-    one("VarIsInitializedOp IsVariableInitialized", |n| read(n).map(|_| n.builder.scalar(DType::Bool, 1.0))),
+    one("VarIsInitializedOp IsVariableInitialized", |n| {
+        read(n).map(|_| n.builder.scalar(DType::Bool, 1.0))
+    }),
     items("Variable VariableV2", "", |n| Ok(vec![Item::Reference(declared_name(n))])),
-    one("VariableShape", |n| Ok(n.builder.dims(&read(n)?.shape()).cast(n.dtype("out_type", DType::I32)?))),
+    one("VariableShape", |n| {
+        Ok(n.builder.dims(&read(n)?.shape()).cast(n.dtype("out_type", DType::I32)?))
+    }),
 ];
 
 fn declared_name<'b>(n: &Call<'_, 'b>) -> &'b str {
@@ -40,10 +44,15 @@ fn declared_name<'b>(n: &Call<'_, 'b>) -> &'b str {
 
 /// The name of the variable that a node declares.
 pub(in crate::tensorflow) fn variable_name(node: &Node) -> &str {
-    let shared =
-        if let Some(Value::Text(name)) = node.attribute("shared_name") { str::from_utf8(name).ok() } else { None };
+    let shared = if let Some(Value::Text(name)) = node.attribute("shared_name") {
+        str::from_utf8(name).ok()
+    } else {
+        None
+    };
     // TensorFlow gives every anonymous resource one and the same shared name, which is no identity.
-    shared.filter(|name| !matches!(*name, "" | "cd2c89b7-88b7-44c8-ad83-06c2a9158347")).unwrap_or(&node.name)
+    shared
+        .filter(|name| !matches!(*name, "" | "cd2c89b7-88b7-44c8-ad83-06c2a9158347"))
+        .unwrap_or(&node.name)
 }
 
 fn name<'b>(n: &Call<'_, 'b>) -> Result<&'b str> {
@@ -93,7 +102,9 @@ fn scatter_nd(n: &Call, combine: Option<Binary>) -> Result<()> {
 fn restore<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     let outside = || Error::Unsupported("reading a checkpoint while the model runs".to_owned());
     let checkpoint = n.importer.checkpoint.ok_or_else(outside)?;
-    let (Item::Strings(names), Item::Strings(slices)) = (n.item(1)?, n.item(2)?) else { return Err(outside()) };
+    let (Item::Strings(names), Item::Strings(slices)) = (n.item(1)?, n.item(2)?) else {
+        return Err(outside());
+    };
     if slices.iter().any(|slice| !slice.is_empty()) {
         return Err(Error::Unsupported("a variable that is stored in partitions".to_owned()));
     }

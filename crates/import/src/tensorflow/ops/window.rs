@@ -31,7 +31,13 @@ pub(super) const OPERATORS: &[Operator] = &[
 const MAX_TAPS: usize = 4096;
 
 /// The window over some spatial extents.
-fn window(n: &Call, layout: Layout, strides: &[i64], extents: &[Dim], kernel: &[Dim]) -> Result<Window> {
+fn window(
+    n: &Call,
+    layout: Layout,
+    strides: &[i64],
+    extents: &[Dim],
+    kernel: &[Dim],
+) -> Result<Window> {
     let mut window = Window::unit(extents.len());
     let dilations = if n.node.attribute("rates").is_some() { "rates" } else { "dilations" };
     window.strides = layout.spatial("strides", strides)?;
@@ -41,9 +47,10 @@ fn window(n: &Call, layout: Layout, strides: &[i64], extents: &[Dim], kernel: &[
         "SAME" => window.pad_same(extents, kernel, OddPadding::After),
         "EXPLICIT" => {
             let amounts = n.ints("explicit_paddings");
-            let is_valid =
-                amounts.len() == 2 * layout.rank && amounts.iter().all(|amount| (0..1 << 31).contains(amount));
-            let is_spatial = is_valid && [0, layout.channel_axis].iter().all(|axis| amounts[2 * axis..][..2] == [0, 0]);
+            let is_valid = amounts.len() == 2 * layout.rank
+                && amounts.iter().all(|amount| (0..1 << 31).contains(amount));
+            let is_spatial = is_valid
+                && [0, layout.channel_axis].iter().all(|axis| amounts[2 * axis..][..2] == [0, 0]);
             ensure!(is_spatial, "its explicit_paddings cannot be {amounts:?}");
             (window.before, window.after) = layout
                 .spatial_axes()
@@ -61,8 +68,11 @@ fn spatial_extents(x: Expr) -> Vec<Dim> {
 
 /// How many groups a filter `[kernel.., c / groups, out]` makes of some channels.
 fn groups(channels: &Dim, filter: Expr) -> Result<usize> {
-    let count = channels.exact_div(&filter.dim(filter.axis_from_end(2))).and_then(|count| count.as_usize());
-    Ok(count.filter(|&count| count > 0).ok_or_else(|| invalid!("{} does not fit {channels} channels", filter.ty()))?)
+    let count =
+        channels.exact_div(&filter.dim(filter.axis_from_end(2))).and_then(|count| count.as_usize());
+    Ok(count
+        .filter(|&count| count > 0)
+        .ok_or_else(|| invalid!("{} does not fit {channels} channels", filter.ty()))?)
 }
 
 fn convolve<'b>(n: &Call<'_, 'b>, filter: Expr<'b>) -> Result<Expr<'b>> {
@@ -70,7 +80,8 @@ fn convolve<'b>(n: &Call<'_, 'b>, filter: Expr<'b>) -> Result<Expr<'b>> {
     let layout = Layout::of(n, rank)?;
     let x = layout.to_channels_last(n.ranked(0, rank)?);
     n.builder.check()?;
-    let window = window(n, layout, n.ints("strides"), &spatial_extents(x), &filter.shape()[..rank - 2])?;
+    let window =
+        window(n, layout, n.ints("strides"), &spatial_extents(x), &filter.shape()[..rank - 2])?;
     Ok(layout.restore(x.conv(filter, window, groups(&x.dim(rank - 1), filter)?)))
 }
 
@@ -86,7 +97,8 @@ fn general_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 /// `[h, w, c, multiplier]` as the filter of a convolution with a group for each channel.
 fn depthwise_filter<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let filter = n.ranked(1, 4)?;
-    let grouped = filter.reshape(&[filter.dim(0), filter.dim(1), Dim::ONE, filter.dim(2) * filter.dim(3)]);
+    let grouped =
+        filter.reshape(&[filter.dim(0), filter.dim(1), Dim::ONE, filter.dim(2) * filter.dim(3)]);
     n.builder.check()?;
     Ok(grouped)
 }
@@ -108,7 +120,10 @@ fn backprop_input<'b>(n: &Call<'_, 'b>, filter: Expr<'b>) -> Result<Expr<'b>> {
     let x = layout.to_channels_last(n.ranked(2, rank)?);
     let (kernel, inner, outer) = (&shape[..rank - 2], &shape[rank - 2], &shape[rank - 1]);
     let (extents, groups) = if sizes.len() == rank {
-        (layout.spatial_axes().map(|axis| sizes[axis].clone()).collect(), groups(&sizes[layout.channel_axis], filter)?)
+        (
+            layout.spatial_axes().map(|axis| sizes[axis].clone()).collect(),
+            groups(&sizes[layout.channel_axis], filter)?,
+        )
     } else {
         ensure!(sizes.len() == kernel.len(), "the result cannot have the sizes {sizes:?}");
         (sizes, 1)
@@ -116,14 +131,19 @@ fn backprop_input<'b>(n: &Call<'_, 'b>, filter: Expr<'b>) -> Result<Expr<'b>> {
     let mut window = window(n, layout, n.ints("strides"), &extents, kernel)?;
     for (axis, extent) in extents.iter().enumerate() {
         let (span, stride) = (window.span(axis, &kernel[axis]), Dim::from(window.strides[axis]));
-        let positions = (extent + &window.before[axis] + &window.after[axis] - &span).floor_div(&stride) + 1;
-        n.builder.require_equal(&positions, &x.dim(axis + 1), || format!("{} does not come from {extents:?}", x.ty()));
+        let positions =
+            (extent + &window.before[axis] + &window.after[axis] - &span).floor_div(&stride) + 1;
+        n.builder.require_equal(&positions, &x.dim(axis + 1), || {
+            format!("{} does not come from {extents:?}", x.ty())
+        });
         window.after[axis] = (x.dim(axis + 1) - 1) * stride + span - &window.before[axis] - extent;
     }
     // Within each group, the filter's input and output channels trade places.
     let share = outer.floor_div(&groups.into());
-    let split = filter.reshape(&[Dim::product(kernel), inner.clone(), groups.into(), share.clone()]);
-    let weights = split.transpose(&[0, 3, 2, 1]).reshape(&[kernel, &[share, inner * groups]].concat());
+    let split =
+        filter.reshape(&[Dim::product(kernel), inner.clone(), groups.into(), share.clone()]);
+    let weights =
+        split.transpose(&[0, 3, 2, 1]).reshape(&[kernel, &[share, inner * groups]].concat());
     Ok(layout.restore(x.conv_transpose(weights, window, groups)))
 }
 
@@ -141,7 +161,12 @@ impl<'b> Pooling<'b> {
         let layout = Layout::of(n, x.rank())?;
         let (x, size) = (layout.to_channels_last(x), layout.spatial("ksize", size)?);
         let kernel: Vec<Dim> = size.iter().map(|&taps| taps.into()).collect();
-        Ok(Pooling { x, layout, window: window(n, layout, strides, &spatial_extents(x), &kernel)?, size })
+        Ok(Pooling {
+            x,
+            layout,
+            window: window(n, layout, strides, &spatial_extents(x), &kernel)?,
+            size,
+        })
     }
 
     /// What each tap sees of `x`, in row-major order. Outside it that is `fill`.
@@ -154,12 +179,18 @@ impl<'b> Pooling<'b> {
         for (axis, &taps) in self.size.iter().enumerate() {
             let (stride, dilation) = (self.window.strides[axis], self.window.dilations[axis]);
             let (extent, span) = (padded.dim(axis + 1), self.window.span(axis, &taps.into()));
-            x.builder().require_at_most(&span, &extent, || format!("the window is larger than {}", x.ty()));
+            x.builder().require_at_most(&span, &extent, || {
+                format!("the window is larger than {}", x.ty())
+            });
             let positions = (extent - span).floor_div(&stride.into()) + 1;
-            let view =
-                |x: Expr<'b>, tap: usize| x.stride(axis + 1, (tap * dilation).into(), stride as i64, positions.clone());
-            views =
-                views.iter().flat_map(|&x| (0..taps).map(move |tap| (x, tap))).map(|(x, tap)| view(x, tap)).collect();
+            let view = |x: Expr<'b>, tap: usize| {
+                x.stride(axis + 1, (tap * dilation).into(), stride as i64, positions.clone())
+            };
+            views = views
+                .iter()
+                .flat_map(|&x| (0..taps).map(move |tap| (x, tap)))
+                .map(|(x, tap)| view(x, tap))
+                .collect();
         }
         Ok(views)
     }
@@ -186,8 +217,9 @@ fn max_pool_with_positions<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let largest = x.pool(Reduction::Max, &pooling.size, pooling.window);
     // The first tap that holds the maximum wins.
     let taps = values.into_iter().zip(positions).rev();
-    let found = taps
-        .fold(n.builder.dim(0), |found, (value, at)| (value.equal(largest) & at.greater_equal(0)).select(at, found));
+    let found = taps.fold(n.builder.dim(0), |found, (value, at)| {
+        (value.equal(largest) & at.greater_equal(0)).select(at, found)
+    });
     Ok(vec![largest, found.cast(n.dtype("Targmax", DType::I64)?)])
 }
 
@@ -196,8 +228,14 @@ fn dilation<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let [height, width] = [0, 1].map(|axis| filter.dim(axis).as_const().unwrap_or(0));
     let pooling = Pooling::new(n, &[1, height, width, 1], n.ints("strides"))?;
     let rows = filter.reshape(&[(height * width).into(), filter.dim(2)]);
-    let sums = pooling.taps(pooling.x, f64::NEG_INFINITY)?.into_iter().enumerate().map(|(tap, x)| x + rows.at(0, tap));
-    Ok(sums.reduce(|largest, sum| largest.max(sum)).ok_or_else(|| invalid!("its filter is empty"))?)
+    let sums = pooling
+        .taps(pooling.x, f64::NEG_INFINITY)?
+        .into_iter()
+        .enumerate()
+        .map(|(tap, x)| x + rows.at(0, tap));
+    Ok(sums
+        .reduce(|largest, sum| largest.max(sum))
+        .ok_or_else(|| invalid!("its filter is empty"))?)
 }
 
 fn patches<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -87,7 +87,13 @@ pub(super) const OPERATORS: &[Row] = &[
     like(146, "RANDOM_STANDARD_NORMAL", "RandomStandardNormal", Real, &[]),
     like(148, "RANDOM_UNIFORM", "RandomUniform", Real, &[]),
     like(96, "RANGE", "Range", Real, &[]),
-    like(112, "REVERSE_SEQUENCE", "ReverseSequence", FIRST, &[("seq_dim", Int(0)), ("batch_dim", Int(1))]),
+    like(
+        112,
+        "REVERSE_SEQUENCE",
+        "ReverseSequence",
+        FIRST,
+        &[("seq_dim", Int(0)), ("batch_dim", Int(1))],
+    ),
     like(105, "REVERSE_V2", "ReverseV2", FIRST, &[]),
     like(122, "SCATTER_ND", "ScatterNd", Real, &[]),
     like(125, "SEGMENT_SUM", "SegmentSum", Real, &[]),
@@ -119,7 +125,10 @@ pub(super) fn borrow<'b>(
     attributes: Vec<(&str, Attribute)>,
     inputs: &[Expr<'b>],
 ) -> Result<Vec<Expr<'b>>> {
-    n.operator.borrowed.get_or_init(|| Standalone::new(operator, attributes)).translate(n.interface(), inputs)
+    n.operator
+        .borrowed
+        .get_or_init(|| Standalone::new(operator, attributes))
+        .translate(n.interface(), inputs)
 }
 
 impl Equivalent {
@@ -130,11 +139,16 @@ impl Equivalent {
             Real => n.real(input),
         };
         let inputs: Vec<Expr> = (0..n.count()).map(input).collect::<Result<_>>()?;
-        let output = |(index, y): (usize, Expr<'b>)| match (self.inputs, Coding::of(n.output(index)?)?) {
-            (Moved(_), Some(_)) => Ok(y),
-            _ => n.finish(index, y, Activation::NONE),
-        };
-        borrow(n, self.operator, self.attributes(n)?, &inputs)?.into_iter().enumerate().map(output).collect()
+        let output =
+            |(index, y): (usize, Expr<'b>)| match (self.inputs, Coding::of(n.output(index)?)?) {
+                (Moved(_), Some(_)) => Ok(y),
+                _ => n.finish(index, y, Activation::NONE),
+            };
+        borrow(n, self.operator, self.attributes(n)?, &inputs)?
+            .into_iter()
+            .enumerate()
+            .map(output)
+            .collect()
     }
 
     fn attributes(&self, n: &Call) -> Result<Vec<(&'static str, Attribute)>> {
@@ -145,12 +159,13 @@ impl Equivalent {
                 Int(field) => Attribute::Int(n.option::<i32>(field)?.into()),
                 Float(field) => Attribute::Float(n.option(field)?),
                 Flag(field) => Attribute::Flag(n.option(field)?),
-                Ints(field) => {
-                    Attribute::ints(n.operator.options.list::<i32>(field)?.into_iter().map(i64::from).collect())
-                }
-                Choice(field, words) => {
-                    Attribute::Text((*words.get(usize::from(n.option::<u8>(field)?)).ok_or_else(unsupported)?).into())
-                }
+                Ints(field) => Attribute::ints(
+                    n.operator.options.list::<i32>(field)?.into_iter().map(i64::from).collect(),
+                ),
+                Choice(field, words) => Attribute::Text(
+                    (*words.get(usize::from(n.option::<u8>(field)?)).ok_or_else(unsupported)?)
+                        .into(),
+                ),
                 Unset(field) if n.option(field)? => return Err(unsupported()),
                 Unset(_) => continue,
             };

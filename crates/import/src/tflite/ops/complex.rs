@@ -29,10 +29,18 @@ fn transform<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
     Ok(vec![Item::Complex(compose::real_transform(n.real(0)?, &lengths)?)])
 }
 
-/// The translation of an operator for real numbers, if it is given or gives complex ones and can take them.
+/// The translation of an operator for real numbers, if it is given or gives complex ones and can
+/// take them.
 pub(super) fn translate<'b>(n: &Call<'_, 'b>, row: &Row) -> Result<Option<Vec<Item<'b>>>> {
     let tensors = &n.scope.graph.tensors;
-    if !n.operator.inputs.iter().flatten().chain(&n.operator.outputs).any(|&at| tensors[at].part_dtype().is_some()) {
+    if !n
+        .operator
+        .inputs
+        .iter()
+        .flatten()
+        .chain(&n.operator.outputs)
+        .any(|&at| tensors[at].part_dtype().is_some())
+    {
         return Ok(None);
     }
     let of_part = |part: usize| row.translate(&Call { part: Some(part), ..*n });

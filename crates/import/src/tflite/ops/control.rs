@@ -20,7 +20,9 @@ pub(in crate::tflite) const ASSIGN_VARIABLE: i32 = 144;
 pub(super) const OPERATORS: &[Row] = &[
     items(IF, "IF", branch),
     items(WHILE, "WHILE", repeat),
-    items(COMPOSITE, "STABLEHLO_COMPOSITE", |n| n.scope.importer.call(subgraph(n, 1)?, &arguments(n, 0)?)),
+    items(COMPOSITE, "STABLEHLO_COMPOSITE", |n| {
+        n.scope.importer.call(subgraph(n, 1)?, &arguments(n, 0)?)
+    }),
     // Initializers have run by the time that variables are declared.
     items(CALL_ONCE, "CALL_ONCE", |_| Ok(Vec::new())),
     items(VAR_HANDLE, "VAR_HANDLE", |n| Ok(vec![Item::Resource(resource_name(n.operator)?)])),
@@ -70,21 +72,31 @@ impl<'b> Flow<'b> {
     }
 
     fn values(&self) -> Vec<Expr<'b>> {
-        self.items.clone().iter_mut().flat_map(carriers).map(|x| *x).chain(self.variables.values().copied()).collect()
+        self.items
+            .clone()
+            .iter_mut()
+            .flat_map(carriers)
+            .map(|x| *x)
+            .chain(self.variables.values().copied())
+            .collect()
     }
 
     /// Takes up `values` in place of its own: sets the variables, and gives the items.
     fn resume(&self, n: &Call<'_, 'b>, values: &[Expr<'b>]) -> Vec<Item<'b>> {
         let (mut items, mut variables) = (self.items.clone(), self.variables.clone());
         let tensors = items.iter_mut().flat_map(carriers);
-        tensors.chain(variables.values_mut()).zip(values).for_each(|(place, &value)| *place = value);
+        tensors
+            .chain(variables.values_mut())
+            .zip(values)
+            .for_each(|(place, &value)| *place = value);
         n.scope.importer.variables.replace(variables);
         items
     }
 }
 
 fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    let (importer, condition, arguments) = (n.scope.importer, n.held(0)?.reshape(&[]), arguments(n, 1)?);
+    let (importer, condition, arguments) =
+        (n.scope.importer, n.held(0)?.reshape(&[]), arguments(n, 1)?);
     if let Some(holds) = condition.as_truth() {
         return importer.call(subgraph(n, usize::from(!holds))?, &arguments);
     }

@@ -10,7 +10,9 @@ pub(super) const OPERATORS: &[Row] = &[
     one(41, "SUB", |n| fused(n, Binary::Sub)),
     one(18, "MUL", |n| fused(n, Binary::Mul)),
     one(42, "DIV", |n| fused(n, Binary::Div)),
-    real(106, "ADD_N", |n| (1..n.count()).try_fold(n.real(0)?, |sum, input| Ok(sum + n.real(input)?))),
+    real(106, "ADD_N", |n| {
+        (1..n.count()).try_fold(n.real(0)?, |sum, input| Ok(sum + n.real(input)?))
+    }),
     real(55, "MAXIMUM", |n| Ok(n.real(0)?.max(n.real(1)?))),
     real(57, "MINIMUM", |n| Ok(n.real(0)?.min(n.real(1)?))),
     real(78, "POW", |n| Ok(compose::pow(n.real(0)?, n.real(1)?))),
@@ -82,17 +84,21 @@ fn clamp<'b>(n: &Call<'_, 'b>, low: f64, high: f64) -> Result<Expr<'b>> {
 }
 
 fn stored_as_output<'b>(n: &Call<'_, 'b>, stored: Expr<'b>) -> Result<Expr<'b>> {
-    Ok(crate::tflite::quantized::Coding::of(n.output(0)?)?.map_or(stored, |coding| coding.hold(stored)))
+    Ok(crate::tflite::quantized::Coding::of(n.output(0)?)?
+        .map_or(stored, |coding| coding.hold(stored)))
 }
 
 fn reduce<'b>(n: &Call<'_, 'b>, kind: Reduction, average: bool) -> Result<Expr<'b>> {
     let axes = n.axes(1, n.held(0)?)?;
     let x = n.real(0)?.widen();
-    let count = netkiln_graph::Dim::product(&axes.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
+    let count =
+        netkiln_graph::Dim::product(&axes.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
     let y = match n.coding(0)? {
         // Steps are summed exactly, while they cannot overflow.
         Some(coding)
-            if kind == Reduction::Sum && coding.quantization.axis.is_none() && count.upper_bound() < 1 << 16 =>
+            if kind == Reduction::Sum
+                && coding.quantization.axis.is_none()
+                && count.upper_bound() < 1 << 16 =>
         {
             let sum = coding.real(n.held(0)?.cast(DType::I32).sum(&axes));
             if average { sum / &count } else { sum }
@@ -112,7 +118,8 @@ fn arg_extreme<'b>(n: &Call<'_, 'b>, kind: Reduction) -> Result<Expr<'b>> {
 /// How many boundaries each element has reached.
 fn bucketize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, boundaries) = (n.real(0)?.cast(DType::F64), n.operator.options.list::<f32>(0)?);
-    let boundaries = n.builder.constant(netkiln_graph::Tensor::from_slice(&[boundaries.len()], &boundaries));
+    let boundaries =
+        n.builder.constant(netkiln_graph::Tensor::from_slice(&[boundaries.len()], &boundaries));
     let reached = x.unsqueeze(&[x.rank()]).greater_equal(boundaries.cast(DType::F64));
     Ok(reached.cast(DType::I32).sum(&[x.rank()]).squeeze(&[x.rank()]))
 }

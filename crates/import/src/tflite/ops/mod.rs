@@ -157,7 +157,8 @@ pub(super) fn reachable<'a>(
     operators: &[&'a Operator<'a>],
     with_initializers: bool,
 ) -> Result<Vec<(usize, &'a Operator<'a>)>> {
-    let mut reached: Vec<(usize, &Operator)> = operators.iter().map(|&operator| (subgraph, operator)).collect();
+    let mut reached: Vec<(usize, &Operator)> =
+        operators.iter().map(|&operator| (subgraph, operator)).collect();
     let (mut seen, mut next) = (vec![false; file.subgraphs.len()], 0);
     while let Some(&(_, operator)) = reached.get(next) {
         next += 1;
@@ -165,7 +166,9 @@ pub(super) fn reachable<'a>(
         for &field in control::subgraph_fields(operator.code).iter().filter(|_| followed) {
             let number = operator.options.get::<i32>(field)? as usize;
             if seen.get_mut(number).is_some_and(|seen| !std::mem::replace(seen, true)) {
-                reached.extend(file.subgraphs[number].operators.iter().map(|operator| (number, operator)));
+                reached.extend(
+                    file.subgraphs[number].operators.iter().map(|operator| (number, operator)),
+                );
             }
         }
     }
@@ -182,7 +185,10 @@ pub(super) fn check_support<'a>(
     let mut missing: IndexMap<String, Vec<String>> = IndexMap::new();
     for (number, operator) in reachable(file, subgraph, operators, true)? {
         if row(operator.code).is_none() && users.find("", &name(operator.code)).is_none() {
-            missing.entry(name(operator.code)).or_default().push(file.subgraphs[number].name_of(operator).to_owned());
+            missing
+                .entry(name(operator.code))
+                .or_default()
+                .push(file.subgraphs[number].name_of(operator).to_owned());
         }
     }
     Error::refuse_operators(missing)

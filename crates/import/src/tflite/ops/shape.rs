@@ -26,7 +26,9 @@ fn reshape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         (Some(shape), _) => shape,
         // Early converters wrote a scalar's shape so.
         (None, [0]) => n.builder.dims(&[]),
-        (None, extents) => n.builder.dims(&extents.iter().map(|&extent| Dim::from(extent)).collect::<Vec<_>>()),
+        (None, extents) => {
+            n.builder.dims(&extents.iter().map(|&extent| Dim::from(extent)).collect::<Vec<_>>())
+        }
     };
     Ok(borrow(n, "Reshape", Vec::new(), &[n.moved(0)?, shape])?[0])
 }
@@ -56,13 +58,16 @@ fn gather<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     Ok(borrow(n, "GatherV2", attributes, &[n.moved(0)?, indices, n.builder.dim(axis)])?[0])
 }
 
-/// Looks up a table. One that is quantized while the output is not stays narrow, and only its rows are widened.
+/// Looks up a table. One that is quantized while the output is not stays narrow, and only its rows
+/// are widened.
 fn rows<'b>(n: &Call<'_, 'b>, table: usize, axis: usize, indices: Expr<'b>) -> Result<Expr<'b>> {
-    let Some(coding) = n.coding(table)?.filter(|_| n.output_dtype(0).is_ok_and(DType::is_float)) else {
+    let Some(coding) = n.coding(table)?.filter(|_| n.output_dtype(0).is_ok_and(DType::is_float))
+    else {
         return Ok(n.moved(table)?.gather(axis, indices));
     };
     let stored = n.stored(table)?;
-    let picked = |x: Expr<'b>| x.broadcast_to(&stored.shape()).gather(axis, indices).cast(DType::F32);
+    let picked =
+        |x: Expr<'b>| x.broadcast_to(&stored.shape()).gather(axis, indices).cast(DType::F32);
     let y = (picked(stored) - picked(coding.zero_point(stored))) * picked(coding.scale(stored));
     n.finish(0, y, Activation::NONE)
 }

@@ -51,8 +51,11 @@ fn binary<'b>(n: &Call<'_, 'b>, kind: Binary) -> Result<Expr<'b>> {
 
 /// An option that lists axes, strides or sizes.
 fn counts(n: &Call, field: usize) -> Result<Vec<usize>> {
-    let count =
-        |count: i64| u32::try_from(count).map(|count| count as usize).map_err(|_| invalid!("an option is {count}"));
+    let count = |count: i64| {
+        u32::try_from(count)
+            .map(|count| count as usize)
+            .map_err(|_| invalid!("an option is {count}"))
+    };
     Ok(n.operator.options.list::<i64>(field)?.into_iter().map(count).collect::<Result<_, _>>()?)
 }
 
@@ -83,27 +86,35 @@ fn broadcast<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 fn compare<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     const TOTAL_ORDER: u32 = 2;
     let (a, b) = (n.real(0)?, n.real(1)?);
-    let all = [a.equal(b), a.not_equal(b), a.greater_equal(b), a.greater(b), a.less_equal(b), a.less(b)];
+    let all =
+        [a.equal(b), a.not_equal(b), a.greater_equal(b), a.greater(b), a.less_equal(b), a.less(b)];
     let is_plain = n.option::<u32>(1)? != TOTAL_ORDER;
     let chosen = all.get(n.option::<u32>(0)? as usize).filter(|_| is_plain);
     chosen.copied().ok_or_else(|| Error::Unsupported("this kind of comparison".to_owned()))
 }
 
 fn concatenate<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let parts: Vec<Expr> = (0..n.count().max(1)).map(|input| n.real(input)).collect::<Result<_>>()?;
+    let parts: Vec<Expr> =
+        (0..n.count().max(1)).map(|input| n.real(input)).collect::<Result<_>>()?;
     Ok(Expr::concat(&parts, parts[0].axis(n.option(0)?)?))
 }
 
 fn slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, steps) = (n.real(0)?, counts(n, 2)?);
     let (starts, ends) = (per_axis(n, 0, x, 1)?, per_axis(n, 1, x, 1)?);
-    ensure!(steps.len() == x.rank() && !steps.contains(&0), "it needs a positive stride for each axis");
-    Ok((0..x.rank()).fold(x, |x, axis| compose::slice(x, axis, &starts[axis], &ends[axis], steps[axis] as i64)))
+    ensure!(
+        steps.len() == x.rank() && !steps.contains(&0),
+        "it needs a positive stride for each axis"
+    );
+    Ok((0..x.rank())
+        .fold(x, |x, axis| compose::slice(x, axis, &starts[axis], &ends[axis], steps[axis] as i64)))
 }
 
 fn pad<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (mut x, fill) = (n.real(0)?, n.real(1)?);
-    for (axis, gap) in per_axis(n, 2, x, 1)?.into_iter().enumerate().filter(|(_, gap)| !gap.is_zero()) {
+    for (axis, gap) in
+        per_axis(n, 2, x, 1)?.into_iter().enumerate().filter(|(_, gap)| !gap.is_zero())
+    {
         let (none, mut shape) = (vec![Dim::ZERO; x.rank() + 1], x.shape());
         let mut after = none.clone();
         (shape[axis], after[axis + 1]) = (&shape[axis] * (&gap + 1), gap.clone());
@@ -114,13 +125,19 @@ fn pad<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn dot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    // An operand as matrices whose columns are summed over, and the extents of its batches and its rows.
+    // An operand as matrices whose columns are summed over, and the extents of its batches and its
+    // rows.
     let operand = |side: usize| {
         let (x, batch, summed) = (n.real(side)?, counts(n, side)?, counts(n, 2 + side)?);
-        let free: Vec<usize> = (0..x.rank()).filter(|axis| !batch.contains(axis) && !summed.contains(axis)).collect();
+        let free: Vec<usize> =
+            (0..x.rank()).filter(|axis| !batch.contains(axis) && !summed.contains(axis)).collect();
         let groups = [batch, free, summed];
-        let extents = groups.each_ref().map(|axes| axes.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
-        Ok::<_, Error>((x.transpose(&groups.concat()).reshape(&extents.each_ref().map(Dim::product)), extents))
+        let extents =
+            groups.each_ref().map(|axes| axes.iter().map(|&axis| x.dim(axis)).collect::<Vec<_>>());
+        Ok::<_, Error>((
+            x.transpose(&groups.concat()).reshape(&extents.each_ref().map(Dim::product)),
+            extents,
+        ))
     };
     let ((left, [batch, rows, _]), (right, [_, columns, _])) = (operand(0)?, operand(1)?);
     Ok(left.matmul(right.transpose(&[0, 2, 1])).reshape(&[batch, rows, columns].concat()))
@@ -128,12 +145,22 @@ fn dot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 /// How the subgraph that an option names combines its two inputs. `None` if it gives the second.
 fn combination(n: &Call, field: usize) -> Result<Option<Reduction>> {
-    let unsupported = || Error::Unsupported("a body that is not one sum, product, maximum or minimum".to_owned());
-    let body = n.scope.importer.file.subgraphs.get(n.option::<i32>(field)? as usize).ok_or_else(unsupported)?;
+    let unsupported =
+        || Error::Unsupported("a body that is not one sum, product, maximum or minimum".to_owned());
+    let body = n
+        .scope
+        .importer
+        .file
+        .subgraphs
+        .get(n.option::<i32>(field)? as usize)
+        .ok_or_else(unsupported)?;
     let (&[a, b], &[y]) = (&body.inputs[..], &body.outputs[..]) else { return Err(unsupported()) };
     match &body.operators[..] {
         [] if y == b => Ok(None),
-        [only] if only.outputs == [y] && (only.inputs == [Some(a), Some(b)] || only.inputs == [Some(b), Some(a)]) => {
+        [only]
+            if only.outputs == [y]
+                && (only.inputs == [Some(a), Some(b)] || only.inputs == [Some(b), Some(a)]) =>
+        {
             Ok(Some(match name(only.code).strip_prefix("STABLEHLO_").ok_or_else(unsupported)? {
                 "ADD" => Reduction::Sum,
                 "MULTIPLY" => Reduction::Product,
@@ -157,39 +184,61 @@ fn reduce<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn reduce_window<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, first, kind) = (n.real(0)?, n.real(1)?, reduction(n, 5)?);
-    if counts(n, 2)?.iter().any(|&dilation| dilation != 1) || !matches!(kind, Reduction::Sum | Reduction::Max) {
-        return Err(Error::Unsupported("a dilated input, or a window that is no sum or maximum,".to_owned()));
+    if counts(n, 2)?.iter().any(|&dilation| dilation != 1)
+        || !matches!(kind, Reduction::Sum | Reduction::Max)
+    {
+        return Err(Error::Unsupported(
+            "a dilated input, or a window that is no sum or maximum,".to_owned(),
+        ));
     }
     let (before, after): (Vec<Dim>, Vec<Dim>) =
         per_axis(n, 4, x, 2)?.chunks(2).map(|it| (it[0].clone(), it[1].clone())).unzip();
-    let window = Window { strides: counts(n, 1)?, dilations: counts(n, 3)?, ..Window::unit(x.rank()) };
+    let window =
+        Window { strides: counts(n, 1)?, dilations: counts(n, 3)?, ..Window::unit(x.rank()) };
     let ends = [0, x.rank() + 1];
-    let pooled =
-        compose::pad(x, &before, &after, Border::Fill(first)).unsqueeze(&ends).pool(kind, &counts(n, 0)?, window);
+    let pooled = compose::pad(x, &before, &after, Border::Fill(first)).unsqueeze(&ends).pool(
+        kind,
+        &counts(n, 0)?,
+        window,
+    );
     Ok(pooled.squeeze(&ends).binary(kind.binary(), first))
 }
 
-/// Windows of the first input that start where the second says, as gathers and scatters both describe them.
+/// Windows of the first input that start where the second says, as gathers and scatters both
+/// describe them.
 struct Windows<'b> {
-    /// Along each axis of the input, where each window starts, and each element's offset from there.
+    /// Along each axis of the input, where each window starts, and each element's offset from
+    /// there.
     coordinates: Vec<[Expr<'b>; 2]>,
     /// Of all the windows' elements.
     shape: Vec<Dim>,
 }
 
-/// `field` is the first of four options. `size` gives the extent of an axis of the windows and of the input.
-fn windows<'b>(n: &Call<'_, 'b>, field: usize, size: impl Fn(usize, usize) -> Dim) -> Result<Windows<'b>> {
-    let (inner, dropped, indexed) = (counts(n, field)?, counts(n, field + 1)?, counts(n, field + 2)?);
-    let (x, indices, vector) = (n.real(0)?, n.stored(1)?.cast(DType::I64), n.option::<i64>(field + 3)? as usize);
+/// `field` is the first of four options. `size` gives the extent of an axis of the windows and of
+/// the input.
+fn windows<'b>(
+    n: &Call<'_, 'b>,
+    field: usize,
+    size: impl Fn(usize, usize) -> Dim,
+) -> Result<Windows<'b>> {
+    let (inner, dropped, indexed) =
+        (counts(n, field)?, counts(n, field + 1)?, counts(n, field + 2)?);
+    let (x, indices, vector) =
+        (n.real(0)?, n.stored(1)?.cast(DType::I64), n.option::<i64>(field + 3)? as usize);
     let indices = if vector == indices.rank() { indices.unsqueeze(&[vector]) } else { indices };
     let kept: Vec<usize> = (0..x.rank()).filter(|axis| !dropped.contains(axis)).collect();
-    ensure!(kept.len() == inner.len() && vector < indices.rank(), "its options do not fit {}", x.ty());
+    ensure!(
+        kept.len() == inner.len() && vector < indices.rank(),
+        "its options do not fit {}",
+        x.ty()
+    );
     let component = |place: usize| indices.at(vector, place).unsqueeze(&inner);
     let (mut shape, zero) = (component(0).shape(), n.builder.dim(0));
     n.builder.check()?;
     let mut coordinates = vec![[zero; 2]; x.rank()];
     for (place, &axis) in indexed.iter().enumerate() {
-        coordinates.get_mut(axis).ok_or_else(|| invalid!("{} has no axis {axis}", x.ty()))?[0] = component(place);
+        coordinates.get_mut(axis).ok_or_else(|| invalid!("{} has no axis {axis}", x.ty()))?[0] =
+            component(place);
     }
     for (&own, axis) in inner.iter().zip(kept) {
         shape[own] = size(own, axis);
@@ -215,10 +264,16 @@ fn scatter<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let Windows { coordinates, shape } = windows(n, 1, |own, _| updates.dim(own))?;
     let (mut position, mut is_inside) = (n.builder.dim(0), n.builder.scalar(DType::Bool, 1.0));
     for (axis, at) in coordinates.into_iter().map(|[start, offset]| start + offset).enumerate() {
-        (position, is_inside) = (position * &x.dim(axis) + at, is_inside & at.greater_equal(0) & at.less(&x.dim(axis)));
+        (position, is_inside) =
+            (position * &x.dim(axis) + at, is_inside & at.greater_equal(0) & at.less(&x.dim(axis)));
     }
-    let (at, combine) = (is_inside.select(position, &count).broadcast_to(&shape), combination(n, 6)?);
+    let (at, combine) =
+        (is_inside.select(position, &count).broadcast_to(&shape), combination(n, 6)?);
     let spare = x.flatten().pad(&[Dim::ZERO], &[Dim::ONE], 0.0);
-    let written = spare.scatter(at.flatten(), updates.with_extents(&shape).flatten(), combine.map(Reduction::binary));
+    let written = spare.scatter(
+        at.flatten(),
+        updates.with_extents(&shape).flatten(),
+        combine.map(Reduction::binary),
+    );
     Ok(written.narrow(0, 0, count).reshape(&x.shape()))
 }

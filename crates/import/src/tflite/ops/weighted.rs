@@ -1,4 +1,5 @@
-//! Products with weights: in integers where the weights are quantized and the sums have room, and else in floats.
+//! Products with weights: in integers where the weights are quantized and the sums have room, and
+//! else in floats.
 
 use netkiln_graph::compose::{self, Quantized, greatest_activation};
 use netkiln_graph::{DType, Expr, Reduction};
@@ -17,7 +18,8 @@ pub(super) struct Operands {
     pub bias: Option<usize>,
 }
 
-/// `contract(input, weights)` plus the bias, through the activation, in integers where the weights are.
+/// `contract(input, weights)` plus the bias, through the activation, in integers where the weights
+/// are.
 ///
 /// `arrange` puts the weights in the order that `contract` takes, with the output's channels last.
 pub(super) fn weighted<'b>(
@@ -28,12 +30,15 @@ pub(super) fn weighted<'b>(
     contract: impl Fn(Expr<'b>, Expr<'b>) -> Result<Expr<'b>>,
 ) -> Result<Expr<'b>> {
     let bias = bias.filter(|&bias| n.has(bias));
-    let with_bias = |y: Expr<'b>| bias.map_or(Ok(y), |bias| n.real(bias).map(|bias| y + bias.cast(y.dtype())));
+    let with_bias =
+        |y: Expr<'b>| bias.map_or(Ok(y), |bias| n.real(bias).map(|bias| y + bias.cast(y.dtype())));
     let in_floats = || {
         let x = n.real(input)?.widen();
         n.finish(0, with_bias(contract(x, arrange(n.real(weights)?).cast(x.dtype()))?)?, activation)
     };
-    let Some(coding) = n.coding(weights)?.filter(|coding| coding.dtype.bits() <= 8) else { return in_floats() };
+    let Some(coding) = n.coding(weights)?.filter(|coding| coding.dtype.bits() <= 8) else {
+        return in_floats();
+    };
     let stored = compose::unpacked(n.stored(weights)?);
     let w = arrange(compose::centred_weights(stored, coding.zero_point(stored)));
     // Scales may differ along the output's channels only.
@@ -59,16 +64,21 @@ pub(super) fn weighted<'b>(
         None if depth < LEAST_HYBRID_DEPTH || room < 127 => return in_floats(),
         // Float activations are quantized in each call, as finely as the sums have room for.
         None => {
-            let (x, most) = (n.real(input)?.cast(DType::F32), room.min(i16::MAX.into()) as f64);
+            let (x, limit) = (n.real(input)?.cast(DType::F32), room.min(i16::MAX.into()) as f64);
             let all: Vec<usize> = (0..x.rank()).collect();
-            let step = x.abs().reduce(Reduction::Max, &all).reshape(&[]).max(1e-30) * most.recip();
-            (contract((x * step.recip()).round().clamp(-most, most).cast(DType::I16), w)?, step * scales)
+            let step = x.abs().reduce(Reduction::Max, &all).reshape(&[]).max(1e-30) * limit.recip();
+            (
+                contract((x * step.recip()).round().clamp(-limit, limit).cast(DType::I16), w)?,
+                step * scales,
+            )
         }
     };
     let sums = Quantized { steps, scale };
     let stored_bias = bias.map(|bias| n.stored(bias)).transpose()?;
     match (Coding::of(n.output(0)?)?, activation) {
-        (Some(output), Activation::Clamp(limits)) if stored_bias.is_none_or(|bias| bias.dtype().is_integer()) => {
+        (Some(output), Activation::Clamp(limits))
+            if stored_bias.is_none_or(|bias| bias.dtype().is_integer()) =>
+        {
             Ok(output.round(sums.plus(stored_bias).in_units_of(output.scale(steps)), limits))
         }
         _ => n.finish(0, with_bias(sums.real())?, activation),

@@ -6,7 +6,8 @@ use crate::problem::{Problem, Size, trials};
 
 fn tensor(p: &Problem, dtype: DType, least: usize) -> Expr<'_> {
     let rank = p.number(1..=4);
-    let shape: Vec<Size> = (0..rank).map(|_| p.size(least..=p.pick(&[3, [300, 80, 20, 10][rank - 1]]))).collect();
+    let shape: Vec<Size> =
+        (0..rank).map(|_| p.size(least..=p.pick(&[3, [300, 80, 20, 10][rank - 1]]))).collect();
     let x = p.input(dtype, &shape);
     if p.one_in(3) { x.transpose(&p.order(rank)) } else { x }
 }
@@ -56,5 +57,7 @@ fn norms() {
 
 #[test]
 fn sorting_is_stable() {
-    trials(40, |p| vec![tensor(p, p.pick(&TYPES), 0).apply(Op::ArgSort { descending: p.one_in(2) })]);
+    trials(40, |p| {
+        vec![tensor(p, p.pick(&TYPES), 0).apply(Op::ArgSort { descending: p.one_in(2) })]
+    });
 }

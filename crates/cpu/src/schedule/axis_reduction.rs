@@ -1,9 +1,10 @@
-//! Reductions, running totals, softmax and normalization: passes along some axes, for each point of the others.
+//! Reductions, running totals, softmax and normalization: passes along some axes, for each point of
+//! the others.
 
 use netkiln_graph::{DType, Dim, Reduction};
 use netkiln_kernel::{Machine, Type, Unary, Val, math};
 use netkiln_plan::affine::{count, is, typical, typical_count, upper};
-use netkiln_plan::{Formula, Sweep, SweepKind};
+use netkiln_plan::{AxisReduction, AxisReductionKind, Formula};
 
 use super::loops::{Grid, LoopBody, Span, Walk, fold_nest, nest};
 use super::{MIN_LANES, Schedule, Scheduled, sort};
@@ -11,9 +12,11 @@ use crate::emit::arithmetic::{constant, element, held_as, reduce};
 use crate::emit::{Body, Frame, Point, fits_lane};
 use crate::kernel::{Kernel, Work};
 
-/// Partial results that are kept apart along a pass, so that each addition need not wait for the last.
+/// Partial results that are kept apart along a pass, so that each addition need not wait for the
+/// last.
 const CHAINS: usize = 4;
-/// A formula that costs this much keeps the units busy by itself, and gains nothing from being unrolled.
+/// A formula that costs this much keeps the units busy by itself, and gains nothing from being
+/// unrolled.
 const LONG_FORMULA: usize = 16;
 /// What the passes after the first cost for each element, beside the store.
 const LATER_PASSES: usize = 16;
@@ -21,67 +24,93 @@ const LATER_PASSES: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Vectors {
     None,
-    /// Along the last swept axis; the lanes are combined at the end.
+    /// Along the last reduced axis; the lanes are combined at the end.
     Along,
     /// Along the last kept axis; each lane is a pass of its own.
     Across,
 }
 
-struct Sweeps {
+struct AxisReductions {
     shape: Vec<Dim>,
-    sweep: Sweep,
+    axis_reduction: AxisReduction,
     store: Formula,
     kept: usize,
     grid: Grid,
     vectors: Vectors,
-    /// Vectors that are swept together when `Across`, to use whole cache lines.
+    /// Vectors that are reduced together when `Across`, to use whole cache lines.
     together: usize,
 }
 
 pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let rank = kernel.shape.len();
-    let Work::Sweep(Sweep { axes, .. }) = kernel.work else { unreachable!("chosen by its work") };
+    let Work::AxisReduction(AxisReduction { axes, .. }) = kernel.work else {
+        unreachable!("chosen by its work")
+    };
     let axes = kernel.coalesce(rank - axes..rank);
     let kept = kernel.coalesce(0..kernel.shape.len() - axes);
     let vectors = choose_vectors(&mut kernel, kept);
-    let Kernel { shape, work: Work::Sweep(sweep), store } = kernel else { unreachable!("chosen by its work") };
+    let Kernel { shape, work: Work::AxisReduction(axis_reduction), store } = kernel else {
+        unreachable!("chosen by its work")
+    };
 
     let length = typical_count(&shape[kept..]);
-    let passes = if matches!(sweep.kind, SweepKind::Reduce(_)) { 0 } else { LATER_PASSES + store.cost() };
+    let passes = if matches!(axis_reduction.kind, AxisReductionKind::Reduce(_)) {
+        0
+    } else {
+        LATER_PASSES + store.cost()
+    };
     let width = if vectors == Vectors::None { 1 } else { machine.lanes };
-    let cycles_each = (length.saturating_mul(sweep.input.cost() + 1 + passes) / (2 * width)).max(1);
+    let cycles_each =
+        (length.saturating_mul(axis_reduction.input.cost() + 1 + passes) / (2 * width)).max(1);
     let across = vectors == Vectors::Across;
-    let together = if across && passes == 0 && sweep.input.cost() + store.cost() < LONG_FORMULA { 8 } else { 1 };
+    let together =
+        if across && passes == 0 && axis_reduction.input.cost() + store.cost() < LONG_FORMULA {
+            8
+        } else {
+            1
+        };
     let grid = Grid::filled(
         &shape[..kept],
         machine.tuning.task_cycles / cycles_each,
         if across { width * together } else { 1 },
     );
-    let swept = count(&shape[kept..]);
-    let scratch_bytes = match sweep.kind {
-        SweepKind::Softmax if across => swept * machine.vector_bytes(),
-        SweepKind::Softmax => (swept + machine.lanes) * 8,
-        SweepKind::ArgSort { .. } => swept * sort::BYTES_FOR_EACH,
+    let reduced = count(&shape[kept..]);
+    let scratch_bytes = match axis_reduction.kind {
+        AxisReductionKind::Softmax if across => reduced * machine.vector_bytes(),
+        AxisReductionKind::Softmax => (reduced + machine.lanes) * 8,
+        AxisReductionKind::ArgSort { .. } => reduced * sort::BYTES_FOR_EACH,
         _ => Dim::ZERO,
     };
     let (tasks, cycles) = (grid.tasks(), typical_count(&shape[..kept]).saturating_mul(cycles_each));
-    let schedule = Sweeps { shape, sweep: Sweep { axes, ..sweep }, store, kept, grid, vectors, together };
+    let schedule = AxisReductions {
+        shape,
+        axis_reduction: AxisReduction { axes, ..axis_reduction },
+        store,
+        kept,
+        grid,
+        vectors,
+        together,
+    };
     Scheduled { scratch_bytes, ..Scheduled::new(tasks, cycles, schedule) }
 }
 
-/// Takes vectors along the axis that most loads are dense in, and moves that axis to the end of its kind.
+/// Takes vectors along the axis that most loads are dense in, and moves that axis to the end of its
+/// kind.
 fn choose_vectors(kernel: &mut Kernel, kept: usize) -> Vectors {
-    let Work::Sweep(sweep) = &kernel.work else { unreachable!("chosen by its work") };
+    let Work::AxisReduction(axis_reduction) = &kernel.work else {
+        unreachable!("chosen by its work")
+    };
     let rank = kernel.shape.len();
-    let candidates = match sweep.kind {
-        _ if !fits_lane(sweep.input.dtype()) => 0,
-        SweepKind::ArgSort { .. } => 0,
-        SweepKind::Cumulative(_) => kept,
+    let candidates = match axis_reduction.kind {
+        _ if !fits_lane(axis_reduction.input.dtype()) => 0,
+        AxisReductionKind::ArgSort { .. } => 0,
+        AxisReductionKind::Cumulative(_) => kept,
         _ => rank,
     };
     let merit = |axis: usize| {
-        let strides = || sweep.input.views().map(|view| &view.at.strides[axis]);
-        let (dense, level) = (strides().filter(|s| is(s, 1)).count(), strides().filter(|s| is(s, 0)).count());
+        let strides = || axis_reduction.input.views().map(|view| &view.at.strides[axis]);
+        let (dense, level) =
+            (strides().filter(|s| is(s, 1)).count(), strides().filter(|s| is(s, 0)).count());
         (dense + level, dense, typical(&kernel.shape[axis]).min(64))
     };
     let long_enough = (0..candidates).filter(|&axis| upper(&kernel.shape[axis]) >= MIN_LANES);
@@ -92,9 +121,10 @@ fn choose_vectors(kernel: &mut Kernel, kept: usize) -> Vectors {
     if axis < kept { Vectors::Across } else { Vectors::Along }
 }
 
-impl Schedule for Sweeps {
+impl Schedule for AxisReductions {
     fn describe(&self) -> String {
-        format!("sweep with vectors {:?} in blocks of {:?}", self.vectors, self.grid.blocks).to_lowercase()
+        format!("reduction with vectors {:?} in blocks of {:?}", self.vectors, self.grid.blocks)
+            .to_lowercase()
     }
 
     fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, scratch: Val<'b>) {
@@ -102,20 +132,29 @@ impl Schedule for Sweeps {
         let vectors = self.vectors == Vectors::Across;
         let walk = Walk { axis, extent: &self.shape[axis], vectors, unroll: self.together };
         let block = self.grid.block(frame, task);
-        let (input, store) = (Body::new(frame, &self.sweep.input), Body::new(frame, &self.store));
+        let (input, store) =
+            (Body::new(frame, &self.axis_reduction.input), Body::new(frame, &self.store));
         let pass = Pass { schedule: self, frame, input, store, scratch };
         nest(&block[..axis], &|outer| {
             let mut at = outer.to_vec();
             at.resize(self.shape.len(), frame.b.index(0));
-            walk.each(frame, (&Point::scalar(at), block[axis]), &|rows| match self.sweep.kind {
-                SweepKind::Reduce(kind) => pass.reduce(rows, kind),
-                SweepKind::Cumulative(kind) => pass.accumulate(&rows[0], kind),
-                SweepKind::Softmax => pass.softmax(&rows[0]),
-                SweepKind::Normalize { epsilon, subtract_mean } => pass.normalize(&rows[0], epsilon, subtract_mean),
-                SweepKind::ArgSort { descending } => {
-                    let (dtype, length) = (self.sweep.input.dtype(), frame.size(&self.shape[self.kept]));
+            walk.each(frame, (&Point::scalar(at), block[axis]), &|rows| match self
+                .axis_reduction
+                .kind
+            {
+                AxisReductionKind::Reduce(kind) => pass.reduce(rows, kind),
+                AxisReductionKind::Cumulative(kind) => pass.accumulate(&rows[0], kind),
+                AxisReductionKind::Softmax => pass.softmax(&rows[0]),
+                AxisReductionKind::Normalize { epsilon, subtract_mean } => {
+                    pass.normalize(&rows[0], epsilon, subtract_mean)
+                }
+                AxisReductionKind::ArgSort { descending } => {
+                    let (dtype, length) =
+                        (self.axis_reduction.input.dtype(), frame.size(&self.shape[self.kept]));
                     let at = |position| rows[0].with(self.kept, position);
-                    let order = sort::arg_sort(dtype, descending, length, scratch, &|i| pass.input.value(&at(i)));
+                    let order = sort::arg_sort(dtype, descending, length, scratch, &|i| {
+                        pass.input.value(&at(i))
+                    });
                     frame.b.each((0, length, 1), |i| pass.store.store(&at(i), Some(order(i))));
                 }
             });
@@ -124,7 +163,7 @@ impl Schedule for Sweeps {
 }
 
 struct Pass<'a, 'b> {
-    schedule: &'a Sweeps,
+    schedule: &'a AxisReductions,
     frame: &'a Frame<'b>,
     input: Body<'a, 'b>,
     store: Body<'a, 'b>,
@@ -139,19 +178,21 @@ impl<'b> Pass<'_, 'b> {
     }
 
     fn dtype(&self) -> DType {
-        self.schedule.sweep.input.dtype()
+        self.schedule.axis_reduction.input.dtype()
     }
 
     fn identity(&self, kind: Reduction) -> Val<'b> {
         let identity = constant(self.frame.b, kind.identity(self.dtype()));
         match self.schedule.vectors {
             Vectors::None => identity,
-            _ if identity.ty() == Type::Bool => self.frame.b.int(Type::Mask, identity.as_int().unwrap_or(0)),
+            _ if identity.ty() == Type::Bool => {
+                self.frame.b.int(Type::Mask, identity.as_int().unwrap_or(0))
+            }
             _ => identity.splat(),
         }
     }
 
-    /// Visits the swept points of `row`, `unroll` at a time.
+    /// Visits the reduced points of `row`, `unroll` at a time.
     fn visit(
         &self,
         row: &Point<'b>,
@@ -159,9 +200,10 @@ impl<'b> Pass<'_, 'b> {
         carried: &[Val<'b>],
         body: LoopBody<'_, 'b, Point<'b>>,
     ) -> Vec<Val<'b>> {
-        let Sweeps { shape, kept, .. } = self.schedule;
+        let AxisReductions { shape, kept, .. } = self.schedule;
         let axis = shape.len() - 1;
-        let spans: Vec<Span> = shape[*kept..axis].iter().map(|extent| Span::whole(self.frame, extent)).collect();
+        let spans: Vec<Span> =
+            shape[*kept..axis].iter().map(|extent| Span::whole(self.frame, extent)).collect();
         let walk = Walk { axis, extent: &shape[axis], vectors: self.along(), unroll };
         fold_nest(&spans, carried, &|outer, carried| {
             let mut from = row.clone();
@@ -178,34 +220,54 @@ impl<'b> Pass<'_, 'b> {
         });
     }
 
-    /// The reduction over `row`, where `step` takes a point into a partial result. It is the same in every lane
-    /// if the vectors lie along the row.
-    fn total(&self, row: &Point<'b>, kind: Reduction, chains: usize, step: Step<'_, 'b>) -> Val<'b> {
-        let chains = chains.min(typical(&self.schedule.shape[self.schedule.shape.len() - 1]).div_ceil(16));
-        let partials = self.visit(row, chains, &vec![self.identity(kind); chains], &|points, mut partials| {
-            for (point, partial) in points.iter().zip(&mut partials) {
-                let count = if self.along() { point.count() } else { None };
-                *partial = self.frame.first_lanes(count, step(point, *partial), *partial);
-            }
-            partials
-        });
+    /// The reduction over `row`, where `step` takes a point into a partial result. It is the same
+    /// in every lane if the vectors lie along the row.
+    fn total(
+        &self,
+        row: &Point<'b>,
+        kind: Reduction,
+        chains: usize,
+        step: Step<'_, 'b>,
+    ) -> Val<'b> {
+        let chains =
+            chains.min(typical(&self.schedule.shape[self.schedule.shape.len() - 1]).div_ceil(16));
+        let partials =
+            self.visit(row, chains, &vec![self.identity(kind); chains], &|points, mut partials| {
+                for (point, partial) in points.iter().zip(&mut partials) {
+                    let count = if self.along() { point.count() } else { None };
+                    *partial = self.frame.first_lanes(count, step(point, *partial), *partial);
+                }
+                partials
+            });
         let combine = |x, y| reduce(kind, self.dtype(), x, y);
         let total = partials.into_iter().reduce(combine).expect("there is at least one chain");
         if self.along() { total.across_lanes(combine) } else { total }
     }
 
     fn reduce(&self, rows: &[Point<'b>], kind: Reduction) {
-        let step = |point: &Point<'b>, partial| reduce(kind, self.dtype(), partial, self.input.value(point));
+        let step = |point: &Point<'b>, partial| {
+            reduce(kind, self.dtype(), partial, self.input.value(point))
+        };
         if let [row] = rows {
-            let total =
-                self.total(row, kind, if self.schedule.sweep.input.cost() < LONG_FORMULA { CHAINS } else { 1 }, &step);
-            return self.store.store(row, Some(if self.along() { total.first_lane() } else { total }));
+            let total = self.total(
+                row,
+                kind,
+                if self.schedule.axis_reduction.input.cost() < LONG_FORMULA { CHAINS } else { 1 },
+                &step,
+            );
+            return self
+                .store
+                .store(row, Some(if self.along() { total.first_lane() } else { total }));
         }
         let kept = self.schedule.kept;
-        let totals = self.visit(&rows[0], 1, &vec![self.identity(kind); rows.len()], &|points, partials| {
-            let point = |row: &Point<'b>| Point { at: [&row.at[..kept], &points[0].at[kept..]].concat(), ..*row };
-            rows.iter().zip(partials).map(|(row, partial)| step(&point(row), partial)).collect()
-        });
+        let totals =
+            self.visit(&rows[0], 1, &vec![self.identity(kind); rows.len()], &|points, partials| {
+                let point = |row: &Point<'b>| Point {
+                    at: [&row.at[..kept], &points[0].at[kept..]].concat(),
+                    ..*row
+                };
+                rows.iter().zip(partials).map(|(row, partial)| step(&point(row), partial)).collect()
+            });
         rows.iter().zip(totals).for_each(|(row, total)| self.store.store(row, Some(total)));
     }
 
@@ -220,10 +282,13 @@ impl<'b> Pass<'_, 'b> {
     fn softmax(&self, row: &Point<'b>) {
         let b = self.frame.b;
         let held = if held_as(self.dtype()) == Type::F64 { DType::F64 } else { DType::F32 };
-        let pitch = held.size() * if self.schedule.vectors == Vectors::Across { self.frame.lanes() } else { 1 };
+        let pitch = held.size()
+            * if self.schedule.vectors == Vectors::Across { self.frame.lanes() } else { 1 };
         let slot = |point: &Point<'b>| self.scratch + point.at[self.schedule.kept] * pitch;
         // A NaN may be missed here, but its exponential spoils the sum all the same.
-        let greatest = self.total(row, Reduction::Max, CHAINS, &|point, partial| partial.max(self.input.value(point)));
+        let greatest = self.total(row, Reduction::Max, CHAINS, &|point, partial| {
+            partial.max(self.input.value(point))
+        });
         let sum = self.total(row, Reduction::Sum, 2, &|point, partial| {
             let power = math::exp_nonpositive(self.input.value(point) - greatest);
             b.store(element(held), slot(point), power);
@@ -241,11 +306,15 @@ impl<'b> Pass<'_, 'b> {
 
     /// Two passes find the variance, which stays accurate when the mean is large.
     fn normalize(&self, row: &Point<'b>, epsilon: f32, subtract_mean: bool) {
-        let length = self.frame.size(&count(&self.schedule.shape[self.schedule.kept..])).to(held_as(self.dtype()));
+        let length = self
+            .frame
+            .size(&count(&self.schedule.shape[self.schedule.kept..]))
+            .to(held_as(self.dtype()));
         let length = if self.schedule.vectors == Vectors::None { length } else { length.splat() };
         let average = |step: Step<'_, 'b>| self.total(row, Reduction::Sum, CHAINS, step) / length;
         let mean = subtract_mean.then(|| average(&|point, sum| sum + self.input.value(point)));
-        let centred = |point: &Point<'b>| mean.iter().fold(self.input.value(point), |x, &mean| x - mean);
+        let centred =
+            |point: &Point<'b>| mean.iter().fold(self.input.value(point), |x, &mean| x - mean);
         let variance = average(&|point, sum| {
             let x = centred(point);
             x.mul_add(x, sum)

@@ -33,7 +33,7 @@ static Image digits, tally;
 #define tally_close FIND(tally, tally_close)
 #endif
 
-enum { ROWS = 300, COLUMNS = 999, THREADS = 3, MOST_FRAMES = 32 };
+enum { ROWS = 300, COLUMNS = 999, THREADS = 3, MAX_FRAMES = 32 };
 
 static int64_t ids[ROWS];
 static float wide[ROWS][COLUMNS], total[3];
@@ -71,8 +71,8 @@ static void check_workers(void *context) {
 
 /* Counts the times that the stack unwinds from here through the model's frames. */
 static void parallel_for(void *unwound, void (*task)(void *, int32_t), void *argument, int32_t count) {
-  void *frames[MOST_FRAMES];
-  for (int depth = backtrace(frames, MOST_FRAMES); depth--;) *(int *)unwound += frames[depth] == return_address;
+  void *frames[MAX_FRAMES];
+  for (int depth = backtrace(frames, MAX_FRAMES); depth--;) *(int *)unwound += frames[depth] == return_address;
   while (count--) task(argument, count);
 }
 

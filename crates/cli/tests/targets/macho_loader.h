@@ -5,13 +5,13 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
-enum { LC_SEGMENT_64 = 0x19, LC_DYLD_INFO_ONLY = 0x22, MOST_SEGMENTS = 8, FIRST_LIBRARY = 1, FLAT_LOOKUP = 14 };
+enum { LC_SEGMENT_64 = 0x19, LC_DYLD_INFO_ONLY = 0x22, MAX_SEGMENTS = 8, FIRST_LIBRARY = 1, FLAT_LOOKUP = 14 };
 
 typedef struct {
   uint32_t command, size;
   char name[16];
   uint64_t address, memory_size, offset, file_size;
-  uint32_t most_protection, protection, sections, flags;
+  uint32_t max_protection, protection, sections, flags;
 } Segment;
 
 typedef struct {
@@ -80,7 +80,7 @@ static Image map_image(const char *path) {
   size_t size = lseek(file, 0, SEEK_END);
   const uint8_t *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0), *command = bytes + 32;
   Image image = {mmap(NULL, size + (1 << 20), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), NULL};
-  uint8_t *segments[MOST_SEGMENTS];
+  uint8_t *segments[MAX_SEGMENTS];
   for (uint32_t left = ((const uint32_t *)bytes)[4]; left--; command += ((const uint32_t *)command)[1]) {
     const uint32_t *words = (const uint32_t *)command;
     if (words[0] == LC_SEGMENT_64) {

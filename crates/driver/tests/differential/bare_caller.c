@@ -2,7 +2,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PAGE = 4096, THREADS = 3, MOST_PORTS = 256, NO_ROOM = -1 };
+enum { PAGE = 4096, THREADS = 3, MAX_PORTS = 256, NO_ROOM = -1 };
 
 /* These follow the firmware's map of memory. */
 #define CONTEXT ((char *)0x8000000)
@@ -40,13 +40,13 @@ void serve(Request *request) {
   int64_t ports = request->inputs + request->outputs, *starts = request->words, *ends = starts + ports;
   size_t bytes = request->context_size(THREADS);
   request->status = NO_ROOM;
-  if (ports > MOST_PORTS || bytes > WINDOW - (size_t)CONTEXT) return;
+  if (ports > MAX_PORTS || bytes > WINDOW - (size_t)CONTEXT) return;
   /* What is read before it is written is then NaN. */
   for (size_t word = 0; word < bytes / 8; word++) ((volatile int64_t *)CONTEXT)[word] = -1;
   Options options = {sizeof options, THREADS, backwards, NULL};
   if ((request->status = request->init_with(CONTEXT, &options))) return;
 
-  char *tensors[MOST_PORTS];
+  char *tensors[MAX_PORTS];
   for (int port = 0; port < ports; port++) {
     tensors[port] = (char *)request + starts[port];
     toggle((char *)request + ends[port]);

@@ -60,7 +60,7 @@ pub fn main_program(model: &Interface, machine: &Machine) -> Program {
         ("INPUTS", model.inputs.len()),
         ("OUTPUTS", model.outputs.len()),
         ("DIMS", model.dims.len()),
-        ("MOST_THREADS", MAX_THREADS),
+        ("MAX_THREADS", MAX_THREADS),
     ];
     let constants = counts.map(|(name, count)| format!("const {name} = {count}\n")).concat();
     let main = include_str!("main.kir").replace("@NAME_", &format!("@{}_", model.name));

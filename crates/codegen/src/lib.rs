@@ -1,4 +1,4 @@
-//! Netkiln's code generators: loop IR to machine code.
+//! Netkiln's code generators: loop IR to machine code, or to C.
 //!
 //! `native` holds what all register machines share, and each instruction set has a folder of its
 //! own.
@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod arm64;
+pub mod c;
 mod native;
 pub mod wasm;
 mod x86;

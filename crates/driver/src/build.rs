@@ -9,7 +9,9 @@ use crate::c_name::library_name;
 use crate::listing::Listing;
 use crate::output::{Request, Staged};
 use crate::target::FileKind;
-use crate::{BuildOptions, Error, Result, Signature, Target, compile, externs, header, script};
+use crate::{
+    BuildOptions, Error, Result, Signature, Target, compile, externs, header, script, source,
+};
 
 /// An executable exports nothing, so its functions need no name of their own.
 const EXECUTABLE_NAME: &str = "model";
@@ -33,10 +35,17 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         FileKind::Wasm => externs::refuse_any(model, "WebAssembly")?,
         FileKind::Linked(Kind::Executable, _) => externs::refuse_any(model, "an executable")?,
         FileKind::Linked(Kind::Shared, Platform::Windows) => externs::refuse_any(model, "a DLL")?,
-        FileKind::Linked(..) => {}
+        FileKind::Linked(..) | FileKind::Source => {}
     }
-    let lowered =
-        compile::lower(model, &name, target, &BuildOptions { executable, ..options.clone() })?;
+    let is_source = file_kind == FileKind::Source;
+    let target = if is_source { target.for_source() } else { target };
+    let lowered = compile::lower(
+        model,
+        &name,
+        target,
+        &BuildOptions { executable, is_source, ..options.clone() },
+    )?;
+    let header = || header::header(&name, &Signature::of(model), &externs::declarations(model));
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
 
     let (mut files, mut listing) = (Vec::new(), Listing::beside(path));
@@ -44,6 +53,13 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         options.debug.then(|| listing.describe(&name, functions, &lowered.functions))
     };
     match file_kind {
+        FileKind::Source => {
+            let listing = options.debug.then_some(&mut listing);
+            let file = source::print(&lowered, &name, &Signature::of(model), listing)?;
+            files.push(Staged::write(path, false, |out| {
+                source::write(&lowered, &header(), &file, out).map_err(Error::file(path))
+            })?);
+        }
         FileKind::Wasm => {
             let mut file = lowered.wasm()?;
             if let Some(debug) = describe(&file.functions) {
@@ -82,8 +98,7 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         files.push(Staged::bytes(&listing.path, listing.text.as_bytes())?);
     }
     if !executable {
-        let header = header::header(&name, &Signature::of(model), &externs::declarations(model));
-        files.push(Staged::bytes(&beside("h"), header.as_bytes())?);
+        files.push(Staged::bytes(&beside("h"), header().as_bytes())?);
         files.push(Staged::bytes(
             &beside("hpp"),
             header::class(&name, &Signature::of(model)).as_bytes(),

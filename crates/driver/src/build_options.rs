@@ -18,6 +18,7 @@ pub struct BuildOptions {
     pub(crate) explain: bool,
     pub(crate) trace: bool,
     pub(crate) executable: bool,
+    pub(crate) is_source: bool,
 }
 
 impl BuildOptions {

@@ -141,6 +141,7 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
             weights: &weights,
             extern_symbols,
             trace: options.trace,
+            is_source: options.is_source,
         };
         let Emitted { mut program, body, steps, functions: mut infos } = scheduled.emit(&linkage);
         let own = Interface {
@@ -181,7 +182,7 @@ impl Lowered {
     }
 
     /// Those that the code holds itself.
-    fn embedded_weights(&self) -> Option<&Weights> {
+    pub fn embedded_weights(&self) -> Option<&Weights> {
         self.weights.whole().filter(|weights| self.checksum.is_none() && weights.size() > 0)
     }
 

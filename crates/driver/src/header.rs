@@ -127,7 +127,7 @@ fn comment_lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| format!(" *   {}\n", safe(line))).collect()
 }
 
-fn c_type(dtype: DType) -> &'static str {
+pub fn c_type(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool | DType::I4 | DType::U4 | DType::U8 => "uint8_t",
         DType::I8 => "int8_t",

@@ -35,6 +35,7 @@ mod printable;
 mod script;
 mod shared_weights;
 mod signature;
+mod source;
 mod stages;
 mod target;
 mod temporary;

@@ -11,6 +11,8 @@ use crate::{Error, Result, host_cpu};
 pub(crate) enum FileKind {
     Linked(Kind, Platform),
     Wasm,
+    /// C, which every target has.
+    Source,
 }
 
 type Files = &'static [(&'static str, FileKind)];
@@ -181,6 +183,15 @@ impl Target {
             .0
     }
 
+    /// What C source is scheduled for: the vectors and caches of the least level. The source has
+    /// no dot product of bytes and starts no threads, and its addresses always take 64 bits.
+    pub(crate) fn for_source(mut self) -> Target {
+        let (name, least) = self.machines.pop().expect("there is a level");
+        let features = least.features & Features::AVX512;
+        let machine = Machine { features, system: System::Bare, address_bytes: 8, ..least };
+        Target { cpu: name.to_owned(), machines: vec![(name, machine)], ..self }
+    }
+
     fn architecture(&self) -> Architecture {
         self.machines[0].1.architecture
     }
@@ -207,6 +218,9 @@ impl Target {
     }
 
     pub(crate) fn file_kind(&self, extension: &str) -> std::result::Result<FileKind, String> {
+        if extension == "c" {
+            return Ok(FileKind::Source);
+        }
         let find = |files: Files| files.iter().find(|file| file.0 == extension).map(|file| file.1);
         find(self.files).ok_or_else(|| {
             let named: Vec<_> = self.extensions().filter(|known| !known.is_empty()).collect();
@@ -219,7 +233,9 @@ impl Target {
                 ROWS.iter().filter(|row| find(row.files).is_some()).map(|row| row.triple).collect();
             let hint = if others.is_empty() { "" } else { "; this kind of file is for --target " };
             let (triple, named, others) = (self.triple, named.join(", ."), others.join(", "));
-            format!("for {triple} its name must end in .{named} or .kiln{executable}{hint}{others}")
+            format!(
+                "for {triple} its name must end in .{named}, .c or .kiln{executable}{hint}{others}"
+            )
         })
     }
 

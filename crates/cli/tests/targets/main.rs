@@ -5,6 +5,7 @@ mod apple;
 mod files;
 mod linux;
 mod pipelines;
+mod source;
 #[path = "../command/support.rs"]
 #[allow(dead_code, reason = "the tests of the command use more of it")]
 mod support;

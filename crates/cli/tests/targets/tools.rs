@@ -38,8 +38,12 @@ pub fn image(folder: &Folder) -> Vec<u8> {
 
 /// What the graph's evaluator, which generates no code, gives for that image.
 pub fn probabilities(folder: &Folder) -> Vec<f32> {
-    let options = netkiln_driver::ModelOptions::new().dim("batch", 1..=1);
-    let model = Frontend::new(&options).read(&folder.path("digits.onnx")).unwrap();
+    evaluate(folder, "digits.onnx")
+}
+
+fn evaluate(folder: &Folder, file: &str) -> Vec<f32> {
+    let options = netkiln_driver::ModelOptions::new();
+    let model = Frontend::new(&options).read(&folder.path(file)).unwrap();
     let input = netkiln_driver::Tensor::from_slice(&[1, 1, 8, 8], &floats(&image(folder))).unwrap();
     let outputs = netkiln_graph::evaluate(&model, &[input.view().clone()]).unwrap();
     outputs[0].to_f64s().into_iter().map(|probability| probability as f32).collect()
@@ -54,7 +58,13 @@ pub fn folder() -> Folder {
     for path in beside.chain([tests.join("c/tally.kiln")]) {
         std::fs::copy(&path, folder.path(path.file_name().unwrap().to_str().unwrap())).unwrap();
     }
-    let lists = [floats(&image(&folder)), probabilities(&folder)];
+    expect(&folder, "digits.onnx");
+    folder
+}
+
+/// Makes the callers expect the answers of this form of the first model.
+pub fn expect(folder: &Folder, file: &str) {
+    let lists = [floats(&image(folder)), evaluate(folder, file)];
     let [image, probabilities] =
         lists.each_ref().map(|list| format!("{list:?}").replace('[', "{").replace(']', "}"));
     folder.write(
@@ -62,7 +72,6 @@ pub fn folder() -> Folder {
         format!("const float IMAGE[] = {image}, PROBABILITIES[] = {probabilities};\n"),
     );
     folder.write("expected.json", serde_json::to_string(&lists).unwrap());
-    folder
 }
 
 /// Builds both models as files like `pattern`, in which `*` stands for the name. Gives the files,

@@ -118,8 +118,8 @@ impl Generator<'_> {
     }
 
     fn copy_budget(&self) -> usize {
-        // An engine would compile each copy of WebAssembly again.
-        if self.machine.architecture == Architecture::Wasm {
+        // An engine would compile each copy of WebAssembly again, and so would a C compiler.
+        if self.machine.architecture == Architecture::Wasm || self.linkage.is_source {
             0
         } else {
             FREE_INSTRUCTIONS + self.linkage.weights.size() / WEIGHT_BYTES_EACH

@@ -34,6 +34,8 @@ pub struct Linkage<'a> {
     pub extern_symbols: &'a BTreeMap<String, String>,
     /// Calls the context's hook before each step.
     pub trace: bool,
+    /// Whether the program is printed for a C compiler.
+    pub is_source: bool,
 }
 
 pub struct Emitted {

@@ -1,5 +1,6 @@
 //! Judges code for the triple in `NETKILN_TARGET` and the level in `NETKILN_CPU`: an executable for
-//! AArch64 under QEMU, a library for x86-64 under Bochs, or WebAssembly in Node.
+//! AArch64 under QEMU, a library for x86-64 under Bochs, or WebAssembly in Node. With a compiler
+//! in `NETKILN_CC` it judges C source instead, under the emulator in `NETKILN_RUNNER`, if any.
 
 #[path = "bare.rs"]
 mod bare;
@@ -48,13 +49,15 @@ pub fn judge(
         inputs,
         dims: signature.dims.into_iter().map(|dim| dim.name).zip(values).collect(),
     };
+    let output_bytes = match expected {
+        Ok(outputs) => {
+            outputs.iter().map(|output| Tensor::from_view(output).as_bytes().len()).collect()
+        }
+        Err(_) => signature.outputs.iter().map(|port| port.bytes).collect(),
+    };
     let outcome = match call.target.triple().split('-').next() {
-        Some("x86_64") => call.under_bochs(match expected {
-            Ok(outputs) => {
-                outputs.iter().map(|output| Tensor::from_view(output).as_bytes().len()).collect()
-            }
-            Err(_) => signature.outputs.iter().map(|port| port.bytes).collect(),
-        }),
+        _ if std::env::var_os("NETKILN_CC").is_some() => call.as_source(output_bytes),
+        Some("x86_64") => call.under_bochs(output_bytes),
         Some("wasm32") => call.in_node(),
         _ => call.under_qemu(),
     };
@@ -104,6 +107,34 @@ impl Call<'_> {
             .stdin(File::open(folder.path().join("record")).unwrap())
             .output();
         match output.expect("qemu-aarch64 is installed") {
+            output if output.status.success() => Ok(output.stdout),
+            output => {
+                Err(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr)))
+            }
+        }
+    }
+
+    fn as_source(&self, output_bytes: Vec<usize>) -> Outcome {
+        let (folder, signature) = (tempfile::tempdir().unwrap(), self.model.signature());
+        self.write(folder.path(), "model.c")?;
+        let bytes = self.inputs.iter().map(|input| input.as_bytes().len()).chain(output_bytes);
+        let ports = signature.inputs.iter().chain(&signature.outputs);
+        let tensors: String = ports
+            .zip(bytes)
+            .map(|(port, bytes)| format!("{{{bytes}, {}}}, ", port.dtype.size()))
+            .collect();
+        let dims: String = self.dims.iter().map(|(_, value)| format!("{value}, ")).collect();
+        let (inputs, outputs) = (signature.inputs.len(), signature.outputs.len());
+        let call = format!(
+            "enum {{ INPUTS = {inputs}, OUTPUTS = {outputs} }};\n\
+             static const Tensor TENSORS[] = {{{tensors}{{0, 0}}}};\n\
+             static const int64_t DIMS[] = {{{dims}0}};\n"
+        );
+        fs::write(folder.path().join("call.h"), call).unwrap();
+        fs::write(folder.path().join("record.c"), include_str!("record.c")).unwrap();
+        let script = "$NETKILN_CC -std=c11 -Wall -Wextra -pedantic -Werror model.c record.c \
+                      -pthread -lm -o model && $NETKILN_RUNNER ./model < record";
+        match Command::new("sh").args(["-c", script]).current_dir(&folder).output().unwrap() {
             output if output.status.success() => Ok(output.stdout),
             output => {
                 Err(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr)))

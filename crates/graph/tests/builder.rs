@@ -216,3 +216,13 @@ fn a_loop_that_appends_is_bounded_by_its_trips_unless_it_speeds_up() {
     assert_eq!(build(false).unwrap(), 12);
     assert!(matches!(build(true), Err(Error::Unbounded { .. })));
 }
+
+#[test]
+fn an_extent_that_would_be_negative_gives_its_dimension_a_minimum() {
+    let b = Builder::new();
+    let length = Dim::from(Symbol::open("length", 0, 256));
+    let x = b.input("x", Type::new(DType::F32, [length.clone()]));
+    let padded = x.pad(&[Dim::ZERO], &[length * 2 - 5], 0.0);
+    b.finish(vec![("y".into(), padded)], &[]).unwrap();
+    assert_eq!(b.needed_minimums(), [("length".to_owned(), 3)].into());
+}

@@ -103,7 +103,28 @@ impl Memory {
                 return Err(Error::new(&Origin::default(), what));
             }
         }
+        // Where a size's ceiling says little, no context could ever be made.
+        if plan.dims.iter().any(Symbol::is_unbounded)
+            && memory.least_bytes() > typical_bytes.saturating_mul(16).saturating_add(1 << 30)
+        {
+            let what = "sizes this intricate, unless the free dimensions have bounds from --dim";
+            return Err(Error::new(&Origin::default(), what));
+        }
         Ok(memory)
+    }
+
+    /// Of the block, where each free dimension is at its minimum.
+    fn least_bytes(&self) -> usize {
+        let mut known: FxHashMap<&Symbol, i64> = FxHashMap::default();
+        let value = |size: &Dim, known: &FxHashMap<&Symbol, i64>| {
+            let least = |symbol: &Symbol| known.get(symbol).copied().unwrap_or(symbol.min());
+            size.substitute(&|symbol| Some(least(symbol).into())).upper_bound()
+        };
+        for (symbol, sizes) in &self.derived {
+            let greatest = sizes.iter().map(|size| value(size, &known)).max();
+            known.insert(symbol, greatest.unwrap_or(0));
+        }
+        usize::try_from(value(&self.bytes, &known)).unwrap_or(usize::MAX)
     }
 
     /// Makes the places of `tensors` depend on the sizes of a context, unless that takes too many

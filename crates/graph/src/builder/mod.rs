@@ -386,6 +386,8 @@ impl Builder {
     pub fn finish(&self, outputs: Vec<(Port, Expr)>, next_values: &[Expr]) -> Result<Model> {
         self.check()?;
         let mut state = self.state.replace(Builder::new().state.into_inner());
+        // They are asked for after the model is finished, or has failed to be.
+        self.state.borrow_mut().symbols.needed_minimums = state.symbols.needed_minimums;
         ensure!(
             next_values.len() == state.variable_params.len(),
             "each variable needs a next value"

@@ -12,7 +12,7 @@ pub(super) struct Symbols {
     /// In order of definition, so that an abandoned region can give its names back.
     pub(super) names: IndexSet<String>,
     given_bounds: FxHashMap<String, (i64, i64)>,
-    needed_minimums: BTreeMap<String, i64>,
+    pub(super) needed_minimums: BTreeMap<String, i64>,
 }
 
 impl Symbols {
@@ -177,6 +177,9 @@ impl Builder {
     pub(crate) fn require_extents<'d>(&self, extents: impl IntoIterator<Item = &'d Dim>) {
         for extent in extents {
             self.require_at_most(&Dim::ZERO, extent, || format!("the size {extent} is negative"));
+            if extent.is_unbounded() && extent.lower_bound() < 0 {
+                self.note_not_empty(&(extent + 1));
+            }
         }
     }
 

@@ -1,24 +1,24 @@
-"""The builds of one model: those with free dimensions, and those for single shapes where no other will do."""
+"""The builds of one model: one with free dimensions, and those for single shapes where that will not do."""
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from . import _native
 from ._compiler import Compiler
 from ._containers import Decoder, decoders
 from ._options import UNBOUNDED, Array, Options, Packed, pack
+from ._specializer import Dims, Specializer
 
 Shapes = dict[str, tuple[int, ...]]
 
-# After this many distinct shapes that no build took, one with free dimensions is tried.
-SPECIALIZED = 3
 # Of each kind of build.
-MOST_KEPT = 8
-MOST_REMEMBERED = 32
+MAX_BUILDS = 8
+# Of the shapes that no build took, and of the recipes that were refused.
+MAX_HISTORY = 32
 # The bounds that are tried for a size that the data decides.
 ROOMS = [1 << bits for bits in range(10, 31, 4)]
 DIMENSION, BOUND_PASSED = 3, 5
@@ -33,6 +33,11 @@ class Build:
     recipe: Options | None = None
     has_variables: bool = False
     has_run: bool = False
+    specializer: Specializer | None = None
+
+    @cached_property
+    def run(self) -> Callable[[dict[str, Any]], list[Array] | None]:
+        return (self.specializer or self.library).run
 
     @cached_property
     def signature(self) -> Any:
@@ -65,12 +70,20 @@ class Build:
         return ""
 
 
+def _specialize(compiler: Compiler, options: Options, general: _native.Library, dims: Dims) -> _native.Library:
+    fixed = {name: (size, size) for name, size in dims}
+    return compiler.compile(replace(options, dims=options.dims | fixed, expected={}), [general]).library
+
+
 class Builds:
     def __init__(self, compiler: Compiler, options: Options) -> None:
         self.compiler, self.options = compiler, options
         self.kept: list[Build] = []
-        # If the inputs that the file declares are put here, the first build leaves their open dimensions free.
-        self.declared_inputs: list[Any] | None = None
+        # What an ONNX file says of its interface. The first build then leaves the open dimensions free.
+        self.declared: Any = None
+        # Whoever gives bounds gets the one build that they asked for, and the same bits from each call.
+        self.specializes = not options.dims
+        self.seed: int | None = None
         self._met: list[Shapes] = []
         self._unbounded: list[str] = []
         self._room = 0
@@ -81,7 +94,7 @@ class Builds:
         for build in self.kept:
             if all(name in feeds and pack(feeds[name]) == value for name, value in build.frozen.items()):
                 try:
-                    if (outputs := build.library.run(feeds)) is not None:
+                    if (outputs := build.run(feeds)) is not None:
                         build.has_run = True
                         return build, outputs
                 except _native.Status as failure:
@@ -106,17 +119,18 @@ class Builds:
 
     def add(self, feeds: dict[str, Array]) -> Build:
         """Makes a build that may take `feeds`. One that has no recipe is the last resort."""
+        self.kept = [build for build in self.kept if build.has_run or not build.has_variables]
         if any(build.has_variables for build in self.kept):
             raise _native.Error("these inputs do not fit the build that holds the state; give bounds with dim=")
         shapes = {name: array.shape for name, array in feeds.items()}
-        met = self._met if shapes in self._met else [*self._met[-MOST_REMEMBERED:], shapes]
+        met = self._met if shapes in self._met else [*self._met[-MAX_HISTORY:], shapes]
         build = self._general(feeds, met) or self.compile(self._sampled(self.options, feeds, list(feeds)))
         self._met = met
         newest = [build, *self.kept]
         general = [build for build in newest if build.recipe]
         # A new build with free dimensions is likely to take all that the single shapes did.
         single = [] if build.recipe else [build for build in newest if not build.recipe]
-        self.kept = single[:MOST_KEPT] + general[:MOST_KEPT]
+        self.kept = single[:MAX_BUILDS] + general[:MAX_BUILDS]
         return build
 
     def _general(self, feeds: dict[str, Array], met: list[Shapes]) -> Build | None:
@@ -125,32 +139,41 @@ class Builds:
             if recipe in self._refused or any(build.recipe == recipe for build in self.kept):
                 continue
             try:
-                return replace(self.compile(options), recipe=recipe)
+                return self.compile(options, recipe)
             except _native.Error:
-                self._refused = [*self._refused[-MOST_REMEMBERED:], recipe]
+                self._refused = [*self._refused[-MAX_HISTORY:], recipe]
         return None
 
     def _recipes(self, feeds: dict[str, Array], met: list[Shapes]) -> Iterator[Options]:
         """Options for builds that serve many shapes, the most general first."""
-        if self.declared_inputs is not None and (options := self._as_declared(self.declared_inputs, feeds)):
+        if self.declared and (options := self._as_declared(feeds)):
             yield options
-        if len(met) > SPECIALIZED:
+        if len(met) > 1 and not self.options.dims and not self.options.shapes:
             frozen = [name for name in feeds if any(name in build.frozen for build in self.kept)]
             if (options := self._as_met(met, feeds.keys() - frozen)).expected:
                 yield self._sampled(options, feeds, frozen)
 
-    def _as_declared(self, ports: list[Any], feeds: dict[str, Array]) -> Options | None:
-        if feeds.keys() != {port["name"] for port in ports} or any(port["shape"] is None for port in ports):
+    def _as_declared(self, feeds: dict[str, Array]) -> Options | None:
+        ports = self.declared["inputs"] + self.declared["overridable"]
+        declared = {port["name"]: port.get("stand_in", port)["shape"] for port in ports}
+        shapes = declared | self.options.shapes
+        if any(shapes.get(name) is None for name in feeds):
             return None
+        # Such a name takes its meaning from `shape=`, in the other inputs too.
+        renamed = {extent for name in self.options.shapes for extent in declared.get(name) or []}
         expected = {
-            f"{port['name']}.{axis}" if extent == "?" else extent: size
-            for port in ports
-            for axis, (extent, size) in enumerate(zip(port["shape"], feeds[port["name"]].shape, strict=False))
-            if isinstance(extent, str)
+            f"{name}.{axis}" if extent == "?" else extent: size
+            for name in sorted(feeds)
+            for axis, (extent, size) in enumerate(zip(shapes[name], feeds[name].shape, strict=False))
+            if isinstance(extent, str) and (name in self.options.shapes or extent not in renamed - {"?"})
         }
+        overridden = [port["name"] for port in self.declared["overridable"] if port["name"] in feeds]
+        fed = list(dict.fromkeys(self.options.feeds + overridden))
         # More can be proved of a dimension that is never empty. A call in which it is brings one more build.
         bounds = {name: (min(size, 1), UNBOUNDED) for name, size in expected.items()}
-        return replace(self.options, dims=bounds | self.options.dims, expected=expected) if expected else None
+        return (
+            replace(self.options, dims=bounds | self.options.dims, feeds=fed, expected=expected) if expected else None
+        )
 
     def _as_met(self, met: list[Shapes], names: set[str]) -> Options:
         """Options with a dimension for each way that an extent of these inputs has varied."""
@@ -171,17 +194,23 @@ class Builds:
     def _sampled(options: Options, feeds: dict[str, Array], names: list[str]) -> Options:
         return replace(options, samples={name: pack(feeds[name]) for name in sorted(names)})
 
-    def compile(self, options: Options) -> Build:
+    def compile(self, options: Options, recipe: Options | None = None) -> Build:
         while True:
             roomy = replace(options, dims=options.dims | dict.fromkeys(self._unbounded, (0, ROOMS[self._room])))
             try:
-                library, has_variables = self.compiler.compile(roomy, [build.library for build in self.kept])
+                compiled = self.compiler.compile(roomy, [build.library for build in self.kept])
                 break
             except _native.Unbounded as missing:
                 if missing.args[1] in self._unbounded:
                     raise
                 self._unbounded.append(missing.args[1])
-        build = Build(library, has_variables=has_variables)
+        build = Build(compiled.library, recipe=recipe, has_variables=compiled.has_variables)
+        if compiled.is_random and self.seed is not None:
+            build.library.reseed(self.seed)
+        # Another library would start the variables and the random numbers again.
+        if self.specializes and build.signature["dims"] and not (compiled.has_variables or compiled.is_random):
+            fix = partial(_specialize, self.compiler, roomy, build.library)
+            build.specializer = Specializer(build.library, build.signature, fix)
         inputs = {port["name"] for port in build.signature["inputs"]}
         build.frozen = {name: value for name, value in options.samples.items() if name not in inputs}
         return build

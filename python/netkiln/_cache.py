@@ -23,7 +23,7 @@ from . import _native
 
 DEFAULT_MEGABYTES = 4096
 # Each new build lists the folder, so the number of entries has a limit as their size has.
-MOST_ENTRIES = 2000
+MAX_ENTRIES = 2000
 # Weights that no build lists may belong to one that is still being written.
 ORPHAN_SECONDS = 3600
 
@@ -131,7 +131,7 @@ class Cache:
         # Code whose list is gone, or not written yet, is an entry by itself.
         entries = [path for path in builds if path.suffix == ".json" or path.with_suffix(".json") not in builds]
         entries = sorted([*entries, *notes], key=lambda path: files[path].st_mtime_ns, reverse=True)
-        if size <= self._limit and len(entries) <= MOST_ENTRIES:
+        if size <= self._limit and len(entries) <= MAX_ENTRIES:
             return
 
         def remove(path: Path) -> int:
@@ -144,7 +144,7 @@ class Cache:
         for part in weights.keys() - users.keys():
             if weights[part].st_mtime < time.time() - ORPHAN_SECONDS:
                 size -= remove(part)
-        while entries and (size > self._limit or len(entries) > MOST_ENTRIES):
+        while entries and (size > self._limit or len(entries) > MAX_ENTRIES):
             entry = entries.pop()
             size -= remove(entry)
             if entry in parts:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,13 @@ def _frozen(library: _native.Library, options: Options) -> list[str]:
     return sorted(options.samples.keys() - {port["name"] for port in json.loads(library.signature())["inputs"]})
 
 
+@dataclass(frozen=True)
+class Compiled:
+    library: _native.Library
+    has_variables: bool = False
+    is_random: bool = False
+
+
 class Compiler:
     def __init__(self, source: bytes | Path, threads: int, cache: Cache | None) -> None:
         self.source, self.threads, self._cache = source, threads, cache
@@ -48,8 +55,8 @@ class Compiler:
             self._cache.note(digest(self._subject), {"declared": declared}, self._files, started)
         return declared
 
-    def compile(self, options: Options, others: list[_native.Library]) -> tuple[_native.Library, bool]:
-        """The library, which shares what weights it can with `others`, and whether it has variables."""
+    def compile(self, options: Options, others: list[_native.Library]) -> Compiled:
+        """A library that shares what weights it can with `others`."""
         if self._cache and (found := self._recall(self._cache, options, others)):
             return found
         return interruptibly(lambda: self._build(options, others))
@@ -59,12 +66,11 @@ class Compiler:
         samples = {
             name: sample if name in (frozen or []) else (*sample[:2], b"") for name, sample in options.samples.items()
         }
+        consts = {name: (*packed[:2], _native.digest(packed[2]).encode()) for name, packed in options.consts.items()}
         # The expected sizes only tune a build, so a process that begins with other sizes can take it too.
-        return digest(self._subject, frozen, replace(options, samples=samples, expected={}))
+        return digest(self._subject, frozen, replace(options, samples=samples, consts=consts, expected={}))
 
-    def _recall(
-        self, cache: Cache, options: Options, others: list[_native.Library]
-    ) -> tuple[_native.Library, bool] | None:
+    def _recall(self, cache: Cache, options: Options, others: list[_native.Library]) -> Compiled | None:
         frozen = cache.recall(self._question(options, None)) if options.samples else []
         if frozen is None or not (noted := cache.recall(self._question(options, frozen))):
             return None
@@ -73,13 +79,13 @@ class Compiler:
         if not (library := _native.Library.cached(cache.folder, noted["key"], self.threads, others)):
             return None
         cache.mark_used(noted["key"])
-        return library, noted["has_variables"]
+        return Compiled(library, noted["has_variables"], noted["is_random"])
 
-    def _build(self, options: Options, others: list[_native.Library]) -> tuple[_native.Library, bool]:
+    def _build(self, options: Options, others: list[_native.Library]) -> Compiled:
         cache, started, files = self._cache, time.time_ns(), list(self._files)
         if not cache:
             model = _native.Model(self.source, options, files)
-            return model.compile(self.threads, others, None), model.has_variables()
+            return Compiled(model.compile(self.threads, others, None), model.has_variables(), model.is_random())
 
         def note(frozen: list[str], **answer: object) -> None:
             if options.samples:
@@ -97,7 +103,9 @@ class Compiler:
                 library = model.compile(self.threads, others, None)
             else:
                 cache.mark_used(key)
-                note(_frozen(library, options), key=key, has_variables=model.has_variables())
+                note(
+                    _frozen(library, options), key=key, has_variables=model.has_variables(), is_random=model.is_random()
+                )
         except _native.Error as error:
             # A session may try several builds before one suits the model, and a warm start must not repeat those.
             # Other failures, such as a lack of memory, may pass.
@@ -108,4 +116,4 @@ class Compiler:
             raise
         finally:
             cache.trim()
-        return library, model.has_variables()
+        return Compiled(library, model.has_variables(), model.is_random())

@@ -4,20 +4,27 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from ._native import Cancellation
+
 T = TypeVar("T")
+
+# How long cancelled work is given to remove its unfinished files, in case the program is about to end.
+GRACE_SECONDS = 0.2
 
 
 def interruptibly(work: Callable[[], T]) -> T:
     """Python handles a signal only between the main thread's bytecodes, so that thread waits while another works.
 
-    After an interrupt the work runs on to its end, unless the process ends first, and its result is dropped.
+    An interrupt cancels the work, which ends at its next node, weight or stage.
     """
     if threading.current_thread() is not threading.main_thread():
         return work()
     results: list[T] = []
     failures: list[BaseException] = []
+    token = Cancellation()
 
     def run() -> None:
+        token.adopt()
         try:
             results.append(work())
         except BaseException as failure:
@@ -25,13 +32,19 @@ def interruptibly(work: Callable[[], T]) -> T:
 
     worker = threading.Thread(target=run, name="netkiln", daemon=True)
     try:
-        worker.start()
-    except RuntimeError:
-        # No thread can start once the interpreter is shutting down.
-        return work()
-    while worker.is_alive():
-        # The signal may have gone to another thread, which would not end a wait without a limit.
-        worker.join(0.1)
+        try:
+            worker.start()
+        except RuntimeError:
+            # No thread can start once the interpreter is shutting down.
+            return work()
+        while worker.is_alive():
+            # The signal may have gone to another thread, which would not end a wait without a limit.
+            worker.join(0.1)
+    except BaseException:
+        token.cancel()
+        if worker.is_alive():
+            worker.join(GRACE_SECONDS)
+        raise
     if failures:
         raise failures.pop()
     return results.pop()

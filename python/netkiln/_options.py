@@ -46,6 +46,8 @@ class ModelOptions(TypedDict, total=False):
 
 # The options that leave a model's inputs and outputs as its file declares them.
 KEEPING_PORTS = {"shape", "dim", "signature", "weights", "ops", "allow_folder"}
+# Those that supply operators, or cut them off.
+CHANGING_OPERATORS = {"ops", "extern", "feed", "fetch"}
 
 
 def dense(value: ArrayLike) -> Array:

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,8 +15,9 @@ from . import _native
 from ._builds import Build, Builds
 from ._cache import Cache
 from ._compiler import Compiler
+from ._containers import Encoder, encoders
 from ._cores import physical_cores
-from ._options import KEEPING_PORTS, Array, ModelOptions, Options, dense, listed
+from ._options import CHANGING_OPERATORS, KEEPING_PORTS, Array, ModelOptions, Options, dense, listed
 
 if TYPE_CHECKING:
     from ._fallback import Fallback
@@ -48,7 +49,8 @@ class Metadata:
 
 def ports(listed: list[Any]) -> list[Port]:
     def port(entry: Any) -> Port:
-        shape = [None if extent == "?" else extent for extent in entry["shape"] or []]
+        extents = entry.get("stand_in", entry)["shape"] if entry.get("type") == "tensor(string)" else entry["shape"]
+        shape = [None if extent == "?" else extent for extent in extents or []]
         spelling = entry.get("type") or f"tensor({ONNX_TYPES.get(entry['dtype'], entry['dtype'])})"
         return Port(entry["name"], spelling, shape)
 
@@ -96,8 +98,11 @@ class Session:
         self._declared = None
         if isinstance(source, Path) and self._is_built:
             self._builds.kept = [Build(_native.Library.open(source, name, threads))]
-        elif (declared := compiler.declared()) and options.keys() <= KEEPING_PORTS:
-            self._declared = declared
+        elif declared := compiler.declared():
+            self._builds.declared = declared
+            self._declared = declared if options.keys() <= KEEPING_PORTS else None
+            if declared["unsupported"] and not fallback and not options.keys() & CHANGING_OPERATORS:
+                raise _native.Error(declared["unsupported"])
         self._fallback: Fallback | None = None
         if fallback not in (None, "onnxruntime") or (keep_out and not fallback):
             raise _native.Error('fallback can only be "onnxruntime", and keep_out needs it')
@@ -130,7 +135,7 @@ class Session:
         if last and type(input_feed) is dict and len(input_feed) == last[1]:
             build = last[0]
             try:
-                outputs = build.library.run(input_feed)
+                outputs = build.run(input_feed)
             except _native.Status as failure:
                 if not self._builds.can_mend(build, failure):
                     raise
@@ -151,7 +156,14 @@ class Session:
             raise _native.Error(f"{unknown} are not among the outputs, which are {list(places)}{hint}") from None
 
     def _arrays(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        return {name: dense(value) for name, value in feeds.items()}
+        return {name: self._encoders.get(name, dense)(value) for name, value in feeds.items()}
+
+    @cached_property
+    def _encoders(self) -> dict[str, Encoder]:
+        if declared := self._builds.declared:
+            return encoders(declared["inputs"], declared["meanings"])
+        signature = self._builds.kept[0].signature if self._is_built else {"inputs": []}
+        return encoders(signature["inputs"], signature.get("metadata", {}))
 
     def _find_and_run(self, feeds: dict[str, Array]) -> tuple[Build, list[Array]]:
         if missing := [port["name"] for port in self._known_inputs() if port["name"] not in feeds]:
@@ -164,7 +176,9 @@ class Session:
                 if not build.recipe and (misfit := build.misfit(feeds)):
                     raise _native.Error(misfit)
         build = found[0]
-        if unknown := feeds.keys() - {port["name"] for port in build.signature["inputs"]} - build.frozen.keys():
+        # A build lacks the inputs that nothing reads once another tensor is fed.
+        known = {port["name"] for port in build.signature["inputs"] + self._known_inputs()}
+        if unknown := feeds.keys() - known - build.frozen.keys():
             raise _native.Error(f"{sorted(unknown)} are not inputs of the model")
         self._last = None if build.frozen else (build, len(feeds))
         return found
@@ -220,17 +234,31 @@ class Session:
 
 
 class FreeSession(Session):
-    """A session whose first build leaves free each dimension that the ONNX file leaves open."""
+    """A session of an ONNX model that only ever uses its general build, so that equal calls give equal bits.
 
-    def __init__(self, model: str | os.PathLike[str] | bytes, threads: int, dims: Mapping[str, int]) -> None:
+    `dims` and `initializers` may name what the model does not have. Calls give the initializers in `fed`.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        threads: int,
+        dims: Mapping[str, int] | None = None,
+        initializers: Mapping[str, Array] | None = None,
+        seed: int | None = None,
+        fed: Collection[str] = (),
+    ) -> None:
         super().__init__(model, threads=threads)
         if not self._declared:
             raise _native.Error("it is not an ONNX model")
         self.declared: Any = self._declared
-        fixed = {}
+        # ONNX Runtime takes such weights to be in the order of the CPU that it runs on.
+        fixed = {"nchwc_block": _native.channel_block()} if self.declared["needs_block_size"] else {}
         for port in self.declared["inputs"] + self.declared["outputs"]:
             for axis, extent in enumerate(port["shape"] or []):
-                if extent in dims:
+                if dims and extent in dims:
                     port["shape"][axis], fixed[extent] = dims[extent], dims[extent]
-        self._builds.options = Options.of(dim=fixed)
-        self._builds.declared_inputs = self.declared["inputs"]
+        constant = set(self.declared["initializers"]).difference(fed)
+        replaced = {name: value for name, value in (initializers or {}).items() if name in constant}
+        self._builds.options = Options.of(dim=fixed, feed=list(replaced), const=replaced)
+        self._builds.specializes, self._builds.seed = False, seed

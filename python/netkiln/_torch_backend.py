@@ -15,7 +15,7 @@ from ._session import FreeSession
 from ._torch_export import export
 
 # Modules of one class share a graph, each with its own weights, and the layers of a model may be such modules.
-MOST_KEPT = 64
+MAX_BUILDS = 64
 
 
 def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
@@ -99,10 +99,10 @@ class Compiled:
         versions = [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in weights]
         build = self._builds.get(key)
         if not build or build[0] != versions:
-            session = FreeSession(self._export(arguments), torch.get_num_threads(), {})
+            session = FreeSession(self._export(arguments), torch.get_num_threads())
             # Holding the weights keeps other tensors from taking their identities.
             build = self._builds[key] = (versions, session, [port.name for port in session.get_inputs()], weights)
-            if len(self._builds) > MOST_KEPT:
+            if len(self._builds) > MAX_BUILDS:
                 del self._builds[next(iter(self._builds))]
         return build[1], build[2]
 

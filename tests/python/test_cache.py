@@ -1,11 +1,14 @@
 """The cache saves reading a model, follows its files, and keeps within its size."""
 
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 import time
+from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import netkiln
@@ -139,3 +142,31 @@ def test_an_interrupt_does_not_wait_for_the_compiler(tmp_path):
     assert not ended.is_set()
     released.set()
     assert scale_of(session) == 2
+
+
+@pytest.mark.parametrize("stage", ["reading", "building"])
+def test_an_interrupt_stops_the_compiler(tmp_path, stage):
+    path, read, raised, ended = (
+        save(tmp_path / "model.onnx", 2),
+        netkiln._native.Model,
+        threading.Event(),
+        queue.Queue(),
+    )
+
+    def interrupted(work, *arguments):
+        os.kill(os.getpid(), signal.SIGINT)
+        raised.wait(60)
+        try:
+            ended.put(work(*arguments))
+        except KeyboardInterrupt:
+            ended.put("cancelled")
+
+    def read_for_building(*arguments):
+        return SimpleNamespace(build=partial(interrupted, read(*arguments).build))
+
+    model = partial(interrupted, read) if stage == "reading" else read_for_building
+    with patch.object(netkiln._native, "Model", model), pytest.raises(KeyboardInterrupt):
+        netkiln.build(path, tmp_path / "libmodel.so")
+    raised.set()
+    assert ended.get(timeout=60) == "cancelled"
+    assert list(tmp_path.iterdir()) == [path]

@@ -43,3 +43,23 @@ def test_sequences_are_lists():
         assert (type(negated), [part.tolist() for part in negated], count) == (list, [[-1, -2]] * length, length)
     with pytest.raises(netkiln.Error, match="one shape"):
         session.run(None, {"parts": [np.float32([1, 2]), np.float32([3])]})
+
+
+def test_a_built_library_takes_strings_by_their_positions(tmp_path):
+    model = model_of("""g (string[n] word) => (int64[n] number) {
+      number = ai.onnx.ml.LabelEncoder <keys_strings = ["two", "six"], values_int64s = [2, 6]> (word)
+    }""")
+    netkiln.build(model, tmp_path / "libwords.so")
+    session = netkiln.load(tmp_path / "libwords.so")
+    assert session.get_modelmeta().custom_metadata_map == {"netkiln.strings/word": '["two","six"]'}
+    assert session.run(None, {"word": ["six", "ten"]})[0].tolist() == [6, -1]
+    assert session.run(None, {"word": np.int64([1, 0, -1, 2, 2**40])})[0].tolist() == [6, 2, -1, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [("(string[n] y) { y = Identity(a) }", "repeats an input's"), ("(bool[n] y) { y = Equal(a, b) }", "two inputs")],
+)
+def test_what_would_confuse_unknown_strings_is_refused(ending, words):
+    with pytest.raises(netkiln.Error, match=words):
+        netkiln.load(model_of(f"g (string[n] a, string[n] b) => {ending}")).run(None, {"a": ["x"], "b": ["y"]})

@@ -129,16 +129,77 @@ def test_a_dimension_can_be_fixed(ort):
 
 def test_what_could_change_an_answer_is_refused_by_name():
     ort = netkiln.onnxruntime
-    strange = ort.InferenceSession(model_of("g (float[n, 2] x) => (float[n, 2] y) { y = Strange(x) }"))
+    strange = model_of("g (float[n, 2] x) => (float[n, 2] y) { y = Strange(x) }")
     for name, attempt in [
-        ("add_initializer", lambda: ort.SessionOptions().add_initializer("by", None)),
+        ("register_custom_ops_library", lambda: ort.SessionOptions().register_custom_ops_library("libops.so")),
         ("ep.context_enable", lambda: ort.SessionOptions().add_session_config_entry("ep.context_enable", "1")),
         ("add_active_adapter", lambda: ort.RunOptions().add_active_adapter(None)),
-        ("set_seed", lambda: ort.set_seed(1)),
-        ("Strange", lambda: strange.run(None, {"x": X})),
+        ("Strange", lambda: ort.InferenceSession(strange)),
     ]:
         with pytest.raises(errors_of(ort).NotImplemented, match=name):
             attempt()
+
+
+def test_an_initializer_is_replaced(ort):
+    model = model_of("g (float[n, 2] x, float unread) => (float[n, 2] y) <float[2] by = {10, 20}> { y = Add(x, by) }")
+    for by in [np.float32([1, 2]), np.float32([3, 5])]:
+        options, value = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(by)
+        for name in ["by", "absent"]:
+            options.add_initializer(name, value)
+        session = ort.InferenceSession(model, options)
+        assert lists(session.run(None, {"x": X, "unread": np.array(0, np.float32)})) == [(X + by).tolist()]
+
+
+def test_external_data_is_given_from_memory(ort):
+    model = onnx.load_from_string(model_of("g (float[n, 2] x) => (float[n, 2] y) { y = Mul(x, by) }"))
+    by = model.graph.initializer.add(name="by", dims=[2], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    by.external_data.add(key="location", value="absent.data")
+    options, value = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(X[1])
+    options.add_external_initializers(["by"], [value])
+    assert lists(ort.InferenceSession(model.SerializeToString(), options).run(None, {"x": X})) == [(X * X[1]).tolist()]
+    with pytest.raises(errors_of(ort).Fail):
+        ort.InferenceSession(model_of("g (float[2] x) => (float[2] y) { y = Neg(x) }"), options)
+
+
+def test_a_seed_decides_the_random_numbers(ort, monkeypatch):
+    monkeypatch.setattr(netkiln.onnxruntime._process, "_seed", None)
+
+    def draws(seed):
+        ort.set_seed(seed)
+        session = ort.InferenceSession(model_of("g (float[n, 2] x) => (float[n, 2] y) { y = RandomUniformLike(x) }"))
+        return [lists(session.run(None, {"x": X})) for _ in range(2)]
+
+    first = draws(1)
+    assert draws(1) == first != draws(2) and first[0] != first[1]
+
+
+def test_strings_and_dictionaries_as_inputs(ort):
+    session = ort.InferenceSession(
+        model_of("""g (string[n] colour, map(string, float) sizes) => (float[n, 2] hot, float[1, 2] row) {
+      hot = ai.onnx.ml.OneHotEncoder <cats_strings = ["red", "grün"]> (colour)
+      row = ai.onnx.ml.DictVectorizer <string_vocabulary = ["b", "a"]> (sizes)
+    }""")
+    )
+    assert [(port.type, port.shape) for port in session.get_inputs()][:1] == [("tensor(string)", ["n"])]
+    words = ["grün", "pink", "red"]
+    for colour in [np.array(words), np.array(words, object), words]:
+        outputs = session.run(None, {"colour": colour, "sizes": {"a": 2.0, "z": 1.0}})
+        assert lists(outputs) == [[[0, 1], [0, 0], [1, 0]], [[0, 2]]]
+    with pytest.raises(errors_of(ort).InvalidArgument):
+        session.run(None, {"colour": X[0], "sizes": {"a": 2.0}})
+
+
+def test_a_model_that_onnx_runtime_optimized_on_this_cpu(tmp_path):
+    """Its channels fill blocks of either size, so only the CPU tells how its weights are ordered."""
+    model = onnx.load_from_string(model_of("g (float[1, 32, 4, 4] x) => (float[1, 32, 3, 3] y) { y = Conv(x, w) }"))
+    random, options = np.random.default_rng(0), onnxruntime.SessionOptions()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(random.random((32, 32, 2, 2), np.float32), "w"))
+    options.optimized_model_filepath = path = str(tmp_path / "optimized.onnx")
+    feeds = {"x": random.random((1, 32, 4, 4), np.float32)}
+    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    np.testing.assert_allclose(netkiln.onnxruntime.InferenceSession(path).run(None, feeds), expected, rtol=1e-5)
+    with pytest.raises(netkiln.Error, match="--dim nchwc_block=16 if"):
+        netkiln.load(path).run(None, feeds)
 
 
 def test_values(ort):
@@ -194,8 +255,9 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def test_one_build_serves_a_thousand_shapes_in_bounded_memory(cache):
-    ours, theirs = netkiln.onnxruntime.InferenceSession(DIGITS), onnxruntime.InferenceSession(DIGITS)
+@pytest.mark.parametrize("opened", [netkiln.onnxruntime.InferenceSession, netkiln.load])
+def test_one_build_serves_a_thousand_shapes_in_bounded_memory(cache, opened):
+    ours, theirs = opened(DIGITS), onnxruntime.InferenceSession(DIGITS)
     images = np.random.default_rng(0).uniform(0, 16, (1000, 1, 8, 8)).astype(np.float32)
     (expected,) = theirs.run(None, {"image": images})
     ours.run(None, {"image": images})

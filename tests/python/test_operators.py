@@ -83,4 +83,4 @@ def test_every_format_is_read(supported):
 def test_every_operator_has_a_case(name, supported):
     cases = (FORMATS / "cases").glob(f"{name.lower()}-*")
     missing = set(supported[name]) - {operator for case in cases for operator in READERS[name](case)}
-    assert not missing, f"add cases for {sorted(missing)} to tests/formats/make_{name.lower()}.py"
+    assert not missing, f"add cases for {sorted(missing)} to tests/formats, with make_{name.lower()}.py"

@@ -40,13 +40,13 @@ def test_it_describes_itself_as_onnx_runtime_does():
     assert session.get_providers() == ["CPUExecutionProvider"]
 
 
-def test_new_shapes_are_built_for_until_one_build_serves_them_all(tmp_path):
+def test_one_build_serves_every_shape(tmp_path):
     session = netkiln.load(DIGITS.read_bytes(), threads=2, cache_dir=tmp_path)
     for count in [1, 2, 3, 1, 5, 4, 9, 6, 7]:
         assert_right(session.run(None, {"image": images(count)}), images(count))
     built = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*.so")}
-    assert len(built) == 4
-    assert_right(netkiln.load(DIGITS, cache_dir=tmp_path).run(["probabilities"], {"image": images(2)}), images(2))
+    assert len(built) == 1
+    assert_right(netkiln.load(DIGITS, cache_dir=tmp_path).run(["probabilities"], {"image": images(1)}), images(1))
     assert built == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*.so")}
 
 

@@ -3,7 +3,7 @@
 import netkiln
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, parser
 
 
 def signs():
@@ -56,3 +56,21 @@ def test_state_is_never_dropped_to_make_room():
     assert [model.run(["seen"], {"end": np.array(end)})[0] for end in [2000, 5]] == [1, 2]
     with pytest.raises(netkiln.Error, match="bound"):
         model.run(None, {"end": np.array(100_000)})
+
+
+def test_a_missing_operator_is_refused_at_once_unless_it_is_cut_off():
+    text = "g (float[n] x) => (float[n] y) { half = Neg(x) y = Strange(half) }"
+    model = parser.parse_model('<ir_version: 9, opset_import: ["" : 20]>' + text).SerializeToString()
+    with pytest.raises(netkiln.Error, match="Strange"):
+        netkiln.load(model)
+    assert netkiln.load(model, fetch="half").run(None, {"x": np.float32([2])})[0].tolist() == [-2]
+
+
+@pytest.mark.parametrize("options", [{"fetch": "y"}, {"shape": {"x": ["rows", "columns"]}}, {"weights": "f16"}])
+def test_one_build_serves_every_shape_under_any_options(cache, options):
+    text = "g (float[n, ?] x) => (float[n, ?] y) { y = Neg(x) }"
+    model = parser.parse_model('<ir_version: 9, opset_import: ["" : 20]>' + text).SerializeToString()
+    session = netkiln.load(model, **options)
+    for shape in [(1, 2), (3, 2), (3, 5), (7, 1)]:
+        assert session.run(None, {"x": np.ones(shape, np.float32)})[0].tolist() == np.full(shape, -1).tolist()
+    assert len(list(cache.glob("*.so"))) == 1

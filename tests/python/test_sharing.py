@@ -4,10 +4,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import netkiln
 import numpy as np
 import pytest
+from netkiln import _specializer
 from onnx import TensorProto, helper, numpy_helper
 
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, (2048, 4096)).astype(np.float32)
@@ -44,6 +46,24 @@ def test_more_shapes_take_no_more_weights(model, tmp_path, cached):
         assert resident_bytes() - before < WEIGHTS.nbytes / 2
     on_disk = sum(path.stat().st_size for path in tmp_path.glob("cache/**/*"))
     assert on_disk < 1.1 * WEIGHTS.nbytes
+
+
+def test_shapes_that_keep_coming_back_are_specialized_within_a_limit(model, cache, monkeypatch):
+    monkeypatch.setattr(_specializer, "HOT_SECONDS", 0)
+    monkeypatch.setattr(_specializer, "SAMPLING_PERIOD", 1)
+    session = netkiln.load(model)
+    for rows in range(17, 30):
+        check(session, rows)
+    before, specializer = resident_bytes(), session._builds.kept[0].specializer
+    assert len(list(cache.glob("*.so"))) == 1
+    for rows in range(17, 30):
+        check(session, rows)
+        specializer.worker.join()
+        check(session, rows)
+    assert len(specializer.specialized) == len(list(cache.glob("*.so"))) - 1 == _specializer.MAX_SPECIALIZATIONS
+    assert resident_bytes() - before < WEIGHTS.nbytes / 2
+    with patch.object(specializer, "general", None):
+        check(session, 17)
 
 
 def test_a_cache_that_has_lost_files_is_mended(model, tmp_path):

@@ -110,6 +110,7 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             lowered.write_weights_file(checksum, out).map_err(Error::file(&path))
         })?);
     }
+    netkiln_graph::checkpoint();
     // The file that was asked for comes last, so that once it is there, all are.
     files.into_iter().rev().try_for_each(Staged::commit)
 }

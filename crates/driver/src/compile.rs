@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use netkiln_codegen::wasm::WasmFile;
 use netkiln_cpu::{Emitted, FunctionInfo, Level, Linkage, Pin, Scheduled, StepInfo};
-use netkiln_graph::{Model, Value};
+use netkiln_graph::{Model, Value, checkpoint};
 use netkiln_kernel::{Architecture, Machine, Program};
 use netkiln_module::{Blob, Module};
 use netkiln_plan::{Plan, WeightStore, Weights};
@@ -131,6 +131,7 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
 
     let (mut levels, mut prefixes, mut functions) = (Vec::new(), Vec::new(), Vec::new());
     for scheduled in scheduled {
+        checkpoint();
         let level_name = target.level_name(&scheduled.machine);
         let level =
             (!is_alone).then(|| level_name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
@@ -226,6 +227,7 @@ impl Lowered {
             )));
         }
         let compile = |(program, machine): (&Program, &Machine)| {
+            checkpoint();
             netkiln_codegen::compile(program, machine).map_err(|error| match error {
                 netkiln_codegen::Error::TooLarge => Error::refused(error),
                 _ => Error::internal(error),

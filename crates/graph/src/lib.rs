@@ -4,6 +4,7 @@
 
 mod allowance;
 mod builder;
+mod cancellation;
 pub mod compose;
 mod dim;
 mod dtype;
@@ -29,6 +30,7 @@ mod verify;
 
 pub use allowance::Allowance;
 pub use builder::{Builder, Expr, Operand, resolve_axis};
+pub use cancellation::{Cancellation, checkpoint};
 pub use dim::{Atom, Dim, Symbol};
 pub use dtype::DType;
 pub use encoded::Encoded;

@@ -98,7 +98,8 @@ impl Memory {
                 && plan.dims.iter().any(Symbol::is_unbounded)
             {
                 let what = format!(
-                    "a model whose memory takes more than {max_derived} sizes to lay out, unless its dimensions have bounds"
+                    "a model whose memory takes more than {max_derived} sizes to lay out, unless \
+                     its dimensions have bounds"
                 );
                 return Err(Error::new(&Origin::default(), what));
             }
@@ -175,6 +176,7 @@ struct Survey {
 impl Survey {
     fn visit<T: Task>(&mut self, steps: &[Step<T>]) {
         for step in steps {
+            netkiln_graph::checkpoint();
             self.time += 1;
             let start = self.time;
             step.operands().iter().for_each(|operand| self.touch(operand.view.buffer));

@@ -90,6 +90,7 @@ impl Weights {
             };
             let packers: Vec<_> = (0..PACKERS).map(packer).collect();
             self.constants.keys().zip(packers.iter().cycle()).try_for_each(|(constant, packer)| {
+                netkiln_graph::checkpoint();
                 let packed = match packer {
                     Some(packer) => packer.recv().map_err(io::Error::other)?,
                     // A thread that cannot start leaves its share to this one.

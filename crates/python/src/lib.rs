@@ -1,5 +1,6 @@
 //! The native part of the Python package. What to compile, and when, is decided in Python.
 
+mod cancellation;
 mod library;
 mod model;
 
@@ -67,12 +68,23 @@ fn host() -> PyResult<String> {
         .map_err(raise)
 }
 
+/// The channels in a block of ONNX Runtime's NCHWc layout, on this CPU.
+#[pyfunction]
+fn channel_block() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if !is_x86_feature_detected!("avx512f") {
+        return 8;
+    }
+    16
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
-        Error, Status, Unbounded, command, did_you_mean, digest, host, library::Library,
-        model::Model, model::declared, model::partition, size_from_text,
+        Error, Status, Unbounded, cancellation::Cancellation, channel_block, command, did_you_mean,
+        digest, host, library::Library, model::Model, model::declared, model::partition,
+        size_from_text,
     };
 
     #[pymodule_export]

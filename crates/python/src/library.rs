@@ -1,6 +1,7 @@
 //! Calls of compiled code on NumPy arrays, which are read and written where they are.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use netkiln_driver::{Extent, Port, Session, SharedWeights, SignatureExt};
@@ -20,6 +21,8 @@ struct Slot {
 pub struct Library {
     pub library: netkiln_driver::Library,
     threads: usize,
+    /// Of the random numbers of the next session that is made.
+    seed: AtomicU64,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
     /// `numpy.empty`
@@ -50,11 +53,18 @@ impl Library {
         Ok(Library {
             library,
             threads,
+            seed: AtomicU64::new(1 << 16),
             inputs,
             outputs,
             allocate: py.import("numpy")?.getattr("empty")?.unbind(),
             idle,
         })
+    }
+
+    /// Each has its own seed, so that calls which overlap in time draw different numbers.
+    fn new_session(&self) -> netkiln_driver::Result<Session> {
+        let mut session = self.library.session(self.threads)?;
+        session.reseed(self.seed.fetch_add(1 << 16, Ordering::Relaxed)).map(|()| session)
     }
 
     /// Only threads that hold the interpreter's lock come here, so a fork never finds this lock
@@ -104,6 +114,12 @@ impl Library {
 
     fn signature(&self) -> String {
         serde_json::json!(self.library.signature()).to_string()
+    }
+
+    /// Starts the variables and the random numbers again, the latter from `seed`.
+    fn reseed(&self, seed: u64) {
+        self.seed.store(seed, Ordering::Relaxed);
+        self.idle().1.clear();
     }
 
     fn reset(&self) {
@@ -173,8 +189,7 @@ impl Library {
             outputs.iter().map(|array| array.as_ref().map(data)).collect(),
         );
         let session = self.idle().1.pop();
-        let mut session =
-            session.map_or_else(|| self.library.session(self.threads), Ok).map_err(raise)?;
+        let mut session = session.map_or_else(|| self.new_session(), Ok).map_err(raise)?;
         // SAFETY: each array has the type and the shape that the signature gives for `dims`, and
         // outlives the call.
         let called = py.detach(|| unsafe { session.call_at(&sources, &targets, &dims) });

@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyList;
 
+use crate::cancellation::cancellably;
 use crate::library::{Library, weights_of};
 use crate::{Error, raise};
 
@@ -173,7 +174,7 @@ impl Model {
             Source::Bytes(bytes) => netkiln_driver::Model::from_bytes(bytes.to_vec(), &options),
             Source::Path(path) => netkiln_driver::Model::load(path, &options),
         };
-        let (model, files) = py.detach(|| netkiln_import::track_reads(load));
+        let (model, files) = cancellably(py, || netkiln_import::track_reads(load))?;
         files.into_iter().try_for_each(|file| reads.append(file.path.into_os_string()))?;
         model.map(Model).map_err(raise)
     }
@@ -194,11 +195,17 @@ impl Model {
         for warning in self.0.warnings() {
             py.import("warnings")?.call_method1("warn", (warning,))?;
         }
-        py.detach(|| self.0.build(path, &options)).map_err(raise)
+        cancellably(py, || self.0.build(path, &options))?.map_err(raise)
     }
 
     fn has_variables(&self) -> bool {
         !self.0.graph().variables.is_empty()
+    }
+
+    fn is_random(&self) -> bool {
+        let mut is_random = false;
+        self.0.graph().graph.walk(&mut |node| is_random |= node.op == netkiln_graph::Op::Seed);
+        is_random
     }
 
     /// A hash of the optimized graph, which holds all of the model that the code depends on:
@@ -219,12 +226,12 @@ impl Model {
         cache: Option<(PathBuf, String)>,
     ) -> PyResult<Library> {
         let mut shared = weights_of(&others);
-        let library = py.detach(|| match cache {
+        let library = cancellably(py, || match cache {
             None => shared.compile(&self.0),
             // SAFETY: the user vouches for the folder, as for any that holds code, and the key
             // hashes model and CPU.
             Some((folder, key)) => unsafe { shared.cached(&self.0, Some("native"), &folder, &key) },
-        });
+        })?;
         Library::new(py, library.map_err(raise)?, threads)
     }
 }

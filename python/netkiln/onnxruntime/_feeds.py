@@ -1,34 +1,32 @@
 """The inputs of a call, taken in the forms that ONNX Runtime takes and checked as it checks them."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from .._containers import Encoder
+from .._native import Error
 from .._options import Array, dense
-from .._session import ONNX_TYPES, FreeSession
+from .._session import FreeSession
+from . import _errors
 from ._errors import InvalidArgument
 from ._values import OrtValue
 
-NUMPY_TYPES = {onnx: numpy for numpy, onnx in ONNX_TYPES.items()}
 
-
-def _element_type(port: Any) -> str:
-    spelled = re.fullmatch(r"(?:optional\(|seq\()*tensor\((\w+)\)+", port.get("type") or "")
-    name: str = port["dtype"] or (NUMPY_TYPES.get(spelled[1], spelled[1]) if spelled else "")
-    if name in ("", "string"):
-        raise NotImplementedError(f"Netkiln does not support the input `{port['name']}`, which is {port.get('type')}")
-    return name
-
-
-def _array(port: Any, value: Any) -> Array:
-    name, dtype, shape = port["name"], _element_type(port), port["shape"]
+def _array(port: Any, value: Any, encode: Encoder | None) -> Array:
+    name, tensor = port["name"], port.get("stand_in", port)
+    dtype, shape = tensor["dtype"], tensor["shape"]
+    if not dtype:
+        raise _errors.NotImplemented(f"Netkiln does not support the input `{name}`, which is {port.get('type')}")
     if isinstance(value, OrtValue):
         value = value._value
     if isinstance(value, list | tuple) and port["dtype"]:
         value = np.array(value, dtype)
-    array = dense(value)
+    try:
+        array = (encode or dense)(value)
+    except Error as error:
+        raise InvalidArgument(str(error)) from None
     if array.dtype.name != dtype:
         raise InvalidArgument(f"the input `{name}` is {array.dtype.name}, but the model takes {dtype}")
     # ONNX Runtime takes an empty shape for an unknown one, so a scalar is often given with an axis.
@@ -52,4 +50,4 @@ class CheckingSession(FreeSession):
             raise ValueError(f"the inputs {missing} are not given")
         if unknown := [name for name in given if name not in ports]:
             raise InvalidArgument(f"{unknown} are not among the inputs, which are {list(ports)}")
-        return {name: _array(ports[name], value) for name, value in given.items()}
+        return {name: _array(ports[name], value, self._encoders.get(name)) for name, value in given.items()}

@@ -1,11 +1,12 @@
 """The options of sessions and of calls. One that could change an answer is honoured or refused."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NoReturn
 
 from . import _errors
+from ._values import OrtValue
 
 # How the keys start that only tune ONNX Runtime's threads, memory and rewrites, or allow it to be less exact.
 TUNING_KEYS = (
@@ -90,6 +91,9 @@ class SessionOptions:
     use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict)
     _dims: dict[str, int] = field(default_factory=dict)
+    _initializers: dict[str, OrtValue] = field(default_factory=dict)
+    # Those of them that the model must have.
+    _external: set[str] = field(default_factory=set)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = _checked(key, value)
@@ -100,13 +104,24 @@ class SessionOptions:
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._dims[name] = size
 
+    def add_initializer(self, name: str, ort_value: OrtValue) -> None:
+        """It replaces the initializer of that name, if a model has one. Its values are copied as a session opens."""
+        if name in self._initializers:
+            raise RuntimeError(f"the initializer `{name}` has been added already")
+        self._initializers[name] = ort_value
+
+    def add_external_initializers(self, names: Sequence[str], ort_values: Sequence[OrtValue]) -> None:
+        if len(names) != len(ort_values):
+            raise RuntimeError("there must be a value for each name")
+        for name, value in zip(names, ort_values, strict=True):
+            self.add_initializer(name, value)
+        self._external.update(names)
+
     def has_providers(self) -> bool:
         return False
 
-    add_external_initializers = _refused("add_external_initializers")
     add_external_initializers_from_files_in_memory = _refused("add_external_initializers_from_files_in_memory")
     add_free_dimension_override_by_denotation = _refused("add_free_dimension_override_by_denotation")
-    add_initializer = _refused("add_initializer")
     add_provider = _refused("add_provider")
     register_custom_ops_library = _refused("register_custom_ops_library")
 

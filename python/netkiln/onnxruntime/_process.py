@@ -1,8 +1,8 @@
 """The functions that concern the whole process."""
 
-from . import _errors
-
 CPU = "CPUExecutionProvider"
+
+_seed: int | None = None
 
 
 def get_version_string() -> str:
@@ -23,7 +23,13 @@ def get_device() -> str:
 
 
 def set_seed(seed: int) -> None:
-    raise _errors.NotImplemented("Netkiln does not support set_seed; each session's random numbers start alike")
+    """Seeds the sessions that are made from now on. Their numbers are not those that ONNX Runtime would draw."""
+    global _seed
+    _seed = seed % 2**64
+
+
+def present_seed() -> int | None:
+    return _seed
 
 
 def _needless(*arguments: object, **keywords: object) -> None:

@@ -13,7 +13,7 @@ from . import _errors
 from ._binding import IOBinding
 from ._feeds import CheckingSession
 from ._options import RunOptions, SessionOptions
-from ._process import CPU
+from ._process import CPU, present_seed
 from ._values import OrtValue
 
 ModelMetadata, NodeArg = Metadata, Port
@@ -41,7 +41,7 @@ def _translated(error: _native.Error) -> Exception:
 
 
 class InferenceSession:
-    """It compiles at the first call, so that is where a model that Netkiln cannot compile is refused."""
+    """A missing operator is refused at once. Compiling waits for the first call, and so does any other refusal."""
 
     def __init__(
         self,
@@ -61,11 +61,16 @@ class InferenceSession:
         for name in ["enable_profiling", "optimized_model_filepath"]:
             if getattr(options, name):
                 warnings.warn(f"Netkiln writes no file for {name}", stacklevel=2)
-        self._open = partial(CheckingSession, path_or_bytes, max(options.intra_op_num_threads, 0), dict(options._dims))
+        initializers = {name: value.numpy().copy() for name, value in options._initializers.items()}
+        threads, dims = max(options.intra_op_num_threads, 0), dict(options._dims)
+        self._open = partial(CheckingSession, path_or_bytes, threads, dims, initializers, present_seed())
         try:
             self._plain = self._open()
         except _native.Error as error:
-            raise _errors.InvalidProtobuf(str(error)) from None
+            is_lacking = "operators that are not supported" in str(error)
+            raise (_errors.NotImplemented if is_lacking else _errors.InvalidProtobuf)(str(error)) from None
+        if unknown := options._external.difference(self._plain.declared["initializers"]):
+            raise _errors.Fail(f"the model has no initializers {sorted(unknown)} to replace")
         self._outputs = {port["name"] for port in self._plain.declared["outputs"]}
         self._overridable = {port["name"] for port in self._plain.declared["overridable"]}
         # An initializer is a constant unless it is fed, so each set of fed ones has builds of its own.
@@ -88,7 +93,7 @@ class InferenceSession:
     def _session_for(self, feeds: Mapping[str, Any]) -> CheckingSession:
         fed = frozenset(name for name, value in feeds.items() if name in self._overridable and value is not None)
         if fed not in self._overriding:
-            self._overriding[fed] = self._open()
+            self._overriding[fed] = self._open(fed=fed)
         return self._overriding[fed]
 
     def run_with_ort_values(

@@ -83,6 +83,14 @@ impl Session {
         session.check(status).map(|()| session)
     }
 
+    /// Starts again, with another sequence of random numbers.
+    pub fn reseed(&mut self, seed: u64) -> Result<()> {
+        // Growing counts up in the low bits.
+        let seed = seed.rotate_left(32);
+        *self = Session::start(self.library.clone(), self.threads, self.limits.clone(), seed)?;
+        Ok(())
+    }
+
     /// Replaces the context by a larger one with the same variables, if `dims` need that.
     fn grow(&mut self, dims: &[i64]) -> Result<()> {
         if dims.iter().zip(&self.limits).all(|(size, limit)| size <= limit) {
@@ -95,7 +103,8 @@ impl Session {
         };
         let limits =
             dims.iter().zip(&self.limits).zip(&library.signature().dims).map(ample).collect();
-        let mut larger = Session::start(library.clone(), self.threads, limits, self.seed + 1)?;
+        let mut larger =
+            Session::start(library.clone(), self.threads, limits, self.seed.wrapping_add(1))?;
         // SAFETY: both contexts are initialized, and `state` has the size that the library asks
         // for.
         unsafe {

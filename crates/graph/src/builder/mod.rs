@@ -292,6 +292,7 @@ impl Builder {
     /// Adds a node that has one output and no regions. Its operands must fit exactly; [`Expr`]'s
     /// methods adapt them.
     pub fn emit<'b>(&'b self, op: Op, inputs: &[Expr<'b>]) -> Expr<'b> {
+        crate::checkpoint();
         self.attempt(|| {
             let ty = self
                 .infer(&op, inputs)?

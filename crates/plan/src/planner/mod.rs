@@ -137,6 +137,7 @@ impl Planner<'_> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
+        netkiln_graph::checkpoint();
         let mut lazy = match &node.op {
             Op::If { then, otherwise } => return self.branch(node, [then, otherwise]),
             Op::While { body } => return self.repeat(node, body),

@@ -45,7 +45,10 @@ fn number(rng: &mut Rng) -> i64 {
 /// or an option.
 fn in_flatbuffer(input: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
     let mut changed = input.to_vec();
-    let is_plain = |word: &&mut [u8; 4]| matches!(i32::from_le_bytes(**word), word @ -9..99 if word < 9 || word % 4 > 0);
+    let is_plain = |word: &&mut [u8; 4]| {
+        let word = i32::from_le_bytes(**word);
+        (-9..99).contains(&word) && (word < 9 || word % 4 > 0)
+    };
     let words: Vec<_> = changed.as_chunks_mut().0.iter_mut().filter(is_plain).collect();
     *rng.choice(words)? =
         (number(rng).clamp(i32::MIN.into(), i32::MAX.into()) as i32).to_le_bytes();

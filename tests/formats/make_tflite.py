@@ -7,6 +7,7 @@ python make_tflite.py [FUNCTION...]
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -376,6 +377,126 @@ def stablehlo_elementwise() -> None:
     a.save("stablehlo-elementwise")
 
 
+def stablehlo_windows() -> None:
+    a = Assembly(x := values(4, 2, 5, 6))
+
+    def convolution(kernel: Array, strides: Any, pads: Any, spread: Any, dilations: Any, groups: Any) -> None:
+        """The image is NCHW, the kernel OHWI and reversed along its width, and the result is CHWN."""
+        layout = [0, 1, [2, 3], 3, 0, [1, 2], 3, 0, [1, 2]]
+        options = schema.StablehloConvolutionOptionsT(strides, pads, spread, dilations, [False, True], *layout, *groups)
+        image = np.zeros((4, 2, 4 * spread[0] + 1, 5 * spread[1] + 1), np.float32)
+        image[:, :, :: spread[0], :: spread[1]] = x
+        image = np.pad(image, [(0, 0), (0, 0), (pads[0], pads[1]), (0, pads[3])])[..., -pads[2] :]
+        spans = [(taps - 1) * step + 1 for taps, step in zip(kernel.shape[1:3], dilations, strict=True)]
+        windows = np.lib.stride_tricks.sliding_window_view(image, spans, (2, 3))
+        windows = windows[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
+        parts = np.split(windows, max(groups), 0 if groups[1] > 1 else 1)
+        pairs = zip(parts, np.split(kernel[:, :, ::-1], max(groups)), strict=True)
+        expected = np.concatenate([np.einsum("nchwyx,oyxc->ohwn", *pair) for pair in pairs])
+        a.add("STABLEHLO_CONVOLUTION", [0, a.constant(kernel)], np.ascontiguousarray(expected), options)
+
+    convolution(values(3, 2, 3, 2), [2, 1], [1, 0, -1, 2], [1, 2], [2, 1], [1, 1])
+    convolution(values(4, 2, 2, 1), [1, 1], [0, 0, 0, 0], [1, 1], [1, 1], [2, 1])
+    convolution(values(4, 2, 2, 2), [1, 2], [0, 1, 0, 0], [1, 1], [1, 1], [1, 2])
+    one, ones = a.constant(np.float32(1)), [1] * 4
+    spaced = np.insert(x, [1, 2, 3, 4, 5], 1, 3)
+    a.add("DILATE", [0, a.constant(np.int32([1, 1, 1, 2])), one], spaced)
+    options = schema.StablehloReduceWindowOptionsT([1, 2, 1, 3], ones, [1, 1, 1, 2], ones, [0] * 8)
+    options.bodySubgraphIndex = a.body("STABLEHLO_MINIMUM")
+    least = np.lib.stride_tricks.sliding_window_view(spaced, [2, 3], (1, 3)).min((4, 5))
+    a.add("STABLEHLO_REDUCE_WINDOW", [0, one], least, options)
+    sizes = [a.constant(np.int64(it)) for it in ([1, 1, 2, 2], [1, 1, 1, 3], [1, 1, 4, 1])]
+    product = (x[:, :, :1] * x[:, :, 4:]).reshape(4, 2, 1, 2, 3)[..., :2].prod(4)
+    a.add("REDUCE_WINDOW", [0, one, *sizes], product, schema.ReduceWindowOptionsT(schema.ReduceWindowFunction.MUL))
+    a.save("stablehlo-windows")
+
+
+def stablehlo_control() -> None:
+    x = np.round(values(3, 11) * 4)
+    x[0, :4] = [np.inf, -0.0, 0, -1e30]
+    a = Assembly(x)
+    real, whole, truth = np.float32(0), np.int32(0), np.bool_(False)
+    less, greater = (
+        getattr(schema.StablehloComparisonDirection, f"STABLEHLO_COMPARISON_DIRECTION_{it}") for it in ("LT", "GT")
+    )
+
+    def add(name: str, inputs: list[int], *expected: Any, options: Any = None) -> int:
+        """It gives the first output's number."""
+        a.add(f"STABLEHLO_{name}", inputs, np.asarray(expected[0]), options)
+        for further in expected[1:]:
+            a.graph.operators[-1].outputs.append(number := a.tensor(further))
+            a.graph.outputs.append(number)
+            a.expected[f"t{number}"] = further
+        return int(a.graph.operators[-1].outputs[0])
+
+    def body(inputs: list[Any], build: Callable[[], list[int]]) -> int:
+        """A subgraph whose first tensors are its inputs."""
+        main, answers = a.graph, dict(a.expected)
+        a.graph = schema.SubGraphT([], list(range(len(inputs))), [], [])
+        for like in inputs:
+            a.tensor(np.asarray(like))
+        a.graph.outputs = build()
+        a.model.subgraphs.append(a.graph)
+        a.graph, a.expected = main, answers
+        return len(a.model.subgraphs) - 1
+
+    def compare(left: int, right: int, direction: int, kind: int = 0) -> int:
+        return add("COMPARE", [left, right], truth, options=schema.StablehloCompareOptionsT(direction, kind))
+
+    add("CBRT", [0], np.cbrt(x))
+    starts = [a.constant(np.int32(at)) for at in (1, 9)]
+    add("DYNAMIC_SLICE", [0, *starts], x[1:, 7:], options=schema.StablehloDynamicSliceOptionsT([2, 4]))
+    updated, patch = x.copy(), values(1, 3)
+    updated[1, 8:] = patch
+    add("DYNAMIC_UPDATE_SLICE", [0, a.constant(patch), *starts], updated)
+    columns = np.tile(np.arange(11, dtype=np.int32), (3, 1))
+    places = add("IOTA", [], columns, options=schema.StablehloIotaOptionsT(1))
+    total = schema.StablehloComparisonType.STABLEHLO_COMPARISON_TYPE_FLOAT_TOTAL_ORDER
+    for direction, kind, keys in [(greater, 0, -x), (less, total, np.where(np.signbit(x), x - 0.1, x))]:
+        comparator = body([real, real, whole, whole], partial(lambda *how: [compare(0, 1, *how)], direction, kind))
+        order = np.argsort(keys, 1, stable=True).astype(np.int32)
+        options = schema.StablehloSortOptionsT(1, True, comparator)
+        add("SORT", [0, places], np.take_along_axis(x, order, 1), order, options=options)
+
+    def keep_greater() -> list[int]:
+        wins = compare(2, 0, greater)
+        return [add("SELECT", [wins, 2, 0], real), add("SELECT", [wins, 3, 1], whole)]
+
+    firsts = [a.constant(np.float32(-np.inf)), a.constant(whole)]
+    options = schema.StablehloReduceOptionsT([1], body([real, whole, real, whole], keep_greater))
+    add("REDUCE", [0, places, *firsts], x.max(1), x.argmax(1).astype(np.int32), options=options)
+    goes_on = body([whole, x], lambda: [compare(0, a.constant(np.int32(3)), less)])
+    turn = body([whole, x], lambda: [add("ADD", [0, a.constant(np.int32(1))], whole), add("ADD", [1, 1], x)])
+    loop = schema.StablehloWhileOptionsT(goes_on, turn)
+    add("WHILE", [a.constant(whole), 0], np.int32(3), x * 8, options=loop)
+    functions = {"NEGATE": np.negative, "ABS": np.abs, "TANH": np.tanh}
+    branches = [body([x], partial(lambda name: [add(name, [0], x)], name)) for name in functions]
+    nothing = add("SLICE", [0], x[:1, 2:3], options=schema.StablehloSliceOptionsT([0, 2], [1, 3], [1, 1]))
+    zero = add("RESHAPE", [add("CONVERT", [nothing], np.int32([[0]]))], whole)
+    for index, chosen in [(0, "NEGATE"), (1, "ABS"), (-1, "TANH"), (7, "TANH")]:
+        computed = add("ADD", [zero, a.constant(np.int32(index))], np.int32(index))
+        add("CASE", [computed, 0], functions[chosen](x), options=schema.StablehloCaseOptionsT(branches))
+    a.save("stablehlo-control")
+
+
+def random_bits() -> None:
+    """LiteRT gives the answers."""
+    a = Assembly(np.uint64([0x1234_5678_9ABC_DEF1, 2**32 - 2]))
+    longer = a.constant(np.uint64([7, 2**64 - 1, 99]))
+    for algorithm, state in [("THREEFRY", 0), ("PHILOX", 0), ("DEFAULT", longer)]:
+        for bits in [np.zeros((3, 3), np.uint32), np.zeros(5, np.int64)]:
+            options = schema.StablehloRngBitGeneratorOptionsT(getattr(schema.RngAlgorithm, algorithm))
+            a.add("STABLEHLO_RNG_BIT_GENERATOR", [state], np.zeros(3 if state else 2, np.uint64), options)
+            a.graph.operators[-1].outputs.append(number := a.tensor(bits))
+            a.graph.outputs.append(number)
+    interpreter = Interpreter(model_content=packed(a.model))
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, a.x)
+    interpreter.invoke()
+    a.expected = {port["name"]: interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()}
+    a.save("random-bits")
+
+
 class Builtins(Assembly):
     """A model of operators that the converter would rewrite. LiteRT gives their shapes and answers."""
 
@@ -564,6 +685,7 @@ def write_codes() -> None:
 if __name__ == "__main__":
     recipes = [networks, structure, recurrent, custom, searches, rounding, unpooling, composite, transposed]
     recipes += [spectrogram, blockwise, stablehlo, stablehlo_elementwise, elementwise, logic, movement, layers]
+    recipes += [stablehlo_windows, stablehlo_control, random_bits]
     by_name = {recipe.__name__: recipe for recipe in [*recipes, random_numbers, densify, hash_table]}
     for name in sys.argv[1:] or by_name:
         by_name[name]()

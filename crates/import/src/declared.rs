@@ -3,13 +3,17 @@
 use netkiln_graph::DType;
 use serde_json::{Value, json};
 
-use crate::Extent;
+use crate::{Error, Extent};
+
+/// Absent if even the rank is unknown. An absent extent is open and has no name.
+type Shape = Option<Vec<Option<Extent>>>;
 
 pub struct DeclaredPort {
     pub name: String,
     pub dtype: Option<DType>,
-    /// Absent if even the rank is unknown. An absent extent is open and has no name.
-    pub shape: Option<Vec<Option<Extent>>>,
+    pub shape: Shape,
+    /// For an input that is no tensor of numbers, the one that stands for it in compiled code.
+    pub stand_in: Option<(DType, Shape)>,
     /// Its whole type as ONNX spells it, which may be that of no tensor.
     pub spelling: Option<String>,
 }
@@ -27,6 +31,13 @@ pub struct Declared {
     /// Names and descriptions, under the keys that ONNX Runtime gives them.
     pub about: Vec<(&'static str, String)>,
     pub version: i64,
+    /// The entries of a build's metadata that say what its inputs of strings or maps stand for.
+    pub meanings: Vec<(String, String)>,
+    pub initializers: Vec<String>,
+    /// The refusal of the operators that have no translation, if its outputs need any.
+    pub unsupported: Option<Error>,
+    /// Whether it has blocks of channels, whose size its shapes leave open.
+    pub needs_block_size: bool,
 }
 
 impl Declared {
@@ -37,12 +48,19 @@ impl Declared {
             Some(Extent::Named(name)) => json!(name),
             None => json!("?"),
         };
-        let port = |port: &DeclaredPort| {
+        let tensor = |dtype: Option<DType>, shape: &Shape| {
             let shape: Option<Value> =
-                port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
-            let mut json = json!({ "name": port.name, "dtype": port.dtype.map(|dtype| dtype.numpy_name()), "shape": shape });
+                shape.as_ref().map(|shape| shape.iter().map(extent).collect());
+            json!({ "dtype": dtype.map(|dtype| dtype.numpy_name()), "shape": shape })
+        };
+        let port = |port: &DeclaredPort| {
+            let mut json = tensor(port.dtype, &port.shape);
+            json["name"] = json!(port.name);
             if port.dtype.is_none() {
                 json["type"] = json!(port.spelling);
+            }
+            if let Some((dtype, shape)) = &port.stand_in {
+                json["stand_in"] = tensor(Some(*dtype), shape);
             }
             json
         };
@@ -52,6 +70,12 @@ impl Declared {
         let [metadata, mut about]: [Value; 2] =
             [self.metadata.iter().cloned().collect(), self.about.iter().cloned().collect()];
         about["version"] = self.version.into();
-        json!({ "inputs": inputs, "outputs": outputs, "overridable": overridable, "metadata": metadata, "about": about })
+        json!({
+            "inputs": inputs, "outputs": outputs, "overridable": overridable,
+            "metadata": metadata, "about": about, "initializers": self.initializers,
+            "meanings": self.meanings.iter().cloned().collect::<Value>(),
+            "unsupported": self.unsupported.as_ref().map(Error::to_string),
+            "needs_block_size": self.needs_block_size,
+        })
     }
 }

@@ -4,6 +4,7 @@
 //! options, applied to inputs and sizes) and in [`netkiln_graph::compose`] (operators built from
 //! core ops).
 
+mod complex;
 mod declared;
 mod error;
 mod extent;

@@ -60,7 +60,10 @@ impl Bench {
         let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
         let (calls, threads) = (times.len(), self.run.threads);
         if self.timing.json {
-            let report = json!({ "threads": threads, "calls": calls, "min_ms": least, "median_ms": median, "p90_ms": slow });
+            let report = json!({
+                "threads": threads, "calls": calls, "min_ms": least, "median_ms": median,
+                "p90_ms": slow,
+            });
             return Ok(table::print_json(&report)?);
         }
         let row = [threads.to_string(), calls.to_string()]

@@ -182,7 +182,11 @@ impl<'a> Account<'a> {
         for decision in &self.decisions {
             let (nodes, readers) =
                 (node_names(parties(decision).0), parties(decision).1.map(node_names));
-            let refusal = |kind: &str, why: &str| json!({ "kind": kind, "nodes": nodes, "readers": readers, "why": why });
+            let refusal = |kind: &str, why: &str| {
+                json!({
+                    "kind": kind, "nodes": nodes, "readers": readers, "why": why,
+                })
+            };
             match decision {
                 Decision::Unfused { why, .. } => declined.push(refusal("fusion", why)),
                 Decision::Unchained { why, .. } => declined.push(refusal("chain", why)),

@@ -10,7 +10,8 @@ use crate::table;
 
 const WIDTH: usize = 100;
 
-const PAGE_HEAD: &str = "# Operators\n\n`netkiln ops --markdown` writes this page. [Models](models.md) has each format's limits.\n";
+const PAGE_HEAD: &str = "# Operators\n\n`netkiln ops --markdown` writes this page. \
+                         [Models](models.md) has each format's limits.\n";
 
 /// List the operators that each format's importer supports
 #[derive(Args)]

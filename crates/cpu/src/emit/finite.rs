@@ -36,7 +36,10 @@ impl Finiteness<'_> {
             Term::Load(place) => self.is_finite_constant(place.view.buffer),
             _ => false,
         };
-        let is_integer = |term: TermId| matches!(formula.terms[term].0, Term::Cast(x) if formula.terms[x].1.is_integer());
+        let is_integer = |term: TermId| match formula.terms[term].0 {
+            Term::Cast(x) => formula.terms[x].1.is_integer(),
+            _ => false,
+        };
         let mut finite: Vec<bool> = Vec::with_capacity(id + 1);
         for (term, dtype) in &formula.terms[..=id] {
             finite.push(match *term {

@@ -92,8 +92,13 @@ impl Interface<'_> {
 
     fn note_dimension(&self, extent: &Extent) {
         if let Extent::Named(name) = extent {
-            self.dimension_names.borrow_mut().insert(name.clone());
+            self.note_dimension_name(name);
         }
+    }
+
+    /// Lets `--dim` name it.
+    pub fn note_dimension_name(&self, name: &str) {
+        self.dimension_names.borrow_mut().insert(name.to_owned());
     }
 
     fn check_names(&self, declared: &[DeclaredInput], unused: &[&str]) -> Result<()> {

@@ -125,6 +125,11 @@ impl<'s, 'b> Call<'s, 'b> {
         self.attributes.iter().any(|(other, ..)| *other == name)
     }
 
+    pub fn is_float(&self, name: &str) -> bool {
+        let is_it = |it: &Attribute| it.kind() == Kind::Float || it.float != 0.0;
+        self.attributes.iter().any(|(other, attribute, _)| *other == name && is_it(attribute))
+    }
+
     /// An attribute that must be there, as one of the other methods reads it.
     pub fn required<T>(
         &self,
@@ -229,6 +234,12 @@ impl<'s, 'b> Call<'s, 'b> {
         let tensor =
             self.attribute(name, Kind::Tensor).and_then(|attribute| attribute.tensor.as_ref());
         tensor.map(|tensor| self.scope.importer.tensors.read(tensor)).transpose()
+    }
+
+    /// A tensor attribute that holds strings.
+    pub fn string_tensor(&self, name: &str) -> Option<&'b super::proto::Tensor> {
+        let tensor = self.attribute(name, Kind::Tensor)?.tensor.as_deref()?;
+        (i64::from(tensor.data_type) == super::tensor::STRING).then_some(tensor)
     }
 
     pub fn sparse_tensor(&self, name: &str) -> Result<Option<Tensor>> {

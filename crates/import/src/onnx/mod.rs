@@ -1,6 +1,7 @@
 //! ONNX. This file handles the model's interface; `scope` walks graphs, and `ops` has a table row
 //! for each operator.
 
+mod block_size;
 mod call;
 mod declared;
 mod ops;
@@ -9,10 +10,12 @@ mod partition;
 mod ports;
 mod proto;
 mod scope;
+mod summary;
 mod tensor;
 #[cfg(test)]
 mod tests;
 mod user;
+mod vocabulary;
 mod walk;
 
 use bytes::Bytes;
@@ -20,15 +23,15 @@ use netkiln_graph::Model;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use declared::interface_of;
 pub use ops::operators;
 pub use partition::{Cuts, Part, PartNode, partition};
+pub(crate) use summary::interface_of;
 
 use crate::file::Files;
 use crate::interface::{self, DeclaredInput, Interface};
 use crate::{Error, Options, Result};
 use declared::declared;
-use scope::{Importer, Scope};
+use scope::{Importer, Item, Scope};
 use tensor::TensorReader;
 
 fn damaged(cause: String) -> Error {
@@ -112,7 +115,9 @@ impl File<'_> {
         let infos: FxHashMap<&str, _> =
             self.graph.inputs.iter().map(|info| (info.name.as_str(), info)).collect();
         for (input, value) in inputs.iter().zip(interface.declare_inputs(inputs, unused)?) {
-            let item = ports::input_item(infos.get(input.port.name.as_str()).copied(), value);
+            let item = infos
+                .get(input.port.name.as_str())
+                .map_or(Item::Tensor(value), |info| ports::input_item(&importer, info, value));
             metadata.extend(ports::meaning(&input.port.name, &item));
             scope.pin(&input.port.name, item);
         }
@@ -120,7 +125,7 @@ impl File<'_> {
         let mut results = Vec::new();
         for &name in outputs {
             let item = scope.get(name)?;
-            results.push((name.into(), ports::output_tensor(name, &item)?));
+            results.push((name.into(), ports::output_tensor(&importer, name, &item)?));
             metadata.extend(ports::meaning(name, &item));
         }
         let mut model = interface.finish(results)?;
@@ -162,7 +167,7 @@ impl File<'_> {
                 continue;
             }
             if options.feeds.is_empty() || read.contains(name.as_str()) {
-                inputs.push(ports::input_type(input)?);
+                inputs.push(ports::input_type(self.model, input)?);
             } else {
                 unused.push(name.as_str());
             }

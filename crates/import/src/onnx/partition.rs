@@ -285,7 +285,11 @@ fn parts(
 
 impl Part {
     pub fn as_json(&self) -> serde_json::Value {
-        let node = |it: &PartNode| json!({ "place": it.place, "name": it.name, "operator": it.operator, "why": it.why });
+        let node = |it: &PartNode| {
+            json!({
+                "place": it.place, "name": it.name, "operator": it.operator, "why": it.why,
+            })
+        };
         json!({
             "compiled": self.is_compiled,
             "nodes": self.nodes.iter().map(node).collect::<Vec<_>>(),

@@ -27,6 +27,17 @@ pub struct Model {
 }
 
 impl Model {
+    /// The main graph, and every branch and body inside it.
+    pub fn graphs(&self) -> Vec<&Graph> {
+        let (mut graphs, mut next) = (Vec::from_iter(&self.graph), 0);
+        while let Some(&graph) = graphs.get(next) {
+            let attributes = graph.nodes.iter().flat_map(|node| &node.attributes);
+            graphs.extend(attributes.filter_map(|attribute| attribute.graph.as_deref()));
+            next += 1;
+        }
+        graphs
+    }
+
     /// The model's own definition of a node's operator. The functions must be sorted by their keys.
     pub fn function_for(&self, node: &Node) -> Option<&Function> {
         let key = [&*node.domain, &node.operator, &node.overload];

@@ -1,13 +1,14 @@
 //! What each name of a graph or a function stands for.
 
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use netkiln_graph::{Expr, MAX_NESTING};
+use netkiln_graph::{Expr, MAX_NESTING, Value};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::proto;
 use super::tensor::TensorReader;
+use super::{block_size, proto, vocabulary};
 use crate::interface::Interface;
 use crate::{Error, Result};
 
@@ -55,6 +56,10 @@ pub(super) struct Importer<'b> {
     pub interface: &'b Interface<'b>,
     pub tensors: &'b TensorReader<'b>,
     pub model: &'b proto::Model,
+    /// For each tensor that is stored in blocks of channels, the same one in plain order.
+    pub unblocked: RefCell<FxHashMap<Value, Expr<'b>>>,
+    block_size: OnceCell<usize>,
+    vocabulary: OnceCell<Rc<[String]>>,
 }
 
 impl<'b> Importer<'b> {
@@ -63,7 +68,27 @@ impl<'b> Importer<'b> {
         model: &'b proto::Model,
         tensors: &'b TensorReader<'b>,
     ) -> Self {
-        Importer { interface, tensors, model }
+        let (unblocked, block_size, vocabulary) = Default::default();
+        Importer { interface, tensors, model, unblocked, block_size, vocabulary }
+    }
+
+    pub fn block_size(&self) -> Result<usize> {
+        if let Some(&size) = self.block_size.get() {
+            return Ok(size);
+        }
+        let size = block_size::choose(self.model, self.interface.options)?;
+        self.interface.note_dimension_name(block_size::DIMENSION);
+        Ok(*self.block_size.get_or_init(|| size))
+    }
+
+    /// The list that an input's strings are positions in.
+    pub fn vocabulary(&self) -> Rc<[String]> {
+        self.vocabulary.get_or_init(|| vocabulary::of_model(self.model).into()).clone()
+    }
+
+    /// Whether strings with this list come from an input, and so may be unknown ones.
+    pub fn is_vocabulary(&self, list: &Rc<[String]>) -> bool {
+        self.vocabulary.get().is_some_and(|known| Rc::ptr_eq(known, list))
     }
 
     pub fn constant(&self, tensor: &proto::Tensor) -> Result<Item<'b>> {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use netkiln_graph::{Builder, DType, Dim, Expr};
 
+use crate::complex::{Operand, Parts};
 use crate::{Error, Result};
 
 #[derive(Clone, PartialEq)]
@@ -20,6 +21,16 @@ pub(super) enum Item<'b> {
     Strings(&'b [Bytes]),
     /// Something that can be passed on but not computed with, and what it is.
     Opaque(&'static str),
+}
+
+impl<'b> Operand<'b> for Item<'b> {
+    fn complex(parts: Parts<'b>) -> Self {
+        Item::Complex(parts)
+    }
+
+    fn as_real(&self) -> Option<Expr<'b>> {
+        if let Item::Tensor(x) = self { Some(*x) } else { None }
+    }
 }
 
 impl Item<'_> {

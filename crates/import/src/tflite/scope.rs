@@ -9,6 +9,7 @@ use netkiln_graph::compose::LookupTable;
 use super::constant;
 use super::quantized::Coding;
 use super::schema::{File, Operator, Subgraph};
+use crate::complex::{Operand, Parts};
 use crate::interface::Interface;
 use crate::{Error, Result};
 
@@ -20,6 +21,16 @@ pub(super) enum Item<'b> {
     Complex([Expr<'b>; 2]),
     /// The name of a variable or a table.
     Resource(String),
+}
+
+impl<'b> Operand<'b> for Item<'b> {
+    fn complex(parts: Parts<'b>) -> Self {
+        Item::Complex(parts)
+    }
+
+    fn as_real(&self) -> Option<Expr<'b>> {
+        if let Item::Tensor(x) = self { Some(*x) } else { None }
+    }
 }
 
 /// What lasts from one operator to another, in any subgraph.

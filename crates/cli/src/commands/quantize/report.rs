@@ -31,7 +31,11 @@ fn percent(share: f64) -> String {
 
 impl Report {
     pub fn as_json(&self) -> Value {
-        let channel = |&(axis, index, error): &(usize, usize, f64)| json!({ "axis": axis, "index": index, "error": error });
+        let channel = |&(axis, index, error): &(usize, usize, f64)| {
+            json!({
+                "axis": axis, "index": index, "error": error,
+            })
+        };
         let output = |(name, error): &(String, OutputError)| {
             let worst: Value = error.worst.iter().map(channel).collect();
             json!({ "name": name, "error": error.whole, "worst_channels": worst })

@@ -4,7 +4,8 @@ use netkiln_graph::compose::{LookupTable, ordered_key, ordered_keys};
 use netkiln_graph::{DType, Dim, Expr, Reduction, Scalar, Tensor, ensure, invalid};
 
 use super::classical::floats;
-use super::{Call, Item, Operator, items, one};
+use super::{Call, Item, Operator, items, one, strings};
+use crate::onnx::tensor;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -13,11 +14,12 @@ pub(super) const OPERATORS: &[Operator] = &[
         n.input(0).map(|x| x.greater(n.float("threshold", 0.0)).cast(x.dtype()))
     }),
     items("CategoryMapper", 1, |n| {
-        name_numbers(n, n.ints("cats_int64s").map(<[i64]>::to_vec), "cats_strings")
+        map_categories(n, n.ints("cats_int64s").map(<[i64]>::to_vec), "cats_strings")
     }),
+    one("DictVectorizer", 1, vectorize_map),
     one("FeatureVectorizer", 1, join_features),
     one("Imputer", 1, impute),
-    items("LabelEncoder", 1, |n| name_numbers(n, None, "classes_strings")),
+    items("LabelEncoder", 1, |n| map_categories(n, None, "classes_strings")),
     items("LabelEncoder", 2, encode_labels),
     one("Normalizer", 1, normalize),
     one("OneHotEncoder", 1, one_hot),
@@ -71,8 +73,11 @@ fn impute<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 fn one_hot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (x, categories) =
-        (n.input(0)?.cast(DType::I64), n.vector(n.required("cats_int64s", Call::ints)?));
+    let words = n.strings("cats_strings").unwrap_or_default();
+    let (x, categories) = match strings::look_up(n, &words)? {
+        Some(x) => (x, n.builder.iota(words.len())),
+        None => (n.input(0)?.cast(DType::I64), n.vector(n.required("cats_int64s", Call::ints)?)),
+    };
     let matches = x.unsqueeze(&[x.rank()]).equal(categories);
     if !n.flag("zeros", true) {
         let are_known =
@@ -97,24 +102,39 @@ fn find_string<'b>(
     let positions =
         Tensor::from_slice(&[strings.len()], &(0..strings.len() as i64).collect::<Vec<_>>());
     let codes = LookupTable::new(keys, &positions)?.find(x, n.builder.dim(strings.len()));
-    strings
-        .push(String::from_utf8_lossy(n.text("default_string").unwrap_or(b"_Unused")).into_owned());
+    let held = n.string_tensor("default_tensor").and_then(|tensor| tensor.strings.first());
+    let absent = held.map(|it| &it[..]).or(n.text("default_string")).unwrap_or(b"_Unused");
+    strings.push(String::from_utf8_lossy(absent).into_owned());
     Ok(vec![Item::Strings(codes, strings.into())])
 }
 
-/// Without `keys`, the strings are numbered from zero.
-fn name_numbers<'b>(
+/// From strings to numbers, or back. Without `numbers`, the strings are numbered from zero.
+fn map_categories<'b>(
     n: &Call<'_, 'b>,
-    keys: Option<Vec<i64>>,
-    strings: &str,
+    numbers: Option<Vec<i64>>,
+    attribute: &str,
 ) -> Result<Vec<Item<'b>>> {
-    let strings = n.required(strings, Call::strings)?;
-    find_string(
-        n,
-        n.input(0)?,
-        &keys.unwrap_or_else(|| (0..strings.len() as i64).collect()),
-        strings,
-    )
+    let words = n.required(attribute, Call::strings)?;
+    let numbers = numbers.unwrap_or_else(|| (0..words.len() as i64).collect());
+    ensure!(numbers.len() == words.len(), "it needs a number for each string");
+    let Some(places) = strings::look_up(n, &words)? else {
+        return find_string(n, n.input(0)?, &numbers, words);
+    };
+    n.ignore(&["default_string"]);
+    let table = n.vector(&[&[n.int("default_int64", -1)], &numbers[..]].concat());
+    Ok(vec![Item::Tensor(table.gather(0, places + 1))])
+}
+
+/// The input is already a row, with a value for each of the keys.
+fn vectorize_map<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let wanted = match n.strings("string_vocabulary") {
+        Some(words) => serde_json::json!(words),
+        None => serde_json::json!(n.required("int64_vocabulary", Call::ints)?),
+    };
+    match n.item(0) {
+        Item::Maps(row, keys) if *keys == *wanted.to_string() => Ok(row),
+        _ => Err(Error::Unsupported("a map that is no input, or has two vocabularies,".into())),
+    }
 }
 
 /// The keys or the values, in whichever attribute has them.
@@ -127,17 +147,32 @@ fn entries(n: &Call, side: &str) -> Result<Tensor> {
     given.ok_or_else(|| Error::Unsupported(format!("a table whose {side} are not numbers")))
 }
 
-fn encode_labels<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+/// The strings of one side of a table, in whichever attribute has them.
+fn words(n: &Call, side: &str) -> Option<Vec<String>> {
+    let held = n.string_tensor(&format!("{side}_tensor"));
+    held.map(|tensor| tensor::strings(&tensor.strings)).or(n.strings(&format!("{side}_strings")))
+}
+
+/// The input and the keys, as integers that are equal where they are.
+fn keyed<'b>(n: &Call<'_, 'b>) -> Result<(Expr<'b>, Vec<i64>)> {
+    let words = words(n, "keys").unwrap_or_default();
+    if let Some(places) = strings::look_up(n, &words)? {
+        return Ok((places, (0..words.len() as i64).collect()));
+    }
     let (x, keys) = (n.input(0)?, entries(n, "keys")?);
     ensure!(x.dtype() == keys.dtype(), "its keys are {}, unlike its input", keys.dtype());
-    let (x, keys): (_, Vec<i64>) = match x.dtype().is_float() {
+    Ok(match x.dtype().is_float() {
         true => (
             ordered_keys(x),
             keys.scalars().map(|key| ordered_key(key.cast(x.widen().dtype()))).collect(),
         ),
         false => (x, keys.to_vec()),
-    };
-    if let Some(strings) = n.strings("values_strings") {
+    })
+}
+
+fn encode_labels<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
+    let (x, keys) = keyed(n)?;
+    if let Some(strings) = words(n, "values") {
         return find_string(n, x, &keys, strings);
     }
     n.ignore(&["default_string"]);

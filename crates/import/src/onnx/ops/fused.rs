@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("BiasSplitGelu", 1, split_gelu),
     one("ExpandDims", 1, expand_dims),
     one("FastGelu", 1, |n| Ok(n.plus_optional(n.input(0)?, 1)?.unary(Unary::GeluTanh))),
-    one("FusedConv", 1, fused_conv),
+    one("FusedConv", 1, |n| fused_conv(n, false)),
     one("FusedGemm", 1, fused_gemm),
     one("FusedMatMul", 1, fused_matmul),
     one("Gelu", 1, |n| Ok(n.input(0)?.unary(Unary::Gelu))),
@@ -23,10 +23,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("GroupNorm", 1, |n| group_norm(n, n.input(0)?)),
     one("NhwcConv", 1, nhwc_conv),
+    one("NhwcFusedConv", 1, |n| fused_conv(n, true)),
     one("QuickGelu", 1, |n| n.input(0).map(|x| x * (x * n.float("alpha", 1.702)).sigmoid())),
+    one("RelativePositionBias", 1, relative_position_bias),
     many("SkipGroupNorm", 1, skip_group_norm),
     many("SkipLayerNormalization", 1, |n| skip_and_normalize(n, true)),
     many("SkipSimplifiedLayerNormalization", 1, |n| skip_and_normalize(n, false)),
+    one("SwiGLU", 1, swish_gate),
     one("TransposeMatMul", 1, fused_matmul),
 ];
 
@@ -124,15 +127,55 @@ fn fused_gemm<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     )
 }
 
-fn fused_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+pub(super) fn activate_conv<'b>(n: &Call, y: Expr<'b>) -> Result<Expr<'b>> {
     let given = n.floats("activation_params").unwrap_or_default();
     ensure!(given.len() <= 2, "it has too many activation_params");
-    let y = window::with_bias(n, window::conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)?;
-    activate(
-        n,
-        n.plus_optional(y, 3)?,
-        [0, 1].map(|index| given.get(index).map_or(0.0, |&x| x.into())),
-    )
+    activate(n, y, [0, 1].map(|index| given.get(index).map_or(0.0, |&x| x.into())))
+}
+
+/// The weights have their channels first, whichever way the images have them.
+fn fused_conv<'b>(n: &Call<'_, 'b>, has_channels_last: bool) -> Result<Expr<'b>> {
+    let x = n.input(0)?.widen();
+    let x = if has_channels_last { window::channels_first(x) } else { x };
+    let y = window::with_bias(n, window::conv(n, x, n.input(1)?.widen())?)?;
+    let y = if has_channels_last { window::channels_last(y) } else { y };
+    activate_conv(n, n.plus_optional(y, 3)?)
+}
+
+/// Without a second input, the first has both halves.
+fn swish_gate<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, limit) = (n.input(0)?, n.float("limit", 0.0));
+    let (last, half) = (x.axis(-1)?, x.dim(x.axis(-1)?).floor_div(&2.into()));
+    let (mut gate, mut up) = match n.optional(1)? {
+        Some(up) => (x.widen(), up.widen()),
+        None => (x.widen().narrow(last, 0, &half), x.widen().narrow(last, &half, &half)),
+    };
+    if limit > 0.0 {
+        (gate, up) = (gate.min(limit), up.clamp(-limit, limit));
+    }
+    let open = gate * (gate * n.float("activation_alpha", 1.0)).sigmoid();
+    let open = if n.flag("round_activation", false) { open.cast(x.dtype()).widen() } else { open };
+    Ok((open * (up + n.float("activation_beta", 0.0))).cast(x.dtype()))
+}
+
+/// T5's bias. Half of the buckets count distances one by one, and the others by their logarithm.
+fn relative_position_bias<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (b, table) = (n.builder, n.input(0)?);
+    let length = |index, role| n.interface.size(n.input(index)?, role).map(|it| b.iota(it));
+    let behind = length(1, "queries")?.unsqueeze(&[1]) - length(2, "keys")?;
+    let count = table.dim(0).as_const().unwrap_or(0);
+    let (count, first, distance) = match n.flag("is_bidirectional", false) {
+        true => (count / 2, behind.less(0).cast(DType::I64) * (count / 2), behind.abs()),
+        false => (count, b.dim(0), behind.max(0)),
+    };
+    let (exact, greatest) = (count / 2, n.required_int("max_distance")?);
+    ensure!(0 < exact && exact < greatest, "its buckets do not fit its max_distance");
+    let share = (distance.max(exact).cast(DType::F32) / exact as f64).ln()
+        / (greatest as f64 / exact as f64).ln();
+    let far = ((share * (count - exact) as f64).cast(DType::I64) + exact).min(count - 1);
+    // The table is stored by columns.
+    let by_head = table.reshape(&[table.dim(1), table.dim(0)]);
+    Ok(by_head.gather(1, first + distance.less(exact).select(distance, far)).unsqueeze(&[0]))
 }
 
 fn nhwc_conv<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

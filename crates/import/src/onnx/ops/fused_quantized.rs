@@ -32,6 +32,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         unary(n, compose::leaky_relu(real(n, 0)?, n.float("alpha", 0.01)))
     }),
     one("QLinearMul", 1, |n| binary(n, Binary::Mul)),
+    one("QLinearReduceMean", 1, reduce_mean),
     one("QLinearSigmoid", 1, |n| unary(n, real(n, 0)?.sigmoid())),
     one("QLinearSoftmax", 1, softmax),
     one("QLinearWhere", 1, |n| {
@@ -99,6 +100,13 @@ fn embed_and_normalize<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
         + real(6, None)?;
     let mask = n.optional(7)?.unwrap_or_else(|| n.builder.full(DType::I32, &ids.shape(), 0.0));
     Ok(vec![y, mask.equal(1).cast(DType::I32).sum(&[1]).squeeze(&[1])])
+}
+
+fn reduce_mean<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let x = real(n, 0)?;
+    let axes = n.axes_attribute(x.rank())?.filter(|axes| !axes.is_empty());
+    let axes = axes.unwrap_or_else(|| (0..x.rank()).collect());
+    unary(n, if n.flag("keepdims", true) { x.mean(&axes) } else { x.mean(&axes).squeeze(&axes) })
 }
 
 fn softmax<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -8,6 +8,7 @@ use crate::Result;
 pub(super) const OPERATORS: &[Operator] = &[
     one("Affine", 1, |n| Ok(n.input(0)? * n.float("alpha", 1.0) + n.float("beta", 0.0))),
     many("BatchNormalization", 1, batch_norm),
+    one("Cast", 1, cast),
     one("Concat", 1, |n| Ok(Expr::concat(&n.all_inputs()?, n.axis(1)?))),
     one("ConstantFill", 1, fill),
     one("Crop", 1, crop),
@@ -25,7 +26,26 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ScaledTanh", 1, |n| {
         Ok((n.input(0)? * n.float("beta", 1.0)).tanh() * n.float("alpha", 1.0))
     }),
+    one("Tile", 1, tile),
 ];
+
+/// The names of the element types, in the order of their numbers.
+const TYPE_NAMES: &str = "UNDEFINED FLOAT UINT8 INT8 UINT16 INT16 INT32 INT64 STRING BOOL FLOAT16 \
+                          DOUBLE UINT32 UINT64";
+
+fn cast<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let numbered: Vec<(&str, i64)> = TYPE_NAMES.split(' ').zip(0..).collect();
+    Ok(n.input(0)?.cast(crate::onnx::tensor::dtype(n.choice("to", &numbered)?)?))
+}
+
+/// It repeats along one axis.
+fn tile<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, axis) = (n.input(0)?, n.known_int(2, "axis")?);
+    let (axis, mut repeats) =
+        (x.axis(axis.ok_or_else(|| invalid!("it has no axis"))?)?, vec![Dim::ONE; x.rank()]);
+    repeats[axis] = n.interface.size(n.input(1)?, "repeats")?;
+    Ok(compose::tile(x, &repeats))
+}
 
 /// Exporters left `is_test` at its default of training, and every runtime infers all the same.
 fn batch_norm<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {

@@ -3,17 +3,21 @@
 
 mod attention;
 mod classical;
+mod codebook;
 mod control;
+mod distance;
 mod ensemble;
 mod features;
 mod fused;
 mod fused_attention;
 mod fused_quantized;
 mod gguf;
+mod group_query;
 mod indexing;
 mod legacy;
 mod loss;
 mod math;
+mod nchwc;
 mod network;
 mod ngrams;
 mod packing;
@@ -28,6 +32,7 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod strings;
 mod support_vectors;
 mod taps;
 mod trees;
@@ -74,10 +79,15 @@ const TABLES: &[(&str, &[Operator])] = &[
     ("ai.onnx.ml", support_vectors::OPERATORS),
     ("ai.onnx.ml", trees::OPERATORS),
     ("ai.onnx.preview", attention::PREVIEW_OPERATORS),
+    ("com.microsoft", codebook::OPERATORS),
+    ("com.microsoft", distance::OPERATORS),
     ("com.microsoft", fused::OPERATORS),
     ("com.microsoft", fused_attention::OPERATORS),
     ("com.microsoft", fused_quantized::OPERATORS),
+    ("com.microsoft", group_query::OPERATORS),
     ("com.microsoft", recurrent::MICROSOFT_OPERATORS),
+    (super::block_size::DOMAIN, nchwc::OPERATORS),
+    ("com.ms.internal.nhwc", window::CHANNELS_LAST_OPERATORS),
 ];
 
 /// The rows for each domain and name.
@@ -120,36 +130,14 @@ const fn items(name: &'static str, since: i64, translate: Items) -> Operator {
     Operator { name, since, translation: Translation::Items(translate) }
 }
 
-/// These only move the elements of their first input, so it may hold strings.
-const MOVING: &[&str] = &[
-    "ArrayFeatureExtractor",
-    "Flatten",
-    "Gather",
-    "Reshape",
-    "Slice",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-];
-
 impl Operator {
     pub(super) fn translate<'b>(&self, call: &mut Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
         // Early opsets had this hint about memory on many operators.
         call.ignore(&["consumed_inputs"]);
-        let Some(Item::Strings(codes, strings)) = call.inputs.first().cloned() else {
-            return self.apply(call);
-        };
-        if self.name == "Cast" && call.int("to", 0) == super::tensor::STRING {
-            call.ignore(&["saturate", "round_mode"]);
-            return Ok(vec![call.item(0)]);
-        } else if !MOVING.contains(&self.name) {
-            return self.apply(call);
+        if let Some(results) = strings::translate(call, self)? {
+            return Ok(results);
         }
-        call.inputs[0] = Item::Tensor(codes);
-        self.apply(call)?
-            .iter()
-            .map(|moved| Ok(Item::Strings(moved.as_tensor()?, strings.clone())))
-            .collect()
+        nchwc::through_blocks(call, self)?.map_or_else(|| self.apply(call), Ok)
     }
 
     fn apply<'b>(&self, call: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
@@ -179,12 +167,6 @@ pub(super) fn find(opsets: &[Opset], node: &Node) -> Result<(&'static Operator, 
     let (domain, name) = (canonical(&node.domain), node.operator.as_str());
     let full_name = || if domain.is_empty() { name.to_owned() } else { format!("{domain}.{name}") };
     let all_rows: &BTreeMap<(&str, &str), Vec<&'static Operator>> = &ROWS;
-    if domain == "com.microsoft.nchwc" {
-        return Err(format!(
-            "{} (it is for one CPU; have ONNX Runtime optimize at ORT_ENABLE_EXTENDED)",
-            full_name()
-        ));
-    }
     let rows = all_rows.get(&(domain, name)).ok_or_else(full_name)?;
     let opset = opsets
         .iter()

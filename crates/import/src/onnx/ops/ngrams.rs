@@ -1,9 +1,9 @@
-//! Counts the runs of integer tokens that are in a vocabulary.
+//! Counts the runs of tokens that are in a vocabulary.
 
 use netkiln_graph::{Binary, DType, Dim, Expr, Reduction, ensure};
 
-use super::{Call, Operator, one};
-use crate::{Error, Result};
+use super::{Call, Operator, one, strings};
+use crate::Result;
 
 pub(super) const OPERATORS: &[Operator] = &[one("TfIdfVectorizer", 9, vectorize)];
 
@@ -20,10 +20,13 @@ fn occurrences<'b>(tokens: Expr<'b>, grams: Expr<'b>, step: usize) -> Expr<'b> {
 }
 
 fn vectorize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (b, x, skipped) = (n.builder, n.input(0)?, n.count("max_skip_count", 0)?);
-    let pool = n
-        .ints("pool_int64s")
-        .ok_or_else(|| Error::Unsupported("a vocabulary of strings".to_owned()))?;
+    let (b, skipped) = (n.builder, n.count("max_skip_count", 0)?);
+    let words = n.strings("pool_strings").unwrap_or_default();
+    let (x, pool) = match strings::look_up(n, &words)? {
+        Some(x) => (x, strings::first_places(&words)),
+        None => (n.input(0)?, n.required("pool_int64s", Call::ints)?.to_vec()),
+    };
+    let pool = &pool[..];
     let (starts, columns) =
         (n.required("ngram_counts", Call::ints)?, n.required("ngram_indexes", Call::ints)?);
     let lengths = n.count("min_gram_length", 1)?..=n.count("max_gram_length", 1)?;

@@ -4,7 +4,7 @@ use netkiln_graph::compose::{self, BlockOrder, Border};
 use netkiln_graph::{DType, Dim, Expr, Scalar, Symbol, ensure, invalid};
 
 use super::window::{channels_first, channels_last};
-use super::{Call, Operator, items, many, one};
+use super::{Call, Item, Operator, items, many, one};
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -12,7 +12,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Concat", 4, |n| {
         Ok(Expr::concat(&n.all_inputs()?, n.input(0)?.axis(n.required_int("axis")?)?))
     }),
-    one("Constant", 1, constant),
+    items("Constant", 1, |n| match n.string_tensor("value") {
+        Some(strings) => Ok(vec![n.scope.importer.constant(strings)?]),
+        None => Ok(vec![Item::Tensor(constant(n)?)]),
+    }),
     one("ConstantOfShape", 9, constant_of_shape),
     one("DepthToSpace", 1, |n| move_blocks(n, compose::depth_to_space)),
     one("DynamicSlice", 1, slice),
@@ -43,7 +46,7 @@ fn constant<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         .or_else(|| n.floats("value_floats").map(|values| n.vector(values)))
         .or_else(|| n.ints("value_ints").map(|values| n.vector(values)))
         .or(n.sparse_tensor("sparse_value")?.map(|tensor| b.constant(tensor)))
-        .ok_or_else(|| Error::Unsupported("a Constant of strings".to_owned()))
+        .ok_or_else(|| Error::Unsupported("a Constant without a tensor or numbers".to_owned()))
 }
 
 fn constant_of_shape<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

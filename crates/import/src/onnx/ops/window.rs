@@ -13,10 +13,19 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Conv", 1, |n| with_bias(n, conv(n, n.input(0)?.widen(), n.input(1)?.widen())?)),
     one("ConvTranspose", 1, |n| with_bias(n, conv_transpose(n)?)),
     one("GlobalAveragePool", 1, |n| n.input(0).map(|x| x.mean(&spatial_axes(x)))),
-    one("GlobalLpPool", 2, |n| norm_of(n, |powers| Ok(powers.sum(&spatial_axes(powers))))),
+    one("GlobalLpPool", 1, |n| norm_of(n, |powers| Ok(powers.sum(&spatial_axes(powers))))),
     one("GlobalMaxPool", 1, |n| n.input(0).map(|x| x.reduce(Reduction::Max, &spatial_axes(x)))),
-    one("LpPool", 2, |n| norm_of(n, |powers| sum_pool(n, powers))),
+    one("LpPool", 1, |n| norm_of(n, |powers| sum_pool(n, powers))),
     many("MaxPool", 1, max_pool),
+];
+
+/// ONNX Runtime writes these for 16-bit floats on ARM.
+pub(super) const CHANNELS_LAST_OPERATORS: &[Operator] = &[
+    one("AveragePool", 1, |n| average_pool(n, channels_first(n.input(0)?)).map(channels_last)),
+    one("GlobalAveragePool", 1, |n| {
+        n.input(0).map(channels_first).map(|x| channels_last(x.mean(&spatial_axes(x))))
+    }),
+    one("MaxPool", 1, |n| greatest_in_windows(n, channels_first(n.input(0)?)).map(channels_last)),
 ];
 
 fn spatial_axes(x: Expr) -> Vec<usize> {
@@ -184,6 +193,13 @@ pub(super) fn average_pool<'b>(n: &Call, x: Expr<'b>) -> Result<Expr<'b>> {
     Ok(channels_first(compose::average_pool(channels_last(x), &size, &window, &counted)))
 }
 
+/// A max pool that gives no positions.
+pub(super) fn greatest_in_windows<'b>(n: &Call, x: Expr<'b>) -> Result<Expr<'b>> {
+    n.ignore(&["storage_order"]);
+    let (size, _, window) = pool_windows(n, x)?;
+    Ok(channels_first(channels_last(x).pool(Reduction::Max, &size, window)))
+}
+
 fn max_pool<'b>(n: &Call<'_, 'b>) -> Result<Vec<Expr<'b>>> {
     let (x, is_column_major) = (n.input(0)?, n.flag("storage_order", false));
     let (size, _, window) = pool_windows(n, x)?;
@@ -205,7 +221,9 @@ pub(super) fn norm_of<'b>(
     n: &Call<'_, 'b>,
     sum: impl FnOnce(Expr<'b>) -> Result<Expr<'b>>,
 ) -> Result<Expr<'b>> {
-    let (x, p) = (n.input(0)?.widen(), n.int("p", 2) as f64);
+    let is_real = n.opset == 1 && n.is_float("p");
+    let (x, p) =
+        (n.input(0)?.widen(), if is_real { n.float("p", 2.0) } else { n.int("p", 2) as f64 });
     ensure!(p > 0.0, "its p must be positive");
     Ok(compose::pow(sum(compose::pow(x.abs(), x.like(p)))?, x.like(p.recip()))
         .cast(n.input(0)?.dtype()))

@@ -1,11 +1,12 @@
 //! Complex tensors and Fourier transforms. Such a tensor is held as its real and its imaginary
 //! part.
 
-use netkiln_graph::compose::{self, complex_product, complex_transform, positions_along};
+use netkiln_graph::compose::{self, complex_transform, positions_along};
 use netkiln_graph::{Dim, Expr, ensure};
 
 use super::{Call, Item, Operator, items, one};
 use crate::Result;
+use crate::complex::{Rule, from_real};
 use crate::tensorflow::proto::Value;
 use crate::tensorflow::tensor;
 
@@ -33,7 +34,7 @@ const LINEAR: &str = "Add AddN AddV2 ConcatV2 ExpandDims GatherV2 Mean Neg Pack 
 fn parts<'b>(n: &Call<'_, 'b>, index: usize) -> Result<[Expr<'b>; 2]> {
     match n.item(index)? {
         Item::Complex(parts) => Ok(*parts),
-        _ => n.input(index).map(|x| [x, x.like(0.0).broadcast_to(&x.shape())]),
+        _ => n.input(index).map(from_real),
     }
 }
 
@@ -112,17 +113,12 @@ pub(super) fn translate<'b>(
         };
         operator.apply(&Call::new(n.importer, n.node, n.items.iter().map(pick).collect()))
     };
-    Ok(Some(match (n.node.op.as_str(), cast_to.map(tensor::dtype).transpose()?) {
-        ("Cast", Some(dtype)) => vec![Item::Complex(parts(n, 0)?.map(|part| part.cast(dtype)))],
-        ("Cast" | "Shape", None) => of_part(0)?,
-        ("Mul", _) => vec![Item::Complex(complex_product(parts(n, 0)?, parts(n, 1)?))],
-        (name, _) if LINEAR.split(' ').any(|linear| linear == name) => {
-            let join = |pair| match pair {
-                (Item::Tensor(real), Item::Tensor(imaginary)) => Item::Complex([real, imaginary]),
-                (other, _) => other,
-            };
-            of_part(0)?.into_iter().zip(of_part(1)?).map(join).collect()
-        }
+    let rule = match (n.node.op.as_str(), cast_to.map(tensor::dtype).transpose()?) {
+        ("Cast", Some(dtype)) => Rule::Cast(dtype),
+        ("Cast" | "Shape", None) => Rule::RealPart,
+        ("Mul", _) => Rule::Product,
+        (name, _) if LINEAR.split(' ').any(|linear| linear == name) => Rule::Linear,
         _ => return Ok(None),
-    }))
+    };
+    rule.apply(|input| parts(n, input), of_part).map(Some)
 }

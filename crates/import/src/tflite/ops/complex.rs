@@ -4,6 +4,7 @@ use netkiln_graph::{Expr, compose, ensure};
 
 use super::{Call, Item, Row, items, real};
 use crate::Result;
+use crate::complex::{Rule, from_real};
 
 pub(super) const OPERATORS: &[Row] = &[
     real(135, "COMPLEX_ABS", |n| parts(n, 0).map(compose::complex_abs)),
@@ -19,7 +20,7 @@ const LINEAR: &str = "ADD CONCATENATION EXPAND_DIMS GATHER NEG PACK PAD RESHAPE 
 fn parts<'b>(n: &Call<'_, 'b>, input: usize) -> Result<[Expr<'b>; 2]> {
     match n.item(input)? {
         Item::Complex(parts) => Ok(parts),
-        _ => n.real(input).map(|x| [x, x.like(0.0).broadcast_to(&x.shape())]),
+        _ => n.real(input).map(from_real),
     }
 }
 
@@ -44,17 +45,12 @@ pub(super) fn translate<'b>(n: &Call<'_, 'b>, row: &Row) -> Result<Option<Vec<It
         return Ok(None);
     }
     let of_part = |part: usize| row.translate(&Call { part: Some(part), ..*n });
-    Ok(Some(match (row.name, n.output(0)?.part_dtype()) {
-        ("CAST", Some(dtype)) => vec![Item::Complex(parts(n, 0)?.map(|x| x.cast(dtype)))],
-        ("CAST" | "SHAPE", None) => of_part(0)?,
-        ("MUL", _) => vec![Item::Complex(compose::complex_product(parts(n, 0)?, parts(n, 1)?))],
-        (name, _) if LINEAR.split(' ').any(|linear| linear == name) => {
-            let join = |pair| match pair {
-                (Item::Tensor(real), Item::Tensor(imaginary)) => Item::Complex([real, imaginary]),
-                (other, _) => other,
-            };
-            of_part(0)?.into_iter().zip(of_part(1)?).map(join).collect()
-        }
+    let rule = match (row.name, n.output(0)?.part_dtype()) {
+        ("CAST", Some(dtype)) => Rule::Cast(dtype),
+        ("CAST" | "SHAPE", None) => Rule::RealPart,
+        ("MUL", _) => Rule::Product,
+        (name, _) if LINEAR.split(' ').any(|linear| linear == name) => Rule::Linear,
         _ => return Ok(None),
-    }))
+    };
+    rule.apply(|input| parts(n, input), of_part).map(Some)
 }

@@ -3,22 +3,30 @@
 use std::collections::BTreeMap;
 
 use netkiln_graph::compose::LookupTable;
-use netkiln_graph::{Expr, ensure};
+use netkiln_graph::{Expr, MAX_NESTING, ensure};
 
 use super::{Call, Code, Item, Row, items, one};
+use crate::tflite::schema::Operator;
 use crate::tflite::scope::resource_name;
 use crate::{Error, Result};
 
 const IF: i32 = 118;
 const WHILE: i32 = 119;
+const STABLEHLO_WHILE: i32 = 200;
 const COMPOSITE: i32 = 206;
+const CASE: i32 = 209;
 pub(in crate::tflite) const CALL_ONCE: i32 = 129;
 pub(in crate::tflite) const VAR_HANDLE: i32 = 142;
 pub(in crate::tflite) const READ_VARIABLE: i32 = 143;
 pub(in crate::tflite) const ASSIGN_VARIABLE: i32 = 144;
 
 pub(super) const OPERATORS: &[Row] = &[
-    items(IF, "IF", branch),
+    items(IF, "IF", |n| {
+        let [then, otherwise] = [subgraph(n, 0)?, subgraph(n, 1)?];
+        branch(n, n.held(0)?.reshape(&[]), then, &|| call(n, otherwise))
+    }),
+    items(CASE, "STABLEHLO_CASE", |n| case(n, 0, &callees(n.operator)?)),
+    items(STABLEHLO_WHILE, "STABLEHLO_WHILE", repeat),
     items(WHILE, "WHILE", repeat),
     items(COMPOSITE, "STABLEHLO_COMPOSITE", |n| {
         n.scope.importer.call(subgraph(n, 1)?, &arguments(n, 0)?)
@@ -34,14 +42,18 @@ pub(super) const OPERATORS: &[Row] = &[
     one(139, "HASHTABLE_SIZE", |n| Ok(n.builder.dims(&[table(n)?.size().into()]))),
 ];
 
-/// The fields of an operator's options that name subgraphs.
-pub(super) fn subgraph_fields(code: Code) -> &'static [usize] {
-    match code {
-        Code::Builtin(IF | WHILE) => &[0, 1],
+/// The subgraphs that an operator calls.
+pub(super) fn callees(operator: &Operator) -> Result<Vec<usize>> {
+    let fields: &[usize] = match operator.code {
+        Code::Builtin(CASE) => {
+            return Ok(operator.options.list::<i32>(0)?.iter().map(|&it| it as usize).collect());
+        }
+        Code::Builtin(IF | WHILE | STABLEHLO_WHILE) => &[0, 1],
         Code::Builtin(CALL_ONCE) => &[0],
         Code::Builtin(COMPOSITE) => &[1],
         _ => &[],
-    }
+    };
+    fields.iter().map(|&field| Ok(operator.options.get::<i32>(field)? as usize)).collect()
 }
 
 fn subgraph(n: &Call, field: usize) -> Result<usize> {
@@ -94,21 +106,44 @@ impl<'b> Flow<'b> {
     }
 }
 
-fn branch<'b>(n: &Call<'_, 'b>) -> Result<Vec<Item<'b>>> {
-    let (importer, condition, arguments) =
-        (n.scope.importer, n.held(0)?.reshape(&[]), arguments(n, 1)?);
+/// Calls a branch with the inputs that follow the one that chose it.
+fn call<'b>(n: &Call<'_, 'b>, subgraph: usize) -> Result<Vec<Item<'b>>> {
+    n.scope.importer.call(subgraph, &arguments(n, 1)?)
+}
+
+/// Chooses among the branches from `first` on. An index that is out of range takes the last.
+fn case<'b>(n: &Call<'_, 'b>, first: usize, branches: &[usize]) -> Result<Vec<Item<'b>>> {
+    ensure!((1..MAX_NESTING).contains(&branches.len()), "it has {} branches", branches.len());
+    if first + 1 == branches.len() {
+        return call(n, branches[first]);
+    }
+    let (importer, is_chosen) = (n.scope.importer, n.held(0)?.reshape(&[]).equal(first as i64));
+    importer.depth.update(|depth| depth + 1);
+    let results = branch(n, is_chosen, branches[first], &|| case(n, first + 1, branches));
+    importer.depth.update(|depth| depth - 1);
+    results
+}
+
+type Arm<'a, 'b> = &'a dyn Fn() -> Result<Vec<Item<'b>>>;
+
+fn branch<'b>(
+    n: &Call<'_, 'b>,
+    condition: Expr<'b>,
+    then: usize,
+    otherwise: Arm<'_, 'b>,
+) -> Result<Vec<Item<'b>>> {
     if let Some(holds) = condition.as_truth() {
-        return importer.call(subgraph(n, usize::from(!holds))?, &arguments);
+        return if holds { call(n, then) } else { otherwise() };
     }
     let (before, mut after) = (Flow::now(n, Vec::new()), Flow::now(n, Vec::new()));
-    let mut arm = |field: usize| {
+    let mut arm = |translate: Arm<'_, 'b>| {
         n.builder.region(&[], |_| {
             before.resume(n, &before.values());
-            after = Flow::now(n, importer.call(subgraph(n, field)?, &arguments)?);
+            after = Flow::now(n, translate()?);
             Ok::<_, Error>(after.values())
         })
     };
-    let (then, otherwise) = (arm(0)?, arm(1)?);
+    let (then, otherwise) = (arm(&|| call(n, then))?, arm(otherwise)?);
     Ok(after.resume(n, &n.builder.if_else(condition, then, otherwise)?))
 }
 

@@ -1,13 +1,16 @@
 //! The operator tables.
 
+mod bit_generator;
 mod borrowed;
 mod complex;
 mod control;
 mod detection;
+mod dilated;
 mod math;
 mod mediapipe;
 mod network;
 mod recurrent;
+mod scalar_body;
 mod shape;
 mod stablehlo;
 mod weighted;
@@ -36,6 +39,9 @@ const TABLES: &[&[Row]] = &[
     recurrent::OPERATORS,
     shape::OPERATORS,
     stablehlo::OPERATORS,
+    bit_generator::OPERATORS,
+    dilated::OPERATORS,
+    scalar_body::OPERATORS,
 ];
 
 /// Built-in operators that have no translation, so that they are refused by name.
@@ -47,17 +53,7 @@ const UNTRANSLATED: &[(i32, &str)] = &[
     (33, "EMBEDDING_LOOKUP_SPARSE"),
     (46, "BIDIRECTIONAL_SEQUENCE_RNN"),
     (149, "MULTINOMIAL"),
-    (171, "STABLEHLO_CONVOLUTION"),
     (173, "STABLEHLO_CUSTOM_CALL"),
-    (193, "STABLEHLO_DYNAMIC_SLICE"),
-    (194, "STABLEHLO_DYNAMIC_UPDATE_SLICE"),
-    (199, "STABLEHLO_SORT"),
-    (200, "STABLEHLO_WHILE"),
-    (203, "DILATE"),
-    (204, "STABLEHLO_RNG_BIT_GENERATOR"),
-    (205, "REDUCE_WINDOW"),
-    (208, "STABLEHLO_CBRT"),
-    (209, "STABLEHLO_CASE"),
 ];
 
 static ROWS: LazyLock<BTreeMap<Code, &Row>> =
@@ -147,7 +143,7 @@ impl Row {
 }
 
 pub(super) fn calls_subgraphs(operator: &Operator) -> bool {
-    !control::subgraph_fields(operator.code).is_empty()
+    control::callees(operator).is_ok_and(|callees| !callees.is_empty())
 }
 
 /// `operators` and those of the subgraphs that they call, each with its subgraph's number.
@@ -163,8 +159,7 @@ pub(super) fn reachable<'a>(
     while let Some(&(_, operator)) = reached.get(next) {
         next += 1;
         let followed = with_initializers || operator.code != Code::Builtin(CALL_ONCE);
-        for &field in control::subgraph_fields(operator.code).iter().filter(|_| followed) {
-            let number = operator.options.get::<i32>(field)? as usize;
+        for number in control::callees(operator)?.into_iter().filter(|_| followed) {
             if seen.get_mut(number).is_some_and(|seen| !std::mem::replace(seen, true)) {
                 reached.extend(
                     file.subgraphs[number].operators.iter().map(|operator| (number, operator)),

@@ -15,7 +15,9 @@ pub(super) const OPERATORS: &[Row] = &[
     one(83, "PACK", pack),
     one(36, "GATHER", gather),
     one(7, "EMBEDDING_LOOKUP", |n| rows(n, 1, 0, n.stored(0)?)),
-    one(151, "DYNAMIC_UPDATE_SLICE", update_slice),
+    one(151, "DYNAMIC_UPDATE_SLICE", |n| update_slice(n, n.stored(2)?)),
+    one(193, "STABLEHLO_DYNAMIC_SLICE", dynamic_slice),
+    one(194, "STABLEHLO_DYNAMIC_UPDATE_SLICE", |n| update_slice(n, starts_from(n, 2)?)),
     // A sparse constant is made dense as it is read.
     one(124, "DENSIFY", |n| n.held(0)),
 ];
@@ -72,9 +74,28 @@ fn rows<'b>(n: &Call<'_, 'b>, table: usize, axis: usize, indices: Expr<'b>) -> R
     n.finish(0, y, Activation::NONE)
 }
 
+/// The inputs from `first` on, which each have a position along one axis, as a vector.
+fn starts_from<'b>(n: &Call<'_, 'b>, first: usize) -> Result<Expr<'b>> {
+    let mut starts = vec![n.builder.dims(&[])];
+    for input in first..n.count() {
+        starts.push(n.stored(input)?.cast(DType::I64).flatten());
+    }
+    Ok(Expr::concat(&starts, 0))
+}
+
+/// The slice is moved as far as it takes to fit.
+fn dynamic_slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
+    let (x, starts) = (n.moved(0)?, starts_from(n, 1)?);
+    let sizes = super::stablehlo::per_axis(n, 0, x)?;
+    Ok(sizes.iter().enumerate().fold(x, |y, (axis, size)| {
+        let start = starts.at(0, axis).clamp(0, &(x.dim(axis) - size));
+        if *size == x.dim(axis) { y } else { y.gather(axis, n.builder.iota(size) + start) }
+    }))
+}
+
 /// The start is moved as far as it takes for the update to fit.
-fn update_slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (x, update, starts) = (n.moved(0)?, n.moved(1)?, n.stored(2)?.cast(DType::I64));
+fn update_slice<'b>(n: &Call<'_, 'b>, starts: Expr<'b>) -> Result<Expr<'b>> {
+    let (x, update, starts) = (n.moved(0)?, n.moved(1)?, starts.cast(DType::I64));
     ensure!(x.rank() == update.rank(), "{} cannot update {}", update.ty(), x.ty());
     let position = (0..x.rank()).fold(n.builder.dim(0), |outer, axis| {
         let start = starts.at(0, axis).clamp(0, &(x.dim(axis) - update.dim(axis)));

@@ -1,7 +1,7 @@
 //! StableHLO's operators, which the converter leaves where TFLite has none of its own.
 
-use netkiln_graph::compose::{self, Border};
-use netkiln_graph::{Binary, DType, Dim, Expr, Reduction, Window, ensure, invalid};
+use netkiln_graph::compose;
+use netkiln_graph::{Binary, DType, Dim, Expr, Reduction, ensure, invalid};
 
 use super::{Call, Row, name, real};
 use crate::{Error, Result};
@@ -11,6 +11,7 @@ pub(super) const OPERATORS: &[Row] = &[
     real(163, "STABLEHLO_ADD", |n| binary(n, Binary::Add)),
     real(176, "STABLEHLO_AND", |n| binary(n, Binary::And)),
     real(170, "STABLEHLO_BROADCAST_IN_DIM", broadcast),
+    real(208, "STABLEHLO_CBRT", |n| n.real(0).map(cube_root)),
     real(168, "STABLEHLO_CLAMP", |n| Ok(n.real(1)?.clamp(n.real(0)?, n.real(2)?))),
     real(191, "STABLEHLO_COMPARE", compare),
     real(169, "STABLEHLO_CONCATENATE", concatenate),
@@ -29,12 +30,9 @@ pub(super) const OPERATORS: &[Row] = &[
     real(165, "STABLEHLO_MULTIPLY", |n| binary(n, Binary::Mul)),
     real(182, "STABLEHLO_NEGATE", |n| Ok(-n.real(0)?)),
     real(183, "STABLEHLO_OR", |n| binary(n, Binary::Or)),
-    real(195, "STABLEHLO_PAD", pad),
     real(184, "STABLEHLO_POWER", |n| Ok(compose::pow(n.real(0)?, n.real(1)?))),
-    real(174, "STABLEHLO_REDUCE", reduce),
-    real(198, "STABLEHLO_REDUCE_WINDOW", reduce_window),
     real(185, "STABLEHLO_REMAINDER", |n| binary(n, Binary::Rem)),
-    real(167, "STABLEHLO_RESHAPE", |n| Ok(n.real(0)?.reshape(&stated_shape(n)?))),
+    real(167, "STABLEHLO_RESHAPE", |n| Ok(n.real(0)?.reshape(&shape_of(n, 0)?))),
     real(186, "STABLEHLO_RSQRT", |n| Ok(n.real(0)?.sqrt().recip())),
     real(190, "STABLEHLO_SCATTER", scatter),
     real(187, "STABLEHLO_SELECT", |n| Ok(n.held(0)?.select(n.real(1)?, n.real(2)?))),
@@ -50,7 +48,7 @@ fn binary<'b>(n: &Call<'_, 'b>, kind: Binary) -> Result<Expr<'b>> {
 }
 
 /// An option that lists axes, strides or sizes.
-fn counts(n: &Call, field: usize) -> Result<Vec<usize>> {
+pub(super) fn counts(n: &Call, field: usize) -> Result<Vec<usize>> {
     let count = |count: i64| {
         u32::try_from(count)
             .map(|count| count as usize)
@@ -59,24 +57,41 @@ fn counts(n: &Call, field: usize) -> Result<Vec<usize>> {
     Ok(n.operator.options.list::<i64>(field)?.into_iter().map(count).collect::<Result<_, _>>()?)
 }
 
-/// An option that has `each` entries for each axis of `x`.
-fn per_axis(n: &Call, field: usize, x: Expr, each: usize) -> Result<Vec<Dim>> {
+/// An option that has an entry for each axis of `x`.
+pub(super) fn per_axis(n: &Call, field: usize, x: Expr) -> Result<Vec<Dim>> {
     let list = n.operator.options.list::<i64>(field)?;
-    ensure!(list.len() == each * x.rank(), "an option does not fit the axes of {}", x.ty());
+    ensure!(list.len() == x.rank(), "an option does not fit the axes of {}", x.ty());
     Ok(list.into_iter().map(Dim::from).collect())
 }
 
-fn stated_shape(n: &Call) -> Result<Vec<Dim>> {
-    Ok(n.output(0)?.shape.iter().map(|&extent| extent.into()).collect())
+/// The shape that the file states for an output.
+pub(super) fn shape_of(n: &Call, output: usize) -> Result<Vec<Dim>> {
+    Ok(n.output(output)?.shape.iter().map(|&extent| extent.into()).collect())
+}
+
+/// A step of Newton's method mends the error that the rounded exponent gives.
+fn cube_root(x: Expr) -> Expr {
+    let size = x.widen().abs();
+    let rough = compose::pow(size, size.like(1.0 / 3.0));
+    let root = rough + (size / (rough * rough) - rough) / 3.0;
+    let is_ordinary = size.greater(0.0) & size.less(f64::INFINITY);
+    is_ordinary.select(root * compose::sign(x.widen()), x.widen())
+}
+
+/// Integers that order as floats do when -0 is below 0, and NaN lies beyond its sign's infinity.
+fn total_order(x: Expr) -> Expr {
+    let integer = if x.dtype() == DType::F64 { DType::I64 } else { DType::I32 };
+    let bits = x.widen().bitcast(integer);
+    bits.less(0).select(bits ^ integer.integer_range().1 as i64, bits)
 }
 
 fn iota<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let whole = n.builder.full(DType::I64, &stated_shape(n)?, 0.0);
+    let whole = n.builder.full(DType::I64, &shape_of(n, 0)?, 0.0);
     Ok(compose::positions_along(whole, whole.axis(n.option(0)?)?).broadcast_to(&whole.shape()))
 }
 
 fn broadcast<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (shape, places) = (stated_shape(n)?, counts(n, 0)?);
+    let (shape, places) = (shape_of(n, 0)?, counts(n, 0)?);
     let mut order: Vec<usize> = (0..places.len()).collect();
     order.sort_by_key(|&axis| places[axis]);
     let added: Vec<usize> = (0..shape.len()).filter(|axis| !places.contains(axis)).collect();
@@ -85,11 +100,13 @@ fn broadcast<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn compare<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     const TOTAL_ORDER: u32 = 2;
-    let (a, b) = (n.real(0)?, n.real(1)?);
+    let (mut a, mut b) = (n.real(0)?, n.real(1)?);
+    if n.option::<u32>(1)? == TOTAL_ORDER && a.dtype().is_float() {
+        (a, b) = (total_order(a), total_order(b));
+    }
     let all =
         [a.equal(b), a.not_equal(b), a.greater_equal(b), a.greater(b), a.less_equal(b), a.less(b)];
-    let is_plain = n.option::<u32>(1)? != TOTAL_ORDER;
-    let chosen = all.get(n.option::<u32>(0)? as usize).filter(|_| is_plain);
+    let chosen = all.get(n.option::<u32>(0)? as usize);
     chosen.copied().ok_or_else(|| Error::Unsupported("this kind of comparison".to_owned()))
 }
 
@@ -101,27 +118,13 @@ fn concatenate<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 
 fn slice<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, steps) = (n.real(0)?, counts(n, 2)?);
-    let (starts, ends) = (per_axis(n, 0, x, 1)?, per_axis(n, 1, x, 1)?);
+    let (starts, ends) = (per_axis(n, 0, x)?, per_axis(n, 1, x)?);
     ensure!(
         steps.len() == x.rank() && !steps.contains(&0),
         "it needs a positive stride for each axis"
     );
     Ok((0..x.rank())
         .fold(x, |x, axis| compose::slice(x, axis, &starts[axis], &ends[axis], steps[axis] as i64)))
-}
-
-fn pad<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (mut x, fill) = (n.real(0)?, n.real(1)?);
-    for (axis, gap) in
-        per_axis(n, 2, x, 1)?.into_iter().enumerate().filter(|(_, gap)| !gap.is_zero())
-    {
-        let (none, mut shape) = (vec![Dim::ZERO; x.rank() + 1], x.shape());
-        let mut after = none.clone();
-        (shape[axis], after[axis + 1]) = (&shape[axis] * (&gap + 1), gap.clone());
-        let spread = x.unsqueeze(&[axis + 1]).pad(&none, &after, fill).reshape(&shape);
-        x = spread.narrow(axis, 0, (&shape[axis] - gap).maximum(&Dim::ZERO));
-    }
-    Ok(compose::pad(x, &per_axis(n, 0, x, 1)?, &per_axis(n, 1, x, 1)?, Border::Fill(fill)))
 }
 
 fn dot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
@@ -144,7 +147,7 @@ fn dot<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
 }
 
 /// How the subgraph that an option names combines its two inputs. `None` if it gives the second.
-fn combination(n: &Call, field: usize) -> Result<Option<Reduction>> {
+pub(super) fn combination(n: &Call, field: usize) -> Result<Option<Reduction>> {
     let unsupported =
         || Error::Unsupported("a body that is not one sum, product, maximum or minimum".to_owned());
     let body = n
@@ -161,7 +164,10 @@ fn combination(n: &Call, field: usize) -> Result<Option<Reduction>> {
             if only.outputs == [y]
                 && (only.inputs == [Some(a), Some(b)] || only.inputs == [Some(b), Some(a)]) =>
         {
-            Ok(Some(match name(only.code).strip_prefix("STABLEHLO_").ok_or_else(unsupported)? {
+            let is_logical = body.tensors[y].dtype().is_ok_and(|dtype| dtype == DType::Bool);
+            Ok(Some(match name(only.code).trim_start_matches("STABLEHLO_") {
+                "OR" if is_logical => Reduction::Max,
+                "AND" if is_logical => Reduction::Min,
                 "ADD" => Reduction::Sum,
                 "MULTIPLY" => Reduction::Product,
                 "MAXIMUM" => Reduction::Max,
@@ -171,37 +177,6 @@ fn combination(n: &Call, field: usize) -> Result<Option<Reduction>> {
         }
         _ => Err(unsupported()),
     }
-}
-
-fn reduction(n: &Call, field: usize) -> Result<Reduction> {
-    Ok(combination(n, field)?.ok_or_else(|| invalid!("its body reduces nothing"))?)
-}
-
-fn reduce<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (kind, axes) = (reduction(n, 1)?, counts(n, 0)?);
-    Ok(n.real(0)?.reduce(kind, &axes).squeeze(&axes).binary(kind.binary(), n.real(1)?))
-}
-
-fn reduce_window<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    let (x, first, kind) = (n.real(0)?, n.real(1)?, reduction(n, 5)?);
-    if counts(n, 2)?.iter().any(|&dilation| dilation != 1)
-        || !matches!(kind, Reduction::Sum | Reduction::Max)
-    {
-        return Err(Error::Unsupported(
-            "a dilated input, or a window that is no sum or maximum,".to_owned(),
-        ));
-    }
-    let (before, after): (Vec<Dim>, Vec<Dim>) =
-        per_axis(n, 4, x, 2)?.chunks(2).map(|it| (it[0].clone(), it[1].clone())).unzip();
-    let window =
-        Window { strides: counts(n, 1)?, dilations: counts(n, 3)?, ..Window::unit(x.rank()) };
-    let ends = [0, x.rank() + 1];
-    let pooled = compose::pad(x, &before, &after, Border::Fill(first)).unsqueeze(&ends).pool(
-        kind,
-        &counts(n, 0)?,
-        window,
-    );
-    Ok(pooled.squeeze(&ends).binary(kind.binary(), first))
 }
 
 /// Windows of the first input that start where the second says, as gathers and scatters both
@@ -250,7 +225,7 @@ fn windows<'b>(
 /// A window is moved as far as it takes to fit.
 fn gather<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (x, mut position) = (n.real(0)?, n.builder.dim(0));
-    let sizes = per_axis(n, 4, x, 1)?;
+    let sizes = per_axis(n, 4, x)?;
     let Windows { coordinates, shape } = windows(n, 0, |_, axis| sizes[axis].clone())?;
     for (axis, [start, offset]) in coordinates.into_iter().enumerate() {
         position = position * &x.dim(axis) + start.clamp(0, &(x.dim(axis) - &sizes[axis])) + offset;

@@ -74,3 +74,22 @@ def test_one_build_serves_every_shape_under_any_options(cache, options):
     for shape in [(1, 2), (3, 2), (3, 5), (7, 1)]:
         assert session.run(None, {"x": np.ones(shape, np.float32)})[0].tolist() == np.full(shape, -1).tolist()
     assert len(list(cache.glob("*.so"))) == 1
+
+
+def test_a_kept_cache_needs_no_bound(cache):
+    text = """g (float[batch, n] x, float[batch, past] log) => (float[batch, 1] total, float[batch, ?] longer) {
+      longer = Concat <axis = 1> (log, x)
+      total = ReduceSum <axes = [1]> (longer)
+    }"""
+    model = parser.parse_model('<ir_version: 9, opset_import: ["" : 11]>' + text).SerializeToString()
+    session = netkiln.load(model, state={"longer": "log"})
+    for batch in (2, 5):
+        lengths = np.random.default_rng(batch).integers(1, 40, 50)
+        totals = [session.run(None, {"x": np.ones((batch, n), np.float32)})[0].tolist() for n in lengths]
+        assert totals == [[[total]] * batch for total in lengths.cumsum()]
+        session.rewind({"past": 3})
+        assert session.run(None, {"x": np.ones((batch, 1), np.float32)})[0].tolist() == [[4]] * batch
+        with pytest.raises(netkiln.Error, match="batch"):
+            session.run(None, {"x": np.ones((3, 1), np.float32)})
+        session.reset()
+    assert len(list(cache.glob("*.so"))) == 1

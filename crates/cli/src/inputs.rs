@@ -174,8 +174,15 @@ fn in_order(
             .map(|(_, &size)| size as i64)
     };
     let sizes: Vec<i64> = dims().map(|(dim, &size)| shown(dim).unwrap_or(size)).collect();
+    let is_extent = |dim: &FreeDim| {
+        let mut extents = signature.inputs.iter().flat_map(|port| &port.shape);
+        extents.any(|extent| matches!(extent, Extent::Named(name) if *name == dim.name))
+    };
     for (dim, size) in dims().filter(|(dim, _)| {
-        missing == Missing::Invent && dim.bound().is_none() && shown(dim).is_none()
+        missing == Missing::Invent
+            && dim.bound().is_none()
+            && shown(dim).is_none()
+            && is_extent(dim)
     }) {
         let name = printable(&dim.name);
         eprintln!("note: the made-up inputs have {name}={size}; --dim gives another size");

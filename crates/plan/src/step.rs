@@ -67,9 +67,9 @@ pub struct State<T = Kernel> {
     pub reset: Vec<Step<T>>,
     /// Writes the saved form to `Buffer::Output(0)`.
     pub save: Vec<Step<T>>,
-    /// Reads the saved form from `Buffer::Input(0)`.
+    /// Reads the saved form from `Buffer::Input(0)`, whose length is the i64 in `Buffer::Input(1)`.
     pub restore: Vec<Step<T>>,
-    pub saved_bytes: usize,
+    pub saved_bytes: Dim,
     /// The extents of variables that change. A call may leave one above its bound, and then the
     /// next call fails.
     pub dims: Vec<Symbol>,
@@ -103,7 +103,7 @@ impl<T> Plan<T> {
                 reset: Vec::new(),
                 save: Vec::new(),
                 restore: Vec::new(),
-                saved_bytes: 0,
+                saved_bytes: Dim::ZERO,
                 dims: Vec::new(),
             },
             sites: Vec::new(),

@@ -12,7 +12,7 @@ use crate::status::{BAD_ARGUMENT, require};
 use crate::text::c_strings;
 
 /// What follows `NAME_` in each exported symbol.
-pub const ENTRY_POINTS: [&str; 18] = [
+pub const ENTRY_POINTS: [&str; 19] = [
     "signature",
     "context_size",
     "context_size_with",
@@ -27,6 +27,7 @@ pub const ENTRY_POINTS: [&str; 18] = [
     "error_node",
     "reset",
     "state_size",
+    "saved_size",
     "save",
     "restore",
     "state_dims",

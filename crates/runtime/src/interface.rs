@@ -41,9 +41,10 @@ pub struct Body {
     pub reset: Global,
     /// Writes the saved form of the variables to its one output.
     pub save: Global,
-    /// Reads that form from its one input.
+    /// Reads that form from its first input, whose length is the i64 in the second.
     pub restore: Global,
-    pub saved_bytes: usize,
+    /// It depends on the variables' extents that have no bound.
+    pub saved_bytes: Dim,
     pub pool: Pool,
     pub symbols: Symbols,
     /// Sizes that a context computes in order, each as the greatest of some others. Here, and in

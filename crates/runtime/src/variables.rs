@@ -3,12 +3,12 @@
 use netkiln_graph::{Fault, Symbol};
 use netkiln_kernel::{Element, Global, Type, Val};
 
-use crate::context::Field;
-use crate::exports::{Exports, with_context};
+use crate::context::{Field, READY};
+use crate::exports::{Exports, aligned, with_context};
 use crate::interface::Body;
 use crate::status::{BAD_ARGUMENT, DIMENSION, WRONG_STATE, require, success};
 
-/// A driver's arguments, with `buffer` as the one input and the one output.
+/// A driver's arguments, with `buffer` as the one output.
 fn on_buffer<'b>(context: Val<'b>, buffer: Val<'b>) -> [Val<'b>; 3] {
     let list = context.builder.stack(8);
     context.builder.store(Element::Index, list, buffer);
@@ -18,8 +18,16 @@ fn on_buffer<'b>(context: Val<'b>, buffer: Val<'b>) -> [Val<'b>; 3] {
 impl Exports<'_> {
     /// Gives `NAME_reset`.
     pub fn variables(&self) -> Global {
-        let Body { reset, save, restore, saved_bytes, .. } = *self.body;
-        self.export("state_size", |b| Some(b.index(saved_bytes)));
+        let Body { reset, save, restore, ref saved_bytes, .. } = *self.body;
+        self.export("state_size", |b| Some(b.index(saved_bytes.as_usize().unwrap_or(0))));
+        self.export("saved_size", |b| {
+            let (block, none) = (b.param(Type::Index), || vec![b.index(0)]);
+            let of = |context| {
+                let size = || vec![self.size(context, saved_bytes).to(Type::Index)];
+                b.branch(Field::Ready.read(context).eq(READY), size, none)
+            };
+            Some(b.branch(block.ne(0), || of(aligned(block)), none)[0])
+        });
         self.export("save", |b| {
             let [block, out] = [Type::Index; 2].map(|ty| b.param(ty));
             // Its context is `const`, so the function that saves must not fail. What could is
@@ -44,14 +52,14 @@ impl Exports<'_> {
         self.export("restore", |b| {
             let [block, from, size] = [Type::Index; 3].map(|ty| b.param(ty));
             let read = |context| {
-                require(self.drive(restore, on_buffer(context, from)).eq(0), WRONG_STATE, || {
-                    success(b)
-                })
+                let (inputs, length) = (b.stack(16), b.stack(8));
+                b.store(Element::I64, length, size.to(Type::I64));
+                b.store(Element::Index, inputs, from);
+                b.store(Element::Index, inputs + self.machine.address_bytes, length);
+                let status = self.drive(restore, [context, inputs, b.index(0)]);
+                require(status.eq(0), WRONG_STATE, || success(b))
             };
-            let sized = |context| require(size.eq(saved_bytes), WRONG_STATE, || read(context));
-            Some(with_context(block, |context| {
-                require(from.ne(0), BAD_ARGUMENT, || sized(context))
-            }))
+            Some(with_context(block, |context| require(from.ne(0), BAD_ARGUMENT, || read(context))))
         });
         self.export("reset", |b| {
             with_context(b.param(Type::Index), |context| {

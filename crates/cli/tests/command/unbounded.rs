@@ -76,3 +76,52 @@ fn a_file_with_a_free_batch_builds_and_is_reported_as_it_is() {
     let report: serde_json::Value = folder.netkiln("inspect digits.onnx --json").parse().unwrap();
     assert_eq!(report["open_dims"][0], "batch");
 }
+
+/// What `--state` makes of a cache with a free batch and length, neither with a bound.
+fn with_growing_cache() -> Folder {
+    let folder = Folder::new();
+    folder.write("log.kiln", include_str!("../c/growing.kiln"));
+    folder
+}
+
+#[test]
+fn a_c_caller_names_the_room_of_a_cache() {
+    let folder = with_growing_cache();
+    folder.write("caller.c", include_str!("../c/growing.c"));
+    for (file, flags) in [("liblog.a", "-pthread"), ("log.c", "-lm")] {
+        folder.netkiln(&format!("build log.kiln -o {file}"));
+        assert_eq!(
+            folder.shell(&format!("cc caller.c {file} {flags} -o caller; ./caller")),
+            "all hold\n"
+        );
+    }
+}
+
+const GROWING_CPP: &str = r#"
+#include <cstdio>
+#include "log.hpp"
+int main() {
+  netkiln::log_model model;
+  float x[] = {1, 2}, total[2];
+  for (int64_t past = 0; past < 300; past++) model.run(x, total, 2, past);
+  std::printf("%g %g", total[0], total[1]);
+}"#;
+
+const GROWING_SCRIPT: &str = r#"
+import { load } from "./log.js";
+const model = await load();
+const x = Float32Array.of(1, 2);
+for (let past = 0; past < 299; past++) model.run({ x }, { batch: 2, "past.max": past });
+console.log(...model.run({ x }, { batch: 2, "past.max": 100000 }).total.data);"#;
+
+#[test]
+fn the_wrappers_carry_a_cache_into_a_larger_context() {
+    let folder = with_growing_cache();
+    folder.write("package.json", r#"{"type": "module"}"#);
+    folder.write("caller.cpp", GROWING_CPP);
+    folder.write("caller.js", GROWING_SCRIPT);
+    folder.netkiln("build log.kiln -o liblog.a");
+    folder.netkiln("build log.kiln --target wasm32-unknown-unknown -o log.wasm");
+    assert_eq!(folder.shell("c++ caller.cpp liblog.a -pthread -o caller; ./caller"), "300 600");
+    assert_eq!(folder.shell("node caller.js"), "300 600\n");
+}

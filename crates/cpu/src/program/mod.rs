@@ -105,7 +105,7 @@ pub fn generate(
         reset,
         save,
         restore,
-        saved_bytes: plan.state.saved_bytes,
+        saved_bytes: plan.state.saved_bytes.clone(),
         pool,
         symbols,
         derived: memory.derived.clone(),

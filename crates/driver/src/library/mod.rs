@@ -77,6 +77,8 @@ struct Growth {
     pub context_size_with: unsafe extern "C" fn(*const Settings) -> usize,
     pub output_bound: unsafe extern "C" fn(*const i64, i32, *mut i64) -> i32,
     pub state_size: unsafe extern "C" fn() -> usize,
+    /// Earlier releases lack it, and have only variables with bounds.
+    pub saved_size: Option<unsafe extern "C" fn(Context) -> usize>,
     pub save: unsafe extern "C" fn(Context, *mut u8) -> i32,
     pub restore: unsafe extern "C" fn(Context, *const u8, usize) -> i32,
     pub state_dims: unsafe extern "C" fn(Context, *mut i64) -> i32,
@@ -141,6 +143,7 @@ impl Library {
                     context_size_with: function!("context_size_with")?,
                     output_bound: function!("output_bound")?,
                     state_size: function!("state_size")?,
+                    saved_size: function!("saved_size").ok(),
                     save: function!("save")?,
                     restore: function!("restore")?,
                     state_dims: function!("state_dims")?,

@@ -1,5 +1,6 @@
 //! One context of a loaded library.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 
@@ -18,6 +19,8 @@ pub struct Session {
     limits: Vec<i64>,
     /// How often it has grown. Another seed each time keeps random numbers from repeating.
     seed: u64,
+    /// The place of each free dimension that limits a variable's length, and of that length.
+    length_limits: Vec<(usize, usize)>,
     /// Room for each output. Only the pages that calls write are real.
     outputs: Vec<MmapMut>,
 }
@@ -75,8 +78,15 @@ impl Session {
         }
         let outputs =
             library.signature().outputs.iter().map(|_| reserve(0)).collect::<Result<_>>()?;
+        let Signature { dims, state_dims, .. } = library.signature();
+        let limit_of = |(place, length): (usize, &FreeDim)| {
+            let is_its = |dim: &FreeDim| dim.name.strip_suffix(".max") == Some(&length.name);
+            Some((dims.iter().position(is_its)?, place))
+        };
+        let length_limits = state_dims.iter().enumerate().filter_map(limit_of).collect();
+        let context = reserve(bytes)?;
         let mut session =
-            Session { library, threads, context: reserve(bytes)?, limits, seed, outputs };
+            Session { library, threads, context, limits, seed, length_limits, outputs };
         // SAFETY: the context has the size that was asked for and no workers, and a mapping never
         // moves. The library keeps its parts, and this session keeps the library.
         let status = unsafe { (session.library.0.init_with)(session.context(), &settings) };
@@ -89,6 +99,19 @@ impl Session {
         let seed = seed.rotate_left(32);
         *self = Session::start(self.library.clone(), self.threads, self.limits.clone(), seed)?;
         Ok(())
+    }
+
+    /// Makes room for a call, and gives its dimensions. The free one that limits a variable's length
+    /// is set to that length.
+    fn make_room<'d>(&mut self, dims: &'d [i64]) -> Result<Cow<'d, [i64]>> {
+        let mut dims = Cow::from(dims);
+        if !self.length_limits.is_empty() {
+            let lengths = self.state_dims()?;
+            for &(free, length) in &self.length_limits {
+                dims.to_mut()[free] = lengths[length].max(dims[free]);
+            }
+        }
+        self.grow(&dims).map(|()| dims)
     }
 
     /// Replaces the context by a larger one with the same variables, if `dims` need that.
@@ -108,10 +131,13 @@ impl Session {
         // SAFETY: both contexts are initialized, and `state` has the size that the library asks
         // for.
         unsafe {
-            let mut state = reserve((growth.state_size)())?;
+            let size = growth
+                .saved_size
+                .map_or_else(|| (growth.state_size)(), |size| size(self.context()));
+            let mut state = reserve(size)?;
             let status = (growth.save)(self.context(), state.as_mut_ptr());
             self.check(status)?;
-            let status = (growth.restore)(larger.context(), state.as_ptr(), (growth.state_size)());
+            let status = (growth.restore)(larger.context(), state.as_ptr(), size);
             larger.check(status)?;
         }
         *self = larger;
@@ -223,10 +249,15 @@ impl Session {
         let dims = dims_of(self.library.signature(), inputs)?;
         let sources: Vec<*const u8> =
             inputs.iter().map(|input| input.as_bytes().as_ptr()).collect();
-        self.grow(&dims)?;
+        let dims = self.make_room(&dims)?.into_owned();
         let targets: Vec<*mut u8> =
             (0..self.outputs.len()).map(|index| self.room(index, &dims)).collect::<Result<_>>()?;
         Ok(move || {
+            if !self.length_limits.is_empty() {
+                let inputs: Vec<usize> = sources.iter().map(|&at| at as usize).collect();
+                // SAFETY: as below. Each call may need more room than the last, which this makes.
+                return unsafe { self.call_at(&inputs, &vec![None; targets.len()], &dims) };
+            }
             // SAFETY: each input has the type and shape that the signature gives for `dims`, and
             // each output has room for them. Both are borrowed for as long as this closure lives.
             let status = unsafe {
@@ -254,7 +285,7 @@ impl Session {
             .0
             .trace
             .ok_or_else(|| Error::internal("the library was not built for tracing"))?;
-        self.grow(&dims_of(self.library.signature(), inputs)?)?;
+        self.make_room(&dims_of(self.library.signature(), inputs)?)?;
         // SAFETY: the context is initialized, and the pointer is taken back before `visit` ends.
         unsafe { trace(self.context(), forward, (&raw mut visit).cast()) };
         let done = self.prepare(inputs).and_then(|mut call| call());
@@ -275,7 +306,7 @@ impl Session {
         outputs: &[Option<usize>],
         dims: &[i64],
     ) -> Result<()> {
-        self.grow(dims)?;
+        let dims = &*self.make_room(dims)?;
         let place = |(index, given): (usize, &Option<usize>)| {
             given.map_or_else(|| self.room(index, dims), |at| Ok(at as *mut u8))
         };

@@ -82,7 +82,6 @@ impl Interface<'_> {
                 Err(problem) => problems.push(problem),
             }
         }
-        problems.extend(self.missing_state_bounds());
         if !problems.is_empty() {
             return Err(Error::Options(problems.join("\n")));
         }
@@ -208,7 +207,13 @@ impl Interface<'_> {
     }
 
     /// An extent that the file does not name is called after its input and its axis.
-    fn left_open(&self, input: &str, axis: usize, extent: Option<&Extent>, typical: i64) -> Dim {
+    pub(super) fn left_open(
+        &self,
+        input: &str,
+        axis: usize,
+        extent: Option<&Extent>,
+        typical: i64,
+    ) -> Dim {
         let name = if let Some(Extent::Named(name)) = extent {
             name.clone()
         } else {

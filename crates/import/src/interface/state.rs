@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use netkiln_graph::{Dim, Expr, Fault, Port, Scalar, Symbol, Tensor, Type, Variable, did_you_mean};
+use netkiln_graph::{
+    Dim, Expr, Fault, Origin, Port, Scalar, Symbol, Tensor, Type, Variable, did_you_mean,
+};
 
 use super::{Interface, listed};
-use crate::{Error, Result};
+use crate::{Error, Extent, Result};
 
 /// An input that has become a variable.
 pub(super) struct StateInput {
@@ -14,8 +16,6 @@ pub(super) struct StateInput {
     ty: Type,
     /// Its place among all the model's variables.
     position: usize,
-    /// Its dimensions that have no bound, which is an error.
-    unbounded: Vec<Symbol>,
 }
 
 impl Interface<'_> {
@@ -30,15 +30,15 @@ impl Interface<'_> {
     /// calls give.
     pub(super) fn declare_state(&self, name: &str, ty: Type) -> Result<Expr<'_>, String> {
         let b = &self.builder;
-        let symbols = || ty.shape.iter().filter_map(Dim::as_symbol);
-        let unbounded: Vec<Symbol> =
-            symbols().filter(|symbol| symbol.is_unbounded()).cloned().collect();
         ty.check_limits().map_err(|error| error.to_string())?;
-        let own = |extent: &Dim| match extent.as_symbol().filter(|symbol| self.is_given(symbol)) {
-            Some(symbol) => {
-                Symbol::new(format!("{}.kept", symbol.name()), 0, symbol.typical()).into()
+        let own = |extent: &Dim| match extent.as_symbol() {
+            Some(symbol) if self.is_given(symbol) => {
+                let limit =
+                    if symbol.is_unbounded() { extent.clone() } else { symbol.max().into() };
+                Symbol::below(format!("{}.kept", symbol.name()), 0, limit).into()
             }
-            None => extent.clone(),
+            Some(symbol) if symbol.is_unbounded() => self.limited_by_caller(symbol).into(),
+            _ => extent.clone(),
         };
         let kept = Type { dtype: ty.dtype, shape: ty.shape.iter().map(own).collect() };
         let shape: Vec<usize> =
@@ -49,9 +49,12 @@ impl Interface<'_> {
             name: name.to_owned(),
             ty: kept.clone(),
             position,
-            unbounded,
         });
         let variable = b.variable(Variable { name: name.to_owned(), initial }, kept.clone());
+        // Symbols are equal by their names, and the variable's own have the bounds that hold.
+        let wanted = |(given, kept): (&Dim, &Dim)| if given == kept { kept } else { given }.clone();
+        let ty =
+            Type { dtype: ty.dtype, shape: ty.shape.iter().zip(&kept.shape).map(wanted).collect() };
         if kept == ty {
             return Ok(variable);
         }
@@ -59,7 +62,10 @@ impl Interface<'_> {
         {
             let message =
                 format!("{given} is not what the state has; reset the model to change it");
+            let site = format!("the dimension {given}, which differs from the state's");
+            let outer = b.set_origin(Origin::new(&site, "state"));
             b.assert(b.dim(kept).equal(given) | b.dim(kept).equal(0), Fault::Dimension, message);
+            b.set_origin(outer);
         }
         let missing = ty
             .shape
@@ -76,16 +82,15 @@ impl Interface<'_> {
         self.input_names.borrow().keys().any(|&input| has_symbol(self.builder.expr(input).ty()))
     }
 
-    /// The size of saved variables is a constant of the library, so their dimensions need bounds.
-    pub(super) fn missing_state_bounds(&self) -> Option<String> {
-        let states = self.states.borrow();
-        let open: BTreeSet<&Symbol> = states.iter().flat_map(|state| &state.unbounded).collect();
-        let flag =
-            |symbol: &&Symbol| format!("--dim {}=0..{}", symbol.name(), symbol.typical().max(16));
-        let flags: Vec<String> = open.iter().map(flag).collect();
-        (!open.is_empty()).then(|| {
-            format!("the dimensions that --state keeps need bounds, such as {}", flags.join(" "))
-        })
+    /// A length that has no bound gets a free dimension as its ceiling, so that the caller can name
+    /// its room in `max_dims`.
+    fn limited_by_caller(&self, length: &Symbol) -> Symbol {
+        let name = Extent::Named(format!("{}.max", length.name()));
+        let limit = self.left_open("", 0, Some(&name), length.typical());
+        if let Some(free) = limit.as_symbol().filter(|symbol| symbol.is_unbounded()) {
+            self.builder.free_dimension(free.clone());
+        }
+        Symbol::below(length.name(), length.min(), limit)
     }
 
     /// Moves each state's output from `outputs` to its place among the variables' next values.
@@ -140,10 +145,13 @@ impl Interface<'_> {
         if let Some((_, agreed)) = grown.iter().find(|(other, _)| other == symbol) {
             return Ok(agreed.clone());
         }
-        if size.as_symbol() == Some(symbol) {
+        let from_empty = size.substitute(&|other| (other == symbol).then_some(Dim::ZERO));
+        if size.as_symbol() == Some(symbol) || (symbol.min() == 0 && from_empty.upper_bound() == 0)
+        {
             return Err(Error::Options(format!(
-                "nothing decides the state's dimension `{0}`, since no other input has it and its output leaves it \
-                 as it is; fix it with --dim {0}=N",
+                "nothing decides the state's dimension `{0}`, since no other input has it and its \
+                 output does not make it grow; fix it, as with --dim {0}=1, or use --shape to name \
+                 it as an input's dimension",
                 symbol.name()
             )));
         }

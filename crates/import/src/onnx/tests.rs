@@ -441,20 +441,32 @@ fn a_state_takes_its_batch_from_the_first_call() {
         o.fetches = words("y next.0");
         o.states.push(("next.*".into(), "last.*".into()));
     };
-    assert!(refusal(&file, keep).contains("--dim batch=0.."));
-    let model = load(&file, |o| {
-        keep(o);
-        o.dims.insert("batch".into(), 1..=4);
-    });
-    let (model, misfit) = (model.unwrap(), vector(&[1f32, 2., 3.]));
-    let mut state = netkiln_graph::State::new(&model);
-    let mut call = |x| netkiln_graph::evaluate_with_state(&model, &[x], &mut state);
-    assert_eq!(call(vector(&[1f32, 2.])).unwrap()[0].to_f64s(), [-1., -2.]);
-    assert_eq!(call(vector(&[3f32, 4.])).unwrap()[0].to_f64s(), [-4., -6.]);
-    assert!(matches!(
-        call(misfit),
-        Err(netkiln_graph::Error::Fault { fault: Fault::Dimension, .. })
-    ));
+    for bounds in [None, Some(1..=4)] {
+        let model = load(&file, |o| {
+            keep(o);
+            o.dims.extend(bounds.clone().map(|bounds| ("batch".into(), bounds)));
+        });
+        let (model, misfit) = (model.unwrap(), vector(&[1f32, 2., 3.]));
+        let mut state = netkiln_graph::State::new(&model);
+        let mut call = |x| netkiln_graph::evaluate_with_state(&model, &[x], &mut state);
+        assert_eq!(call(vector(&[1f32, 2.])).unwrap()[0].to_f64s(), [-1., -2.]);
+        assert_eq!(call(vector(&[3f32, 4.])).unwrap()[0].to_f64s(), [-4., -6.]);
+        assert!(matches!(
+            call(misfit),
+            Err(netkiln_graph::Error::Fault { fault: Fault::Dimension, .. })
+        ));
+    }
+}
+
+#[test]
+fn a_state_that_would_stay_empty_is_refused() {
+    let nodes = vec![node("next", "Add", "last x", vec![]), node("y", "Neg", "next", vec![])];
+    let file = file(vec![input("last", FLOAT, "rows"), input("x", FLOAT, "batch")], nodes);
+    let keep = |o: &mut Options| {
+        o.fetches = words("y next");
+        o.states.push(("next".into(), "last".into()));
+    };
+    assert!(refusal(&file, keep).contains("--dim rows=1"));
 }
 
 #[test]

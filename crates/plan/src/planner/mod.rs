@@ -16,6 +16,7 @@ mod padding;
 mod placement;
 mod product;
 mod ranges;
+mod saved;
 mod state;
 mod transposed;
 mod unfused;

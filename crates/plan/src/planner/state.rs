@@ -1,37 +1,17 @@
 //! A call as a whole: its inputs and outputs, and the variables that last from one to the next.
-//!
-//! Saved variables are, in little-endian order: 8 bytes of [`MAGIC`], which ends in the format's
-//! version; a 64-bit fingerprint of the variables' names, types and ranks; and for each variable
-//! its extents as 64-bit integers, then its elements in row-major order, with zeros up to its
-//! greatest size rounded up to 8 bytes.
 
-use netkiln_graph::{Compare, DType, Dim, Fault, Origin, Scalar, Symbol};
+use netkiln_graph::{Compare, DType, Dim, Fault, Origin, Symbol};
 
 use super::Planner;
 use super::control::{corner, sizes_from};
 use super::elementwise::{size_formula, tensor_shape};
 use super::in_place::Carried;
 use crate::affine::{Affine, dim, own_symbol};
-use crate::buffer::{Buffer, BufferId, View, checked_bytes};
+use crate::buffer::{Buffer, View};
 use crate::error::Result;
 use crate::formula::{Formula, SiteId, Term};
 use crate::kernel::Kernel;
 use crate::step::{Action, State, Step};
-
-const MAGIC: [u8; 8] = *b"kilnvar1";
-
-/// The parts of the saved form.
-struct Saved {
-    /// Each 64-bit field, by its byte offset.
-    numbers: Vec<(usize, Dim)>,
-    /// The byte offset of each variable's elements.
-    elements: Vec<usize>,
-    bytes: usize,
-}
-
-fn saved_view(buffer: BufferId, dtype: DType, byte: usize, shape: &[Dim]) -> View {
-    View { buffer, dtype, at: Affine::dense(shape).shifted(&(byte / dtype.size()).into()) }
-}
 
 impl Planner<'_> {
     pub(super) fn call(&mut self) -> Result<()> {
@@ -64,8 +44,13 @@ impl Planner<'_> {
                 .map(|extent| extent.as_symbol().cloned())
                 .enumerate();
             let growing = symbols.filter_map(|(axis, symbol)| Some((axis, symbol?))).collect();
+            let is_limited = |symbol: &Symbol| {
+                let is_free = |symbol: &Symbol| model.dims.contains(symbol);
+                let ceiling = symbol.ceiling().filter(|it| it.symbols().iter().all(is_free));
+                !symbol.is_unbounded() || ceiling.is_some()
+            };
             let mut value = self.carry(param, next, growing, &tensor_shape(&variable.initial))?;
-            if model.type_of(param).is_unbounded() {
+            if !model.type_of(param).shape.iter().flat_map(Dim::symbols).all(|it| is_limited(&it)) {
                 return self
                     .refuse(&format!("the variable `{}`, whose size has no bound", variable.name));
             }
@@ -84,17 +69,21 @@ impl Planner<'_> {
         );
         self.plan.steps = self.apart(|planner| {
             for symbol in model.state_dims() {
-                let sizes =
-                    [symbol.clone().into(), dim(symbol.bounds().1)].map(|size| size_formula(&size));
+                let limit = symbol.ceiling().cloned().unwrap_or(dim(symbol.bounds().1));
+                // A limit that is an input's extent is no room that the caller could raise.
+                let is_extent = inputs.iter().any(|&x| model.type_of(x).shape.contains(&limit));
+                let is_extent = is_extent && symbol.is_unbounded();
+                let fault = if is_extent { Fault::Dimension } else { Fault::Bound };
+                planner.plan.sites.push(match symbol.ceiling() {
+                    Some(ceiling) => format!("the dimension {symbol}, above {ceiling}"),
+                    None => format!("the dimension {symbol:?}"),
+                });
+                let sizes = [symbol.clone().into(), limit].map(|size| size_formula(&size));
                 let holds = Formula::combine(&[&sizes[0], &sizes[1]], DType::Bool, |x| {
                     Term::Compare(Compare::Le, x[0], x[1])
                 });
-                planner.plan.sites.push(format!("the dimension {symbol:?}"));
-                let action = Action::Check {
-                    holds,
-                    fault: Fault::Bound,
-                    site: SiteId(planner.plan.sites.len() - 1),
-                };
+                let action =
+                    Action::Check { holds, fault, site: SiteId(planner.plan.sites.len() - 1) };
                 planner.early_checks.push(Step { action, origin: Origin::default() });
             }
             planner.iteration(graph, targets, &variables, Self::record_output_shapes)
@@ -138,85 +127,13 @@ impl Planner<'_> {
             Ok(())
         })?;
         let save = self.apart(|planner| {
-            let out = planner.plan.buffers.add(Buffer::Output(0));
-            let all = [Dim::from(saved.bytes)];
-            let zeros = Formula::constant(Scalar::from_i64(DType::U8, 0)).stored(saved_view(
-                out,
-                DType::U8,
-                0,
-                &all,
-            ));
-            planner.run(Kernel::map(all.to_vec(), zeros));
-            for (byte, number) in &saved.numbers {
-                planner.run(Kernel::map(
-                    Vec::new(),
-                    size_formula(number).stored(saved_view(out, DType::I64, *byte, &[])),
-                ));
-            }
-            planner.copy_saved(variables, &saved, out, |kept, saved| {
-                Formula::load(kept).stored(saved)
-            });
+            planner.save(variables, &saved);
             Ok(())
         })?;
         let restore = self.apart(|planner| {
-            let from = planner.plan.buffers.add(Buffer::Input(0));
-            let mut sizes: Vec<(Symbol, Formula)> = Vec::new();
-            for (byte, number) in &saved.numbers {
-                let found = Formula::load(saved_view(from, DType::I64, *byte, &[]));
-                if let Some(symbol) = number.as_symbol() {
-                    sizes.push((symbol.clone(), found));
-                } else {
-                    let same = |x: &[usize]| Term::Compare(Compare::Eq, x[0], x[1]);
-                    planner.check(
-                        Formula::combine(&[&found, &size_formula(number)], DType::Bool, same),
-                        Fault::Assertion,
-                    );
-                }
-            }
-            planner.bind(sizes);
-            planner.copy_saved(variables, &saved, from, |kept, saved| {
-                Formula::load(saved).stored(kept)
-            });
+            planner.restore(variables, &saved);
             Ok(())
         })?;
         Ok(State { reset, save, restore, saved_bytes: saved.bytes, dims: self.model.state_dims() })
-    }
-
-    fn copy_saved(
-        &mut self,
-        variables: &[Carried],
-        saved: &Saved,
-        buffer: BufferId,
-        copy: fn(View, View) -> Formula,
-    ) {
-        for (value, &byte) in variables.iter().zip(&saved.elements) {
-            let shape = self.shape(value.param);
-            let formula =
-                copy(corner(&value.now, &shape), saved_view(buffer, value.now.dtype, byte, &shape));
-            self.run(Kernel::map(shape, formula));
-        }
-    }
-
-    fn saved_form(&self, variables: &[Carried]) -> Result<Saved> {
-        let mut described = crc32fast::Hasher::new();
-        let mut saved = Saved {
-            numbers: vec![(0, dim(i64::from_le_bytes(MAGIC)))],
-            elements: Vec::new(),
-            bytes: 16,
-        };
-        for (value, variable) in variables.iter().zip(&self.model.variables) {
-            let ty = self.model.type_of(value.param);
-            described.update(
-                format!("{}\0{}\0{}\0", variable.name, ty.dtype.numpy_name(), ty.rank()).as_bytes(),
-            );
-            for extent in &ty.shape {
-                saved.numbers.push((saved.bytes, extent.clone()));
-                saved.bytes += 8;
-            }
-            saved.elements.push(saved.bytes);
-            saved.bytes += checked_bytes(ty.dtype, &ty.shape, &self.origin)?.next_multiple_of(8);
-        }
-        saved.numbers.push((8, dim(described.finalize().into())));
-        Ok(saved)
     }
 }

@@ -1,4 +1,4 @@
-//! Files that the first release wrote, which every later one must open. They are never written
+//! Files that earlier releases wrote, which every later one must open. They are never written
 //! again.
 
 use crate::support::{Folder, assert_mentions, repository};
@@ -37,4 +37,18 @@ fn weights_saved_variables_and_a_header_of_the_first_release_still_serve() {
         folder.shell("cc caller.c libtable.so -Wl,-rpath,. -o caller; ./caller"),
         "140 242 344"
     );
+}
+
+/// It has all that version 2 brought: a dimension with no bound, encoded weights and trees.
+#[test]
+fn a_kiln_file_of_version_2_still_runs() {
+    let folder = Folder::new();
+    for name in ["mixed.kiln", "x.npy"] {
+        let stored = repository().join("tests/second-release").join(name);
+        folder.write(name, std::fs::read(stored).unwrap());
+    }
+    let report: serde_json::Value =
+        folder.netkiln("run mixed.kiln --input x=x.npy --json").parse().unwrap();
+    // ONNX Runtime gives the same for the model that it was made from.
+    assert_eq!(report["outputs"][0]["values"], serde_json::json!([910.0, 1129.0, 742.5, 2141.0]));
 }

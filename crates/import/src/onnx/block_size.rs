@@ -43,9 +43,14 @@ fn fits(graph: &Graph, size: i64) -> bool {
 /// The sizes that the model may have been written for. There are none unless it has such operators.
 pub(super) fn candidates(model: &Model) -> Vec<usize> {
     let graphs = model.graphs();
-    let is_blocked = graphs.iter().flat_map(|graph| &graph.nodes).any(|node| node.domain == DOMAIN);
+    let nodes =
+        || graphs.iter().flat_map(|graph| &graph.nodes).filter(|node| node.domain == DOMAIN);
+    // Without convolutions, only a shape that splits off the block could show its size.
+    let mut constants = graphs.iter().flat_map(|graph| &graph.initializers);
+    let matters = nodes().any(|node| node.operator == "Conv") || constants.any(|it| it.dims == [5]);
+    let sizes = &SIZES[..if matters { SIZES.len() } else { 1 }];
     let is_possible = |&size: &usize| graphs.iter().all(|graph| fits(graph, size as i64));
-    SIZES.into_iter().filter(|size| is_blocked && is_possible(size)).collect()
+    sizes.iter().copied().filter(|size| nodes().next().is_some() && is_possible(size)).collect()
 }
 
 pub(super) fn choose(model: &Model, options: &Options) -> Result<usize> {

@@ -1,6 +1,6 @@
 //! Weights whose 4-bit codes pick values from a fixed table, as bitsandbytes stores them.
 
-use netkiln_graph::{DType, Dim, Expr, ensure};
+use netkiln_graph::{DType, Expr, Tensor, ensure};
 
 use super::{Call, Operator, one};
 use crate::{Error, Result};
@@ -27,15 +27,23 @@ fn product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         1 => NF4.to_vec(),
         other => return Err(Error::Unsupported(format!("quant_type = {other}"))),
     };
-    let (x, bytes, scales) = (n.input(0)?, n.input(1)?.flatten(), n.input(2)?.flatten());
-    let shape = [n.required_int("N")?, n.required_int("K")?].map(Dim::from);
-    let (block, count) = (n.required_int("block_size")?, Dim::product(&shape));
-    ensure!(block > 0 && bytes.dtype() == DType::U8, "it needs bytes, and a positive block_size");
-    let pairs: Vec<f32> = (0..256).flat_map(|byte| [table[byte >> 4], table[byte & 15]]).collect();
-    let pairs = n.vector(&pairs).reshape(&[256.into(), 2.into()]);
-    let values = pairs.gather(0, bytes.cast(DType::I32)).flatten().narrow(0, 0, &count);
-    let scales = scales.widen().unsqueeze(&[1]).broadcast_to(&[scales.dim(0), block.into()]);
-    let weights = (values * scales.flatten().narrow(0, 0, &count)).reshape(&shape);
+    let (x, bytes) = (n.input(0)?, n.interface.constant(n.input(1)?, "its weights")?);
+    let scales = n.interface.constant(n.input(2)?, "its absmax")?.to_f64s();
+    let (rows, depth, block) = (n.count("N", 0)?, n.count("K", 0)?, n.count("block_size", 0)?);
+    let count = rows.saturating_mul(depth);
+    ensure!(
+        bytes.dtype() == DType::U8
+            && block > 0
+            && bytes.len() >= count.div_ceil(2)
+            && scales.len() >= count.div_ceil(block),
+        "its weights are not {rows} rows of {depth} codes, in blocks of {block}"
+    );
+    n.builder.spend_bytes(count * size_of::<f32>())?;
+    let bytes = bytes.to_dense_bytes();
+    let codes = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).take(count);
+    let decode = |(at, code): (usize, u8)| table[usize::from(code)] * scales[at / block] as f32;
+    let values: Vec<f32> = codes.enumerate().map(decode).collect();
+    let weights = n.builder.constant(Tensor::from_slice(&[rows, depth], &values));
     let weights = if n.flag("transB", true) { weights.transpose(&[1, 0]) } else { weights };
-    Ok(x.widen().matmul(weights).cast(x.dtype()))
+    Ok(x.widen().matmul(weights.cast(x.widen().dtype())).cast(x.dtype()))
 }

@@ -1,6 +1,7 @@
 """Times Netkiln's Python package beside what it stands in for.
 
 python scripts/python_race.py programs NAME...   whole programs of tests/integrations/programs, such as embed.py
+python scripts/python_race.py open MODEL...      opening a session and its first call, in a fresh process
 python scripts/python_race.py torch              torch.compile, eager PyTorch and Inductor; it needs transformers
 """
 
@@ -32,6 +33,31 @@ def race_program(name: str, scratch: Path) -> None:
     print(f"{name}: ONNX Runtime {theirs:.2f} s; Netkiln {warm:.2f} s, and {cold:.2f} s with an empty cache")
 
 
+# Open dimensions have the size 1 on the first axis, and 32 on the others.
+OPENING = """
+import importlib, sys, time, numpy
+runtime = importlib.import_module(sys.argv[1])
+start = time.perf_counter()
+session = runtime.InferenceSession(sys.argv[2])
+opened = time.perf_counter()
+def ones(port):
+    shape = [size if isinstance(size, int) else 32 if axis else 1 for axis, size in enumerate(port.shape)]
+    return numpy.ones(shape, port.type[7:-1].replace("float", "float32"))
+session.run(None, {port.name: ones(port) for port in session.get_inputs()})
+print(time.perf_counter() - start, opened - start)
+"""
+
+
+def race_opening(model: str) -> None:
+    def run(runtime: str) -> list[float]:
+        printed = subprocess.run([sys.executable, "-c", OPENING, runtime, model], check=True, capture_output=True)
+        return [float(part) * 1e3 for part in printed.stdout.split()]
+
+    for runtime in ["onnxruntime", "netkiln.onnxruntime"]:
+        total, opened = min(run(runtime) for _ in range(4))
+        print(f"{Path(model).name}, {runtime}: open {opened:.1f} ms, with the first call {total:.1f} ms")
+
+
 def race_torch() -> None:
     import torch
     import torchvision
@@ -59,6 +85,9 @@ if __name__ == "__main__":
             case ["programs", *names]:
                 for name in names:
                     race_program(name, Path(scratch))
+            case ["open", *models]:
+                for model in models:
+                    race_opening(model)
             case ["torch"]:
                 race_torch()
             case _:

@@ -30,7 +30,7 @@ pub(crate) enum Rule {
 }
 
 impl Rule {
-    /// `parts` gives an input, and `on_part` translates the operator for one part of all its inputs.
+    /// `parts` gives an input, and `on_part` translates the operator for one part of its inputs.
     pub fn apply<'b, T: Operand<'b>>(
         self,
         parts: impl Fn(usize) -> Result<Parts<'b>>,

@@ -101,8 +101,8 @@ impl Session {
         Ok(())
     }
 
-    /// Makes room for a call, and gives its dimensions. The free one that limits a variable's length
-    /// is set to that length.
+    /// Makes room for a call, and gives its dimensions. The free one that limits a variable's
+    /// length is set to that length.
     fn make_room<'d>(&mut self, dims: &'d [i64]) -> Result<Cow<'d, [i64]>> {
         let mut dims = Cow::from(dims);
         if !self.length_limits.is_empty() {

@@ -9,7 +9,7 @@ from ._native import Cancellation
 T = TypeVar("T")
 
 # How long cancelled work is given to remove its unfinished files, in case the program is about to end.
-GRACE_SECONDS = 0.2
+GRACE_SECONDS = 0.5
 
 
 def interruptibly(work: Callable[[], T]) -> T:
@@ -21,7 +21,8 @@ def interruptibly(work: Callable[[], T]) -> T:
         return work()
     results: list[T] = []
     failures: list[BaseException] = []
-    token = Cancellation()
+    # An interrupted `join` takes its thread for ended in Python 3.11, so an event says when it has.
+    token, ended = Cancellation(), threading.Event()
 
     def run() -> None:
         token.adopt()
@@ -29,6 +30,7 @@ def interruptibly(work: Callable[[], T]) -> T:
             results.append(work())
         except BaseException as failure:
             failures.append(failure)
+        ended.set()
 
     worker = threading.Thread(target=run, name="netkiln", daemon=True)
     try:
@@ -37,13 +39,12 @@ def interruptibly(work: Callable[[], T]) -> T:
         except RuntimeError:
             # No thread can start once the interpreter is shutting down.
             return work()
-        while worker.is_alive():
-            # The signal may have gone to another thread, which would not end a wait without a limit.
-            worker.join(0.1)
+        # The signal may have gone to another thread, which would not end a wait without a limit.
+        while not ended.wait(0.1):
+            pass
     except BaseException:
         token.cancel()
-        if worker.is_alive():
-            worker.join(GRACE_SECONDS)
+        ended.wait(GRACE_SECONDS)
         raise
     if failures:
         raise failures.pop()

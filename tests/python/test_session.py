@@ -1,9 +1,12 @@
 """Details in which a session is like ONNX Runtime's."""
 
+import subprocess
+import sys
+
 import netkiln
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, parser
+from onnx import TensorProto, helper, numpy_helper, parser
 
 
 def signs():
@@ -93,3 +96,35 @@ def test_a_kept_cache_needs_no_bound(cache):
             session.run(None, {"x": np.ones((3, 1), np.float32)})
         session.reset()
     assert len(list(cache.glob("*.so"))) == 1
+
+
+DECODER = """<ir_version: 9, opset_import: ["" : 20]>
+g (float[batch, n] x, float[batch, past] log) => (float[batch, ?, ?] y, float[batch, ?] longer) {
+  start = Shape <start = 1> (log)
+  count = Shape <start = 1> (x)
+  end = Add(start, count)
+  positions = Slice(table, start, end)
+  placed = Add(x, positions)
+  longer = Concat <axis = 1> (log, placed)
+  y = Einsum <equation = "bi,bj->bij"> (placed, longer)
+}"""
+
+
+def decoder():
+    model = parser.parse_model(DECODER)
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(448, dtype=np.float32), "table"))
+    return model.SerializeToString()
+
+
+def test_positions_that_are_cut_from_a_table_leave_the_context_small():
+    session = netkiln.load(decoder(), state={"longer": "log"})
+    rows = [session.run(None, {"x": np.ones((1, n), np.float32)})[0][0, -1].tolist() for n in (2, 1)]
+    assert rows == [[2, 4], [3, 6, 9]]
+
+
+def test_data_settles_the_dimensions_that_a_state_shares(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(decoder())
+    np.save(tmp_path / "x.npy", np.ones((2, 1), np.float32))
+    command = "-m netkiln run model.onnx --state longer=log --input x=x.npy --outputs y.npz"
+    subprocess.run([sys.executable, *command.split()], cwd=tmp_path, check=True)
+    assert np.load(tmp_path / "y.npz")["y"].tolist() == [[[1]], [[1]]]

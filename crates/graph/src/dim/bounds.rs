@@ -29,6 +29,9 @@ fn of_atom(atom: &Atom, typical: bool) -> (i64, i64) {
         Atom::Symbol(symbol) => {
             (symbol.min(), if typical { symbol.typical() } else { symbol.max() })
         }
+        // Broadcasting multiplies by `min(1, n)`. Taken as negative, that factor would give the
+        // product a vast range, so it is worth a proof.
+        Atom::Min(a, b) if a.is_one() && of(b).0 < 0 && b.is_non_negative(PROOF_DEPTH) => (0, 1),
         Atom::Min(a, b) => corners(of(a), of(b), i64::min),
         Atom::Max(a, b) => corners(of(a), of(b), i64::max),
         Atom::FloorDiv(a, b) if of(b).0 > 0 => corners(of(a), of(b), i64::div_euclid),

@@ -72,12 +72,12 @@ impl Interface<'_> {
             }
         }
         self.options.shapes.values().flatten().for_each(|extent| self.note_dimension(extent));
-        let (mut values, mut problems) = (BTreeMap::new(), Vec::new());
+        let (mut values, mut problems, mut sampled) = (BTreeMap::new(), Vec::new(), Vec::new());
         // States come last, since each must know which of its dimensions the caller gives.
         let mut order: Vec<_> = declared.iter().enumerate().collect();
         order.sort_by_key(|(_, input)| self.is_state(&input.port.name));
         for (position, input) in order {
-            match self.declare(input, &renamed) {
+            match self.declare(input, &renamed, &mut sampled) {
                 Ok(value) => _ = values.insert(position, value),
                 Err(problem) => problems.push(problem),
             }
@@ -128,16 +128,33 @@ impl Interface<'_> {
         }
     }
 
-    /// The input's value, or else what is wrong.
-    fn declare(&self, input: &DeclaredInput, renamed: &Renamed) -> Result<Expr<'_>, String> {
+    /// The input's value, or else what is wrong. `sampled` gathers the sizes that data has shown.
+    fn declare(
+        &self,
+        input: &DeclaredInput,
+        renamed: &Renamed,
+        sampled: &mut Vec<(Extent, Dim)>,
+    ) -> Result<Expr<'_>, String> {
         let name = &input.port.name;
         let constant = self.options.consts.get(name).map(|given| number::fitted(given, input));
         let data = constant.as_ref().or(self.options.samples.get(name));
         let shape = self.expected_shape(input, renamed, data)?;
+        // A state has no data, so another input's settles the dimensions that they share.
+        let shown = |extent: &Extent| {
+            let found = sampled.iter().find(|(other, _)| other == extent && self.is_state(name));
+            found.map(|(_, size)| size.clone())
+        };
+        let settled = |extent: &Extent| self.resolve(extent).or_else(|| shown(extent));
         let extents: Vec<Option<Dim>> =
-            shape.iter().map(|extent| self.resolve(extent.as_ref()?)).collect();
+            shape.iter().map(|extent| settled(extent.as_ref()?)).collect();
         let extents = match data {
-            Some(data) => fit_to_data(input, &shape, extents, data)?,
+            Some(data) => {
+                let extents = fit_to_data(input, &shape, extents, data)?;
+                let named = shape.iter().zip(&extents);
+                sampled
+                    .extend(named.filter_map(|(name, size)| Some((name.clone()?, size.clone()))));
+                extents
+            }
             None => {
                 let typical = typical_sizes(input.dtype, &extents);
                 let open =

@@ -11,6 +11,7 @@ from . import _native
 from ._interrupt import interruptibly
 from ._native import Error
 from ._options import ModelOptions, Options
+from ._placement import Device, Placement, Precision
 from ._session import Session
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ def build(
     target: str | None = None,
     cpu: str | None = None,
     tune: str | None = None,
+    device: Device = "cpu",
+    precision: Precision = "f32",
     example_inputs: Sequence[Any] | None = None,
     **options: Unpack[ModelOptions],
 ) -> None:
@@ -46,7 +49,7 @@ def build(
         raise TypeError("example_inputs= is for a PyTorch module")
     source, settled = model if isinstance(model, bytes) else Path(model), Options.of(**options)
     loaded = interruptibly(lambda: _native.Model(source, settled, []))
-    interruptibly(lambda: loaded.build(Path(output), name, target, cpu, tune))
+    interruptibly(lambda: loaded.build(Path(output), name, (target, cpu, tune), Placement(device, precision)))
 
 
 def __getattr__(name: str) -> Any:

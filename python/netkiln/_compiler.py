@@ -11,6 +11,7 @@ from . import _native
 from ._cache import Cache, digest, stamp
 from ._interrupt import interruptibly
 from ._options import Options
+from ._placement import Placement
 
 # Taken at import, since a later install may replace the file under this process.
 INSTALL = (_native.VERSION, stamp(_native.__file__))
@@ -36,14 +37,14 @@ class Compiled:
 
 
 class Compiler:
-    def __init__(self, source: bytes | Path, threads: int, cache: Cache | None) -> None:
-        self.source, self.threads, self._cache = source, threads, cache
+    def __init__(self, source: bytes | Path, threads: int, placement: Placement, cache: Cache | None) -> None:
+        self.source, self.threads, self.placement, self._cache = source, threads, placement, cache
         self._files = [str(source)] if isinstance(source, Path) else []
 
     @cached_property
     def _subject(self) -> str:
         source = _native.digest(self.source) if isinstance(self.source, bytes) else str(self.source)
-        return digest(INSTALL, _native.host(), source)
+        return digest(INSTALL, _native.host(), self.placement.code, source)
 
     def declared(self) -> Any:
         """The interface that an ONNX file declares. Other formats have none."""
@@ -76,7 +77,7 @@ class Compiler:
             return None
         if refusal := noted.get("refusal"):
             raise (_native.Unbounded if noted["is_unbounded"] else _native.Error)(*refusal)
-        if not (library := _native.Library.cached(cache.folder, noted["key"], self.threads, others)):
+        if not (library := _native.Library.cached(cache.folder, noted["key"], self.threads, self.placement, others)):
             return None
         cache.mark_used(noted["key"])
         return Compiled(library, noted["has_variables"], noted["is_random"])
@@ -85,7 +86,9 @@ class Compiler:
         cache, started, files = self._cache, time.time_ns(), list(self._files)
         if not cache:
             model = _native.Model(self.source, options, files)
-            return Compiled(model.compile(self.threads, others, None), model.has_variables(), model.is_random())
+            return Compiled(
+                model.compile(self.threads, self.placement, others, None), model.has_variables(), model.is_random()
+            )
 
         def note(frozen: list[str], **answer: object) -> None:
             if options.samples:
@@ -95,12 +98,12 @@ class Compiler:
         is_read = False
         try:
             model, is_read = _native.Model(self.source, options, files), True
-            key = f"{_native.VERSION}-{digest(_compiler(), _native.host(), model.digest())[:32]}"
+            key = f"{_native.VERSION}-{digest(_compiler(), _native.host(), self.placement.code, model.digest())[:32]}"
             try:
-                library = model.compile(self.threads, others, (cache.folder, key))
+                library = model.compile(self.threads, self.placement, others, (cache.folder, key))
             except OSError:
                 # The folder is full or cannot be written, or another process has just trimmed it.
-                library = model.compile(self.threads, others, None)
+                library = model.compile(self.threads, self.placement, others, None)
             else:
                 cache.mark_used(key)
                 note(

@@ -18,6 +18,7 @@ from ._compiler import Compiler
 from ._containers import Encoder, encoders
 from ._cores import physical_cores
 from ._options import CHANGING_OPERATORS, KEEPING_PORTS, Array, ModelOptions, Options, dense, listed
+from ._placement import Device, Placement, Precision
 
 if TYPE_CHECKING:
     from ._fallback import Fallback
@@ -68,7 +69,8 @@ class Session:
 
     `model` is a path, the bytes of a file, or the path of a `.so` that Netkiln built (under `name`, if that is not its
     default). Builds are kept from process to process in `cache_dir`: a folder, `True` for the user's own cache, or
-    `None`. With `threads=0` it takes a thread for each physical core.
+    `None`. With `threads=0` it takes a thread for each physical core. `device`, `precision` and `gpu` are the
+    command line's flags.
 
     With `fallback="onnxruntime"`, that runs the nodes of an ONNX model that Netkiln cannot compile, and those whose
     name or operator matches a pattern in `keep_out`.
@@ -79,6 +81,9 @@ class Session:
         model: str | os.PathLike[str] | bytes,
         *,
         threads: int = 1,
+        device: Device = "cpu",
+        precision: Precision = "f32",
+        gpu: int = 0,
         cache_dir: str | os.PathLike[str] | bool | None = True,
         name: str | None = None,
         fallback: Literal["onnxruntime"] | None = None,
@@ -87,9 +92,13 @@ class Session:
     ) -> None:
         source = model if isinstance(model, bytes) else Path(model).absolute()
         alike = partial(Session, source, threads=threads, cache_dir=cache_dir, name=name, **options)
+        alike, placement = (
+            partial(alike, device=device, precision=precision, gpu=gpu),
+            Placement(device, precision, gpu),
+        )
         self._again = partial(alike, fallback=fallback, keep_out=keep_out)
         threads = threads or physical_cores()
-        compiler = Compiler(source, threads, _cache(cache_dir))
+        compiler = Compiler(source, threads, placement, _cache(cache_dir))
         self._builds = Builds(compiler, Options.of(**options))
         self._locks: dict[int, threading.Lock] = {}
         self._is_built = isinstance(source, Path) and bool(LIBRARY_NAME.search(source.name))
@@ -97,7 +106,9 @@ class Session:
         self._last: tuple[Build, int] | None = None
         self._declared = None
         if isinstance(source, Path) and self._is_built:
-            self._builds.kept = [Build(_native.Library.open(source, name, threads))]
+            if placement.code != Placement().code:
+                raise _native.Error("a library's device and precision were settled when it was built")
+            self._builds.kept = [Build(_native.Library.open(source, name, threads, placement))]
         elif declared := compiler.declared():
             self._builds.declared = declared
             self._declared = declared if options.keys() <= KEEPING_PORTS else None
@@ -122,6 +133,11 @@ class Session:
     def clusters(self) -> list[dict[str, Any]]:
         """The parts of a model that falls back, as `netkiln explain --fallback --json` has them. Runs may add cuts."""
         return self._fallback.parts if self._fallback else []
+
+    @property
+    def device(self) -> str | None:
+        """The name of the GPU that it runs on, or `cpu`. It is `None` until something has been compiled."""
+        return self._builds.kept[0].library.device() if self._builds.kept else None
 
     def __reduce__(self) -> tuple[Any, tuple[()]]:
         return self._again, ()

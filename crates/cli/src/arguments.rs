@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use netkiln_driver::{BuildOptions, Extent, Model, ModelOptions, Target, Tensor, Weights};
+use netkiln_driver::{
+    BuildOptions, Device, Extent, Model, ModelOptions, Precision, Target, Tensor, Weights,
+};
 
 use crate::arrays;
 use crate::gradient_arguments::GradientArguments;
@@ -167,18 +169,28 @@ pub struct CodeArguments {
     #[arg(long, value_name = "GOAL", default_value = "speed")]
     optimize: Goal,
     /// Override the cost model for matching nodes: direct, winograd2, winograd4, panel1 to panel4,
-    /// or unchained
+    /// unchained, cpu or gpu
     #[arg(long, value_name = "PATTERN=CHOICE", value_parser = pinned)]
     pin: Vec<(String, String)>,
+    /// What to compute on: cpu, gpu, or gpu,cpu to fall back where there is no GPU
+    #[arg(long, value_name = "DEVICE", default_value = "cpu")]
+    pub device: Device,
+    /// The floats that a GPU multiplies: f32, or f16 with sums in f32
+    #[arg(long, value_name = "TYPE", default_value = "f32")]
+    precision: Precision,
 }
 
 impl CodeArguments {
     pub fn are_given(&self) -> bool {
-        self.optimize != Goal::Speed || !self.pin.is_empty()
+        self.optimize != Goal::Speed
+            || !self.pin.is_empty()
+            || self.device != Device::Cpu
+            || self.precision != Precision::F32
     }
 
     pub fn options(&self) -> BuildOptions {
         let options = BuildOptions::new().optimize_for_size(self.optimize == Goal::Size);
+        let options = options.device(self.device).precision(self.precision);
         self.pin.iter().fold(options, |options, (pattern, choice)| options.pin(pattern, choice))
     }
 }

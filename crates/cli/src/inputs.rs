@@ -41,8 +41,11 @@ pub struct RunArguments {
     /// The one level of CPU to compile for, which this machine must have
     #[arg(long, value_name = "LEVEL", default_value = "native")]
     cpu: String,
+    /// Which GPU to run on, by the number that `netkiln devices` gives it [default: the best]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    gpu: Option<u16>,
     #[command(flatten)]
-    code: CodeArguments,
+    pub code: CodeArguments,
 }
 
 /// What to do about an input that is not given.
@@ -63,7 +66,7 @@ impl RunArguments {
     }
 
     pub fn build_options(&self) -> netkiln_driver::Result<BuildOptions> {
-        Ok(self.code.options().target(self.target()?))
+        Ok(self.code.options().target(self.target()?).gpu(self.gpu.unwrap_or(0)))
     }
 
     /// Calls `attempt` with the library that is given in place of a model, or else with the model
@@ -92,7 +95,7 @@ impl RunArguments {
             self.cpu == "native" && !self.code.are_given(),
             "a library's code was settled when it was built"
         );
-        let library = built::open(path)?;
+        let library = built::open(path)?.on_gpu(self.gpu.unwrap_or(0));
         let typical = Vec::from_iter(
             library.signature().dims.iter().map(|dim| dim.bound().unwrap_or(dim.min.max(1))),
         );

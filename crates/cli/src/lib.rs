@@ -38,6 +38,7 @@ enum Command {
     Opt(commands::opt::Opt),
     Ops(commands::ops::Ops),
     Targets(commands::targets::Targets),
+    Devices(commands::devices::Devices),
     /// Print the script that completes this command in a shell
     #[command(after_help = "Example:\n  source <(netkiln completions bash)")]
     Completions {
@@ -71,6 +72,7 @@ impl Command {
             Command::Opt(command) => command.run(),
             Command::Ops(command) => command.run(),
             Command::Targets(command) => command.run(),
+            Command::Devices(command) => command.run(),
         }
     }
 }

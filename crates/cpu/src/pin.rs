@@ -15,9 +15,11 @@ pub enum Choice {
     Panel(usize),
     /// The kernel runs whole, and not block by block with its neighbours.
     Unchained,
+    /// In a build for a GPU, whether the kernel runs there.
+    OnGpu(bool),
 }
 
-const CHOICES: [(&str, Choice); 8] = [
+const CHOICES: [(&str, Choice); 10] = [
     ("direct", Choice::Algorithm(None)),
     ("winograd2", Choice::Algorithm(Some(2))),
     ("winograd4", Choice::Algorithm(Some(4))),
@@ -26,6 +28,8 @@ const CHOICES: [(&str, Choice); 8] = [
     ("panel3", Choice::Panel(3)),
     ("panel4", Choice::Panel(4)),
     ("unchained", Choice::Unchained),
+    ("cpu", Choice::OnGpu(false)),
+    ("gpu", Choice::OnGpu(true)),
 ];
 
 /// A choice for the nodes whose names match a pattern.
@@ -58,8 +62,16 @@ impl Pin {
         Err(PinError(format!("`{pattern}` matches no node{}", model.did_you_mean_node(pattern))))
     }
 
+    /// Whether the last pin that names a device for `origin` names the GPU.
+    pub fn is_on_gpu(pins: &[Pin], origin: &Origin) -> Option<bool> {
+        choices(pins, origin)
+            .find_map(|choice| if let Choice::OnGpu(is) = choice { Some(is) } else { None })
+    }
+
     fn matches(&self, origin: &Origin) -> bool {
+        // Work that no node accounts for, such as the copy of an input, has the empty name.
         origin.sources().iter().any(|source| self.pattern.is_match(&*source.name))
+            || (origin.sources().is_empty() && self.pattern.is_match(""))
     }
 }
 

@@ -4,13 +4,14 @@ use netkiln_graph::{Dim, Origin, Symbol};
 use netkiln_kernel::Machine;
 use netkiln_plan::affine::{typical, typical_count};
 use netkiln_plan::{
-    Action, Buffer, BufferId, Buffers, Describe, Memory, Operand, Plan, Role, Step, Task,
+    Action, Buffer, BufferId, Buffers, Describe, Launch, Memory, Offload, Operand, Plan, Role,
+    Step, Task,
 };
 
 use crate::kernel::{Contraction, Job, Kernel, Work};
 use crate::schedule;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct StepInfo {
     pub origin: Origin,
     /// The kernel and its schedule.
@@ -31,6 +32,7 @@ pub struct StepInfo {
     /// A chain's kernels, over all of its blocks, each with the share of its time that the cost
     /// model expects.
     pub links: Vec<(StepInfo, f64)>,
+    pub is_on_gpu: bool,
 }
 
 /// Memory that passes between steps, or between them and the caller.
@@ -45,6 +47,27 @@ pub enum Storage {
         bytes: usize,
         is_variable: bool,
     },
+    /// A buffer that only a GPU holds, by its number in the plan.
+    Gpu(usize),
+}
+
+impl Storage {
+    /// `memory` begins `start` bytes into a context.
+    fn of(id: BufferId, plan: &Plan<Job>, (memory, start): (&Memory, usize)) -> Option<Storage> {
+        match &plan.buffers[id] {
+            &Buffer::Input(index) => Some(Storage::Input(index)),
+            &Buffer::Output(index) => Some(Storage::Output(index)),
+            kind => {
+                let (buffer, bytes) = (id.0, kind.context_bytes()?);
+                if memory.rooms[buffer].is_zero() {
+                    return Some(Storage::Gpu(buffer));
+                }
+                let (offset, is_variable) =
+                    (start + memory.typical_offsets[buffer], matches!(kind, Buffer::Variable(_)));
+                Some(Storage::Context { buffer, offset, bytes, is_variable })
+            }
+        }
+    }
 }
 
 impl StepInfo {
@@ -57,15 +80,7 @@ impl StepInfo {
         machine: &Machine,
     ) -> StepInfo {
         let (operations, bytes) = work(step, &plan.buffers);
-        let storage = |id @ BufferId(buffer)| match &plan.buffers[id] {
-            &Buffer::Input(index) => Some(Storage::Input(index)),
-            &Buffer::Output(index) => Some(Storage::Output(index)),
-            kind => {
-                let (offset, is_variable) =
-                    (start + memory.typical_offsets[buffer], matches!(kind, Buffer::Variable(_)));
-                Some(Storage::Context { buffer, offset, bytes: kind.context_bytes()?, is_variable })
-            }
-        };
+        let storage = |id| Storage::of(id, plan, (memory, start));
         let (mut reads, mut writes, mut multiplies_integers) = (Vec::new(), Vec::new(), false);
         for Operand { role, view } in step.operands() {
             if role == Role::Target { &mut writes } else { &mut reads }
@@ -92,6 +107,7 @@ impl StepInfo {
             writes,
             symbols,
             links,
+            is_on_gpu: false,
         };
         if let Action::Run(Job::Chain(chain)) = &step.action {
             let kernels =
@@ -112,6 +128,30 @@ impl StepInfo {
             }
         }
         info
+    }
+
+    /// One for a submission, and one for each of its kernels.
+    pub(crate) fn of_offload(
+        offload: &Offload,
+        plan: &Plan<Job>,
+        memory: (&Memory, usize),
+    ) -> Vec<StepInfo> {
+        let storage =
+            |ids: &[BufferId]| ids.iter().filter_map(|&id| Storage::of(id, plan, memory)).collect();
+        let kernel = |launch: &Launch| StepInfo {
+            origin: launch.origin.clone(),
+            description: launch.description.clone(),
+            operations: launch.operations,
+            bytes: launch.bytes,
+            multiplies_integers: launch.multiplies_integers,
+            reads: storage(&launch.reads),
+            writes: storage(&launch.writes),
+            symbols: launch.symbols.clone(),
+            is_on_gpu: true,
+            ..StepInfo::default()
+        };
+        let submission = StepInfo { description: offload.summary(), ..StepInfo::default() };
+        [submission].into_iter().chain(offload.launches.iter().map(kernel)).collect()
     }
 }
 

@@ -10,7 +10,8 @@ use crate::listing::Listing;
 use crate::output::{Request, Staged};
 use crate::target::FileKind;
 use crate::{
-    BuildOptions, Error, Result, Signature, Target, compile, externs, header, script, source,
+    BuildOptions, Device, Error, Result, Signature, Target, compile, externs, header, script,
+    source,
 };
 
 /// An executable exports nothing, so its functions need no name of their own.
@@ -45,7 +46,9 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         target,
         &BuildOptions { executable, is_source, ..options.clone() },
     )?;
-    let header = || header::header(&name, &Signature::of(model), &externs::declarations(model));
+    let on_gpu = options.device != Device::Cpu;
+    let added = externs::declarations(model) + &header::device(&name, on_gpu);
+    let header = || header::header(&name, &Signature::of(model), &added);
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
 
     let (mut files, mut listing) = (Vec::new(), Listing::beside(path));
@@ -73,11 +76,11 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             })?);
             files.push(Staged::bytes(
                 &beside("js"),
-                script::module(&name, request.file_name).as_bytes(),
+                script::module(&name, request.file_name, on_gpu).as_bytes(),
             )?);
             files.push(Staged::bytes(
                 &beside("d.ts"),
-                script::declarations(&name, &Signature::of(model)).as_bytes(),
+                script::declarations(&name, &Signature::of(model), on_gpu).as_bytes(),
             )?);
         }
         FileKind::Linked(kind, platform) => {

@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::Target;
+use crate::{Device, Precision, Target};
 
 /// Choices about the code that is built.
 #[derive(Clone, Debug, Default)]
 pub struct BuildOptions {
     pub(crate) name: Option<String>,
     pub(crate) target: Option<Target>,
+    pub(crate) device: Device,
+    pub(crate) precision: Precision,
+    pub(crate) gpu: u16,
     pub(crate) without_threads: bool,
     pub(crate) small_weights: bool,
     pub(crate) pins: Vec<(String, String)>,
@@ -37,6 +40,25 @@ impl BuildOptions {
     /// The system and CPU to build for.
     pub fn target(mut self, target: Target) -> BuildOptions {
         self.target = Some(target);
+        self
+    }
+
+    /// What the library computes on.
+    pub fn device(mut self, device: Device) -> BuildOptions {
+        self.device = device;
+        self
+    }
+
+    /// How narrow the floats may be that a GPU multiplies.
+    pub fn precision(mut self, precision: Precision) -> BuildOptions {
+        self.precision = precision;
+        self
+    }
+
+    /// Which GPU the sessions of a model that is compiled into this process use, counting from 1.
+    /// With 0 they take the best. A built file's caller says this at init.
+    pub fn gpu(mut self, number: u16) -> BuildOptions {
+        self.gpu = number;
         self
     }
 

@@ -10,10 +10,11 @@ use netkiln_graph::{Model, Value, checkpoint};
 use netkiln_kernel::{Architecture, Machine, Program};
 use netkiln_module::{Blob, Module};
 use netkiln_plan::{Plan, WeightStore, Weights};
+use netkiln_runtime::gpu::Manifest;
 use netkiln_runtime::pool::Services;
 use netkiln_runtime::{Checksum, ENTRY_POINTS, Interface, WeightsPlace};
 
-use crate::{BuildOptions, Error, Result, Signature, Target};
+use crate::{BuildOptions, Device, Error, Result, Signature, Target, gpu};
 
 /// Code reaches the weights by a 32-bit distance, and so must a program's other code reach past
 /// them.
@@ -30,6 +31,8 @@ pub struct Lowered {
     pub functions: Vec<Option<FunctionInfo>>,
     /// Of the weights, if they go in a file of their own.
     pub checksum: Option<Checksum>,
+    /// What the first level asks of a GPU, if it uses one, and the prefix of each level's exports.
+    gpu: Option<(Manifest, Vec<String>)>,
 }
 
 pub struct LoweredLevel {
@@ -83,22 +86,36 @@ fn schedule(
     model: &Model,
     target: &Target,
     options: &BuildOptions,
-) -> Result<(Vec<Scheduled>, WeightStore)> {
+) -> Result<(Vec<Scheduled>, WeightStore, Option<Manifest>)> {
+    gpu::check(target, options)?;
     let pins = options.pins.iter().map(|(pattern, choice)| Pin::new(pattern, choice));
     let pins = pins.collect::<Result<Vec<Pin>, _>>().map_err(Error::refused)?;
     Pin::check(&pins, model).map_err(Error::refused)?;
     let (small_weights, shares_weights) = (options.small_weights, options.weights_in_parts);
     let choices =
         netkiln_cpu::Options { small_weights, shares_weights, pins, explain: options.explain };
-    let (levels, mut weights) =
-        (plans(model, target, options.explain)?, WeightStore::new(options.weights_in_parts));
-    let scheduled =
-        netkiln_cpu::schedule(levels, &choices, &mut weights).map_err(Error::refused)?;
+    let (mut weights, mut scheduled, mut manifest) =
+        (WeightStore::new(options.weights_in_parts), Vec::new(), None);
+    let mut add =
+        |levels| netkiln_cpu::schedule(levels, &choices, &mut weights).map_err(Error::refused);
+    if options.device != Device::Cpu {
+        let whole = plan(model, options.explain)?;
+        let (level, work) = gpu::split(whole, model, target, &choices.pins, options)?;
+        (scheduled, manifest) = (add(vec![level])?, Some(work));
+    }
+    if options.device != Device::Gpu {
+        scheduled.extend(add(plans(model, target, options.explain)?)?);
+    }
     model.allowance.check_weights(weights.size()).map_err(Error::refused)?;
-    Ok((scheduled, weights))
+    Ok((scheduled, weights, manifest))
 }
 
-fn interface(graph: &Model, name: &str, weights: WeightsPlace, trace: bool) -> Result<Interface> {
+fn interface(
+    graph: &Model,
+    name: &str,
+    weights: WeightsPlace,
+    options: &BuildOptions,
+) -> Result<Interface> {
     let types =
         |values: &[Value]| values.iter().map(|&value| graph.type_of(value).clone()).collect();
     Ok(Interface {
@@ -108,12 +125,13 @@ fn interface(graph: &Model, name: &str, weights: WeightsPlace, trace: bool) -> R
         inputs: types(&graph.graph.params[..graph.inputs.len()]),
         outputs: types(&graph.graph.results[..graph.outputs.len()]),
         weights,
-        trace,
+        trace: options.trace,
+        names_device: options.device != Device::Cpu,
     })
 }
 
 pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) -> Result<Lowered> {
-    let (scheduled, weights) = schedule(model, &target, options)?;
+    let (scheduled, weights, manifest) = schedule(model, &target, options)?;
     let in_file = weights.whole().filter(|_| options.weights_file.is_some());
     let checksum = in_file
         .map(|all| Checksum::of(|out| all.write_to(out)))
@@ -125,14 +143,15 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         (None, Some(all)) if all.size() == 0 => WeightsPlace::Nowhere,
         (None, Some(_)) => WeightsPlace::InLibrary,
     };
-    let interface = interface(model, name, place, options.trace)?;
+    let interface = interface(model, name, place, options)?;
     let services = Services { threads: !options.without_threads, system_calls: options.executable };
     let (extern_symbols, is_alone) = (&crate::externs::symbols(model), scheduled.len() == 1);
 
     let (mut levels, mut prefixes, mut functions) = (Vec::new(), Vec::new(), Vec::new());
     for scheduled in scheduled {
         checkpoint();
-        let level_name = target.level_name(&scheduled.machine);
+        let gpu = manifest.as_ref().filter(|_| levels.is_empty());
+        let level_name = gpu.map_or(target.level_name(&scheduled.machine), |_| gpu::LEVEL);
         let level =
             (!is_alone).then(|| level_name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
         let linkage = Linkage {
@@ -143,6 +162,7 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
             extern_symbols,
             trace: options.trace,
             is_source: options.is_source,
+            gpu,
         };
         let Emitted { mut program, body, steps, functions: mut infos } = scheduled.emit(&linkage);
         let own = Interface {
@@ -157,21 +177,24 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
     }
 
     let (mut front, least) = (Vec::new(), &levels[levels.len() - 1].scheduled.machine);
-    if !is_alone {
+    // In a WebAssembly module, the loader chooses.
+    if !is_alone && least.architecture != Architecture::Wasm {
         let named: Vec<_> = prefixes
             .iter()
             .zip(&levels)
             .map(|(prefix, level)| (prefix.as_str(), &level.program))
             .collect();
         front.push(netkiln_runtime::dispatcher(name, &named, least.lanes));
-        functions.resize(functions.len() + ENTRY_POINTS.len(), None);
+        let exports = ENTRY_POINTS.len() + usize::from(interface.names_device);
+        functions.resize(functions.len() + exports, None);
     }
     if options.executable {
         let main = netkiln_runtime::main_program(&interface, least);
         functions.resize(functions.len() + main.functions.len(), None);
         front.push(main);
     }
-    Ok(Lowered { target, levels, front, weights, functions, checksum })
+    let gpu = manifest.map(|manifest| (manifest, prefixes));
+    Ok(Lowered { target, levels, front, weights, functions, checksum, gpu })
 }
 
 impl Lowered {
@@ -197,7 +220,13 @@ impl Lowered {
     }
 
     pub fn wasm(&self) -> Result<WasmFile> {
-        let file = netkiln_codegen::wasm::compile(&self.levels[0].program, self.weights.size());
+        let both = self.gpu.as_ref().and(self.levels.get(1));
+        let both = both.map(|cpu| gpu::joined(&self.levels[0].program, &cpu.program));
+        let program = both.as_ref().unwrap_or(&self.levels[0].program);
+        let mut file = netkiln_codegen::wasm::compile(program, self.weights.size());
+        if let (Ok(file), Some((manifest, prefixes))) = (&mut file, &self.gpu) {
+            file.back.extend(gpu::wasm_section(manifest, prefixes));
+        }
         file.map_err(|error| match error {
             netkiln_codegen::Error::Invalid(_) => Error::internal(error),
             _ => Error::Refused(format!(

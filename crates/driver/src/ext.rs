@@ -50,11 +50,26 @@ pub trait BuildOptionsExt {
     /// Has the code call a hook before each step, as [`Session::trace`](crate::Session::trace)
     /// needs.
     fn traced(self) -> Self;
+
+    /// Without what is about one model's nodes.
+    fn without_pins(self) -> Self;
+
+    /// Without what is about a GPU.
+    fn on_cpu(self) -> Self;
 }
 
 impl BuildOptionsExt for BuildOptions {
     fn traced(self) -> BuildOptions {
         BuildOptions { trace: true, ..self }
+    }
+
+    fn without_pins(self) -> BuildOptions {
+        BuildOptions { pins: Vec::new(), ..self }
+    }
+
+    fn on_cpu(mut self) -> BuildOptions {
+        self.pins.retain(|pin| pin.1 != crate::gpu::LEVEL);
+        self.device(Default::default()).precision(Default::default()).gpu(0)
     }
 }
 

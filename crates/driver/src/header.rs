@@ -67,6 +67,15 @@ fn bounds(name: &str, signature: &Signature, parameters: &[Parameter]) -> String
     }
 }
 
+/// What only a library that is built for a GPU declares.
+pub fn device(name: &str, on_gpu: bool) -> String {
+    let declaration = format!(
+        "/* The name of the GPU that a context runs on, or \"cpu\". It is null before init. */\n\
+         const char *{name}_device(const void *context);\n\n"
+    );
+    if on_gpu { declaration } else { String::new() }
+}
+
 pub fn header(name: &str, signature: &Signature, externs: &str) -> String {
     let parameters = parameters(signature);
     let declarations: String =

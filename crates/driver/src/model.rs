@@ -86,5 +86,6 @@ impl Model {
             &name,
             lowered.into_nearest_level().steps,
         )
+        .map(|library| library.on_gpu(options.gpu))
     }
 }

@@ -4,11 +4,12 @@ use netkiln_graph::DType;
 
 use crate::{Port, Signature};
 
-pub fn module(name: &str, wasm_file: &str) -> String {
+pub fn module(name: &str, wasm_file: &str, on_gpu: bool) -> String {
     include_str!("script.js.in").replace("@NAME@", name).replace("@FILE@", &literal(wasm_file))
+        + if on_gpu { include_str!("webgpu.js.in") } else { "" }
 }
 
-pub fn declarations(name: &str, signature: &Signature) -> String {
+pub fn declarations(name: &str, signature: &Signature, on_gpu: bool) -> String {
     let member = |name: &str, ty: &str| format!("  {}: {ty};\n", literal(name));
     let input = |port: &Port| member(&port.name, array_type(port.dtype));
     let output = |port: &Port| {
@@ -16,6 +17,8 @@ pub fn declarations(name: &str, signature: &Signature) -> String {
     };
     include_str!("script.d.ts.in")
         .replace("@NAME@", name)
+        .replace("@RESULT@", if on_gpu { "Promise<Outputs>" } else { "Outputs" })
+        .replace("@GPU@", if on_gpu { include_str!("webgpu.d.ts.in") } else { "" })
         .replace("@OPTIONAL@", if signature.dims.is_empty() { "?" } else { "" })
         .replace("@INPUTS@", &signature.inputs.iter().map(input).collect::<String>())
         .replace("@OUTPUTS@", &signature.outputs.iter().map(output).collect::<String>())

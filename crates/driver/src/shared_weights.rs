@@ -25,14 +25,20 @@ const NAME: &str = "model";
 /// Kernels may read a little past a constant's last element.
 const SLACK_BYTES: usize = 64;
 
-/// The parts that are in memory already.
-pub struct SharedWeights(HashMap<Hash, Arc<Mmap>>);
+/// The parts that are in memory already, and how further builds are made.
+pub struct SharedWeights(HashMap<Hash, Arc<Mmap>>, BuildOptions);
 
 impl SharedWeights {
     pub fn of<'a>(libraries: impl IntoIterator<Item = &'a Library>) -> SharedWeights {
         SharedWeights(
             libraries.into_iter().flat_map(|library| library.parts().held.clone()).collect(),
+            BuildOptions::new(),
         )
+    }
+
+    /// The same, for builds with these options. A key in a cache must then stand for them too.
+    pub fn with(self, options: BuildOptions) -> SharedWeights {
+        SharedWeights(self.0, options)
     }
 
     fn share(
@@ -47,14 +53,15 @@ impl SharedWeights {
 
     /// Compiles for this CPU, into this process.
     pub fn compile(&mut self, model: &Model) -> Result<Library> {
-        let lowered = lower(model, Some("native"))?;
+        let lowered = lower(model, Some("native"), &self.1)?;
         let share = |weights| {
             let (hash, packed) = pack(weights)?;
             self.share(hash, || hold(&packed).map_err(Error::file(std::env::temp_dir())))
         };
         let parts = lowered.weights.parts().iter().map(share).collect::<Result<Parts>>()?;
         Ok(Library::from_module(&lowered.module()?, lowered.target.loadable()?, NAME, Vec::new())?
-            .with_parts(parts))
+            .with_parts(parts)
+            .on_gpu(self.1.gpu))
     }
 
     /// Loads the build that `folder` keeps under `key`, making it first if any of its files is
@@ -70,9 +77,11 @@ impl SharedWeights {
         folder: &Path,
         key: &str,
     ) -> Result<Library> {
+        let options = self.1.clone();
         // SAFETY: by the caller's promise.
         let mut open = || unsafe { self.open(folder, key) };
-        open().or_else(|_| Entry::new(folder, key).write(model, cpu).and_then(|()| open()))
+        open()
+            .or_else(|_| Entry::new(folder, key).write(model, cpu, &options).and_then(|()| open()))
     }
 
     /// Loads the build that `folder` keeps under `key`, if all its files are there.
@@ -97,7 +106,7 @@ impl SharedWeights {
         };
         let parts = list.iter().map(share).collect::<Result<Parts>>()?;
         // SAFETY: by the caller's promise.
-        Ok(unsafe { Library::open_copy(&entry.code, NAME) }?.with_parts(parts))
+        Ok(unsafe { Library::open_copy(&entry.code, NAME) }?.with_parts(parts).on_gpu(self.1.gpu))
     }
 }
 
@@ -117,8 +126,8 @@ impl Entry {
         self.code.with_extension("json")
     }
 
-    fn write(&self, model: &Model, cpu: Option<&str>) -> Result<()> {
-        let lowered = lower(model, cpu)?;
+    fn write(&self, model: &Model, cpu: Option<&str>, options: &BuildOptions) -> Result<()> {
+        let lowered = lower(model, cpu, options)?;
         fs::create_dir_all(&self.parts).map_err(Error::file(&self.parts))?;
         let mut list = Vec::new();
         for weights in lowered.weights.parts() {
@@ -136,9 +145,9 @@ impl Entry {
     }
 }
 
-fn lower(model: &Model, cpu: Option<&str>) -> Result<Lowered> {
+fn lower(model: &Model, cpu: Option<&str>, options: &BuildOptions) -> Result<Lowered> {
     externs::refuse_any(model.graph(), "this process")?;
-    let options = BuildOptions { weights_in_parts: true, ..BuildOptions::new() };
+    let options = BuildOptions { weights_in_parts: true, ..options.clone() };
     compile::lower(model.graph(), NAME, Target::new(None, cpu)?, &options)
 }
 

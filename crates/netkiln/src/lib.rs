@@ -39,6 +39,6 @@ pub use library::{Library, Session};
 pub use model::Model;
 #[doc(inline)]
 pub use netkiln_driver::{
-    BuildOptions, DType, Element, Error, Extent, FreeDim, Loss, ModelOptions, Optimizer, Port,
-    Result, Signature, Target, Tensor, Weights,
+    BuildOptions, DType, Device, Element, Error, Extent, FreeDim, Loss, ModelOptions, Optimizer,
+    Port, Precision, Result, Signature, Target, Tensor, Weights,
 };

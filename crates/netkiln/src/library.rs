@@ -40,6 +40,11 @@ impl Session {
         self.0.run(inputs)
     }
 
+    /// The name of the GPU that it runs on, or `cpu`.
+    pub fn device(&mut self) -> String {
+        self.0.device()
+    }
+
     /// Gives the model's variables their first values again.
     pub fn reset(&mut self) {
         self.0.reset()

@@ -156,7 +156,7 @@ pub fn prepare<'a>(
 }
 
 pub fn trace(session: &mut Session, inputs: &[Tensor], visit: &mut dyn FnMut(usize)) -> Result<()> {
-    session.0.trace(inputs, visit)
+    session.0.trace(inputs, &mut |step, _| visit(step))
 }
 
 /// # Safety

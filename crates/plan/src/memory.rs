@@ -20,11 +20,21 @@ pub const ALIGNMENT: usize = 64;
 /// Placing buffers by size packs them more tightly, but takes quadratic time.
 const MAX_SORTED: usize = 2048;
 
+/// What tells one device's block from another's.
+#[derive(Clone, Copy)]
+pub struct Block {
+    /// What its derived sizes are called.
+    pub name: &'static str,
+    pub alignment: usize,
+}
+
 pub struct Memory {
     /// Of each buffer that is in the block or in the weights, in terms of the derived sizes.
     pub offsets: Vec<Dim>,
     /// The same at the typical sizes.
     pub typical_offsets: Vec<usize>,
+    /// The room that each buffer in the block has, in terms of the derived sizes.
+    pub rooms: Vec<Dim>,
     /// The part of the weights that each constant's offset is in.
     pub parts: Vec<usize>,
     /// Those that the caller gives, and then those that steps bind.
@@ -48,6 +58,16 @@ impl Memory {
         weights: &mut WeightStore,
         max_derived: usize,
     ) -> Result<Memory> {
+        Memory::of(Block { name: "derived", alignment: ALIGNMENT }, plan, weights, max_derived)
+    }
+
+    /// As [`Memory::new`], for a block other than the context's.
+    pub fn of<T: Task>(
+        block: Block,
+        plan: &Plan<T>,
+        weights: &mut WeightStore,
+        max_derived: usize,
+    ) -> Result<Memory> {
         let count = plan.buffers.all().len();
         let symbols = plan.dims.iter().cloned().collect();
         let mut survey = Survey { symbols, lives: vec![None; count], ..Survey::default() };
@@ -55,9 +75,11 @@ impl Memory {
 
         let (mut offsets, mut parts, mut end) = (vec![0; count], vec![0; count], 0);
         let (mut variables, mut temporaries) = (Vec::new(), Vec::new());
+        let mut rooms = vec![Dim::ZERO; count];
         for &BufferId(id) in &survey.order {
             let buffer = &plan.buffers.all()[id];
-            let bytes = buffer.context_bytes().unwrap_or(0).next_multiple_of(ALIGNMENT);
+            let bytes = buffer.context_bytes().unwrap_or(0).next_multiple_of(block.alignment);
+            rooms[id] = bytes.into();
             match (buffer, survey.lives[id]) {
                 (Buffer::Constant(constant), _) => {
                     (parts[id], offsets[id]) = weights.place(constant)
@@ -85,16 +107,17 @@ impl Memory {
         let mut memory = Memory {
             offsets: offsets.iter().map(|&offset| offset.into()).collect(),
             typical_offsets: offsets,
+            rooms,
             parts,
             symbols: survey.symbols,
-            derived: Vec::new(),
+            derived: plan.rooms.clone(),
             bytes: typical_bytes.into(),
             typical_bytes,
             live_bytes: peak(&requests),
         };
         if !plan.dims.is_empty() {
             variables.extend(temporaries.into_iter().map(|(tensor, _)| tensor));
-            if !memory.follow_sizes(plan, variables, max_derived)
+            if !memory.follow_sizes(block, plan, variables, max_derived)
                 && plan.dims.iter().any(Symbol::is_unbounded)
             {
                 let what = format!(
@@ -132,6 +155,7 @@ impl Memory {
     /// derived sizes.
     fn follow_sizes<T>(
         &mut self,
+        Block { name, alignment }: Block,
         plan: &Plan<T>,
         mut tensors: Vec<(usize, &Type, Life)>,
         max_derived: usize,
@@ -139,7 +163,8 @@ impl Memory {
         let given: FxHashSet<&Symbol> =
             plan.dims.iter().chain(plan.rooms.iter().map(|room| &room.0)).collect();
         let (mut derivations, mut skyline, mut offsets) =
-            (Derivations::default(), Skyline::new(), self.offsets.clone());
+            (Derivations::new(name), Skyline::new(), self.offsets.clone());
+        let mut rooms = self.rooms.clone();
         let mut sizes: FxHashMap<&Type, Dim> = FxHashMap::default();
         tensors.sort_by_key(|&(id, ..)| self.typical_offsets[id]);
         for (id, ty, life) in tensors {
@@ -151,14 +176,16 @@ impl Memory {
                     .shape
                     .iter()
                     .fold(Dim::from(ty.dtype.size()), |bytes, extent| bytes * room(extent));
-                derivations.greatest(vec![bytes.ceil_div(&ALIGNMENT.into()) * ALIGNMENT])
+                derivations.greatest(vec![bytes.ceil_div(&alignment.into()) * alignment])
             });
+            rooms[id] = bytes.clone();
             offsets[id] = skyline.stack(bytes, life, &mut derivations);
             if plan.rooms.len() + derivations.len() >= max_derived {
                 return false;
             }
         }
         (self.offsets, self.bytes) = (offsets, skyline.top(&mut derivations) + ALIGNMENT);
+        self.rooms = rooms;
         self.derived = plan.rooms.iter().cloned().chain(derivations.into_list()).collect();
         true
     }

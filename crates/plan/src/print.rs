@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use crate::buffer::{Buffer, Buffers, View};
 use crate::formula::{Formula, Term};
 use crate::kernel::{AxisReduction, Kernel, Work};
+use crate::offload::Launch;
 use crate::step::{Action, Plan, Step};
 use crate::task::{Operand, Role, Task};
 
@@ -118,10 +119,17 @@ impl Names<'_> {
                         call.tensors.iter().map(|(_, view)| self.view(view)).collect();
                     format!("extern {:?} on {}", call.operator, tensors.join(", "))
                 }
+                Action::Offload(offload) => offload.summary(),
                 Action::If { condition, .. } => format!("if {{{}}}", self.formula(condition)),
                 Action::While { .. } => "while".to_owned(),
             };
             writeln!(out, "{indent}{head}  // {}", step.origin.to_string().escape_debug())?;
+            if let Action::Offload(offload) = &step.action {
+                for Launch { description, origin, .. } in &offload.launches {
+                    let origin = origin.to_string();
+                    writeln!(out, "{indent}  {description}  // {}", origin.escape_debug())?;
+                }
+            }
             self.write_steps(out, step.task().map_or(&[], T::parts), depth + 1)?;
             for (index, inner) in step.inner().into_iter().enumerate() {
                 if index > 0 {

@@ -22,10 +22,14 @@ const MAX_DERIVED: i64 = 1 << 50;
 pub type Derived = (netkiln_graph::Symbol, Vec<Dim>);
 
 /// Sizes to derive, each only once.
-#[derive(Default)]
-pub struct Derivations(IndexMap<Vec<Dim>, Dim>);
+pub struct Derivations(IndexMap<Vec<Dim>, Dim>, &'static str);
 
 impl Derivations {
+    /// `name` begins the names of the symbols.
+    pub fn new(name: &'static str) -> Derivations {
+        Derivations(IndexMap::new(), name)
+    }
+
     /// A number, or a symbol plus a number, that stands for the greatest of `sizes`.
     pub fn greatest(&mut self, mut sizes: Vec<Dim>) -> Dim {
         // Of those that differ by a number, only the greatest matters.
@@ -40,7 +44,7 @@ impl Derivations {
         {
             return size.clone();
         }
-        let symbol = own_symbol(&format!("derived {}", self.0.len()), (0, MAX_DERIVED));
+        let symbol = own_symbol(&format!("{} {}", self.1, self.0.len()), (0, MAX_DERIVED));
         self.0.entry(sizes).or_insert(symbol.into()).clone()
     }
 

@@ -6,6 +6,7 @@ use crate::buffer::{BufferId, Buffers, View};
 use crate::decision::Decision;
 use crate::formula::{Formula, SiteId};
 use crate::kernel::Kernel;
+use crate::offload::Offload;
 use crate::stacking::Derived;
 use crate::task::{Operand, Role, Task};
 
@@ -36,6 +37,7 @@ pub enum Action<T = Kernel> {
     /// Writes the generator's next number.
     Seed(View),
     Extern(Extern),
+    Offload(Offload),
     If {
         condition: Formula,
         then: Vec<Step<T>>,
@@ -163,6 +165,7 @@ fn replace_in<T, U, E>(
             Action::Bind { sizes, site } => vec![Action::Bind { sizes, site }],
             Action::Seed(view) => vec![Action::Seed(view)],
             Action::Extern(call) => vec![Action::Extern(call)],
+            Action::Offload(offload) => vec![Action::Offload(offload)],
             Action::If { condition, then, otherwise } => {
                 vec![Action::If {
                     condition,
@@ -221,6 +224,7 @@ impl<T: Task> Step<T> {
                 sizes.iter().flat_map(|(_, size)| size.operands()).collect()
             }
             Action::Seed(view) => vec![target(view)],
+            Action::Offload(offload) => offload.operands().collect(),
             Action::Check { holds: formula, .. } | Action::If { condition: formula, .. } => {
                 formula.operands().collect()
             }
@@ -247,6 +251,7 @@ impl<T: Task> Step<T> {
                 sizes.iter_mut().flat_map(|(_, size)| size.views_mut()).collect()
             }
             Action::Seed(view) => vec![view],
+            Action::Offload(offload) => offload.views_mut().collect(),
             Action::Check { holds, .. } => holds.views_mut().collect(),
             Action::If { condition, then, otherwise } => condition
                 .views_mut()

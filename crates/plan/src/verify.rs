@@ -74,7 +74,7 @@ impl<T: Task> Verifier<'_, T> {
             Action::Bind { sizes, .. } => {
                 sizes.iter().find_map(|(_, size)| scalar(size, DType::I64))
             }
-            Action::Seed(_) | Action::Extern(_) => None,
+            Action::Seed(_) | Action::Extern(_) | Action::Offload(_) => None,
         };
         fault.map_or(Ok(()), Err)?;
 

@@ -1,6 +1,7 @@
 //! The native part of the Python package. What to compile, and when, is decided in Python.
 
 mod cancellation;
+mod device;
 mod library;
 mod model;
 

@@ -9,6 +9,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
+use crate::device::Placement;
 use crate::raise;
 
 /// A port, with what NumPy calls its name and its type.
@@ -89,11 +90,19 @@ impl Drop for Library {
 impl Library {
     /// Loads a library that Netkiln built. Like any native library, it must be trusted.
     #[staticmethod]
-    fn open(py: Python, path: PathBuf, name: Option<&str>, threads: usize) -> PyResult<Library> {
+    fn open(
+        py: Python,
+        path: PathBuf,
+        name: Option<&str>,
+        threads: usize,
+        placement: Placement,
+    ) -> PyResult<Library> {
         // SAFETY: the caller vouches for the file, as with `ctypes`.
         Library::new(
             py,
-            unsafe { netkiln_driver::Library::open(&path, name) }.map_err(raise)?,
+            unsafe { netkiln_driver::Library::open(&path, name) }
+                .map_err(raise)?
+                .on_gpu(placement.gpu),
             threads,
         )
     }
@@ -105,11 +114,17 @@ impl Library {
         folder: PathBuf,
         key: &str,
         threads: usize,
+        placement: Placement,
         others: Vec<Py<Library>>,
     ) -> PyResult<Option<Library>> {
         // SAFETY: the user vouches for the folder, as for any that holds code.
-        let library = unsafe { weights_of(&others).open(&folder, key) };
+        let library = unsafe { weights_of(&others).with(placement.options()?).open(&folder, key) };
         library.ok().map(|library| Library::new(py, library, threads)).transpose()
+    }
+
+    fn device(&self) -> PyResult<String> {
+        let idle = self.idle().1.last_mut().map(Session::device);
+        idle.map_or_else(|| Ok(self.new_session().map_err(raise)?.device()), Ok)
     }
 
     fn signature(&self) -> String {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use netkiln_driver::{
-    BuildOptions, DType, Extent, Loss, ModelOptions, ModelOptionsExt, Optimizer, Target, Tensor,
-    Weights,
+    DType, Extent, Loss, ModelOptions, ModelOptionsExt, Optimizer, Target, Tensor, Weights,
 };
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyList;
 
 use crate::cancellation::cancellably;
+use crate::device::Placement;
 use crate::library::{Library, weights_of};
 use crate::{Error, raise};
 
@@ -184,13 +184,13 @@ impl Model {
         py: Python,
         path: PathBuf,
         name: Option<&str>,
-        target: Option<&str>,
-        cpu: Option<&str>,
-        tune: Option<&str>,
+        target: (Option<String>, Option<String>, Option<String>),
+        placement: Placement,
     ) -> PyResult<()> {
-        let target = Target::new(target, cpu)
-            .and_then(|target| tune.into_iter().try_fold(target, Target::tuned));
-        let options = BuildOptions::new().target(target.map_err(raise)?);
+        let (target, cpu, tune) = target;
+        let target = Target::new(target.as_deref(), cpu.as_deref())
+            .and_then(|target| tune.as_deref().into_iter().try_fold(target, Target::tuned));
+        let options = placement.options()?.target(target.map_err(raise)?);
         let options = name.iter().fold(options, |options, name| options.name(name));
         for warning in self.0.warnings() {
             py.import("warnings")?.call_method1("warn", (warning,))?;
@@ -222,14 +222,15 @@ impl Model {
         &self,
         py: Python,
         threads: usize,
+        placement: Placement,
         others: Vec<Py<Library>>,
         cache: Option<(PathBuf, String)>,
     ) -> PyResult<Library> {
-        let mut shared = weights_of(&others);
+        let mut shared = weights_of(&others).with(placement.options()?);
         let library = cancellably(py, || match cache {
             None => shared.compile(&self.0),
             // SAFETY: the user vouches for the folder, as for any that holds code, and the key
-            // hashes model and CPU.
+            // hashes model, CPU and device.
             Some((folder, key)) => unsafe { shared.cached(&self.0, Some("native"), &folder, &key) },
         })?;
         Library::new(py, library.map_err(raise)?, threads)

@@ -35,6 +35,8 @@ pub enum Field {
 const FIELD_BYTES: usize = 88;
 
 pub const READY: i64 = 0x6b69_6c6e;
+/// In its place after an init that found no usable GPU, whose reason is the error's node.
+pub const REFUSED: i64 = 0x6770_7521;
 
 impl Field {
     fn element(self) -> Element {

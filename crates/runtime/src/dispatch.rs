@@ -1,12 +1,13 @@
 //! The C interface of a library that holds code for several levels of CPU.
 //!
 //! `NAME_init` tries each level's own, best first, and notes at the start of the context which one
-//! the CPU can run. Every other function passes the rest of the context on to that level.
+//! the machine can run. The code for a GPU counts as the best level. Every other function passes
+//! the rest of the context on to that level.
 
 use netkiln_kernel::{Builder, Element, Function, Global, Program, Type, Val};
 
-use crate::exports::ENTRY_POINTS;
-use crate::status::{BAD_ARGUMENT, UNSUPPORTED_CPU, require};
+use crate::exports::{DEVICE_ENTRY_POINT, ENTRY_POINTS};
+use crate::status::{BAD_ARGUMENT, NO_GPU, UNSUPPORTED_CPU, require};
 
 /// What comes before the chosen level's context.
 const CHOICE_BYTES: usize = 16;
@@ -18,7 +19,9 @@ pub type Level<'a> = (&'a str, &'a Program);
 /// same name.
 pub fn dispatcher(name: &str, levels: &[Level], lanes: usize) -> Program {
     let (mut program, mut sizers) = (Program::new(lanes), Vec::new());
-    for suffix in ENTRY_POINTS {
+    let optional =
+        |suffix: &&str| levels[0].1.function_named(&format!("{}_{suffix}", levels[0].0)).is_some();
+    for suffix in ENTRY_POINTS.into_iter().chain(Some(DEVICE_ENTRY_POINT).filter(optional)) {
         let (prefix, first) = levels[0];
         let Some(Global::Function(index)) = first.function_named(&format!("{prefix}_{suffix}"))
         else {
@@ -100,8 +103,8 @@ fn choose<'b>(inits: &[Global], level: usize, params: &[Val<'b>]) -> Val<'b> {
     if level + 1 == inits.len() {
         return status;
     }
-    b.branch(status.eq(UNSUPPORTED_CPU), || vec![choose(inits, level + 1, params)], || vec![status])
-        [0]
+    let is_unusable = status.eq(UNSUPPORTED_CPU) | status.eq(NO_GPU);
+    b.branch(is_unusable, || vec![choose(inits, level + 1, params)], || vec![status])[0]
 }
 
 fn pass_on<'b>(

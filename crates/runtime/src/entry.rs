@@ -5,8 +5,8 @@ use indexmap::IndexSet;
 use netkiln_graph::{self as graph, Dim, Symbol};
 use netkiln_kernel::{Architecture, Builder, Element, Global, Machine, Op, Program, Type, Val};
 
-use crate::context::{Field, READY};
-use crate::exports::{Exports, aligned, with_context};
+use crate::context::{Field, READY, REFUSED};
+use crate::exports::{DEVICE_ENTRY_POINT, Exports, aligned, with_context};
 use crate::interface::{Body, Interface};
 use crate::status::{BAD_ARGUMENT, DIMENSION, STATUS_TEXTS, require, success};
 use crate::{size, sizing};
@@ -32,6 +32,9 @@ pub fn add_entry_points(
     exports.export("output_shape", |b| Some(exports.output_shape(b)));
     exports.export("output_bound", |b| Some(exports.output_bound(b)));
     exports.state_dims();
+    if interface.names_device {
+        exports.device_name();
+    }
 }
 
 impl Exports<'_> {
@@ -55,12 +58,26 @@ impl Exports<'_> {
             let (block, null) = (b.param(Type::Index), || vec![b.index(0)]);
             let node = |context| {
                 b.branch(
-                    Field::Ready.read(context).eq(READY),
+                    Field::Ready.read(context).eq(READY) | Field::Ready.read(context).eq(REFUSED),
                     || vec![Field::ErrorNode.read(context)],
                     null,
                 )
             };
             Some(b.branch(block.ne(0), || node(aligned(block)), null)[0])
+        });
+    }
+
+    fn device_name(&self) {
+        let (cpu, _) = self.add_texts("device_name", ["cpu"]);
+        self.export(DEVICE_ENTRY_POINT, |b| {
+            let (block, null) = (b.param(Type::Index), || vec![b.index(0)]);
+            let name = || match self.body.device {
+                Some(device) => b.call(device.name, &[aligned(block)], Some(Type::Index)),
+                None => Some(b.address(cpu)),
+            };
+            let is_ready = || Field::Ready.read(aligned(block)).eq(READY);
+            let if_ready = || b.branch(is_ready(), || Vec::from_iter(name()), null);
+            Some(b.branch(block.ne(0), if_ready, null)[0])
         });
     }
 

@@ -34,6 +34,9 @@ pub const ENTRY_POINTS: [&str; 19] = [
     "rewind",
 ];
 
+/// One more, which only a library that is built for a GPU has.
+pub const DEVICE_ENTRY_POINT: &str = "device";
+
 /// Adds the exported functions to a program.
 pub struct Exports<'a> {
     pub program: RefCell<&'a mut Program>,

@@ -4,6 +4,7 @@ use netkiln_graph::{Dim, Symbol, Type};
 use netkiln_kernel::Global;
 
 use crate::context::Symbols;
+use crate::gpu::Device;
 use crate::pool::Pool;
 use crate::weights_file::Checksum;
 
@@ -18,9 +19,11 @@ pub struct Interface {
     pub inputs: Vec<Type>,
     pub outputs: Vec<Type>,
     pub weights: WeightsPlace,
-    /// Exports `NAME_trace(context, hook, user)`, which has `hook(user, step)` called before each
-    /// step.
+    /// Exports `NAME_trace(context, hook, user)`, which has `hook(user, step, -1)` called before
+    /// each step of the host's, and `hook(user, step, nanoseconds)` after each of a GPU's.
     pub trace: bool,
+    /// Exports `NAME_device(context)`.
+    pub names_device: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +49,8 @@ pub struct Body {
     /// It depends on the variables' extents that have no bound.
     pub saved_bytes: Dim,
     pub pool: Pool,
+    /// The GPU, if the functions offload to one.
+    pub device: Option<Device>,
     pub symbols: Symbols,
     /// Sizes that a context computes in order, each as the greatest of some others. Here, and in
     /// the two sizes below, a free dimension stands for the largest that the context will be called

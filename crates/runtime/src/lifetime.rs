@@ -3,8 +3,9 @@
 
 use netkiln_kernel::{Element, Global, Machine, Op, Type, Val};
 
-use crate::context::{ALIGNMENT, Field, READY};
+use crate::context::{ALIGNMENT, Field, READY, REFUSED};
 use crate::exports::{Exports, aligned, with_context};
+use crate::gpu::Device;
 use crate::interface::WeightsPlace;
 use crate::pool;
 use crate::sizing::Sizing;
@@ -17,7 +18,7 @@ pub const MAX_THREADS: usize = 1024;
 const THREADS_OFFSET: usize = 4;
 const SETTINGS_OFFSET: usize = 8;
 
-/// Its further fields, which are an address wide but for the seed.
+/// Its further fields, which are an address wide but for the seed and the GPU.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Setting {
     ParallelFor,
@@ -26,6 +27,7 @@ enum Setting {
     WeightsSize,
     Seed,
     MaxDims,
+    Gpu,
 }
 
 /// A `netkiln_options`, or null.
@@ -72,7 +74,11 @@ impl<'b> Options<'b> {
 
     fn get(self, setting: Setting) -> Val<'b> {
         let wider = if setting > Setting::Seed { 8 - self.address_bytes } else { 0 };
-        let element = if setting == Setting::Seed { Element::I64 } else { Element::Index };
+        let element = match setting {
+            Setting::Seed => Element::I64,
+            Setting::Gpu => Element::I32,
+            _ => Element::Index,
+        };
         self.read(element, SETTINGS_OFFSET + setting as usize * self.address_bytes + wider)
     }
 }
@@ -90,6 +96,7 @@ impl Exports<'_> {
     fn parts<'b>(&self, sizing: &Sizing, list: Val<'b>, threads: Val<'b>) -> Parts<'b> {
         let b = list.builder;
         let pool = sizing.value(list, &self.body.tensor_bytes) + self.body.symbols.end();
+        let pool = pool + self.body.device.map_or(0, |device| device.bytes);
         let scratch = pool + aligned(pool::bytes(b, threads)).to(Type::I64);
         let needs = self.body.scratch_bytes.iter().map(|bytes| sizing.checked(list, bytes));
         let (limit, fits) = needs.fold((pool.like(0), b.int(Type::Bool, 1)), |all, one| {
@@ -125,7 +132,7 @@ impl Exports<'_> {
         });
         self.export("close", |b| {
             with_context(b.param(Type::Index), |context| {
-                b.call(self.body.pool.stop, &[Field::Pool.read(context)], None);
+                self.stop(context);
                 Field::Ready.write(context, b.index(0));
                 success(b)
             });
@@ -139,6 +146,32 @@ impl Exports<'_> {
                 None
             });
         }
+    }
+
+    fn stop(&self, context: Val) {
+        let b = context.builder;
+        self.body.device.iter().for_each(|device| _ = b.call(device.close, &[context], None));
+        b.call(self.body.pool.stop, &[Field::Pool.read(context)], None);
+    }
+
+    /// Opens the GPU and gives a status. The first reset is what loads the model onto it.
+    fn start_device<'b>(
+        &self,
+        device: Device,
+        block: Val<'b>,
+        choice: Val<'b>,
+        reset: Global,
+    ) -> Val<'b> {
+        let (b, context) = (block.builder, aligned(block));
+        Field::Status.write(context, b.index(0));
+        b.call(device.open, &[context, choice.to(Type::Index)], None);
+        b.when(Field::Status.read(context).eq(0), || _ = b.call(reset, &[block], None));
+        let status = Field::Status.read(context).to(Type::I32);
+        b.when(status.ne(0), || {
+            self.stop(context);
+            Field::Ready.write(context, b.index(REFUSED));
+        });
+        status
     }
 
     fn init<'b>(
@@ -173,11 +206,15 @@ impl Exports<'_> {
             let status = b
                 .call(self.body.pool.start, &arguments, Some(Type::I32))
                 .expect("it gives a status");
-            b.when(status.eq(0), || {
+            let make_ready = || {
                 Field::Ready.write(context, b.index(READY));
-                b.call(reset, &[block], None);
-            });
-            status
+                let Some(device) = self.body.device else {
+                    b.call(reset, &[block], None);
+                    return vec![status];
+                };
+                vec![self.start_device(device, block, setting(Setting::Gpu), reset)]
+            };
+            b.branch(status.eq(0), make_ready, || vec![status])[0]
         };
         let find_weights = || match self.interface.weights {
             WeightsPlace::Nowhere => start(b.index(0)),

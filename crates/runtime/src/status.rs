@@ -4,7 +4,7 @@
 use netkiln_kernel::{Builder, Type, Val};
 
 /// By status.
-pub const STATUS_TEXTS: [&str; 10] = [
+pub const STATUS_TEXTS: [&str; 11] = [
     "success",
     "bad argument",
     "this CPU lacks instructions that the library was built for",
@@ -15,6 +15,7 @@ pub const STATUS_TEXTS: [&str; 10] = [
     "a thread could not be started",
     "the weights or the saved state are not this model's",
     "an external operator failed",
+    "there is no usable GPU",
 ];
 
 pub const BAD_ARGUMENT: i64 = 1;
@@ -22,6 +23,7 @@ pub const UNSUPPORTED_CPU: i64 = 2;
 pub const DIMENSION: i64 = 3;
 pub const WRONG_STATE: i64 = 8;
 pub const EXTERN_FAILED: i64 = 9;
+pub const NO_GPU: i64 = 10;
 
 pub fn success(b: &Builder) -> Val<'_> {
     b.int(Type::I32, 0)

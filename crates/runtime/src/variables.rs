@@ -6,7 +6,7 @@ use netkiln_kernel::{Element, Global, Type, Val};
 use crate::context::{Field, READY};
 use crate::exports::{Exports, aligned, with_context};
 use crate::interface::Body;
-use crate::status::{BAD_ARGUMENT, DIMENSION, WRONG_STATE, require, success};
+use crate::status::{BAD_ARGUMENT, DIMENSION, NO_GPU, WRONG_STATE, require, success};
 
 /// A driver's arguments, with `buffer` as the one output.
 fn on_buffer<'b>(context: Val<'b>, buffer: Val<'b>) -> [Val<'b>; 3] {
@@ -41,9 +41,13 @@ impl Exports<'_> {
                 require(
                     fits.fold(out.ne(0), |all, one| all & one),
                     Fault::Bound.status().into(),
-                    || {
-                        b.call(save, &on_buffer(context, out), None);
-                        success(b)
+                    || match self.body.device {
+                        // A GPU can be lost at any time.
+                        Some(_) => self.drive(save, on_buffer(context, out)),
+                        None => {
+                            b.call(save, &on_buffer(context, out), None);
+                            success(b)
+                        }
                     },
                 )
             };
@@ -57,7 +61,7 @@ impl Exports<'_> {
                 b.store(Element::Index, inputs, from);
                 b.store(Element::Index, inputs + self.machine.address_bytes, length);
                 let status = self.drive(restore, [context, inputs, b.index(0)]);
-                require(status.eq(0), WRONG_STATE, || success(b))
+                (status.eq(0) | status.eq(NO_GPU)).select(status, WRONG_STATE)
             };
             Some(with_context(block, |context| require(from.ne(0), BAD_ARGUMENT, || read(context))))
         });

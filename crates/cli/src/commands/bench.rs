@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::inputs::{Missing, RunArguments};
 use crate::table;
 
-/// Time a model or a built library on this CPU, on given or random inputs
+/// Time a model or a built library on this machine, on given or random inputs
 #[derive(Args)]
 #[command(after_help = "Example:\n  netkiln bench model.onnx --dim batch=1 --threads 2")]
 pub struct Bench {
@@ -53,19 +53,20 @@ impl Timing {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        let times = self.run.with_library(Missing::Invent, |library, inputs| {
+        let (device, times) = self.run.with_library(Missing::Invent, |library, inputs| {
             let mut session = library.session(self.run.threads.into())?;
-            self.timing.repeat(session.prepare(inputs)?)
+            Ok((session.device(), self.timing.repeat(session.prepare(inputs)?)?))
         })?;
         let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
         let (calls, threads) = (times.len(), self.run.threads);
         if self.timing.json {
             let report = json!({
                 "threads": threads, "calls": calls, "min_ms": least, "median_ms": median,
-                "p90_ms": slow,
+                "p90_ms": slow, "device": device,
             });
             return Ok(table::print_json(&report)?);
         }
+        super::devices::announce(&device)?;
         let row = [threads.to_string(), calls.to_string()]
             .into_iter()
             .chain([least, median, slow].map(|ms| format!("{ms:.4}")));

@@ -6,7 +6,7 @@ use std::io;
 use anstyle::Style;
 use anyhow::{Result, ensure};
 use clap::Args;
-use netkiln_driver::{Decision, Explanation, Frontend, StepInfo, Way};
+use netkiln_driver::{Decision, Device, Explanation, Frontend, StepInfo, Way};
 use netkiln_graph::{Origin, Source};
 use netkiln_optimize::{self as optimize, Remark};
 use serde_json::{Value, json};
@@ -96,13 +96,31 @@ impl Explain {
             remarks: report.remarks.iter().filter(|remark| concerns(&remark.origin)).collect(),
             decisions: decisions.iter().filter(is_party).collect(),
         };
+        let share = (self.code.device != Device::Cpu).then(|| gpu_share(&steps));
         match (self.json, &self.node) {
-            (true, _) => table::print_json(&account.as_json())?,
+            (true, _) => {
+                let mut report = account.as_json();
+                share.iter().for_each(|&share| report["gpu_share"] = share.into());
+                table::print_json(&report)?
+            }
             (false, Some(_)) => account.print()?,
             (false, None) => account.by_layer().iter().try_for_each(Account::print)?,
         }
+        if let Some(share) = share.filter(|_| !self.json && self.node.is_none()) {
+            table::line("")?;
+            table::line(&format!("{:.2}% of the arithmetic is on the GPU", 100.0 * share))?;
+        }
         Ok(())
     }
+}
+
+/// Of the operations of all the steps, each counted once.
+fn gpu_share(steps: &[StepInfo]) -> f64 {
+    let total = |is_on_gpu| {
+        let own = steps.iter().filter(|step| step.is_on_gpu == is_on_gpu);
+        own.map(|step| step.operations as f64).sum::<f64>()
+    };
+    total(true) / (total(true) + total(false)).max(1.0)
 }
 
 impl<'a> Account<'a> {
@@ -175,7 +193,14 @@ impl<'a> Account<'a> {
     }
 
     fn as_json(&self) -> Value {
-        let kernel = |step: &&StepInfo| json!({ "nodes": node_names(&step.origin), "kernel": step.description });
+        let kernel = |step: &&StepInfo| {
+            json!({
+                "nodes": node_names(&step.origin),
+                "kernel": step.description,
+                "device": if step.is_on_gpu { "gpu" } else { "cpu" },
+                "operations": step.operations,
+            })
+        };
         let mut rewrites: Vec<String> = self.remarks.iter().map(ToString::to_string).collect();
         rewrites.dedup();
         let (mut declined, mut choices) = (Vec::new(), Vec::new());
@@ -228,10 +253,8 @@ fn sentence(decision: &Decision) -> String {
             let cost =
                 |way: &Way| format!("{} {}", way.name, table::amount(way.cycles).replace(' ', ""));
             let costs = ways.iter().map(cost).collect::<Vec<_>>().join(", ");
-            format!(
-                "{subject} of {}: {chosen}, since {why} (cycles: {costs})",
-                first.unwrap_or("it")
-            )
+            let costs = if ways.is_empty() { costs } else { format!(" (cycles: {costs})") };
+            format!("{subject} of {}: {chosen}, since {why}{costs}", first.unwrap_or("it"))
         }
     }
 }

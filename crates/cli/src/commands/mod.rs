@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod build;
 mod clusters;
+pub mod devices;
 pub mod explain;
 pub mod inspect;
 pub mod ops;

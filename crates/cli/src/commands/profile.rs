@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Args;
 use netkiln_driver::{
-    BuildOptionsExt, Frontend, ModelOptions, Signature, SignatureExt, StepInfo, replace_file,
+    BuildOptionsExt, Device, Frontend, ModelOptions, Signature, SignatureExt, StepInfo,
+    replace_file,
 };
 use serde_json::{Value, json};
 
@@ -72,12 +73,29 @@ struct Span {
 
 struct Measured {
     signature: Signature,
+    device: String,
     /// The steps that ran.
     rows: Vec<Row>,
     total_ms: f64,
     /// Those of the quickest call.
     spans: Vec<Span>,
     roofline: Roofline,
+}
+
+/// The spans of a call that took `whole`, from when each step was reported. A GPU's steps come with
+/// their own times, and take the end of their submission's span.
+fn spans(
+    reports: impl DoubleEndedIterator<Item = (usize, Duration, Option<Duration>)>,
+    whole: Duration,
+) -> Vec<Span> {
+    let mut next = whole;
+    let span = |(step, at, took): (usize, Duration, Option<Duration>)| {
+        let start = took.map_or(at.min(next), |took| next.saturating_sub(took));
+        Span { step, start, end: std::mem::replace(&mut next, start) }
+    };
+    let mut spans: Vec<Span> = reports.rev().map(span).collect();
+    spans.reverse();
+    spans
 }
 
 impl Row {
@@ -109,6 +127,7 @@ impl Profile {
     }
 
     fn print(&self, measured: &Measured) -> Result<()> {
+        super::devices::announce(&measured.device)?;
         let layers = measured.layers();
         let (listed, rest) =
             layers.split_at(if self.all { layers.len() } else { layers.len().min(LISTED) });
@@ -158,31 +177,34 @@ impl Profile {
         model: &netkiln_driver::Model,
         inputs: &[netkiln_driver::Tensor],
     ) -> netkiln_driver::Result<Measured> {
-        let library = model.compile(&self.run.build_options()?.traced())?;
+        let mut options = self.run.build_options()?;
+        // A trace is of one device's steps.
+        if self.run.code.device == Device::GpuOrCpu {
+            let is_cpu = model.compile(&options)?.session(1)?.device() == "cpu";
+            options = if is_cpu { options.on_cpu() } else { options.device(Device::Gpu) };
+        }
+        let library = model.compile(&options.clone().traced())?;
         let (mut session, steps) = (library.session(self.run.threads.into())?, library.steps());
+        let device = session.device();
         let (mut calls, mut runs) = (Vec::new(), Vec::new());
         let (mut starts, mut quickest) =
             (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
         self.timing.repeat(|| {
             starts.clear();
             let began = Instant::now();
-            session.trace(inputs, &mut |step| starts.push((step, Instant::now())))?;
+            session.trace(inputs, &mut |step, took| starts.push((step, Instant::now(), took)))?;
             let whole = began.elapsed();
-            let ends = starts.iter().skip(1).map(|start| start.1 - began).chain([whole]);
-            let spans = starts.iter().zip(ends).map(|(&(step, start), end)| Span {
-                step,
-                start: start - began,
-                end,
-            });
+            let spans =
+                spans(starts.iter().map(|&(step, at, took)| (step, at - began, took)), whole);
             let mut spent = vec![0.0; steps.len()];
             runs = vec![0; steps.len()];
-            for Span { step, start, end } in spans.clone() {
+            for Span { step, start, end } in spans.iter().copied() {
                 spent[step] += (end - start).as_secs_f64() * 1e3;
                 runs[step] += 1;
             }
             calls.push((whole, spent));
             if whole < quickest.0 {
-                quickest = (whole, spans.collect());
+                quickest = (whole, spans);
             }
             Ok(())
         })?;
@@ -205,9 +227,10 @@ impl Profile {
         let rows: Vec<Row> = steps.iter().enumerate().map(row).filter(|row| row.runs > 0).collect();
         Ok(Measured {
             signature: model.signature(),
+            device,
             total_ms: rows.iter().map(|row| row.ms).sum(),
             spans: quickest.1,
-            roofline: Roofline::measure(steps, &self.run.target()?, self.run.threads.into())?,
+            roofline: Roofline::measure(steps, &options.without_pins(), self.run.threads.into())?,
             rows,
         })
     }
@@ -250,6 +273,7 @@ impl Measured {
         let layers: Value = self.rows.iter().map(layer).collect();
         let by_layer = self.layers();
         json!({
+            "device": self.device,
             "total_ms": self.total_ms,
             "layers": layers,
             "by_layer": by_layer.iter().map(totals::Layer::as_json).collect::<Value>(),

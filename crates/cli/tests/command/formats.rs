@@ -6,7 +6,7 @@ use std::path::Path;
 
 use netkiln_graph::{DType, Tensor};
 
-use crate::support::{Folder, repository};
+use crate::support::{Folder, lavapipe, repository};
 
 /// The arrays of a file in which all are little-endian and in C order.
 fn arrays(file: &Path) -> BTreeMap<String, Tensor> {
@@ -33,8 +33,7 @@ fn arrays(file: &Path) -> BTreeMap<String, Tensor> {
     (0..count).map(read).collect()
 }
 
-fn check(case: &Path) -> Result<(), String> {
-    let folder = Folder::new();
+fn check(case: &Path, folder: &Folder, options: &[&str]) -> Result<(), String> {
     let names = ["model.onnx", "model.tflite", "model.pb", "model.pbtxt", "model"];
     let model = names
         .iter()
@@ -53,7 +52,7 @@ fn check(case: &Path) -> Result<(), String> {
     if model.extension().is_some_and(|extension| extension == "pb" || extension == "pbtxt") {
         arguments.extend(expected.keys().flat_map(|name| ["--fetch", name]));
     }
-    let output = folder.attempt(arguments);
+    let output = folder.attempt(arguments.into_iter().chain(options.iter().copied()));
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into_owned());
     }
@@ -82,15 +81,25 @@ fn check(case: &Path) -> Result<(), String> {
     Ok(())
 }
 
-#[test]
-fn answers_match_each_formats_own_runtime() {
+fn check_all(folder: &Folder, options: &[&str]) {
     let cases: Vec<_> = std::fs::read_dir(repository().join("tests/formats/cases"))
         .unwrap()
         .map(|case| case.unwrap().path())
         .collect();
     let failure = |case: &std::path::PathBuf| {
-        check(case).err().map(|why| format!("{}: {why}", case.display()))
+        check(case, folder, options).err().map(|why| format!("{}: {why}", case.display()))
     };
     let failures: Vec<String> = cases.iter().filter_map(failure).collect();
     assert!(!cases.is_empty() && failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn answers_match_each_formats_own_runtime() {
+    check_all(&Folder::new(), &[]);
+}
+
+#[test]
+fn answers_match_on_a_gpu() {
+    let Some(environment) = lavapipe() else { return };
+    check_all(&Folder::new().with(environment), &["--device", "gpu", "--pin", "*=gpu"]);
 }

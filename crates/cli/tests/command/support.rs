@@ -8,17 +8,43 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-pub struct Folder(tempfile::TempDir);
+/// Variables of the environment, each with its value.
+type Environment = Vec<(&'static str, PathBuf)>;
+
+/// What makes Mesa's software renderer the one Vulkan driver, with the validation layers on if they
+/// are installed. Without that driver, a test that needs it is skipped.
+pub fn lavapipe() -> Option<Environment> {
+    let driver =
+        PathBuf::from(format!("/usr/share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH));
+    if !driver.exists() {
+        eprintln!("skipped: there is no {}", driver.display());
+        return None;
+    }
+    let mut environment =
+        vec![("VK_ICD_FILENAMES", driver), ("XDG_RUNTIME_DIR", std::env::temp_dir())];
+    if Path::new("/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json").exists() {
+        environment.push(("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation".into()));
+        environment.push(("VK_LAYER_SETTINGS_PATH", repository().join("tests/gpu")));
+    }
+    Some(environment)
+}
+
+pub struct Folder(tempfile::TempDir, Environment);
 
 impl Folder {
     /// It holds the example's `digits.onnx`, `sample.npy` and `main.c`.
     pub fn new() -> Folder {
-        let folder = Folder(tempfile::tempdir().unwrap());
+        let folder = Folder(tempfile::tempdir().unwrap(), Vec::new());
         for name in ["digits.onnx", "sample.npy", "main.c"] {
             std::fs::copy(repository().join("examples/digits").join(name), folder.path(name))
                 .unwrap();
         }
         folder
+    }
+
+    /// The same, where the command and scripts have these variables.
+    pub fn with(self, environment: Environment) -> Folder {
+        Folder(self.0, environment)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -36,6 +62,7 @@ impl Folder {
     /// With an empty `PATH`, so that it can lean on no other tool.
     pub fn attempt<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Output {
         let mut command = Command::new(env!("CARGO_BIN_EXE_netkiln"));
+        command.envs(self.1.clone());
         command.args(arguments).env("PATH", "").current_dir(self.0.path()).output().unwrap()
     }
 
@@ -86,7 +113,12 @@ impl Folder {
     pub fn shell(&self, script: &str) -> String {
         succeeded(
             script,
-            Command::new("sh").args(["-ec", script]).current_dir(self.0.path()).output().unwrap(),
+            Command::new("sh")
+                .args(["-ec", script])
+                .envs(self.1.clone())
+                .current_dir(self.0.path())
+                .output()
+                .unwrap(),
         )
     }
 }

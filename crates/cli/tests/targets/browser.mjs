@@ -1,4 +1,5 @@
 // Serves this folder on localhost, has headless Chromium show its page, and prints the page as it then is.
+// With --webgpu, the page has SwiftShader as its GPU.
 import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
@@ -6,7 +7,7 @@ import { createServer } from "node:http";
 import { basename, extname } from "node:path";
 import { promisify } from "node:util";
 
-const TYPES = { ".html": "text/html", ".js": "text/javascript", ".wasm": "application/wasm" };
+const TYPES = { ".html": "text/html", ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm" };
 
 // Chromium prints a page once it has loaded. An image that comes only when the page has an answer delays that.
 const DELAY = `<img src="answered"><script>
@@ -28,7 +29,8 @@ const server = createServer(async (request, response) => {
 await once(server, "listening");
 
 const flags = [
-  ...["--headless", "--dump-dom", "--user-data-dir=profile", "--no-first-run", "--disable-gpu", "--disable-quic"],
+  ...["--headless", "--dump-dom", "--user-data-dir=profile", "--no-first-run", "--disable-quic"],
+  ...(process.argv[2] === "--webgpu" ? ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"] : ["--disable-gpu"]),
   ...["--disable-background-networking", "--disable-component-update", "--disable-sync"],
   "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
   // Its sandbox refuses to start as root.

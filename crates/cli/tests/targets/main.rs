@@ -3,6 +3,7 @@
 
 mod apple;
 mod files;
+mod gpu;
 mod linux;
 mod pipelines;
 mod source;

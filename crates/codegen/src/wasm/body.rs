@@ -186,9 +186,13 @@ impl Body<'_> {
             Op::Address(global) => self.emit([I32Const(self.unit.address(global)? as i32)]),
             Op::Call(Global::Function(index)) => {
                 self.push(&inst.args);
+                self.emit([Call(self.unit.imports + index)]);
+            }
+            Op::Call(Global::Import(index)) => {
+                self.push(&inst.args);
                 self.emit([Call(index)]);
             }
-            Op::Call(_) => return Err("a WebAssembly module imports nothing".to_owned()),
+            Op::Call(_) => return Err("only a function can be called".to_owned()),
             Op::CallIndirect => {
                 let type_index = self.unit.signature(self.function, &inst.args[1..], &inst.results);
                 self.push(&inst.args[1..]);

@@ -13,11 +13,12 @@ mod locals;
 mod memory;
 
 use indexmap::IndexSet;
-use netkiln_kernel::{Function, Global, Program, Type, Value};
+use netkiln_kernel::{Function, Global, Import, Program, Type, Value};
 use wasm_encoder::{
-    CodeSection, ConstExpr, ElementSection, Elements, Encode, ExportKind, ExportSection,
-    FunctionSection, GlobalSection, GlobalType, MemorySection, MemoryType, NameMap, NameSection,
-    RefType, Section, SectionId, TableSection, TableType, TypeSection, ValType,
+    CodeSection, ConstExpr, ElementSection, Elements, Encode, EntityType, ExportKind,
+    ExportSection, FunctionSection, GlobalSection, GlobalType, ImportSection, MemorySection,
+    MemoryType, NameMap, NameSection, RefType, Section, SectionId, TableSection, TableType,
+    TypeSection, ValType,
 };
 
 use crate::Error;
@@ -50,6 +51,8 @@ struct Unit {
     signatures: IndexSet<(Vec<ValType>, Vec<ValType>)>,
     data_addresses: Vec<usize>,
     weights_address: usize,
+    /// The imported functions are numbered before the program's own.
+    imports: u32,
 }
 
 impl Unit {
@@ -65,7 +68,7 @@ impl Unit {
             Global::Function(index) => Ok(FIRST_SLOT + index as usize),
             Global::Data(index) => Ok(self.data_addresses[index as usize]),
             Global::Weights => Ok(self.weights_address),
-            Global::Import(_) => Err("a WebAssembly module imports nothing".to_owned()),
+            Global::Import(_) => Err("an import has no address".to_owned()),
         }
     }
 }
@@ -102,7 +105,10 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
         return Err(Error::TooLarge);
     }
 
-    let mut unit = Unit { signatures: IndexSet::new(), data_addresses, weights_address };
+    let first = program.imports.len() as u32;
+    let mut unit =
+        Unit { signatures: IndexSet::new(), data_addresses, weights_address, imports: first };
+    let imports = imports(program, &mut unit);
     let (mut functions, mut code) = (FunctionSection::new(), CodeSection::new());
     let (mut placed, mut count) = (Vec::new(), Vec::new());
     program.functions.len().encode(&mut count);
@@ -124,10 +130,14 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
     }
     let mut types = TypeSection::new();
     unit.signatures.into_iter().for_each(|(params, results)| types.ty().function(params, results));
-    let (table, elements) = function_table(program.functions.len());
+    let (table, elements) = function_table(first, program.functions.len());
 
     let mut module = wasm_encoder::Module::new();
-    module.section(&types).section(&functions).section(&table).section(&memory_of(heap_base));
+    module.section(&types);
+    if !imports.is_empty() {
+        module.section(&imports);
+    }
+    module.section(&functions).section(&table).section(&memory_of(heap_base));
     module
         .section(&globals(stack_top, heap_base))
         .section(&exports(program))
@@ -138,7 +148,17 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
     Ok(WasmFile { front, back: names(program), functions: placed })
 }
 
-fn function_table(count: usize) -> (TableSection, ElementSection) {
+fn imports(program: &Program, unit: &mut Unit) -> ImportSection {
+    let mut section = ImportSection::new();
+    for Import { name, params, result } in &program.imports {
+        let types = |types: &[Type]| types.iter().copied().map(value_type).collect();
+        let signature = unit.signatures.insert_full((types(params), types(result.as_slice()))).0;
+        section.import("netkiln", name, EntityType::Function(signature as u32));
+    }
+    section
+}
+
+fn function_table(first: u32, count: usize) -> (TableSection, ElementSection) {
     let (mut table, mut elements) = (TableSection::new(), ElementSection::new());
     let (element_type, size) = (RefType::FUNCREF, (FIRST_SLOT + count) as u64);
     table.table(TableType {
@@ -151,7 +171,7 @@ fn function_table(count: usize) -> (TableSection, ElementSection) {
     elements.active(
         None,
         &ConstExpr::i32_const(FIRST_SLOT as i32),
-        Elements::Functions((0..count as u32).collect()),
+        Elements::Functions((first..first + count as u32).collect()),
     );
     (table, elements)
 }
@@ -178,6 +198,10 @@ fn globals(stack_top: usize, heap_base: usize) -> GlobalSection {
     section
 }
 
+fn numbered(program: &Program) -> impl Iterator<Item = (u32, &Function)> {
+    (program.imports.len() as u32..).zip(&program.functions)
+}
+
 fn exports(program: &Program) -> ExportSection {
     let mut section = ExportSection::new();
     section.export("memory", ExportKind::Memory, 0).export(
@@ -185,8 +209,7 @@ fn exports(program: &Program) -> ExportSection {
         ExportKind::Global,
         HEAP_BASE,
     );
-    for (index, function) in (0..).zip(&program.functions).filter(|(_, function)| function.exported)
-    {
+    for (index, function) in numbered(program).filter(|(_, function)| function.exported) {
         section.export(&function.name, ExportKind::Func, index);
     }
     section
@@ -208,8 +231,15 @@ fn open_data_section(file: &mut Vec<u8>, address: usize, data: &[u8], missing: u
 /// The section from which profilers name functions.
 fn names(program: &Program) -> Vec<u8> {
     let (mut names, mut section, mut bytes) = (NameMap::new(), NameSection::new(), Vec::new());
-    (0..).zip(&program.functions).for_each(|(index, function)| names.append(index, &function.name));
+    numbered(program).for_each(|(index, function)| names.append(index, &function.name));
     section.functions(&names);
     section.append_to(&mut bytes);
+    bytes
+}
+
+/// A section that engines ignore, to go at a file's end.
+pub fn custom_section(name: &str, contents: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    wasm_encoder::CustomSection { name: name.into(), data: contents.into() }.append_to(&mut bytes);
     bytes
 }

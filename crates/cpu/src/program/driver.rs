@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use netkiln_graph::{Dim, Fault, Origin, Symbol};
 use netkiln_kernel::{Binary, Builder, Element, Global, Op, Type, Val};
-use netkiln_plan::{Action, Buffer, Extern, Formula, SiteId, View};
+use netkiln_plan::{Action, Buffer, Extern, Formula, Offload, SiteId, View};
 use netkiln_runtime::context::{self, Field};
 use netkiln_runtime::{externs, size};
 
@@ -34,6 +34,7 @@ pub enum Purpose {
 enum Ready<'a> {
     /// With their number among the steps of a call, if they are one.
     Tasks(Tasks, Option<usize>, &'a Origin),
+    Offload(&'a Offload, Option<usize>),
     Call(Global),
     Inline(&'a Step, Vec<Global>),
 }
@@ -102,6 +103,10 @@ impl Generator<'_> {
     }
 
     fn prepare<'a>(&self, step: &'a Step, purpose: Purpose) -> Ready<'a> {
+        if let Action::Offload(offload) = &step.action {
+            let is_reported = purpose == Purpose::Call && offload.command.is_some();
+            return Ready::Offload(offload, is_reported.then(|| self.report_offload(offload)));
+        }
         let Some(tasks) = self.tasks(step) else {
             return Ready::Inline(
                 step,
@@ -174,6 +179,10 @@ impl<'b> Driver<'_, 'b> {
                     self.frame.enter(origin);
                     self.run(tasks, *number);
                 }
+                Ready::Offload(offload, number) => {
+                    self.trace(*number);
+                    self.generator.offload(&self.frame, self.context(), offload, *number);
+                }
                 Ready::Call(driver) => self.call(*driver),
                 Ready::Inline(step, inner) => {
                     self.frame.enter(&step.origin);
@@ -190,14 +199,18 @@ impl<'b> Driver<'_, 'b> {
         self.frame.b.call(driver, &self.params, None);
     }
 
-    fn run(&self, tasks: &Tasks, number: Option<usize>) {
+    fn trace(&self, number: Option<usize>) {
         let (b, context) = (self.frame.b, self.context());
         if let Some(number) = number.filter(|_| self.generator.linkage.trace) {
-            let hook = Field::Trace.read(context);
-            b.when(hook.ne(0), || {
-                b.effect(Op::CallIndirect, &[hook, Field::TraceUser.read(context), b.index(number)])
-            });
+            let (hook, user) = (Field::Trace.read(context), Field::TraceUser.read(context));
+            let arguments = [hook, user, b.index(number), b.index(-1)];
+            b.when(hook.ne(0), || b.effect(Op::CallIndirect, &arguments));
         }
+    }
+
+    fn run(&self, tasks: &Tasks, number: Option<usize>) {
+        let (b, context) = (self.frame.b, self.context());
+        self.trace(number);
         tasks.write_arguments(&self.frame, self.block);
         let count = self.frame.size(&tasks.count);
         let is_few = match tasks.shared_from as i64 {
@@ -295,7 +308,9 @@ impl<'b> Driver<'_, 'b> {
                     (self.is_ok() & self.value(go_on), carried)
                 });
             }
-            Action::Run(_) | Action::Fill { .. } => unreachable!("these have tasks"),
+            Action::Run(_) | Action::Fill { .. } | Action::Offload(_) => {
+                unreachable!("these are prepared")
+            }
         }
     }
 }

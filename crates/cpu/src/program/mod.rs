@@ -2,6 +2,7 @@
 
 mod driver;
 mod functions;
+mod offload;
 mod task;
 
 use std::cell::RefCell;
@@ -12,6 +13,7 @@ use netkiln_graph::{Dim, Origin, Symbol};
 use netkiln_kernel::{Builder, Global, Machine, Program, Val};
 use netkiln_plan::{Memory, Plan, WeightStore};
 use netkiln_runtime::context::Symbols;
+use netkiln_runtime::gpu::{self, Device, Manifest};
 use netkiln_runtime::pool::{self, Pool, Services};
 use netkiln_runtime::{Body, c_strings};
 
@@ -36,6 +38,8 @@ pub struct Linkage<'a> {
     pub trace: bool,
     /// Whether the program is printed for a C compiler.
     pub is_source: bool,
+    /// What the plan asks of a GPU, if it offloads.
+    pub gpu: Option<&'a Manifest>,
 }
 
 pub struct Emitted {
@@ -56,6 +60,7 @@ struct Generator<'a> {
     program: RefCell<Program>,
     functions: RefCell<functions::Functions>,
     pool: Pool,
+    device: Option<Device>,
     finiteness: Finiteness<'a>,
     lane_numbers: Global,
     site_names: Global,
@@ -73,6 +78,7 @@ pub fn generate(
 ) -> Emitted {
     let mut program = Program::new(machine.lanes);
     let pool = pool::add(&mut program, machine, linkage.services);
+    let device = linkage.gpu.map(|work| gpu::add(&mut program, machine, work, linkage.trace));
     let lane_numbers = program
         .add_data("lane_numbers", (0..machine.lanes as u32).flat_map(u32::to_le_bytes).collect());
     let (names, site_offsets) = c_strings(plan.sites.iter().map(String::as_str));
@@ -86,6 +92,7 @@ pub fn generate(
         program: RefCell::new(program),
         functions: RefCell::default(),
         pool,
+        device,
         finiteness: Finiteness::new(plan.buffers.all()),
         lane_numbers,
         site_names,
@@ -107,6 +114,7 @@ pub fn generate(
         restore,
         saved_bytes: plan.state.saved_bytes.clone(),
         pool,
+        device,
         symbols,
         derived: memory.derived.clone(),
         state_dims: plan.state.dims.clone(),

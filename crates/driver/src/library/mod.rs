@@ -21,7 +21,7 @@ use crate::temporary::Listed;
 use crate::{Error, Result, Signature};
 
 type Context = *mut c_void;
-type Hook = unsafe extern "C" fn(*mut c_void, usize);
+type Hook = unsafe extern "C" fn(*mut c_void, usize, isize);
 
 /// `netkiln_options`
 #[repr(C)]
@@ -34,11 +34,15 @@ struct Settings {
     pub weights_size: usize,
     pub seed: u64,
     pub max_dims: *const i64,
+    pub gpu: i32,
 }
 
 /// A compiled model, loaded into this process. Cloning shares its code and weights.
 #[derive(Clone)]
-pub struct Library(Arc<Loaded>);
+pub struct Library(Arc<Loaded>, GpuNumber);
+
+/// Which GPU sessions use, counting from 1. With 0 they take the best.
+type GpuNumber = u16;
 
 struct Loaded {
     signature: Signature,
@@ -53,6 +57,8 @@ struct Loaded {
     growth: Option<Growth>,
     error: unsafe extern "C" fn(i32) -> *const c_char,
     error_node: unsafe extern "C" fn(Context) -> *const c_char,
+    /// Only a library that is built for a GPU has it.
+    device: Option<unsafe extern "C" fn(Context) -> *const c_char>,
     trace: Option<unsafe extern "C" fn(Context, Hook, *mut c_void)>,
     /// The weights, if the code does not hold them.
     parts: Parts,
@@ -150,24 +156,28 @@ impl Library {
                     rewind: function!("rewind")?,
                 })
             };
-            Ok(Library(Arc::new(Loaded {
-                growth: growth().ok(),
-                signature: serde_json::from_slice(CStr::from_ptr(signature()).to_bytes())
-                    .map_err(Error::internal)?,
-                steps,
-                context_size: function!("context_size")?,
-                init_with: function!("init_with")?,
-                call: function!("call")?,
-                output_shape: function!("output_shape")?,
-                reset: function!("reset")?,
-                close: function!("close")?,
-                error: function!("error")?,
-                error_node: function!("error_node")?,
-                trace: function!("trace").ok(),
-                parts: Parts::default(),
-                _code: code,
-                _folder: folder,
-            })))
+            Ok(Library(
+                Arc::new(Loaded {
+                    growth: growth().ok(),
+                    signature: serde_json::from_slice(CStr::from_ptr(signature()).to_bytes())
+                        .map_err(Error::internal)?,
+                    steps,
+                    context_size: function!("context_size")?,
+                    init_with: function!("init_with")?,
+                    call: function!("call")?,
+                    output_shape: function!("output_shape")?,
+                    reset: function!("reset")?,
+                    close: function!("close")?,
+                    error: function!("error")?,
+                    error_node: function!("error_node")?,
+                    device: function!("device").ok(),
+                    trace: function!("trace").ok(),
+                    parts: Parts::default(),
+                    _code: code,
+                    _folder: folder,
+                }),
+                0,
+            ))
         }
     }
 
@@ -201,6 +211,11 @@ impl Library {
     pub(crate) fn with_parts(mut self, parts: Parts) -> Library {
         Arc::get_mut(&mut self.0).expect("the library has just been loaded").parts = parts;
         self
+    }
+
+    /// The same, with its sessions on the GPU of this number.
+    pub fn on_gpu(self, number: u16) -> Library {
+        Library(self.0, number)
     }
 
     /// What a call does, in order. A library that was opened from a file lists nothing.

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
+use std::time::Duration;
 
 use memmap2::{MmapMut, MmapOptions};
-use netkiln_runtime::MAX_THREADS;
+use netkiln_runtime::{MAX_THREADS, NO_GPU};
 
 use super::{Context, Library, Settings};
 use crate::{Error, Extent, FreeDim, Port, Result, Signature, Tensor};
@@ -24,6 +25,8 @@ pub struct Session {
     /// Room for each output. Only the pages that calls write are real.
     outputs: Vec<MmapMut>,
 }
+
+type Visit<'a> = &'a mut dyn FnMut(usize, Option<Duration>);
 
 /// The status of a dimension that does not fit.
 const DIMENSION: i32 = 3;
@@ -63,6 +66,7 @@ impl Session {
             weights_size: 0,
             seed,
             max_dims: limits.as_ptr(),
+            gpu: library.1.into(),
         };
         // SAFETY: both functions only do arithmetic.
         let bytes = unsafe {
@@ -186,12 +190,21 @@ impl Session {
             };
             let node =
                 text((self.library.0.error_node)(self.context())).filter(|node| !node.is_empty());
-            Err(Error::Status {
-                status,
-                message: text((self.library.0.error)(status)).unwrap_or_default(),
-                node,
+            let message = text((self.library.0.error)(status)).unwrap_or_default();
+            Err(match node {
+                Some(reason) if i64::from(status) == NO_GPU => {
+                    Error::Status { status, message: format!("{message}: {reason}"), node: None }
+                }
+                node => Error::Status { status, message, node },
             })
         }
+    }
+
+    /// The name of the GPU that it runs on, or `cpu`.
+    pub fn device(&mut self) -> String {
+        let Some(device) = self.library.0.device else { return "cpu".to_owned() };
+        // SAFETY: the context is initialized, so it has a name.
+        unsafe { CStr::from_ptr(device(self.context())) }.to_string_lossy().into_owned()
     }
 
     /// Runs the model on `inputs`, in the signature's order. Their shapes give the free dimensions.
@@ -272,12 +285,13 @@ impl Session {
         })
     }
 
-    /// Runs once, calling `visit` before each step. The library must have been built for tracing.
-    pub fn trace(&mut self, inputs: &[Tensor], mut visit: &mut dyn FnMut(usize)) -> Result<()> {
-        unsafe extern "C" fn forward(user: *mut c_void, step: usize) {
+    /// Runs once, calling `visit` before each step of the CPU's, and with the time that it took
+    /// after each of a GPU's. The library must have been built for tracing.
+    pub fn trace(&mut self, inputs: &[Tensor], mut visit: Visit) -> Result<()> {
+        unsafe extern "C" fn forward(user: *mut c_void, step: usize, nanoseconds: isize) {
             // SAFETY: `user` is null, or the closure below, which outlives the call.
-            if let Some(visit) = unsafe { user.cast::<&mut dyn FnMut(usize)>().as_mut() } {
-                visit(step);
+            if let Some(visit) = unsafe { user.cast::<Visit>().as_mut() } {
+                visit(step, u64::try_from(nanoseconds).ok().map(Duration::from_nanos));
             }
         }
         let trace = self

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use netkiln_driver::{BuildOptions, Model, Signature, SignatureExt, Target};
+use netkiln_driver::{BuildOptions, Model, Signature, SignatureExt};
 use netkiln_graph::Tensor;
 
 const PAGE: usize = 1 << 16;
@@ -89,10 +89,10 @@ pub struct Guarded {
 }
 
 impl Guarded {
-    pub fn build(model: &Model, target: Target) -> netkiln_driver::Result<Guarded> {
+    pub fn build(model: &Model, options: &BuildOptions) -> netkiln_driver::Result<Guarded> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join(libloading::library_filename("m"));
-        model.build(&path, &BuildOptions::new().target(target))?;
+        model.build(&path, options)?;
         // SAFETY: the library is the one just built, which has no initializer, and the handler
         // never returns.
         let code = unsafe {
@@ -118,7 +118,8 @@ impl Guarded {
         std::thread::scope(|scope| small.spawn_scoped(scope, call).unwrap().join().unwrap())
     }
 
-    fn call(
+    /// The same on this thread's stack.
+    pub fn call(
         &self,
         inputs: &[netkiln_driver::Tensor],
         threads: i32,

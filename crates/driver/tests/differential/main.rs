@@ -1,7 +1,7 @@
 //! Compiled code against the graph's evaluator, on seeded random problems.
 //!
 //! `NETKILN_TRIALS=100` runs a hundred times as many, and `NETKILN_SEED=N` runs only the one that
-//! failed, or with `A..B` those from A up to B.
+//! failed, or with `A..B` those from A up to B. `NETKILN_DEVICE=gpu` runs them through Vulkan.
 
 mod axis_reductions;
 mod chains;
@@ -10,6 +10,7 @@ mod control;
 mod elementwise;
 mod foreign;
 mod forests;
+mod gpu;
 mod gradients;
 mod graphs;
 mod guarded;

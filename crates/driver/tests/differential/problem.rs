@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::{Range, RangeInclusive};
 
-use netkiln_driver::{Target, TargetExt, TensorExt};
+use netkiln_driver::{BuildOptions, Target, TargetExt, TensorExt};
 use netkiln_graph::{self as graph, Builder, DType, Dim, Expr, Port, Scalar, Symbol, Tensor, Type};
 use netkiln_optimize as optimize;
 
@@ -165,6 +165,16 @@ pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
         inputs.iter().map(netkiln_driver::Tensor::from_view).collect();
     let (rewritten, _) = optimize::optimize(model.clone(), &optimize::Options::default())
         .map_err(|error| error.to_string())?;
+    if std::env::var("NETKILN_DEVICE").is_ok_and(|device| device == "gpu") {
+        return crate::gpu::builds(model, &rewritten).into_iter().try_for_each(
+            |(form, model, options, touching)| {
+                let library =
+                    Guarded::build(&model, &options).map_err(|error| format!("{form}: {error}"))?;
+                agrees(&library.call(&inputs, 1, touching), &expected)
+                    .map_err(|why| format!("{form}: {why}"))
+            },
+        );
+    }
     let (triple, cpu) = (std::env::var("NETKILN_TARGET").ok(), std::env::var("NETKILN_CPU").ok());
     let target = Target::new(
         triple.as_deref(),
@@ -189,33 +199,36 @@ pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
                 .map_err(|why| format!("{form}: {why}"))?;
             continue;
         }
-        let library = Guarded::build(&model, target).map_err(|error| format!("{form}: {error}"))?;
-        match (library.run(&inputs, 1, Touching::End), &expected) {
-            (Ok(actual), Ok(expected)) => {
-                for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-                    compare(actual, expected)
-                        .map_err(|why| format!("{form}: output {index} {why}"))?;
-                }
-                let bits = |tensors: &[Tensor]| {
-                    tensors.iter().map(Tensor::to_dense_bytes).collect::<Vec<_>>()
-                };
-                if library.run(&inputs, 3, Touching::Start).map(|again| bits(&again))
-                    != Ok(bits(&actual))
-                {
-                    return Err(format!("{form}: three threads give other bits than one"));
-                }
-            }
-            (Err(status), Err(graph::Error::Fault { fault, .. })) if status == fault.status() => {}
-            (actual, expected) => {
-                return Err(format!(
-                    "{form}: {:?}, not {:?}",
-                    actual.err(),
-                    expected.as_ref().err()
-                ));
-            }
+        let library = Guarded::build(&model, &BuildOptions::new().target(target))
+            .map_err(|error| format!("{form}: {error}"))?;
+        let actual = library.run(&inputs, 1, Touching::End);
+        agrees(&actual, &expected).map_err(|why| format!("{form}: {why}"))?;
+        let bits =
+            |tensors: Vec<Tensor>| Vec::from_iter(tensors.iter().map(Tensor::to_dense_bytes));
+        if actual.is_ok() && library.run(&inputs, 3, Touching::Start).map(bits) != actual.map(bits)
+        {
+            return Err(format!("{form}: three threads give other bits than one"));
         }
     }
     Ok(())
+}
+
+/// Whether a call gave the evaluator's outputs, or the status of its fault.
+fn agrees(
+    actual: &Result<Vec<Tensor>, i32>,
+    expected: &graph::Result<Vec<Tensor>>,
+) -> Result<(), String> {
+    match (actual, expected) {
+        (Ok(actual), Ok(expected)) => {
+            actual.iter().zip(expected).enumerate().try_for_each(|(index, (actual, expected))| {
+                compare(actual, expected).map_err(|why| format!("output {index} {why}"))
+            })
+        }
+        (Err(status), Err(graph::Error::Fault { fault, .. })) if *status == fault.status() => {
+            Ok(())
+        }
+        _ => Err(format!("{:?}, not {:?}", actual.as_ref().err(), expected.as_ref().err())),
+    }
 }
 
 /// Integers are exact. Floats may differ by rounding, which for a sum is relative to its largest

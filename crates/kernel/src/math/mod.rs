@@ -4,7 +4,7 @@
 //! multiply-add. A scalar gets the same result as a lane.
 
 mod activation;
-mod coefficients;
+pub mod coefficients;
 mod exponential;
 mod logarithm;
 mod periodic;

@@ -148,8 +148,7 @@ impl<'m> Library<'m> {
                 Platform::Android => {
                     entries.push((elf::DT_NEEDED, symbols.names.add(ANDROID_LIBC).into()))
                 }
-                _ if module.imports.iter().all(|import| import.starts_with(USER_IMPORT_PREFIX)) => {
-                }
+                _ if module.imports.iter().all(|import| is_unversioned(import)) => {}
                 _ => {
                     sections.extend(self.versions(symbols.count, &mut symbols.names, &mut entries))
                 }
@@ -217,7 +216,7 @@ impl<'m> Library<'m> {
         let mut libraries = BTreeMap::<&str, BTreeMap<&str, elf::VersionIndex>>::new();
         let mut of_symbols = vec![elf::VER_NDX_LOCAL];
         for import in &self.module.imports {
-            if import.starts_with(USER_IMPORT_PREFIX) {
+            if is_unversioned(import) {
                 of_symbols.push(elf::VER_NDX_GLOBAL);
                 continue;
             }
@@ -288,4 +287,10 @@ impl<'m> Library<'m> {
         ]);
         segments
     }
+}
+
+/// Whether an import is left to whatever the process has. `dlopen` and `dlsym` moved from `libdl`
+/// to `libc` in glibc 2.34, so to name either would add a dependency or rule out older systems.
+fn is_unversioned(import: &str) -> bool {
+    import.starts_with(USER_IMPORT_PREFIX) || ["dlopen", "dlsym"].contains(&import)
 }

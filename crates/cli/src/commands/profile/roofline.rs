@@ -1,12 +1,10 @@
-//! The limits of this CPU, measured by small models that do nothing but multiply, or nothing but
-//! move memory.
+//! The limits of this CPU or GPU, measured by small models that do nothing but multiply, or
+//! nothing but move memory.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use netkiln_driver::{
-    BuildOptions, DType, Model, ModelOptions, Port, Result, StepInfo, Target, Tensor,
-};
+use netkiln_driver::{BuildOptions, DType, Model, ModelOptions, Port, Result, StepInfo, Tensor};
 use serde_json::{Value, json};
 
 use crate::table::amount;
@@ -32,7 +30,7 @@ pub struct Roofline {
 }
 
 /// The seconds of the quickest call of a model, given as the lines that compute `%y`.
-fn quickest(lines: &str, target: &Target, threads: usize) -> Result<f64> {
+fn quickest(lines: &str, options: &BuildOptions, threads: usize) -> Result<f64> {
     let model = Model::from_bytes(
         format!("kiln 1\n{lines}\noutput \"y\" = %y\n").into_bytes(),
         &ModelOptions::new(),
@@ -47,9 +45,7 @@ fn quickest(lines: &str, target: &Target, threads: usize) -> Result<f64> {
         )
     };
     let inputs: Vec<Tensor> = model.signature().inputs.iter().map(filled).collect::<Result<_>>()?;
-    let mut session = model
-        .compile(&BuildOptions::new().name("roofline").target(target.clone()))?
-        .session(threads)?;
+    let mut session = model.compile(&options.clone().name("roofline"))?.session(threads)?;
     let mut call = session.prepare(&inputs)?;
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < 4 || start.elapsed() < PROBE_TIME {
@@ -60,29 +56,29 @@ fn quickest(lines: &str, target: &Target, threads: usize) -> Result<f64> {
     Ok(times.into_iter().fold(f64::INFINITY, f64::min))
 }
 
-fn peak([left, right]: [&str; 2], target: &Target, threads: usize) -> Result<f64> {
+fn peak([left, right]: [&str; 2], options: &BuildOptions, threads: usize) -> Result<f64> {
     let [rows, depth, columns] = [PRODUCT[0] * threads, PRODUCT[1], PRODUCT[2]];
     let lines = format!(
         "input %x \"x\": {left}[{}]\n%a = reshape %x shape=[{rows}, {depth}]\n\
          %w = constant {right}[{depth},{columns}] 3\n%y = matmul %a, %w",
         rows * depth
     );
-    Ok((2 * rows * depth * columns) as f64 / quickest(&lines, target, threads)?)
+    Ok((2 * rows * depth * columns) as f64 / quickest(&lines, options, threads)?)
 }
 
 /// The better of reading alone and of reading and writing.
-fn bandwidth(bytes: usize, target: &Target, threads: usize) -> Result<f64> {
+fn bandwidth(bytes: usize, options: &BuildOptions, threads: usize) -> Result<f64> {
     let (floats, row) = (bytes / 4, 4096);
     let read = format!(
         "input %x \"x\": f32[{floats}]\n%a = reshape %x shape=[{}, {row}]\n%y = reduce %a kind=sum axes=[1]",
         floats / row
     );
     let copy = format!("input %x \"x\": f32[{}]\n%y = neg %x", floats / 2);
-    Ok(bytes as f64 / quickest(&read, target, threads)?.min(quickest(&copy, target, threads)?))
+    Ok(bytes as f64 / quickest(&read, options, threads)?.min(quickest(&copy, options, threads)?))
 }
 
 impl Roofline {
-    pub fn measure(steps: &[StepInfo], target: &Target, threads: usize) -> Result<Roofline> {
+    pub fn measure(steps: &[StepInfo], options: &BuildOptions, threads: usize) -> Result<Roofline> {
         let threads = threads.min(std::thread::available_parallelism().map_or(1, usize::from));
         let sizes = [
             (WORKING_SETS[0] * threads).min(WORKING_SETS[1] / 2),
@@ -97,10 +93,12 @@ impl Roofline {
         let has_integers = steps.iter().any(|step| step.multiplies_integers);
         Ok(Roofline {
             weight_bytes,
-            float_peak: peak(["f32", "f32"], target, threads)?,
-            integer_peak: has_integers.then(|| peak(["i16", "i8"], target, threads)).transpose()?,
+            float_peak: peak(["f32", "f32"], options, threads)?,
+            integer_peak: has_integers
+                .then(|| peak(["i16", "i8"], options, threads))
+                .transpose()?,
             bandwidths: needed
-                .map(|&size| Ok((size, bandwidth(size, target, threads)?)))
+                .map(|&size| Ok((size, bandwidth(size, options, threads)?)))
                 .collect::<Result<_>>()?,
         })
     }

@@ -128,7 +128,7 @@ impl Submissions {
         let (shader, count) = (&dispatch.shader, self.shaders.len());
         *self.shaders.entry(shader.variants.clone()).or_insert_with(|| {
             let variant = |(need, text): &(Need, String)| {
-                let code = translate(text, self.interface)
+                let code = translate(text, *need, self.interface)
                     .unwrap_or_else(|why| panic!("a shader is invalid: {why}"));
                 Variant { need: *need, code }
             };

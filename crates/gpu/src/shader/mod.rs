@@ -8,6 +8,7 @@ pub mod arithmetic;
 mod formula;
 mod position;
 mod source;
+mod spirv;
 mod translate;
 mod writer;
 

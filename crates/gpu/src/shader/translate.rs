@@ -3,12 +3,13 @@
 use naga::back::{spv, wgsl};
 use naga::compact::{KeepUnused, compact};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+use netkiln_runtime::gpu::Need;
 
-use super::source;
+use super::{source, spirv};
 use crate::options::Interface;
 
 /// An error is a fault in the text.
-pub fn translate(text: &str, interface: Interface) -> Result<Vec<u8>, String> {
+pub fn translate(text: &str, need: Need, interface: Interface) -> Result<Vec<u8>, String> {
     let text = source::linked(source::unrolled(text));
     let mut module =
         naga::front::wgsl::parse_str(&text).map_err(|why| why.emit_to_string(&text))?;
@@ -24,7 +25,8 @@ pub fn translate(text: &str, interface: Interface) -> Result<Vec<u8>, String> {
     }
     // The kernels stay within their bounds, write shared memory before they read it, and end.
     let options = spv::Options {
-        lang_version: (1, 3),
+        // Only from 1.6 on is every subgroup sure to be full, as cooperative matrices need.
+        lang_version: if need.is_of_matrices() { (1, 6) } else { (1, 3) },
         flags: spv::WriterFlags::empty(),
         zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
         force_loop_bounding: false,
@@ -33,5 +35,5 @@ pub fn translate(text: &str, interface: Interface) -> Result<Vec<u8>, String> {
         ..spv::Options::default()
     };
     let words = spv::write_vec(&module, &info, &options, None).map_err(|why| why.to_string())?;
-    Ok(words.into_iter().flat_map(u32::to_le_bytes).collect())
+    Ok(spirv::mended(&words).into_iter().flat_map(u32::to_le_bytes).collect())
 }

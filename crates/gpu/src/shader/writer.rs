@@ -185,12 +185,8 @@ impl Writer {
         let is_usable =
             |body: &(Need, String)| interface == Interface::Vulkan || body.0 == Need::Nothing;
         let whole = |(need, body): (Need, String)| {
-            let enabled = match need {
-                Need::Matrices8 | Need::Matrices16 => {
-                    "enable f16;\nenable wgpu_cooperative_matrix;\n"
-                }
-                Need::Nothing | Need::Subgroups => "",
-            };
+            let enabled = "enable f16;\nenable wgpu_cooperative_matrix;\n";
+            let enabled = if need.is_of_matrices() { enabled } else { "" };
             (need, [enabled, &common, &body, &entry(need, &guard)].concat())
         };
         let variants = bodies.into_iter().filter(is_usable).map(whole).collect();

@@ -65,6 +65,12 @@ pub enum Need {
     Matrices16 = 4,
 }
 
+impl Need {
+    pub fn is_of_matrices(self) -> bool {
+        matches!(self, Need::Matrices8 | Need::Matrices16)
+    }
+}
+
 /// The room that a tensor has on the device.
 #[derive(Clone, Copy, Debug)]
 pub struct Region {

@@ -59,7 +59,7 @@ impl Host<'_> {
         f.require(loader.ne(0), "this system has no Vulkan loader");
         f.if_well(|| {
             let create = find(b.index(0), f.text("vkCreateInstance"));
-            let application = structure!(f, api::APPLICATION, api_version: api::version(2));
+            let application = structure!(f, api::APPLICATION, api_version: api::version(3));
             let info = structure!(f, api::INSTANCE, p_application_info: application);
             let (handle, missing) = (f.cell(0), "this system has no driver for Vulkan 1.1");
             f.require(create.ne(0), missing);
@@ -165,7 +165,7 @@ impl Host<'_> {
             let size = f.read(subgroups, &api::SUBGROUPS, "subgroup_size");
             let may_have = has_subgroups
                 & size.le(MAX_INVOCATIONS / MATRIX_SUBGROUPS)
-                & f.read(properties, &api::PROPERTIES, "api_version").ge(api::version(2))
+                & f.read(properties, &api::PROPERTIES, "api_version").ge(api::version(3))
                 & limit(f, properties, "max_compute_shared_memory_size").ge(MATRIX_SHARED_BYTES)
                 & f.function("GetPhysicalDeviceCooperativeMatrixPropertiesKHR").ne(0)
                 & has_matrix_extension(f, physical);

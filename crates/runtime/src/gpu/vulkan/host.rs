@@ -10,7 +10,7 @@ use netkiln_kernel::{Builder, Convert, Element, Global, Machine, Op, Operand, Pr
 use super::api::{self, FUNCTIONS, Structure};
 use super::tables::Tables;
 use crate::context::ALIGNMENT;
-use crate::gpu::manifest::{Manifest, Need};
+use crate::gpu::manifest::Manifest;
 use crate::gpu::state;
 use crate::text::c_strings;
 
@@ -31,7 +31,7 @@ pub enum Entry {
     Device,
     Family,
     Queue,
-    /// The bits of each [`Need`] that the device meets.
+    /// The bits of each [need](crate::gpu::Need) that the device meets.
     Met,
     MaxRange,
     /// The nanoseconds in a tick, as the bits of an `F32`, and the bits of a timestamp that count.
@@ -110,7 +110,7 @@ impl<'a> Host<'a> {
 
     pub fn wants_matrices(&self) -> bool {
         let mut variants = self.manifest.shaders.iter().flat_map(|shader| &shader.variants);
-        variants.any(|variant| matches!(variant.need, Need::Matrices8 | Need::Matrices16))
+        variants.any(|variant| variant.need.is_of_matrices())
     }
 
     /// Adds a function of a context and `PARAMS` more.

@@ -5,7 +5,7 @@ use netkiln_graph::{Dim, Reduction, Symbol};
 use netkiln_plan::affine::{count, dim, is, permuted, typical};
 use netkiln_plan::{
     Affine, AxisReduction, BufferId, Describe, Forest, Formula, Names, Operand, Role, Step, Taps,
-    Task, Term, View,
+    Task, Term, View, Whole,
 };
 
 use crate::micro_kernel::MicroKernel;
@@ -42,6 +42,8 @@ pub enum Work {
     Contraction(Contraction),
     Window(Window),
     Forest(Forest),
+    /// Its blocks, if it has any, are packed in strips of this width.
+    Whole(Whole, usize),
     /// From its input, at each tile's corner, to the transformed tile. The axes are
     /// `[image, row, column, channel]`, counted in tiles.
     WinogradInput(TileTransform),
@@ -192,6 +194,9 @@ impl Task for Kernel {
             Work::Forest(forest) => {
                 forest.views().into_iter().for_each(|view| add(Role::Input, view))
             }
+            Work::Whole(whole, _) => {
+                whole.operands().into_iter().for_each(|(role, view)| add(role, view))
+            }
             Work::Contraction(product) => {
                 add(Role::Left, &product.left);
                 add(Role::Right, &product.right);
@@ -241,6 +246,7 @@ impl Work {
             Work::Map | Work::Scatter => Vec::new(),
             Work::AxisReduction(axis_reduction) => axis_reduction.input.views_mut().collect(),
             Work::Forest(forest) => forest.views_mut().into(),
+            Work::Whole(whole, _) => whole.views_mut(),
             Work::Contraction(product) => vec![&mut product.left, &mut product.right],
             Work::Window(Window { input, combine: Combine::Weighted(filters), .. }) => {
                 vec![input, &mut filters.view]
@@ -265,6 +271,7 @@ impl Kernel {
             Work::Contraction(_) => "product".to_owned(),
             Work::Window(_) => "window".to_owned(),
             Work::Forest(_) => "forest".to_owned(),
+            Work::Whole(whole, _) => whole.name().to_owned(),
             Work::WinogradInput(transform) => format!("winograd{}-input", transform.tile),
             Work::WinogradOutput(transform) => format!("winograd{}-output", transform.tile),
         }

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use netkiln_kernel::{Features, Machine};
-use netkiln_plan::{Decision, Memory, Plan, Result, Role, Task, WeightStore};
+use netkiln_plan::{Decision, Memory, Plan, Result, Role, Task, WeightStore, Whole, Work};
 
 use crate::kernel::Job;
 use crate::layout::{Layouts, Level};
 use crate::micro_kernel::MicroKernel;
+use crate::multiplier::Multiplier;
 use crate::options::Options;
 use crate::program::{self, Emitted, Linkage};
 use crate::{chain, select};
@@ -49,6 +50,9 @@ pub fn schedule(
 fn is_worth_having(Level { plan, machine }: &Level, all: &[Machine]) -> bool {
     let mut wanted = Features::empty();
     for (kernel, _) in plan.tasks() {
+        if matches!(kernel.work, Work::Whole(Whole::Round { .. })) {
+            wanted |= Multiplier::features() & machine.features;
+        }
         let operands = kernel.operands();
         let of = |roles: &[Role]| {
             operands.iter().find(|one| roles.contains(&one.role)).map(|one| one.view.dtype)

@@ -13,6 +13,7 @@ mod kernel;
 mod layout;
 mod levels;
 mod micro_kernel;
+mod multiplier;
 mod options;
 mod pin;
 mod program;

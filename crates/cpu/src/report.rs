@@ -5,7 +5,7 @@ use netkiln_kernel::Machine;
 use netkiln_plan::affine::{typical, typical_count};
 use netkiln_plan::{
     Action, Buffer, BufferId, Buffers, Describe, Launch, Memory, Offload, Operand, Plan, Role,
-    Step, Task,
+    Step, Task, Whole,
 };
 
 use crate::kernel::{Contraction, Job, Kernel, Work};
@@ -89,8 +89,14 @@ impl StepInfo {
         let mut weights = Vec::new();
         for link in step.task().map_or(&[][..], Job::parts).iter().chain([step]) {
             let work = link.task().and_then(Job::kernel).map(|kernel| &kernel.work);
-            let Some(Work::Contraction(Contraction { left, right, .. })) = work else { continue };
-            multiplies_integers |= !left.dtype.is_float();
+            let (right, is_integer) = match work {
+                Some(Work::Contraction(Contraction { left, right, .. })) => {
+                    (right, !left.dtype.is_float())
+                }
+                Some(Work::Whole(Whole::Product { weights, rounds, .. }, _)) => (weights, *rounds),
+                _ => continue,
+            };
+            multiplies_integers |= is_integer;
             if let Buffer::Constant(constant) = &plan.buffers[right.buffer] {
                 weights.push((right.buffer.0, constant.bytes()));
             }
@@ -158,17 +164,14 @@ impl StepInfo {
 fn symbols(step: &Step<Job>) -> Vec<Symbol> {
     match &step.action {
         Action::Run(Job::Kernel(kernel)) => {
-            let depth = if let Work::Contraction(product) = &kernel.work {
-                &product.depth[..]
-            } else {
-                &[]
+            let depth = match &kernel.work {
+                Work::Contraction(product) => {
+                    product.depth.iter().map(|(extent, _)| extent.clone()).collect()
+                }
+                Work::Whole(whole, _) => vec![whole.depth()],
+                _ => Vec::new(),
             };
-            kernel
-                .shape
-                .iter()
-                .chain(depth.iter().map(|(extent, _)| extent))
-                .flat_map(Dim::symbols)
-                .collect()
+            kernel.shape.iter().chain(&depth).flat_map(Dim::symbols).collect()
         }
         Action::Run(Job::Chain(chain)) => {
             let all = chain.blocks.iter().flat_map(|(_, count)| count.symbols());
@@ -214,6 +217,7 @@ fn operations(kernel: &Kernel) -> usize {
         }
         Work::AxisReduction(axis_reduction) => axis_reduction.input.terms.len(),
         Work::Forest(forest) => forest.trees.saturating_mul(forest.depth + 1),
+        Work::Whole(whole, _) => typical(&whole.depth()).saturating_mul(2),
         _ => 0,
     };
     typical_count(&kernel.shape)
@@ -228,6 +232,11 @@ fn bytes(kernel: &Kernel, buffers: &Buffers) -> usize {
             walked.fold(1, |all: usize, (extent, _)| all.saturating_mul(typical(extent)));
         match (&buffers[view.buffer], &kernel.work) {
             (Buffer::Scratch { .. }, _) => elements = 0,
+            (Buffer::Constant(weights), Work::Whole(Whole::Product { .. }, _))
+                if role == Role::Right =>
+            {
+                elements = weights.bytes()
+            }
             (_, Work::Contraction(product)) if role == Role::Right => {
                 elements = product
                     .depth

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use netkiln_graph::Model as Graph;
 use netkiln_import::{Config, Definition, FileNode, Trained};
+use netkiln_optimize::Narrow;
 use netkiln_optimize::gradient::{self, LOOP_BOUND};
 
 use crate::{Error, ModelOptions, Result};
@@ -91,6 +92,7 @@ fn import_options(options: &ModelOptions) -> netkiln_import::Result<netkiln_impo
     let mut import = options.import.clone();
     import.samples.retain(|name, _| !options.derivation.adds_input(name));
     import.wrt = options.derivation.gradients.iter().map(|(_, tensor)| tensor.clone()).collect();
+    import.block_format = options.narrow.map(Narrow::block_format);
     import.trained = Trained::new(&options.trained)?;
     import.operators.definitions = Definition::read_all(&options.definitions)?;
     import.config = options.config.as_deref().map(Config::read).transpose()?;

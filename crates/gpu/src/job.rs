@@ -175,6 +175,7 @@ fn nature(kernel: &Kernel) -> (String, Vec<Dim>, usize) {
             ("window".to_owned(), window.taps.iter().map(|taps| taps.size.into()).collect(), 2)
         }
         Work::Forest(forest) => ("forest".to_owned(), vec![forest.trees.into()], forest.depth + 1),
+        Work::Whole(whole) => (whole.name().to_owned(), vec![whole.depth()], 2),
     }
 }
 

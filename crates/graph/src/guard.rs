@@ -31,6 +31,10 @@ fn guard(b: &Builder, op: &Op, inputs: &[Expr]) {
             b.require_equal(&types[0].element_count(), &result.element_count(), message);
         }
         Op::Slice { start, step, size } => guard_slice(b, &types[0], start, step, size),
+        Op::Attention(_) => {
+            let message = || "there are more queries than keys".to_owned();
+            b.require_at_most(&types[0].shape[0], &types[1].shape[1], message);
+        }
         Op::ConvTranspose { window, .. } => b.require_extents(&window.before),
         Op::Pad { .. } | Op::Conv { .. } | Op::Pool { .. } => b.require_extents(op.dims()),
         _ => {}

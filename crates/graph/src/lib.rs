@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod allowance;
+mod blocks;
 mod builder;
 mod cancellation;
 pub mod compose;
@@ -29,6 +30,7 @@ mod types;
 mod verify;
 
 pub use allowance::Allowance;
+pub use blocks::{Block, BlockFormat, Blocks, Coding};
 pub use builder::{Builder, Expr, Operand, resolve_axis};
 pub use cancellation::{Cancellation, checkpoint};
 pub use dim::{Atom, Dim, Symbol};
@@ -43,8 +45,8 @@ pub use model::{
     DefinedExtent, MAX_NESTING, MAX_NODES, Model, Port, Quantization, Variable, check_node_count,
 };
 pub use op::{
-    Binary, Compare, Forest, Graph, Node, Op, Reduction, Split, TreeNode, Unary, Value, Values,
-    Window,
+    Attention, Binary, BlockProduct, Compare, Forest, Graph, Node, Op, Reduction, Split, TreeNode,
+    Unary, Value, Values, Window,
 };
 pub use origin::{Origin, Source};
 pub use permutation::{inverse_order, is_identity_order, permute};

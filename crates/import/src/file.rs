@@ -30,20 +30,22 @@ pub fn read(path: &Path) -> Result<Bytes> {
 /// As [`read`], unless `check` refuses the start of the file.
 pub(crate) fn read_if(path: &Path, check: impl FnOnce(&[u8]) -> Result<()>) -> Result<Bytes> {
     note_read(path);
-    let open = || {
-        // Checked first, since opening a pipe would wait for a writer.
-        if !path.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let (file, mut head) = (File::open(path)?, Vec::new());
-        (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
-        refuse_lfs_pointer(&head)?;
-        Ok((file, head))
-    };
     let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
-    let (file, head) = open().map_err(unreadable)?;
+    let (file, head) = open(path).map_err(unreadable)?;
     check(&head)?;
     copy(&file).map_err(unreadable)
+}
+
+/// A regular file, and its start.
+pub(crate) fn open(path: &Path) -> io::Result<(File, Vec<u8>)> {
+    // Checked first, since opening a pipe would wait for a writer.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let (file, mut head) = (File::open(path)?, Vec::new());
+    (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+    refuse_lfs_pointer(&head)?;
+    Ok((file, head))
 }
 
 /// Refuses the start of the short text that Git LFS leaves in place of a file that it has not
@@ -120,6 +122,17 @@ impl Files {
     /// Of all of them together.
     pub fn size(&self) -> usize {
         self.size.get()
+    }
+
+    /// Without its folder.
+    pub fn model_name(&self) -> String {
+        let name = self.model.as_deref().and_then(Path::file_name).unwrap_or_default();
+        name.to_string_lossy().into_owned()
+    }
+
+    /// Whether there is a file of this name beside the model.
+    pub fn has(&self, name: &str) -> bool {
+        self.model.as_ref().is_some_and(|model| model.with_file_name(name).exists())
     }
 
     /// Reads a file that must be inside the model's folder, so that a model cannot copy other files

@@ -5,6 +5,8 @@ use crate::{Error, Result};
 
 pub(crate) enum Format {
     Kiln,
+    /// A GGUF file, or the configuration in a Hugging Face folder.
+    Language,
     Onnx,
     Tflite,
     GraphDef,
@@ -27,14 +29,14 @@ const OTHER_FILES: &[(usize, &[u8], &str)] = &[
     ),
     (0, b"\x89HDF", "it is an HDF5 file, such as a Keras model; export the model to ONNX"),
     (0, b"\x93NUMPY", "it is a NumPy array; pass arrays with --input"),
-    (0, b"GGUF", "it is a GGUF file, which holds weights but no graph; export the model to ONNX"),
     (0, b"\x1f\x8b", "it is compressed with gzip; unpack it first"),
     (0, b"\xff\xfe", "it is UTF-16 or UTF-32 text; save it as UTF-8"),
     (0, b"\xfe\xff", "it is UTF-16 text; save it as UTF-8"),
     (
         8,
         b"{\"",
-        "it is a safetensors file, which holds weights but no graph; export the model to ONNX",
+        "it is a safetensors file, which holds weights but no graph; for a language model give its \
+         folder, and export another kind to ONNX",
     ),
 ];
 
@@ -55,6 +57,7 @@ pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
     match bytes.first() {
         None => Err(Error::NotAModel("it is empty".to_owned())),
         Some(_) if has(4, b"TFL3") => Ok(Format::Tflite),
+        Some(_) if has(0, crate::language::GGUF_MARK) => Ok(Format::Language),
         Some(_) if crate::tensorflow_proto::text::is_text_graph(bytes) => Ok(Format::TextGraphDef),
         // Schema version 1, then a meta graph.
         Some(_) if has(0, b"\x08\x01\x12") => Ok(Format::SavedModel),
@@ -64,7 +67,7 @@ pub(crate) fn detect(bytes: &[u8]) -> Result<Format> {
         // The tag of a GraphDef's nodes or of its versions.
         Some(0x0a | 0x22) => Ok(Format::GraphDef),
         Some(_) => Err(Error::NotAModel(
-            "its content is not ONNX, TFLite, TensorFlow or Netkiln's text form".to_owned(),
+            "its content is not ONNX, TFLite, TensorFlow, GGUF or Netkiln's text form".to_owned(),
         )),
     }
 }

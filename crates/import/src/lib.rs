@@ -12,6 +12,7 @@ mod file;
 mod format;
 mod interface;
 mod kiln;
+pub mod language;
 mod onnx;
 mod options;
 mod outline;
@@ -47,10 +48,16 @@ use format::Format;
 /// the file.
 pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     let path = path.as_ref();
-    let file = if path.is_dir() { &path.join(tensorflow::SAVED_MODEL_FILE) } else { path };
+    let (file, format) = match path.is_dir() {
+        true if language::is_folder(path) => {
+            (&*path.join(language::CONFIG_FILE), Some(Format::Language))
+        }
+        true => (&*path.join(tensorflow::SAVED_MODEL_FILE), Some(Format::SavedModel)),
+        false => (path, None),
+    };
     let bytes =
         if path.is_dir() { file::read(file) } else { file::read_if(file, format::check_head) }?;
-    let format = if path.is_dir() { Format::SavedModel } else { format::detect(&bytes)? };
+    let format = format.map_or_else(|| format::detect(&bytes), Ok)?;
     import(format, bytes, Some(file), options)
 }
 
@@ -88,6 +95,7 @@ fn import(format: Format, bytes: Bytes, path: Option<&Path>, options: &Options) 
     let files = &file::Files::new(path, &bytes, &options.allowed_folders);
     let model = match format {
         Format::Kiln => kiln::import(bytes, options),
+        Format::Language => language::import(bytes, files, options),
         Format::Tflite => tflite::import(bytes, files, options),
         Format::GraphDef => tensorflow::import_graph(bytes, files, options),
         Format::TextGraphDef => tensorflow::import_text_graph(&bytes, files, options),

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use globset::{Glob, GlobSet};
-use netkiln_graph::Tensor;
+use netkiln_graph::{BlockFormat, Tensor};
 
 use crate::{Config, Error, Extent, Result, UserOperators, Wiring};
 
@@ -59,6 +59,8 @@ pub struct Options {
     /// `--allow-folder`: where the links that a model's other files are may lead, besides its own
     /// folder.
     pub allowed_folders: Vec<PathBuf>,
+    /// `--weights`, for a language model.
+    pub block_format: Option<BlockFormat>,
     pub operators: UserOperators,
     pub config: Option<Config>,
     /// Set by [`file_nodes`](crate::file_nodes).

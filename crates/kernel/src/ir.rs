@@ -203,7 +203,7 @@ pub enum Convert {
     Bits,
 }
 
-/// Sums of products of narrow lanes, which are added to `VI32` sums. Nothing saturates.
+/// Sums of products of narrow lanes, which are added to wider ones. Nothing saturates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dot {
     /// Each sum gains the products of the two signed 16-bit lanes in its place.
@@ -216,9 +216,19 @@ pub enum Dot {
     /// such columns. The sums are those of the first row with each column, and then those of the
     /// second row.
     Matrices,
+    /// Each sum has 16 bits, and gains the products of the two bytes in its place. The first
+    /// factor's bytes are from 0 to 127, and the second's are signed.
+    BytePairs,
 }
 
 impl Dot {
+    pub const ALL: [Dot; 5] =
+        [Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices, Dot::BytePairs];
+
+    pub fn sums(self) -> Type {
+        if self == Dot::BytePairs { Type::VI16 } else { Type::VI32 }
+    }
+
     /// The type of both factors.
     pub fn factors(self) -> Type {
         if self == Dot::Pairs { Type::VI16 } else { Type::VI8 }
@@ -263,6 +273,9 @@ pub enum Op {
     /// `(x, y)` on `VI32`: the sums of the neighbouring pairs of lanes of `x`, and then those of
     /// `y`.
     AddNeighbours,
+    /// `(table, indices)` on `VI32`: each byte of `indices`, which is below 16, picks a byte from
+    /// the same 128 bits of `table`.
+    Lookup,
     /// `(x, y)` on integer vectors: in each 128 bits, the elements of 1, 2, 4 or 8 `bytes` from the
     /// low or the `high` halves of `x` and `y` in turn.
     Interleave {
@@ -345,6 +358,7 @@ impl Op {
                 | Op::MulAdd
                 | Op::Dot(_)
                 | Op::AddNeighbours
+                | Op::Lookup
                 | Op::Interleave { .. }
                 | Op::Compare(_)
                 | Op::Select

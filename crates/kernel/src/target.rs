@@ -93,6 +93,8 @@ impl Machine {
             Dot::SignedQuads => self.has(Features::DOTPROD),
             Dot::MixedQuads if self.has(Features::AVX512) => self.has(Features::AVX512_VNNI),
             Dot::MixedQuads => self.has(Features::AVX_VNNI),
+            // An x86 with no system is one that C source stands for.
+            Dot::BytePairs => self.architecture == Architecture::X86 && self.system != System::Bare,
             Dot::Matrices => self.has(Features::I8MM),
         }
     }

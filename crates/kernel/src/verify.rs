@@ -176,7 +176,7 @@ impl Verifier<'_> {
                 let fits = constant(1).is_some_and(|count| counts.contains(&count));
                 (fits, "a vector's count must be a constant below the width of a lane")
             }
-            Op::Dot(Dot::Matrices) | Op::Interleave { .. } if lanes < 4 => {
+            Op::Dot(Dot::Matrices) | Op::Lookup | Op::Interleave { .. } if lanes < 4 => {
                 (false, "a vector must have 128 bits")
             }
             Op::Interleave { bytes, .. } => {
@@ -227,7 +227,7 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         (Op::Unary(kind), _) => all_alike(1) && ty.is_float() != (kind == Unary::Not),
         (Op::Binary(kind), _) => all_alike(2) && binary_fits(kind, ty),
         (Op::MulAdd, _) => all_alike(3) && ty.is_float(),
-        (Op::AddNeighbours | Op::Interleave { .. }, _) => all_alike(2) && ty == VI32,
+        (Op::AddNeighbours | Op::Lookup | Op::Interleave { .. }, _) => all_alike(2) && ty == VI32,
         (Op::Compare(kind), &[x, y]) => {
             let is_defined = match kind {
                 Compare::Eq | Compare::Ne => true,
@@ -263,7 +263,7 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
 
 /// For an operation that takes or gives a narrow vector.
 fn narrow_fits(op: Op, args: &[Type], results: &[Type]) -> bool {
-    use Type::{Index, VI8, VI16, VI32};
+    use Type::{Index, VI8, VI16};
     let filled_by = |element: Element| match element {
         Element::I8 | Element::U8 => Some(VI8),
         Element::I16 | Element::U16 => Some(VI16),
@@ -275,7 +275,9 @@ fn narrow_fits(op: Op, args: &[Type], results: &[Type]) -> bool {
             Binary::Mul | Binary::Shl | Binary::Shr => ty == VI16,
             _ => binary_fits(kind, ty),
         },
-        (Op::Dot(kind), &[a, b, VI32], [VI32]) => [a, b] == [kind.factors(); 2],
+        (Op::Dot(kind), &[a, b, sums], &[ty]) => {
+            [a, b] == [kind.factors(); 2] && [sums, ty] == [kind.sums(); 2]
+        }
         (Op::Interleave { .. }, &[x, y], &[ty]) => (x, y) == (ty, ty),
         (Op::Convert(Convert::Bits), [from], [to]) => {
             from.is_integer_vector() && to.is_integer_vector()

@@ -1,6 +1,9 @@
 //! Stores weights in fewer bits. The arithmetic stays in floats.
 
-use netkiln_graph::{DType, Dim, Expr, Model, Node, Op, Origin, Result, Tensor, Unary};
+use netkiln_graph::compose::block_product;
+use netkiln_graph::{
+    BlockFormat, Blocks, DType, Dim, Expr, Model, Node, Op, Origin, Result, Tensor, Unary,
+};
 
 use crate::rewriter::replace;
 
@@ -18,6 +21,17 @@ pub enum Narrow {
     /// With a scale for each block of each output channel. Tables, and weights of an odd depth,
     /// take 8 bits.
     Int4,
+}
+
+impl Narrow {
+    /// What it means for weights that are in blocks.
+    pub fn block_format(self) -> BlockFormat {
+        match self {
+            Narrow::F16 => BlockFormat::F16,
+            Narrow::Int8 => BlockFormat::Q8_0,
+            Narrow::Int4 => BlockFormat::Q4_0,
+        }
+    }
 }
 
 /// Narrows the constant weights of contractions, and the tables that rows are gathered from.
@@ -75,6 +89,8 @@ fn narrowed<'b>(node: &Node, inputs: &[Expr<'b>], to: Narrow) -> Option<Expr<'b>
         false => b.emit(node.op.clone(), &[inputs[0], narrow.unary(Unary::Keep).cast(DType::F32)]),
     };
     let depth = tensor.shape()[tensor.shape().len() - 2];
+    let is_matrix =
+        node.op == Op::MatMul && wide.shape()[..wide.rank() - 2].iter().all(Dim::is_one);
     Some(match to {
         Narrow::F16 => {
             let fits = tensor.to_vec::<f32>().iter().all(|value| value.abs() <= 65504.0);
@@ -84,6 +100,12 @@ fn narrowed<'b>(node: &Node, inputs: &[Expr<'b>], to: Narrow) -> Option<Expr<'b>
             let (bytes, scales) = bytes_by_column(&tensor.transposed(&[1, 0]))?;
             apply(b.constant(bytes.transposed(&[1, 0])))
                 * b.constant(scales).unsqueeze(&[1]).gather(0, inputs[1])
+        }
+        Narrow::Int4 if is_matrix && depth.is_multiple_of(BLOCK) => {
+            let (values, columns) = (tensor.to_vec::<f32>(), tensor.len() / depth);
+            let column = |first: usize| values[first..].iter().step_by(columns).copied().collect();
+            let blocks = Blocks::quantize(to.block_format(), (0..columns).map(column)).ok()?;
+            block_product(inputs[0], &blocks, false)
         }
         Narrow::Int4 if depth.is_multiple_of(2) => {
             b.emit(node.op.clone(), &[inputs[0], from_nibbles(wide, &tensor, depth)?])

@@ -8,6 +8,7 @@ use netkiln_graph::{DType, Dim, Encoded, Tensor};
 
 use crate::affine::Affine;
 use crate::node_table::NodeTable;
+use crate::strips::BlockStrips;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
@@ -20,6 +21,8 @@ pub enum Source {
     Transformed(Box<FilterTransform>),
     /// Words of `i32`.
     Nodes(Box<NodeTable>),
+    /// Bytes.
+    Strips(Box<BlockStrips>),
 }
 
 /// Dense filters of `[taps, taps, rest]`, with each of their first two axes multiplied by a matrix.
@@ -42,6 +45,7 @@ impl Source {
             Source::Transformed(transform) if transform.filters.dtype().is_float() => DType::F32,
             Source::Transformed(_) => DType::I16,
             Source::Nodes(_) => DType::I32,
+            Source::Strips(_) => DType::U8,
         }
     }
 
@@ -50,6 +54,7 @@ impl Source {
         match self {
             Source::Tensor(_) | Source::Nodes(_) => self.decoded_bytes(),
             Source::Encoded(weights) => weights.stored_bytes(),
+            Source::Strips(strips) => strips.blocks.bytes().len(),
             Source::Transformed(transform) => transform.filters.source.stored_bytes(),
         }
     }
@@ -63,6 +68,7 @@ impl Source {
                 transform.filters.elements / 9 * transform.matrix.len().pow(2)
             }
             Source::Nodes(table) => table.words(),
+            Source::Strips(strips) => strips.bytes(),
         })
     }
 
@@ -72,6 +78,7 @@ impl Source {
             Source::Encoded(weights) => Vec::from(weights.decode().into_raw()).into(),
             Source::Transformed(transform) => transform.apply().into(),
             Source::Nodes(table) => table.pack().into(),
+            Source::Strips(strips) => strips.pack().flatten().collect(),
         }
     }
 }
@@ -87,6 +94,7 @@ impl Hash for Source {
             Source::Encoded(weights) => weights.hash(state),
             Source::Transformed(transform) => transform.hash(state),
             Source::Nodes(table) => table.hash(state),
+            Source::Strips(strips) => strips.hash(state),
         }
     }
 }
@@ -155,6 +163,14 @@ impl Constant {
 
     pub fn bytes(&self) -> usize {
         self.elements * self.dtype().size()
+    }
+
+    /// [`Constant::pack`], in runs if it may be too large to hold twice. An empty constant has none.
+    pub(crate) fn runs(&self) -> Box<dyn Iterator<Item = Cow<'_, [u8]>> + '_> {
+        match &self.source {
+            Source::Strips(strips) => Box::new(strips.pack().map(Cow::from)),
+            _ => Box::new((self.elements > 0).then(|| self.pack()).into_iter()),
+        }
     }
 
     /// At least [`Constant::bytes`] of them.

@@ -7,6 +7,7 @@ use crate::buffer::View;
 use crate::forest::Forest;
 use crate::formula::{Formula, Term};
 use crate::task::{Operand, Role, Task};
+use crate::whole::Whole;
 
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -26,6 +27,7 @@ pub enum Work {
     Product(Product),
     Window(Window),
     Forest(Forest),
+    Whole(Whole),
 }
 
 /// A pass along some axes of the kernel's shape, for each coordinate of the others.
@@ -173,6 +175,9 @@ impl Task for Kernel {
             Work::Forest(forest) => {
                 forest.views().into_iter().for_each(|view| add(Role::Input, view))
             }
+            Work::Whole(whole) => {
+                whole.operands().into_iter().for_each(|(role, view)| add(role, view))
+            }
             Work::Product(product) => {
                 add(Role::Left, &product.left);
                 add(Role::Right, &product.right);
@@ -193,6 +198,7 @@ impl Task for Kernel {
             Work::Map | Work::Scatter => {}
             Work::AxisReduction(axis_reduction) => views.extend(axis_reduction.input.views_mut()),
             Work::Forest(forest) => views.extend(forest.views_mut()),
+            Work::Whole(whole) => views.extend(whole.views_mut()),
             Work::Product(product) => views.extend([&mut product.left, &mut product.right]),
             Work::Window(Window { input, combine: Combine::Weighted(weights), .. }) => {
                 views.extend([input, weights])
@@ -214,6 +220,7 @@ impl Task for Kernel {
             Work::Forest(forest) => {
                 rank == 2 && forest.views().iter().all(|view| is_over(view, rank))
             }
+            Work::Whole(whole) => whole.operands().iter().all(|(_, view)| is_over(view, rank)),
             Work::Product(Product { depth, left, right, .. }) => {
                 rank > 0
                     && [left, right].iter().all(|view| is_over(view, rank + depth.len()))

@@ -38,6 +38,7 @@ impl Describe for Kernel {
                 format!(" by {:?}{}", product.depth, names.operands(&self.operands())),
             ),
             Work::Forest(_) => ("forest".to_owned(), names.operands(&self.operands())),
+            Work::Whole(whole) => (whole.name().to_owned(), names.operands(&self.operands())),
             Work::Window(_) => ("window".to_owned(), names.operands(&self.operands())),
         };
         format!("{kind} {:?}{read} {{{}}}", self.shape, names.formula(&self.store))

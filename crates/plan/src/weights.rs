@@ -78,25 +78,31 @@ impl Weights {
         self.size
     }
 
-    /// Threads take turns at packing, each one constant ahead of the writing.
+    /// Threads take turns at packing, each a little ahead of the writing.
     pub fn write_to(&self, out: &mut dyn io::Write) -> io::Result<()> {
         thread::scope(|scope| {
             let packer = |first: usize| {
                 let (sender, packed) = sync_channel(0);
-                let mut own = self.constants.keys().skip(first).step_by(PACKERS);
-                let pack_all =
-                    move || own.try_for_each(|constant| sender.send(constant.pack())).is_ok();
+                let own = self.constants.keys().skip(first).step_by(PACKERS);
+                let pack_all = move || {
+                    own.flat_map(Constant::runs).try_for_each(|run| sender.send(run)).is_ok()
+                };
                 thread::Builder::new().spawn_scoped(scope, pack_all).ok().map(|_| packed)
             };
             let packers: Vec<_> = (0..PACKERS).map(packer).collect();
             self.constants.keys().zip(packers.iter().cycle()).try_for_each(|(constant, packer)| {
-                netkiln_graph::checkpoint();
-                let packed = match packer {
-                    Some(packer) => packer.recv().map_err(io::Error::other)?,
+                let mut runs: Box<dyn Iterator<Item = _>> = match packer {
+                    Some(packer) => Box::new(packer.iter()),
                     // A thread that cannot start leaves its share to this one.
-                    None => constant.pack(),
+                    None => constant.runs(),
                 };
-                out.write_all(&packed[..constant.bytes()])?;
+                let mut left = constant.bytes();
+                while left > 0 {
+                    netkiln_graph::checkpoint();
+                    let run = runs.next().ok_or_else(|| io::Error::other("packing stopped"))?;
+                    out.write_all(&run[..left.min(run.len())])?;
+                    left = left.saturating_sub(run.len());
+                }
                 out.write_all(
                     &[0; ALIGNMENT]
                         [..constant.bytes().next_multiple_of(ALIGNMENT) - constant.bytes()],

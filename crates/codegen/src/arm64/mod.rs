@@ -173,6 +173,10 @@ impl Selector<'_> {
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
             Op::MulAdd => self.mul_add(inst),
             Op::Dot(kind) => self.dot(kind, args[0], args[1], args[2]),
+            Op::Lookup => {
+                let inputs = self.regs(args);
+                self.neon(opcode::lanes::TBL, &inputs)
+            }
             Op::AddNeighbours => {
                 let inputs = self.regs(args);
                 self.neon(opcode::lanes::ADDP, &inputs)

@@ -157,6 +157,7 @@ pub mod lanes {
     pub const SDOT: u32 = 0x4e80_9400;
     pub const SDOT_BY_FIRST: u32 = 0x4f80_e000;
     pub const SMMLA: u32 = 0x4e80_a400;
+    pub const TBL: u32 = 0x4e00_0000;
     pub const ADDP: u32 = 0x4ea0_bc00;
     pub const ZIP1: u32 = 0x4e80_3800;
     pub const ZIP2: u32 = 0x4e80_7800;

@@ -53,6 +53,7 @@ pub fn arithmetic(op: Op, operands: &Operands, ty: Type) -> Option<String> {
         Op::Binary(kind) => binary(kind, operands)?,
         Op::MulAdd => call("mul_add", ty),
         Op::Dot(Dot::Pairs) => format!("nk_dot_pairs({})", x.join(", ")),
+        Op::Lookup => format!("nk_lookup({})", x.join(", ")),
         Op::AddNeighbours => format!("nk_add_neighbours({})", x.join(", ")),
         Op::Compare(kind) => call(&lower_case(kind), from),
         Op::Select if from == Type::Bool => format!("{} ? {} : {}", x[0], x[1], x[2]),

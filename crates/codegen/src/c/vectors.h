@@ -373,3 +373,19 @@ NK_STATIC nk_vi nk_add_neighbours(nk_vi a, nk_vi b) {
   memcpy(&a, lanes, sizeof a);
   return a;
 }
+
+NK_STATIC nk_vi nk_lookup(nk_vi table, nk_vi indices) {
+  uint32_t entries[NK_LANES], lanes[NK_LANES];
+  memcpy(entries, &table, sizeof table);
+  memcpy(lanes, &indices, sizeof indices);
+  for (unsigned i = 0; i < NK_LANES; i++) {
+    uint32_t picked = 0;
+    for (unsigned shift = 0; shift < 32; shift += 8) {
+      uint32_t index = lanes[i] >> shift & 15;
+      picked |= (entries[(i / 4 * 4 + index / 4) % NK_LANES] >> index % 4 * 8 & 255) << shift;
+    }
+    lanes[i] = picked;
+  }
+  memcpy(&indices, lanes, sizeof indices);
+  return indices;
+}

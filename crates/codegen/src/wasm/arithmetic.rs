@@ -24,6 +24,7 @@ impl Body<'_> {
                 .zip(direct(Binary::Add, ty))
                 .map(|(multiply, add)| vec![arg(0), arg(1), multiply, arg(2), add]),
             Op::Dot(Dot::Pairs) => Some(vec![arg(0), arg(1), I32x4DotI16x8S, arg(2), I32x4Add]),
+            Op::Lookup => Some(vec![arg(0), arg(1), I8x16Swizzle]),
             Op::AddNeighbours => Some(vec![
                 arg(0),
                 arg(1),

@@ -180,6 +180,10 @@ impl Selector<'_> {
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
             Op::MulAdd => self.mul_add(inst),
             Op::Dot(kind) => self.dot(kind, args[0], args[1], args[2]),
+            Op::Lookup => {
+                let (table, indices) = (self.reg(args[0]), self.reg(args[1]));
+                self.define(Mnemonic::Vpshufb, table.bytes, &[table.into(), indices.into()])
+            }
             Op::AddNeighbours => self.add_neighbours(args[0], args[1]),
             Op::Interleave { bytes, high } => self.interleave(args[0], args[1], bytes, high),
             Op::Compare(kind) if is_integer => {

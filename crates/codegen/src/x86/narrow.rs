@@ -65,6 +65,12 @@ impl Selector<'_> {
     }
 
     pub(super) fn dot(&mut self, kind: Dot, a: Value, b: Value, sums: Value) -> Reg {
+        if kind == Dot::BytePairs {
+            let (a, b) = (self.reg(a), self.narrow_operand(b));
+            let products = self.define(Vpmaddubsw, a.bytes, &[a.into(), b]);
+            let sums = self.narrow_operand(sums);
+            return self.define(Vpaddw, a.bytes, &[products.into(), sums]);
+        }
         // Only the signed factor of `vpdpbusd` can be in memory.
         let (a, b) = if kind == Dot::Pairs { self.memory_last(a, b) } else { (a, b) };
         // VNNI brings both instructions.
@@ -78,6 +84,9 @@ impl Selector<'_> {
         }
         let (a, b) = (self.reg(a), self.narrow_operand(b));
         let products = self.define(Vpmaddwd, a.bytes, &[a.into(), b]);
+        if self.usage.constant(sums) == Some(0) {
+            return products;
+        }
         if self.is_in_memory(sums) {
             let sums = self.operand(sums);
             return self.define(Vpaddd, a.bytes, &[products.into(), sums]);

@@ -110,7 +110,10 @@ impl<'b> Frame<'b> {
     /// `value` in the first `count` lanes, and `rest` in the others.
     pub fn first_lanes(&self, count: Option<Val<'b>>, value: Val<'b>, rest: Val<'b>) -> Val<'b> {
         let Some(count) = count else { return value };
-        let numbers = self.b.load_vector(Element::I32, self.b.address(self.lane_numbers), None);
-        numbers.lt(count.to(Type::I32).splat()).select(value, rest)
+        self.lane_numbers().lt(count.to(Type::I32).splat()).select(value, rest)
+    }
+
+    pub fn lane_numbers(&self) -> Val<'b> {
+        self.b.load_vector(Element::I32, self.b.address(self.lane_numbers), None)
     }
 }

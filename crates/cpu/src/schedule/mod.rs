@@ -1,7 +1,9 @@
 //! Schedules: how each kind of work is cut into tasks, blocks and register tiles, and the code for
 //! one task.
 
+mod attention;
 mod axis_reduction;
+mod blocks;
 mod contract;
 mod forest;
 mod loops;
@@ -12,8 +14,8 @@ mod winograd;
 
 use netkiln_graph::Dim;
 use netkiln_kernel::{Element, Machine, Val};
-use netkiln_plan::View;
 use netkiln_plan::affine::typical;
+use netkiln_plan::{BlockStrips, View, Whole};
 
 pub use self::loops::unravel;
 use crate::emit::{Frame, Point};
@@ -60,9 +62,32 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
         Work::Contraction(_) => contract::choose,
         Work::Window(_) => window::choose,
         Work::Forest(_) => forest::choose,
+        Work::Whole(..) => choose_whole,
         Work::WinogradInput(_) | Work::WinogradOutput(_) => winograd::choose,
     };
     choose(kernel.clone(), machine)
+}
+
+fn choose_whole(kernel: Kernel, machine: &Machine) -> Scheduled {
+    let Kernel { shape, work: Work::Whole(whole, width), store } = kernel else {
+        unreachable!("chosen by its work")
+    };
+    match whole {
+        Whole::Round { input } => {
+            blocks::round::choose(shape, input, store.target().clone(), machine)
+        }
+        Whole::Product { left, weights, blocks, rounds } => {
+            let strips = BlockStrips { blocks, width };
+            blocks::product::choose((shape, store), [left, weights], (strips, rounds), machine)
+        }
+        Whole::Rows { indices, weights, blocks } => blocks::rows::choose(
+            (shape, store),
+            [indices, weights],
+            BlockStrips { blocks, width },
+            machine,
+        ),
+        Whole::Attention(work) => attention::choose((shape, store), work, machine),
+    }
 }
 
 /// Whether `view` spans so much that it is likely to come from main memory. Prefetching anything

@@ -8,7 +8,10 @@ mod winograd;
 
 use netkiln_graph::{DType, Dim, Origin};
 use netkiln_kernel::Machine;
-use netkiln_plan::{self as plan, Buffer, Buffers, Decision, Plan, Result, View};
+use netkiln_plan::{
+    self as plan, BlockStrips, Buffer, Buffers, Constant, Decision, Plan, Result, Source, View,
+    Whole,
+};
 
 use crate::kernel::{Job, Kernel, Work};
 use crate::layout::{Convolution3x3, Layouts, Level};
@@ -58,6 +61,7 @@ impl Selector<'_> {
             plan::Work::Scatter => Work::Scatter,
             plan::Work::AxisReduction(axis_reduction) => Work::AxisReduction(axis_reduction),
             plan::Work::Forest(forest) => Work::Forest(forest),
+            plan::Work::Whole(whole) => self.whole(whole),
             plan::Work::Window(window) => Work::Window(self.window(&shape, window)?),
             plan::Work::Product(plan::Product { depth, left, right, .. }) => {
                 return match winograd {
@@ -73,6 +77,19 @@ impl Selector<'_> {
         };
         self.run(Kernel { shape, work, store });
         Ok(())
+    }
+
+    /// Blocks are packed alike whatever reads them, and for the widest level.
+    fn whole(&mut self, mut whole: Whole) -> Work {
+        let width = self.layouts.lanes;
+        if let Whole::Product { weights, blocks, .. } | Whole::Rows { weights, blocks, .. } =
+            &mut whole
+        {
+            let strips = BlockStrips { blocks: blocks.clone(), width };
+            let (elements, source) = (strips.bytes(), Source::Strips(strips.into()));
+            weights.buffer = self.buffers.constant(Constant { source, pieces: None, elements });
+        }
+        Work::Whole(whole, width)
     }
 
     fn run(&mut self, kernel: Kernel) {

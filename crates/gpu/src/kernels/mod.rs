@@ -42,6 +42,7 @@ impl Scheduler<'_> {
             Work::Product(product) => self.product(kernel, product)?,
             Work::Window(window) => vec![self.window(kernel, window)?],
             Work::Forest(_) => return Err("its branches depend on the data"),
+            Work::Whole(_) => return Err("it has no shader"),
         })
     }
 }

@@ -63,6 +63,8 @@ fn cost(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> Option<usi
         Op::Forest(forest) => {
             all.saturating_mul(forest.tree_count()).saturating_mul(forest.depth() + 1)
         }
+        Op::BlockProduct(product) => all.saturating_mul(product.weights.depth()),
+        Op::Attention(_) => all.saturating_mul(operands[1].shape()[1]),
         Op::Reduce { .. } => operands[0].len(),
         Op::Scatter { .. } => operands[1].len().max(operands[2].len()),
         _ => 0,

@@ -70,14 +70,26 @@ pub fn masked_softmax<'b>(scores: Expr<'b>, bias: Expr<'b>) -> Expr<'b> {
 /// A pair is two neighbours if `interleaved`, and otherwise a feature from each half.
 pub fn rotate_pairs<'b>(x: Expr<'b>, cos: Expr<'b>, sin: Expr<'b>, interleaved: bool) -> Expr<'b> {
     let pairs = cos.dim(cos.rank().saturating_sub(1));
-    let (turned, cos, sin) = (x.widen().narrow(3, 0, &pairs * 2), cos.widen(), sin.widen());
-    let (second, step) = if interleaved { (Dim::ONE, 2) } else { (pairs.clone(), 1) };
-    let [a, b] = [Dim::ZERO, second].map(|start| turned.stride(3, start, step, pairs.clone()));
-    let parts = [a * cos - b * sin, a * sin + b * cos];
+    let parts = rotated_halves(x.widen().narrow(3, 0, &pairs * 2), cos, sin, interleaved);
     let joined = if interleaved {
-        Expr::stack(&parts, 4).reshape(&turned.shape())
+        Expr::stack(&parts, 4).reshape(&[&x.shape()[..x.rank().min(3)], &[&pairs * 2]].concat())
     } else {
         Expr::concat(&parts, 3)
     };
     Expr::concat(&[joined.cast(x.dtype()), x.narrow(3, &pairs * 2, x.dim(3) - &pairs * 2)], 3)
+}
+
+/// The first and the second members of the pairs along the last axis of `x`, once they are rotated
+/// as [`rotate_pairs`] says.
+pub fn rotated_halves<'b>(
+    x: Expr<'b>,
+    cos: Expr<'b>,
+    sin: Expr<'b>,
+    interleaved: bool,
+) -> [Expr<'b>; 2] {
+    let (pairs, last) = (cos.dim(cos.rank().saturating_sub(1)), x.rank().saturating_sub(1));
+    let (second, step) = if interleaved { (Dim::ONE, 2) } else { (pairs.clone(), 1) };
+    let [a, b] = [Dim::ZERO, second].map(|start| x.stride(last, start, step, pairs.clone()));
+    let (cos, sin) = (cos.widen(), sin.widen());
+    [a * cos - b * sin, a * sin + b * cos]
 }

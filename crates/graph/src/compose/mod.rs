@@ -6,6 +6,7 @@
 
 mod activation;
 mod attention;
+mod blocks;
 mod boxes;
 mod einsum;
 mod indexing;
@@ -26,6 +27,7 @@ mod window;
 
 pub use activation::*;
 pub use attention::*;
+pub use blocks::*;
 pub use boxes::*;
 pub use einsum::*;
 pub use indexing::*;

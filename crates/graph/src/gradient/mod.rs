@@ -61,7 +61,15 @@ impl Op {
             Op::Pool { kind, size, window } => {
                 return window::pool_gradient(all, *kind, size, window);
             }
-            Op::Bitcast(_) | Op::Extern { .. } | Op::If { .. } | Op::While { .. } => {
+            Op::BlockProduct(product) => {
+                let all = g.builder().iota(product.weights.rows());
+                g.matmul(crate::compose::block_rows(&product.weights, all))
+            }
+            Op::Attention(_)
+            | Op::Bitcast(_)
+            | Op::Extern { .. }
+            | Op::If { .. }
+            | Op::While { .. } => {
                 return Flow::Undefined;
             }
             Op::Constant(_)
@@ -70,6 +78,7 @@ impl Op {
             | Op::Iota { .. }
             | Op::Compare(_)
             | Op::Forest(_)
+            | Op::BlockRows(_)
             | Op::ArgSort { .. } => {
                 return Flow::Flat;
             }

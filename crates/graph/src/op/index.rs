@@ -21,7 +21,7 @@ pub(super) fn iota(shape: &[usize], axis: usize) -> Tensor {
         .broadcast(shape)
 }
 
-fn check_index_type(indices: &Type) -> Result<()> {
+pub(super) fn check_index_type(indices: &Type) -> Result<()> {
     ensure!(
         matches!(indices.dtype, DType::I32 | DType::I64),
         "indices must be i32 or i64, not {indices}"
@@ -29,7 +29,7 @@ fn check_index_type(indices: &Type) -> Result<()> {
     Ok(())
 }
 
-fn checked_index(index: Scalar, extent: usize) -> Result<usize> {
+pub(super) fn checked_index(index: Scalar, extent: usize) -> Result<usize> {
     usize::try_from(index.as_i64()).ok().filter(|&index| index < extent).ok_or_else(|| {
         Error::Fault {
             fault: Fault::Index,

@@ -1,6 +1,8 @@
 //! The core ops. Each family's file gives its typing rule and its plain evaluation.
 
 mod arithmetic;
+mod attention;
+mod blocks;
 mod contract;
 mod elementwise;
 mod forest;
@@ -13,13 +15,16 @@ mod window;
 use std::hash::{Hash, Hasher};
 
 pub use arithmetic::{Binary, Compare, Unary};
+pub use attention::Attention;
+pub use blocks::BlockProduct;
 pub use forest::{Forest, Split, TreeNode};
 pub use graph::{Graph, Node, Value, Values};
 pub use reduce::Reduction;
 pub use window::Window;
 
 use crate::{
-    DType, Dim, Encoded, Fault, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure, invalid,
+    Blocks, DType, Dim, Encoded, Fault, Result, Scalar, Sizes, Symbol, Tensor, Type, ensure,
+    invalid,
 };
 /// What a node computes. Every op has one output, unless it says otherwise.
 ///
@@ -140,6 +145,10 @@ pub enum Op {
     },
     /// Input: i32 or i64 keys `[rows, features]`. The output is `[rows, width]`.
     Forest(Box<Forest>),
+    BlockProduct(Box<BlockProduct>),
+    /// Input: a vector of indices, which fault as in `Gather`. The output has those rows.
+    BlockRows(Box<Blocks>),
+    Attention(Attention),
 
     /// Input: a rank-0 bool. Outputs: the results of the branch taken, which has no parameters.
     ///
@@ -208,6 +217,9 @@ impl Op {
             Op::ConvTranspose { .. } => "conv_transpose",
             Op::Pool { .. } => "pool",
             Op::Forest(_) => "forest",
+            Op::BlockProduct(_) => "block_product",
+            Op::BlockRows(_) => "block_rows",
+            Op::Attention(_) => "attention",
             Op::If { .. } => "if",
             Op::While { .. } => "while",
             Op::Size { .. } => "size",
@@ -323,6 +335,8 @@ impl Op {
             Op::Conv { window, .. } | Op::ConvTranspose { window, .. } => window.hash(state),
             Op::Pool { size, window, .. } => (size, window).hash(state),
             Op::Forest(forest) => forest.hash(state),
+            Op::BlockProduct(product) => product.hash(state),
+            Op::BlockRows(table) => table.hash(state),
             Op::Size { symbol } => symbol.hash(state),
             // The others have few forms.
             _ => {}
@@ -370,6 +384,9 @@ impl Op {
             }
             (Op::Pool { kind, size, window }, [x]) => window::infer_pool(x, *kind, size, window)?,
             (Op::Forest(forest), [keys]) => forest.infer(keys)?,
+            (Op::BlockProduct(product), [x]) => product.infer(x)?,
+            (Op::BlockRows(table), [indices]) => blocks::infer_rows(table, indices)?,
+            (Op::Attention(op), [queries, keys, values]) => op.infer(queries, keys, values)?,
             (Op::Size { .. }, [x]) if **x == Type::scalar(DType::I64) => return Ok(None),
             (Op::Assert { .. }, [x]) if **x == Type::scalar(DType::Bool) => return Ok(None),
             (Op::Seed, []) => Type::scalar(DType::U64),
@@ -428,6 +445,9 @@ impl Op {
                 shape,
             ),
             (Op::Forest(forest), [keys]) => forest.evaluate(keys, shape),
+            (Op::BlockProduct(product), [x]) => product.evaluate(x, shape),
+            (Op::BlockRows(table), [indices]) => blocks::rows(table, indices, shape)?,
+            (Op::Attention(op), [queries, keys, values]) => op.evaluate(queries, keys, values)?,
             _ => return Err(invalid!("{} cannot be evaluated on its own", self.name())),
         })
     }

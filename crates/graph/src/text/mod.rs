@@ -14,11 +14,15 @@ use crate::{Model, Op, Result, Symbol, invalid, verify};
 
 /// The latest version of the text form. A file is given the earliest that has all its ops and kinds
 /// of dimension, for older readers' sake.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// The version that an op came with.
 fn version_of(op: &Op) -> u32 {
-    if matches!(op, Op::Encoded(_) | Op::Forest(_)) { 2 } else { 1 }
+    match op {
+        Op::BlockProduct(_) | Op::BlockRows(_) | Op::Attention(_) => 3,
+        Op::Encoded(_) | Op::Forest(_) => 2,
+        _ => 1,
+    }
 }
 
 /// What each constant's offset in the file is a multiple of.

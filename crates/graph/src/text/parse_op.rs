@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::cursor::{Cursor, Symbols};
 use crate::{
-    Binary, Compare, Encoded, Fault, Forest, Graph, Op, Reduction, Result, Tensor, Type, Unary,
-    Window, ensure, invalid,
+    Attention, Binary, BlockFormat, BlockProduct, Blocks, Compare, Encoded, Fault, Forest, Graph,
+    Op, Reduction, Result, Tensor, Type, Unary, Window, ensure, invalid,
 };
 
 /// The op of a name, with empty regions if it has any.
@@ -16,6 +16,10 @@ pub(super) fn op(name: &str, c: &mut Cursor, symbols: &Symbols, data: &Bytes) ->
     let window = |c: &mut Cursor| -> Result<Window> {
         let (strides, dilations) = (c.literals("strides")?, c.literals("dilations")?);
         Ok(Window { strides, dilations, before: dims(c, "before")?, after: dims(c, "after")? })
+    };
+    let blocks = |c: &mut Cursor| {
+        let format = c.key("format")?.named("a format of blocks", BlockFormat::from_name)?;
+        Blocks::new(format, tensor(c.key("bytes")?, data)?)
     };
     Ok(match name {
         "constant" => Op::Constant(tensor(c, data)?),
@@ -69,6 +73,15 @@ pub(super) fn op(name: &str, c: &mut Cursor, symbols: &Symbols, data: &Bytes) ->
                 Forest::new(kind, table("roots")?, table("splits")?, table("leaves")?)?.into(),
             )
         }
+        "block_product" => {
+            let product = BlockProduct { weights: blocks(c)?, rounds: c.key("rounds")?.literal()? };
+            Op::BlockProduct(product.into())
+        }
+        "block_rows" => Op::BlockRows(blocks(c)?.into()),
+        "attention" => Op::Attention(Attention {
+            scale: c.key("scale")?.literal()?,
+            window: c.eat("window=").then(|| c.literal()).transpose()?,
+        }),
         "if" => Op::If { then: Graph::default(), otherwise: Graph::default() },
         "while" => Op::While { body: Graph::default() },
         "size" => Op::Size { symbol: c.key("symbol")?.symbol(symbols)? },

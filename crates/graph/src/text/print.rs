@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::{ALIGNMENT, version_of};
 use crate::{
-    Binary, Dim, Graph, Model, Node, Op, Port, Scalar, Symbol, Tensor, Type, Value, Window,
+    Attention, Binary, Blocks, Dim, Graph, Model, Node, Op, Port, Scalar, Symbol, Tensor, Type,
+    Value, Window,
 };
 
 /// Constants up to this many stored elements are written in the text.
@@ -47,6 +48,10 @@ struct Pool {
 }
 
 impl Pool {
+    fn blocks(&mut self, blocks: &Blocks) -> String {
+        format!("format={} bytes={}", blocks.format(), self.tensor(blocks.bytes()))
+    }
+
     fn tensor(&mut self, tensor: &Tensor) -> String {
         let (ty, stored) = (tensor.ty(), tensor.without_broadcast());
         if let Some(value) = tensor.as_splat() {
@@ -230,6 +235,14 @@ impl Printer<'_> {
                     "kind={} roots={roots} splits={splits} leaves={leaves}",
                     forest.kind().name()
                 )
+            }
+            Op::BlockProduct(product) => {
+                format!("{} rounds={}", self.pool.blocks(&product.weights), product.rounds)
+            }
+            Op::BlockRows(table) => self.pool.blocks(table),
+            Op::Attention(Attention { scale, window }) => {
+                let window = window.map(|keys| format!(" window={keys}"));
+                format!("scale={scale:?}{}", window.unwrap_or_default())
             }
             Op::Size { symbol } => format!("symbol={symbol}"),
             Op::Assert { fault, message } => format!("fault={} message={message:?}", fault.name()),

@@ -266,7 +266,7 @@ impl Builder {
     }
 
     pub fn dot<'b>(&'b self, kind: Dot, a: Val<'b>, b: Val<'b>, sums: Val<'b>) -> Val<'b> {
-        self.pure(Op::Dot(kind), Type::VI32, &[a, b, sums])
+        self.pure(Op::Dot(kind), kind.sums(), &[a, b, sums])
     }
 
     /// See [`Op::AddNeighbours`].
@@ -393,12 +393,19 @@ impl Builder {
         self.push(Op::If, &[condition], &types, vec![first, second])
     }
 
+    /// A branch that gives no values.
+    pub fn either<'b>(&'b self, condition: Val<'b>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        fn giving_none<'b>(arm: impl FnOnce()) -> impl FnOnce() -> Vec<Val<'b>> {
+            || {
+                arm();
+                Vec::new()
+            }
+        }
+        self.branch(condition, giving_none(then), giving_none(otherwise));
+    }
+
     pub fn when<'b>(&'b self, condition: Val<'b>, then: impl FnOnce()) {
-        let then = || {
-            then();
-            Vec::new()
-        };
-        self.branch(condition, then, Vec::new);
+        self.either(condition, then, || {});
     }
 }
 

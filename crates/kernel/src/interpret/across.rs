@@ -19,14 +19,14 @@ pub fn from_bytes(ty: Type, bytes: &[u8]) -> Vec<u64> {
 pub fn dot(kind: Dot, a: &[u64], b: &[u64], sums: &[u64]) -> Vec<u64> {
     let sum = |lane: usize| {
         let (a_start, b_start, depth) = match kind {
-            Dot::Pairs => (2 * lane, 2 * lane, 2),
+            Dot::Pairs | Dot::BytePairs => (2 * lane, 2 * lane, 2),
             Dot::SignedQuads | Dot::MixedQuads => (4 * lane, 4 * lane, 4),
             Dot::Matrices => (lane / 2 * 8, lane / 4 * 16 + lane % 2 * 8, 8),
         };
         let first =
             |k: usize| if kind == Dot::MixedQuads { a[a_start + k] & 0xff } else { a[a_start + k] };
         let products = (0..depth).map(|k| first(k) as i64 * b[b_start + k] as i64);
-        wrap(Type::I32, (sums[lane] as i64 + products.sum::<i64>()) as u64)
+        wrap(super::lane::type_of(kind.sums()), (sums[lane] as i64 + products.sum::<i64>()) as u64)
     };
     (0..sums.len()).map(sum).collect()
 }
@@ -43,4 +43,10 @@ pub fn interleave(ty: Type, x: &[u64], y: &[u64], size: usize, high: bool) -> Ve
     let halves = x.chunks(BLOCK / 2).zip(y.chunks(BLOCK / 2)).skip(high.into()).step_by(2);
     let pairs = halves.flat_map(|(x, y)| x.chunks(size).zip(y.chunks(size)));
     from_bytes(ty, &pairs.flat_map(|(x, y)| [x, y].concat()).collect::<Vec<_>>())
+}
+
+pub fn lookup(table: &[u64], indices: &[u64]) -> Vec<u64> {
+    let (table, indices) = (to_bytes(Type::VI32, table), to_bytes(Type::VI32, indices));
+    let entry = |(at, &index): (usize, &u8)| table[at / BLOCK * BLOCK + usize::from(index) % BLOCK];
+    from_bytes(Type::VI32, &indices.iter().enumerate().map(entry).collect::<Vec<_>>())
 }

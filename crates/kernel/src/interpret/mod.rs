@@ -185,6 +185,7 @@ impl<'p> Interpreter<'p> {
     fn value(&mut self, op: Op, from: Type, ty: Type, args: &[Lanes]) -> Result<Lanes, Fault> {
         Ok(match op {
             Op::Dot(kind) => across::dot(kind, &args[0], &args[1], &args[2]).into(),
+            Op::Lookup => across::lookup(&args[0], &args[1]).into(),
             Op::AddNeighbours => across::add_neighbours(&args[0], &args[1]).into(),
             Op::Interleave { bytes, high } => {
                 across::interleave(ty, &args[0], &args[1], bytes.into(), high).into()

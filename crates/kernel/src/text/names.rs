@@ -64,13 +64,14 @@ fn ops() -> Vec<Op> {
     let mut ops = vec![
         Op::MulAdd,
         Op::AddNeighbours,
+        Op::Lookup,
         Op::Select,
         Op::Splat,
         Op::FirstLane,
         Op::SwapLanes(0),
         Op::Stack(0),
     ];
-    ops.extend([Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices].map(Op::Dot));
+    ops.extend(Dot::ALL.map(Op::Dot));
     ops.extend([false, true].map(|high| Op::Interleave { bytes: 0, high }));
     ops.extend([Op::Prefetch { offset: 0 }, For, While, If]);
     ops.extend([Address(Global::Weights), Call(Global::Weights), CallIndirect]);

@@ -1,9 +1,46 @@
 //! Encoded weights that are better decoded by the call than held as floats.
 
-use netkiln_graph::compose::{dequantize, unpacked};
-use netkiln_graph::{Builder, DType, Encoded, Expr, Op, Tensor, Unary};
+use netkiln_graph::compose::{block_product, block_rows, dequantize, unpacked};
+use netkiln_graph::{Blocks, Builder, DType, Dim, Encoded, Expr, Op, Tensor, Unary};
 
 use crate::site::{Outcome, Rule, Site, Skip};
+
+pub(super) const KEEP_BLOCKS: Rule = Rule {
+    name: "keep-blocks",
+    summary: "a matrix that is quantized by blocks is multiplied by, or picked from, as it is",
+    apply: keep_blocks,
+};
+
+fn keep_blocks<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
+    let blocks = |weights: &Encoded| {
+        Blocks::from_encoded(weights)
+            .ok_or(Skip::Because("its blocks are not runs of 32 codes or more"))
+    };
+    match (site.op, site.inputs) {
+        (Op::MatMul, &[x, weights]) if weights.as_encoded().is_some() => {
+            let (shape, batch) = (weights.shape(), weights.rank() - 2);
+            let matrix =
+                shape[..batch].iter().all(Dim::is_one).then(|| weights.reshape(&shape[batch..]));
+            let matrix =
+                matrix.and_then(Expr::as_encoded).filter(has_blocks).ok_or(Skip::NoMatch)?;
+            Ok(block_product(x, &blocks(&matrix.transposed(&[1, 0]))?, false))
+        }
+        (Op::Gather { axis: 0 }, &[table, indices]) => {
+            let matrix = table.as_encoded().filter(has_blocks).ok_or(Skip::NoMatch)?;
+            Ok(block_rows(&blocks(&matrix)?, indices).narrow(indices.rank(), 0, table.dim(1)))
+        }
+        _ => Err(Skip::NoMatch),
+    }
+}
+
+/// Whether `weights` is a matrix of 4-bit codes, or one whose scales vary along both axes.
+fn has_blocks(weights: &Encoded) -> bool {
+    let varies = |scales: &Tensor| !scales.without_broadcast().shape().contains(&1);
+    weights.shape().len() == 2
+        && weights
+            .scales()
+            .is_some_and(|scales| varies(scales) || weights.codes().dtype().is_packed())
+}
 
 pub(super) const GATHER_CODES: Rule = Rule {
     name: "gather-codes",

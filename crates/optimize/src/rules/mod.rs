@@ -27,6 +27,7 @@ pub(crate) const PASSES: &[&[Rule]] = &[
         algebra::REMOVE_IDENTITY,
         algebra::DIVIDE_AS_MULTIPLY,
         algebra::SUBTRACT_AS_ADD,
+        encoded::KEEP_BLOCKS,
         encoded::GATHER_CODES,
     ],
     &[transpose::SINK_TRANSPOSE],

@@ -242,7 +242,9 @@ impl Planner<'_> {
         let mut room = shape.to_vec();
         for &(axis, _) in growing {
             let extents = || given.iter().map(|given| &given[axis]).chain([&shape[axis]]);
-            room[axis] = dim(extents().map(Dim::upper_bound).max().unwrap_or(0));
+            let greatest =
+                |size: &Dim| size.upper_bound().min(*self.limits.get(size).unwrap_or(&i64::MAX));
+            room[axis] = dim(extents().map(greatest).max().unwrap_or(0));
             if extents().any(Dim::is_unbounded) {
                 let ceilings: Vec<Dim> = extents()
                     .map(|extent| extent.ceiling(&|symbol| self.given.contains(symbol)))

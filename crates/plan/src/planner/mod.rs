@@ -20,6 +20,7 @@ mod saved;
 mod state;
 mod transposed;
 mod unfused;
+mod whole;
 
 use std::rc::Rc;
 
@@ -77,10 +78,16 @@ struct Planner<'a> {
     encoded: FxHashMap<Value, (Encoded, Affine)>,
     /// Values that are a constant of bytes or halves, perhaps as single precision.
     narrow: FxHashMap<Value, Tensor>,
+    /// The rounded rows of values, in the region at hand.
+    rounded: FxHashMap<Value, View>,
     /// Conditions on the caller's sizes, as they were before any was stored for another reader.
     size_conditions: FxHashMap<Value, Formula>,
     /// The symbols that the caller gives.
     given: FxHashSet<Symbol>,
+    /// The extents of variables that change from call to call.
+    kept: FxHashSet<Symbol>,
+    /// What a call checks that some sizes are at most, before it does any work.
+    limits: FxHashMap<Dim, i64>,
     /// The symbols that have a value by now.
     bound: FxHashSet<Symbol>,
     placement: placement::Placement,
@@ -100,8 +107,11 @@ pub fn plan(model: &Model, explain: bool) -> Result<Plan> {
         tensors: FxHashMap::default(),
         encoded: FxHashMap::default(),
         narrow: FxHashMap::default(),
+        rounded: FxHashMap::default(),
         size_conditions: FxHashMap::default(),
         given: model.dims.iter().cloned().collect(),
+        kept: model.state_dims().into_iter().collect(),
+        limits: FxHashMap::default(),
         bound: model.dims.iter().cloned().collect(),
         placement: placement::Placement::new(model),
         ranges: ranges::Ranges::new(model),
@@ -129,11 +139,12 @@ impl Planner<'_> {
             std::mem::take(&mut self.early_checks),
             std::mem::take(&mut self.steps),
             self.origin.clone(),
+            std::mem::take(&mut self.rounded),
         );
         add(self)?;
         let mut steps = std::mem::replace(&mut self.early_checks, outer.0);
         steps.append(&mut self.steps);
-        (self.steps, self.origin) = (outer.1, outer.2);
+        (self.steps, self.origin, self.rounded) = (outer.1, outer.2, outer.3);
         Ok(steps)
     }
 
@@ -183,6 +194,9 @@ impl Planner<'_> {
             }
             Op::Pool { kind, size, window } => self.pool(node, *kind, size, window)?,
             Op::Forest(forest) => self.forest(node, forest)?,
+            Op::BlockProduct(product) => self.block_product(node, product)?,
+            Op::BlockRows(table) => self.block_rows(node, table)?,
+            Op::Attention(op) => self.attention(node, *op)?,
         };
         lazy.formula.claim(&node.origin);
         if matches!(node.op, Op::Compare(_))
@@ -254,8 +268,16 @@ impl Planner<'_> {
         size.symbols().iter().all(|symbol| self.given.contains(symbol))
     }
 
+    /// Whether the caller's dimensions and those of the variables decide a size.
+    fn is_known_at_start(&self, size: &Dim) -> bool {
+        size.symbols()
+            .iter()
+            .all(|symbol| self.given.contains(symbol) || self.kept.contains(symbol))
+    }
+
     fn is_of_given_sizes(&self, formula: &Formula) -> bool {
-        formula.views().next().is_none() && formula.affines().all(|at| self.is_given(&at.offset))
+        formula.views().next().is_none()
+            && formula.affines().all(|at| self.is_known_at_start(&at.offset))
     }
 
     /// A check of sizes that the caller gave comes before any work, and so before any store that

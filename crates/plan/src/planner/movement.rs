@@ -120,7 +120,7 @@ impl Planner<'_> {
     }
 
     /// `indices` as a formula that fails the call where one is outside `0..limit`.
-    fn checked_indices(&mut self, indices: Value, limit: &Dim) -> Result<Formula> {
+    pub(super) fn checked_indices(&mut self, indices: Value, limit: &Dim) -> Result<Formula> {
         let formula = self.stored_if(indices, unfused::INDICES, |_| true)?.formula;
         let inside =
             |index: netkiln_graph::Scalar| (0..limit.lower_bound()).contains(&index.as_i64());

@@ -1,6 +1,7 @@
 //! A call as a whole: its inputs and outputs, and the variables that last from one to the next.
 
-use netkiln_graph::{Compare, DType, Dim, Fault, Origin, Symbol};
+use netkiln_graph::{Compare, DType, Dim, Fault, Node, Op, Origin, Symbol, Value};
+use rustc_hash::FxHashMap;
 
 use super::Planner;
 use super::control::{corner, sizes_from};
@@ -35,6 +36,7 @@ impl Planner<'_> {
             outputs.iter().enumerate().map(|(i, &value)| port(value, Buffer::Output(i))).collect();
         inputs.iter().zip(sources).for_each(|(&input, view)| self.define(input, view));
 
+        self.find_limits();
         let mut variables = Vec::new();
         for ((&param, &next), variable) in params.iter().zip(nexts).zip(&model.variables) {
             let symbols = model
@@ -90,6 +92,27 @@ impl Planner<'_> {
         })?;
         self.plan.state = self.state(&variables)?;
         Ok(())
+    }
+
+    /// Finds the assertions that a size is at most some number. A cache whose next length has such
+    /// a limit needs no room to pass it.
+    fn find_limits(&mut self) {
+        let nodes = &self.model.graph.nodes;
+        let producers: FxHashMap<Value, &Node> =
+            nodes.iter().filter_map(|node| Some((*node.outputs.first()?, node))).collect();
+        let limit = |assertion: &Node| {
+            let compared = producers.get(&assertion.inputs[0])?;
+            let operand = |index: usize| Some(&producers.get(compared.inputs.get(index)?)?.op);
+            match (&compared.op, operand(0)?, operand(1)?) {
+                (Op::Compare(Compare::Le), Op::Dims { values, .. }, Op::Constant(limit)) => {
+                    Some((values[0].clone(), limit.as_splat()?.as_i64()))
+                }
+                _ => None,
+            }
+        };
+        let assertions = nodes.iter().filter(|node| matches!(node.op, Op::Assert { .. }));
+        self.limits =
+            assertions.filter_map(limit).filter(|(size, _)| self.is_known_at_start(size)).collect();
     }
 
     fn record_output_shapes(&mut self) {

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from . import _native
 from ._interrupt import interruptibly
+from ._language import LanguageModel
 from ._native import Error
 from ._options import ModelOptions, Options
 from ._placement import Device, Placement, Precision
@@ -17,7 +18,7 @@ from ._session import Session
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["Error", "Session", "build", "load"]
+__all__ = ["Error", "LanguageModel", "Session", "build", "load"]
 __version__ = _native.VERSION
 
 load = Session

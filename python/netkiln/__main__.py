@@ -11,7 +11,7 @@ from . import _native
 def main() -> None:
     # Python would hold an interrupt back until the command had ended.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.exit(_native.command(["netkiln", *sys.argv[1:]]))
+    sys.exit(_native.command(["netkiln", *sys.argv[1:]], _native.__file__))
 
 
 def _is_program(arguments: list[str]) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from markdown_it import MarkdownIt
+from tiny_language import write_folder
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,9 +26,9 @@ NOT_RUN = re.compile(r"(python )?(?P<script>scripts/\S+)|(\w+=\S+ )*cargo (insta
 ONLY_UNDER_ALL = re.compile(r"perf |curl ")
 IS_ALL = os.environ.get("NETKILN_ALL_TARGETS") == "1"
 # By default these get a stand-in for the tutorial's model, which cannot give its answers.
-NEEDS_THE_DOWNLOAD = re.compile(r"\./search ")
+NEEDS_THE_DOWNLOAD = re.compile(r"\./search |netkiln quantize SmolLM|\./continue ")
 # What these print depends on the machine or on addresses, so only their status counts.
-VARYING = re.compile(r"perf |gdb |addr2line |netkiln (symbolize|profile) ")
+VARYING = re.compile(r"perf |gdb |addr2line |netkiln (symbolize|profile|generate) ")
 # A sample in one of these languages is made of lines from one program that other tests build and run.
 EXCERPTED = {"c", "cmake", "cpp", "go", "rust"}
 PROGRAMS = [*ROOT.glob("examples/*/*"), *ROOT.glob("crates/*/src/**/*.rs")]
@@ -95,6 +96,7 @@ def folder(tmp_path):
     onnx.save(onnx.parser.parse_model(DECODER), tmp_path / "decoder.onnx")
     (tmp_path / "package.json").write_text('{"type": "module"}')
     write_stand_in(tmp_path)
+    write_folder(tmp_path / "SmolLM2-135M-Instruct", max_position_embeddings=4096)
     return tmp_path
 
 

@@ -17,7 +17,7 @@ const SUGGESTED_BOUND: i64 = 1024;
 
 #[derive(Args)]
 pub struct ModelArguments {
-    /// An ONNX, TFLite or GraphDef file, a SavedModel folder, or a .kiln file
+    /// An ONNX, TFLite, GraphDef, GGUF or .kiln file, or a SavedModel or Hugging Face folder
     pub model: PathBuf,
     /// An input's shape, in numbers or names of dimensions: x=1,3,48,width
     #[arg(long, value_name = "INPUT=SHAPE", value_parser = shape, help_heading = "Model options")]

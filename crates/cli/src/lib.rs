@@ -19,6 +19,7 @@ mod watch;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::path::Path;
 
 use clap::{CommandFactory, Parser};
 
@@ -28,6 +29,7 @@ use clap::{CommandFactory, Parser};
 enum Command {
     Build(commands::build::Build),
     Run(commands::run::Run),
+    Generate(commands::generate::Generate),
     Bench(commands::bench::Bench),
     Profile(commands::profile::Profile),
     Inspect(commands::inspect::Inspect),
@@ -50,7 +52,7 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> anyhow::Result<()> {
+    fn run(self, compiler: &Path) -> anyhow::Result<()> {
         match self {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -62,6 +64,7 @@ impl Command {
             }
             Command::Build(command) => command.run(),
             Command::Run(command) => command.run(),
+            Command::Generate(command) => command.run(compiler),
             Command::Bench(command) => command.run(),
             Command::Profile(command) => command.run(),
             Command::Inspect(command) => command.run(),
@@ -81,12 +84,13 @@ fn message(error: &anyhow::Error) -> String {
     format!("{error:#}").lines().map(table::printable).collect::<Vec<_>>().join("\n")
 }
 
-/// Gives the exit status. The first argument is the program's name.
-pub fn run(arguments: Vec<OsString>) -> u8 {
+/// Gives the exit status. The first argument is the program's name, and `compiler` is the file
+/// that holds this code.
+pub fn run(arguments: Vec<OsString>, compiler: &Path) -> u8 {
     ending::prepare();
     let command = Command::parse_from(arguments);
     // No file is written over one that has been read, and this is what remembers those.
-    let (done, _) = netkiln_import::track_reads(|| command.run());
+    let (done, _) = netkiln_import::track_reads(|| command.run(compiler));
     let Err(error) = done else { return 0 };
     // A reader that has had enough, such as `head`, is no failure.
     if error

@@ -44,6 +44,11 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
     Staged::bytes(path, bytes)?.commit()
 }
 
+/// As [`replace_file`], for a file that is too large to hold.
+pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    Staged::write(path, false, |out| write(out).map_err(Error::file(path)))?.commit()
+}
+
 /// A file that is whole, but not yet in its place.
 pub struct Staged {
     file: NamedTempFile,
@@ -87,6 +92,11 @@ impl Staged {
                 other => Error::refused(other),
             })
         })
+    }
+
+    /// Puts it in another place of the same folder.
+    pub fn commit_as(self, path: PathBuf) -> Result<()> {
+        Staged { path, ..self }.commit()
     }
 
     pub fn commit(self) -> Result<()> {

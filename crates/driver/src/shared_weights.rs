@@ -55,8 +55,13 @@ impl SharedWeights {
     pub fn compile(&mut self, model: &Model) -> Result<Library> {
         let lowered = lower(model, Some("native"), &self.1)?;
         let share = |weights| {
-            let (hash, packed) = pack(weights)?;
-            self.share(hash, || hold(&packed).map_err(Error::file(std::env::temp_dir())))
+            // In a file with no name. As with a library's own weights, the system can then drop the
+            // pages that no call reads, such as most of a table of embeddings.
+            let failed = || Error::file(std::env::temp_dir());
+            let mut file = tempfile::tempfile().map_err(failed())?;
+            let hash = pack(weights, &mut file).map_err(failed())?;
+            // SAFETY: nothing else can reach the file.
+            self.share(hash, || unsafe { Mmap::map(&file) }.map_err(failed()))
         };
         let parts = lowered.weights.parts().iter().map(share).collect::<Result<Parts>>()?;
         Ok(Library::from_module(&lowered.module()?, lowered.target.loadable()?, NAME, Vec::new())?
@@ -131,12 +136,17 @@ impl Entry {
         fs::create_dir_all(&self.parts).map_err(Error::file(&self.parts))?;
         let mut list = Vec::new();
         for weights in lowered.weights.parts() {
-            let (hash, packed) = pack(weights)?;
-            let path = self.parts.join(hash.to_string());
-            if !path.metadata().is_ok_and(|file| file.len() == packed.len() as u64) {
-                Staged::bytes(&path, &packed)?.commit()?;
+            let (mut name, size) = (String::new(), weights.size() + SLACK_BYTES);
+            let staged = Staged::write(&self.parts.join("part"), false, |out| {
+                pack(weights, out)
+                    .map(|hash| name = hash.to_string())
+                    .map_err(Error::file(&self.parts))
+            })?;
+            let path = self.parts.join(&name);
+            if !path.metadata().is_ok_and(|file| file.len() == size as u64) {
+                staged.commit_as(path)?;
             }
-            list.push((hash.to_string(), packed.len()));
+            list.push((name, size));
         }
         let output =
             Output { kind: Kind::Shared, platform: lowered.target.loadable()?, soname: None };
@@ -151,18 +161,21 @@ fn lower(model: &Model, cpu: Option<&str>, options: &BuildOptions) -> Result<Low
     compile::lower(model.graph(), NAME, Target::new(None, cpu)?, &options)
 }
 
-fn pack(weights: &Weights) -> Result<(Hash, Vec<u8>)> {
-    let mut packed = Vec::with_capacity(weights.size() + SLACK_BYTES);
-    weights.write_to(&mut packed).map_err(Error::internal)?;
-    packed.extend([0; SLACK_BYTES]);
-    Ok((blake3::hash(&packed), packed))
-}
+/// Writes a part as it is packed, so that it is never held whole, and gives its hash.
+fn pack(weights: &Weights, out: &mut dyn Write) -> io::Result<Hash> {
+    struct Hashing<'a>(blake3::Hasher, &'a mut dyn Write);
 
-/// In a file with no name. As with a library's own weights, the system can then drop the pages that
-/// no call reads, such as most of a table of embeddings.
-fn hold(packed: &[u8]) -> io::Result<Mmap> {
-    let mut file = tempfile::tempfile()?;
-    file.write_all(packed)?;
-    // SAFETY: nothing else can reach the file.
-    unsafe { Mmap::map(&file) }
+    impl Write for Hashing<'_> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.1.write(bytes).inspect(|&count| _ = self.0.update(&bytes[..count]))
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            self.1.flush()
+        }
+    }
+
+    let mut both = Hashing(blake3::Hasher::new(), out);
+    weights.write_to(&mut both)?;
+    both.write_all(&[0; SLACK_BYTES]).map(|()| both.0.finalize())
 }

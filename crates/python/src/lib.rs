@@ -2,6 +2,7 @@
 
 mod cancellation;
 mod device;
+mod language;
 mod library;
 mod model;
 
@@ -41,8 +42,8 @@ fn raise(error: netkiln_driver::Error) -> PyErr {
 
 /// Runs the `netkiln` command, and gives its exit status.
 #[pyfunction]
-fn command(py: Python, arguments: Vec<std::ffi::OsString>) -> u8 {
-    py.detach(|| netkiln_cli::run(arguments))
+fn command(py: Python, arguments: Vec<std::ffi::OsString>, compiler: std::path::PathBuf) -> u8 {
+    py.detach(|| netkiln_cli::run(arguments, &compiler))
 }
 
 #[pyfunction]
@@ -84,7 +85,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         Error, Status, Unbounded, cancellation::Cancellation, channel_block, command, did_you_mean,
-        digest, host, library::Library, model::Model, model::declared, model::partition,
+        digest, host, language::LanguageModel, library::Library, model::Model, model::declared, model::partition,
         size_from_text,
     };
 

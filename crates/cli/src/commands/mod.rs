@@ -5,6 +5,7 @@ pub mod build;
 mod clusters;
 pub mod devices;
 pub mod explain;
+pub mod generate;
 pub mod inspect;
 pub mod ops;
 pub mod opt;

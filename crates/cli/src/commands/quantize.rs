@@ -1,5 +1,6 @@
 //! `netkiln quantize`
 
+mod language;
 mod probes;
 mod report;
 mod samples;
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use netkiln_driver::BuildOptions;
 use netkiln_graph as graph;
+use netkiln_import::language::is_language_model;
 use netkiln_optimize::{narrow_tables, quantize};
 
 use self::report::{Layer, Report};
@@ -22,11 +24,11 @@ use crate::table;
     after_help = "Example:\n  netkiln quantize model.onnx --calibration samples.npz -o small.kiln"
 )]
 pub struct Quantize {
-    /// An array for each input, with the samples along its first axis
+    /// An array for each input, with the samples along its first axis. A language model needs none
     #[arg(long, value_name = "SAMPLES.npz")]
-    calibration: PathBuf,
-    /// The .kiln file to write
-    #[arg(short, long, value_name = "OUT.kiln")]
+    calibration: Option<PathBuf>,
+    /// The .kiln file to write, or for a language model the .gguf file
+    #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Leave the layers whose names match in float: '*/head/*'
     #[arg(long, value_name = "PATTERN")]
@@ -44,12 +46,28 @@ pub struct Quantize {
 
 impl Quantize {
     pub fn run(self) -> Result<()> {
+        if is_language_model(&self.model.model) {
+            ensure!(
+                self.calibration.is_none() && self.skip.is_empty(),
+                "a language model is quantized whole and without samples; choose its width with --weights"
+            );
+            return language::quantize(
+                &self.model.model,
+                &self.model.options()?,
+                &self.output,
+                self.json,
+            );
+        }
+        let Some(calibration) = &self.calibration else {
+            let message = "--calibration <SAMPLES.npz> is required, except for a language model\n";
+            clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit()
+        };
         ensure!(
             self.output.extension().is_some_and(|extension| extension == "kiln"),
             "-o must name a .kiln file, which `build` then takes"
         );
-        let (model, samples) = samples::load(&self.model, &self.calibration)
-            .with_context(|| format!("with the calibration data {}", self.calibration.display()))?;
+        let (model, samples) = samples::load(&self.model, calibration)
+            .with_context(|| format!("with the calibration data {}", calibration.display()))?;
         let graph = model.graph();
         let layers = self.layers(graph)?;
         let ranges = probes::calibrate(graph, &layers, &samples)?;

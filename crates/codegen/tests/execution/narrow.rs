@@ -122,8 +122,6 @@ fn check_widths(fill: impl Fn(&mut Program)) {
     });
 }
 
-const DOTS: [Dot; 4] = [Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices];
-
 #[test]
 fn arithmetic() {
     use Binary::*;
@@ -155,9 +153,10 @@ fn arithmetic() {
 #[test]
 fn dot_products() {
     check(|program, machine| {
-        for kind in DOTS.into_iter().filter(|&kind| machine.has_dot(kind)) {
+        for kind in Dot::ALL.into_iter().filter(|&kind| machine.has_dot(kind)) {
             add_pairs(program, format!("{kind:?}"), kind.factors(), |[a, b, sums]| {
-                a.builder.dot(kind, a, b, operand(Source::Memory, VI32, sums))
+                let a = if kind == Dot::BytePairs { a & 127 } else { a };
+                a.builder.dot(kind, a, b, operand(Source::Memory, kind.sums(), sums))
             });
         }
         add(program, "Pairs of widened bytes".into(), |at| {
@@ -175,11 +174,11 @@ fn dot_products() {
 #[test]
 fn a_dot_product_that_a_level_lacks_is_an_error() {
     for machine in &levels() {
-        for kind in DOTS {
+        for kind in Dot::ALL {
             let mut program = Program::new(machine.lanes);
             add(&mut program, "product".into(), |at| {
                 let factor = operand(Source::Memory, kind.factors(), at);
-                at.builder.dot(kind, factor, factor, at.builder.int(VI32, 0))
+                at.builder.dot(kind, factor, factor, at.builder.int(kind.sums(), 0))
             });
             let error = match machine.architecture {
                 Architecture::Wasm => netkiln_codegen::wasm::compile(&program, 0).err(),
@@ -194,6 +193,15 @@ fn a_dot_product_that_a_level_lacks_is_an_error() {
             );
         }
     }
+}
+
+#[test]
+fn lookups() {
+    check(|program, _| {
+        add_pairs(program, "Lookup".into(), VI32, |[table, indices, _]| {
+            table.builder.pure(netkiln_kernel::Op::Lookup, VI32, &[table, indices & 0x0f0f_0f0f])
+        });
+    });
 }
 
 #[test]

@@ -231,6 +231,12 @@ impl Library {
     /// Starts a context whose calls use this many threads, counting the caller's. Its memory grows
     /// with the sizes that it is called with.
     pub fn session(&self, threads: usize) -> Result<Session> {
-        Session::new(self.clone(), threads)
+        Session::new(self.clone(), threads, self.0.growth.is_some())
+    }
+
+    /// As [`Library::session`], with room from the start for all that the bounds allow, so that its
+    /// variables are never copied.
+    pub fn session_at_bounds(&self, threads: usize) -> Result<Session> {
+        Session::new(self.clone(), threads, false)
     }
 }

@@ -39,13 +39,12 @@ fn reserve(bytes: usize) -> Result<MmapMut> {
 }
 
 impl Session {
-    pub(super) fn new(library: Library, threads: usize) -> Result<Session> {
+    pub(super) fn new(library: Library, threads: usize, grows: bool) -> Result<Session> {
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::Refused(format!(
                 "the number of threads must be from 1 to {MAX_THREADS}, not {threads}"
             )));
         }
-        let grows = library.0.growth.is_some();
         let limits = library
             .signature()
             .dims

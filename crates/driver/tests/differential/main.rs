@@ -14,6 +14,7 @@ mod gpu;
 mod gradients;
 mod graphs;
 mod guarded;
+mod language;
 mod problem;
 mod quantized;
 mod typed_graphs;

@@ -17,6 +17,11 @@ pub(super) const OUTPUT: &str = "output.weight";
 pub(super) const POSITIONS: &str = "position_embd.weight";
 
 impl Checkpoint {
+    /// How many tokens have an embedding.
+    pub fn vocabulary(&self) -> usize {
+        self.tensors.get(EMBEDDINGS).map_or(0, Blocks::rows)
+    }
+
     /// Rounds each matrix that is wider than `format`, and whose rows are whole blocks of it. The
     /// one that gives the logits keeps 8 bits at least, since its errors reach them directly.
     pub fn quantize(&mut self, format: BlockFormat) -> Result<()> {

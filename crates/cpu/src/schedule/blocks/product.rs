@@ -16,14 +16,14 @@ use crate::multiplier::Multiplier;
 use crate::schedule::loops::Span;
 use crate::schedule::{Schedule, Scheduled};
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |x| x.parse().unwrap())
-}
-
 /// A Zen 3 core reads 22 GB/s from memory in one stream, and 32 GB/s in four.
 const STREAMS: usize = 4;
 /// Up to this many rows do not repay the unpacking of a panel.
 const FEW_ROWS: usize = 2;
+/// How far ahead each stream is prefetched.
+const AHEAD_BYTES: usize = 256;
+/// Each row of a tile takes a register for its address.
+const MAX_HEIGHT: usize = 6;
 /// The most tiles in a block of rows. Unpacking a panel costs as much as one or two rows do.
 const MAX_TILES: usize = 32;
 
@@ -50,16 +50,14 @@ pub fn choose(
     let multiplier =
         Multiplier::choose(strips.blocks.format().coding().filter(|_| rounds), machine);
     let (rows, depth, bytes) = (shape[0].clone(), strips.blocks.depth(), strips.bytes());
-    let vectors = knob("KV", machine.vector_registers / 8);
-    let height = knob(
-        "KH",
-        ((machine.vector_registers - vectors - 1 - multiplier.temporaries()) / vectors).min(6),
-    );
+    let vectors = machine.vector_registers / 8;
+    let height = ((machine.vector_registers - vectors - 1 - multiplier.temporaries()) / vectors)
+        .min(MAX_HEIGHT);
     let row_bytes = depth * multiplier.parts().max(2);
-    let tiles = (machine.tuning.l2_bytes / 2 / (row_bytes * height))
-        .clamp(MAX_TILES / 4, knob("KT", MAX_TILES));
+    let tiles =
+        (machine.tuning.l2_bytes / 2 / (row_bytes * height)).clamp(MAX_TILES / 4, MAX_TILES);
     // A part is small enough that threads share even one row evenly.
-    let part_bytes = machine.tuning.task_cycles * machine.tuning.streamed_bytes / knob("KP", 8);
+    let part_bytes = machine.tuning.task_cycles * machine.tuning.streamed_bytes / 8;
     let parts = (bytes / part_bytes.max(1)).clamp(1, strips.count().div_ceil(STREAMS));
     let steps = typical(&rows).saturating_mul(strips.blocks.rows() * depth / machine.lanes) / 8;
     let cycles =
@@ -329,11 +327,7 @@ impl<'b> Tile<'_, 'b> {
     fn prefetch(&self, turn: Val<'b>) {
         if let Source::Strips(columns) = self.source {
             let strips = columns.iter().step_by(columns.len() / STREAMS);
-            if knob("KD", 512) > 0 {
-                strips.for_each(|&column| {
-                    self.product.weights.prefetch(column, turn, knob("KD", 512))
-                });
-            }
+            strips.for_each(|&column| self.product.weights.prefetch(column, turn, AHEAD_BYTES));
         }
     }
 

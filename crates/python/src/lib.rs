@@ -85,8 +85,8 @@ mod _native {
     #[pymodule_export]
     use super::{
         Error, Status, Unbounded, cancellation::Cancellation, channel_block, command, did_you_mean,
-        digest, host, language::LanguageModel, library::Library, model::Model, model::declared, model::partition,
-        size_from_text,
+        digest, host, language::LanguageModel, library::Library, model::Model, model::declared,
+        model::partition, size_from_text,
     };
 
     #[pymodule_export]

@@ -3,7 +3,7 @@
 use netkiln_graph::compose::{
     self, Quantized, centred, centred_weights, dequantize, dequantize_blocks, quantize, unpacked,
 };
-use netkiln_graph::{Binary, DType, Dim, Expr, Reduction, Tensor, ensure};
+use netkiln_graph::{Binary, BlockProduct, Blocks, DType, Dim, Expr, Reduction, Tensor, ensure};
 
 use super::quantized::{self, product_operands, scaled_product, zero_point};
 use super::{Call, Operator, many, network, one, window};
@@ -176,8 +176,9 @@ fn codes(bytes: Expr, bits: usize) -> Result<Expr> {
 }
 
 fn narrow_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    // This permits a less exact product.
-    n.ignore(&["accuracy_level"]);
+    // The highest level permits rounding to bytes. ONNX Runtime rounds by the weights' blocks.
+    let rounds =
+        n.int("accuracy_level", 0) == 4 && n.int("block_size", 0) == BlockProduct::ROUNDED as i64;
     n.only("weight_prepacked", 0)?;
     let [depth, columns] = [n.required_int("K")?, n.required_int("N")?].map(Dim::from);
     let block = block_size(n.required_int("block_size")?)?;
@@ -207,7 +208,14 @@ fn narrow_product<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
             dequantize_blocks(values, [scales, zeros], 1, block).narrow(1, 0, &depth)
         }
     };
-    Ok(n.plus_optional(x.widen().matmul(weights.transpose(&[1, 0])), 5)?.cast(x.dtype()))
+    let product =
+        match weights.as_encoded().filter(|_| rounds).as_ref().and_then(Blocks::from_encoded) {
+            Some(blocks) => {
+                compose::block_product(x.widen().with_extent(x.axis(-1)?, &depth), &blocks, true)
+            }
+            None => x.widen().matmul(weights.transpose(&[1, 0])),
+        };
+    Ok(n.plus_optional(product, 5)?.cast(x.dtype()))
 }
 
 fn gather_blocks<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {

@@ -1,6 +1,7 @@
-//! Weights in GGUF's formats that have 32 elements in a block. Each block begins with its scale.
+//! Weights in GGUF's formats. Those that have 32 elements in a block, and begin each with its scale,
+//! may be computed. The others are constants.
 
-use netkiln_graph::{DType, Dim, Expr, ensure};
+use netkiln_graph::{BlockFormat, Blocks, DType, Dim, Expr, compose, ensure};
 
 use super::{Call, Operator, one, window};
 use crate::Result;
@@ -62,10 +63,28 @@ fn five_bits(blocks: Expr, at: usize) -> Expr {
 }
 
 fn dequantize<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
-    n.required("format", Call::text)?;
-    let (x, (bytes, decode)) = (n.input(0)?, n.choice("format", FORMATS)?);
+    let (x, name) = (n.input(0)?, n.required("format", Call::text)?);
     let shape = window::dims(n.required("shape", Call::ints)?);
     ensure!(x.dtype() == DType::U8, "its input must be u8");
-    let blocks = x.reshape(&[Dim::product(&shape).floor_div(&BLOCK.into()), bytes.into()]);
-    Ok(decode(n, blocks).reshape(&shape).cast(n.dtype("output_dtype")?.unwrap_or(DType::F32)))
+    let rows = |size: usize, bytes: usize| {
+        x.reshape(&[Dim::product(&shape).floor_div(&size.into()), bytes.into()])
+    };
+    let values = match str::from_utf8(name)
+        .ok()
+        .and_then(|name| BlockFormat::from_name(name.strip_prefix("gguf:")?))
+        .filter(|format| format.size() > BLOCK)
+    {
+        Some(format) => {
+            let blocks = Blocks::new(
+                format,
+                n.interface.constant(rows(format.size(), format.bytes()), "its input")?,
+            )?;
+            compose::block_rows(&blocks, n.builder.iota(blocks.rows()))
+        }
+        None => {
+            let (bytes, decode) = n.choice("format", FORMATS)?;
+            decode(n, rows(BLOCK, bytes))
+        }
+    };
+    Ok(values.reshape(&shape).cast(n.dtype("output_dtype")?.unwrap_or(DType::F32)))
 }

@@ -11,7 +11,7 @@ import pytest
 from test_language import command, rewrite
 from tiny_language import write_folder
 
-START, END = 261, 262
+FIRST_SPECIAL, END = 260, 262
 TEXT, LIST = gguf.GGUFValueType.STRING, gguf.GGUFValueType.ARRAY
 WITHOUT_JSON = {"tokenizer.huggingface.json": None}
 
@@ -67,10 +67,11 @@ def test_sentence_piece(file, tmp_path):
 
 def test_the_likeliest_tokens_are_the_text(file):
     model, tokens = netkiln.LanguageModel(file), [*b"abc"]
-    while len(tokens) < 23 and (token := int(model.logits(tokens).argmax())) < 256:
+    while len(tokens) < 23 and (token := int(model.logits(tokens).argmax())) not in (FIRST_SPECIAL, END):
         tokens.append(token)
+    pieces = dict(enumerate([*(bytes([byte]) for byte in range(256)), b" t", b"he", b" the", b"12"]))
     # The last bytes may be the start of a character, which is held back.
-    expected = bytes(tokens[3:]).decode(errors="replace").rstrip("\ufffd")
+    expected = b"".join(pieces.get(token, b"") for token in tokens[3:]).decode(errors="replace").rstrip("\ufffd")
     assert expected and "".join(model.generate("abc", temperature=0, max_tokens=len(tokens) - 3)) == expected
     done = generate(file, "--prompt", "abc", "--temperature", "0", "--max-tokens", str(len(tokens) - 3), "--json")
     assert json.loads(done.stdout)["text"] == expected

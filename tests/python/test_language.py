@@ -14,7 +14,9 @@ from tiny_language import CALLS, DATA, TOKENS, VOCABULARY, cases, weights, write
 
 ROOT = Path(__file__).parents[2]
 EXPECTED = np.load(DATA / "logits.npz")
-ENCODINGS = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS".split()
+ENCODINGS = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS"]
+ENCODINGS += [f"Q{bits}_K" for bits in range(2, 7)]
+F32, IQ2 = gguf.GGMLQuantizationType.F32, gguf.GGMLQuantizationType.IQ2_XS
 
 
 def command(*arguments, status=0):
@@ -99,8 +101,8 @@ def test_an_encoding_is_read_as_llama_cpp_reads_it(encoding, tmp_path):
     np.testing.assert_allclose(actual[is_finite], expected[is_finite], rtol=1e-6, atol=1e-37)
 
 
-@pytest.mark.parametrize(("width", "encoding", "allowed"), [("int8", "Q8_0", 0.05), ("int4", "Q4_0", 0.4)])
-def test_quantize_writes_the_bytes_that_llama_cpp_would(width, encoding, allowed, tmp_path):
+@pytest.mark.parametrize(("width", "encoding"), [("int8", "Q8_0"), ("int4", "Q4_0")])
+def test_quantize_writes_the_bytes_that_llama_cpp_would(width, encoding, tmp_path):
     folder, path = write_folder(tmp_path / "model", "qwen2"), tmp_path / "model.gguf"
     report = json.loads(command("quantize", folder, "--weights", width, "-o", path, "--json"))
     assert report["bytes_after"] < report["bytes_before"] / 3
@@ -109,7 +111,10 @@ def test_quantize_writes_the_bytes_that_llama_cpp_would(width, encoding, allowed
     expected = gguf.quantize(original, gguf.GGMLQuantizationType[encoding])
     np.testing.assert_array_equal(written["blk.1.ffn_down.weight"].data, expected)
     assert written["output.weight"].tensor_type.name == "Q8_0"
-    assert error(logits(path), "qwen2") < allowed
+    # Only the rounding of activations sets it apart from the same weights as floats.
+    floats = {name: (gguf.dequantize(tensor.data, tensor.tensor_type), F32) for name, tensor in written.items()}
+    exact = logits(rewrite(path, tmp_path / "floats.gguf", tensors=floats))
+    assert np.linalg.norm(logits(path) - exact) < 0.05 * np.linalg.norm(exact)
     np.testing.assert_array_equal(logits(folder, weights=width), logits(path))
 
 
@@ -147,7 +152,9 @@ def test_the_library_has_the_contracts_interface(model, tmp_path):
 
 
 def test_tied_weights_are_held_once_and_the_cache_has_no_spare_room(model, tmp_path):
-    command("build", model, "--dim", "context=4096", "--dim", "count=1..8", "--weights-file", "-o", tmp_path / "libm.so")
+    command(
+        "build", model, "--dim", "context=4096", "--dim", "count=1..8", "--weights-file", "-o", tmp_path / "libm.so"
+    )
     stored = sum(tensor.n_bytes for tensor in gguf.GGUFReader(model).tensors)
     assert (tmp_path / "m.weights").stat().st_size < stored * 1.02
     library = ctypes.CDLL(tmp_path / "libm.so")
@@ -169,7 +176,6 @@ def test_the_c_example_generates_the_likeliest_tokens(output, model, tmp_path):
 
 
 TEXT, COUNT = gguf.GGUFValueType.STRING, gguf.GGUFValueType.UINT32
-F32, IQ2 = gguf.GGMLQuantizationType.F32, gguf.GGMLQuantizationType.IQ2_XS
 
 
 @pytest.mark.parametrize(
@@ -218,7 +224,9 @@ def test_options_that_do_not_fit_are_refused(model, tmp_path):
     ]:
         assert message in command("build", model, "-o", tmp_path / "libmodel.so", *options, status=1)
     learned = write_folder(tmp_path / "gpt2", "gpt2")
-    assert "positions for 128 tokens" in command("build", learned, "--dim", "context=129", "-o", tmp_path / "m.a", status=1)
+    assert "positions for 128 tokens" in command(
+        "build", learned, "--dim", "context=129", "-o", tmp_path / "m.a", status=1
+    )
 
 
 def test_a_damaged_file_is_refused_or_runs(model, tmp_path):

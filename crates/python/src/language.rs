@@ -62,10 +62,11 @@ impl LanguageModel {
         this: Py<Self>,
         py: Python,
         prompt: Given,
-        (repeat_penalty, top_k, top_p, min_p, temperature): (f32, usize, f32, f32, f32),
+        sampling: (f32, usize, f32, f32, f32),
         seed: Option<u64>,
         max_tokens: Option<usize>,
     ) -> PyResult<Reply> {
+        let (repeat_penalty, top_k, top_p, min_p, temperature) = sampling;
         let sampling = (Sampling { repeat_penalty, top_k, top_p, min_p, temperature }, seed);
         let start = |prompt: Prompt| {
             generate::Reply::new(&locked(&this.get().0), prompt, sampling, max_tokens)

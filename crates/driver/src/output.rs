@@ -70,6 +70,11 @@ impl Staged {
                 path.display()
             )));
         }
+        // Putting the file in its place would remove a device or a pipe.
+        if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+            let why = format!("cannot write {}: it is not an ordinary file", path.display());
+            return Err(Error::Refused(why));
+        }
         let mut builder = tempfile::Builder::new();
         set_permissions(&mut builder, executable);
         let (file, _listed) =

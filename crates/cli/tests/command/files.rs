@@ -130,3 +130,12 @@ fn a_lack_of_memory_has_a_message_of_our_own() {
     assert_eq!(status, Some(1), "{message}");
     assert_mentions(&message, &["error: there is not enough memory"]);
 }
+
+#[test]
+fn an_output_does_not_replace_a_pipe() {
+    let folder = Folder::new();
+    folder.shell("mkfifo pipe");
+    let refusal = folder.refusal("build digits.onnx -o libdigits.so --weights-file=pipe");
+    assert_mentions(&refusal, &["pipe", "not an ordinary file"]);
+    folder.shell("test -p pipe");
+}

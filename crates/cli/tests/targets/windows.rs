@@ -1,15 +1,31 @@
 //! Windows, under Wine.
 
+use crate::support::{assert_mentions, lavapipe};
 use crate::tools::{build, every_level, folder};
 
 const GCC: &str = "x86_64-w64-mingw32-gcc";
 
+/// The command that gives Wine a folder of this name.
+fn settings(name: &str) -> String {
+    let prefix = format!("{}/{name}", env!("CARGO_TARGET_TMPDIR"));
+    format!("export WINEPREFIX='{prefix}' WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=")
+}
+
+#[test]
+#[ignore = "Wine passes Vulkan on only under an X server; `scripts/test --all` runs it"]
+fn a_library_finds_the_systems_vulkan() {
+    let folder = folder().with(lavapipe().expect("`scripts/test --all` installs lavapipe"));
+    build(&folder, "x86_64-pc-windows-msvc --device gpu --pin *=gpu", "*.dll");
+    folder.shell(&format!("{GCC} gpu_caller.c digits.dll.lib tally.dll.lib -o caller.exe"));
+    let run = "xvfb-run -a sh -c 'wine caller.exe > printed; wineserver -w' > /dev/null 2>&1";
+    let printed = folder.shell(&format!("{}; {run}; cat printed", settings("wine-gpu")));
+    assert_mentions(&printed, &["software: llvmpipe"]);
+}
+
 #[test]
 fn each_kind_of_file_links_and_runs() {
     let (folder, triple) = (folder(), "x86_64-pc-windows-msvc");
-    let prefix = concat!(env!("CARGO_TARGET_TMPDIR"), "/wine");
-    let wine =
-        format!("export WINEPREFIX='{prefix}' WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml=");
+    let wine = settings("wine");
     let run = || {
         folder.shell(&format!("{wine}; wine caller.exe > printed 2> /dev/null || :; cat printed"))
     };

@@ -1,6 +1,6 @@
 //! Finds attention in a plan: a product, the softmax of its rows, and a product by that.
 
-use netkiln_graph::{DType, Dim};
+use netkiln_graph::{Compare, DType, Dim};
 use netkiln_plan::{
     Affine, AxisReductionKind, Buffer, BufferId, Buffers, Formula, Kernel, Product, Role, Step,
     Term, View, Work,
@@ -59,11 +59,20 @@ pub fn attention_ending_at(
     };
     let (middle, softmax) = writer(&without(&mixed.left, rank - 1), &scores, last)?;
     let Work::AxisReduction(work) = &softmax.work else { return None };
-    let is_bare = matches!(softmax.store.terms[..], [(Term::Result, _), _]);
-    let input = work
-        .input
-        .as_view()
-        .filter(|_| is_bare && work.axes == 1 && work.kind == AxisReductionKind::Softmax)?;
+    let clears_nan = match softmax.store.terms[..] {
+        [(Term::Result, _), _] => false,
+        // PyTorch exports this, for rows that are wholly masked.
+        [
+            (Term::Result, _),
+            (Term::Compare(Compare::Ne, 0, 0), _),
+            (Term::Constant(zero), _),
+            (Term::Select(1, 2, 0), _),
+            _,
+        ] if zero.bits() == 0 => true,
+        _ => return None,
+    };
+    let is_softmax = work.axes == 1 && work.kind == AxisReductionKind::Softmax;
+    let input = work.input.as_view().filter(|_| is_softmax)?;
     let (first, _) = writer(input, &softmax.shape, middle)?;
     let (scoring, scored) = product(&steps[first])?;
 
@@ -104,6 +113,7 @@ pub fn attention_ending_at(
         values,
         score,
         causal: None,
+        clears_nan,
         store: mixing.store.clone(),
     };
     Some((attention, [first, middle]))

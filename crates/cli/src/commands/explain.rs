@@ -118,7 +118,7 @@ impl Explain {
 fn gpu_share(steps: &[StepInfo]) -> f64 {
     let total = |is_on_gpu| {
         let own = steps.iter().filter(|step| step.is_on_gpu == is_on_gpu);
-        own.map(|step| step.operations as f64).sum::<f64>()
+        own.fold(0.0, |sum, step| sum + step.operations as f64)
     };
     total(true) / (total(true) + total(false)).max(1.0)
 }

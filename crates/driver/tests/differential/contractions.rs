@@ -203,6 +203,39 @@ fn attention_by_blocks() {
     });
 }
 
+/// Some rows are wholly masked, and their softmax is NaN unless the graph clears it.
+#[test]
+fn attention_of_any_size() {
+    trials(20, |p| {
+        let (heads, queries) = (p.size(1..=3), p.size(0..=p.pick(&[3, 70])));
+        let keys = p.size(0..=p.pick(&[5, 300]));
+        let [depth, width] = [(); 2].map(|()| p.pick(&[1, 6, 32, 40, 132]));
+        let input = |rows: &Size, features: usize| {
+            p.input(DType::F32, &[heads.clone(), rows.clone(), features.into()])
+        };
+        let scores = input(&queries, depth).matmul(input(&keys, depth).transpose(&[0, 2, 1]));
+        let hidden = |shape: &[Size]| {
+            p.input(DType::F32, shape).greater(0.6).select(scores.like(f64::NEG_INFINITY), 0.0)
+        };
+        let masks = hidden(std::slice::from_ref(&keys)) + hidden(&[queries.clone(), 1.into()]);
+        let weights = (scores + masks).softmax(2);
+        let cleared = weights.not_equal(weights).select(weights.like(0.0), weights);
+        vec![if p.one_in(2) { cleared } else { weights }.matmul(input(&keys, width))]
+    });
+}
+
+/// A GPU shares out the depth of these, or the length of a row, among its workgroups.
+#[test]
+fn few_results_of_long_sums() {
+    trials(4, |p| {
+        let (rows, depth) = (p.size(1..=40), p.number(600..=1100));
+        let x = p.input(DType::F32, &[rows, depth.into()]);
+        let product = x.matmul(p.constant(DType::F32, &[depth, p.number(1..=40)])).abs();
+        let long = p.input(p.pick(&[DType::F32, DType::I8]), &[2.into(), p.size(20_000..=30_000)]);
+        vec![product, long.reduce(p.pick(&[Reduction::Sum, Reduction::Max]), &[1])]
+    });
+}
+
 #[test]
 fn mobile_layers_by_bands_of_rows() {
     trials(10, |p| {

@@ -32,7 +32,8 @@ fn shares_of(own: vec4<f32>, peak: f32) -> vec4<f32> {
 
 // A softmax of nothing but minus infinity is NaN, but a sum over no keys is zero.
 fn averaged(sums: vec4<f32>, total: f32) -> vec4<f32> {
-    return select(sums / total, vec4(select(nan(), 0.0, key_count() <= 0)), total == 0.0);
+    let undefined = select(nan(), 0.0, (CLEARS_NAN == 1) | (key_count() <= 0));
+    return select(sums / total, vec4(undefined), (total == 0.0) | is_nan(total));
 }";
 
 /// The weighted means of values, by the softmax of a formula of each query's product with each key.
@@ -54,6 +55,8 @@ pub struct Attention {
     pub score: Formula,
     /// If so, the queries stand at the last keys, and each sees at most this many up to its own.
     pub causal: Option<usize>,
+    /// Whether a softmax that would be NaN is zero instead.
+    pub clears_nan: bool,
     /// Over the shape and then the width.
     pub store: Formula,
 }
@@ -112,7 +115,7 @@ impl Attention {
             "fn finish(head: i32, own: i32, last: i32, means: vec4<f32>) {{
 if last >= {width} {{ return; }}\n{located}{stored}}}"
         ));
-        writer.constants(&[("DEPTH", self.depth)]);
+        writer.constants(&[("DEPTH", self.depth), ("CLEARS_NAN", self.clears_nan.into())]);
         writer.declare(SOFTMAX);
     }
 }

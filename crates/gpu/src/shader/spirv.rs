@@ -50,7 +50,9 @@ pub fn mended(module: &[u32]) -> Vec<u32> {
             (DECORATE, &[id, BLOCK]) => _ = blocks.insert(id),
             (TYPE_STRUCT, &[id, member]) if blocks.contains(&id) => _ = blocks.insert(member),
             (TYPE_POINTER, &[id, WORKGROUP_CLASS, _]) => _ = shared.insert(id),
-            (VARIABLE | ACCESS_CHAIN, &[ty, id, ..]) if shared.contains(&ty) => _ = shared.insert(id),
+            (VARIABLE | ACCESS_CHAIN, &[ty, id, ..]) if shared.contains(&ty) => {
+                _ = shared.insert(id)
+            }
             (CONTROL_BARRIER, &[workgroup, ..]) if is_explicit => scope = Some(workgroup),
             _ => {}
         }
@@ -60,8 +62,12 @@ pub fn mended(module: &[u32]) -> Vec<u32> {
         let access = match (opcode, operands) {
             (DECORATE, [id, ARRAY_STRIDE, _]) if arrays.contains(id) => continue,
             (MEMBER_DECORATE, [id, _, OFFSET, _]) if !blocks.contains(id) => continue,
-            (LOAD, [_, _, pointer]) | (MATRIX_LOAD, [_, _, pointer, _, _]) => Some((pointer, MAKE_VISIBLE)),
-            (STORE, [pointer, _]) | (MATRIX_STORE, [pointer, _, _, _]) => Some((pointer, MAKE_AVAILABLE)),
+            (LOAD, [_, _, pointer]) | (MATRIX_LOAD, [_, _, pointer, _, _]) => {
+                Some((pointer, MAKE_VISIBLE))
+            }
+            (STORE, [pointer, _]) | (MATRIX_STORE, [pointer, _, _, _]) => {
+                Some((pointer, MAKE_AVAILABLE))
+            }
             _ => None,
         };
         let marked = access.filter(|access| shared.contains(access.0)).zip(scope);

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._interrupt import interruptibly
+from ._placement import Device, Placement, Precision
 
 
 class LanguageModel:
-    """A GGUF file or a Hugging Face folder, compiled for this CPU.
+    """A GGUF file or a Hugging Face folder, compiled for this machine.
 
     `context` is the room of the cache in tokens, and `weights` rounds the weights as `--weights` does.
+    `device`, `precision` and `gpu` are the flags of those names.
     """
 
     def __init__(
@@ -25,9 +27,13 @@ class LanguageModel:
         threads: int | None = None,
         context: int | None = None,
         weights: Literal["f16", "int8", "int4"] | None = None,
+        device: Device = "cpu",
+        precision: Precision = "f32",
+        gpu: int = 0,
     ) -> None:
+        placement = Placement(device, precision, gpu)
         self._model = interruptibly(
-            lambda: _native.LanguageModel(Path(model), threads, context, weights, Path(_native.__file__))
+            lambda: _native.LanguageModel(Path(model), threads, context, weights, placement, Path(_native.__file__))
         )
 
     def generate(

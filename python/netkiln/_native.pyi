@@ -51,7 +51,13 @@ class Model:
 @final
 class LanguageModel:
     def __new__(
-        cls, path: Path, threads: int | None, context: int | None, weights: str | None, compiler: Path
+        cls,
+        path: Path,
+        threads: int | None,
+        context: int | None,
+        weights: str | None,
+        placement: object,
+        compiler: Path,
     ) -> LanguageModel: ...
     def reply(
         self,

@@ -7,6 +7,7 @@ from pathlib import Path
 import netkiln
 import numpy as np
 import pytest
+from tiny_language import CALLS, DATA, TOKENS, write_folder
 
 DIGITS = Path(__file__).parents[2] / "examples/digits/digits.onnx"
 LAVAPIPE = Path(f"/usr/share/vulkan/icd.d/lvp_icd.{platform.machine()}.json")
@@ -50,3 +51,16 @@ def test_without_a_driver_a_session_says_so_or_falls_back(monkeypatch):
     assert model.run(None, images(2))[0].shape == (2, 10) and model.device == "cpu"
     with pytest.raises(netkiln.Error, match="device can be"):
         netkiln.load(DIGITS, device="cuda")
+
+
+@pytest.mark.parametrize(("weights", "allowed"), [(None, 3e-3), ("int4", 0.5)])
+def test_a_language_model_keeps_its_cache_on_the_gpu(lavapipe, tmp_path, weights, allowed):
+    folder = write_folder(tmp_path / "model")
+
+    def logits(device):
+        model = netkiln.LanguageModel(folder, weights=weights, device=device)
+        return np.stack([model.logits(TOKENS[:end].tolist()) for end in np.cumsum(CALLS)])
+
+    actual, expected = logits("gpu"), np.load(DATA / "logits.npz")["llama"]
+    assert np.linalg.norm(actual - expected) < allowed * np.linalg.norm(expected)
+    assert np.linalg.norm(actual - logits("cpu")) < 2e-2 * np.linalg.norm(expected)

@@ -172,6 +172,24 @@ pub struct CodeArguments {
     /// unchained, cpu or gpu
     #[arg(long, value_name = "PATTERN=CHOICE", value_parser = pinned)]
     pin: Vec<(String, String)>,
+    #[command(flatten)]
+    pub on: DeviceArguments,
+}
+
+impl CodeArguments {
+    pub fn are_given(&self) -> bool {
+        let is_default = (self.on.device, self.on.precision) == Default::default();
+        self.optimize != Goal::Speed || !self.pin.is_empty() || !is_default
+    }
+
+    pub fn options(&self) -> BuildOptions {
+        let options = self.on.options().optimize_for_size(self.optimize == Goal::Size);
+        self.pin.iter().fold(options, |options, (pattern, choice)| options.pin(pattern, choice))
+    }
+}
+
+#[derive(Args)]
+pub struct DeviceArguments {
     /// What to compute on: cpu, gpu, or gpu,cpu to fall back where there is no GPU
     #[arg(long, value_name = "DEVICE", default_value = "cpu")]
     pub device: Device,
@@ -180,18 +198,22 @@ pub struct CodeArguments {
     precision: Precision,
 }
 
-impl CodeArguments {
-    pub fn are_given(&self) -> bool {
-        self.optimize != Goal::Speed
-            || !self.pin.is_empty()
-            || self.device != Device::Cpu
-            || self.precision != Precision::F32
-    }
-
+impl DeviceArguments {
     pub fn options(&self) -> BuildOptions {
-        let options = BuildOptions::new().optimize_for_size(self.optimize == Goal::Size);
-        let options = options.device(self.device).precision(self.precision);
-        self.pin.iter().fold(options, |options, (pattern, choice)| options.pin(pattern, choice))
+        BuildOptions::new().device(self.device).precision(self.precision)
+    }
+}
+
+#[derive(Args)]
+pub struct GpuArgument {
+    /// Which GPU to run on, by the number that `netkiln devices` gives it [default: the best]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    gpu: Option<u16>,
+}
+
+impl GpuArgument {
+    pub fn number(&self) -> u16 {
+        self.gpu.unwrap_or(0)
     }
 }
 

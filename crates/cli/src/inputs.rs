@@ -11,7 +11,7 @@ use netkiln_driver::{
 };
 use netkiln_graph::{self as graph, Scalar};
 
-use crate::arguments::{CodeArguments, ModelArguments, named_file};
+use crate::arguments::{CodeArguments, GpuArgument, ModelArguments, named_file};
 use crate::{arrays, built, progress};
 
 /// The first bound that is tried for a size that the data decides, how it grows, and the last.
@@ -41,9 +41,8 @@ pub struct RunArguments {
     /// The one level of CPU to compile for, which this machine must have
     #[arg(long, value_name = "LEVEL", default_value = "native")]
     cpu: String,
-    /// Which GPU to run on, by the number that `netkiln devices` gives it [default: the best]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    gpu: Option<u16>,
+    #[command(flatten)]
+    gpu: GpuArgument,
     #[command(flatten)]
     pub code: CodeArguments,
 }
@@ -66,7 +65,7 @@ impl RunArguments {
     }
 
     pub fn build_options(&self) -> netkiln_driver::Result<BuildOptions> {
-        Ok(self.code.options().target(self.target()?).gpu(self.gpu.unwrap_or(0)))
+        Ok(self.code.options().target(self.target()?).gpu(self.gpu.number()))
     }
 
     /// Calls `attempt` with the library that is given in place of a model, or else with the model
@@ -95,7 +94,7 @@ impl RunArguments {
             self.cpu == "native" && !self.code.are_given(),
             "a library's code was settled when it was built"
         );
-        let library = built::open(path)?.on_gpu(self.gpu.unwrap_or(0));
+        let library = built::open(path)?.on_gpu(self.gpu.number());
         let typical = Vec::from_iter(
             library.signature().dims.iter().map(|dim| dim.bound().unwrap_or(dim.min.max(1))),
         );

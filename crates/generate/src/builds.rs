@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, fs};
 
-use netkiln_driver::{Library, Model, ModelOptions, Result, SharedWeights, Target};
+use netkiln_driver::{BuildOptions, Library, Model, ModelOptions, Result, SharedWeights, Target};
 
 use crate::refused;
 
@@ -16,15 +16,19 @@ const KEY: &str = "model";
 
 /// The library for this CPU. `compiler` is the file that holds this code, since another release or
 /// build of it may write other code.
-pub fn library(path: &Path, options: &ModelOptions, compiler: &Path) -> Result<Library> {
-    let (mut weights, limit) = (SharedWeights::of([]), limit()?);
+pub fn library(
+    path: &Path,
+    (options, build): (&ModelOptions, &BuildOptions),
+    compiler: &Path,
+) -> Result<Library> {
+    let (mut weights, limit) = (SharedWeights::of([]).with(build.clone()), limit()?);
     let Some(all) = folder() else { return weights.compile(&Model::load(path, options)?) };
     let target = Target::new(None, Some("native"))?;
     let name = || {
         let stamps = Vec::from_iter(
             files_of(path).iter().map(PathBuf::as_path).chain([compiler]).map(stamp),
         );
-        blake3::hash(format!("{stamps:?} {options:?} {target:?}").as_bytes())
+        blake3::hash(format!("{stamps:?} {options:?} {build:?} {target:?}").as_bytes())
     };
     let (before, own) = (name(), all.join(name().to_string()));
     // SAFETY: the folder is this user's alone, and its name stands for the model and the CPU.

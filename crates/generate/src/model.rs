@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use netkiln_driver::{ModelOptions, Result, Session, Tensor};
+use netkiln_driver::{BuildOptions, ModelOptions, Result, Session, Tensor};
 use netkiln_import::language::is_language_model;
 
 use crate::chat::Message;
@@ -32,11 +32,11 @@ pub struct LanguageModel {
 }
 
 impl LanguageModel {
-    /// Compiles a GGUF file or a Hugging Face folder for this CPU, or finds an earlier build of it.
-    /// `compiler` is the file that holds this code.
+    /// Compiles a GGUF file or a Hugging Face folder for this machine, or finds an earlier build of
+    /// it. `compiler` is the file that holds this code.
     pub fn open(
         path: &Path,
-        options: ModelOptions,
+        (options, build): (ModelOptions, BuildOptions),
         threads: Option<usize>,
         compiler: &Path,
     ) -> Result<LanguageModel> {
@@ -48,7 +48,8 @@ impl LanguageModel {
                 path.display()
             )));
         }
-        let library = builds::library(path, &options.dim("count", 1..=MAX_CALL as i64), compiler)?;
+        let library =
+            builds::library(path, (&options.dim("count", 1..=MAX_CALL as i64), &build), compiler)?;
         let cores = || {
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(DEFAULT_THREADS))
         };
@@ -57,6 +58,11 @@ impl LanguageModel {
         let (context, session) =
             (signature.state_dims[0].max as usize, library.session_at_bounds(threads)?);
         Ok(LanguageModel { tokenizer: Tokenizer::read(path)?, session, context, seen: Vec::new() })
+    }
+
+    /// The name of the GPU that it runs on, or `cpu`.
+    pub fn device(&mut self) -> String {
+        self.session.device()
     }
 
     pub fn encode(&self, prompt: Prompt) -> Result<Vec<u32>> {

@@ -4,7 +4,7 @@ use netkiln_graph::{Dim, Fault, Origin, Symbol};
 use netkiln_plan::affine::{typical, typical_count};
 use netkiln_plan::{
     Action, AxisReductionKind, BufferId, Formula, Kernel, Launch, Role, SiteId, Step, Task, Term,
-    Work,
+    Whole, Work,
 };
 
 use crate::fusion::attention_ending_at;
@@ -136,6 +136,9 @@ impl Job {
                     .count()
                     > 1;
                 all.bytes = all.bytes.saturating_add(if is_passed_on { 0 } else { bytes });
+            }
+            if let Work::Whole(Whole::Product { blocks, .. }) = &kernel.work {
+                all.bytes = all.bytes.saturating_add(blocks.bytes().len());
             }
             all.multiplies_integers |=
                 matches!(&kernel.work, Work::Product(product) if product.left.dtype.is_integer());

@@ -7,6 +7,7 @@ use netkiln_driver::{ModelOptions, Weights};
 use netkiln_generate::{self as generate, Message, Prompt, Sampling};
 use pyo3::prelude::*;
 
+use crate::device::Placement;
 use crate::{Error, raise};
 
 #[pyclass(frozen)]
@@ -38,6 +39,7 @@ impl LanguageModel {
         threads: Option<usize>,
         context: Option<i64>,
         weights: Option<&str>,
+        placement: Placement,
         compiler: PathBuf,
     ) -> PyResult<Self> {
         let options = context
@@ -54,6 +56,7 @@ impl LanguageModel {
                 )));
             }
         };
+        let options = (options, placement.options()?);
         let model = py.detach(|| generate::LanguageModel::open(&path, options, threads, &compiler));
         Ok(LanguageModel(Mutex::new(model.map_err(raise)?)))
     }

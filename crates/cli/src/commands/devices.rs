@@ -60,13 +60,14 @@ impl Devices {
     }
 }
 
-/// Says above a table of times which GPU they are of, if any.
-pub fn announce(device: &str) -> io::Result<()> {
+/// What says, above some times, which GPU they are of.
+pub fn heading(device: &str) -> Option<String> {
     match device.strip_prefix("software: ") {
-        Some(name) => {
-            table::line(&format!("on {name}, a software renderer: these are not a GPU's times"))
-        }
-        None if device == "cpu" => Ok(()),
-        None => table::line(&format!("on {device}")),
+        Some(name) => Some(format!("on {name}, a software renderer: these are not a GPU's times")),
+        None => (device != "cpu").then(|| format!("on {device}")),
     }
+}
+
+pub fn announce(device: &str) -> io::Result<()> {
+    heading(device).iter().try_for_each(|line| table::line(line))
 }

@@ -96,7 +96,7 @@ impl Explain {
             remarks: report.remarks.iter().filter(|remark| concerns(&remark.origin)).collect(),
             decisions: decisions.iter().filter(is_party).collect(),
         };
-        let share = (self.code.device != Device::Cpu).then(|| gpu_share(&steps));
+        let share = (self.code.on.device != Device::Cpu).then(|| gpu_share(&steps));
         match (self.json, &self.node) {
             (true, _) => {
                 let mut report = account.as_json();

@@ -9,7 +9,7 @@ use netkiln_driver::is_disruptive;
 use netkiln_generate::{LanguageModel, Message, Prompt, Reply, Sampling, Timing};
 use serde_json::json;
 
-use crate::arguments::ModelArguments;
+use crate::arguments::{DeviceArguments, GpuArgument, ModelArguments};
 use crate::{progress, table};
 
 /// Generate text with a language model: continue a prompt, or hold a conversation
@@ -55,6 +55,10 @@ pub struct Generate {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    on: DeviceArguments,
+    #[command(flatten)]
+    gpu: GpuArgument,
+    #[command(flatten)]
     model: ModelArguments,
 }
 
@@ -64,9 +68,10 @@ fn message(role: &str, content: &str) -> Message {
 
 impl Generate {
     pub fn run(self, compiler: &Path) -> Result<()> {
-        let options = self.model.options()?;
+        let options = (self.model.options()?, self.on.options().gpu(self.gpu.number()));
         let open = || LanguageModel::open(&self.model.model, options, self.threads, compiler);
         let mut model = progress::during("compiling", open)?;
+        super::devices::heading(&model.device()).iter().for_each(|line| eprintln!("{line}"));
         let mut messages = Vec::from_iter(self.system.iter().map(|text| message("system", text)));
         match &self.prompt {
             Some(text) if self.chat || self.system.is_some() => {

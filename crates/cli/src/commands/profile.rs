@@ -179,7 +179,7 @@ impl Profile {
     ) -> netkiln_driver::Result<Measured> {
         let mut options = self.run.build_options()?;
         // A trace is of one device's steps.
-        if self.run.code.device == Device::GpuOrCpu {
+        if self.run.code.on.device == Device::GpuOrCpu {
             let is_cpu = model.compile(&options)?.session(1)?.device() == "cpu";
             options = if is_cpu { options.on_cpu() } else { options.device(Device::Gpu) };
         }

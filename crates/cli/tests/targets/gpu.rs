@@ -289,3 +289,32 @@ fn cooperative_matrices_multiply_halves() {
         assert!((2e-5..1e-3).contains(&error), "{error}");
     }
 }
+
+/// A browser's compiler is stricter than naga, above all about barriers.
+#[test]
+#[ignore = "it needs Chromium; `scripts/test --all` runs it"]
+fn each_kind_of_kernel_runs_through_webgpu() {
+    let folder = folder();
+    let build = "build encoder.kiln --target wasm32-unknown-unknown";
+    folder.netkiln(&format!("{build} -o cpu.wasm"));
+    folder.netkiln(&format!("{build} -o gpu.wasm --device gpu {PINNED}"));
+    let page = "<output></output><script type=module>
+        async function differences() {
+          const load = async (name) => (await import(`./${name}.js`)).load();
+          const [cpu, gpu, found] = [await load('cpu'), await load('gpu'), []];
+          for (const n of [1, 70, 3]) {
+            const x = new Float32Array(n * 64).map((_, at) => Math.sin(at * at));
+            const [expected, actual] = [cpu.run({ x }, { n }), await gpu.run({ x }, { n })];
+            for (const [name, { data }] of Object.entries(expected)) {
+              const isClose = (value, at) => Math.abs(value - actual[name].data[at]) < 5e-3;
+              if (!data.every(isClose)) found.push(`${name} at ${n}`);
+            }
+          }
+          return `differences: [${found}]`;
+        }
+        document.querySelector('output').textContent = await differences().catch(String);
+        </script>";
+    folder.write("index.html", page);
+    let printed = folder.shell("node browser.mjs --webgpu");
+    assert_mentions(&printed, &["<output>differences: []</output>"]);
+}

@@ -5,11 +5,12 @@ mod map;
 mod product;
 mod reduction;
 mod scheduler;
+mod whole;
 mod window;
 
 use netkiln_graph::DType;
 use netkiln_plan::affine::typical_count;
-use netkiln_plan::{Formula, Kernel, Task, Work};
+use netkiln_plan::{Formula, Kernel, Task, Whole, Work};
 
 pub use attention::Attention;
 pub use scheduler::{Dispatch, Refusal, Scheduler};
@@ -42,7 +43,14 @@ impl Scheduler<'_> {
             Work::Product(product) => self.product(kernel, product)?,
             Work::Window(window) => vec![self.window(kernel, window)?],
             Work::Forest(_) => return Err("its branches depend on the data"),
-            Work::Whole(_) => return Err("it has no shader"),
+            Work::Whole(Whole::Round { input }) => vec![self.round(kernel, input)?],
+            Work::Whole(Whole::Product { left, blocks, .. }) => {
+                self.block_product(kernel, left, blocks)?
+            }
+            Work::Whole(Whole::Rows { indices, blocks, .. }) => {
+                vec![self.block_rows(kernel, indices, blocks)?]
+            }
+            Work::Whole(Whole::Attention(work)) => self.causal_attention(kernel, work)?,
         })
     }
 }

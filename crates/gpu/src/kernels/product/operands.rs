@@ -4,6 +4,7 @@ use netkiln_graph::{DType, Dim, Tensor};
 use netkiln_plan::affine::permuted;
 use netkiln_plan::{Buffer, Constant, Formula, Kernel, Product, Source, View};
 
+use super::strips::{RUN, Strips};
 use crate::kernels::scheduler::Scheduler;
 use crate::shader::arithmetic::held_as;
 use crate::shader::{Run, Writer, elements};
@@ -21,6 +22,7 @@ fn span(left_steps: i32, steps: i32, first: i32, column: i32) -> vec4<Sum> {
 pub enum Right {
     /// With the extents that it has, which may have more columns than the result.
     Plain(View, Vec<Dim>),
+    Blocks(Strips),
 }
 
 pub struct Matrices {
@@ -48,9 +50,10 @@ impl Matrices {
         self.count(&self.depths())
     }
 
-    /// The depths that `span` sums.
-    pub fn span(&self) -> usize {
-        PLAIN_DEPTHS
+    /// The text of `span`, and how many depths that sums.
+    pub fn span(&self) -> (String, usize) {
+        let own = if let Right::Blocks(strips) = &self.right { strips.span() } else { None };
+        own.map_or((PLAIN_SPAN.to_owned(), PLAIN_DEPTHS), |text| (text, RUN))
     }
 
     /// How the weights are held, if that is worth saying.
@@ -58,6 +61,7 @@ impl Matrices {
         match &self.right {
             Right::Plain(view, _) if view.dtype == DType::F32 => String::new(),
             Right::Plain(view, _) => format!(", weights of {}", view.dtype),
+            Right::Blocks(strips) => format!(", weights of {}", strips.blocks().format()),
         }
     }
 
@@ -83,7 +87,10 @@ impl Matrices {
     return columns(steps + right_depth(at), column);
 }",
                 );
-                writer.declare(PLAIN_SPAN);
+            }
+            Right::Blocks(strips) => {
+                writer.declare("fn right_batch(batch: i32) -> i32 { return 0; }");
+                strips.declare(writer);
             }
         }
         let groups = [("batch", &self.batches[..]), ("row", &self.rows)];

@@ -64,14 +64,17 @@ impl Scheduler<'_> {
     }
 
     fn by_rows(&self, matrices: &Matrices, store: &Formula) -> Result<Dispatch, Refusal> {
-        let spans = expected(&matrices.depth()).div_ceil(matrices.span());
+        let (span, depths) = matrices.span();
+        let spans = expected(&matrices.depth()).div_ceil(depths);
         let columns = if matrices.groups(1, 32).typical() < ENOUGH_GROUPS as i64 { 16 } else { 32 };
-        let slices = (spans / 2).next_power_of_two().min(4 * MAX_INVOCATIONS / columns);
+        let slices =
+            (spans * depths / 8).min(spans).next_power_of_two().min(4 * MAX_INVOCATIONS / columns);
         let columns = columns.max(4 * 32 / slices);
         let mut writer = self.writer();
         matrices.declare(&mut writer, store);
         writer.constants(&[("TILE_ROWS", 1), ("TILE_COLUMNS", columns), ("PARTS", 1)]);
-        writer.constants(&[("SLICES", slices), ("SPAN", matrices.span())]);
+        writer.constants(&[("SLICES", slices), ("SPAN", depths)]);
+        writer.declare(&span);
         let body = concat!(include_str!("tile.wgsl"), include_str!("row.wgsl")).to_owned();
         let schedule =
             format!("{columns} columns of a row, in {slices} slices{}", matrices.coding());

@@ -1,43 +1,62 @@
 import { load } from "./digits.js";
+import { imageOf } from "./ink.js";
 
-const SIDE = 8;
-const FULL_INK = 16;
-const SEVEN = [
-  0, 0, 1, 14, 16, 16, 15, 1,
-  0, 0, 11, 14, 8, 13, 11, 0,
-  0, 0, 15, 6, 0, 14, 3, 0,
-  0, 0, 5, 1, 5, 13, 1, 0,
-  0, 0, 0, 13, 16, 16, 9, 0,
-  0, 0, 2, 16, 15, 9, 1, 0,
-  0, 0, 0, 11, 9, 0, 0, 0,
-  0, 0, 3, 16, 2, 0, 0, 0,
-];
+// As a part of the square's side.
+const PEN_WIDTH = 0.05;
 
-const [canvas, button, output] = ["canvas", "button", "output"].map((tag) => document.querySelector(tag));
-const image = Float32Array.from(SEVEN);
+const [canvas, button, output, list] = ["canvas", "button", "output", "ol"].map((tag) => document.querySelector(tag));
+const bars = Array.from("0123456789", (digit) => Object.assign(document.createElement("li"), { textContent: digit }));
+list.append(...bars);
 const model = await load();
 
-function show() {
-  const pixels = new ImageData(SIDE, SIDE);
-  image.forEach((ink, at) => (pixels.data[4 * at + 3] = (255 * ink) / FULL_INK));
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
+// Each stroke is a list of points, from [0, 0] to [1, 1].
+const strokes = [];
+let pointer;
 
-  const { data } = model.run({ image }).probabilities;
-  const best = Math.max(...data);
-  output.textContent = `This is ${data.indexOf(best)}, with probability ${best.toFixed(3)}`;
+function paint() {
+  const pen = canvas.getContext("2d");
+  pen.setTransform(canvas.width, 0, 0, canvas.height, 0, 0);
+  pen.clearRect(0, 0, 1, 1);
+  Object.assign(pen, { lineWidth: PEN_WIDTH, lineCap: "round", lineJoin: "round" });
+  pen.strokeStyle = getComputedStyle(canvas).color;
+  pen.beginPath();
+  for (const stroke of strokes) {
+    pen.moveTo(...stroke[0]);
+    stroke.forEach((point) => pen.lineTo(...point));
+  }
+  pen.stroke();
 }
 
-canvas.onpointerdown = canvas.onpointermove = (event) => {
-  if (!event.buttons) return;
-  const [x, y] = [event.offsetX, event.offsetY].map((offset) => (SIDE * offset) / canvas.clientWidth - 0.5);
-  image.forEach((ink, at) => {
-    const distance = Math.hypot((at % SIDE) - x, Math.floor(at / SIDE) - y);
-    image[at] = Math.max(ink, FULL_INK * Math.min(1, 1.3 - distance));
-  });
+function show() {
+  paint();
+  const image = imageOf(strokes);
+  const chances = image ? model.run({ image }).probabilities.data : new Float32Array(bars.length);
+  bars.forEach((bar, digit) => bar.style.setProperty("--chance", chances[digit]));
+  const best = Math.max(...chances);
+  output.textContent = image ? `This is ${chances.indexOf(best)} (${Math.floor(100 * best)}%)` : "There is no digit yet";
+}
+
+function extend(event) {
+  const { left, top, width, height } = canvas.getBoundingClientRect();
+  // A fast stroke has more points than events.
+  const moves = event.getCoalescedEvents?.() ?? [];
+  for (const { clientX, clientY } of moves.length ? moves : [event]) {
+    strokes.at(-1).push([(clientX - left) / width, (clientY - top) / height]);
+  }
   show();
+}
+
+canvas.onpointerdown = (event) => {
+  if (event.button !== 0 || pointer !== undefined) return;
+  pointer = event.pointerId;
+  strokes.push([]);
+  extend(event);
 };
+// A stroke may leave the square and come back.
+onpointermove = (event) => void (event.pointerId === pointer && extend(event));
+onpointerup = onpointercancel = (event) => void (event.pointerId === pointer && (pointer = undefined));
 button.onclick = () => {
-  image.fill(0);
+  [strokes.length, pointer] = [0, undefined];
   show();
 };
 show();

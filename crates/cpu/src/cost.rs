@@ -54,7 +54,8 @@ impl Tiles<'_> {
 
     /// For the sums, and the operands that are held.
     fn registers(self) -> usize {
-        self.machine.vector_registers - 1 - self.micro_kernel.temporaries()
+        let product = self.micro_kernel.left.is_float() && !self.machine.has_mul_add();
+        self.machine.vector_registers - 1 - self.micro_kernel.temporaries() - usize::from(product)
     }
 
     /// How many of `left` operands early to load each one, beside `right` that are held. A core

@@ -8,6 +8,7 @@ use netkiln_link::{Kind, Output, Platform};
 use crate::c_name::library_name;
 use crate::listing::Listing;
 use crate::output::{Request, Staged};
+use crate::script::Loader;
 use crate::target::FileKind;
 use crate::{
     BuildOptions, Device, Error, Result, Signature, Target, compile, externs, header, script,
@@ -27,9 +28,15 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         _ => library_name(options.name.as_deref().unwrap_or(request.stem))?,
     };
     let executable = matches!(file_kind, FileKind::Linked(Kind::Executable, _));
-    if options.weights_file.is_some() && (executable || matches!(file_kind, FileKind::Wasm)) {
+    if options.weights_file.is_some() && executable {
         return Err(Error::refused(
-            "--weights-file is for native libraries; an executable or a .wasm holds its weights",
+            "--weights-file is for libraries; an executable holds its weights",
+        ));
+    }
+    let on_gpu = options.device != Device::Cpu;
+    if options.shared_memory && (file_kind != FileKind::Wasm || on_gpu || options.without_threads) {
+        return Err(Error::refused(
+            "--shared-memory is for a .wasm file that runs on the CPU's threads",
         ));
     }
     match file_kind {
@@ -46,10 +53,12 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
         target,
         &BuildOptions { executable, is_source, ..options.clone() },
     )?;
-    let on_gpu = options.device != Device::Cpu;
     let added = externs::declarations(model) + &header::device(&name, on_gpu);
     let header = || header::header(&name, &Signature::of(model), &added);
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
+    let weights_path =
+        options.weights_file.clone().map(|chosen| chosen.unwrap_or_else(|| beside("weights")));
+    let weights_file = lowered.checksum.zip(weights_path);
 
     let (mut files, mut listing) = (Vec::new(), Listing::beside(path));
     let mut describe = |functions: &[_]| {
@@ -64,7 +73,7 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             })?);
         }
         FileKind::Wasm => {
-            let mut file = lowered.wasm()?;
+            let mut file = lowered.wasm(options.shared_memory)?;
             if let Some(debug) = describe(&file.functions) {
                 file.back.extend(
                     netkiln_link::wasm_debug_sections(&file.functions, &debug)
@@ -74,10 +83,18 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             files.push(Staged::write(path, false, |out| {
                 lowered.write_wasm(&file, out).map_err(Error::file(path))
             })?);
-            files.push(Staged::bytes(
-                &beside("js"),
-                script::module(&name, request.file_name, on_gpu).as_bytes(),
-            )?);
+            let embedded = lowered.embedded_weights().map_or(0, |weights| weights.size());
+            let loader = Loader {
+                name: &name,
+                module: (path, file.front.len() + embedded + file.back.len()),
+                weights: weights_file
+                    .as_ref()
+                    .map(|(sum, path)| (path.as_path(), sum.file_bytes())),
+                pages: file.pages,
+                shared_memory: options.shared_memory,
+                on_gpu,
+            };
+            files.push(Staged::bytes(&beside("js"), loader.script()?.as_bytes())?);
             files.push(Staged::bytes(
                 &beside("d.ts"),
                 script::declarations(&name, &Signature::of(model), on_gpu).as_bytes(),
@@ -107,8 +124,7 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
             header::class(&name, &Signature::of(model)).as_bytes(),
         )?);
     }
-    if let (Some(checksum), Some(chosen)) = (lowered.checksum, &options.weights_file) {
-        let path = chosen.clone().unwrap_or_else(|| beside("weights"));
+    if let Some((checksum, path)) = weights_file {
         files.push(Staged::write(&path, false, |out| {
             lowered.write_weights_file(checksum, out).map_err(Error::file(&path))
         })?);

@@ -13,6 +13,7 @@ pub struct BuildOptions {
     pub(crate) precision: Precision,
     pub(crate) gpu: u16,
     pub(crate) without_threads: bool,
+    pub(crate) shared_memory: bool,
     pub(crate) small_weights: bool,
     pub(crate) pins: Vec<(String, String)>,
     pub(crate) weights_file: Option<Option<PathBuf>>,
@@ -66,6 +67,12 @@ impl BuildOptions {
     /// host's.
     pub fn threads(mut self, threads: bool) -> BuildOptions {
         self.without_threads = !threads;
+        self
+    }
+
+    /// Whether a WebAssembly module has a memory that threads can share, and so can use several.
+    pub fn shared_memory(mut self, shared: bool) -> BuildOptions {
+        self.shared_memory = shared;
         self
     }
 

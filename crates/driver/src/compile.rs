@@ -4,10 +4,10 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 use std::sync::Arc;
 
-use netkiln_codegen::wasm::WasmFile;
+use netkiln_codegen::wasm::{self, WasmFile};
 use netkiln_cpu::{Emitted, FunctionInfo, Level, Linkage, Pin, Scheduled, StepInfo};
 use netkiln_graph::{Model, Value, checkpoint};
-use netkiln_kernel::{Architecture, Machine, Program};
+use netkiln_kernel::{Architecture, Features, Machine, Program};
 use netkiln_module::{Blob, Module};
 use netkiln_plan::{Plan, WeightStore, Weights};
 use netkiln_runtime::gpu::Manifest;
@@ -144,7 +144,9 @@ pub fn lower(model: &Model, name: &str, target: Target, options: &BuildOptions) 
         (None, Some(_)) => WeightsPlace::InLibrary,
     };
     let interface = interface(model, name, place, options)?;
-    let services = Services { threads: !options.without_threads, system_calls: options.executable };
+    let is_wasm = target.machines[0].1.architecture == Architecture::Wasm;
+    let threads = !options.without_threads && (options.shared_memory || !is_wasm);
+    let services = Services { threads, system_calls: options.executable };
     let (extern_symbols, is_alone) = (&crate::externs::symbols(model), scheduled.len() == 1);
 
     let (mut levels, mut prefixes, mut functions) = (Vec::new(), Vec::new(), Vec::new());
@@ -219,11 +221,16 @@ impl Lowered {
         self.weights.parts().iter().try_for_each(|part| part.write_to(out))
     }
 
-    pub fn wasm(&self) -> Result<WasmFile> {
+    pub fn wasm(&self, shared_memory: bool) -> Result<WasmFile> {
         let both = self.gpu.as_ref().and(self.levels.get(1));
         let both = both.map(|cpu| gpu::joined(&self.levels[0].program, &cpu.program));
         let program = both.as_ref().unwrap_or(&self.levels[0].program);
-        let mut file = netkiln_codegen::wasm::compile(program, self.weights.size());
+        let relaxed = self.levels[0].scheduled.machine.has(Features::RELAXED_SIMD);
+        let mut file = wasm::compile(
+            program,
+            self.embedded_weights().map_or(0, Weights::size),
+            wasm::Options { relaxed, shared_memory },
+        );
         if let (Ok(file), Some((manifest, prefixes))) = (&mut file, &self.gpu) {
             file.back.extend(gpu::wasm_section(manifest, prefixes));
         }

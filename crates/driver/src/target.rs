@@ -47,7 +47,10 @@ const X86: Levels = (Architecture::X86, X86_LEVELS);
 const ARM: Levels = (Architecture::Arm64, ARM_LEVELS);
 /// Some iPhones lack the dot product, which the check of an Apple CPU takes for granted.
 const IPHONE: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(1).0);
-const SIMD: Levels = (Architecture::Wasm, &[("simd128", Features::empty())]);
+const SIMD: Levels = (
+    Architecture::Wasm,
+    &[("simd128", Features::empty()), ("relaxed-simd", Features::RELAXED_SIMD)],
+);
 
 macro_rules! files {
     ($platform:ident: $($extension:literal $kind:ident),*) => {
@@ -117,7 +120,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// The target with this triple (by default the host's) and CPU levels (by default all of them).
+    /// The target with this triple (by default the host's) and CPU levels (by default all of them,
+    /// but for WebAssembly the least).
     /// The level `native` is the best that this machine has, tuned for its CPU and caches. With
     /// several levels, such as `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the
     /// best that its CPU has.
@@ -147,8 +151,13 @@ impl Target {
                 ))
             })
         };
-        let Some(cpu) = cpu else { return Ok(row.target(row.machines().collect())) };
+        // An engine refuses a whole module for one instruction that it lacks.
+        let most = if row.levels.0 == Architecture::Wasm { 1 } else { usize::MAX };
+        let Some(cpu) = cpu else { return Ok(row.target(row.machines().take(most).collect())) };
         let chosen: Vec<_> = cpu.split(',').map(level).collect::<Result<_>>()?;
+        if chosen.len() > most {
+            return Err(Error::refused("a WebAssembly module has one level; build one for each"));
+        }
         let in_order = row
             .machines()
             .filter_map(|(name, _)| chosen.iter().find(|level| level.0 == name).cloned());

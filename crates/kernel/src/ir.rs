@@ -265,9 +265,12 @@ pub enum Op {
     Const(u64),
     Unary(Unary),
     Binary(Binary),
-    /// `a * b + c` on floats, fused where the target can. It updates `c` in place when that is
-    /// `c`'s last use.
+    /// `a * b + c` on floats, which rounds once or twice, whichever is faster. It updates `c` in
+    /// place when that is `c`'s last use.
     MulAdd,
+    /// As `MulAdd`, but it keeps the whole product, whatever that costs. It finds remainders and
+    /// rounding errors, where the terms cancel.
+    FusedMulAdd,
     /// `(a, b, sums)`, in place as `MulAdd`. See [`Machine::has_dot`](crate::Machine::has_dot).
     Dot(Dot),
     /// `(x, y)` on `VI32`: the sums of the neighbouring pairs of lanes of `x`, and then those of
@@ -356,6 +359,7 @@ impl Op {
                 | Op::Unary(_)
                 | Op::Binary(_)
                 | Op::MulAdd
+                | Op::FusedMulAdd
                 | Op::Dot(_)
                 | Op::AddNeighbours
                 | Op::Lookup

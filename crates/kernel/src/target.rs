@@ -42,6 +42,8 @@ bitflags::bitflags! {
         const DOTPROD = 1 << 3;
         /// ARM's `smmla`.
         const I8MM = 1 << 4;
+        /// WebAssembly's instructions whose results may depend on the engine's CPU.
+        const RELAXED_SIMD = 1 << 5;
     }
 }
 
@@ -77,7 +79,8 @@ impl Machine {
             Architecture::X86 if features.contains(Features::AVX_VNNI) => (8, 8, 16, "alder-lake"),
             Architecture::X86 => (8, 8, 16, "zen3"),
             Architecture::Arm64 => (8, 4, 32, "generic"),
-            Architecture::Wasm => (4, 4, 16, "generic"),
+            // On x86, V8 keeps one of the sixteen registers for itself.
+            Architecture::Wasm => (4, 4, 15, "generic"),
         };
         let tuning = architecture.profile(profile).expect("the table has each default");
         Machine { architecture, features, system, address_bytes, lanes, vector_registers, tuning }
@@ -93,10 +96,22 @@ impl Machine {
             Dot::SignedQuads => self.has(Features::DOTPROD),
             Dot::MixedQuads if self.has(Features::AVX512) => self.has(Features::AVX512_VNNI),
             Dot::MixedQuads => self.has(Features::AVX_VNNI),
+            Dot::BytePairs if self.has(Features::RELAXED_SIMD) => true,
             // An x86 with no system is one that C source stands for.
             Dot::BytePairs => self.architecture == Architecture::X86 && self.system != System::Bare,
             Dot::Matrices => self.has(Features::I8MM),
         }
+    }
+
+    /// Whether a multiply-add is one instruction, which needs no register for the product.
+    pub fn has_mul_add(&self) -> bool {
+        self.architecture != Architecture::Wasm || self.has(Features::RELAXED_SIMD)
+    }
+
+    /// Whether that instruction is sure to round once. WebAssembly and C leave it to the engine and
+    /// to the compiler.
+    pub fn always_fuses(&self) -> bool {
+        self.system != System::Bare
     }
 
     /// The greatest value of an [`Index`](crate::Type::Index).

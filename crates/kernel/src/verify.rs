@@ -226,7 +226,7 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         (Op::Unary(Unary::Neg | Unary::Abs), _) => all_alike(1) && ty.lane() != Bool,
         (Op::Unary(kind), _) => all_alike(1) && ty.is_float() != (kind == Unary::Not),
         (Op::Binary(kind), _) => all_alike(2) && binary_fits(kind, ty),
-        (Op::MulAdd, _) => all_alike(3) && ty.is_float(),
+        (Op::MulAdd | Op::FusedMulAdd, _) => all_alike(3) && ty.is_float(),
         (Op::AddNeighbours | Op::Lookup | Op::Interleave { .. }, _) => all_alike(2) && ty == VI32,
         (Op::Compare(kind), &[x, y]) => {
             let is_defined = match kind {

@@ -62,7 +62,7 @@ impl Checksum {
         self.words().map(u64::to_le_bytes).concat()
     }
 
-    pub(crate) fn file_bytes(self) -> usize {
+    pub fn file_bytes(self) -> usize {
         HEADER_BYTES + self.size
     }
 

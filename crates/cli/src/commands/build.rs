@@ -31,6 +31,9 @@ pub struct Build {
     /// Start no threads and import nothing. A host's parallel-for can still be used
     #[arg(long)]
     no_threads: bool,
+    /// Let a .wasm file run on several threads. Its page must be cross-origin isolated for that
+    #[arg(long, conflicts_with = "no_threads")]
+    shared_memory: bool,
     /// Keep the weights in a file of their own, which the caller maps [default: NAME.weights beside
     /// OUT]
     #[arg(long, value_name = "FILE")]
@@ -54,6 +57,7 @@ impl Build {
             .options()
             .target(self.target.target()?)
             .threads(!self.no_threads)
+            .shared_memory(self.shared_memory)
             .debug_info(self.debug_info);
         let options = self.name.iter().fold(options, |options, name| options.name(name));
         let options = self.weights_file.iter().cloned().fold(options, BuildOptions::weights_file);

@@ -1,13 +1,14 @@
 // Serves this folder on localhost, has headless Chromium show its page, and prints the page as it then is.
-// With --webgpu, the page has SwiftShader as its GPU.
+// With --webgpu, the page has SwiftShader as its GPU. With --isolated, it is cross-origin isolated.
 import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
-import { basename, extname } from "node:path";
+import { extname, normalize } from "node:path";
 import { promisify } from "node:util";
 
 const TYPES = { ".html": "text/html", ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm" };
+const ISOLATED = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
 
 // Chromium prints a page once it has loaded. An image that comes only when the page has an answer delays that.
 const DELAY = `<img src="answered"><script>
@@ -18,12 +19,13 @@ let release;
 const released = new Promise((resolve) => (release = resolve));
 
 const server = createServer(async (request, response) => {
-  const name = basename(request.url);
+  const name = normalize(decodeURIComponent(request.url)).slice(1);
   if (name === "release") release();
   if (name === "answered") await released;
-  const type = TYPES[extname(name)];
-  if (!type) return response.writeHead(404).end();
-  response.writeHead(200, { "Content-Type": type }).write(await readFile(name));
+  const body = await readFile(name).catch(() => null);
+  if (!body) return response.writeHead(404).end();
+  const headers = { "Content-Type": TYPES[extname(name)] ?? "application/octet-stream" };
+  response.writeHead(200, process.argv[2] === "--isolated" ? { ...headers, ...ISOLATED } : headers).write(body);
   response.end(name === "index.html" ? DELAY : "");
 }).listen(0, "127.0.0.1");
 await once(server, "listening");

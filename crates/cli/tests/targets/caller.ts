@@ -11,6 +11,10 @@ const ids = new BigInt64Array(2);
 export const shape: number[] = tally.run({ ids }, { n: 2 }).wide.shape;
 tally.reset();
 
+const threaded = await loadTally(fetch("tally.wasm"), { threads: 2, weights: "w", onProgress: ({ total }) => total });
+export const threads: number = threaded.threads;
+threaded.close();
+
 // @ts-expect-error: the wrong type of element
 tally.run({ ids: new Int32Array(2) }, { n: 2 });
 // @ts-expect-error: no dimensions

@@ -2,6 +2,7 @@
 //! these need.
 
 mod apple;
+mod browser;
 mod files;
 mod gpu;
 mod linux;

@@ -1,7 +1,7 @@
-//! WebAssembly, in Node and in a browser.
+//! WebAssembly in Node.
 
-use crate::support::{Folder, assert_mentions, repository};
-use crate::tools::{build, folder, installed, probabilities};
+use crate::support::{Folder, assert_mentions};
+use crate::tools::{build, folder, installed};
 
 /// Its second input has an extent of each kind that an expression can have.
 const SIZED: &str = r#"kiln 1
@@ -26,6 +26,84 @@ fn modules_run_in_node() {
     folder.write("sized.kiln", SIZED);
     folder.netkiln("build sized.kiln --target wasm32-unknown-unknown -o sized.wasm");
     assert_eq!(folder.shell("node caller.mjs"), "ok");
+}
+
+pub const THREADED: &str = "--target wasm32-unknown-unknown --shared-memory --weights-file";
+/// What `threaded.mjs` reports where it has its threads.
+pub const ON_THREADS: &str = "threads 3, right true, total 280,386,492, whole true, warnings []";
+
+#[test]
+fn workers_share_a_call_and_do_not_keep_node_from_ending() {
+    let folder = modules();
+    folder.write("main.js", "console.log(await (await import('./threaded.mjs')).report());");
+    assert_mentions(&folder.shell("node main.js"), &["threads 1, right true", "--shared-memory"]);
+    folder.netkiln(&format!("build tally.kiln {THREADED} -o tally.wasm"));
+    assert_eq!(folder.shell("timeout 100 node main.js").trim(), ON_THREADS);
+}
+
+/// The product is large enough that the workers do a part of it.
+#[test]
+fn threads_and_levels_do_not_change_an_answer() {
+    let folder = modules();
+    folder.write(
+        "square.kiln",
+        "kiln 1\ninput %x \"x\": f32[400,400]\n%y = matmul %x, %x\noutput \"y\" = %y\n",
+    );
+    let script = "import { load } from './square.js';
+        const x = new Float32Array(160000).map((_, at) => at % 7);
+        const element = (at) => x.subarray(at - at % 400).slice(0, 400)
+            .reduce((sum, left, depth) => sum + left * x[400 * depth + at % 400], 0);
+        const expected = x.map((_, at) => element(at));
+        for (const threads of [1, 2, 5]) {
+            const model = await load('square.wasm', { threads });
+            const isRight = () => model.run({ x }).y.data.every((y, at) => y === expected[at]);
+            console.log(`${model.threads} ${Array.from({ length: 10 }, isRight).every(Boolean)}`);
+            model.close();
+            try { isRight(); } catch (error) { console.log(`${error.status > 0}`); }
+        }";
+    folder.write("main.js", script);
+    // Node 20 has relaxed SIMD only behind this flag, which later ones do not know.
+    let node = "node $(node --v8-options | grep -om1 -e --experimental-wasm-relaxed-simd) main.js";
+    for level in ["simd128", "relaxed-simd"] {
+        let target = format!("--target wasm32-unknown-unknown --cpu {level} --shared-memory");
+        folder.netkiln(&format!("build square.kiln {target} -o square.wasm"));
+        assert_eq!(folder.shell(node), "1 true\ntrue\n2 true\ntrue\n5 true\ntrue\n");
+    }
+}
+
+#[test]
+fn files_that_are_not_the_models_are_named() {
+    let folder = modules();
+    let command = "build digits.onnx --target wasm32-unknown-unknown --weights-file --name digits";
+    folder.netkiln(&format!("{command} -o 100%#1?.wasm"));
+    let script = "import { readFileSync } from 'node:fs';
+        import { load } from './digits.js';
+        const [code, weights] = ['100%#1?.wasm', 'digits.weights'].map((name) => readFileSync(name));
+        const attempt = (...given) => load(...given).then(() => 'loaded', (error) => error.message);
+        console.log(await attempt());
+        console.log(await attempt(new Response(code), { weights: new Response(weights) }));
+        console.log(await attempt(code.subarray(0, 999)));
+        console.log(await attempt(code, { weights: weights.subarray(0, 99) }));
+        console.log(await attempt(code, { weights: weights.map((byte, at) => byte + (at === 99)) }));
+        console.log(await attempt(code, { threads: 0 }));";
+    folder.write("main.js", script);
+    let printed = folder.shell("node main.js");
+    let expected = ["loaded", "loaded", "cut short", "has 99 bytes", "weights", "threads must be"];
+    assert_eq!(printed.lines().count(), expected.len());
+    printed.lines().zip(expected).for_each(|(line, words)| assert_mentions(line, &[words]));
+}
+
+#[test]
+fn options_that_do_not_suit_a_module_are_refused() {
+    let folder = folder();
+    let module = "--target wasm32-unknown-unknown -o digits.wasm";
+    for (options, words) in [
+        ("--shared-memory -o digits.so".to_owned(), "--shared-memory is for a .wasm"),
+        (format!("--shared-memory --device gpu {module}"), "--shared-memory is for a .wasm"),
+        (format!("--cpu simd128,relaxed-simd {module}"), "one level"),
+    ] {
+        assert_mentions(&folder.refusal(&format!("build digits.onnx {options}")), &[words]);
+    }
 }
 
 /// What `script` prints, given the `model` whose statements these are.
@@ -97,16 +175,4 @@ fn the_declarations_type_a_caller() {
         modules().shell(&format!("'{}' {flags} caller.ts", installed("node_modules/.bin/tsc"))),
         ""
     );
-}
-
-#[test]
-#[ignore = "it needs Chromium; `scripts/test --all` runs it"]
-fn the_example_page_reads_a_seven() {
-    let folder = modules();
-    for name in ["index.html", "main.js"] {
-        folder.write(name, std::fs::read(repository().join("examples/web").join(name)).unwrap());
-    }
-    let answer =
-        format!("<output>This is 7, with probability {:.3}</output>", probabilities(&folder)[7]);
-    assert_mentions(&folder.shell("node browser.mjs"), &[&answer]);
 }

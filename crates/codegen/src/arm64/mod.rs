@@ -171,7 +171,7 @@ impl Selector<'_> {
             Op::Const(bits) => self.vector_constant(bits, ty),
             Op::Unary(kind) => self.vector_unary(kind, args[0]),
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
-            Op::MulAdd => self.mul_add(inst),
+            Op::MulAdd | Op::FusedMulAdd => self.mul_add(inst),
             Op::Dot(kind) => self.dot(kind, args[0], args[1], args[2]),
             Op::Lookup => {
                 let inputs = self.regs(args);

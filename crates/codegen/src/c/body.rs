@@ -1,6 +1,6 @@
 //! One function: its variables, its calls and its control flow.
 
-use netkiln_kernel::{Atomic, Convert, Function, Global, Inst, Op, Region, Type, Unary, Value};
+use netkiln_kernel::{Atomic, Convert, Function, Global, Inst, Op, Region, Type, Value};
 
 use super::expression::{self, Operands};
 use super::{PARALLEL_FOR, Unit, c_type, memory, parameter_list, result_type, types_of};
@@ -10,7 +10,6 @@ use super::{PARALLEL_FOR, Unit, c_type, memory, parameter_list, result_type, typ
 struct Facts {
     constant: Option<u64>,
     is_used: bool,
-    is_negation: bool,
     /// Whether it is read as lanes of 16 bits.
     is_pairs: bool,
 }
@@ -40,7 +39,6 @@ fn facts(function: &Function) -> Vec<Facts> {
         inst.args.iter().chain(yields).for_each(|value| facts[value.index()].is_used = true);
         match inst.op {
             Op::Const(bits) => facts[inst.results[0].index()].constant = Some(bits),
-            Op::Unary(Unary::Neg) => facts[inst.results[0].index()].is_negation = true,
             Op::Convert(Convert::Bits) if function.type_of(inst.results[0]) == Type::VI16 => {
                 facts[inst.args[0].index()].is_pairs = true
             }
@@ -234,25 +232,11 @@ impl Body<'_> {
             Op::CpuSupported => "1u".to_owned(),
             Op::EnterFloatMode => "nk_enter_float_mode()".to_owned(),
             Op::RestoreFloatMode => format!("nk_leave_float_mode({list})"),
-            // One that subtracts finds a rounding error or a remainder, and so must round once.
-            Op::MulAdd if self.subtracts(inst) => {
-                format!("nk_fused_{}({list})", expression::suffix(results[0]))
-            }
             op => {
                 let second = inst.args.get(1).and_then(|value| facts(value).constant);
                 let operands = Operands { texts: args, ty: *types.first()?, second };
                 expression::arithmetic(op, &operands, *results.first()?)?
             }
         })
-    }
-
-    /// Whether a multiply-add has a negated operand or a negative constant factor.
-    fn subtracts(&self, inst: &Inst) -> bool {
-        let constant = |value: &Value| self.facts[value.index()].constant;
-        let is_double = self.function.type_of(inst.results[0]) == Type::F64;
-        let sign = if is_double { 1 << 63 } else { 1 << 31 };
-        let is_negative = |factor| constant(factor).is_some_and(|bits| bits & sign != 0);
-        inst.args[..2].iter().any(is_negative) && constant(&inst.args[2]).is_none()
-            || inst.args.iter().any(|value| self.facts[value.index()].is_negation)
     }
 }

@@ -52,6 +52,7 @@ pub fn arithmetic(op: Op, operands: &Operands, ty: Type) -> Option<String> {
         Op::Unary(kind) => call(&lower_case(kind), ty),
         Op::Binary(kind) => binary(kind, operands)?,
         Op::MulAdd => call("mul_add", ty),
+        Op::FusedMulAdd => call("fused", ty),
         Op::Dot(Dot::Pairs) => format!("nk_dot_pairs({})", x.join(", ")),
         Op::Lookup => format!("nk_lookup({})", x.join(", ")),
         Op::AddNeighbours => format!("nk_add_neighbours({})", x.join(", ")),

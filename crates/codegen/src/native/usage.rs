@@ -282,8 +282,8 @@ impl<'f> Usage<'f> {
             {
                 role::TERM
             }
-            (Op::MulAdd, 2) => role::ADDEND,
-            (Op::MulAdd, _) | (Op::Dot(Dot::SignedQuads), 0 | 1) => role::FACTOR,
+            (Op::MulAdd | Op::FusedMulAdd, 2) => role::ADDEND,
+            (Op::MulAdd | Op::FusedMulAdd, _) | (Op::Dot(Dot::SignedQuads), 0 | 1) => role::FACTOR,
             (Op::Dot(Dot::Pairs), 0 | 1) => role::PAIRS,
             (
                 Op::Binary(_)

@@ -15,6 +15,9 @@ impl Body<'_> {
             (narrowed(self.type_of(inst.args[0])), narrowed(self.type_of(inst.results[0])));
         let arg = |position: usize| self.get(inst.args[position]);
         let code = match inst.op {
+            op if self.unit.options.relaxed && relaxed(op, from, ty, arg).is_some() => {
+                relaxed(op, from, ty, arg)
+            }
             Op::Unary(kind) => unary(kind, ty, arg(0)),
             Op::Binary(kind @ (Binary::Shl | Binary::Shr | Binary::ShrU)) if ty.is_vector() => self
                 .constant(inst.args[1])
@@ -66,6 +69,28 @@ impl Body<'_> {
         );
         Ok(())
     }
+}
+
+/// What relaxed SIMD does faster. The loop IR leaves open all that these leave to the engine.
+fn relaxed(
+    op: Op,
+    from: Type,
+    ty: Type,
+    arg: impl Fn(usize) -> Instruction<'static>,
+) -> Option<Code> {
+    Some(match (op, from, ty) {
+        (Op::MulAdd, _, VF32) => vec![arg(0), arg(1), arg(2), F32x4RelaxedMadd],
+        (Op::Dot(Dot::BytePairs), ..) => {
+            vec![arg(1), arg(0), I16x8RelaxedDotI8x16I7x16S, arg(2), I16x8Add]
+        }
+        (Op::Lookup, ..) => vec![arg(0), arg(1), I8x16RelaxedSwizzle],
+        (Op::Select, Mask, _) => vec![arg(1), arg(2), arg(0), I32x4RelaxedLaneselect],
+        (Op::Convert(Convert::Signed), VF32, VI32) => vec![arg(0), I32x4RelaxedTruncF32x4S],
+        (Op::Convert(Convert::Nearest), VF32, VI32) => {
+            vec![arg(0), F32x4Nearest, I32x4RelaxedTruncF32x4S]
+        }
+        _ => return None,
+    })
 }
 
 fn shuffle(lanes: [u8; 4]) -> Instruction<'static> {

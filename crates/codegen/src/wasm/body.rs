@@ -1,12 +1,12 @@
 //! One function: its values, its frame, its calls and its control flow.
 
-use netkiln_kernel::{Function, Global, Inst, Op, Region, Type, Unary, Value};
+use netkiln_kernel::{Function, Global, Inst, Op, Region, Type, Value};
 use netkiln_module::Line;
 use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::{BlockType, Encode, Ieee32, Ieee64, ValType};
 
 use super::locals::{Locals, last_uses};
-use super::{STACK_POINTER, Unit, value_type};
+use super::{STACK_POINTER, Unit, at, value_type};
 
 const STACK_ALIGNMENT: usize = 16;
 
@@ -18,14 +18,12 @@ enum Owner {
 
 pub struct Body<'a> {
     function: &'a Function,
-    unit: &'a mut Unit,
+    pub unit: &'a mut Unit,
     code: Vec<u8>,
     lines: Vec<Line>,
     pub locals: Locals,
     owners: Vec<Owner>,
     last_uses: Vec<usize>,
-    /// Whether each value comes from a `Neg`.
-    pub negations: Vec<bool>,
     /// The part of the frame that has been given out.
     frame_used: usize,
 }
@@ -52,7 +50,6 @@ pub fn compile(
         locals: Locals::new(region.params.len()),
         owners: vec![Owner::Constant(0); function.types.len()],
         last_uses: last_uses(function),
-        negations: vec![false; function.types.len()],
         frame_used: 0,
     };
     (0..)
@@ -78,7 +75,16 @@ pub fn splat(bits: u32) -> Instruction<'static> {
 
 impl Body<'_> {
     pub fn emit<'i>(&mut self, instructions: impl IntoIterator<Item = Instruction<'i>>) {
-        instructions.into_iter().for_each(|instruction| instruction.encode(&mut self.code));
+        for instruction in instructions {
+            match instruction {
+                // An engine builds any other vector in several steps, inside the loop that uses it.
+                V128Const(bits) if bits != 0 && bits != -1 && std::env::var("NK_IMM").is_err() => {
+                    let place = at(self.unit.constant_address(bits) as i32);
+                    self.emit([I32Const(0), V128Load(place)]);
+                }
+                _ => instruction.encode(&mut self.code),
+            }
+        }
     }
 
     pub fn type_of(&self, value: Value) -> Type {
@@ -186,11 +192,11 @@ impl Body<'_> {
             Op::Address(global) => self.emit([I32Const(self.unit.address(global)? as i32)]),
             Op::Call(Global::Function(index)) => {
                 self.push(&inst.args);
-                self.emit([Call(self.unit.imports + index)]);
+                self.emit([Call(self.unit.first_function + index)]);
             }
             Op::Call(Global::Import(index)) => {
                 self.push(&inst.args);
-                self.emit([Call(index)]);
+                self.emit(self.unit.import_calls[index as usize].clone());
             }
             Op::Call(_) => return Err("only a function can be called".to_owned()),
             Op::CallIndirect => {
@@ -210,11 +216,8 @@ impl Body<'_> {
             Op::CpuSupported => self.emit([I32Const(1)]),
             Op::EnterFloatMode => self.emit([I64Const(0)]),
             Op::Prefetch { .. } | Op::Pause | Op::RestoreFloatMode => {}
-            Op::MulAdd if self.subtracts(inst) => self.fused_multiply_add(inst),
-            _ => {
-                self.negations[inst.results[0].index()] = inst.op == Op::Unary(Unary::Neg);
-                self.arithmetic(inst)?;
-            }
+            Op::FusedMulAdd => self.fused_multiply_add(inst),
+            _ => self.arithmetic(inst)?,
         }
         Ok(())
     }

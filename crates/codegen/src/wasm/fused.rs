@@ -1,10 +1,7 @@
-//! Multiply-adds that round once, for which WebAssembly has no instruction.
-//!
-//! Sums and polynomials lose little by a second rounding, so they get a multiplication and an
-//! addition. A multiply-subtract is how remainders and rounding errors are found: its terms cancel,
-//! and the low bits of the product are the answer. Only that is emulated.
+//! Multiply-adds that round once, for which WebAssembly has no instruction: an engine may split
+//! the relaxed one.
 
-use netkiln_kernel::{Inst, Type, Value};
+use netkiln_kernel::{Inst, Type};
 use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::ValType;
 
@@ -26,16 +23,6 @@ fn halves(first: u8, second: u8) -> Instruction<'static> {
 }
 
 impl Body<'_> {
-    /// Whether a multiply-add has a negated operand or a negative constant factor.
-    pub fn subtracts(&self, inst: &Inst) -> bool {
-        let sign = if self.type_of(inst.results[0]) == Type::F64 { 1 << 63 } else { 1 << 31 };
-        let is_negative =
-            |&factor: &Value| self.constant(factor).is_some_and(|bits| bits & sign != 0);
-        let scales_negatively =
-            inst.args[..2].iter().any(is_negative) && self.constant(inst.args[2]).is_none();
-        scales_negatively || inst.args.iter().any(|arg| self.negations[arg.index()])
-    }
-
     pub fn fused_multiply_add(&mut self, inst: &Inst) {
         let [a, b, c] = [0, 1, 2].map(|position| self.get(inst.args[position]));
         match self.type_of(inst.results[0]) {

@@ -3,18 +3,14 @@
 
 use netkiln_kernel::{Access, Atomic, Element, Inst, Op, Value};
 use wasm_encoder::Instruction::{self, *};
-use wasm_encoder::{BlockType, MemArg, MemArgTarget, ValType};
+use wasm_encoder::{BlockType, MemArg, ValType};
 
-use super::FIRST_ADDRESS;
 use super::arithmetic::interleaving;
 use super::body::{Body, splat};
+use super::{FIRST_ADDRESS, WORD, at};
 
 pub const LANES: u8 = 4;
 const ADDRESS_BYTES: usize = 4;
-
-fn at(offset: i32) -> MemArg {
-    MemArg { offset: offset as u64, align: 0, target: MemArgTarget::Memory(0), ordering: None }
-}
 
 fn width(access: Access) -> i32 {
     access.element.bytes(ADDRESS_BYTES) as i32
@@ -245,9 +241,18 @@ impl Body<'_> {
         }]);
     }
 
-    /// There is one thread, so plain loads and stores will do.
     pub fn atomic(&mut self, kind: Atomic, args: &[Value]) {
         let args: Vec<_> = args.iter().map(|&arg| self.get(arg)).collect();
+        if self.unit.options.shared_memory {
+            self.emit(args);
+            return self.emit([match kind {
+                Atomic::Load => I32AtomicLoad(WORD),
+                Atomic::Store | Atomic::Publish => I32AtomicStore(WORD),
+                Atomic::Add => I32AtomicRmwAdd(WORD),
+                Atomic::CompareSwap => I32AtomicRmwCmpxchg(WORD),
+            }]);
+        }
+        // There is one thread, so plain loads and stores will do.
         let arg = |position: usize| args[position].clone();
         let before = || vec![arg(0), I32Load(at(0))];
         let stored = |value: Vec<Instruction<'static>>| {

@@ -2,8 +2,11 @@
 //! engines allocate registers, so this back end is a direct translation that shares nothing with
 //! the native ones.
 //!
-//! Memory holds, in order: an unused page, the stack, the program's data, the weights, and from
-//! `__heap_base` on whatever the caller puts there.
+//! Memory holds, in order: an unused page, the stack, the program's data, the weights, the vector
+//! constants, and from `__heap_base` on whatever the caller puts there.
+//!
+//! With shared memory, each thread has an instance of its own. They import the one memory, and each
+//! but the first is given a stack through `__stack_pointer`.
 
 mod arithmetic;
 mod body;
@@ -14,11 +17,12 @@ mod memory;
 
 use indexmap::IndexSet;
 use netkiln_kernel::{Function, Global, Import, Program, Type, Value};
+use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::{
-    CodeSection, ConstExpr, ElementSection, Elements, Encode, EntityType, ExportKind,
-    ExportSection, FunctionSection, GlobalSection, GlobalType, ImportSection, MemorySection,
-    MemoryType, NameMap, NameSection, RefType, Section, SectionId, TableSection, TableType,
-    TypeSection, ValType,
+    BlockType, CodeSection, ConstExpr, DataCountSection, ElementSection, Elements, Encode,
+    EntityType, ExportKind, ExportSection, FunctionSection, GlobalSection, GlobalType,
+    ImportSection, MemArg, MemArgTarget, MemorySection, MemoryType, NameMap, NameSection, RefType,
+    Section, SectionId, StartSection, TableSection, TableType, TypeSection, ValType,
 };
 
 use crate::Error;
@@ -34,9 +38,30 @@ const LEAST_STACK: usize = 1 << 20;
 /// The first entry of the table stays empty, so that no function's address is null.
 const FIRST_SLOT: usize = 1;
 
+/// Where a shared memory says that an instance has copied the data into it.
+const IS_FILLED: i32 = 64;
+const VECTOR_BYTES: usize = 16;
+/// Where the module's imports come from.
+const HOST: &str = "netkiln";
+
 // Indices of globals.
 const STACK_POINTER: u32 = 0;
 const HEAP_BASE: u32 = 1;
+const STACK_SIZE: u32 = 2;
+
+/// The operand of an atomic instruction, which must state its alignment.
+const WORD: MemArg = MemArg { align: 2, ..at(0) };
+
+const fn at(offset: i32) -> MemArg {
+    MemArg { offset: offset as u64, align: 0, target: MemArgTarget::Memory(0), ordering: None }
+}
+
+/// The proposals that a module uses beyond SIMD.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub relaxed: bool,
+    pub shared_memory: bool,
+}
 
 /// A `.wasm` file, but for the weights that go between its two parts.
 pub struct WasmFile {
@@ -44,15 +69,22 @@ pub struct WasmFile {
     pub back: Vec<u8>,
     /// With offsets from the start of the code section's contents, which is how DWARF counts them.
     pub functions: Vec<netkiln_module::Function>,
+    /// The least and the most pages that its memory has.
+    pub pages: [usize; 2],
 }
 
 /// What the functions of one module share.
 struct Unit {
+    options: Options,
     signatures: IndexSet<(Vec<ValType>, Vec<ValType>)>,
     data_addresses: Vec<usize>,
     weights_address: usize,
+    constants_address: usize,
+    constants: IndexSet<i128>,
+    /// What follows the arguments in a call of each import.
+    import_calls: Vec<Vec<Instruction<'static>>>,
     /// The imported functions are numbered before the program's own.
-    imports: u32,
+    first_function: u32,
 }
 
 impl Unit {
@@ -61,6 +93,10 @@ impl Unit {
             values.iter().map(|&value| value_type(function.type_of(value))).collect()
         };
         self.signatures.insert_full((types(params), types(results))).0 as u32
+    }
+
+    fn constant_address(&mut self, bits: i128) -> usize {
+        self.constants_address + VECTOR_BYTES * self.constants.insert_full(bits).0
     }
 
     fn address(&self, global: Global) -> Result<usize, String> {
@@ -84,7 +120,11 @@ fn value_type(ty: Type) -> ValType {
 }
 
 /// Compiles a program of four lanes, whose weights take `weights_bytes`.
-pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Error> {
+pub fn compile(
+    program: &Program,
+    weights_bytes: usize,
+    options: Options,
+) -> Result<WasmFile, Error> {
     if program.lanes != memory::LANES as usize {
         return Err(Error::Lanes { program: program.lanes, machine: memory::LANES.into() });
     }
@@ -100,18 +140,25 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
         data.resize(data.len().next_multiple_of(ALIGNMENT), 0);
     }
     let weights_address = stack_top + data.len();
-    let heap_base = (weights_address + weights_bytes).next_multiple_of(ALIGNMENT);
-    if heap_base >= MAX_MEMORY {
+    let constants_address = (weights_address + weights_bytes).next_multiple_of(ALIGNMENT);
+    if constants_address >= MAX_MEMORY {
         return Err(Error::TooLarge);
     }
 
-    let first = program.imports.len() as u32;
-    let mut unit =
-        Unit { signatures: IndexSet::new(), data_addresses, weights_address, imports: first };
-    let imports = imports(program, &mut unit);
+    let mut unit = Unit {
+        options,
+        signatures: IndexSet::new(),
+        data_addresses,
+        weights_address,
+        constants_address,
+        constants: IndexSet::new(),
+        import_calls: Vec::new(),
+        first_function: 0,
+    };
+    let mut imports = imports(program, &mut unit);
     let (mut functions, mut code) = (FunctionSection::new(), CodeSection::new());
     let (mut placed, mut count) = (Vec::new(), Vec::new());
-    program.functions.len().encode(&mut count);
+    (program.functions.len() + usize::from(options.shared_memory)).encode(&mut count);
     for function in &program.functions {
         functions.function(unit.signature(function, &function.body.params, &function.body.yields));
         let (name, exported) = (function.name.clone(), function.exported);
@@ -128,6 +175,26 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
             lines,
         });
     }
+    let mut back = vec![0; constants_address - weights_address - weights_bytes];
+    back.extend(unit.constants.iter().flat_map(|bits| bits.to_le_bytes()));
+    let missing = weights_bytes + back.len();
+    let heap_base = (weights_address + missing).next_multiple_of(ALIGNMENT);
+    if heap_base >= MAX_MEMORY {
+        return Err(Error::TooLarge);
+    }
+    let (first, pages) = (unit.first_function, [heap_base.div_ceil(PAGE), MAX_MEMORY / PAGE]);
+    let memory = MemoryType {
+        minimum: pages[0] as u64,
+        maximum: Some(pages[1] as u64),
+        memory64: false,
+        shared: options.shared_memory,
+        page_size_log2: None,
+    };
+    if options.shared_memory {
+        imports.import(HOST, "memory", memory);
+        functions.function(unit.signatures.insert_full(Default::default()).0 as u32);
+        code.function(&fill_once(stack_top, data.len() + missing));
+    }
     let mut types = TypeSection::new();
     unit.signatures.into_iter().for_each(|(params, results)| types.ty().function(params, results));
     let (table, elements) = function_table(first, program.functions.len());
@@ -137,25 +204,56 @@ pub fn compile(program: &Program, weights_bytes: usize) -> Result<WasmFile, Erro
     if !imports.is_empty() {
         module.section(&imports);
     }
-    module.section(&functions).section(&table).section(&memory_of(heap_base));
-    module
-        .section(&globals(stack_top, heap_base))
-        .section(&exports(program))
-        .section(&elements)
-        .section(&code);
+    module.section(&functions).section(&table);
+    if !options.shared_memory {
+        module.section(MemorySection::new().memory(memory));
+    }
+    module.section(&globals(stack_top, heap_base)).section(&exports(program, first, options));
+    if options.shared_memory {
+        let start = StartSection { function_index: first + program.functions.len() as u32 };
+        module.section(&start).section(&elements).section(&DataCountSection { count: 1 });
+    } else {
+        module.section(&elements);
+    }
+    module.section(&code);
     let mut front = module.finish();
-    open_data_section(&mut front, stack_top, &data, weights_bytes);
-    Ok(WasmFile { front, back: names(program), functions: placed })
+    open_data_section(&mut front, (!options.shared_memory).then_some(stack_top), &data, missing);
+    back.extend(names(program, first));
+    Ok(WasmFile { front, back, functions: placed, pages })
 }
 
+/// Sleeping and waking are instructions here, which the thread pool calls as it calls a system.
 fn imports(program: &Program, unit: &mut Unit) -> ImportSection {
+    const NO_TIMEOUT: i64 = -1;
     let mut section = ImportSection::new();
     for Import { name, params, result } in &program.imports {
-        let types = |types: &[Type]| types.iter().copied().map(value_type).collect();
-        let signature = unit.signatures.insert_full((types(params), types(result.as_slice()))).0;
-        section.import("netkiln", name, EntityType::Function(signature as u32));
+        let call = match name.as_str() {
+            "memory_wait" => vec![I64Const(NO_TIMEOUT), MemoryAtomicWait32(WORD)],
+            "memory_notify" => vec![MemoryAtomicNotify(WORD)],
+            _ => {
+                let types = |types: &[Type]| types.iter().copied().map(value_type).collect();
+                let signature = (types(params), types(result.as_slice()));
+                let signature = unit.signatures.insert_full(signature).0 as u32;
+                section.import(HOST, name, EntityType::Function(signature));
+                vec![Call(section.len() - 1)]
+            }
+        };
+        unit.import_calls.push(call);
     }
+    unit.first_function = section.len();
     section
+}
+
+/// The start function. The first instance is made before any thread has another.
+fn fill_once(address: usize, bytes: usize) -> wasm_encoder::Function {
+    let is_first = [I32Const(IS_FILLED), I32Const(1), I32AtomicRmwXchg(WORD), I32Eqz];
+    let range = [address, 0, bytes].map(|number| I32Const(number as i32));
+    let fill = [MemoryInit { mem: 0, data_index: 0 }, End, DataDrop(0), End];
+    let mut function = wasm_encoder::Function::new([]);
+    for instruction in [&is_first[..], &[If(BlockType::Empty)], &range, &fill].concat() {
+        function.instruction(&instruction);
+    }
+    function
 }
 
 fn function_table(first: u32, count: usize) -> (TableSection, ElementSection) {
@@ -176,51 +274,37 @@ fn function_table(first: u32, count: usize) -> (TableSection, ElementSection) {
     (table, elements)
 }
 
-fn memory_of(bytes: usize) -> MemorySection {
-    let mut section = MemorySection::new();
-    let (minimum, maximum) = (bytes.div_ceil(PAGE) as u64, Some((MAX_MEMORY / PAGE) as u64));
-    section.memory(MemoryType {
-        minimum,
-        maximum,
-        memory64: false,
-        shared: false,
-        page_size_log2: None,
-    });
-    section
-}
-
 fn globals(stack_top: usize, heap_base: usize) -> GlobalSection {
     let mut section = GlobalSection::new();
-    for (mutable, address) in [(true, stack_top), (false, heap_base)] {
+    for (mutable, address) in
+        [(true, stack_top), (false, heap_base), (false, stack_top - FIRST_ADDRESS)]
+    {
         let ty = GlobalType { val_type: ValType::I32, mutable, shared: false };
         section.global(ty, &ConstExpr::i32_const(address as i32));
     }
     section
 }
 
-fn numbered(program: &Program) -> impl Iterator<Item = (u32, &Function)> {
-    (program.imports.len() as u32..).zip(&program.functions)
-}
-
-fn exports(program: &Program) -> ExportSection {
+fn exports(program: &Program, first: u32, options: Options) -> ExportSection {
     let mut section = ExportSection::new();
-    section.export("memory", ExportKind::Memory, 0).export(
-        "__heap_base",
-        ExportKind::Global,
-        HEAP_BASE,
-    );
-    for (index, function) in numbered(program).filter(|(_, function)| function.exported) {
+    section.export("memory", ExportKind::Memory, 0);
+    section.export("__heap_base", ExportKind::Global, HEAP_BASE);
+    if options.shared_memory {
+        section.export("__stack_pointer", ExportKind::Global, STACK_POINTER);
+        section.export("__stack_size", ExportKind::Global, STACK_SIZE);
+    }
+    for (index, function) in (first..).zip(&program.functions).filter(|(_, each)| each.exported) {
         section.export(&function.name, ExportKind::Func, index);
     }
     section
 }
 
 /// Appends a data section with one segment, of which the last `missing` bytes are still to be
-/// written.
-fn open_data_section(file: &mut Vec<u8>, address: usize, data: &[u8], missing: usize) {
-    let (segments, active) = (1, 0);
-    let mut start = vec![segments, active];
-    ConstExpr::i32_const(address as i32).encode(&mut start);
+/// written. The engine copies it to its `address`, if it has one.
+fn open_data_section(file: &mut Vec<u8>, address: Option<usize>, data: &[u8], missing: usize) {
+    let (segments, is_passive) = (1, address.is_none());
+    let mut start = vec![segments, is_passive.into()];
+    address.iter().for_each(|&address| ConstExpr::i32_const(address as i32).encode(&mut start));
     (data.len() + missing).encode(&mut start);
     start.extend(data);
     file.push(SectionId::Data.into());
@@ -229,9 +313,11 @@ fn open_data_section(file: &mut Vec<u8>, address: usize, data: &[u8], missing: u
 }
 
 /// The section from which profilers name functions.
-fn names(program: &Program) -> Vec<u8> {
+fn names(program: &Program, first: u32) -> Vec<u8> {
     let (mut names, mut section, mut bytes) = (NameMap::new(), NameSection::new(), Vec::new());
-    numbered(program).for_each(|(index, function)| names.append(index, &function.name));
+    (first..)
+        .zip(&program.functions)
+        .for_each(|(index, function)| names.append(index, &function.name));
     section.functions(&names);
     section.append_to(&mut bytes);
     bytes

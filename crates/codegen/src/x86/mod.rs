@@ -178,7 +178,7 @@ impl Selector<'_> {
             Op::Binary(kind) if is_integer => self.integer_binary(kind, inst),
             Op::Binary(kind) if ty.is_narrow() => self.narrow_binary(kind, args[0], args[1]),
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
-            Op::MulAdd => self.mul_add(inst),
+            Op::MulAdd | Op::FusedMulAdd => self.mul_add(inst),
             Op::Dot(kind) => self.dot(kind, args[0], args[1], args[2]),
             Op::Lookup => {
                 let (table, indices) = (self.reg(args[0]), self.reg(args[1]));

@@ -31,7 +31,8 @@ pub fn run_arm64(library: &[u8], calls: &mut [Call]) {
 pub fn run_wasm(module: &[u8], calls: &mut [Call]) {
     run_hosted(
         [("host.mjs", include_bytes!("host.mjs")), ("library.wasm", module)],
-        "node host.mjs",
+        // Node 20 has relaxed SIMD only behind this flag, which later ones do not know.
+        "node $(node --v8-options | grep -om1 -e --experimental-wasm-relaxed-simd) host.mjs",
         calls,
     );
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::{env, ptr, slice, thread};
 
+use netkiln_codegen::wasm;
 use netkiln_kernel::*;
 use netkiln_link::Output;
 use netkiln_module::Module;
@@ -52,7 +53,8 @@ pub fn levels() -> Vec<Machine> {
         .chain(arm.map(|features| (Arm64, features)));
     let native =
         native.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
-    native.chain([Machine::new(Wasm, Features::empty(), System::Bare)]).collect()
+    let wasm = [Features::empty(), Features::RELAXED_SIMD];
+    native.chain(wasm.map(|features| Machine::new(Wasm, features, System::Bare))).collect()
 }
 
 /// Code that imports nothing needs no more of its system than a caller that keeps the convention.
@@ -174,11 +176,18 @@ unsafe fn call_as_windows(function: extern "win64" fn(*mut u8), memory: *mut u8)
     assert_eq!(r, before);
 }
 
+pub fn compile_wasm(
+    program: &Program,
+    machine: &Machine,
+) -> Result<wasm::WasmFile, netkiln_codegen::Error> {
+    let relaxed = machine.has(Features::RELAXED_SIMD);
+    wasm::compile(program, 0, wasm::Options { relaxed, shared_memory: false })
+}
+
 /// Makes each call, with its memory between pages that fault.
 pub fn run(machine: &Machine, program: &Program, calls: &mut [Call]) {
     if machine.architecture == Architecture::Wasm {
-        let file =
-            netkiln_codegen::wasm::compile(program, 0).unwrap_or_else(|error| panic!("{error}"));
+        let file = compile_wasm(program, machine).unwrap_or_else(|error| panic!("{error}"));
         return emulator::run_wasm(&[file.front, file.back].concat(), calls);
     }
     let library = link(&compile(program, machine), &Output::default());

@@ -69,7 +69,7 @@ fn arguments() -> Vec<(f64, f64)> {
 
 /// Runs a kernel on pairs that its type can hold.
 fn evaluate(machine: &Machine, kernel: Kernel, ty: Type, pairs: &[(f64, f64)]) -> Vec<f64> {
-    let (b, size) = (Builder::new(machine.lanes), element(ty).bytes(8));
+    let (b, size) = (Builder::for_machine(machine), element(ty).bytes(8));
     let padded = pairs.len().next_multiple_of(machine.lanes);
     let xs = b.param(Type::Index);
     let ys = xs + padded * size;
@@ -96,7 +96,9 @@ fn evaluate(machine: &Machine, kernel: Kernel, ty: Type, pairs: &[(f64, f64)]) -
 }
 
 fn check(case: Case) {
-    instruction_sets().iter().for_each(|machine| check_on(machine, &case));
+    // Its multiply-adds round twice.
+    let wasm = levels().into_iter().find(|machine| !machine.has_mul_add());
+    instruction_sets().iter().chain(&wasm).for_each(|machine| check_on(machine, &case));
 }
 
 fn check_on(machine: &Machine, case: &Case) {

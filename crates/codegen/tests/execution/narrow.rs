@@ -181,7 +181,7 @@ fn a_dot_product_that_a_level_lacks_is_an_error() {
                 at.builder.dot(kind, factor, factor, at.builder.int(kind.sums(), 0))
             });
             let error = match machine.architecture {
-                Architecture::Wasm => netkiln_codegen::wasm::compile(&program, 0).err(),
+                Architecture::Wasm => crate::harness::compile_wasm(&program, machine).err(),
                 _ => netkiln_codegen::compile(&program, machine).err(),
             };
             let is_named =

@@ -278,7 +278,7 @@ fn comparisons() {
 
 #[test]
 fn accumulations() {
-    check(&[Op::MulAdd], |ty| vec![(vec![ty; 3], ty)]);
+    check(&[Op::MulAdd, Op::FusedMulAdd], |ty| vec![(vec![ty; 3], ty)]);
 }
 
 #[test]

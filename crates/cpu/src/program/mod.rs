@@ -136,7 +136,7 @@ pub fn generate(
 
 impl Generator<'_> {
     fn builder(&self) -> Builder {
-        Builder::new(self.machine.lanes)
+        Builder::for_machine(self.machine)
     }
 
     fn frame<'b>(

@@ -10,12 +10,14 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ir::*;
+use crate::target::Machine;
 pub use val::{Operand, Val};
 
 type Args = SmallVec<[Value; 3]>;
 
 pub struct Builder {
     lanes: usize,
+    fuses: bool,
     state: RefCell<State>,
 }
 
@@ -68,7 +70,16 @@ impl State {
 
 impl Builder {
     pub fn new(lanes: usize) -> Builder {
-        Builder { lanes, state: RefCell::new(State::new()) }
+        Builder { lanes, fuses: true, state: RefCell::new(State::new()) }
+    }
+
+    pub fn for_machine(machine: &Machine) -> Builder {
+        Builder { fuses: machine.always_fuses(), ..Builder::new(machine.lanes) }
+    }
+
+    /// Whether an [`Op::FusedMulAdd`] costs no more than an [`Op::MulAdd`].
+    pub fn fuses(&self) -> bool {
+        self.fuses
     }
 
     pub fn lanes(&self) -> usize {

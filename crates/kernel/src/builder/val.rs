@@ -105,6 +105,11 @@ impl<'b> Val<'b> {
         self.builder.pure(Op::MulAdd, self.ty(), &[self, self.like(factor), self.like(addend)])
     }
 
+    /// See [`Op::FusedMulAdd`].
+    pub fn fused_mul_add(self, factor: impl Operand<'b>, addend: impl Operand<'b>) -> Val<'b> {
+        self.builder.pure(Op::FusedMulAdd, self.ty(), &[self, self.like(factor), self.like(addend)])
+    }
+
     /// `yes` where this condition holds, and `no` elsewhere.
     pub fn select(self, yes: Val<'b>, no: impl Operand<'b>) -> Val<'b> {
         self.builder.pure(Op::Select, yes.ty(), &[self, yes, yes.like(no)])

@@ -21,12 +21,17 @@ fn overflow(x: Val) -> f64 {
     by_width(x, [89.0, 710.0])
 }
 
+/// `x - n * ln(2)`, for a whole `n`.
+fn less_ln_2<'b>(x: Val<'b>, n: Val<'b>) -> Val<'b> {
+    let [high, low] = ln_2_parts(x);
+    n.mul_add(-low, n.mul_add(-high, x))
+}
+
 /// Integers whose low bits hold `n + offset`, and `r`.
 fn reduce(x: Val, offset: i32) -> (Val, Val) {
-    let (rounder, [high, low]) = (rounder(x) + f64::from(offset), ln_2_parts(x));
+    let rounder = rounder(x) + f64::from(offset);
     let shifted = x.mul_add(LOG2_E, rounder);
-    let n = shifted - rounder;
-    (bits(shifted), n.mul_add(-low, n.mul_add(-high, x)))
+    (bits(shifted), less_ln_2(x, shifted - rounder))
 }
 
 /// The power of two with the biased exponent in these low bits.
@@ -65,8 +70,10 @@ pub fn exp_nonpositive(x: Val) -> Val {
 pub(super) fn short_exp(x: Val, sign: f64) -> (Val, Val) {
     let rounder = rounder(x) + f64::from(exponent_bias(x));
     let shifted = x.mul_add(sign * LOG2_E, rounder);
+    let (n, exponent) = (shifted - rounder, if sign < 0.0 { -x } else { x });
     // `F32` happens to hold ln(2) to 28 bits, so one step loses under 4 places at the largest `n`.
-    let r = (shifted - rounder).mul_add(-LN_2, if sign < 0.0 { -x } else { x });
+    let r =
+        if x.builder.fuses() { n.fused_mul_add(-LN_2, exponent) } else { less_ln_2(exponent, n) };
     (polynomial(r, SHORT_EXP).mul_add(r, 1.0), power_of_two(bits(shifted)))
 }
 

@@ -56,7 +56,7 @@ fn exact_sum<'b>(large: Val<'b>, small: Val<'b>) -> (Val<'b>, Val<'b>) {
 
 /// The rounded product and its error.
 fn exact_product<'b>(x: Val<'b>, y: Val<'b>) -> (Val<'b>, Val<'b>) {
-    (x * y, x.mul_add(y, -(x * y)))
+    (x * y, x.fused_mul_add(y, -(x * y)))
 }
 
 /// `ln(x)` as a sum with some ten more bits than one float has: as many as a power's exponent can
@@ -65,7 +65,7 @@ fn long_log(x: Val) -> (Val, Val) {
     let ((e, m), [ln_2, ln_2_low]) = (split(x), ln_2_parts(x));
     let (divisor, divisor_low) = exact_sum(x.like(1.0), m);
     let s = (m - 1.0) / divisor;
-    let s_low = (-s).mul_add(divisor_low, (-s).mul_add(divisor, m - 1.0)) / divisor;
+    let s_low = (-s).mul_add(divisor_low, (-s).fused_mul_add(divisor, m - 1.0)) / divisor;
 
     let (square, square_low) = exact_product(s, s);
     let (cube, cube_low) = exact_product(square, s);

@@ -49,7 +49,7 @@ pub fn cos(x: Val) -> Val {
 /// `x - quarters * π/2`.
 fn turn_back<'b>(x: Val<'b>, quarters: Val<'b>) -> Val<'b> {
     let [middle, low] = by_width(x, HALF_PI_REST);
-    [FRAC_PI_2, middle, low].into_iter().fold(x, |rest, part| quarters.mul_add(-part, rest))
+    [FRAC_PI_2, middle, low].into_iter().fold(x, |rest, part| quarters.fused_mul_add(-part, rest))
 }
 
 /// The coefficients `±1 / k!` for every other `k` from `first` to `last`, starting with a negative
@@ -87,7 +87,7 @@ fn reduce_large<'b>(x: Val<'b>) -> [Val<'b>; 2] {
     for part in turns_per_radian(mantissa_bits(x) as usize + 1, (range + word) as usize, range / 2)
     {
         let high = scaled * part;
-        sum = sum + fraction(high) + fraction(scaled.mul_add(part, -high));
+        sum = sum + fraction(high) + fraction(scaled.fused_mul_add(part, -high));
     }
     let (turn, quarter) = (sum << 1, word - 2);
     let quadrant = (turn + (1i64 << (quarter - 1))) >> quarter;
@@ -134,7 +134,7 @@ pub fn fmod<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
         // The divisor times a power of two, so that the quotient is a whole number that a float can
         // hold.
         let multiple = (step * (rest & f64::INFINITY)).max(divisor);
-        let less = (-(rest / multiple).unary(Unary::Trunc)).mul_add(multiple, rest);
+        let less = (-(rest / multiple).unary(Unary::Trunc)).fused_mul_add(multiple, rest);
         let rest = rest.ge(divisor).select(less + less.lt(0.0).select(multiple, 0.0), rest);
         (any(rest.ge(divisor)), vec![rest])
     });

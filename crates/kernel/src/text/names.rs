@@ -63,6 +63,7 @@ fn ops() -> Vec<Op> {
     use Unary::*;
     let mut ops = vec![
         Op::MulAdd,
+        Op::FusedMulAdd,
         Op::AddNeighbours,
         Op::Lookup,
         Op::Select,

@@ -9,6 +9,10 @@ use netkiln_kernel::{Architecture, Builder, Global, Machine, Program, System, Va
 const SHARED_BYTES: usize = 512;
 /// Two cache lines, because processors fetch them in pairs.
 const THREAD_BYTES: usize = 128;
+/// A round of spinning lasts 8 µs on Zen 3, where a pause takes 20 ns.
+const PAUSES_PER_ROUND: usize = 400;
+/// WebAssembly has no instruction that pauses.
+const WASM_SPINS_PER_ROUND: usize = 20_000;
 
 /// The pool's functions. All their parameters are `Index`, and `pool` is [`bytes`] of memory,
 /// aligned to 64.
@@ -45,14 +49,17 @@ pub fn add(
     machine: &Machine,
     Services { threads, system_calls }: Services,
 ) -> Pool {
-    match machine.system {
-        _ if system_calls => add_on(program, &linux(machine.architecture), threads),
-        System::Linux | System::Apple if threads => {
-            add_on(program, include_str!("posix.kir"), true)
-        }
-        System::Windows if threads => add_on(program, include_str!("windows.kir"), true),
-        _ => add_on(program, "", false),
-    }
+    const MONITOR: &str = include_str!("monitor.kir");
+    let is_wasm = machine.architecture == Architecture::Wasm;
+    let (system, threaded) = match machine.system {
+        _ if system_calls => (linux(machine.architecture) + MONITOR, threads),
+        System::Linux | System::Apple if threads => (include_str!("posix.kir").to_owned(), true),
+        System::Windows if threads => (include_str!("windows.kir").to_owned(), true),
+        System::Bare if threads && is_wasm => ([include_str!("wasm.kir"), MONITOR].concat(), true),
+        _ => (String::new(), false),
+    };
+    let pauses = if is_wasm { WASM_SPINS_PER_ROUND } else { PAUSES_PER_ROUND };
+    add_on(program, &format!("const PAUSES_PER_ROUND = {pauses}\n{system}"), threaded)
 }
 
 fn linux(architecture: Architecture) -> String {

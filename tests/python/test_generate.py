@@ -146,3 +146,14 @@ def test_builds_are_kept_until_the_model_changes_or_room_runs_out(file, cache, m
     file.write_bytes(file.read_bytes())
     monkeypatch.setenv("NETKILN_CACHE_MB", "0")
     assert not builds()
+
+
+def test_other_commands_take_a_language_model(file):
+    stored = sum(int(tensor.n_elements) for tensor in gguf.GGUFReader(file).tensors)
+    report = json.loads(command("inspect", file, "--json"))
+    # The rest are the few constants of the rotation and the scales.
+    assert stored <= report["parameters"] < 1.05 * stored
+    # The cache has room for two calls, and so must be rewound between them.
+    for name in ("bench", "profile"):
+        command(name, file, "--dim", "context=8", "--dim", "count=4", "--seconds", "0.01")
+    assert "ok" in command("verify", file, "--dim", "count=4")

@@ -55,7 +55,13 @@ impl Bench {
     pub fn run(self) -> Result<()> {
         let (device, times) = self.run.with_library(Missing::Invent, |library, inputs| {
             let mut session = library.session(self.run.threads.into())?;
-            Ok((session.device(), self.timing.repeat(session.prepare(inputs)?)?))
+            let (device, lengths) = (session.device(), session.state_dims()?);
+            if lengths.is_empty() {
+                return Ok((device, self.timing.repeat(session.prepare(inputs)?)?));
+            }
+            // A cache would grow with each call, and in the end be full.
+            let call = || session.rewind(&lengths).and_then(|()| session.prepare(inputs)?());
+            Ok((device, self.timing.repeat(call)?))
         })?;
         let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
         let (calls, threads) = (times.len(), self.run.threads);

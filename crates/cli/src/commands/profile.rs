@@ -189,7 +189,9 @@ impl Profile {
         let (mut calls, mut runs) = (Vec::new(), Vec::new());
         let (mut starts, mut quickest) =
             (Vec::with_capacity(steps.len()), (Duration::MAX, Vec::new()));
+        let lengths = session.state_dims()?;
         self.timing.repeat(|| {
+            session.rewind(&lengths)?;
             starts.clear();
             let began = Instant::now();
             session.trace(inputs, &mut |step, took| starts.push((step, Instant::now(), took)))?;

@@ -23,8 +23,13 @@ fn threaded() -> Folder {
 #[ignore = "it needs Chromium; `scripts/test --all` runs it"]
 fn the_example_page_reads_digits_and_says_why_it_cannot_start() {
     let (folder, example) = (folder(), repository().join("examples/web"));
-    folder.shell(&format!("mkdir whole && cd '{}' && cp index.html main.js ink.js $OLDPWD/whole", example.display()));
-    folder.netkiln("build digits.onnx --dim batch=1 --target wasm32-unknown-unknown -o whole/digits.wasm");
+    folder.shell(&format!(
+        "mkdir whole && cd '{}' && cp index.html main.js ink.js $OLDPWD/whole",
+        example.display()
+    ));
+    folder.netkiln(
+        "build digits.onnx --dim batch=1 --target wasm32-unknown-unknown -o whole/digits.wasm",
+    );
     folder.shell(
         "for copy in no-module short-module no-script short-script; do cp -r whole $copy; done
         rm no-module/digits.wasm no-script/digits.js
@@ -56,7 +61,10 @@ fn a_page_has_threads_if_it_is_isolated_and_says_so_if_not() {
 #[ignore = "it needs Chromium; `scripts/test --all` runs it"]
 fn a_worker_loads_a_module() {
     let folder = threaded();
-    folder.write("worker.js", "import { report } from './threaded.mjs'; postMessage(await report());");
+    folder.write(
+        "worker.js",
+        "import { report } from './threaded.mjs'; postMessage(await report());",
+    );
     folder.write(
         "show.js",
         "new Worker('worker.js', { type: 'module' }).onmessage =

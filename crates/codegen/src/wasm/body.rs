@@ -78,7 +78,7 @@ impl Body<'_> {
         for instruction in instructions {
             match instruction {
                 // An engine builds any other vector in several steps, inside the loop that uses it.
-                V128Const(bits) if bits != 0 && bits != -1 && std::env::var("NK_IMM").is_err() => {
+                V128Const(bits) if bits != 0 && bits != -1 => {
                     let place = at(self.unit.constant_address(bits) as i32);
                     self.emit([I32Const(0), V128Load(place)]);
                 }

@@ -2,6 +2,9 @@
 // `record` there. It writes the file `outputs`, and answers with a line that is empty or has the error.
 import { readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
+import { setFlagsFromString } from "node:v8";
+
+if (parseInt(process.versions.node) < 21) setFlagsFromString("--experimental-wasm-relaxed-simd");
 
 async function run(folder, sizes, dims) {
   const { arrayFor, load } = await import(`${folder}/model.js`);

@@ -59,7 +59,7 @@ pub fn add(
         _ => (String::new(), false),
     };
     let pauses = if is_wasm { WASM_SPINS_PER_ROUND } else { PAUSES_PER_ROUND };
-    add_on(program, &format!("const PAUSES_PER_ROUND = {pauses}\n{system}"), threaded)
+    add_on(program, &system, threaded, pauses)
 }
 
 fn linux(architecture: Architecture) -> String {
@@ -78,9 +78,13 @@ fn linux(architecture: Architecture) -> String {
 }
 
 /// `system` is the text that defines the `os_` functions.
-fn add_on(program: &mut Program, system: &str, threaded: bool) -> Pool {
-    let sizes =
-        format!("const SHARED_BYTES = {SHARED_BYTES}\nconst THREAD_BYTES = {THREAD_BYTES}\n");
+fn add_on(program: &mut Program, system: &str, threaded: bool, pauses: usize) -> Pool {
+    let sizes = [
+        ("SHARED_BYTES", SHARED_BYTES),
+        ("THREAD_BYTES", THREAD_BYTES),
+        ("PAUSES_PER_ROUND", pauses),
+    ];
+    let sizes = sizes.map(|(name, value)| format!("const {name} = {value}\n")).concat();
     let workers =
         if threaded { include_str!("workers.kir") } else { include_str!("no_workers.kir") };
     parse_into(program, &[&sizes, include_str!("jobs.kir"), workers, system].concat())

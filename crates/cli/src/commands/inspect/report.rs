@@ -30,6 +30,12 @@ pub struct Report {
 /// The operators are those of the source nodes that are left after constants are folded.
 pub fn census(model: &graph::Model) -> Report {
     let (mut parameters, mut multiply_adds, mut sources) = (0, Dim::ZERO, BTreeSet::new());
+    // Tied embeddings are one matrix, which two nodes read.
+    let mut seen = BTreeSet::new();
+    let mut unseen = |matrix: &graph::Blocks| {
+        let is_new = seen.insert((matrix.row_bytes(0).as_ptr(), matrix.rows()));
+        if is_new { matrix.rows() * matrix.depth() } else { 0 }
+    };
     model.graph.walk(&mut |node| {
         let shape = |value: graph::Value| &model.type_of(value).shape;
         let by_each_weight = |pixels: &[Dim]| {
@@ -38,6 +44,18 @@ pub fn census(model: &graph::Model) -> Report {
         let work = match &node.op {
             Op::Constant(tensor) => return parameters += tensor.without_broadcast().len(),
             Op::Encoded(weights) => return parameters += weights.codes().len(),
+            Op::BlockRows(table) => {
+                parameters += unseen(table);
+                Dim::ZERO
+            }
+            Op::BlockProduct(product) => {
+                parameters += unseen(&product.weights);
+                Dim::product(shape(node.inputs[0])) * product.weights.rows()
+            }
+            // Each query meets the keys, and then the values.
+            Op::Attention(_) => {
+                Dim::product(shape(node.inputs[0]).iter().chain(&shape(node.inputs[1])[1..2])) * 2
+            }
             Op::MatMul => {
                 Dim::product(shape(node.outputs[0]).iter().chain(shape(node.inputs[0]).last()))
             }

@@ -2,8 +2,10 @@
 // with thick lines, and each pixel of the image counts the ink in 4 by 4 of the bitmap's.
 
 const [BITMAP, SIDE] = [32, 8];
-const PEN_RADIUS = 2.9;
-const WIDEST = 15;
+const PEN_RADIUS = 3.3;
+const WIDEST = 16;
+// Most of those digits lean to the right, and the model misreads an upright 4. So it is shown three slants.
+const SLANTS = [0, 0.2, 0.4];
 // Anything smaller than this part of the square is a dot.
 const SMALLEST = 0.05;
 
@@ -14,8 +16,7 @@ function distance([x, y], [fromX, fromY], [toX, toY]) {
   return Math.hypot(x - fromX - nearest * across, y - fromY - nearest * down);
 }
 
-// Gives nothing if there is no digit to read.
-export function imageOf(strokes) {
+function imageOf(strokes) {
   const [[centreX, width], [centreY, height]] = [0, 1].map((axis) => {
     const places = strokes.flat().map((point) => point[axis]);
     const [least, greatest] = [Math.min(...places), Math.max(...places)];
@@ -35,4 +36,10 @@ export function imageOf(strokes) {
     }
   }
   return image;
+}
+
+// Gives none if there is no digit to read.
+export function imagesOf(strokes) {
+  const leaning = (slant) => strokes.map((stroke) => stroke.map(([x, y]) => [x - slant * y, y]));
+  return SLANTS.map(leaning).map(imageOf).filter(Boolean);
 }

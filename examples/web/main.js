@@ -1,5 +1,5 @@
 import { load } from "./digits.js";
-import { imageOf } from "./ink.js";
+import { imagesOf } from "./ink.js";
 
 // As a part of the square's side.
 const PEN_WIDTH = 0.05;
@@ -29,11 +29,11 @@ function paint() {
 
 function show() {
   paint();
-  const image = imageOf(strokes);
-  const chances = image ? model.run({ image }).probabilities.data : new Float32Array(bars.length);
+  const readings = imagesOf(strokes).map((image) => model.run({ image }).probabilities.data);
+  const chances = bars.map((_, digit) => readings.reduce((sum, reading) => sum + reading[digit] / readings.length, 0));
   bars.forEach((bar, digit) => bar.style.setProperty("--chance", chances[digit]));
   const best = Math.max(...chances);
-  output.textContent = image ? `This is ${chances.indexOf(best)} (${Math.floor(100 * best)}%)` : "There is no digit yet";
+  output.textContent = best ? `This is ${chances.indexOf(best)} (${Math.floor(100 * best)}%)` : "There is no digit yet";
 }
 
 function extend(event) {

@@ -81,7 +81,7 @@ fn bundlers_take_the_loader_as_it_is() {
         format!("{} build --logLevel warn", tool("vite")),
         format!(
             "{} ./show.js --mode production --output-filename show.js --no-performance \
-             --stats errors-warnings && cp index.html dist",
+             --stats none --fail-on-warnings && cp index.html dist",
             tool("webpack")
         ),
         // It leaves a URL as it is, so the files must lie beside the bundle.

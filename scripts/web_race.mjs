@@ -19,9 +19,9 @@ const [VISITS, ROUNDS] = [3, 9];
 
 // Runs in a page. Loads a runtime, and gives the milliseconds to its first result.
 async function visit({ runtime, threads, ports }) {
-  const ARRAYS = { float32: Float32Array, int64: BigInt64Array, int32: Int32Array, uint8: Uint8Array, bool: Uint8Array };
+  const ARRAYS = { float32: Float32Array, int64: BigInt64Array, int32: Int32Array };
   const filled = ({ dtype, shape }) => {
-    const data = new ARRAYS[dtype](shape.reduce((product, extent) => product * extent, 1));
+    const data = new (ARRAYS[dtype] ?? Uint8Array)(shape.reduce((product, extent) => product * extent, 1));
     return dtype === "float32" ? data.map(Math.random) : data.fill(dtype === "int64" ? 1n : 1);
   };
   const inputs = Object.fromEntries(ports.map((port) => [port.name, filled(port)]));
@@ -54,8 +54,7 @@ const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 
 const [threads, model, options] = [Number(process.argv[2]), resolve(process.argv[3]), process.argv.slice(4)];
 const site = await mkdtemp(join(tmpdir(), "web-race-"));
 const target = ["--target", "wasm32-unknown-unknown", ...(threads > 1 ? ["--shared-memory"] : [])];
-const build = (...more) => execFileSync(process.env.NETKILN ?? "netkiln", ["build", model, ...target, ...options, ...more]);
-build("-o", join(site, "model.wasm"));
+execFileSync(process.env.NETKILN ?? "netkiln", ["build", model, ...target, ...options, "-o", join(site, "model.wasm")]);
 await symlink(model, join(site, "model.onnx"));
 await symlink(join(TOOLS, "onnxruntime-web/dist"), join(site, "ort"));
 

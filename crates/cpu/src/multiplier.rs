@@ -19,7 +19,7 @@ impl Multiplier {
     pub fn choose(coding: Option<Coding>, machine: &Machine) -> Multiplier {
         let Some(coding) = coding else { return Multiplier::Floats };
         // Each 16-bit sum takes half of the products that share a scale.
-        let greatest = coding.sub_block.unwrap_or(32) / 2 * 127 << (coding.level_bits() - 1);
+        let greatest = (coding.sub_block.unwrap_or(32) / 2 * 127) << (coding.level_bits() - 1);
         let suits = |dot: Dot| dot != Dot::BytePairs || greatest <= i16::MAX as usize;
         let dot = DOTS.into_iter().find(|&dot| machine.has_dot(dot) && suits(dot));
         Multiplier::Integers(dot.expect("every machine multiplies pairs"))

@@ -58,7 +58,7 @@ impl Slice {
 
     /// Its bits in a quad.
     pub fn mask(&self) -> u32 {
-        ((1 << self.bits) - 1 << self.to) * 0x0101_0101
+        (((1 << self.bits) - 1) << self.to) * 0x0101_0101
     }
 }
 

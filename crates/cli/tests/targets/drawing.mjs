@@ -2,7 +2,8 @@
 import { DRAWINGS } from "./strokes.mjs";
 
 async function opened(folder) {
-  const frame = Object.assign(document.createElement("iframe"), { src: `${folder}/index.html`, width: 360, height: 700 });
+  const frame = document.createElement("iframe");
+  Object.assign(frame, { src: `${folder}/index.html`, width: 360, height: 700 });
   await new Promise((loaded) => ((frame.onload = loaded), document.body.append(frame)));
   const find = (tag) => frame.contentDocument.querySelector(tag);
   while (find("output").textContent === "Loading") await new Promise((later) => setTimeout(later, 20));

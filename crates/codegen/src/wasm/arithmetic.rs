@@ -14,10 +14,11 @@ impl Body<'_> {
         let (from, ty) =
             (narrowed(self.type_of(inst.args[0])), narrowed(self.type_of(inst.results[0])));
         let arg = |position: usize| self.get(inst.args[position]);
+        if let Some(code) = relaxed(inst.op, from, ty, arg).filter(|_| self.unit.options.relaxed) {
+            self.emit(code);
+            return Ok(());
+        }
         let code = match inst.op {
-            op if self.unit.options.relaxed && relaxed(op, from, ty, arg).is_some() => {
-                relaxed(op, from, ty, arg)
-            }
             Op::Unary(kind) => unary(kind, ty, arg(0)),
             Op::Binary(kind @ (Binary::Shl | Binary::Shr | Binary::ShrU)) if ty.is_vector() => self
                 .constant(inst.args[1])

@@ -194,7 +194,7 @@ impl Config {
                 }
             };
         let implied = |layer: usize| {
-            self.architecture.window_period.is_none_or(|period| (layer + 1) % period != 0)
+            self.architecture.window_period.is_none_or(|period| !(layer + 1).is_multiple_of(period))
         };
         if each.iter().enumerate().any(|(layer, &slides)| slides != implied(layer)) {
             let key = format!("{}.{PATTERN}", self.architecture.name);

@@ -346,7 +346,7 @@ impl<'a, 'b> Decoder<'a, 'b> {
     }
 
     fn window(&self, layer: usize) -> Result<Option<usize>> {
-        let in_turn = |period: usize| period == 0 || (layer + 1) % period != 0;
+        let in_turn = |period: usize| period == 0 || !(layer + 1).is_multiple_of(period);
         let slides = match self
             .settings
             .metadata

@@ -54,6 +54,10 @@ impl Tiles<'_> {
 
     /// For the sums, and the operands that are held.
     fn registers(self) -> usize {
+        // A microcontroller's integers share a dozen registers with its addresses.
+        if self.machine.is_micro() && !self.micro_kernel.left.is_float() {
+            return 2;
+        }
         let product = self.micro_kernel.left.is_float() && !self.machine.has_mul_add();
         self.machine.vector_registers - 1 - self.micro_kernel.temporaries() - usize::from(product)
     }
@@ -124,7 +128,7 @@ impl Tiles<'_> {
         let finish = match self.micro_kernel.form {
             Form::Lanes | Form::Widened => 0.0,
             Form::Matrices => 2.0,
-            Form::Halves => 4.0,
+            Form::Halves | Form::Across => 4.0,
         };
         let rearranging = finish * rows as f64 * needed as f64 / self.machine.multiply_units();
         step * depth.div_ceil(self.micro_kernel.depth()) as f64 + rearranging
@@ -153,7 +157,9 @@ impl Tiles<'_> {
     pub fn widths(self, columns: &Dim, strip: Option<usize>) -> Vec<usize> {
         let (lanes, per_vector) = (self.machine.lanes, self.micro_kernel.operands(1, 1).1);
         // Columns left over at run time go one vector at a time, so narrow panels waste least.
-        let widest = if columns.as_const().is_some() {
+        let widest = if self.machine.is_micro() {
+            1
+        } else if columns.as_const().is_some() {
             self.machine.vector_registers * 5 / 8 / per_vector
         } else {
             2

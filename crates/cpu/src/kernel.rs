@@ -334,6 +334,18 @@ impl Kernel {
         })
     }
 
+    /// As [`Kernel::reach`], and for a window's input too, as if it skipped no tap.
+    pub fn reach_with_taps(&self, operand: Operand, axis: usize) -> Option<Dim> {
+        let (Work::Window(window), Role::Input) = (&self.work, operand.role) else {
+            return self.reach(operand, axis);
+        };
+        let corners = self.reach(Operand { role: Role::Load, ..operand }, axis)?;
+        window.taps.iter().try_fold(corners, |reach, taps| {
+            let last = &taps.pitch * ((taps.size - 1) * taps.dilation);
+            (last.lower_bound() >= 0).then(|| reach + last)
+        })
+    }
+
     pub fn permute(&mut self, order: &[usize]) {
         self.shape = permuted(&self.shape, order);
         self.affines_mut().into_iter().for_each(|at| *at = at.permute(order));

@@ -11,7 +11,7 @@ use crate::micro_kernel::MicroKernel;
 use crate::multiplier::Multiplier;
 use crate::options::Options;
 use crate::program::{self, Emitted, Linkage};
-use crate::{chain, select};
+use crate::{chain, ram, select};
 
 /// Which kernels one level of CPU runs, in which order, on which memory. It prints.
 pub struct Scheduled {
@@ -34,13 +34,14 @@ pub fn schedule(
         let machine = level.machine.clone();
         level.plan.decisions.splice(..0, decisions);
         let mut plan = select::select(level, &layouts, options)?;
-        chain::form(&mut plan, &machine, options);
+        let memory = if machine.is_micro() {
+            ram::save(&mut plan, &machine, options, weights)?
+        } else {
+            chain::form(&mut plan, &machine, options);
+            Memory::new(&plan, weights, netkiln_runtime::MAX_DERIVED)?
+        };
         debug_assert_eq!(netkiln_plan::verify(&plan), Ok(()));
-        Ok(Scheduled {
-            machine,
-            memory: Memory::new(&plan, weights, netkiln_runtime::MAX_DERIVED)?,
-            plan,
-        })
+        Ok(Scheduled { machine, memory, plan })
     };
     levels.into_iter().zip(decisions).map(schedule).collect()
 }
@@ -72,6 +73,11 @@ fn is_worth_having(Level { plan, machine }: &Level, all: &[Machine]) -> bool {
 impl Scheduled {
     pub fn decisions(&self) -> &[Decision] {
         &self.plan.decisions
+    }
+
+    /// At the typical sizes.
+    pub fn tensor_bytes(&self) -> usize {
+        self.memory.typical_bytes
     }
 
     pub fn emit(&self, linkage: &Linkage) -> Emitted {

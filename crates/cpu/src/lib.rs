@@ -2,7 +2,8 @@
 //!
 //! [`layout`] decides how weights are packed for all of a library's levels of CPU. For each level,
 //! [`select`] then picks algorithms and [micro-kernels](micro_kernel), [`chain`] joins kernels that
-//! can share the cache, and [`program`] emits each kernel by its [`schedule`].
+//! can share the cache, and [`program`] emits each kernel by its [`schedule`]. For a
+//! microcontroller, [`ram`] takes the place of chaining for the cache.
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +18,7 @@ mod multiplier;
 mod options;
 mod pin;
 mod program;
+mod ram;
 mod report;
 mod schedule;
 mod select;

@@ -42,6 +42,8 @@ pub enum Form {
     Widened,
     /// Two rows by two columns. A step takes two groups.
     Matrices,
+    /// One row by one column, in the first lane.
+    Across,
 }
 
 const ANY_CPU: Features = Features::empty();
@@ -76,7 +78,7 @@ const FUSED_PAIRS: MicroKernel =
 
 const QUADS: MicroKernel = MicroKernel { left: I8, right: I8, group: 4, ..FLOATS };
 
-static TABLE: [MicroKernel; 13] = [
+static TABLE: [MicroKernel; 15] = [
     FLOATS,
     MicroKernel { right: F16, ..FLOATS },
     MicroKernel { right: I8, ..FLOATS },
@@ -107,6 +109,21 @@ static TABLE: [MicroKernel; 13] = [
         update: |x, w, sums| x.builder.dot(Dot::Matrices, x, w, sums),
         ..QUADS
     },
+    MicroKernel {
+        name: "smlad",
+        features: Features::DSP,
+        update: |x, w, sums| x.builder.dot(Dot::SignedQuads, x, w, sums),
+        ..QUADS
+    },
+    MicroKernel {
+        name: "vmladava",
+        features: Features::HELIUM,
+        group: 16,
+        form: Form::Across,
+        slots: 0.1,
+        update: |x, w, sums| x.builder.dot(Dot::Across, x, w, sums),
+        ..QUADS
+    },
 ];
 
 fn available(machine: &Machine) -> impl Iterator<Item = &'static MicroKernel> + use<> {
@@ -132,7 +149,7 @@ impl MicroKernel {
     /// The depths that one step takes in.
     pub fn depth(&self) -> usize {
         match self.form {
-            Form::Lanes | Form::Halves => self.group,
+            Form::Lanes | Form::Halves | Form::Across => self.group,
             Form::Widened => self.group / 2,
             Form::Matrices => self.group * 2,
         }
@@ -153,6 +170,7 @@ impl MicroKernel {
         match self.form {
             Form::Lanes | Form::Widened => (rows, vectors),
             Form::Halves => (rows, 2 * vectors),
+            Form::Across => (rows, 4 * vectors),
             Form::Matrices => (rows.div_ceil(2), 2 * vectors),
         }
     }
@@ -191,6 +209,7 @@ impl MicroKernel {
         match self.form {
             _ if self.left.is_float() => b.load_splat(Element::F32, rows[index]),
             Form::Lanes | Form::Widened | Form::Halves => repeated(index),
+            Form::Across => b.load_lanes(Type::VI8, Element::I8, rows[index]),
             Form::Matrices => b.interleave(
                 repeated(2 * index),
                 repeated((2 * index + 1).min(rows.len() - 1)),
@@ -217,6 +236,7 @@ impl MicroKernel {
             Form::Lanes | Form::Halves => {
                 load(address + part * (b.lanes() / 2 * self.group_bytes()))
             }
+            Form::Across => load(address + part * self.group_bytes()),
             Form::Widened => b.load_lanes(Type::VI16, Element::I16, address),
             Form::Matrices => {
                 let &(first, second) =
@@ -232,6 +252,10 @@ impl MicroKernel {
         match self.form {
             Form::Lanes | Form::Widened => sums.to_vec(),
             Form::Halves => sums.chunks(2).map(|pair| b.add_neighbours(pair[0], pair[1])).collect(),
+            Form::Across => {
+                let half = |pair: &[Val<'b>]| b.add_neighbours(pair[0], pair[1]);
+                sums.chunks(4).map(|four| half(&[half(four), half(&four[2..])])).collect()
+            }
             Form::Matrices => {
                 let width = sums.len() / rows.div_ceil(2);
                 let row = |row: usize| {

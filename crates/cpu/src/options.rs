@@ -9,6 +9,9 @@ pub struct Options {
     /// Builds for other shapes will share the weights, so their layout may not depend on the rows
     /// of a product.
     pub shares_weights: bool,
+    /// Chains layers until a microcontroller's tensors take at most this many bytes, or as few as
+    /// they can.
+    pub max_tensor_bytes: Option<usize>,
     pub pins: Vec<Pin>,
     /// Records each choice and its reason.
     pub explain: bool,

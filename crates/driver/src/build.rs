@@ -11,14 +11,19 @@ use crate::output::{Request, Staged};
 use crate::script::Loader;
 use crate::target::FileKind;
 use crate::{
-    BuildOptions, Device, Error, Result, Signature, Target, compile, externs, header, script,
-    source,
+    BuildOptions, Device, Error, Footprint, Result, Signature, Target, externs, footprint, header,
+    script, source,
 };
 
 /// An executable exports nothing, so its functions need no name of their own.
 const EXECUTABLE_NAME: &str = "model";
 
-pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptions) -> Result<()> {
+pub fn build(
+    model: &Model,
+    path: &Path,
+    request: &Request,
+    options: &BuildOptions,
+) -> Result<Option<Footprint>> {
     let target = options.target.clone().map_or_else(|| Target::new(None, None), Ok)?;
     let file_kind = target.file_kind(request.extension);
     let file_kind = file_kind
@@ -47,13 +52,14 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
     }
     let is_source = file_kind == FileKind::Source;
     let target = if is_source { target.for_source() } else { target };
-    let lowered = compile::lower(
+    let (lowered, footprint) = footprint::lower(
         model,
         &name,
         target,
         &BuildOptions { executable, is_source, ..options.clone() },
     )?;
     let added = externs::declarations(model) + &header::device(&name, on_gpu);
+    let added = footprint.iter().fold(added, |added, footprint| footprint.macros(&name) + &added);
     let header = || header::header(&name, &Signature::of(model), &added);
     let beside = |extension: &str| path.with_file_name(format!("{name}.{extension}"));
     let weights_path =
@@ -131,5 +137,6 @@ pub fn build(model: &Model, path: &Path, request: &Request, options: &BuildOptio
     }
     netkiln_graph::checkpoint();
     // The file that was asked for comes last, so that once it is there, all are.
-    files.into_iter().rev().try_for_each(Staged::commit)
+    files.into_iter().rev().try_for_each(Staged::commit)?;
+    Ok(footprint)
 }

@@ -15,6 +15,8 @@ pub struct BuildOptions {
     pub(crate) without_threads: bool,
     pub(crate) shared_memory: bool,
     pub(crate) small_weights: bool,
+    pub(crate) max_ram: Option<usize>,
+    pub(crate) max_tensor_bytes: Option<usize>,
     pub(crate) pins: Vec<(String, String)>,
     pub(crate) weights_file: Option<Option<PathBuf>>,
     pub(crate) weights_in_parts: bool,
@@ -94,6 +96,13 @@ impl BuildOptions {
     /// the same either way.
     pub fn debug_info(mut self, debug: bool) -> BuildOptions {
         self.debug = debug;
+        self
+    }
+
+    /// The most bytes that a microcontroller's context, inputs and outputs may take together.
+    /// Layers are computed band by band if need be, and a model that cannot fit is refused.
+    pub fn max_ram(mut self, bytes: usize) -> BuildOptions {
+        self.max_ram = Some(bytes);
         self
     }
 

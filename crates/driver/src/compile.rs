@@ -63,6 +63,9 @@ pub fn plan(graph: &Model, explain: bool) -> Result<Plan> {
 /// The plan for each level of `target`. Levels that hold quantized activations in the same type
 /// have the same one.
 fn plans(graph: &Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
+    let in_integers = target.is_micro().then(|| netkiln_optimize::spare_floats(graph));
+    let in_integers = in_integers.transpose().map_err(Error::refused)?;
+    let graph = in_integers.as_ref().unwrap_or(graph);
     let (mut graphs, mut plans, mut levels) = (HashMap::new(), HashMap::new(), Vec::new());
     for (_, machine) in &target.machines {
         let byte = netkiln_cpu::byte_operand(machine);
@@ -88,12 +91,22 @@ fn schedule(
     options: &BuildOptions,
 ) -> Result<(Vec<Scheduled>, WeightStore, Option<Manifest>)> {
     gpu::check(target, options)?;
+    if let Some(dim) = model.dims.iter().find(|dim| target.is_micro() && dim.is_unbounded()) {
+        return Err(Error::Refused(format!(
+            "a microcontroller's context has a fixed size, so the dimension {dim} needs one too, \
+             or a bound; give it with --dim {dim}=N or --dim {dim}=1..N"
+        )));
+    }
     let pins = options.pins.iter().map(|(pattern, choice)| Pin::new(pattern, choice));
     let pins = pins.collect::<Result<Vec<Pin>, _>>().map_err(Error::refused)?;
     Pin::check(&pins, model).map_err(Error::refused)?;
-    let (small_weights, shares_weights) = (options.small_weights, options.weights_in_parts);
-    let choices =
-        netkiln_cpu::Options { small_weights, shares_weights, pins, explain: options.explain };
+    let choices = netkiln_cpu::Options {
+        small_weights: options.small_weights || target.is_micro(),
+        shares_weights: options.weights_in_parts,
+        max_tensor_bytes: options.max_tensor_bytes,
+        pins,
+        explain: options.explain,
+    };
     let (mut weights, mut scheduled, mut manifest) =
         (WeightStore::new(options.weights_in_parts), Vec::new(), None);
     let mut add =
@@ -253,6 +266,11 @@ impl Lowered {
         if least.architecture == Architecture::Wasm {
             return Err(Error::Refused(
                 "WebAssembly has no machine code to list; --emit kernels shows its loops".into(),
+            ));
+        }
+        if least.is_micro() {
+            return Err(Error::refused(
+                "a microcontroller's code is C; --emit kernels shows its loops",
             ));
         }
         if let Some(bytes) =

@@ -56,6 +56,9 @@ pub trait BuildOptionsExt {
 
     /// Without what is about a GPU.
     fn on_cpu(self) -> Self;
+
+    /// Tiles a microcontroller's layers as far as that saves RAM.
+    fn in_least_ram(self) -> Self;
 }
 
 impl BuildOptionsExt for BuildOptions {
@@ -65,6 +68,10 @@ impl BuildOptionsExt for BuildOptions {
 
     fn without_pins(self) -> BuildOptions {
         BuildOptions { pins: Vec::new(), ..self }
+    }
+
+    fn in_least_ram(self) -> BuildOptions {
+        BuildOptions { max_tensor_bytes: Some(0), ..self }
     }
 
     fn on_cpu(mut self) -> BuildOptions {

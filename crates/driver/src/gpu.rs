@@ -22,7 +22,9 @@ pub fn check(target: &Target, options: &BuildOptions) -> Result<()> {
             "a pin to the GPU needs --device gpu"
         }
         Device::Cpu => return Ok(()),
-        _ if options.is_source => "C source runs on the CPU only; build a library for a GPU",
+        _ if options.is_source || target.is_micro() => {
+            "C source runs on the CPU only; build a library for a GPU"
+        }
         _ if options.executable => {
             "an executable is static and cannot load Vulkan; build a library for a GPU"
         }

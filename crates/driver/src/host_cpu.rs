@@ -6,8 +6,10 @@ use netkiln_kernel::{Architecture, Features, Machine, Tuning};
 
 #[derive(Default)]
 struct Cpu {
-    /// None if it lacks even the baseline.
+    /// None if it lacks even the least level.
     level: Option<(Architecture, Features)>,
+    /// Or another part of x86's baseline.
+    lacks_avx2: bool,
     profile: Option<&'static str>,
     l1_bytes: Option<usize>,
     l2_bytes: Option<usize>,
@@ -19,7 +21,9 @@ static CPU: LazyLock<Cpu> = LazyLock::new(detect);
 /// Whether this CPU has all that the machine's code may use.
 pub fn can_run(machine: &Machine) -> bool {
     CPU.level.is_some_and(|(own, features)| {
-        own == machine.architecture && features.contains(machine.features)
+        own == machine.architecture
+            && features.contains(machine.features)
+            && (!CPU.lacks_avx2 || machine.has(Features::NO_AVX))
     })
 }
 
@@ -45,7 +49,7 @@ fn detect() -> Cpu {
 
     use raw_cpuid::{CacheType, CpuId};
 
-    let mut features = Features::empty();
+    let mut features = Features::NO_AVX;
     features.set(Features::AVX_VNNI, has!("avxvnni"));
     features.set(
         Features::AVX512,
@@ -53,6 +57,7 @@ fn detect() -> Cpu {
     );
     features.set(Features::AVX512_VNNI, has!("avx512vnni"));
     let has_baseline = has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2");
+    let has_sse = has!("ssse3") && has!("sse4.1") && has!("sse4.2") && has!("popcnt");
 
     let cpuid = CpuId::new();
     let cache_bytes = |level: u8| {
@@ -68,7 +73,8 @@ fn detect() -> Cpu {
     };
     let identity = cpuid.get_vendor_info().zip(cpuid.get_feature_info());
     Cpu {
-        level: has_baseline.then_some((Architecture::X86, features)),
+        level: has_sse.then_some((Architecture::X86, features)),
+        lacks_avx2: !has_baseline,
         profile: identity.and_then(|(vendor, info)| {
             x86_profile(vendor.as_str(), info.family_id(), info.model_id())
         }),
@@ -156,7 +162,7 @@ fn described_in(folder: &std::path::Path) -> Cpu {
     let midr = read(format!("cpu{last}/regs/identification/midr_el1"));
     let profile =
         midr.and_then(|midr| arm_profile(u64::from_str_radix(midr.strip_prefix("0x")?, 16).ok()?));
-    Cpu { level: None, profile, l1_bytes: cache_bytes("1"), l2_bytes: cache_bytes("2") }
+    Cpu { profile, l1_bytes: cache_bytes("1"), l2_bytes: cache_bytes("2"), ..Cpu::default() }
 }
 
 #[cfg(test)]

@@ -5,7 +5,8 @@ use std::path::Path;
 use crate::c_name::library_name;
 use crate::output::{Request, Staged};
 use crate::{
-    BuildOptions, Error, Frontend, Library, ModelOptions, Result, Signature, Target, build, compile,
+    BuildOptions, Error, Footprint, Frontend, Library, ModelOptions, Result, Signature, Target,
+    build, compile,
 };
 
 /// A model that has been read and optimized, for no target in particular.
@@ -55,13 +56,21 @@ impl Model {
     /// and `NAME.hpp`, a DLL's `NAME.dll.lib`, or for WebAssembly `NAME.js` and `NAME.d.ts`. If
     /// this fails, existing files are left as they were.
     pub fn build(&self, path: impl AsRef<Path>, options: &BuildOptions) -> Result<()> {
-        let path = path.as_ref();
+        self.build_and_measure(path.as_ref(), options).map(drop)
+    }
+
+    /// As [`Model::build`], and gives what the model takes if the target is a microcontroller.
+    pub fn build_and_measure(
+        &self,
+        path: &Path,
+        options: &BuildOptions,
+    ) -> Result<Option<Footprint>> {
         let request = Request::of(path)?;
         if request.extension == "kiln" {
             let write = |mut out: &mut dyn std::io::Write| {
                 netkiln_graph::write_kiln(&self.graph, &mut out).map_err(Error::file(path))
             };
-            return Staged::write(path, false, write)?.commit();
+            return Staged::write(path, false, write)?.commit().map(|()| None);
         }
         build::build(&self.graph, path, &request, options)
     }

@@ -48,7 +48,8 @@ pub fn print(
     interface.extend(lowered.checksum.map(|_| NEEDS_LITTLE_ENDIAN));
     interface.extend(program.imports.first().map(|_| NEEDS_WIDE_ADDRESSES));
     let weights_bytes = lowered.embedded_weights().map_or(0, |weights| weights.size());
-    c::compile(program, &names, &interface, &path.unwrap_or_default(), weights_bytes)
+    let machine = &lowered.levels[0].scheduled.machine;
+    c::compile((program, machine), &names, &interface, &path.unwrap_or_default(), weights_bytes)
         .map_err(Error::internal)
 }
 

@@ -32,6 +32,7 @@ type Level = (&'static str, Features);
 type Levels = (Architecture, &'static [Level]);
 
 const X86_LEVELS: &[Level] = &[
+    ("x86-64-v2", Features::NO_AVX),
     ("x86-64-v3", Features::empty()),
     ("x86-64-v3+vnni", Features::AVX_VNNI),
     ("x86-64-v4", Features::AVX512),
@@ -51,6 +52,16 @@ const SIMD: Levels = (
     Architecture::Wasm,
     &[("simd128", Features::empty()), ("relaxed-simd", Features::RELAXED_SIMD)],
 );
+
+const ARMV8M_LEVELS: &[Level] = &[
+    ("armv8-m.main", Features::DSP),
+    ("armv8.1-m.main+mve", Features::DSP.union(Features::HELIUM)),
+];
+
+/// Its one kind of file is C, which every target has.
+const fn microcontroller(triple: &'static str, levels: &'static [Level]) -> Row {
+    Row { triple, system: System::Bare, levels: (Architecture::Micro, levels), files: &[] }
+}
 
 macro_rules! files {
     ($platform:ident: $($extension:literal $kind:ident),*) => {
@@ -90,6 +101,14 @@ const ROWS: &[Row] = &[
         levels: SIMD,
         files: &[("wasm", FileKind::Wasm)],
     },
+    microcontroller("thumbv6m-none-eabi", &[("armv6-m", Features::DSP)]),
+    microcontroller("thumbv7m-none-eabi", &[("armv7-m", Features::DSP)]),
+    microcontroller("thumbv7em-none-eabi", &[("armv7e-m", Features::DSP)]),
+    microcontroller("thumbv7em-none-eabihf", &[("armv7e-m", Features::DSP)]),
+    microcontroller("thumbv8m.main-none-eabi", ARMV8M_LEVELS),
+    microcontroller("thumbv8m.main-none-eabihf", ARMV8M_LEVELS),
+    microcontroller("riscv32imc-unknown-none-elf", &[("rv32imc", Features::DSP)]),
+    microcontroller("riscv32imac-unknown-none-elf", &[("rv32imac", Features::DSP)]),
 ];
 
 impl Row {
@@ -120,8 +139,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// The target with this triple (by default the host's) and CPU levels (by default all of them,
-    /// but for WebAssembly the least).
+    /// The target with this triple (by default the host's) and CPU levels (by default all but
+    /// `x86-64-v2`, or for WebAssembly and microcontrollers the least).
     /// The level `native` is the best that this machine has, tuned for its CPU and caches. With
     /// several levels, such as `x86-64-v3,x86-64-v4`, a library holds code for each, and runs the
     /// best that its CPU has.
@@ -151,12 +170,16 @@ impl Target {
                 ))
             })
         };
-        // An engine refuses a whole module for one instruction that it lacks.
-        let most = if row.levels.0 == Architecture::Wasm { 1 } else { usize::MAX };
-        let Some(cpu) = cpu else { return Ok(row.target(row.machines().take(most).collect())) };
+        // An engine refuses a whole module for one instruction that it lacks, and C has one level.
+        let is_single = matches!(row.levels.0, Architecture::Wasm | Architecture::Micro);
+        let most = if is_single { 1 } else { usize::MAX };
+        let usual = row.machines().filter(|(_, machine)| !machine.has(Features::NO_AVX));
+        let Some(cpu) = cpu else { return Ok(row.target(usual.take(most).collect())) };
         let chosen: Vec<_> = cpu.split(',').map(level).collect::<Result<_>>()?;
         if chosen.len() > most {
-            return Err(Error::refused("a WebAssembly module has one level; build one for each"));
+            return Err(Error::Refused(format!(
+                "a file for {wanted} has one level; build one for each"
+            )));
         }
         let in_order = row
             .machines()
@@ -192,13 +215,18 @@ impl Target {
             .0
     }
 
-    /// What C source is scheduled for: the vectors and caches of the least level. The source has
-    /// no dot product of bytes and starts no threads, and its addresses always take 64 bits.
+    /// What C source is scheduled for: the vectors and caches of the least level. The source
+    /// starts no threads, keeps addresses in 64 bits, and multiplies bytes only on a small core.
     pub(crate) fn for_source(mut self) -> Target {
         let (name, least) = self.machines.pop().expect("there is a level");
-        let features = least.features & Features::AVX512;
+        let kept = Features::AVX512 | Features::NO_AVX | Features::DSP | Features::HELIUM;
+        let features = least.features & kept;
         let machine = Machine { features, system: System::Bare, address_bytes: 8, ..least };
         Target { cpu: name.to_owned(), machines: vec![(name, machine)], ..self }
+    }
+
+    pub(crate) fn is_micro(&self) -> bool {
+        self.machines[0].1.is_micro()
     }
 
     fn architecture(&self) -> Architecture {
@@ -223,7 +251,7 @@ impl Target {
     /// The extensions of the files that it can be built as, without the dot. An executable's is
     /// empty.
     pub fn extensions(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.files.iter().map(|(extension, _)| *extension)
+        self.files.iter().map(|(extension, _)| *extension).chain(["c"])
     }
 
     pub(crate) fn file_kind(&self, extension: &str) -> std::result::Result<FileKind, String> {
@@ -233,7 +261,7 @@ impl Target {
         let find = |files: Files| files.iter().find(|file| file.0 == extension).map(|file| file.1);
         find(self.files).ok_or_else(|| {
             let named: Vec<_> = self.extensions().filter(|known| !known.is_empty()).collect();
-            let executable = if named.len() < self.files.len() {
+            let executable = if named.len() <= self.files.len() {
                 ", or have no extension for an executable"
             } else {
                 ""
@@ -242,9 +270,7 @@ impl Target {
                 ROWS.iter().filter(|row| find(row.files).is_some()).map(|row| row.triple).collect();
             let hint = if others.is_empty() { "" } else { "; this kind of file is for --target " };
             let (triple, named, others) = (self.triple, named.join(", ."), others.join(", "));
-            format!(
-                "for {triple} its name must end in .{named}, .c or .kiln{executable}{hint}{others}"
-            )
+            format!("for {triple} its name must end in .{named} or .kiln{executable}{hint}{others}")
         })
     }
 
@@ -252,8 +278,8 @@ impl Target {
     pub(crate) fn loadable(&self) -> Result<Platform> {
         let host = Target::new(None, None)?;
         let same_architecture = self.triple.split('-').next() == host.triple.split('-').next();
-        match self.files[0].1 {
-            FileKind::Linked(Kind::Shared, platform)
+        match self.files.first() {
+            Some(&(_, FileKind::Linked(Kind::Shared, platform)))
                 if same_architecture && self.files == host.files =>
             {
                 Ok(platform)

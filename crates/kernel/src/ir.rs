@@ -219,11 +219,13 @@ pub enum Dot {
     /// Each sum has 16 bits, and gains the products of the two bytes in its place. The first
     /// factor's bytes are from 0 to 127, and the second's are signed.
     BytePairs,
+    /// In each 128 bits, the first sum gains the products of all sixteen signed bytes.
+    Across,
 }
 
 impl Dot {
-    pub const ALL: [Dot; 5] =
-        [Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices, Dot::BytePairs];
+    pub const ALL: [Dot; 6] =
+        [Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices, Dot::BytePairs, Dot::Across];
 
     pub fn sums(self) -> Type {
         if self == Dot::BytePairs { Type::VI16 } else { Type::VI32 }
@@ -273,6 +275,10 @@ pub enum Op {
     FusedMulAdd,
     /// `(a, b, sums)`, in place as `MulAdd`. See [`Machine::has_dot`](crate::Machine::has_dot).
     Dot(Dot),
+    /// `(x, scale, low, high)`: the `I32` nearest to the `F32` product of the integer `x` and
+    /// `scale`, or 0 for NaN, between limits on either side of zero and within 2¹⁶ of it. Only C
+    /// has it, where it takes no floating-point instruction.
+    Requantize,
     /// `(x, y)` on `VI32`: the sums of the neighbouring pairs of lanes of `x`, and then those of
     /// `y`.
     AddNeighbours,
@@ -361,6 +367,7 @@ impl Op {
                 | Op::MulAdd
                 | Op::FusedMulAdd
                 | Op::Dot(_)
+                | Op::Requantize
                 | Op::AddNeighbours
                 | Op::Lookup
                 | Op::Interleave { .. }

@@ -5,12 +5,15 @@ use crate::tuning::{self, Tuning};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Architecture {
-    /// x86-64 with AVX2, FMA, F16C and BMI2.
+    /// x86-64 with AVX2, FMA, F16C and BMI2, unless it has [`Features::NO_AVX`].
     X86,
     /// ARMv8-A with NEON.
     Arm64,
     /// 32-bit WebAssembly with 128-bit SIMD.
     Wasm,
+    /// A 32-bit microcontroller, which only C source reaches. It has one core, little RAM and
+    /// perhaps no floats, and each lane of a vector takes a register.
+    Micro,
 }
 
 impl Architecture {
@@ -19,6 +22,7 @@ impl Architecture {
             Architecture::X86 => tuning::X86,
             Architecture::Arm64 => tuning::ARM64,
             Architecture::Wasm => tuning::WASM,
+            Architecture::Micro => tuning::MICRO,
         }
     }
 
@@ -44,6 +48,13 @@ bitflags::bitflags! {
         const I8MM = 1 << 4;
         /// WebAssembly's instructions whose results may depend on the engine's CPU.
         const RELAXED_SIMD = 1 << 5;
+        /// The one that takes away: x86 code keeps to SSE 4.2, and so runs on every x86 level.
+        const NO_AVX = 1 << 6;
+        /// Products of four bytes in a word, which C source makes with Arm's DSP instructions where
+        /// the compiler has them. Every microcontroller has this.
+        const DSP = 1 << 7;
+        /// Products of sixteen bytes, likewise with Helium's `vmladava`.
+        const HELIUM = 1 << 8;
     }
 }
 
@@ -77,7 +88,10 @@ impl Machine {
                 (8, 16, 32, "skylake-server")
             }
             Architecture::X86 if features.contains(Features::AVX_VNNI) => (8, 8, 16, "alder-lake"),
+            Architecture::X86 if features.contains(Features::NO_AVX) => (8, 4, 16, "nehalem"),
             Architecture::X86 => (8, 8, 16, "zen3"),
+            // Memory holds an address in eight bytes, so that the same file runs on a desktop.
+            Architecture::Micro => (8, 4, 8, "generic"),
             Architecture::Arm64 => (8, 4, 32, "generic"),
             // On x86, V8 keeps one of the sixteen registers for itself.
             Architecture::Wasm => (4, 4, 15, "generic"),
@@ -90,6 +104,10 @@ impl Machine {
         self.features.contains(features)
     }
 
+    pub fn is_micro(&self) -> bool {
+        self.architecture == Architecture::Micro
+    }
+
     pub fn has_dot(&self, kind: Dot) -> bool {
         match kind {
             Dot::Pairs => true,
@@ -100,23 +118,27 @@ impl Machine {
             // An x86 with no system is one that C source stands for.
             Dot::BytePairs => self.architecture == Architecture::X86 && self.system != System::Bare,
             Dot::Matrices => self.has(Features::I8MM),
+            Dot::Across => self.has(Features::HELIUM),
         }
     }
 
     /// Whether a multiply-add is one instruction, which needs no register for the product.
     pub fn has_mul_add(&self) -> bool {
-        self.architecture != Architecture::Wasm || self.has(Features::RELAXED_SIMD)
+        match self.architecture {
+            Architecture::Wasm => self.has(Features::RELAXED_SIMD),
+            _ => !self.has(Features::NO_AVX),
+        }
     }
 
     /// Whether that instruction is sure to round once. WebAssembly and C leave it to the engine and
     /// to the compiler.
     pub fn always_fuses(&self) -> bool {
-        self.system != System::Bare
+        self.system != System::Bare && self.has_mul_add()
     }
 
     /// The greatest value of an [`Index`](crate::Type::Index).
     pub fn greatest_index(&self) -> i64 {
-        i64::MAX >> (64 - 8 * self.address_bytes)
+        if self.is_micro() { i32::MAX.into() } else { i64::MAX >> (64 - 8 * self.address_bytes) }
     }
 
     pub fn vector_bytes(&self) -> usize {

@@ -71,6 +71,8 @@ pub(crate) const X86: &[Tuning] = &[
     core("icelake-server", [48, 1280], [2.0, 2.0, 2.0], 8),
     core("sapphire-rapids", [48, 2048], [2.0, 2.0, 3.0], 8),
     core("alder-lake", [48, 1280], [2.0, 1.0, 3.0], 8),
+    // Its units have 128 bits, and a product and its sum each take one.
+    core("nehalem", [32, 256], [1.0, 0.25, 1.0], 4),
 ];
 
 pub(crate) const ARM64: &[Tuning] = &[
@@ -88,3 +90,7 @@ pub(crate) const ARM64: &[Tuning] = &[
 
 /// A module cannot know its engine's CPU, so this is an ordinary desktop core.
 pub(crate) const WASM: &[Tuning] = &[core("generic", [32, 512], [2.0, 0.5, 2.0], 8)];
+
+/// With no cache and one core, nothing is gained by cutting a layer into blocks or tasks.
+pub(crate) const MICRO: &[Tuning] =
+    &[Tuning { task_cycles: 1 << 24, ..core("generic", [1 << 16; 2], [0.25, 0.0625, 0.25], 1) }];

@@ -176,7 +176,9 @@ impl Verifier<'_> {
                 let fits = constant(1).is_some_and(|count| counts.contains(&count));
                 (fits, "a vector's count must be a constant below the width of a lane")
             }
-            Op::Dot(Dot::Matrices) | Op::Lookup | Op::Interleave { .. } if lanes < 4 => {
+            Op::Dot(Dot::Matrices | Dot::Across) | Op::Lookup | Op::Interleave { .. }
+                if lanes < 4 =>
+            {
                 (false, "a vector must have 128 bits")
             }
             Op::Interleave { bytes, .. } => {
@@ -228,6 +230,10 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         (Op::Binary(kind), _) => all_alike(2) && binary_fits(kind, ty),
         (Op::MulAdd | Op::FusedMulAdd, _) => all_alike(3) && ty.is_float(),
         (Op::AddNeighbours | Op::Lookup | Op::Interleave { .. }, _) => all_alike(2) && ty == VI32,
+        (Op::Requantize, &[x, scale, low, high]) => {
+            [x, low, high] == [ty; 3]
+                && matches!((ty, scale), (I32, Type::F32) | (VI32, Type::VF32))
+        }
         (Op::Compare(kind), &[x, y]) => {
             let is_defined = match kind {
                 Compare::Eq | Compare::Ne => true,

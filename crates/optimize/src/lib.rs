@@ -9,6 +9,7 @@
 mod bytes;
 mod demand;
 pub mod gradient;
+mod integers;
 mod narrow;
 pub mod quantize;
 mod rewriter;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub use bytes::hold_as_bytes;
+pub use integers::spare_floats;
 pub use narrow::{Narrow, narrow_tables, narrow_weights};
 use netkiln_graph::{Model, Origin, Result, ensure};
 

@@ -193,6 +193,30 @@ impl Formula {
         self.root
     }
 
+    /// The terms that `root` needs, each as `add` puts it in the new formula. That sees a term with
+    /// its operands' new ids, and gives the id that stands for it.
+    pub fn rebuilt(
+        &self,
+        root: TermId,
+        mut add: impl FnMut(&mut Formula, Term, DType) -> TermId,
+    ) -> Formula {
+        let mut needed = vec![false; root + 1];
+        needed[root] = true;
+        for id in (0..=root).rev() {
+            if needed[id] {
+                self.terms[id].0.operands().into_iter().for_each(|operand| needed[operand] = true);
+            }
+        }
+        let (mut rebuilt, mut ids) = (Formula::default(), vec![0; root + 1]);
+        for id in (0..=root).filter(|&id| needed[id]) {
+            let (mut term, dtype) = self.terms[id].clone();
+            term.each_operand(|operand| *operand = ids[*operand]);
+            ids[id] = add(&mut rebuilt, term, dtype);
+            rebuilt.origins[ids[id]].clone_from(&self.origins[id]);
+        }
+        Formula { root: ids[root], ..rebuilt }
+    }
+
     pub fn dtype(&self) -> DType {
         self.terms[self.root].1
     }

@@ -18,6 +18,7 @@ mod kernel;
 mod memory;
 mod node_table;
 mod offload;
+mod overlap;
 mod planner;
 mod print;
 mod stacking;
@@ -39,6 +40,7 @@ pub use kernel::{AxisReduction, AxisReductionKind, Combine, Kernel, Product, Tap
 pub use memory::{ALIGNMENT, Block, Memory};
 pub use node_table::NodeTable;
 pub use offload::{Launch, Offload, Passed};
+pub use overlap::Overlap;
 pub use planner::plan;
 pub use print::{Describe, Names};
 pub use stacking::Derived;

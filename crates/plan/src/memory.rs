@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::buffer::{Buffer, BufferId};
 use crate::error::{Error, Result};
+use crate::overlap::{self, Overlap};
 use crate::stacking::{Derivations, Derived, Life, Skyline};
 use crate::step::{Action, Plan, Step};
 use crate::task::Task;
@@ -28,6 +29,8 @@ pub struct Block {
     pub alignment: usize,
 }
 
+const CONTEXT: Block = Block { name: "derived", alignment: ALIGNMENT };
+
 pub struct Memory {
     /// Of each buffer that is in the block or in the weights, in terms of the derived sizes.
     pub offsets: Vec<Dim>,
@@ -45,8 +48,8 @@ pub struct Memory {
     /// nothing.
     pub bytes: Dim,
     pub typical_bytes: usize,
-    /// The most that the workspace holds at one time at the typical sizes, which no placement can
-    /// go below.
+    /// The most that the workspace holds at one time at the typical sizes, which only a placement
+    /// with overlaps can go below.
     pub live_bytes: usize,
 }
 
@@ -58,7 +61,16 @@ impl Memory {
         weights: &mut WeightStore,
         max_derived: usize,
     ) -> Result<Memory> {
-        Memory::of(Block { name: "derived", alignment: ALIGNMENT }, plan, weights, max_derived)
+        Memory::of(CONTEXT, plan, weights, max_derived)
+    }
+
+    /// The least block that can be found for the plan's bounds, if buffers may overlap so.
+    pub fn overlapping<T: Task>(
+        plan: &Plan<T>,
+        weights: &mut WeightStore,
+        overlaps: &[Overlap],
+    ) -> Result<Memory> {
+        Memory::lay_out(CONTEXT, plan, weights, 0, Some(overlaps))
     }
 
     /// As [`Memory::new`], for a block other than the context's.
@@ -67,6 +79,16 @@ impl Memory {
         plan: &Plan<T>,
         weights: &mut WeightStore,
         max_derived: usize,
+    ) -> Result<Memory> {
+        Memory::lay_out(block, plan, weights, max_derived, None)
+    }
+
+    fn lay_out<T: Task>(
+        block: Block,
+        plan: &Plan<T>,
+        weights: &mut WeightStore,
+        max_derived: usize,
+        overlaps: Option<&[Overlap]>,
     ) -> Result<Memory> {
         let count = plan.buffers.all().len();
         let symbols = plan.dims.iter().cloned().collect();
@@ -95,8 +117,13 @@ impl Memory {
         let requests: Vec<(usize, Life)> =
             temporaries.iter().map(|&((.., life), bytes)| (bytes, life)).collect();
         let by_size = (requests.len() <= MAX_SORTED).then(|| share_by_size(&requests));
+        let searched = overlaps.filter(|_| requests.len() <= MAX_SORTED).map(|overlaps| {
+            let ids = Vec::from_iter(temporaries.iter().map(|&((id, ..), _)| BufferId(id)));
+            overlap::search(&ids, &requests, overlaps)
+        });
         let (places, size) = by_size
             .into_iter()
+            .chain(searched)
             .fold(share(&requests), |one, other| std::cmp::min_by_key(one, other, |plan| plan.1));
         temporaries
             .iter()

@@ -97,7 +97,11 @@ impl Exports<'_> {
         let b = list.builder;
         let pool = sizing.value(list, &self.body.tensor_bytes) + self.body.symbols.end();
         let pool = pool + self.body.device.map_or(0, |device| device.bytes);
-        let scratch = pool + aligned(pool::bytes(b, threads)).to(Type::I64);
+        let (threads, pool_bytes) = match self.machine.is_micro() {
+            true => (b.index(1), b.index(0)),
+            false => (threads, pool::bytes(b, threads)),
+        };
+        let scratch = pool + aligned(pool_bytes).to(Type::I64);
         let needs = self.body.scratch_bytes.iter().map(|bytes| sizing.checked(list, bytes));
         let (limit, fits) = needs.fold((pool.like(0), b.int(Type::Bool, 1)), |all, one| {
             (all.0.max(one.0), all.1 & one.1)

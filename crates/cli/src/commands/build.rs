@@ -1,20 +1,22 @@
 //! `netkiln build`
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use netkiln_driver::{BuildOptions, replace_file};
+use netkiln_driver::{BuildOptions, Footprint, printable, replace_file};
 use netkiln_import::{FileRead, track_reads};
 
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
-use crate::{depfile, progress, watch};
+use crate::{depfile, progress, table, watch};
 
 /// Compile a model to a library, with C and C++ headers beside it
 #[derive(Args)]
 #[command(after_help = "Examples:
   netkiln build model.onnx --shape input=1,3,224,224 -o libmodel.so
   netkiln build model.onnx --dim seq=1..512 --target aarch64-apple-darwin -o libmodel.a
+  netkiln build model.tflite --target thumbv7em-none-eabihf --max-ram 64K -o model.c
   netkiln build model.onnx --dim batch=1 -o libmodel.so --watch")]
 pub struct Build {
     /// The file to write. Its extension gives its kind
@@ -38,6 +40,13 @@ pub struct Build {
     /// OUT]
     #[arg(long, value_name = "FILE")]
     weights_file: Option<Option<PathBuf>>,
+    /// The most RAM for a microcontroller's context, inputs and outputs, such as 30000 or 64K.
+    /// Layers are tiled to fit
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    max_ram: Option<usize>,
+    /// Report a microcontroller's flash and RAM as JSON
+    #[arg(long)]
+    json: bool,
     /// Also write the files that were read, as a rule for Make or Ninja
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
@@ -61,6 +70,7 @@ impl Build {
             .debug_info(self.debug_info);
         let options = self.name.iter().fold(options, |options, name| options.name(name));
         let options = self.weights_file.iter().cloned().fold(options, BuildOptions::weights_file);
+        let options = self.max_ram.into_iter().fold(options, BuildOptions::max_ram);
         if self.watch {
             watch::watch(&self.output, || self.build(&options))
         }
@@ -76,8 +86,46 @@ impl Build {
             if let Some(path) = &self.depfile {
                 replace_file(path, depfile::rule(&self.output, paths)?.as_bytes())?;
             }
-            Ok(progress::during("compiling", || model.build(&self.output, options))?)
+            match progress::during("compiling", || model.build_and_measure(&self.output, options))?
+            {
+                Some(footprint) if self.json => {
+                    Ok(table::print_json(&serde_json::to_value(footprint)?)?)
+                }
+                Some(footprint) => Ok(report(&footprint)?),
+                None => Ok(()),
+            }
         };
         (write(), files)
     }
+}
+
+fn bytes(text: &str) -> Result<usize, String> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = match text[digits.len()..].to_ascii_uppercase().as_str() {
+        "" | "B" => Some(1),
+        "K" | "KB" | "KIB" => Some(1 << 10),
+        "M" | "MB" | "MIB" => Some(1 << 20),
+        _ => None,
+    };
+    let size =
+        digits.parse().ok().zip(unit).and_then(|(count, unit)| usize::checked_mul(count, unit));
+    size.ok_or_else(|| "give a number of bytes, such as 30000, 64K or 1M".to_owned())
+}
+
+fn report(footprint: &Footprint) -> io::Result<()> {
+    let Footprint { flash, ram, context, inputs, outputs, float_layers, double_layers } = footprint;
+    let users = |layers: &[String]| match layers {
+        [] => "no layer".to_owned(),
+        [only] => format!("`{}`", printable(only)),
+        [first, rest @ ..] => format!("`{}` and {} more", printable(first), rest.len()),
+    };
+    writeln!(
+        io::stdout(),
+        "flash    {flash} bytes of constants, and the code\n\
+         RAM      {ram} bytes (context {context}, inputs {inputs}, outputs {outputs}), and the stack\n\
+         floats   {}\n\
+         doubles  {}",
+        users(float_layers),
+        users(double_layers)
+    )
 }

@@ -40,7 +40,7 @@ impl Targets {
         let rows: Vec<_> = levels
             .map(|(target, cpus)| vec![target.triple().into(), cpus.join(", "), files(target)])
             .collect();
-        table::print(&["--target", "--cpu (the default first)", "files"], &rows)?;
+        table::print(&["--target", "--cpu", "files"], &rows)?;
 
         let profiles = |target: &Target| {
             let architecture = target.triple().split('-').next().unwrap_or_default();

@@ -70,7 +70,9 @@ fn check_archive(bytes: &[u8], triple: &str) {
 fn every_file_of_every_target_parses_and_is_reproducible() {
     let folder = folder();
     let mut targets = Target::all();
-    let pairs = targets.chunk_by(|a, b| a.triple() == b.triple()).filter(|levels| levels.len() > 1);
+    let pairs = targets
+        .chunk_by(|a, b| a.triple() == b.triple())
+        .filter(|levels| levels.len() > 1 && levels[0].extensions().any(|file| file == "o"));
     let joined = |levels: &[Target]| levels.iter().map(Target::cpu).collect::<Vec<_>>().join(",");
     let several =
         pairs.map(|levels| Target::new(Some(levels[0].triple()), Some(&joined(levels))).unwrap());
@@ -95,6 +97,7 @@ fn every_file_of_every_target_parses_and_is_reproducible() {
                 "the header of {file}"
             );
             match extension {
+                "c" => assert!(bytes.starts_with(&folder.read("tally.h"))),
                 "wasm" => drop(wasmparser::validate(&bytes).unwrap()),
                 "a" | "lib" => check_archive(&bytes, triple),
                 "o" | "obj" => check_object(&bytes, triple, ObjectKind::Relocatable),

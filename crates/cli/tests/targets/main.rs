@@ -6,8 +6,10 @@ mod browser;
 mod files;
 mod gpu;
 mod linux;
+mod micro;
 mod pipelines;
 mod source;
+mod sse;
 #[path = "../command/support.rs"]
 #[allow(dead_code, reason = "the tests of the command use more of it")]
 mod support;

@@ -4,8 +4,8 @@ use crate::linux::{ARM_GCC, QEMU};
 use crate::support::{Folder, assert_mentions, write_npz};
 use crate::tools::{expect, folder};
 
-const STRICT: &str = "-std=c11 -Wall -Wextra -pedantic -Werror";
-const SANITIZED: &str =
+pub const STRICT: &str = "-std=c11 -Wall -Wextra -pedantic -Werror";
+pub const SANITIZED: &str =
     "cc -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all";
 
 /// Runs the float model, the model with a variable, and then an int8 model in place of the first.

@@ -93,7 +93,9 @@ impl Selector<'_> {
                 let (a, b, sums) = (self.reg(a), self.reg(b), self.reg(sums));
                 self.update(SMMLA, sums, &[read(a), read(b)])
             }
-            Dot::MixedQuads | Dot::BytePairs => unreachable!("no level of ARM has {kind:?}"),
+            Dot::MixedQuads | Dot::BytePairs | Dot::Across => {
+                unreachable!("no level of ARM has {kind:?}")
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! One function: its variables, its calls and its control flow.
 
-use netkiln_kernel::{Atomic, Convert, Function, Global, Inst, Op, Region, Type, Value};
+use netkiln_kernel::{Atomic, Convert, Dot, Function, Global, Inst, Op, Region, Type, Value};
 
 use super::expression::{self, Operands};
 use super::{PARALLEL_FOR, Unit, c_type, memory, parameter_list, result_type, types_of};
@@ -12,6 +12,8 @@ struct Facts {
     is_used: bool,
     /// Whether it is read as lanes of 16 bits.
     is_pairs: bool,
+    /// Whether it is a factor of a [`Dot::Across`], which has a type of its own and must be loaded.
+    is_sixteen: bool,
 }
 
 struct Body<'a> {
@@ -41,6 +43,9 @@ fn facts(function: &Function) -> Vec<Facts> {
             Op::Const(bits) => facts[inst.results[0].index()].constant = Some(bits),
             Op::Convert(Convert::Bits) if function.type_of(inst.results[0]) == Type::VI16 => {
                 facts[inst.args[0].index()].is_pairs = true
+            }
+            Op::Dot(Dot::Across) => {
+                inst.args[..2].iter().for_each(|factor| facts[factor.index()].is_sixteen = true)
             }
             _ => {}
         }
@@ -138,12 +143,17 @@ impl Body<'_> {
         let args = self.texts(&inst.args);
         match (inst.op, &inst.regions[..]) {
             (Op::Const(_), _) => return Ok(()),
+            (Op::Load(access), _) if self.facts[inst.results[0].index()].is_sixteen => {
+                let at = memory::address(&args[0], access.offset.into());
+                self.line(&format!("nk_sixteen v{} = nk_load_sixteen({at});", inst.results[0].0));
+                return Ok(());
+            }
             (Op::For, [body]) => {
                 self.define(&inst.results, &args[3..]);
                 let (i, start, end, step) =
                     (self.text(body.params[0]), &args[0], &args[1], &args[2]);
                 self.open(&format!(
-                    "for (uint64_t {i} = {start}; (int64_t){i} < (int64_t){end}; {i} += {step})"
+                    "for (nk_index {i} = {start}; (nk_signed){i} < (nk_signed){end}; {i} += {step})"
                 ));
                 self.pass(inst, body)?;
             }

@@ -3,13 +3,17 @@
 use std::io::{self, Write};
 
 /// Even if every byte is escaped, a row stays within the 4,095 characters that C promises a line.
-const ROW_BYTES: usize = 960;
+pub const ROW_BYTES: usize = 960;
+
+pub fn rows(bytes: usize) -> usize {
+    bytes.div_ceil(ROW_BYTES).max(1)
+}
 
 pub fn declaration(bytes: usize) -> String {
     format!(
         "#define NK_ROWS {}\n\
          static _Alignas({}) const unsigned char nk_constants[NK_ROWS][{ROW_BYTES}];\n",
-        bytes.div_ceil(ROW_BYTES).max(1),
+        rows(bytes),
         super::ALIGNMENT
     )
 }

@@ -6,7 +6,8 @@ use netkiln_kernel::{Binary, Convert, Dot, Op, Type, Unary};
 pub fn suffix(ty: Type) -> &'static str {
     match ty {
         Type::Bool | Type::I32 => "i32",
-        Type::I64 | Type::Index => "i64",
+        Type::I64 => "i64",
+        Type::Index => "index",
         Type::F32 => "f32",
         Type::F64 => "f64",
         Type::VF32 => "vf",
@@ -23,7 +24,8 @@ pub fn constant(ty: Type, bits: u64) -> String {
     let (single, double) = (f32::from_bits(bits as u32), f64::from_bits(bits));
     match ty {
         Type::Bool | Type::I32 => format!("{}u", bits as u32),
-        Type::I64 | Type::Index => format!("{bits}ull"),
+        Type::I64 => format!("{bits}ull"),
+        Type::Index => format!("(nk_index){bits}ull"),
         Type::F32 if single.is_normal() || single == 0.0 => format!("{single:e}f"),
         Type::F64 if double.is_normal() || double == 0.0 => format!("{double:e}"),
         Type::F32 => format!("nk_from_bits_f32({bits:#x}u)"),
@@ -42,8 +44,8 @@ pub struct Operands {
     pub second: Option<u64>,
 }
 
-/// Gives nothing for the operations on narrow lanes that only a level with a dot product of bytes
-/// uses. `ty` is the result's type.
+/// Gives nothing for the operations on narrow lanes that only native levels with a dot product of
+/// bytes use. `ty` is the result's type.
 pub fn arithmetic(op: Op, operands: &Operands, ty: Type) -> Option<String> {
     let (x, from) = (&operands.texts, operands.ty);
     let call = |name: &str, ty| format!("nk_{name}_{}({})", suffix(ty), x.join(", "));
@@ -55,6 +57,9 @@ pub fn arithmetic(op: Op, operands: &Operands, ty: Type) -> Option<String> {
         Op::FusedMulAdd => call("fused", ty),
         Op::Dot(Dot::Pairs) => format!("nk_dot_pairs({})", x.join(", ")),
         Op::Lookup => format!("nk_lookup({})", x.join(", ")),
+        Op::Dot(Dot::SignedQuads) => format!("nk_dot_quads({})", x.join(", ")),
+        Op::Dot(Dot::Across) => format!("nk_dot_across({})", x.join(", ")),
+        Op::Requantize => call("requantize", ty),
         Op::AddNeighbours => format!("nk_add_neighbours({})", x.join(", ")),
         Op::Compare(kind) => call(&lower_case(kind), from),
         Op::Select if from == Type::Bool => format!("{} ? {} : {}", x[0], x[1], x[2]),
@@ -108,6 +113,7 @@ fn convert(kind: Convert, x: &str, from: Type, to: Type) -> String {
         (_, true, false) => format!("nk_to_{}_{}({x})", suffix(to), suffix(from)),
         (Convert::Unsigned, ..) | (_, true, true) => format!("({target}){x}"),
         _ if from.lane() == Type::I32 => format!("({target})(int32_t){x}"),
+        _ if from == Type::Index => format!("({target})(nk_signed){x}"),
         _ => format!("({target})(int64_t){x}"),
     }
 }

@@ -3,14 +3,15 @@
 //! vectors and plain C.
 //!
 //! One file serves every machine. An `Index` has 64 bits even where addresses have 32, and the
-//! constants are little-endian, which a big-endian machine makes up for as it loads them.
+//! constants are little-endian, which a big-endian machine makes up for as it loads them. A
+//! microcontroller's file has an `Index` as wide as an address, and what `micro.h` adds.
 
 mod body;
 mod constants;
 mod expression;
 mod memory;
 
-use netkiln_kernel::{Function, Global, Program, Type, Value};
+use netkiln_kernel::{Function, Global, Machine, Program, Type, Value};
 
 use crate::Error;
 pub use constants::ConstantsWriter;
@@ -51,6 +52,8 @@ struct Unit<'a> {
     listing: String,
     data_offsets: Vec<usize>,
     weights_offset: usize,
+    /// What each function's declaration begins with.
+    storage: &'static str,
 }
 
 /// The parameters of a host's `parallel_for`, and of the tasks that it is given. Only these cross
@@ -69,7 +72,8 @@ fn is_task(function: &Function) -> bool {
 fn c_type(ty: Type) -> &'static str {
     match ty {
         Type::Bool | Type::I32 => "uint32_t",
-        Type::I64 | Type::Index => "uint64_t",
+        Type::I64 => "uint64_t",
+        Type::Index => "nk_index",
         Type::F32 => "float",
         Type::F64 => "double",
         Type::VF32 => "nk_vf",
@@ -92,7 +96,8 @@ impl Unit<'_> {
         let parameter =
             |value: &Value| format!("{} v{}", c_type(function.type_of(*value)), value.0);
         format!(
-            "NK_STATIC {} {}({})",
+            "{} {} {}({})",
+            self.storage,
             result_type(&types_of(function, &function.body.yields)),
             self.names[index].identifier,
             parameter_list(function.body.params.iter().map(parameter))
@@ -117,11 +122,27 @@ impl Unit<'_> {
     }
 }
 
+/// The program's data, and the offset of each item.
+fn joined_data(program: &Program) -> (Vec<u8>, Vec<usize>) {
+    let (mut data, mut offsets) = (Vec::new(), Vec::new());
+    for item in &program.data {
+        offsets.push(data.len());
+        data.extend(&item.bytes);
+        data.resize(data.len().next_multiple_of(ALIGNMENT), 0);
+    }
+    (data, offsets)
+}
+
+/// The size of the one array that holds a file's constants.
+pub fn constant_bytes(program: &Program, weights_bytes: usize) -> usize {
+    constants::rows(joined_data(program).0.len() + weights_bytes) * constants::ROW_BYTES
+}
+
 /// Prints a program for 64-bit addresses, whose weights take `weights_bytes`. What comes before the
 /// code must declare the imports, whose `Index` parameters are pointers. `interface` goes between
 /// the functions' declarations and their definitions, where no `#line` has had an effect.
 pub fn compile(
-    program: &Program,
+    (program, machine): (&Program, &Machine),
     names: &[Naming],
     interface: &str,
     listing: &str,
@@ -131,18 +152,17 @@ pub fn compile(
         return Err(Error::Lanes { program: program.lanes, machine: 4 });
     }
     netkiln_kernel::verify(program)?;
-    let (mut data, mut data_offsets) = (Vec::new(), Vec::new());
-    for item in &program.data {
-        data_offsets.push(data.len());
-        data.extend(&item.bytes);
-        data.resize(data.len().next_multiple_of(ALIGNMENT), 0);
-    }
+    let (data, data_offsets) = joined_data(program);
     let listing = constants::literal(listing.as_bytes());
-    let unit = Unit { program, names, listing, data_offsets, weights_offset: data.len() };
+    // Inlined layers would compete for a small core's registers, and their frames would add up.
+    let storage = if machine.is_micro() { "NK_APART" } else { "NK_STATIC" };
+    let unit = Unit { program, names, listing, data_offsets, weights_offset: data.len(), storage };
 
     let mut code = constants::declaration(data.len() + weights_bytes);
-    code += &format!("#define NK_LANES {}\n\n", program.lanes);
+    let is_micro = u8::from(machine.is_micro());
+    code += &format!("#define NK_LANES {}\n#define NK_MICRO {is_micro}\n\n", program.lanes);
     code.extend([include_str!("scalars.h"), "\n", include_str!("vectors.h"), "\n"]);
+    code.extend(machine.is_micro().then_some(concat!(include_str!("micro.h"), "\n")));
     for (index, function) in program.functions.iter().enumerate() {
         code += &format!("{};\n", unit.heading(index));
         if is_task(function) {

@@ -1,5 +1,5 @@
-/* Scalars. Integers and addresses are held unsigned, so that they wrap. Addresses have 64 bits on
- * every machine, and memory is reached through memcpy, which needs no alignment. */
+/* Scalars. Integers and addresses are held unsigned, so that they wrap. Memory is reached through
+ * memcpy, which needs no alignment, and holds an address in 64 bits on every machine. */
 
 #if defined __clang__
 #pragma STDC FP_CONTRACT OFF
@@ -10,7 +10,14 @@
 #pragma STDC FP_CONTRACT OFF
 #endif
 
+#if NK_MICRO && defined __GNUC__ && !defined __clang__
+/* Two of these move instructions until the registers run out. The last packs bytes at a loss. */
+#pragma GCC optimize("no-schedule-insns,no-tree-reassoc,no-store-merging")
+#endif
+
+#if !NK_MICRO
 #include <fenv.h>
+#endif
 #include <float.h>
 #include <limits.h>
 #include <math.h>
@@ -32,16 +39,29 @@ _Static_assert((int32_t)0xfffffffcu >> 1 == -2, "This file needs two's complemen
 
 #ifdef __GNUC__
 #define NK_STATIC static __attribute__((unused))
+#define NK_APART NK_STATIC __attribute__((noinline))
 #define NK_INLINE static inline __attribute__((always_inline, unused))
+#define NK_RARELY(holds) __builtin_expect(holds, 0)
 #define nk_prefetch(at) __builtin_prefetch(nk_pointer(at))
 #else
 #define NK_STATIC static
+#define NK_APART static
 #define NK_INLINE static inline
+#define NK_RARELY(holds) (holds)
 #define nk_prefetch(at) ((void)(at))
 #endif
 
+/* An address or a size. A microcontroller's all fit 31 bits. */
+#if NK_MICRO
+typedef uintptr_t nk_index;
+typedef intptr_t nk_signed;
+#else
+typedef uint64_t nk_index;
+typedef int64_t nk_signed;
+#endif
+
 #define nk_pointer(at) ((void *)(uintptr_t)(at))
-#define nk_address(pointer) ((uint64_t)(uintptr_t)(pointer))
+#define nk_address(pointer) ((nk_index)(uintptr_t)(pointer))
 
 #define NK_SAME_BITS(To, name, From) \
   NK_INLINE To name(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
@@ -75,6 +95,7 @@ NK_SAME_BITS(double, nk_from_bits_f64, uint64_t)
   NK_BINARY(uint32_t, nk_leu_##t, U, a <= b)
 NK_INTEGER(i32, uint32_t, int32_t)
 NK_INTEGER(i64, uint64_t, int64_t)
+NK_INTEGER(index, nk_index, nk_signed)
 
 /* libm's function for a type is `libm(name)`. No call of it may set errno. */
 #define NK_FLOAT(t, F, libm) \
@@ -94,6 +115,7 @@ NK_INTEGER(i64, uint64_t, int64_t)
   NK_INLINE uint64_t nk_to_i64_##t(F a) { \
     return libm(fabs)(a) < (F)0x1p63 ? (uint64_t)(int64_t)a : 1ull << 63; \
   } \
+  NK_INLINE nk_index nk_to_index_##t(F a) { return (nk_index)nk_to_i64_##t(a); } \
   NK_BINARY(F, nk_div_##t, F, a / b) \
   NK_BINARY(F, nk_min_##t, F, a < b ? a : b) \
   NK_BINARY(F, nk_max_##t, F, a > b ? a : b) \
@@ -104,7 +126,7 @@ NK_INTEGER(i64, uint64_t, int64_t)
   NK_BINARY(uint32_t, nk_ne_##t, F, a != b) \
   NK_BINARY(uint32_t, nk_lt_##t, F, a < b) \
   NK_BINARY(uint32_t, nk_le_##t, F, a <= b)
-#if defined FP_FAST_FMAF || defined __FMA__ || defined __aarch64__
+#if defined FP_FAST_FMAF || defined __FP_FAST_FMAF || defined __FMA__ || defined __aarch64__
 #define NK_FAST_FMA_f32 1
 #else
 #define NK_FAST_FMA_f32 0
@@ -121,9 +143,20 @@ NK_FLOAT(f64, double, NK_DOUBLE)
 
 /* These keep every bit of the product. A double holds that of two floats exactly. */
 #define nk_fused_f64 fma
+#if NK_MICRO && !NK_FAST_FMA_f32
+/* Dekker's method needs no double. It finds the product's error from the halves of each factor. */
+NK_STATIC float nk_fused_f32(float a, float b, float c) {
+  float shrink = fabsf(c) > FLT_MAX / 8 ? 0.25f : 1, part = b * shrink, product = a * part;
+  float a_high = nk_from_bits_f32(nk_bits_f32(a) & ~0xfffu), a_low = a - a_high;
+  float b_high = nk_from_bits_f32(nk_bits_f32(part) & ~0xfffu), b_low = part - b_high;
+  float error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low;
+  return (product + c * shrink + (fabsf(error) < INFINITY ? error : -0.0f)) / shrink;
+}
+#else
 NK_INLINE float nk_fused_f32(float a, float b, float c) {
   return NK_FAST_FMA_f32 ? fmaf(a, b, c) : (float)((double)a * b + c);
 }
+#endif
 
 NK_INLINE uint32_t nk_nearest_f32(float a) { return nk_to_i32_f32(rintf(a)); }
 
@@ -150,7 +183,7 @@ NK_INLINE int nk_is_big_endian(void) {
 }
 
 /* The constants are little-endian on every machine. All other memory is in the machine's order. */
-NK_INLINE int nk_is_reversed(uint64_t at) {
+NK_INLINE int nk_is_reversed(nk_index at) {
   return nk_is_big_endian() && at - nk_address(&nk_constants) < sizeof nk_constants;
 }
 
@@ -162,15 +195,26 @@ NK_STATIC void nk_reverse(void *bytes, size_t count) {
   }
 }
 
+/* Where a core cannot load a word from any address, memcpy is a call. */
+#if NK_MICRO && defined __GNUC__ && !defined __ARM_FEATURE_UNALIGNED
+#define NK_LOAD(Kept, kept, at) \
+  typedef Kept __attribute__((may_alias)) Aligned; \
+  typedef Kept __attribute__((may_alias, aligned(1))) Unaligned; \
+  kept = NK_RARELY(at % sizeof kept) ? *(volatile Unaligned *)nk_pointer(at) \
+                                     : *(Aligned *)nk_pointer(at)
+#else
+#define NK_LOAD(Kept, kept, at) memcpy(&kept, nk_pointer(at), sizeof kept)
+#endif
+
 /* An element is kept as `Kept`, and computed with as `T`. */
 #define NK_ELEMENT(e, T, Kept, widen, narrow) \
-  NK_INLINE T nk_load_##e(uint64_t at) { \
+  NK_INLINE T nk_load_##e(nk_index at) { \
     Kept kept; \
-    memcpy(&kept, nk_pointer(at), sizeof kept); \
+    NK_LOAD(Kept, kept, at); \
     if (nk_is_reversed(at)) nk_reverse(&kept, sizeof kept); \
     return widen(kept); \
   } \
-  NK_INLINE void nk_store_##e(uint64_t at, T x) { \
+  NK_INLINE void nk_store_##e(nk_index at, T x) { \
     Kept kept = (Kept)narrow(x); \
     memcpy(nk_pointer(at), &kept, sizeof kept); \
   }
@@ -180,6 +224,7 @@ NK_ELEMENT(i16, uint32_t, int16_t, (uint32_t), +)
 NK_ELEMENT(u16, uint32_t, uint16_t, (uint32_t), +)
 NK_ELEMENT(i32, uint32_t, uint32_t, +, +)
 NK_ELEMENT(i64, uint64_t, uint64_t, +, +)
+NK_ELEMENT(index, nk_index, uint64_t, (nk_index), +)
 NK_ELEMENT(f16, float, uint16_t, nk_from_half, nk_to_half)
 NK_ELEMENT(f32, float, float, +, +)
 NK_ELEMENT(f64, double, double, +, +)
@@ -189,23 +234,23 @@ NK_INLINE uint32_t nk_pair(uint32_t first, uint32_t second) {
   return (first & 0xffff) | second << 16;
 }
 
-NK_INLINE uint32_t nk_load_pair(uint64_t at) {
+NK_INLINE uint32_t nk_load_pair(nk_index at) {
   return nk_is_big_endian() ? nk_pair(nk_load_u16(at), nk_load_u16(at + 2)) : nk_load_i32(at);
 }
 
 /* Without atomic instructions, a host's parallel_for is not used, and one thread does all. */
-#ifndef __STDC_NO_ATOMICS__
+#if !NK_MICRO && !defined __STDC_NO_ATOMICS__
 #include <stdatomic.h>
 #endif
 #if defined ATOMIC_INT_LOCK_FREE && ATOMIC_INT_LOCK_FREE == 2
 #define NK_HAS_ATOMICS 1
 #define NK_WORD(at) ((atomic_uint *)nk_pointer(at))
-NK_INLINE uint32_t nk_atomic_load(uint64_t at) { return atomic_load(NK_WORD(at)); }
-NK_INLINE void nk_atomic_store(uint64_t at, uint32_t x) { atomic_store(NK_WORD(at), x); }
-NK_INLINE uint32_t nk_atomic_add(uint64_t at, uint32_t x) {
+NK_INLINE uint32_t nk_atomic_load(nk_index at) { return atomic_load(NK_WORD(at)); }
+NK_INLINE void nk_atomic_store(nk_index at, uint32_t x) { atomic_store(NK_WORD(at), x); }
+NK_INLINE uint32_t nk_atomic_add(nk_index at, uint32_t x) {
   return atomic_fetch_add(NK_WORD(at), x);
 }
-NK_INLINE uint32_t nk_atomic_swap(uint64_t at, unsigned expected, uint32_t x) {
+NK_INLINE uint32_t nk_atomic_swap(nk_index at, unsigned expected, uint32_t x) {
   atomic_compare_exchange_strong(NK_WORD(at), &expected, x);
   return expected;
 }
@@ -213,12 +258,12 @@ NK_INLINE uint32_t nk_atomic_swap(uint64_t at, unsigned expected, uint32_t x) {
 #define NK_HAS_ATOMICS 0
 #define nk_atomic_load nk_load_i32
 #define nk_atomic_store nk_store_i32
-NK_INLINE uint32_t nk_atomic_add(uint64_t at, uint32_t x) {
+NK_INLINE uint32_t nk_atomic_add(nk_index at, uint32_t x) {
   uint32_t before = nk_load_i32(at);
   nk_store_i32(at, before + x);
   return before;
 }
-NK_INLINE uint32_t nk_atomic_swap(uint64_t at, uint32_t expected, uint32_t x) {
+NK_INLINE uint32_t nk_atomic_swap(nk_index at, uint32_t expected, uint32_t x) {
   uint32_t before = nk_load_i32(at);
   if (before == expected) nk_store_i32(at, x);
   return before;
@@ -233,7 +278,7 @@ NK_INLINE uint64_t nk_enter_float_mode(void) {
   return before;
 }
 NK_INLINE void nk_leave_float_mode(uint64_t before) { __builtin_ia32_ldmxcsr((unsigned)before); }
-#elif defined FE_TONEAREST && defined FE_UPWARD
+#elif !NK_MICRO && defined FE_TONEAREST && defined FE_UPWARD
 NK_INLINE uint64_t nk_enter_float_mode(void) {
   int before = fegetround();
   fesetround(FE_TONEAREST);

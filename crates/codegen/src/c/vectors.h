@@ -2,7 +2,8 @@
  * plain C, which NETKILN_PLAIN_C asks for, a part is one lane. Masks and lanes of 16 bits are held
  * in integer vectors, the first of each pair in the low half. */
 
-#if defined NETKILN_PLAIN_C || !(defined __clang__ || (defined __GNUC__ && __GNUC__ >= 9)) || \
+#if NK_MICRO || defined NETKILN_PLAIN_C || \
+    !(defined __clang__ || (defined __GNUC__ && __GNUC__ >= 9)) || \
     !defined __BYTE_ORDER__ || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #define NK_WIDTH 1
 #elif NK_LANES >= 16 && defined __AVX512F__ && defined __AVX512BW__
@@ -50,7 +51,11 @@ typedef __m128i nk_x86;
 typedef float nk_pf;
 typedef uint32_t nk_pu;
 typedef int32_t nk_ps;
+#if NK_MICRO
+#define NK_VECTOR NK_INLINE
+#else
 #define NK_VECTOR NK_STATIC inline
+#endif
 #define NK_LANE(part, i) (part)
 #define NK_MASK(holds) (0u - (uint32_t)(holds))
 #define NK_BITS(part) nk_bits_f32(part)
@@ -260,14 +265,14 @@ NK_MAP_3(nk_mul_add_vf, NK_A * NK_B + NK_C)
 
 /* Each element has loads and stores of a vector's first lanes, and a load with a stride. */
 #define NK_LANE_BY_LANE(e, V, T, bytes) \
-  NK_STATIC V nk_gather_##e(uint64_t at, uint64_t stride, uint64_t count) { \
+  NK_STATIC V nk_gather_##e(nk_index at, nk_index stride, nk_index count) { \
     T lanes[NK_LANES] = {0}; \
     V x; \
     for (unsigned i = 0; i < NK_LANES && i < count; i++) lanes[i] = nk_load_##e(at + i * stride); \
     memcpy(&x, lanes, sizeof x); \
     return x; \
   } \
-  NK_STATIC void nk_scatter_##e(uint64_t at, V x, uint64_t count) { \
+  NK_STATIC void nk_scatter_##e(nk_index at, V x, nk_index count) { \
     T lanes[NK_LANES]; \
     memcpy(lanes, &x, sizeof x); \
     for (unsigned i = 0; i < NK_LANES && i < count; i++) nk_store_##e(at + i * bytes, lanes[i]); \
@@ -282,13 +287,13 @@ NK_LANE_BY_LANE(f32, nk_vf, float, 4)
 
 #if NK_PARTS == 1
 #define NK_STRIDED(i) nk_load_f32(at + NK_NUMBER(i) * stride)
-NK_MAP(nk_vf, nk_load_strided, (uint64_t at, uint64_t stride), (nk_pf){NK_LIST(NK_STRIDED)})
+NK_MAP(nk_vf, nk_load_strided, (nk_index at, nk_index stride), (nk_pf){NK_LIST(NK_STRIDED)})
 #else
 #define nk_load_strided(at, stride) nk_gather_f32(at, stride, NK_LANES)
 #endif
 
 #if NK_WIDTH == 8 && NK_PARTS == 1
-NK_INLINE nk_x86 nk_lanes_below(uint64_t count) {
+NK_INLINE nk_x86 nk_lanes_below(nk_index count) {
   return (nk_x86)((nk_ps){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
 }
 #define nk_load_some(at, count) _mm256_maskload_ps(nk_pointer(at), nk_lanes_below(count))
@@ -302,13 +307,13 @@ NK_INLINE nk_x86 nk_lanes_below(uint64_t count) {
 #define NK_AT(bytes) (at + (unsigned)p * (NK_WIDTH * (bytes)))
 #if NK_WIDTH == 1
 #define NK_WHOLE(e, V, Part, Kept) \
-  NK_MAP(V, nk_load_all_##e, (uint64_t at), nk_load_##e(NK_AT(sizeof(Kept)))) \
-  NK_VECTOR void nk_store_all_##e(uint64_t at, V a) { \
+  NK_MAP(V, nk_load_all_##e, (nk_index at), nk_load_##e(NK_AT(sizeof(Kept)))) \
+  NK_VECTOR void nk_store_all_##e(nk_index at, V a) { \
     NK_EACH(nk_store_##e(NK_AT(sizeof(Kept)), NK_A)) \
   }
 #define NK_WIDENED(e, Kept, x86) NK_WHOLE(e, nk_vi, nk_pu, Kept)
-NK_MAP(nk_vi, nk_load_pairs_i16, (uint64_t at), nk_load_pair(NK_AT(4)))
-NK_MAP(nk_vi, nk_load_pairs_i8, (uint64_t at),
+NK_MAP(nk_vi, nk_load_pairs_i16, (nk_index at), nk_load_pair(NK_AT(4)))
+NK_MAP(nk_vi, nk_load_pairs_i8, (nk_index at),
        nk_pair(nk_load_i8(NK_AT(2)), nk_load_i8(NK_AT(2) + 1)))
 #else
 #define NK_IN_MEMORY(name, Kept, count) \
@@ -316,12 +321,12 @@ NK_MAP(nk_vi, nk_load_pairs_i8, (uint64_t at),
 #define NK_KEPT(e, bytes) (*(nk_kept_##e *)nk_pointer(NK_AT(bytes)))
 #define NK_STORE_ALL(e, V, Kept) \
   NK_IN_MEMORY(nk_kept_##e, Kept, NK_WIDTH) \
-  NK_VECTOR void nk_store_all_##e(uint64_t at, V a) { \
+  NK_VECTOR void nk_store_all_##e(nk_index at, V a) { \
     NK_EACH(NK_KEPT(e, sizeof(Kept)) = NK_CONVERT(NK_A, nk_kept_##e)) \
   }
 #define NK_WHOLE(e, V, Part, Kept) \
   NK_STORE_ALL(e, V, Kept) \
-  NK_MAP(V, nk_load_all_##e, (uint64_t at), NK_CONVERT(NK_KEPT(e, sizeof(Kept)), Part))
+  NK_MAP(V, nk_load_all_##e, (nk_index at), NK_CONVERT(NK_KEPT(e, sizeof(Kept)), Part))
 #define nk_load_pairs_i16 nk_load_all_i32
 NK_IN_MEMORY(nk_kept_pairs, int8_t, 2 * NK_WIDTH)
 #if NK_WIDTH >= 8
@@ -335,13 +340,13 @@ NK_IN_MEMORY(nk_kept_pairs, int8_t, 2 * NK_WIDTH)
 #endif
 #define NK_WIDENED(e, Kept, x86) \
   NK_STORE_ALL(e, nk_vi, Kept) \
-  NK_MAP(nk_vi, nk_load_all_##e, (uint64_t at), (nk_pu)x86)
-NK_MAP(nk_vi, nk_load_pairs_i8, (uint64_t at),
+  NK_MAP(nk_vi, nk_load_all_##e, (nk_index at), (nk_pu)x86)
+NK_MAP(nk_vi, nk_load_pairs_i8, (nk_index at),
        (nk_pu)NK_X86(cvtepi8_epi16)(NK_X86_BYTES_2(NK_AT(2))))
 #else
 #define NK_WIDENED(e, Kept, x86) NK_WHOLE(e, nk_vi, nk_pu, Kept)
 typedef int16_t nk_pairs __attribute__((vector_size(4 * NK_WIDTH)));
-NK_MAP(nk_vi, nk_load_pairs_i8, (uint64_t at), (nk_pu)NK_CONVERT(NK_KEPT(pairs, 2), nk_pairs))
+NK_MAP(nk_vi, nk_load_pairs_i8, (nk_index at), (nk_pu)NK_CONVERT(NK_KEPT(pairs, 2), nk_pairs))
 #endif
 #endif
 NK_WHOLE(f32, nk_vf, nk_pf, float)
@@ -352,7 +357,7 @@ NK_WIDENED(i16, int16_t, NK_X86(cvtepi16_epi32)(NK_X86_BYTES_2(NK_AT(2))))
 NK_WIDENED(u16, uint16_t, NK_X86(cvtepu16_epi32)(NK_X86_BYTES_2(NK_AT(2))))
 
 #if NK_WIDTH >= 8 && defined __F16C__
-NK_MAP(nk_vf, nk_load_all_f16, (uint64_t at), NK_X86(cvtph_ps)(NK_X86_BYTES_2(NK_AT(2))))
+NK_MAP(nk_vf, nk_load_all_f16, (nk_index at), NK_X86(cvtph_ps)(NK_X86_BYTES_2(NK_AT(2))))
 #else
 #define nk_load_all_f16(at) nk_gather_f16(at, 2, NK_LANES)
 #endif
@@ -365,6 +370,9 @@ NK_VECTOR nk_vi nk_shr_pairs(nk_vi a, int count) {
   return nk_pair_vi(nk_shr_vi(nk_shl_vi(a, 16), 16 + count), nk_shr_vi(a, 16 + count));
 }
 
+#if NK_MICRO
+NK_MAP_I(nk_add_neighbours, (p < 2 ? a : b).part[p % 2 * 2] + (p < 2 ? a : b).part[p % 2 * 2 + 1])
+#else
 NK_STATIC nk_vi nk_add_neighbours(nk_vi a, nk_vi b) {
   uint32_t lanes[2 * NK_LANES];
   memcpy(lanes, &a, sizeof a);
@@ -373,6 +381,7 @@ NK_STATIC nk_vi nk_add_neighbours(nk_vi a, nk_vi b) {
   memcpy(&a, lanes, sizeof a);
   return a;
 }
+#endif
 
 NK_STATIC nk_vi nk_lookup(nk_vi table, nk_vi indices) {
   uint32_t entries[NK_LANES], lanes[NK_LANES];

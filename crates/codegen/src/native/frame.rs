@@ -1,7 +1,7 @@
 //! A function's stack frame. From the stack pointer up: outgoing arguments, spills, locals, saved
 //! registers.
 
-use netkiln_kernel::System;
+use netkiln_kernel::{Features, Machine, System};
 use regalloc2::{Edit, Output, PRegSet, SpillSlot};
 
 use super::convention::{Convention, WORD, integer, vector};
@@ -45,6 +45,7 @@ pub struct Frame {
     spills: usize,
     pub vector_bytes: Option<u8>,
     pub system: System,
+    pub features: Features,
 }
 
 impl Frame {
@@ -52,7 +53,7 @@ impl Frame {
         needs: &Needs,
         allocation: &Output,
         convention: &Convention,
-        system: System,
+        machine: &Machine,
     ) -> Result<Frame, String> {
         let moved = allocation.edits.iter().map(|(_, Edit::Move { to, .. })| to);
         let used: PRegSet =
@@ -88,7 +89,8 @@ impl Frame {
             locals,
             spills,
             vector_bytes: needs.vector_bytes,
-            system,
+            system: machine.system,
+            features: machine.features,
         })
     }
 

@@ -141,6 +141,6 @@ fn compile_function<T: Target>(
     let convention = T::convention(machine);
     let (blocks, needs) = Selector::<T>::run(function, machine, has_libc);
     let allocation = blocks.allocate(convention)?;
-    let frame = Frame::new(&needs, &allocation, convention, machine.system)?;
+    let frame = Frame::new(&needs, &allocation, convention, machine)?;
     T::encode(&blocks, &allocation, &frame)
 }

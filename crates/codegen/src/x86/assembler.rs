@@ -104,6 +104,24 @@ static FORMS: LazyLock<FxHashMap<Mnemonic, Vec<&OpCodeInfo>>> = LazyLock::new(||
     forms
 });
 
+/// The SSE instruction that an AVX one came from, and whether it overwrites its first source.
+pub fn legacy_form(mnemonic: Mnemonic, operands: usize) -> Option<(Mnemonic, bool)> {
+    static LEGACY: LazyLock<FxHashMap<Mnemonic, Mnemonic>> = LazyLock::new(|| {
+        let name = |mnemonic: &Mnemonic| format!("{mnemonic:?}").to_lowercase();
+        let named: FxHashMap<String, Mnemonic> =
+            FORMS.keys().map(|key| (name(key), *key)).collect();
+        let pair =
+            |(name, &newer): (&String, _)| Some((newer, *named.get(name.strip_prefix('v')?)?));
+        named.iter().filter_map(pair).collect()
+    });
+    let has_third = |form: &&OpCodeInfo| {
+        form.encoding() == EncodingKind::VEX
+            && form.op_kinds().len() == operands
+            && form.op_kinds().contains(&OpCodeOperandKind::xmm_vvvv)
+    };
+    Some((*LEGACY.get(&mnemonic)?, FORMS[&mnemonic].iter().any(has_third)))
+}
+
 /// How an immediate is held, and the bits that it can take as a signed number.
 fn immediate(kind: OpCodeOperandKind) -> Option<(OpKind, u32)> {
     Some(match kind {

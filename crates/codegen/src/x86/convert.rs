@@ -55,7 +55,7 @@ impl Selector<'_> {
         let mnemonic = match kind {
             _ if self.ty(value) == Type::Mask => {
                 let (mask, one) = (self.reg(value), if to.is_float() { 1f32.to_bits() } else { 1 });
-                return self.define(Vpand, YMM, &[mask.into(), pooled(one.into(), to)]);
+                return self.define(Vpand, mask.bytes, &[mask.into(), pooled(one.into(), to)]);
             }
             Convert::Bits | Convert::Unsigned => return self.reg(value),
             Convert::Nearest => Vcvtps2dq,
@@ -99,8 +99,8 @@ impl Selector<'_> {
     pub(super) fn swap_lanes(&mut self, value: Value, distance: u8) -> Reg {
         let x = self.reg(value).into();
         match distance {
-            1 => self.define(Vshufps, YMM, &[x, x, SWAP_NEIGHBOURS]),
-            2 => self.define(Vshufps, YMM, &[x, x, SWAP_PAIRS]),
+            1 => self.define(Vshufps, self.vector_bytes, &[x, x, SWAP_NEIGHBOURS]),
+            2 => self.define(Vshufps, self.vector_bytes, &[x, x, SWAP_PAIRS]),
             _ => self.define(Vperm2f128, YMM, &[x, x, Arg::Immediate(1)]),
         }
     }

@@ -1,6 +1,7 @@
 //! From allocated instructions to bytes.
 
 use iced_x86::{Mnemonic, Register};
+use netkiln_kernel::Features;
 use netkiln_module::FrameRecord;
 use regalloc2::{Allocation, RegClass};
 use smallvec::SmallVec;
@@ -33,6 +34,7 @@ impl Emit<X86> for Emitter<'_> {
         let (mnemonic, bytes) = match class {
             RegClass::Int => (Mnemonic::Mov, 8),
             MASK_CLASS => (Mnemonic::Kmovw, MASK),
+            RegClass::Float if !self.has_avx() => (Mnemonic::Movaps, XMM),
             RegClass::Float => (Mnemonic::Vmovaps, self.frame.vector_bytes.unwrap_or(XMM)),
         };
         self.assembler.emit(mnemonic, &[self.place(to, bytes), self.place(from, bytes)])
@@ -93,11 +95,15 @@ impl Emitter<'_> {
         Emitter { assembler: Assembler::new(), frame, records: Vec::new() }
     }
 
+    fn has_avx(&self) -> bool {
+        !self.frame.features.contains(Features::NO_AVX)
+    }
+
     /// SSE code runs slowly while upper halves are in use. Each function cleans up after itself, at
     /// its calls and at its end, so that callbacks are covered and integer-only functions need no
     /// AVX.
     fn clear_upper_halves(&mut self) -> Result<(), String> {
-        if self.frame.vector_bytes.is_some() {
+        if self.frame.vector_bytes.is_some() && self.has_avx() {
             self.assembler.emit(Mnemonic::Vzeroupper, &[])
         } else {
             Ok(())

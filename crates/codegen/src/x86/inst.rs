@@ -154,6 +154,8 @@ impl Selector<'_> {
         args: Vec<Arg>,
         clobbers: PRegSet,
     ) {
+        let (mnemonic, args) =
+            if self.has_avx() { (mnemonic, args) } else { self.in_sse(mnemonic, args) };
         let mut operands = SmallVec::<[Operand; 8]>::new();
         for &arg in &args {
             match arg {
@@ -179,6 +181,11 @@ impl Selector<'_> {
 
     /// An instruction whose first operand is a new register of this width.
     pub(super) fn define(&mut self, mnemonic: Mnemonic, bytes: u8, args: &[Arg]) -> Reg {
+        if !self.has_avx()
+            && let Some(result) = self.stand_in(mnemonic, args)
+        {
+            return result;
+        }
         let result = self.blocks.register(bytes);
         let args = [&[Arg::Reg(Operand::reg_def(result.id), bytes)], args].concat();
         self.emit_clobbering(mnemonic, args, PRegSet::empty());

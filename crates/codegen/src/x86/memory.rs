@@ -148,7 +148,7 @@ impl Selector<'_> {
             return self.load_lanes(element, address, count);
         }
         let count = self.reg(inst.args[1]);
-        if width(element) < 4 {
+        if width(element) < 4 || !self.has_avx() {
             return self
                 .for_each_count(count, &|s, count| vec![s.load_lanes(element, address, count)])[0];
         }
@@ -214,6 +214,14 @@ impl Selector<'_> {
     }
 
     pub(super) fn load_splat(&mut self, base: Value, Access { element, offset }: Access) -> Reg {
+        if width(element) < 4 && !self.has_avx() {
+            let lane = self.load_scalar(base, Access { element, offset });
+            return if lane.bytes == XMM {
+                self.define(Vbroadcastss, XMM, &[lane.into()])
+            } else {
+                self.splat_integer(lane)
+            };
+        }
         let source = self.address(base, offset).sized(width(element));
         let packed = match width(element) {
             1 => self.define(Vpbroadcastb, XMM, &[source]),
@@ -280,14 +288,17 @@ impl Selector<'_> {
             return self.permute(first, second, |lane| 2 * lane + lane / 8);
         }
         let pairs =
-            self.define(Vshufps, YMM, &[first.into(), second, Arg::Immediate(0b11_01_10_00)]);
+            self.define(Vshufps, bytes, &[first.into(), second, Arg::Immediate(0b11_01_10_00)]);
+        if bytes == XMM {
+            return pairs;
+        }
         self.define(Vpermpd, YMM, &[pairs.into(), Arg::Immediate(0b11_01_10_00)])
     }
 
     pub(super) fn store(&mut self, inst: &Inst, Access { element, offset }: Access) {
         let (value, size) = (self.reg(inst.args[1]), width(element));
         let address = self.address(inst.args[0], offset);
-        if value.bytes < YMM {
+        if !self.ty(inst.args[1]).is_vector() {
             return self.store_scalar(element, address, value);
         }
         if self.ty(inst.args[1]).is_narrow() {
@@ -297,7 +308,7 @@ impl Selector<'_> {
             return self.masked_store(element, address, value, inst.args.get(2));
         }
         let known = self.known_count(inst.args.get(2));
-        let packed = self.narrow(element, value, known.unwrap_or(LANES as u8));
+        let packed = self.narrow(element, value, known.unwrap_or(self.lanes()));
         if let Some(count) = known {
             return self.store_bytes(address, packed, count * size);
         }
@@ -306,7 +317,7 @@ impl Selector<'_> {
             s.store_bytes(address, packed, count * size);
             Vec::new()
         };
-        if size < 4 {
+        if size < 4 || !self.has_avx() {
             self.for_each_count(count, &store_lanes);
             return;
         }

@@ -1,10 +1,11 @@
-//! x86-64 with AVX2 or AVX-512. Integer code keeps to the baseline, so that it can run before the
-//! CPU is checked.
+//! x86-64 with SSE 4.2, AVX2 or AVX-512. Integer code keeps to the baseline, so that it can run
+//! before the CPU is checked.
 
 mod assembler;
 mod avx512;
 mod convert;
 mod encode;
+mod half;
 mod inst;
 mod integer;
 mod jump;
@@ -13,7 +14,9 @@ mod memory;
 mod narrow;
 mod prologue;
 mod shuffle;
+mod sse;
 mod system;
+mod unfused;
 mod vector;
 
 use iced_x86::Mnemonic;
@@ -178,6 +181,8 @@ impl Selector<'_> {
             Op::Binary(kind) if is_integer => self.integer_binary(kind, inst),
             Op::Binary(kind) if ty.is_narrow() => self.narrow_binary(kind, args[0], args[1]),
             Op::Binary(kind) => self.vector_binary(kind, args[0], args[1]),
+            Op::MulAdd if !self.has_avx() => self.multiply_then_add(inst),
+            Op::FusedMulAdd if !self.has_avx() => self.multiply_exactly_then_add(inst),
             Op::MulAdd | Op::FusedMulAdd => self.mul_add(inst),
             Op::Dot(kind) => self.dot(kind, args[0], args[1], args[2]),
             Op::Lookup => {

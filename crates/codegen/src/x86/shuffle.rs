@@ -57,7 +57,9 @@ impl Selector<'_> {
             .map(|lanes| self.define(Vshufps, bytes, &[x, y, Arg::Immediate(lanes)]));
         // Each 128 bits now have two sums of `x`, and then two of `y`.
         let sums = self.define(Vpaddd, bytes, &[even.into(), odd.into()]);
-        if !self.has_avx512() {
+        if !self.has_avx() {
+            return sums;
+        } else if !self.has_avx512() {
             return self.define(Vpermq, YMM, &[sums.into(), Arg::Immediate(0b11_01_10_00)]);
         }
         let indices = self.define(Vmovups, ZMM, &[pattern(&QWORDS_4_BY_2)]);
@@ -77,6 +79,7 @@ impl Selector<'_> {
             .map(|(&base, offset)| self.address(base, offset).sized(bytes))
             .collect();
         match (self.has_avx512(), width(element)) {
+            _ if !self.has_avx() => self.unpack_rows(&rows, width(element)),
             (false, 1) => self.interleave_bytes(&rows),
             (false, _) => self.interleave_words(rows[0], rows[1]),
             (true, 1) => {
@@ -96,6 +99,19 @@ impl Selector<'_> {
                 self.define(Vpermw, ZMM, &[indices.into(), joined.into()])
             }
         }
+    }
+
+    /// Within 128 bits, unpacking is all that it takes.
+    fn unpack_rows(&mut self, rows: &[Arg], size: u8) -> Reg {
+        let load = if size == 1 { Vmovd } else { Vmovq };
+        let rows = Vec::from_iter(rows.iter().map(|&row| self.define(load, XMM, &[row])));
+        let words = match rows[..] {
+            [first, second] if size == 2 => vec![first, second],
+            _ => Vec::from_iter(rows.chunks(2).map(|pair| {
+                self.define(Vpunpcklbw, XMM, &[pair[0].into(), pair[pair.len() - 1].into()])
+            })),
+        };
+        self.define(Vpunpcklwd, XMM, &[words[0].into(), words[words.len() - 1].into()])
     }
 
     /// A load that broadcasts takes no other unit, and puts a row in both halves. One instruction

@@ -16,6 +16,8 @@ const EAX: usize = 0;
 const EBX: usize = 1;
 const ECX: usize = 2;
 
+/// CPUID leaf 1, ECX: SSE3, SSSE3, SSE 4.1, SSE 4.2 and POPCNT.
+const SSE_FEATURES: i64 = 1 | 1 << 9 | 1 << 19 | 1 << 20 | 1 << 23;
 /// CPUID leaf 1, ECX: FMA, OSXSAVE, AVX and F16C.
 const BASIC_FEATURES: i64 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
 /// CPUID leaf 7, EBX: AVX2 and BMI2.
@@ -92,6 +94,11 @@ impl Selector<'_> {
     }
 
     pub(super) fn cpu_supported(&mut self) -> Reg {
+        if !self.has_avx() {
+            let features = self.cpuid(1, 0)[ECX];
+            let has_all = self.has_all(features, SSE_FEATURES);
+            return self.boolean(has_all);
+        }
         let wanted =
             |feature: Features, bits: i64| if self.machine.has(feature) { bits } else { 0 };
         // macOS puts AVX-512's registers in XCR0 only once a thread has used them, and always does

@@ -5,7 +5,7 @@ use iced_x86::Mnemonic::{self, *};
 use netkiln_kernel::{Binary, Compare, Inst, Op, Type, Unary, Value};
 
 use super::inst::Arg;
-use super::{LANES, Selector, XMM, YMM};
+use super::{LANES, Selector, XMM};
 use crate::native::blocks::{MASK, Reg};
 
 /// The forms 132, 213 and 231 of `a * b + c`, `a * b - c`, `-(a * b) + c` and `-(a * b) - c`.
@@ -35,7 +35,7 @@ const FUSED: [[[Mnemonic; 3]; 3]; 4] = [
 /// Keeps a rounding instruction from raising the inexact flag.
 const QUIETLY: i64 = 8;
 
-fn by_type(ty: Type, [packed, single, double]: [Mnemonic; 3]) -> Mnemonic {
+pub fn by_type(ty: Type, [packed, single, double]: [Mnemonic; 3]) -> Mnemonic {
     match ty {
         Type::F32 => single,
         Type::F64 => double,
@@ -197,8 +197,10 @@ impl Selector<'_> {
                 Compare::Le => (0x12, 0x1d),
                 Compare::LtU | Compare::LeU => unreachable!("{kind:?} is for integers"),
             };
-            let (first, second) = self.memory_last(x, y);
-            let predicate = Arg::Immediate(if first == x { forwards } else { backwards });
+            // SSE has only the first eight, which differ from these in whether a NaN signals.
+            let (first, second) = if self.has_avx() { self.memory_last(x, y) } else { (x, y) };
+            let predicate = if first == x { forwards } else { backwards };
+            let predicate = Arg::Immediate(if self.has_avx() { predicate } else { predicate & 7 });
             let (first, second) = (self.reg(first), self.operand(second));
             let bytes = if self.has_avx512() { MASK } else { first.bytes };
             return self.define(
@@ -212,8 +214,8 @@ impl Selector<'_> {
             Compare::Lt => return self.three_address(Vpcmpgtd, y, x),
             Compare::LeU => {
                 let (x, y) = (self.reg(x), self.operand(y));
-                let least = self.define(Vpminud, YMM, &[x.into(), y]);
-                return self.define(Vpcmpeqd, YMM, &[least.into(), x.into()]);
+                let least = self.define(Vpminud, x.bytes, &[x.into(), y]);
+                return self.define(Vpcmpeqd, x.bytes, &[least.into(), x.into()]);
             }
             Compare::Ne => self.compare_lanes(Compare::Eq, x, y),
             Compare::Le => self.compare_lanes(Compare::Lt, y, x),

@@ -34,13 +34,18 @@ pub fn instruction_sets() -> Vec<Machine> {
     let others = [(Architecture::X86, Features::AVX512), (Architecture::Arm64, Features::empty())];
     let emulated =
         others.map(|(architecture, features)| Machine::new(architecture, features, System::Linux));
-    [machine()].into_iter().chain(emulates().then_some(emulated).into_iter().flatten()).collect()
+    let sse = Machine::new(Architecture::X86, Features::NO_AVX, System::Linux);
+    [machine(), sse]
+        .into_iter()
+        .chain(emulates().then_some(emulated).into_iter().flatten())
+        .collect()
 }
 
 /// Every level of every architecture.
 pub fn levels() -> Vec<Machine> {
     use Architecture::{Arm64, Wasm, X86};
     let x86 = [
+        Features::NO_AVX,
         Features::empty(),
         Features::AVX_VNNI,
         Features::AVX512,

@@ -97,7 +97,7 @@ fn evaluate(machine: &Machine, kernel: Kernel, ty: Type, pairs: &[(f64, f64)]) -
 
 fn check(case: Case) {
     // Its multiply-adds round twice.
-    let wasm = levels().into_iter().find(|machine| !machine.has_mul_add());
+    let wasm = levels().into_iter().find(|machine| machine.architecture == Architecture::Wasm);
     instruction_sets().iter().chain(&wasm).for_each(|machine| check_on(machine, &case));
 }
 

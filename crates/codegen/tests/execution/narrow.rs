@@ -116,7 +116,7 @@ fn check(fill: impl Fn(&mut Program, &Machine)) {
 /// As `check`, less the levels that differ from another only in their dot products.
 fn check_widths(fill: impl Fn(&mut Program)) {
     check(|program, machine| {
-        if (machine.features - Features::AVX512).is_empty() {
+        if (machine.features - Features::AVX512 - Features::NO_AVX).is_empty() {
             fill(program);
         }
     });

@@ -37,6 +37,7 @@ enum Source {
 #[derive(Clone, Debug)]
 struct Case {
     architecture: Architecture,
+    has_mul_add: bool,
     lanes: usize,
     op: Op,
     args: Vec<Type>,
@@ -112,6 +113,16 @@ impl Case {
             {
                 let (x, y) = (float(ty, lanes[0]), float(ty, lanes[1]));
                 y.is_nan() || !x.is_nan() && (x != y || lanes[0] == lanes[1])
+            }
+            // Without the instruction, only results that do not depend on a second rounding are
+            // specified. The maths functions test the others.
+            Op::MulAdd | Op::FusedMulAdd if !self.has_mul_add => {
+                let [a, b, c] = [0, 1, 2].map(|position| float(ty, lanes[position]));
+                let single = |x: f64| if ty == Type::F32 { f64::from(x as f32) } else { x };
+                let is_cancelled = self.op == Op::FusedMulAdd && single(a * b) == -c;
+                single(single(a * b) + c) == single(a.mul_add(b, c))
+                    && (a.mul_add(b, -single(a * b)) == 0.0 || c == 0.0)
+                    || is_cancelled && c.is_normal()
             }
             Op::Binary(Binary::Shl | Binary::Shr | Binary::ShrU) => {
                 lanes[1] < if is_narrow { 32 } else { 64 }
@@ -228,6 +239,7 @@ fn check(ops: &[Op], signatures: impl Fn(Type) -> Vec<(Vec<Type>, Type)>) {
                     sources
                         .map(|source| Case {
                             architecture,
+                            has_mul_add: machine.has_mul_add(),
                             lanes,
                             op,
                             args: args.clone(),

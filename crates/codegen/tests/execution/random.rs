@@ -60,6 +60,7 @@ impl<'b> Generator<'b> {
         match self.below(8) {
             0 => self.condition(ty, known).select(operand(), operand()),
             1 => load(ty, self.address(known)),
+            2 | 3 if ty.is_float() && !self.b.fuses() => signed() * signed() + signed(),
             2 | 3 if ty.is_float() => signed().mul_add(signed(), signed()),
             2 if ty == Type::VI32 => {
                 let [a, b] = [(); 2].map(|()| operand().reinterpret(Type::VI16));
@@ -140,7 +141,7 @@ fn random_programs() {
         .unwrap();
         program.lanes = machine.lanes;
         for seed in 0..400 {
-            let b = Builder::new(machine.lanes);
+            let b = Builder::for_machine(machine);
             let (memory, random) = (b.param(Type::Index), RefCell::new(Random(seed)));
             let generator = Generator { b: &b, memory, callee: Global::Function(0), random };
             let inputs: Vec<Val> =

@@ -19,6 +19,9 @@ const PASSED_BYTES: f64 = 8.0;
 /// hides.
 const REREAD_BYTES: f64 = 48.0;
 
+/// The cycles that it takes to start a link on a block.
+const START_CYCLES: f64 = 100.0;
+
 /// How links are cut: one coordinate at a time of the axes before `axis`, and `block` of that one
 /// in the last link.
 pub struct Cut {
@@ -29,6 +32,13 @@ pub struct Cut {
     pub private: Vec<(BufferId, Dim)>,
     /// In cycles.
     pub gain: f64,
+}
+
+impl Cut {
+    /// From its first link to its last.
+    pub fn steps(&self) -> std::ops::Range<usize> {
+        self.links[0].index..self.links[self.links.len() - 1].index + 1
+    }
 }
 
 /// Why links are not chained.
@@ -153,9 +163,29 @@ impl Cut {
         if gain <= 0.0 {
             return Err(Declined::Costs { saved, added });
         }
-        let private = private()
+        Ok(Cut::new(links, members, (axis, block), gain))
+    }
+
+    /// A cut that is made to save memory, and so only loses time.
+    pub fn forced(
+        links: &[Link],
+        members: &[Member],
+        (axis, block): (usize, usize),
+        machine: &Machine,
+    ) -> Cut {
+        let blocks = typical(&members[members.len() - 1].kernel.shape[axis]).div_ceil(block);
+        let added = |member: &Member| {
+            member.repeated_cycles(axis, block, blocks, machine) + START_CYCLES * blocks as f64
+        };
+        Cut::new(links, members, (axis, block), -members.iter().map(added).sum::<f64>())
+    }
+
+    fn new(links: &[Link], members: &[Member], (axis, block): (usize, usize), gain: f64) -> Cut {
+        let private = members
+            .iter()
+            .filter(|member| member.is_private)
             .map(|member| (member.kernel.store.target().buffer, member.scratch_bytes(axis, block)));
-        Ok(Cut { links: links.to_vec(), axis, block, private: private.collect(), gain })
+        Cut { links: links.to_vec(), axis, block, private: private.collect(), gain }
     }
 }
 

@@ -11,6 +11,9 @@ pub type Step = netkiln_plan::Step<Job>;
 
 const MAX_LINKS: usize = 8;
 
+/// Where memory is short. Each window makes the sizes of the bands before it more intricate.
+const MAX_FRUGAL_LINKS: usize = 12;
+
 /// How many unrelated steps between two links may be moved before the chain.
 const MAX_SKIPPED: usize = 4;
 
@@ -24,9 +27,11 @@ pub struct Reads {
     pub first: i64,
     pub stride: usize,
     pub span: usize,
+    /// If it also reads padding that is stored above or below those rows: the rows of that above.
+    pub margin: Option<usize>,
 }
 
-pub const SAME_ROW: Reads = Reads { first: 0, stride: 1, span: 1 };
+pub const SAME_ROW: Reads = Reads { first: 0, stride: 1, span: 1, margin: None };
 
 #[derive(Clone, Copy)]
 pub struct Link {
@@ -80,18 +85,21 @@ pub fn aligned(steps: &[Step], start: usize) -> Vec<Link> {
 /// overlap where a window is taller than its stride, and rows that no window reads are never
 /// computed.
 ///
-/// `has_only(buffer, count)` says whether that many views are all that ever see a buffer.
+/// `has_only(buffer, count)` says whether that many views are all that ever see a buffer. A run
+/// that `is_frugal` is for saving memory, and also takes in dense convolutions of several rows.
 pub fn banded(
     steps: &[Step],
     start: usize,
     has_only: impl Fn(BufferId, usize) -> bool,
+    is_frugal: bool,
 ) -> Vec<Link> {
     let Some(first) = kernel(&steps[start]).filter(|first| has_rows(first)) else {
         return Vec::new();
     };
     let (mut links, mut kernels, mut filled) =
         (vec![Link { index: start, reads: SAME_ROW, axes: 0 }], vec![first], 0);
-    for (index, step) in steps.iter().enumerate().skip(start + 1).take(MAX_LINKS) {
+    let (most, mut has_margin) = (if is_frugal { MAX_FRUGAL_LINKS } else { MAX_LINKS }, false);
+    for (index, step) in steps.iter().enumerate().skip(start + 1).take(most) {
         let writer = kernels[kernels.len() - 1];
         let target = writer.store.target();
         let beside = |(shape, view): &(Vec<Dim>, View)| {
@@ -99,9 +107,14 @@ pub fn banded(
                 && shape.starts_with(&writer.shape[..=ROWS])
                 && view.at.offset.less_than(&target.at.strides[ROWS])
         };
+        let around = |(shape, view): &(Vec<Dim>, View)| {
+            is_frugal && shape.first() == writer.shape.first() && is_rows_of(target, shape, view)
+        };
         match &step.action {
-            Action::Fill { boxes, .. } if filled == 0 && boxes.iter().all(beside) => {
-                filled = boxes.len();
+            Action::Fill { boxes, .. }
+                if filled == 0 && (boxes.iter().all(beside) || boxes.iter().all(around)) =>
+            {
+                (filled, has_margin) = (boxes.len(), !boxes.iter().all(beside));
                 links.push(Link { index, reads: SAME_ROW, axes: 0 });
             }
             // A carried tensor's next value may overwrite its present one, whose rows another band
@@ -120,10 +133,12 @@ pub fn banded(
                 else {
                     break;
                 };
-                let Some(reads) = rows_read(reader, operand, writer) else { break };
+                let within = rows_read(reader, operand, writer).filter(|_| !has_margin);
+                let padded = || padded_rows_read(reader, operand, writer).filter(|_| is_frugal);
+                let Some(reads) = within.or_else(padded) else { break };
                 links.push(Link { index, reads, axes: ROWS + 1 });
                 kernels.push(reader);
-                filled = 0;
+                (filled, has_margin) = (0, false);
             }
             _ => break,
         }
@@ -167,7 +182,12 @@ fn rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Option<Reads
                 && down.extent == writer.shape[ROWS]
                 && &view.at.offset - corner == target.at.offset;
             let span = (down.size - 1) * down.dilation + 1;
-            same_image.then_some(Reads { first: down.start.as_const()?, stride: down.stride, span })
+            same_image.then_some(Reads {
+                first: down.start.as_const()?,
+                stride: down.stride,
+                span,
+                margin: None,
+            })
         }
         _ => {
             let stride =
@@ -175,6 +195,51 @@ fn rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Option<Reads
             within_row(reader, operand).then_some(Reads { stride, ..SAME_ROW })
         }
     }
+}
+
+/// The first row that `view` touches in a buffer whose rows are `pitch` apart, and how many it
+/// touches if it goes `reach` further.
+fn rows_touched(view: &View, reach: &Dim, pitch: &Dim) -> Option<(usize, usize)> {
+    let (offset, pitch) =
+        (view.at.offset.as_usize()?, pitch.as_usize().filter(|&pitch| pitch > 0)?);
+    Some((offset / pitch, (offset % pitch + reach.as_usize()?) / pitch + 1))
+}
+
+/// Whether each row of a box lies within one row of the image that `target` is in.
+fn is_rows_of(target: &View, shape: &[Dim], view: &View) -> bool {
+    let (pitch, strides) = (&target.at.strides[ROWS], &view.at.strides);
+    let inner = || shape.iter().zip(strides).skip(ROWS + 1);
+    let reach = inner().fold(dim(0), |reach, (extent, stride)| reach + (extent - 1) * stride);
+    view.buffer == target.buffer
+        && shape.len() > ROWS
+        && strides[0] == target.at.strides[0]
+        && (is(&shape[ROWS], 1) || strides[ROWS] == *pitch)
+        && inner().all(|(_, stride)| stride.lower_bound() >= 0)
+        && matches!(rows_touched(view, &reach, pitch), Some((_, 1)))
+}
+
+/// As [`rows_read`], for a reader that takes several rows, some of which may be stored padding.
+fn padded_rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Option<Reads> {
+    let (view, target) = (operand.view, writer.store.target());
+    let pitch = &target.at.strides[ROWS];
+    let written = writer.reach(Operand { role: Role::Target, view: target }, ROWS + 1)?;
+    let (margin, 1) = rows_touched(target, &written, pitch)? else { return None };
+    let (first, span) = rows_touched(view, &reader.reach_with_taps(operand, ROWS + 1)?, pitch)?;
+    let stride = view.at.strides[ROWS].exact_div(pitch)?.as_usize().filter(|&stride| stride > 0)?;
+    let end = (&reader.shape[ROWS] - 1) * stride + (first + span);
+    let within_image = is(&writer.shape[0], 1)
+        || [end, &writer.shape[ROWS] + margin]
+            .iter()
+            .all(|rows| (pitch * rows).at_most(&target.at.strides[0]));
+    let suits = within_image
+        && view.at.strides[0] == target.at.strides[0]
+        && !reader.reads_indirectly(|id| id == view.buffer);
+    suits.then_some(Reads {
+        first: first as i64 - margin as i64,
+        stride,
+        span,
+        margin: Some(margin),
+    })
 }
 
 /// How many leading axes the kernels can be cut along together.

@@ -6,9 +6,10 @@
 //! depthwise layers of a mobile network.
 
 mod cut;
+mod frugal;
 mod links;
 
-use netkiln_graph::{Dim, Origin};
+use netkiln_graph::{Dim, Origin, Symbol};
 use netkiln_kernel::Machine;
 use netkiln_plan::affine::{dim, is};
 use netkiln_plan::{ALIGNMENT, Action, Buffer, BufferId, Buffers, Decision, Plan, own_symbol};
@@ -16,21 +17,15 @@ use netkiln_plan::{ALIGNMENT, Action, Buffer, BufferId, Buffers, Decision, Plan,
 use crate::kernel::{Chain, Job, Kernel, Work};
 use crate::options::Options;
 use crate::pin::{self, Choice};
-use cut::{Cut, Declined, Member};
+pub use cut::Cut;
+use cut::{Declined, Member};
+pub use frugal::{apply, block_by_block, frugal_cuts};
 use links::{Link, ROWS, Reads, SAME_ROW, Step, kernel};
 
 pub fn form(plan: &mut Plan<Job>, machine: &Machine, options: &Options) {
-    let mut uses = vec![0; plan.buffers.all().len()];
-    plan.steps.iter().flat_map(Step::buffers).for_each(|buffer| uses[buffer.0] += 1);
-    let steps = std::mem::take(&mut plan.steps);
-    plan.steps = Former {
-        buffers: &mut plan.buffers,
-        decisions: &mut plan.decisions,
-        uses,
-        machine,
-        options,
-    }
-    .region(steps);
+    let (mut former, steps) = Former::new(plan, machine, options);
+    let formed = former.region(std::mem::take(steps));
+    *steps = formed;
 }
 
 struct Former<'a> {
@@ -41,7 +36,19 @@ struct Former<'a> {
     decisions: &'a mut Vec<Decision>,
 }
 
-impl Former<'_> {
+impl<'a> Former<'a> {
+    /// Also gives the plan's steps.
+    fn new(
+        plan: &'a mut Plan<Job>,
+        machine: &'a Machine,
+        options: &'a Options,
+    ) -> (Former<'a>, &'a mut Vec<Step>) {
+        let Plan { buffers, decisions, steps, .. } = plan;
+        let mut uses = vec![0; buffers.all().len()];
+        steps.iter().flat_map(Step::buffers).for_each(|buffer| uses[buffer.0] += 1);
+        (Former { buffers, decisions, uses, machine, options }, steps)
+    }
+
     fn region(&mut self, mut steps: Vec<Step>) -> Vec<Step> {
         for step in &mut steps {
             step.inner_mut()
@@ -60,17 +67,20 @@ impl Former<'_> {
                 start += 1;
                 continue;
             };
-            let end = cut.links[cut.links.len() - 1].index + 1;
-            let skipped =
-                (start..end).filter(|&index| cut.links.iter().all(|link| link.index != index));
-            formed.extend(skipped.map(|index| steps[index].clone()));
-            formed.push(
-                self.chain(cut.links.iter().map(|link| steps[link.index].clone()).collect(), &cut),
-            );
+            let end = cut.steps().end;
+            formed.extend(self.chained(&steps, &cut));
             self.explain(&steps, end - 1);
             start = end;
         }
         formed
+    }
+
+    /// What takes the place of the cut's steps: those among them that are not links, and the chain.
+    fn chained(&mut self, steps: &[Step], cut: &Cut) -> Vec<Step> {
+        let skipped = cut.steps().filter(|&index| cut.links.iter().all(|link| link.index != index));
+        let chain =
+            self.chain(cut.links.iter().map(|link| steps[link.index].clone()).collect(), cut);
+        skipped.map(|index| steps[index].clone()).chain([chain]).collect()
     }
 
     /// Whether `count` views are all that ever see `buffer`. The caller sees an output, and the
@@ -83,7 +93,12 @@ impl Former<'_> {
     fn runs(&self, steps: &[Step], start: usize) -> [Vec<Link>; 2] {
         [
             links::aligned(steps, start),
-            links::banded(steps, start, |buffer, count| self.has_only(buffer, count)),
+            links::banded(
+                steps,
+                start,
+                |buffer, count| self.has_only(buffer, count),
+                self.machine.is_micro(),
+            ),
         ]
     }
 
@@ -111,6 +126,14 @@ impl Former<'_> {
     }
 
     fn cut(&self, steps: &[Step], links: &[Link]) -> Result<Cut, Declined> {
+        Cut::choose(links, &self.members(steps, links)?, self.machine)
+    }
+
+    fn members<'s>(
+        &self,
+        steps: &'s [Step],
+        links: &'s [Link],
+    ) -> Result<Vec<Member<'s>>, Declined> {
         if links.iter().any(|link| {
             pin::choices(&self.options.pins, &steps[link.index].origin)
                 .any(|choice| choice == Choice::Unchained)
@@ -126,13 +149,19 @@ impl Former<'_> {
                 self.has_only(target, touched.iter().filter(|&&buffer| buffer == target).count());
             Some(Member { kernel, later: &links[at + 1..], is_private })
         };
-        let members: Vec<Member> = links.iter().enumerate().filter_map(member).collect();
-        Cut::choose(links, &members, self.machine)
+        Ok(links.iter().enumerate().filter_map(member).collect())
     }
 
     fn chain(&mut self, mut links: Vec<Step>, cut: &Cut) -> Step {
         let mut scratch_bytes = dim(0);
         for (buffer, bytes) in &cut.private {
+            // With one thread, a block can share the workspace with other steps' tensors.
+            if let (Buffer::Workspace(ty), true) =
+                (&mut self.buffers[*buffer], self.machine.is_micro())
+            {
+                ty.shape = vec![bytes.ceil_div(&ty.dtype.size().into())];
+                continue;
+            }
             self.buffers[*buffer] = Buffer::Scratch { offset: scratch_bytes.clone() };
             scratch_bytes = scratch_bytes + (bytes.ceil_div(&ALIGNMENT.into()) + 1) * ALIGNMENT;
         }
@@ -142,50 +171,73 @@ impl Former<'_> {
         for (axis, extent) in
             shape[..=cut.axis].iter().enumerate().filter(|(_, extent)| !is(extent, 1))
         {
-            let block = Dim::from(if axis == cut.axis { cut.block } else { 1 });
-            let count = extent.ceil_div(&block);
-            let number = own_symbol(&format!("block {axis}"), (0, count.upper_bound() - 1));
-            let start = Dim::from(number.clone()) * &block;
-            let size = if extent.exact_div(&block).is_some() {
-                block
-            } else {
-                (extent - &start).minimum(&block)
-            };
-            narrow_all(&mut links, cut, axis, (start, size));
-            blocks.push((number, count));
+            let block = if axis == cut.axis { cut.block } else { 1 };
+            let (counter, part) = in_blocks(axis, extent, block, false);
+            narrow_all(&mut links, cut, axis, part);
+            blocks.push(counter);
         }
         let origin = links.iter().fold(Origin::default(), |all, link| all.merged(&link.origin));
         Step { action: Action::Run(Job::Chain(Chain { blocks, links, scratch_bytes })), origin }
     }
 }
 
+/// The number of the current block of an axis and how many there are, and that block's start and
+/// size.
+fn in_blocks(
+    axis: usize,
+    extent: &Dim,
+    block: usize,
+    backwards: bool,
+) -> ((Symbol, Dim), (Dim, Dim)) {
+    let block = Dim::from(block);
+    let count = extent.ceil_div(&block);
+    let number = own_symbol(&format!("block {axis}"), (0, count.upper_bound() - 1));
+    let turn = Dim::from(number.clone());
+    let start = if backwards { &count - 1 - turn } else { turn } * &block;
+    let size =
+        if extent.exact_div(&block).is_some() { block } else { (extent - &start).minimum(&block) };
+    ((number, count), (start, size))
+}
+
 /// Leaves the last link with `size` coordinates of `axis` from `start`, and each other with those
 /// that the next reads.
 fn narrow_all(links: &mut [Step], cut: &Cut, axis: usize, (mut start, mut size): (Dim, Dim)) {
     let mut shifts: Vec<(BufferId, Dim)> = Vec::new();
+    // The rows of a padded buffer that its reader needs, padding included, and their pitch.
+    let mut band: Option<(Dim, Dim, Dim)> = None;
     for at in (0..links.len()).rev() {
         let extent = kernel(&links[at]).map(|reader| reader.shape[axis].clone());
         match &mut links[at].action {
             Action::Run(Job::Kernel(kernel)) => {
                 let target = kernel.store.target();
-                shifts.push((target.buffer, &start * &target.at.strides[axis]));
+                let first = band.take().map_or(start.clone(), |band| band.0);
+                shifts.push((target.buffer, first * &target.at.strides[axis]));
                 narrow(kernel, axis, &start, &size);
             }
             Action::Fill { boxes, .. } => boxes.iter_mut().for_each(|(shape, view)| {
+                let (start, size) = match &band {
+                    Some((first, end, pitch)) => {
+                        let above = view.at.offset.floor_div(pitch);
+                        clipped(first - &above, end - &above, &shape[axis])
+                    }
+                    None => (start.clone(), size.clone()),
+                };
                 view.at.narrow(axis, &start, &size);
-                shape[axis] = size.clone();
+                shape[axis] = size;
             }),
             _ => unreachable!("links are kernels and fills"),
         }
-        let reads @ Reads { first, stride, span } = cut.links[at].reads_along(axis);
+        let reads @ Reads { first, stride, span, margin } = cut.links[at].reads_along(axis);
         // Even a window of one row may go on into padding, past the last row of what it reads.
         let differs = |writer: &&Kernel| {
             reads != SAME_ROW || extent.is_some_and(|extent| extent != writer.shape[axis])
         };
         if let Some(writer) = links[..at].iter().rev().find_map(kernel).filter(differs) {
             let end = (&start + &size - 1) * stride as i64 + (first + span as i64);
-            start = (start * stride as i64 + first).maximum(&dim(0));
-            size = (end.minimum(&writer.shape[axis]) - &start).maximum(&dim(0));
+            let first = start * stride as i64 + first;
+            let pitch = &writer.store.target().at.strides[axis];
+            band = margin.map(|above| (&first + above, &end + above, pitch.clone()));
+            (start, size) = clipped(first, end, &writer.shape[axis]);
         }
     }
     // A private buffer holds only the block.
@@ -195,6 +247,13 @@ fn narrow_all(links: &mut [Step], cut: &Cut, axis: usize, (mut start, mut size):
             view.at.offset = &view.at.offset - shift;
         }
     }
+}
+
+/// The start and size of the part of `first..end` that is within `0..extent`.
+fn clipped(first: Dim, end: Dim, extent: &Dim) -> (Dim, Dim) {
+    let start = first.maximum(&dim(0));
+    let size = (end.minimum(extent) - &start).maximum(&dim(0));
+    (start, size)
 }
 
 fn narrow(kernel: &mut Kernel, axis: usize, start: &Dim, size: &Dim) {

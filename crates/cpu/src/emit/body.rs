@@ -4,7 +4,7 @@
 //! once, and one with no vector form is computed lane by lane.
 
 use netkiln_graph::{DType, Fault};
-use netkiln_kernel::{Compare, Convert, Type, Val};
+use netkiln_kernel::{Compare, Convert, Op, Type, Val};
 use netkiln_plan::affine::is;
 use netkiln_plan::{Formula, Place, Term, TermId};
 use netkiln_runtime::context;
@@ -231,6 +231,12 @@ impl<'a, 'b> Evaluation<'a, 'b> {
             return get(self, x).mul_add(get(self, y), get(self, addend));
         }
         if let Some((x, low, high)) = idioms::rounding_to_integer(self.formula, id) {
+            let scaled = idioms::scaled_integer(self.formula, x);
+            if let Some((sum, scale)) = scaled.filter(|_| self.frame.machine.is_micro()) {
+                let (sum, scale) = (get(self, sum), get(self, scale));
+                let args = [sum, scale, sum.like(low as i64), sum.like(high as i64)];
+                return self.frame.b.pure(Op::Requantize, sum.ty(), &args);
+            }
             let real = get(self, x);
             let real = if self.frame.finiteness.holds_for(self.formula, x) {
                 real

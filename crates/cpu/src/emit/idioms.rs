@@ -54,3 +54,14 @@ pub fn rounding_to_integer(formula: &Formula, id: TermId) -> Option<(TermId, f64
         None
     }
 }
+
+/// A float that is an integer of up to 32 bits times a scale, as `(integer, scale)`.
+pub fn scaled_integer(formula: &Formula, id: TermId) -> Option<(TermId, TermId)> {
+    let Term::Binary(Binary::Mul, left, right) = formula.terms[id].0 else { return None };
+    let integer = |real: TermId| {
+        let Term::Cast(x) = formula.terms[real].0 else { return None };
+        let dtype = formula.terms[x].1;
+        (dtype == DType::I32 || dtype.is_integer() && dtype.bits() < 32).then_some(x)
+    };
+    integer(left).zip(Some(right)).or(integer(right).zip(Some(left)))
+}

@@ -214,6 +214,7 @@ impl<'b> Driver<'_, 'b> {
         tasks.write_arguments(&self.frame, self.block);
         let count = self.frame.size(&tasks.count);
         let is_few = match tasks.shared_from as i64 {
+            _ if self.frame.machine.is_micro() => b.int(Type::Bool, 1),
             fewest if self.purpose == Purpose::Variables || tasks.count.upper_bound() < fewest => {
                 b.int(Type::Bool, 1)
             }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use netkiln_graph::Dim;
 use netkiln_kernel::{Binary, Convert, Dot, Element, Machine, Type, Val};
 use netkiln_plan::affine::{typical, typical_count, upper};
-use netkiln_plan::{Formula, Taps};
+use netkiln_plan::{Formula, Taps, Term};
 
 use super::loops::{Grid, Rows, Span, Tile, Walk, fold_nest, nest};
 use super::{Schedule, Scheduled, finish_tile, in_strips, outgrows_cache};
@@ -48,7 +48,8 @@ pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
         .flatten();
     let across = window.taps[window.taps.len() - 1].size;
     // Beside the sums and the weights, one register holds an input and one a product.
-    let run = (machine.vector_registers - 2 - held_taps(across)).min(MAX_PIXELS);
+    let spare = machine.vector_registers.saturating_sub(2 + held_taps(across));
+    let run = if machine.is_micro() { 1 } else { spare.min(MAX_PIXELS) };
     let taps = window.taps.iter().fold(1, |taps: usize, axis| taps.saturating_mul(axis.size));
     let vector_cycles = (taps + store.cost()).div_ceil(2);
     let pixel_cycles =
@@ -201,6 +202,10 @@ impl Windows {
         sums: Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
         let (b, dtype) = (frame.b, self.window.input.dtype);
+        let by_pairs = !dtype.is_float() && !frame.machine.is_micro();
+        // Bytes may be summed in a wider type.
+        let result = self.store.terms.iter().find(|(term, _)| *term == Term::Result);
+        let pooled = result.map_or(dtype, |result| result.1);
         let weights = match &self.window.combine {
             Combine::Pool(_) => Vec::new(),
             Combine::Weighted(filters) => {
@@ -211,15 +216,16 @@ impl Windows {
                 // With the upper half of one factor zero, a lane's pair of products is the one
                 // product that is wanted.
                 let weight = |address| {
-                    if dtype.is_float() { loaded(address) } else { loaded(address) & 0xffff }
+                    if by_pairs { loaded(address) & 0xffff } else { loaded(address) }
                 };
                 self.weights(frame, (filters, 1), point, tap).map(weight).collect()
             }
         };
         let load = |address| decode(dtype, b.load_vector(element(dtype), address, point.count()));
         let update = |x: Val<'b>, w: Val<'b>, sum| match self.window.combine {
-            Combine::Pool(kind) => reduce(kind, dtype, x, sum),
+            Combine::Pool(kind) => reduce(kind, pooled, x, sum),
             _ if dtype.is_float() => x.mul_add(w, sum),
+            _ if !by_pairs => x * w + sum,
             _ => b.dot(Dot::Pairs, x.reinterpret(Type::VI16), w.reinterpret(Type::VI16), sum),
         };
         self.slide(

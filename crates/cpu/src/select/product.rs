@@ -183,6 +183,7 @@ impl Selector<'_> {
                 run.is_some_and(|groups| groups.exact_div(&2.into()).is_some())
                     && (weights.is_some() || product.has_whole_groups(row.group))
             }
+            Form::Across => product.has_whole_groups(row.group),
             // Only a constant's last group is filled up with zeros.
             _ => weights.is_some() || product.has_whole_groups(row.group),
         };
@@ -192,7 +193,8 @@ impl Selector<'_> {
                 .collect();
         let agreed = weights.and_then(|weights| self.layouts.group(weights));
         let groups = || rows.iter().map(|row| row.group);
-        let group = groups().find(|&group| Some(group) == agreed).or(groups().min());
+        let across = rows.iter().find(|row| row.form == Form::Across).map(|row| row.group);
+        let group = across.or(groups().find(|&group| Some(group) == agreed)).or(groups().min());
         rows.retain(|row| Some(row.group) == group);
         rows
     }

@@ -32,7 +32,8 @@ impl Selector<'_> {
         let rows = spatial.saturating_sub(2);
         // Grouped rows are read in whole vectors, and only a constant's last group is filled up
         // with zeros.
-        let can_group = spatial >= 2
+        let can_group = !self.machine.is_micro()
+            && spatial >= 2
             && (2..=MAX_GROUPED_ROWS).contains(&window.taps[rows].size)
             && self.buffers.weights(weights).is_some()
             && (self.has_slack(&window.input) || channels.exact_div(&strip.into()).is_some());

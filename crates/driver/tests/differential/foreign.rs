@@ -11,10 +11,13 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use netkiln_driver::{BuildOptions, Model, SignatureExt, Target, Tensor, TensorExt};
+use netkiln_driver::{
+    BuildOptions, BuildOptionsExt, Model, SignatureExt, Target, Tensor, TensorExt,
+};
 use netkiln_graph as graph;
 use netkiln_runtime::STATUS_TEXTS;
 
+use crate::guarded::SEED;
 use crate::problem::compare;
 use bare::Bochs;
 
@@ -83,6 +86,7 @@ impl Call<'_> {
         )
         .unwrap();
         let options = BuildOptions::new().target(self.target.clone());
+        let options = if SEED.get().is_multiple_of(2) { options.in_least_ram() } else { options };
         self.model.build(folder.join(file), &options).map_err(|error| error.to_string())
     }
 

@@ -178,7 +178,7 @@ pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
     let (triple, cpu) = (std::env::var("NETKILN_TARGET").ok(), std::env::var("NETKILN_CPU").ok());
     let target = Target::new(
         triple.as_deref(),
-        if triple.is_some() { cpu.as_deref() } else { Some("native") },
+        if triple.is_some() { cpu.as_deref() } else { cpu.as_deref().or(Some("native")) },
     )
     .unwrap();
     let mut random = fastrand::Rng::with_seed(!SEED.get());

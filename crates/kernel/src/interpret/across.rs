@@ -22,6 +22,7 @@ pub fn dot(kind: Dot, a: &[u64], b: &[u64], sums: &[u64]) -> Vec<u64> {
             Dot::Pairs | Dot::BytePairs => (2 * lane, 2 * lane, 2),
             Dot::SignedQuads | Dot::MixedQuads => (4 * lane, 4 * lane, 4),
             Dot::Matrices => (lane / 2 * 8, lane / 4 * 16 + lane % 2 * 8, 8),
+            Dot::Across => (4 * lane, 4 * lane, if lane.is_multiple_of(4) { 16 } else { 0 }),
         };
         let first =
             |k: usize| if kind == Dot::MixedQuads { a[a_start + k] & 0xff } else { a[a_start + k] };

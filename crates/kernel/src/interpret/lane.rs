@@ -107,6 +107,11 @@ pub fn mul_add(ty: Type, operands: [u64; 3]) -> u64 {
     a.mul_add(b, c).to_bits()
 }
 
+pub fn requantize([x, scale, low, high]: [u64; 4]) -> u64 {
+    let product = x as i32 as f32 * f32::from_bits(scale as u32);
+    (product.round_ties_even() as i64).max(low as i64).min(high as i64) as u64
+}
+
 pub fn compare(kind: Compare, ty: Type, x: u64, y: u64) -> bool {
     let order = match kind {
         _ if ty.is_float() => float(ty, x).partial_cmp(&float(ty, y)),

@@ -218,6 +218,7 @@ impl<'p> Interpreter<'p> {
             Op::Unary(kind) => lane::unary(kind, ty, arg(0)),
             Op::Binary(kind) => lane::binary(kind, ty, arg(0), arg(1)).ok_or(Fault::Operand(op))?,
             Op::MulAdd | Op::FusedMulAdd => lane::mul_add(ty, [0, 1, 2].map(arg)),
+            Op::Requantize => lane::requantize([0, 1, 2, 3].map(arg)),
             Op::Compare(kind) => lane::compare(kind, from, arg(0), arg(1)).into(),
             Op::Select => arg(if arg(0) != 0 { 1 } else { 2 }),
             Op::Convert(kind) => lane::convert(kind, from, ty, arg(0)),

@@ -66,6 +66,7 @@ fn ops() -> Vec<Op> {
         Op::FusedMulAdd,
         Op::AddNeighbours,
         Op::Lookup,
+        Op::Requantize,
         Op::Select,
         Op::Splat,
         Op::FirstLane,

@@ -50,6 +50,9 @@ pub fn add(
     Services { threads, system_calls }: Services,
 ) -> Pool {
     const MONITOR: &str = include_str!("monitor.kir");
+    if machine.is_micro() {
+        return parsed(program, include_str!("one_core.kir"));
+    }
     let is_wasm = machine.architecture == Architecture::Wasm;
     let (system, threaded) = match machine.system {
         _ if system_calls => (linux(machine.architecture) + MONITOR, threads),
@@ -87,8 +90,11 @@ fn add_on(program: &mut Program, system: &str, threaded: bool, pauses: usize) ->
     let sizes = sizes.map(|(name, value)| format!("const {name} = {value}\n")).concat();
     let workers =
         if threaded { include_str!("workers.kir") } else { include_str!("no_workers.kir") };
-    parse_into(program, &[&sizes, include_str!("jobs.kir"), workers, system].concat())
-        .expect("the pool's text is valid");
+    parsed(program, &[&sizes, include_str!("jobs.kir"), workers, system].concat())
+}
+
+fn parsed(program: &mut Program, text: &str) -> Pool {
+    parse_into(program, text).expect("the pool's text is valid");
     let [start, stop, run] = ["pool_start", "pool_stop", "pool_run"]
         .map(|name| program.function_named(name).expect("the text defines it"));
     Pool { start, stop, run }

@@ -194,7 +194,7 @@ fn run_levels<const N: usize>(flags: &str, compiler: &str, runners: [&str; N]) -
     let folder = folder();
     let files = build(&folder, flags, "lib*.so");
     let exports = folder.shell("readelf -W --dyn-syms libtally.so | grep -c ' tally_'");
-    assert_eq!(exports, "18\n");
+    assert_eq!(exports, "19\n");
     folder.shell(&format!("{compiler} caller.c {files} -pthread -Wl,-rpath,. -o caller"));
     runners.map(|runner| folder.shell(&format!("{runner} ./caller 2>&1 || true")))
 }

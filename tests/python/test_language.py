@@ -191,6 +191,7 @@ TEXT, COUNT = gguf.GGUFValueType.STRING, gguf.GGUFValueType.UINT32
         ({"llama.rope.dimension_count": (18, COUNT)}, {}, "18 of a head's 16 features"),
         ({}, {"output.weight": (np.zeros((4, 74), np.uint8), IQ2)}, "the encoding IQ2_XS, which `output.weight` has"),
         ({}, {"output.weight": (np.ones((4, 32), np.float32), F32)}, "`output` takes 32 features, and is given 64"),
+        ({}, {"output.weight": (np.ones((4, 64), np.float32), F32)}, "272 tokens, and logits for 4"),
         ({}, {"blk.0.attn_sinks.weight": (np.ones(4, np.float32), F32)}, "the tensor `blk.0.attn_sinks.weight`"),
         ({}, {"blk.1.ffn_gate.weight": None}, "`blk.1.ffn_up` does not have [96, 96] rows"),
     ],
@@ -248,3 +249,9 @@ def test_a_damaged_file_is_refused_or_runs(model, tmp_path):
     shard.write_bytes(shard.read_bytes()[:-9])
     with pytest.raises(netkiln.Error, match="model.safetensors is truncated or damaged"):
         netkiln.LanguageModel(shard.parent)
+
+
+def test_qwen_has_a_window_only_if_it_asks_for_one(tmp_path):
+    plain = write_folder(tmp_path / "plain", "qwen3")
+    unused = write_folder(tmp_path / "unused", "qwen3", sliding_window=9, max_window_layers=0)
+    assert np.array_equal(logits(plain), logits(unused))

@@ -62,7 +62,10 @@ pub fn declarations(name: &str, signature: &Signature, on_gpu: bool) -> String {
     let output = |port: &Port| {
         member(&port.name, &format!("{{ data: {}; shape: number[] }}", array_type(port.dtype)))
     };
+    let is_bounded =
+        signature.dims.iter().chain(&signature.state_dims).all(|dim| dim.max < i64::MAX);
     include_str!("script.d.ts.in")
+        .replace("@BOUND@", if is_bounded { "number" } else { "number | null" })
         .replace("@NAME@", name)
         .replace("@RESULT@", if on_gpu { "Promise<Outputs>" } else { "Outputs" })
         .replace("@GPU@", if on_gpu { include_str!("webgpu.d.ts.in") } else { "" })

@@ -9,6 +9,7 @@ const bytes: number = new (arrayFor(digits.signature.inputs[0]))(probabilities.l
 const tally = await loadTally(new Uint8Array(bytes));
 const ids = new BigInt64Array(2);
 export const shape: number[] = tally.run({ ids }, { n: 2 }).wide.shape;
+export const bounds: number[] = [tally.signature.dims[0].max, tally.signature.inputs[0].bytes];
 tally.reset();
 
 const threaded = await loadTally(fetch("tally.wasm"), { threads: 2, weights: "w", onProgress: ({ total }) => total });

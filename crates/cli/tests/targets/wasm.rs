@@ -85,10 +85,22 @@ fn files_that_are_not_the_models_are_named() {
         console.log(await attempt(code.subarray(0, 999)));
         console.log(await attempt(code, { weights: weights.subarray(0, 99) }));
         console.log(await attempt(code, { weights: weights.map((byte, at) => byte + (at === 99)) }));
-        console.log(await attempt(code, { threads: 0 }));";
+        console.log(await attempt(code, { threads: 0 }));
+        console.log(await attempt('tally.wasm'));
+        const dropped = new ReadableStream({ pull: (stream) => stream.error(new Error('dropped')) });
+        console.log(await attempt(code, { weights: new Response(dropped) }));";
     folder.write("main.js", script);
     let printed = folder.shell("node main.js");
-    let expected = ["loaded", "loaded", "cut short", "has 99 bytes", "weights", "threads must be"];
+    let expected = [
+        "loaded",
+        "loaded",
+        "cut short",
+        "has 99 bytes",
+        "the weights file of \"digits\": the weights",
+        "threads must be",
+        "tally.wasm is not the module",
+        "cannot fetch the weights file",
+    ];
     assert_eq!(printed.lines().count(), expected.len());
     printed.lines().zip(expected).for_each(|(line, words)| assert_mentions(line, &[words]));
 }
@@ -117,6 +129,22 @@ fn printed(statements: &str, script: &str) -> String {
         format!("const model = await (await import('./model.js')).load();\n{script}"),
     );
     folder.shell("node main.js")
+}
+
+#[test]
+fn a_call_that_fits_by_itself_is_not_refused_for_earlier_ones() {
+    let statements = r#"dim m min=1 max=100000
+        dim n min=1 max=100000
+        input %x "x": f32[m,1]
+        input %y "y": f32[1,n]
+        %outer = matmul %x, %y
+        %turned = transpose %outer order=[1,0]
+        %z = matmul %turned, %x
+        output "z" = %z"#;
+    let script = "const ones = (length) => new Float32Array(length).fill(1);
+        const run = (m, n) => model.run({ x: ones(m), y: ones(n) }, { m, n }).z.data[0];
+        console.log(`${run(100000, 1)} ${run(1, 100000)}`);";
+    assert_eq!(printed(statements, script), "100000 1\n");
 }
 
 #[test]

@@ -32,6 +32,8 @@ pub struct Architecture {
     pub has_post_norms: bool,
     /// Where there is a sliding window, the last of each so many layers sees past it.
     pub window_period: Option<usize>,
+    /// Whether a configuration's window counts only with `use_sliding_window`.
+    pub window_is_opt_in: bool,
 }
 
 const LLAMA: Architecture = Architecture {
@@ -43,10 +45,13 @@ const LLAMA: Architecture = Architecture {
     scales_embeddings: false,
     has_post_norms: false,
     window_period: None,
+    window_is_opt_in: false,
 };
 
+const IN_HALVES: Architecture = Architecture { rotary: Some(Pairs::Halves), ..LLAMA };
+
 const QWEN2: Architecture =
-    Architecture { name: "qwen2", model_types: &["qwen2"], rotary: Some(Pairs::Halves), ..LLAMA };
+    Architecture { name: "qwen2", model_types: &["qwen2"], window_is_opt_in: true, ..IN_HALVES };
 
 pub const GEMMA3: Architecture = Architecture {
     name: "gemma3",
@@ -55,7 +60,7 @@ pub const GEMMA3: Architecture = Architecture {
     scales_embeddings: true,
     has_post_norms: true,
     window_period: Some(6),
-    ..QWEN2
+    ..IN_HALVES
 };
 
 const ALL: [Architecture; 6] = [
@@ -63,7 +68,7 @@ const ALL: [Architecture; 6] = [
     QWEN2,
     Architecture { name: "qwen3", model_types: &["qwen3"], ..QWEN2 },
     GEMMA3,
-    Architecture { name: "phi3", model_types: &["phi3"], ..QWEN2 },
+    Architecture { name: "phi3", model_types: &["phi3"], ..IN_HALVES },
     Architecture {
         name: "gpt2",
         model_types: &["gpt2"],

@@ -142,7 +142,8 @@ impl Config {
             };
             sizes.push((name, self.any(keys).or_else(absent)?));
         }
-        let slides = values.get("use_sliding_window").is_none_or(|used| used == true);
+        let by_default = !self.architecture.window_is_opt_in;
+        let slides = values.get("use_sliding_window").map_or(by_default, |used| used == true);
         sizes.extend(
             number(values, "sliding_window")?
                 .filter(|_| slides)

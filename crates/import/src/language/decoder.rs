@@ -269,9 +269,15 @@ impl<'a, 'b> Decoder<'a, 'b> {
             x = x + self.feed_forward(x, layer)?;
         }
         let weights = self.tensor(OUTPUT).unwrap_or(embeddings).clone();
+        let (known, scored) = (embeddings.rows(), weights.rows());
         let bias = self.vector("output.bias", weights.rows())?;
         let logits = Projection { name: "output".to_owned(), weights, bias }
             .apply(self.norm(x, "output_norm")?)?;
+        if known != scored {
+            return Err(Error::Malformed(format!(
+                "the model has embeddings for {known} tokens, and logits for {scored}"
+            )));
+        }
         let cap = self.settings.real("final_logit_softcapping")?.unwrap_or(0.0);
         Ok(netkiln_graph::compose::soft_cap(logits, cap).flatten())
     }

@@ -15,6 +15,16 @@ const MAX_CALL: usize = 192;
 /// The most threads that are used unless more are asked for. Memory rarely feeds more.
 const DEFAULT_THREADS: usize = 8;
 
+/// Compiling, and reading a tokenizer, each free tens of megabytes in small parts, which glibc
+/// would keep.
+fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub enum Prompt<'a> {
     /// To be continued.
     Text(&'a str),
@@ -57,7 +67,10 @@ impl LanguageModel {
         let signature = library.signature();
         let (context, session) =
             (signature.state_dims[0].max as usize, library.session_at_bounds(threads)?);
-        Ok(LanguageModel { tokenizer: Tokenizer::read(path)?, session, context, seen: Vec::new() })
+        release_freed_memory();
+        let tokenizer = Tokenizer::read(path)?;
+        release_freed_memory();
+        Ok(LanguageModel { tokenizer, session, context, seen: Vec::new() })
     }
 
     /// The name of the GPU that it runs on, or `cpu`.

@@ -110,6 +110,8 @@ fn x86_profile(vendor: &str, family: u8, model: u8) -> Option<&'static str> {
         // The Zen 5 of most laptops takes 512 bits in two parts, as Zen 4 does.
         ("AuthenticAMD", 0x19, _) | ("AuthenticAMD", 0x1a, 0x20..=0x2f | 0x60..=0x6f) => "zen4",
         ("AuthenticAMD", 0x1a.., _) => "zen5",
+        // The last three are Westmere.
+        ("GenuineIntel", 6, 0x1a | 0x1e | 0x1f | 0x2e | 0x25 | 0x2c | 0x2f) => "nehalem",
         ("GenuineIntel", 6, 0x55) => "skylake-server",
         ("GenuineIntel", 6, 0x6a | 0x6c) => "icelake-server",
         ("GenuineIntel", 6, 0x8f | 0xad | 0xae | 0xcf) => "sapphire-rapids",

@@ -74,7 +74,7 @@ fn large_constants_follow_the_text_and_any_truncation_is_noticed() {
 #[test]
 fn broken_text_is_refused_with_its_cause() {
     let cases = [
-        ("kiln 1", "kiln 3", "version 3"),
+        ("kiln 1", "kiln 99", "version 99"),
         ("concat %2, %3", "concat %2, %9", "line 15: %9 is not defined"),
         ("concat %2, %3 axis=0 : i8[kept + taken]", "concat %2, %4 axis=0", "outside its scope"),
         ("i8[kept + taken]", "i8[kept]", "not [i8[kept]]"),

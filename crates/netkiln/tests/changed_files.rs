@@ -99,7 +99,7 @@ fn the_holes_of_a_sparse_file_are_zeros() {
 #[test]
 fn a_file_that_is_no_model_is_refused_before_room_is_made_for_it() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
-    file.write_all(b"GGUF").and_then(|()| file.as_file().set_len(1 << 40)).unwrap();
+    file.write_all(b"\x89HDF").and_then(|()| file.as_file().set_len(1 << 40)).unwrap();
     let refusal = Model::load(file.path(), &ModelOptions::new()).err().unwrap().to_string();
-    assert!(refusal.contains("GGUF"), "{refusal}");
+    assert!(refusal.contains("HDF5"), "{refusal}");
 }

@@ -94,7 +94,10 @@ pub fn joined(first: &Program, second: &Program) -> Program {
 pub fn wasm_section(manifest: &Manifest, prefixes: &[String]) -> Vec<u8> {
     let region = |region: &gpu::Region| json!([region.heap, region.offset, region.bytes]);
     let transfers = |list: &[Transfer]| -> Value {
-        let transfer = |&Transfer { address, bytes, region: place }: &Transfer| json!({ "address": address, "bytes": bytes, "region": region(&place) });
+        let transfer = |&Transfer { address, bytes, region: place }: &Transfer| {
+            let region = region(&place);
+            json!({ "address": address, "bytes": bytes, "region": region })
+        };
         list.iter().map(transfer).collect()
     };
     let shader = |shader: &gpu::Shader| {

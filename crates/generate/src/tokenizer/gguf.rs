@@ -89,7 +89,10 @@ fn sentence_piece(adds_space: bool, unknown: Option<&String>) -> Value {
     let decoders =
         [replace(SPACE, " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
     json!({
-        "normalizer": { "type": "Sequence", "normalizers": Vec::from_iter(prepend.into_iter().chain([replace(" ", SPACE)])) },
+        "normalizer": {
+            "type": "Sequence",
+            "normalizers": Vec::from_iter(prepend.into_iter().chain([replace(" ", SPACE)])),
+        },
         "decoder": { "type": "Sequence", "decoders": Vec::from_iter(decoders.into_iter().chain(strip)) },
         "model": { "type": "BPE", "byte_fallback": true, "fuse_unk": true, "unk_token": unknown },
     })

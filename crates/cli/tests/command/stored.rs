@@ -52,3 +52,36 @@ fn a_kiln_file_of_version_2_still_runs() {
     // ONNX Runtime gives the same for the model that it was made from.
     assert_eq!(report["outputs"][0]["values"], serde_json::json!([910.0, 1129.0, 742.5, 2141.0]));
 }
+
+fn copy_third_release(folder: &Folder, names: &[&str]) {
+    for name in names {
+        let stored = repository().join("tests/third-release").join(name);
+        folder.write(name, std::fs::read(stored).unwrap());
+    }
+}
+
+/// It picks a row of blocks in each of GGUF's formats. The `gguf` package gave the answers.
+#[test]
+fn blocks_in_a_kiln_file_of_version_3_still_decode() {
+    let folder = Folder::new();
+    copy_third_release(&folder, &["blocks.kiln", "row.npy", "rows.npz"]);
+    let report = folder
+        .netkiln("verify blocks.kiln --input row=row.npy --expected rows.npz --tolerance 1e-6");
+    assert_eq!(report.matches(" ok").count(), 15, "{report}");
+}
+
+/// The decoder has products of blocks and attention in a window, and its state was saved after the
+/// tokens 3, 14, 1 and 5. The log's cache has no bound, and holds 1, 2, 3 and 10, 20, 30.
+#[test]
+fn a_decoder_of_version_3_and_saved_caches_still_serve() {
+    let folder = Folder::new();
+    copy_third_release(&folder, &["decoder.kiln", "log.kiln"]);
+    folder.netkiln("build decoder.kiln -o libdecoder.a");
+    folder.netkiln("build log.kiln -o liblog.a");
+    copy_third_release(&folder, &["decoder.h", "decoder.state", "log.h", "log.state"]);
+    folder.write("caller.c", include_str!("../c/stored_caches.c"));
+    assert_eq!(
+        folder.shell("cc caller.c libdecoder.a liblog.a -pthread -lm -o caller; ./caller"),
+        "106 260"
+    );
+}

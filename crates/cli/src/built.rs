@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use netkiln_driver::{Library, Signature};
 use netkiln_import as import;
 use object::{Object, ObjectKind};
@@ -46,9 +46,10 @@ fn library_name(bytes: &[u8]) -> Option<String> {
     file.exports().ok()?.map_while(Result::ok).find_map(name)
 }
 
-/// Loads a shared library into this process.
+/// Loads a shared library into this process. If it has a weights file, that is by default where
+/// `build` puts it.
 #[allow(unsafe_code, reason = "a library's code cannot be checked")]
-pub fn open(path: &Path) -> Result<Library> {
+pub fn open(path: &Path, weights_file: Option<&Path>, gpu: u16) -> Result<Library> {
     signature(path)?;
     let name = library_name(&import::read_file(path)?);
     let name = name.with_context(|| {
@@ -56,5 +57,23 @@ pub fn open(path: &Path) -> Result<Library> {
     })?;
     // SAFETY: the user has asked for this file's code to be run, and it has Netkiln's signature.
     let library = unsafe { Library::open(path, Some(&name)) };
-    library.with_context(|| format!("cannot load {} on this machine", path.display()))
+    let library =
+        library.with_context(|| format!("cannot load {} on this machine", path.display()))?;
+    let library = library.on_gpu(gpu);
+    if !library.lacks_weights() {
+        ensure!(
+            weights_file.is_none(),
+            "{} holds its own weights, so it takes no --weights-file",
+            path.display()
+        );
+        return Ok(library);
+    }
+    let beside = path.with_file_name(format!("{name}.weights"));
+    ensure!(
+        weights_file.is_some() || beside.exists(),
+        "{} was built with a weights file, and there is no {}; name it with --weights-file",
+        path.display(),
+        beside.display()
+    );
+    Ok(library.with_weights_file(weights_file.unwrap_or(&beside))?)
 }

@@ -35,8 +35,13 @@ pub struct RunArguments {
     /// One input
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
     input: Vec<(String, PathBuf)>,
+    /// The weights of a library that was built with --weights-file [default: NAME.weights beside
+    /// it]
+    #[arg(long, value_name = "FILE")]
+    weights_file: Option<PathBuf>,
     /// How many threads to run on
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: u16,
     /// The one level of CPU to compile for, which this machine must have
     #[arg(long, value_name = "LEVEL", default_value = "native")]
@@ -94,7 +99,7 @@ impl RunArguments {
             self.cpu == "native" && !self.code.are_given(),
             "a library's code was settled when it was built"
         );
-        let library = built::open(path)?.on_gpu(self.gpu.number());
+        let library = built::open(path, self.weights_file.as_deref(), self.gpu.number())?;
         let typical = Vec::from_iter(
             library.signature().dims.iter().map(|dim| dim.bound().unwrap_or(dim.min.max(1))),
         );
@@ -113,6 +118,7 @@ impl RunArguments {
             !built::is_built(&self.model.model),
             "this takes the model itself, and not a file built from it"
         );
+        ensure!(self.weights_file.is_none(), "--weights-file is for a library, and not a model");
         let given = self.given()?;
         let options = given.iter().fold(self.model.options()?, |options, (name, value)| {
             options.sample(name, value.clone())

@@ -31,6 +31,6 @@ pub use exports::{DEVICE_ENTRY_POINT, ENTRY_POINTS};
 pub use interface::{Body, Interface, WeightsPlace};
 pub use lifetime::MAX_THREADS;
 pub use sizing::MAX_DERIVED;
-pub use status::{NO_GPU, STATUS_TEXTS};
+pub use status::{NO_GPU, STATUS_TEXTS, WRONG_STATE};
 pub use text::c_strings;
 pub use weights_file::Checksum;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use netkiln_cpu::StepInfo;
 use netkiln_link::{Kind, Output, Platform};
 use netkiln_module::Module;
+use netkiln_runtime::WRONG_STATE;
 
 pub(crate) use parts::Parts;
 pub use session::Session;
@@ -30,7 +31,7 @@ struct Settings {
     pub threads: i32,
     pub parallel_for: *const c_void,
     pub user: *const c_void,
-    pub weights: *const usize,
+    pub weights: *const c_void,
     pub weights_size: usize,
     pub seed: u64,
     pub max_dims: *const i64,
@@ -211,6 +212,28 @@ impl Library {
     pub(crate) fn with_parts(mut self, parts: Parts) -> Library {
         Arc::get_mut(&mut self.0).expect("the library has just been loaded").parts = parts;
         self
+    }
+
+    /// Whether init refuses the weights that it is given, or the lack of them. Nothing else tells
+    /// that a library was built with a weights file.
+    pub fn lacks_weights(&self) -> bool {
+        matches!(
+            self.session(1),
+            Err(Error::Status { status, .. }) if i64::from(status) == WRONG_STATE
+        )
+    }
+
+    /// Gives a library that has just been opened the weights file that was built with it.
+    pub fn with_weights_file(self, path: &Path) -> Result<Library> {
+        let file = netkiln_import::read_file(path).map_err(Error::import)?;
+        let library = self.with_parts(Parts::in_file(file));
+        if library.lacks_weights() {
+            return Err(Error::Refused(format!(
+                "{} is damaged, or is not the weights file that was built with this library",
+                path.display()
+            )));
+        }
+        Ok(library)
     }
 
     /// The same, with its sessions on the GPU of this number.

@@ -55,14 +55,14 @@ impl Session {
     }
 
     fn start(library: Library, threads: i32, limits: Vec<i64>, seed: u64) -> Result<Session> {
-        let table = &library.0.parts.addresses;
+        let (weights, weights_size) = library.0.parts.as_options();
         let settings = Settings {
             size: size_of::<Settings>() as u32,
             threads,
             parallel_for: null(),
             user: null(),
-            weights: if table.is_empty() { null() } else { table.as_ptr() },
-            weights_size: 0,
+            weights,
+            weights_size,
             seed,
             max_dims: limits.as_ptr(),
             gpu: library.1.into(),

@@ -61,7 +61,8 @@ pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
     import(format, bytes, Some(file), options)
 }
 
-/// The nodes that [`load`] translates, as the file joins them. Only ONNX and TFLite files give any.
+/// The nodes that [`load`] translates, as the file joins them. A `.kiln` file and a language model
+/// give none.
 pub fn file_nodes(path: &Path, options: &Options) -> Result<Vec<FileNode>> {
     let wiring = Wiring::default();
     load(path, &Options { wiring: Some(wiring.clone()), ..options.clone() })?;

@@ -5,14 +5,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use netkiln_graph::{Expr, Type};
 
-/// A node of the main graph of an ONNX or TFLite file. A branch or a loop is one node.
+/// A node of a file's main graph. An operator that holds a branch or a loop is one node.
 #[derive(Clone, Debug)]
 pub struct FileNode {
     pub name: String,
     pub operator: String,
     /// The names of tensors.
     pub reads: Vec<String>,
+    /// At the head of a loop, the tensor that it takes from the turn before.
+    pub reads_back: Option<String>,
     pub writes: Vec<String>,
+    /// The model's outputs that it gives, where those have other names than its tensors.
+    pub outputs: Vec<String>,
     /// That of its first output, in the file's own layout.
     pub ty: Option<Type>,
     /// Whether all its outputs are known when compiling.
@@ -31,7 +35,9 @@ impl FileNode {
             name: name.to_owned(),
             operator: operator.to_owned(),
             reads: reads.iter().map(|&name| name.to_owned()).collect(),
+            reads_back: None,
             writes: outputs.iter().map(|output| output.0.to_owned()).collect(),
+            outputs: Vec::new(),
             ty: outputs.first().and_then(|output| output.1).map(Expr::ty),
             is_constant: !outputs.is_empty()
                 && outputs.iter().all(|output| output.1.is_some_and(Expr::is_constant)),

@@ -30,6 +30,8 @@ pub struct Shape {
 #[derive(Default)]
 pub struct Diagram {
     pub shapes: Vec<Shape>,
+    /// The arrows from the end of a loop to its head, which take no part in the layout.
+    pub back_edges: Vec<(usize, usize)>,
 }
 
 impl Diagram {
@@ -68,6 +70,7 @@ impl Diagram {
                 Some(diagram.add(Role::Port, &variable.name, detail, BTreeSet::new())),
             );
         }
+        let (mut outputs, mut heads) = (BTreeMap::new(), Vec::new());
         for node in nodes {
             let sources =
                 node.reads.iter().filter_map(|name| *makers.get(name.as_str())?).collect();
@@ -78,9 +81,16 @@ impl Diagram {
             let shape =
                 (!node.is_constant).then(|| diagram.add(Role::Work, &node.name, detail, sources));
             makers.extend(node.writes.iter().map(|name| (name.as_str(), shape)));
+            outputs.extend(node.outputs.iter().map(|name| (name.as_str(), shape)));
+            heads.extend(node.reads_back.as_deref().zip(shape));
         }
+        diagram.back_edges = heads
+            .into_iter()
+            .filter_map(|(end, head)| Some(((*makers.get(end)?)?, head)))
+            .collect();
         for port in &signature.outputs {
-            diagram.add_port(port, makers.get(port.name.as_str())?.iter().copied().collect());
+            let maker = outputs.get(port.name.as_str()).or(makers.get(port.name.as_str()))?;
+            diagram.add_port(port, maker.iter().copied().collect());
         }
         (!nodes.is_empty()).then_some(diagram)
     }

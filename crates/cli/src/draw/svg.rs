@@ -35,7 +35,8 @@ pub fn graph(diagram: &Diagram) -> Result<String> {
     let (left, width, height) = (left - MARGIN, right - left + 2.0 * MARGIN, bottom + MARGIN);
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='{width:.0}' height='{height:.0}' \
-         viewBox='{left:.0} 0 {width:.0} {height:.0}' font-family='monospace' font-size='11' text-anchor='middle'>\n\
+         viewBox='{left:.0} 0 {width:.0} {height:.0}' font-family='monospace' font-size='11' \
+         text-anchor='middle'>\n\
          <rect x='{left:.0}' width='{width:.0}' height='{height:.0}' fill='white'/>\n\
          <marker id='head' markerWidth='6' markerHeight='6' refX='6' refY='3' orient='90'>\
          <path d='M0 0L6 3L0 6z' fill='#667'/></marker>\n<g fill='none' stroke='#889'>\n"
@@ -48,6 +49,7 @@ pub fn graph(diagram: &Diagram) -> Result<String> {
         svg +=
             &format!("<path d='M{x:.0} {y}{}' marker-end='url(#head)'/>\n", bend(x, end, to.row));
     }
+    svg.extend(diagram.back_edges.iter().map(|&(from, to)| back_edge(&placed[from], &placed[to])));
     svg += "</g>\n";
     for (index, (shape, place)) in diagram.shapes.iter().zip(&placed).enumerate() {
         let (fill, radius) = match (shape.role, shape.heat) {
@@ -63,7 +65,8 @@ pub fn graph(diagram: &Diagram) -> Result<String> {
                 .map(|text| escape(text));
         svg += &format!(
             "<g id='n{index}' transform='translate({:.0} {})'><title>{note}</title>\
-             <rect x='{}' width='{BOX_WIDTH}' height='{BOX_HEIGHT}' rx='{radius}' fill='{fill}' stroke='#667'/>\
+             <rect x='{}' width='{BOX_WIDTH}' height='{BOX_HEIGHT}' rx='{radius}' fill='{fill}' \
+             stroke='#667'/>\
              <text y='15' font-weight='bold'>{name}</text><text y='29'>{detail}</text></g>\n",
             place.xs[0],
             top(place.row),
@@ -81,6 +84,19 @@ fn top(row: usize) -> f64 {
 fn bend(from: f64, to: f64, row: usize) -> String {
     let (y, middle) = (top(row), top(row) - (ROW_PITCH - BOX_HEIGHT) / 2.0);
     format!("C{from:.0} {middle} {to:.0} {middle} {to:.0} {y}")
+}
+
+/// A dashed arrow that goes up beside the head of a loop, and comes down onto its corner.
+fn back_edge(end: &Placed, head: &Placed) -> String {
+    let (side, corner) = (head.xs[0] + BOX_WIDTH / 2.0 + MARGIN / 2.0, BOX_WIDTH / 2.0 - MARGIN);
+    format!(
+        "<path d='M{:.0} {}v4H{side:.0}V{}H{:.0}v7' stroke='#c60' stroke-dasharray='4 3' \
+         marker-end='url(#head)'/>\n",
+        end.xs[0],
+        top(end.row) + BOX_HEIGHT,
+        top(head.row) - 7.0,
+        head.xs[0] + corner,
+    )
 }
 
 /// The line that carries a shape's result past other rows.

@@ -19,6 +19,9 @@ pub fn dot(diagram: &Diagram) -> String {
         );
     }
     text.extend(diagram.arrows().map(|(from, to)| format!("  n{from} -> n{to};\n")));
+    for (from, to) in &diagram.back_edges {
+        text += &format!("  n{from} -> n{to} [style=dashed, constraint=false];\n");
+    }
     text + "}\n"
 }
 
@@ -33,6 +36,7 @@ pub fn plantuml(diagram: &Diagram) -> String {
         );
     }
     text.extend(diagram.arrows().map(|(from, to)| format!("n{from} --> n{to}\n")));
+    text.extend(diagram.back_edges.iter().map(|(from, to)| format!("n{from} ..> n{to}\n")));
     text + "@enduml\n"
 }
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::encoding::onnx;
-use crate::support::{Folder, assert_mentions, npy};
+use crate::encoding::{graphdef, onnx};
+use crate::support::{Folder, assert_mentions, npy, repository};
 use crate::{NETKILN, json, stack, text_of};
 
 #[test]
@@ -83,12 +83,13 @@ fn explain_gives_reasons_and_the_costs_of_losers() {
     let model = r#"kiln 1
         input %x "x": f32[1,16,16,32]
         %w = constant f32[3,3,32,32] 0.1
-        %c = conv %x, %w strides=[1, 1] dilations=[1, 1] before=[1, 1] after=[1, 1] groups=1 from "conv" "Conv"
+        %c = conv %x, %w WINDOW groups=1 from "conv" "Conv"
         %s = softmax %c axis=3 from "soft" "Softmax"
         output "y" = %s
-    "#;
+    "#
+    .replace("WINDOW", "strides=[1, 1] dilations=[1, 1] before=[1, 1] after=[1, 1]");
     let folder = Folder::new();
-    folder.write("net.kiln", model);
+    folder.write("net.kiln", &model);
     let explain = "explain net.kiln conv --target x86_64-unknown-linux-gnu";
     let words = [
         "conv is not fused with soft: a softmax",
@@ -113,7 +114,8 @@ fn explain_gives_reasons_and_the_costs_of_losers() {
         &folder.netkiln("explain digits.onnx --dim batch=1"),
         &["rewritten by: divide-as-multiply"],
     );
-    let turned = r#"%t = slice %x start=[0, 0, 0, 0] step=[1, 1, 1, 1] size=[1, 2, 2, 32] from "cut" "Slice"
+    let turned = r#"
+        %t = slice %x start=[0, 0, 0, 0] step=[1, 1, 1, 1] size=[1, 2, 2, 32] from "cut" "Slice"
         %s = softmax %t"#;
     folder.write("net.kiln", model.replace("%s = softmax %c", turned));
     assert_mentions(&folder.netkiln("explain net.kiln"), &["cut (Slice)\n    no kernel"]);
@@ -181,9 +183,8 @@ fn reports_take_narrow_weights_into_account() {
     folder.netkiln(&format!("run {model} --weights int4 --outputs out.npz"));
     folder.netkiln(&format!("verify {model} --weights int4"));
     let error = |flags: &str| {
-        json(&folder, &format!("verify {model} --expected out.npz --tolerance 1 {flags}"))["outputs"][0]["error"]
-            .as_f64()
-            .unwrap()
+        let arguments = format!("verify {model} --expected out.npz --tolerance 1 {flags}");
+        json(&folder, &arguments)["outputs"][0]["error"].as_f64().unwrap()
     };
     assert!(error("--weights int4") < error("") / 10.0);
 }
@@ -225,7 +226,8 @@ fn integer_products_have_a_roof_of_their_own() {
     let folder = Folder::new();
     folder.write(
         "net.kiln",
-        "kiln 1\ninput %x \"x\": i16[8,32]\n%w = constant i8[32,32] 2\n%y = matmul %x, %w\noutput \"y\" = %y\n",
+        "kiln 1\ninput %x \"x\": i16[8,32]\n%w = constant i8[32,32] 2\n%y = matmul %x, %w\n\
+         output \"y\" = %y\n",
     );
     assert_mentions(
         &folder.netkiln("profile net.kiln --seconds 0 --threads 2"),
@@ -250,7 +252,8 @@ fn tables_fit_and_colour_is_for_terminals_that_want_it() {
     ] {
         let on_terminal = |setting: &str| {
             let inner = format!(
-                "stty cols 72 rows 24; env -u COLUMNS -u CLICOLOR_FORCE TERM=xterm {setting} {NETKILN} {command} 2>log"
+                "stty cols 72 rows 24; env -u COLUMNS -u CLICOLOR_FORCE TERM=xterm {setting} \
+                 {NETKILN} {command} 2>log"
             );
             folder.shell(&format!("script -qec '{inner}' /dev/null"))
         };
@@ -302,6 +305,84 @@ fn the_arrows_are_the_files_own_edges() {
     assert_mentions(&text_of(&folder, "g.dot"), &["MaxPool f32[1,16,4,4]"]);
 }
 
+/// The same, from text such as `a>b b>c`.
+fn arrows_in(text: &str) -> std::collections::BTreeSet<(&str, &str)> {
+    text.split_whitespace().map(|arrow| arrow.split_once('>').unwrap()).collect()
+}
+
+#[test]
+fn a_graphdef_is_drawn_from_its_own_nodes() {
+    use graphdef::{attribute, constant, function, node, placeholder};
+    // Once they are imported, `twin` is the same node as `left`, and `same` is none. The file need
+    // not be in order.
+    let nodes = [
+        node("y", "AddN", "left twin:0 call ^idle", ""),
+        placeholder("x"),
+        constant("w", "DT_FLOAT", &[], "float_val: 3"),
+        node("read", "Identity", "w", ""),
+        node("idle", "NoOp", "^left", ""),
+        node("top", "Mul", "x read", ""),
+        node("left", "Sin", "top", ""),
+        node("twin", "Sin", "top", ""),
+        node("same", "Identity", "top", ""),
+        node("call", "PartitionedCall", "same", &attribute("f", "func { name: 'f' }")),
+    ];
+    let body = node("first", "Cos", "x", "") + &node("second", "Add", "first:y:0 x", "");
+    let folder = Folder::new();
+    let library = format!("library {{ {} }}", function("f", &body, "second:z:0"));
+    folder.write("net.pbtxt", nodes.concat() + &library);
+    let drawn = |flags: &str| {
+        folder.netkiln(&format!("inspect net.pbtxt --draw g.dot {flags}"));
+        text_of(&folder, "g.dot")
+    };
+    let edges = "x>top top>left top>twin top>same same>first same>second first>second \
+        left>y twin>y second>y y>y";
+    let whole = drawn("");
+    assert_eq!(arrows(&whole), arrows_in(edges));
+    assert_eq!(whole.matches("label=").count(), 9, "{whole}");
+    assert_mentions(&whole, &["twin\\nSin f32[]"]);
+    let cut = drawn("--feed top --fetch call");
+    assert_eq!(arrows(&cut), arrows_in("top>same same>first same>second first>second second>call"));
+
+    // A search of the profile's page finds even the nodes that importing drops.
+    folder.netkiln("profile net.pbtxt --seconds 0 --html page.html");
+    let page = text_of(&folder, "page.html");
+    assert_mentions(page.split_once("Layers, slowest first").unwrap().1, &["twin", "same"]);
+}
+
+#[test]
+fn a_saved_model_is_drawn_with_its_keys_and_variables() {
+    let (folder, case) = (Folder::new(), "tests/formats/cases/tensorflow-saved-model/model");
+    folder.shell(&format!("cp -R '{}' saved", repository().join(case).display()));
+    folder.netkiln("inspect saved --draw g.dot");
+    // The signature's function and the one that it calls each end in an `Identity`.
+    let edges = "x>matmul matmul>Sum Sum>AssignAddVariableOp Variable>AssignAddVariableOp \
+        Variable>ReadVariableOp ReadVariableOp>mul mul>Identity Identity>Identity Identity>total";
+    assert_eq!(arrows(&text_of(&folder, "g.dot")), arrows_in(edges));
+}
+
+#[test]
+fn a_loop_of_tensorflow_1_has_its_arrow_back_in_each_format() {
+    let (folder, case) = (Folder::new(), "tests/formats/cases/tensorflow-references/model");
+    folder.shell(&format!("cp -R '{}' saved", repository().join(case).display()));
+    // The loop carries a count, and a variable that is constant.
+    for (file, dashed) in [("g.svg", "dasharray"), ("g.dot", "dashed"), ("g.puml", " ..> ")] {
+        folder.netkiln(&format!("inspect saved --draw {file}"));
+        assert_eq!(text_of(&folder, file).matches(dashed).count(), 1, "{file}");
+    }
+}
+
+#[test]
+fn the_manuals_pictures_of_graphs_are_current() {
+    let folder = Folder::new();
+    let fused = "--fused --target x86_64-unknown-linux-gnu --cpu x86-64-v3";
+    for (file, flags) in [("nodes.svg", ""), ("kernels.svg", fused)] {
+        folder.netkiln(&format!("inspect digits.onnx --dim batch=1 --draw {file} {flags}"));
+        let shown = std::fs::read_to_string(repository().join("docs/pictures").join(file)).unwrap();
+        assert_eq!(shown, text_of(&folder, file), "draw docs/pictures/{file} again");
+    }
+}
+
 #[test]
 fn a_long_name_keeps_its_numbers_in_a_picture() {
     let folder = Folder::new();
@@ -341,6 +422,52 @@ fn a_built_library_is_run_timed_and_verified() {
     assert_mentions(&folder.refusal("bench libshipped.so --dim batch=2"), &["when it was built"]);
     assert_mentions(&folder.refusal("verify libshipped.so"), &["--expected", "--library"]);
     assert_mentions(&folder.refusal("profile libshipped.so"), &["the model itself"]);
+}
+
+#[test]
+fn a_library_with_a_weights_file_is_run_timed_and_verified() {
+    let (folder, input) = (Folder::new(), "--input image=sample.npy");
+    folder.shell("mkdir out");
+    folder.netkiln("build digits.onnx --name net -o out/libshipped.so --weights-file");
+    folder.netkiln("build digits.onnx --weights int4 -o librough.so --weights-file");
+    folder.netkiln("build digits.onnx -o libwhole.so");
+    folder.netkiln(&format!("run libwhole.so {input} --outputs out.npz"));
+    let check = |flag: &str| {
+        let run = |library: &str| json(&folder, &format!("run {library} {input}"));
+        assert_eq!(run(&format!("out/libshipped.so {flag}")), run("libwhole.so"));
+        let timed = json(&folder, &format!("bench out/libshipped.so --seconds 0 {flag}"));
+        assert!(timed["median_ms"].as_f64().unwrap() > 0.0);
+        for files in ["--expected out.npz", "digits.onnx --library"] {
+            let report =
+                folder.netkiln(&format!("verify {input} {flag} {files} out/libshipped.so"));
+            assert_mentions(&report, &["probabilities", "ok"]);
+        }
+    };
+    check("");
+    let run = format!("run out/libshipped.so {input}");
+    assert_mentions(
+        &folder.refusal(&format!("{run} --outputs out/net.weights")),
+        &["it is one of the inputs"],
+    );
+    folder.shell("mv out/net.weights moved");
+    check("--weights-file moved");
+
+    assert_mentions(&folder.refusal(&run), &["out/net.weights", "--weights-file"]);
+    let mut damaged = folder.read("moved");
+    folder.write("short", &damaged[..100]);
+    folder.write("empty", "");
+    damaged[100] ^= 1;
+    folder.write("damaged", damaged);
+    for file in ["rough.weights", "short", "empty", "damaged"] {
+        let refusal = folder.refusal(&format!("{run} --weights-file {file}"));
+        assert_mentions(&refusal, &[file, "built with this library"]);
+    }
+    assert_mentions(&folder.refusal(&format!("{run} --weights-file absent")), &["absent"]);
+    assert_mentions(
+        &folder.refusal("bench libwhole.so --weights-file moved"),
+        &["its own weights"],
+    );
+    assert_mentions(&folder.refusal("bench digits.onnx --weights-file moved"), &["for a library"]);
 }
 
 #[test]
@@ -414,8 +541,8 @@ fn a_long_profile_lists_the_slowest_layers() {
 fn work_that_is_only_bounded_is_not_held_against_the_roofline() {
     let folder = Folder::new();
     let reach = |flags: &str| {
-        json(&folder, &format!("profile digits.onnx --seconds 0 --dim batch=1..64 {flags}"))["by_layer"][0]["roofline"]
-            .clone()
+        let arguments = format!("profile digits.onnx --seconds 0 --dim batch=1..64 {flags}");
+        json(&folder, &arguments)["by_layer"][0]["roofline"].clone()
     };
     assert_eq!((reach("").is_f64(), reach("--input image=sample.npy")), (true, Value::Null));
 }

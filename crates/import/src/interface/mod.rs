@@ -117,10 +117,10 @@ impl Interface<'_> {
         Ok(self.builder.spend_steps(1 + bytes / BYTES_PER_STEP)?)
     }
 
-    /// Keeps a node of the main graph, if those are wanted.
-    pub fn note_node(&self, node: impl FnOnce() -> FileNode) {
+    /// Keeps nodes of the main graph, if those are wanted.
+    pub fn note_nodes<I: IntoIterator<Item = FileNode>>(&self, nodes: impl FnOnce() -> I) {
         if self.options.wiring.is_some() {
-            self.file_nodes.borrow_mut().push(node());
+            self.file_nodes.borrow_mut().extend(nodes());
         }
     }
 

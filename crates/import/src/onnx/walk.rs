@@ -21,7 +21,7 @@ impl<'b> Scope<'_, 'b> {
             builder.set_origin(outer);
             let outputs = outputs.map_err(|error| error.in_node(self.describe(node)))?;
             if self.depth == 0 {
-                self.importer.interface.note_node(|| self.file_node(node, &outputs));
+                self.importer.interface.note_nodes(|| [self.file_node(node, &outputs)]);
             }
             for (name, item) in node.outputs.iter().map(String::as_str).zip(outputs) {
                 if !self.pinned.contains(name) {

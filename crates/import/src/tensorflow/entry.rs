@@ -11,7 +11,7 @@ use super::item::Item;
 use super::program::Program;
 use super::proto::{self, Value};
 use super::walk::Walk;
-use super::{ops, tensor};
+use super::{ops, tensor, wiring};
 use crate::file::Files;
 use crate::interface::{self, DeclaredInput, Interface};
 use crate::{Error, Options, Result};
@@ -146,11 +146,19 @@ impl<'p> Entry<'p> {
             .zip(values.into_iter().map(Item::Tensor))
             .collect();
         let walk = Walk::through(&importer, &cut.program.main, fed)?;
+        interface.note_nodes(|| {
+            let lent = lent.iter().map(|&(variable, name, _)| (name, variable.name())).collect();
+            let walked = (&cut.program.main, &walk.take_notes());
+            wiring::file_nodes(walked, &cut.inputs, &cut.outputs, lent)
+        });
         let are_chosen = self.signature.is_some() || !interface.options.fetches.is_empty();
         let mut outputs = Vec::new();
         for (name, edge) in &cut.outputs {
-            // Conditionals and lists leave loose ends, which are no outputs unless the user asks
-            // for them.
+            // Conditionals, inner loops and lists leave loose ends, which are no outputs unless the
+            // user asks for them.
+            if !are_chosen && walk.is_in_loop(*edge) {
+                continue;
+            }
             if are_chosen || matches!(walk.item(*edge)?, Some(Item::Tensor(_) | Item::Reference(_)))
             {
                 let value = importer.tensor(&walk.result(*edge)?);

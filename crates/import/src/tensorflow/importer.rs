@@ -10,6 +10,7 @@ use super::checkpoint::Checkpoint;
 use super::item::Item;
 use super::plan::Plan;
 use super::program::{Function, Program};
+use super::wiring::Callee;
 use crate::interface::Interface;
 use crate::{Error, Result};
 
@@ -36,6 +37,8 @@ pub(super) struct Importer<'b> {
     /// The present values of the variables that are state.
     state: RefCell<BTreeMap<String, Expr<'b>>>,
     depth: Cell<usize>,
+    /// The call that ended last, until the node that made it takes it.
+    pub last_call: Cell<Option<Callee<'b>>>,
 }
 
 impl<'b> Importer<'b> {
@@ -54,6 +57,7 @@ impl<'b> Importer<'b> {
             variables,
             state: state.into(),
             depth: Cell::new(0),
+            last_call: Cell::new(None),
         }
     }
 
@@ -101,6 +105,17 @@ impl<'b> Importer<'b> {
         }
     }
 
+    /// Whether an item is known when compiling.
+    pub fn is_constant(&self, item: &Item<'b>) -> bool {
+        match item {
+            Item::Tensor(x) => x.is_constant(),
+            Item::Complex(parts) => parts.iter().all(|part| part.is_constant()),
+            Item::List(_) => false,
+            Item::Handle(name) | Item::Reference(name) => !self.state.borrow().contains_key(*name),
+            Item::Strings(_) | Item::Opaque(_) => true,
+        }
+    }
+
     pub fn read(&self, name: &str) -> Result<Expr<'b>> {
         if let Some(&value) = self.state.borrow().get(name) {
             return Ok(value);
@@ -110,8 +125,8 @@ impl<'b> Importer<'b> {
                 Ok(self.interface.named(name, self.interface.builder.constant(value.clone())))
             }
             None => Err(Error::Malformed(format!(
-                "the file holds no value for the variable `{name}`; freeze the graph, export it as a SavedModel, \
-                 or list the variable in --config"
+                "the file holds no value for the variable `{name}`; freeze the graph, \
+                 export it as a SavedModel, or list the variable in --config"
             ))),
         }
     }

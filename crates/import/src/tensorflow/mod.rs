@@ -18,6 +18,7 @@ mod standalone;
 mod tensor;
 mod user;
 mod walk;
+mod wiring;
 
 use bytes::Bytes;
 use netkiln_graph::Model;

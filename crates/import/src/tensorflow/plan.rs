@@ -42,6 +42,8 @@ pub(super) struct Plan<'p> {
     pub steps: Vec<Step>,
     /// The outermost frame is first.
     pub frames: Vec<Frame>,
+    /// The needed nodes of all frames, each after those that it reads.
+    pub order: Vec<usize>,
 }
 
 /// The operator, where it does not matter whether it passes on a reference to a variable.
@@ -52,7 +54,8 @@ pub(super) fn flow_op(node: &proto::Node) -> &str {
 impl<'p> Plan<'p> {
     pub fn new(body: &Body<'p>, fed: &[Edge], targets: &[Edge]) -> Result<Self> {
         let steps = vec![Step::default(); body.nodes.len()];
-        let mut plan = Plan { nodes: body.nodes, steps, frames: vec![Frame::default()] };
+        let frames = vec![Frame::default()];
+        let mut plan = Plan { nodes: body.nodes, steps, frames, order: Vec::new() };
         let fed: FxHashSet<Edge> = fed.iter().copied().collect();
         let mut roots: Vec<usize> =
             targets.iter().filter(|edge| !fed.contains(edge)).map(|edge| edge.node).collect();
@@ -71,7 +74,7 @@ impl<'p> Plan<'p> {
             plan.steps[node].position = position;
             plan.frames[frame_of[node]].members.push(node);
         }
-        Ok(plan)
+        Ok(Plan { order, ..plan })
     }
 
     pub fn needed_nodes(&self) -> Vec<&'p proto::Node> {

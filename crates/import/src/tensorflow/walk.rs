@@ -11,6 +11,7 @@ use super::importer::Importer;
 use super::item::Item;
 use super::plan::{Plan, flow_op};
 use super::program::Function;
+use super::wiring::{Note, Notes};
 use super::{ops, user};
 use crate::{Error, Result};
 
@@ -44,6 +45,8 @@ pub(super) struct Walk<'s, 'b> {
     outcomes: RefCell<Vec<Option<Outcome<'b>>>>,
     /// The predicates of the conditionals that are being translated, and the side of each.
     assumed: RefCell<Vec<(Expr<'b>, bool)>>,
+    /// Kept only if the file's nodes are wanted.
+    notes: RefCell<Notes<'b>>,
 }
 
 impl<'s, 'b> Walk<'s, 'b> {
@@ -56,7 +59,8 @@ impl<'s, 'b> Walk<'s, 'b> {
         // Nodes that nothing needs are not translated, but each has a place here.
         importer.interface.builder.spend_steps(plan.nodes.len() + fed.len())?;
         let outcomes = RefCell::new(vec![None; plan.nodes.len()]);
-        let walk = Walk { importer, plan, fed, outcomes, assumed: RefCell::default() };
+        let (assumed, notes) = Default::default();
+        let walk = Walk { importer, plan, fed, outcomes, assumed, notes };
         walk.run(&plan.frames[0].members)?;
         Ok(walk)
     }
@@ -66,11 +70,20 @@ impl<'s, 'b> Walk<'s, 'b> {
         Ok(self.arrival(edge)?.ok())
     }
 
+    /// Whether an edge has been left behind in a loop.
+    pub fn is_in_loop(&self, edge: Edge) -> bool {
+        !self.fed.contains_key(&edge) && self.outcomes.borrow()[edge.node].is_none()
+    }
+
     pub fn result(&self, edge: Edge) -> Result<Item<'b>> {
         let label = || self.plan.nodes[edge.node].label();
         Ok(self
             .item(edge)?
             .ok_or_else(|| invalid!("{} has a value on only one side of a conditional", label()))?)
+    }
+
+    pub fn take_notes(&self) -> Notes<'b> {
+        self.notes.take()
     }
 
     fn arrival(&self, edge: Edge) -> Result<Arrival<'b>> {
@@ -107,7 +120,45 @@ impl<'s, 'b> Walk<'s, 'b> {
     }
 
     fn set(&self, node: usize, outcome: Option<Outcome<'b>>) {
+        match &outcome {
+            _ if self.importer.interface.options.wiring.is_none() => {}
+            Some(Outcome::Computed(items)) => self.note(node, items),
+            Some(Outcome::Switched(item, _)) => self.note(node, std::slice::from_ref(item)),
+            _ => {}
+        }
         self.outcomes.borrow_mut()[node] = outcome;
+    }
+
+    fn note(&self, node: usize, items: &[Item<'b>]) {
+        let (op, mut notes) = (&self.plan.nodes[node].op, self.notes.borrow_mut());
+        let is_call = op.ends_with("PartitionedCall") || ops::find(op).is_none();
+        // A loop's test is also translated for the first values, which may be constants.
+        let is_constant = notes.get(&node).is_none_or(|earlier| earlier.is_constant)
+            && !items.is_empty()
+            && items.iter().all(|item| self.importer.is_constant(item));
+        let (ty, variable) = match items.first() {
+            Some(Item::Tensor(x)) => (Some(x.ty()), None),
+            Some(&(Item::Handle(name) | Item::Reference(name))) => (None, Some(name)),
+            _ => (None, None),
+        };
+        let callee = self.importer.last_call.take().filter(|_| is_call);
+        let is_steered = self.is_steered(node, &notes);
+        notes.insert(node, Note { ty, is_constant, is_steered, variable, callee });
+    }
+
+    fn is_steered(&self, node: usize, notes: &Notes) -> bool {
+        let inputs = &self.plan.steps[node].inputs;
+        let is_data = |&edge: &Edge| {
+            self.item(edge).ok().flatten().is_some_and(|item| !self.importer.is_constant(&item))
+        };
+        let passes_on = |edge: &Edge| {
+            notes.get(&edge.node).is_some_and(|note| note.is_constant && note.is_steered)
+        };
+        match flow_op(&self.plan.nodes[node]) {
+            "LoopCond" => true,
+            "Switch" if inputs.last().is_some_and(is_data) => true,
+            _ => inputs.iter().any(passes_on),
+        }
     }
 
     /// Translates some nodes afresh.
@@ -337,6 +388,7 @@ impl<'b> Importer<'b> {
         let fed = function.parameters.iter().copied().zip(arguments.iter().cloned()).collect();
         self.nested(|| {
             let walk = Walk::through(self, &function.plan, fed)?;
+            self.last_call.set(Some((function, walk.take_notes())));
             function.results.iter().map(|&edge| walk.result(edge)).collect()
         })
     }

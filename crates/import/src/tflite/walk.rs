@@ -83,7 +83,7 @@ impl<'b> Scope<'_, 'b> {
             let results =
                 results.map_err(|error| error.in_node(format!("node `{name}` ({kind})")))?;
             if self.is_outermost {
-                self.importer.interface.note_node(|| self.file_node(operator, &kind, &results));
+                self.importer.interface.note_nodes(|| [self.file_node(operator, &kind, &results)]);
             }
             // A tensor that is fed keeps its value.
             for (&output, item) in operator.outputs.iter().zip(results) {

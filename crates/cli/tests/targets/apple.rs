@@ -15,7 +15,8 @@ targets: [x86_64-macos, arm64-macos, arm64-ios, arm64-ios-simulator, x86_64-ios-
 install-name: /usr/lib/libSystem.B.dylib
 exports:
   - targets: [x86_64-macos, arm64-macos, arm64-ios, arm64-ios-simulator, x86_64-ios-simulator]
-    symbols: [_pthread_create, _pthread_join, _pthread_mutex_init, _pthread_mutex_destroy, _pthread_mutex_lock,
+    symbols: [_pthread_create, _pthread_join, _pthread_mutex_init, _pthread_mutex_destroy,
+              _pthread_mutex_lock,
               _pthread_mutex_unlock, _pthread_cond_init, _pthread_cond_destroy, _pthread_cond_wait,
               _pthread_cond_broadcast, _sched_yield, _sysctlbyname, dyld_stub_binder]
 ...
@@ -132,6 +133,19 @@ fn i8mm_is_used_only_where_the_system_says_so() {
     let [without, with] = ["cortex-a76", "max"]
         .map(|cpu| folder.shell(&format!("{QEMU} -cpu {cpu} ./caller 2>&1 || true")));
     assert!(without.contains("digits_init(") && with == "ok", "{without} {with}");
+}
+
+/// macOS leaves AVX-512's bits of XCR0 clear until a thread first uses those registers. No emulator
+/// here does that, so this reads the mask that init tests.
+#[test]
+fn avx512_does_not_wait_for_its_bits_of_xcr0() {
+    let folder = folder();
+    for (triple, mask) in [("x86_64-apple-darwin", "$0x6,"), ("x86_64-unknown-linux-gnu", "$0xe6,")]
+    {
+        folder.netkiln(&format!("build digits.onnx --target {triple} --cpu x86-64-v4 -o d.o"));
+        let check = folder.shell("llvm-objdump-19 -d d.o | grep -A2 xgetbv | grep -E 'and|cmp'");
+        assert!(check.lines().all(|line| line.contains(mask)), "{triple}: {check}");
+    }
 }
 
 #[test]

@@ -16,7 +16,8 @@ fn check_libraries(triple: &str, compilers: &[String], runner: &str) {
         let files = build(&folder, triple, pattern);
         for compiler in compilers {
             let link = format!(
-                "{compiler} caller.c -x none {files} -pthread -Wl,-rpath,.,--fatal-warnings -o caller"
+                "{compiler} caller.c -x none {files} -pthread -Wl,-rpath,.,--fatal-warnings \
+                 -o caller"
             );
             assert_eq!(folder.shell(&format!("{link}; {runner} ./caller")), "ok", "{link}");
         }
@@ -69,7 +70,8 @@ fn check_oldest_glibc(architecture: &str, compiler: &str, emulator: &str) {
     // The unwinder that this glibc loads must be as old.
     let unwinder = installed(&format!("glibc-{architecture}/lib"));
     let runner = format!(
-        "{emulator} '{root}/lib64/ld-2.17.so' --inhibit-cache --library-path '{root}/lib64:{unwinder}'"
+        "{emulator} '{root}/lib64/ld-2.17.so' --inhibit-cache --library-path \
+         '{root}/lib64:{unwinder}'"
     );
     check_libraries(&format!("{architecture}-unknown-linux-gnu"), &[compiler], &runner);
 }
@@ -234,7 +236,8 @@ fn an_arm_executable_finds_the_features_on_its_stack() {
         {
             let run = |cpu| {
                 format!(
-                    "{before} -cpu {cpu} ./digits {after} < image > output 2>&1 && echo 0 || echo $?"
+                    "{before} -cpu {cpu} ./digits {after} < image > output 2>&1 \
+                     && echo 0 || echo $?"
                 )
             };
             let statuses = ["cortex-a53", "cortex-a76", "max"].map(|cpu| folder.shell(&run(cpu)));
@@ -251,19 +254,19 @@ fn an_arm_executable_finds_the_features_on_its_stack() {
 #[test]
 fn only_a_library_with_no_imports_reads_the_registers_of_features_and_only_on_a_recent_kernel() {
     let folder = folder();
-    let main = "int main(void) { return printf(\"%d\", digits_init(malloc(digits_context_size(1)), 1)) < 0; }";
+    let main = "int main(void) { return printf(\"%d\", \
+        digits_init(malloc(digits_context_size(1)), 1)) < 0; }";
     folder.write(
         "init.c",
         format!("#include <stdio.h>\n#include <stdlib.h>\n#include \"digits.h\"\n{main}\n"),
     );
-    let registers_read = |flags: &str| {
-        folder.netkiln(&format!(
-            "build digits.onnx --dim batch=1 --target aarch64-unknown-linux-gnu {flags} -o digits.o"
-        ));
+    let registers_read = |arguments: &str| {
+        folder
+            .netkiln(&format!("build {arguments} --target aarch64-unknown-linux-gnu -o digits.o"));
         folder.shell("aarch64-linux-gnu-objdump -d digits.o").matches("id_aa64isar").count()
     };
-    assert_eq!(registers_read("--cpu armv8.2-a+i8mm"), 0);
-    assert!(registers_read("--cpu armv8.2-a+i8mm --no-threads") > 0);
+    assert_eq!(registers_read("digits.onnx --dim batch=1 --cpu armv8.2-a+i8mm"), 0);
+    assert!(registers_read("digits.onnx --dim batch=1 --cpu armv8.2-a+i8mm --no-threads") > 0);
     folder.shell(&format!("{ARM_GCC} init.c digits.o -o init"));
     let status =
         |cpu: &str, release: &str| folder.shell(&format!("{QEMU} -cpu {cpu} -r {release} ./init"));
@@ -277,6 +280,13 @@ fn only_a_library_with_no_imports_reads_the_registers_of_features_and_only_on_a_
             "{release}"
         );
     }
+    // A default build has several levels only for a model of bytes. It falls back to the least.
+    let model = "kiln 1\ninput %x \"x\": i8[16,64]\n%w = constant i8[64,64] 2\n\
+        %y = matmul %x, %w\noutput \"y\" = %y\n";
+    folder.write("bytes.kiln", model);
+    assert!(registers_read("bytes.kiln --no-threads") > 0);
+    folder.shell(&format!("{ARM_GCC} init.c digits.o -o init"));
+    assert_eq!(status("max", "4.9.337"), "0");
 }
 
 /// The levels pack a quantized model's weights differently, and each must find its own in the one

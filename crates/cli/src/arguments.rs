@@ -27,7 +27,8 @@ pub struct ModelArguments {
     #[arg(long, value_name = "NAME=SIZE", value_parser = bounds, help_heading = "Model options")]
     dim: Vec<(String, RangeInclusive<i64>)>,
     /// Turn an input into a constant: a number, true, false or a .npy file
-    #[arg(long = "const", value_name = "INPUT=VALUE", value_parser = named_file, help_heading = "Model options")]
+    #[arg(long = "const", value_name = "INPUT=VALUE", value_parser = named_file)]
+    #[arg(help_heading = "Model options")]
     constant: Vec<(String, PathBuf)>,
     /// Make any tensor an input
     #[arg(long, value_name = "TENSOR", help_heading = "Model options")]
@@ -36,7 +37,8 @@ pub struct ModelArguments {
     #[arg(long, value_name = "TENSOR", help_heading = "Model options")]
     fetch: Vec<String>,
     /// Keep an output in the context, as an input's value for the next call
-    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = name_pair, help_heading = "Model options")]
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = name_pair)]
+    #[arg(help_heading = "Model options")]
     state: Vec<(String, String)>,
     /// Store float weights in fewer bits
     #[arg(long, value_name = "WIDTH", help_heading = "Model options")]

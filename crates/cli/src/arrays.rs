@@ -47,7 +47,8 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
         let unpacked = (0..count).map(size).sum::<Result<u128>>()?;
         ensure!(
             unpacked <= limit.into(),
-            "it unpacks to {unpacked} bytes, and the limit is {limit} for a file of its size; save it uncompressed"
+            "it unpacks to {unpacked} bytes, and the limit is {limit} for a file of its size; \
+             save it uncompressed"
         );
         let entry = |index: usize| {
             let entry = archive.by_index(index)?;

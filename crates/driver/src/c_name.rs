@@ -5,23 +5,26 @@ use std::collections::HashMap;
 use crate::{Error, Result};
 
 /// The keywords of C and C++, and macros that compilers or common headers define in lower case.
-const RESERVED: &str = "alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class \
-    co_await co_return co_yield compl complex concept const const_cast consteval constexpr constinit continue decltype \
-    default delete do double dynamic_cast else enum errno explicit export extern false far float for friend goto i386 \
-    if imaginary inline int interface linux long mutable namespace near new noexcept noreturn not not_eq nullptr \
-    offsetof operator or or_eq private protected public register reinterpret_cast requires restrict return short \
-    signed sizeof small static static_assert static_cast stderr stdin stdout struct switch template this thread_local \
-    throw true try typedef typeid typename typeof typeof_unqual union unix unsigned using virtual void volatile while \
-    xor xor_eq I";
+const RESERVED: &str = "alignas alignof and and_eq asm assert auto bitand bitor bool break case \
+    catch char class co_await co_return co_yield compl complex concept const const_cast consteval \
+    constexpr constinit continue decltype default delete do double dynamic_cast else enum errno \
+    explicit export extern false far float for friend goto i386 if imaginary inline int interface \
+    linux long mutable namespace near new noexcept noreturn not not_eq nullptr offsetof operator \
+    or or_eq private protected public register reinterpret_cast requires restrict return short \
+    signed sizeof small static static_assert static_cast stderr stdin stdout struct switch \
+    template this thread_local throw true try typedef typeid typename typeof typeof_unqual union \
+    unix unsigned using virtual void volatile while xor xor_eq I";
 
-const RUST_KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn else enum extern \
-    false final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static \
-    struct super trait true try type typeof unsafe unsized use virtual where while yield";
+const RUST_KEYWORDS: &str = "abstract as async await become box break const continue crate do dyn \
+    else enum extern false final fn for gen if impl in let loop macro match mod move mut override \
+    priv pub ref return self static struct super trait true try type typeof unsafe unsized use \
+    virtual where while yield";
 
 /// The C library has a `NAME_init`, `NAME_close`, `NAME_run` or `NAME_error` for each of these.
-const LIBC_PREFIXES: &str = "aio argp cnd dbm fanotify fts fts64 gai iconv inotify mq mtx posix_spawn_file_actions \
-    posix_spawnattr pthread_attr pthread_barrier pthread_barrierattr pthread_cond pthread_condattr pthread_mutex \
-    pthread_mutexattr pthread_rwlock pthread_rwlockattr pthread_spin res sem svc";
+const LIBC_PREFIXES: &str = "aio argp cnd dbm fanotify fts fts64 gai iconv inotify mq mtx \
+    posix_spawn_file_actions posix_spawnattr pthread_attr pthread_barrier pthread_barrierattr \
+    pthread_cond pthread_condattr pthread_mutex pthread_mutexattr pthread_rwlock \
+    pthread_rwlockattr pthread_spin res sem svc";
 
 /// The letters and digits of `text`, joined by single underscores, after `prefix` unless they begin
 /// with a letter.

@@ -277,7 +277,8 @@ impl Lowered {
             self.embedded_weights().map(Weights::size).filter(|&bytes| bytes > MAX_EMBEDDED_BYTES)
         {
             return Err(Error::Refused(format!(
-                "the weights take {bytes} bytes, and a library holds at most 2 GB; use --weights-file"
+                "the weights take {bytes} bytes, and a library holds at most 2 GB; \
+                 use --weights-file"
             )));
         }
         let compile = |(program, machine): (&Program, &Machine)| {

@@ -34,7 +34,8 @@ pub fn lower(
         return match options.max_ram {
             None => Ok((compile::lower(model, name, target, options)?, None)),
             Some(_) => Err(Error::refused(
-                "--max-ram is for a microcontroller's C source, as with --target thumbv7em-none-eabihf",
+                "--max-ram is for a microcontroller's C source, \
+                 as with --target thumbv7em-none-eabihf",
             )),
         };
     }
@@ -52,7 +53,8 @@ pub fn lower(
     let Footprint { ram, context, inputs, outputs, .. } = footprint;
     if ram > limit {
         return Err(Error::Refused(format!(
-            "the model needs {ram} bytes of RAM, which is {} more than --max-ram: {context} for its \
+            "the model needs {ram} bytes of RAM, which is {} more than --max-ram: \
+             {context} for its \
              context, with layers tiled wherever that helps, {inputs} for inputs and {outputs} for \
              outputs",
             ram - limit

@@ -7,7 +7,7 @@
 //! | Type | What a tool does with it |
 //! | --- | --- |
 //! | [`Frontend`] | Reads and optimizes one stage at a time, to look at the graph between them |
-//! | [`Model`] | Builds or compiles it, prints a [`Stage`] of it, or asks for the reasons behind its steps |
+//! | [`Model`] | Builds or compiles it, prints a [`Stage`] of it, or explains its steps |
 //! | [`Library`], [`Session`] | Loads a built file; calls without copying; times each step |
 //! | [`SharedWeights`] | Makes several builds of one model hold their weights once |
 //!

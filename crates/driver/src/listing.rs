@@ -20,7 +20,11 @@ pub struct Listing {
 /// The form in which `DW_AT_description` holds the nodes' own names, which symbols only
 /// approximate.
 fn description(sources: &[Source]) -> String {
-    let entry = |source: &Source| serde_json::json!({ "layer": *source.name, "operator": *source.operator });
+    let entry = |source: &Source| {
+        serde_json::json!({
+            "layer": *source.name, "operator": *source.operator,
+        })
+    };
     sources.iter().map(entry).collect::<serde_json::Value>().to_string()
 }
 

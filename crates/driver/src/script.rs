@@ -28,7 +28,8 @@ impl Loader<'_> {
             (self.pages, self.weights.map_or(0, |file| file.1));
         if initial + weights_bytes.div_ceil(PAGE) >= maximum {
             return Err(Error::Refused(format!(
-                "the weights take {weights_bytes} bytes, and a WebAssembly module has 2 GB of memory"
+                "the weights take {weights_bytes} bytes, \
+                 and a WebAssembly module has 2 GB of memory"
             )));
         }
         let optional = |is_used: bool, part| if is_used { part } else { "" };

@@ -172,11 +172,11 @@ impl Target {
         };
         // An engine refuses a whole module for one instruction that it lacks, and C has one level.
         let is_single = matches!(row.levels.0, Architecture::Wasm | Architecture::Micro);
-        let most = if is_single { 1 } else { usize::MAX };
+        let max_levels = if is_single { 1 } else { usize::MAX };
         let usual = row.machines().filter(|(_, machine)| !machine.has(Features::NO_AVX));
-        let Some(cpu) = cpu else { return Ok(row.target(usual.take(most).collect())) };
+        let Some(cpu) = cpu else { return Ok(row.target(usual.take(max_levels).collect())) };
         let chosen: Vec<_> = cpu.split(',').map(level).collect::<Result<_>>()?;
-        if chosen.len() > most {
+        if chosen.len() > max_levels {
             return Err(Error::Refused(format!(
                 "a file for {wanted} has one level; build one for each"
             )));

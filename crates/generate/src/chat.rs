@@ -33,7 +33,12 @@ pub fn render(template: &str, messages: &[Message], [bos, eos]: [&str; 2]) -> Re
             .map_err(|cause| error(cause.to_string()))?;
         time::UtcDateTime::now().format(&format).map_err(|cause| error(cause.to_string()))
     });
-    let message = |Message { role, content }: &Message| context!(role => role.as_str(), content => content.as_str());
+    let message = |Message { role, content }: &Message| {
+        context! {
+            role => role.as_str(),
+            content => content.as_str(),
+        }
+    };
     let messages = Value::from(messages.iter().map(message).collect::<Vec<_>>());
     let given =
         context!(messages, add_generation_prompt => true, bos_token => bos, eos_token => eos);

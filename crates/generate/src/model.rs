@@ -93,7 +93,8 @@ impl LanguageModel {
         }
         if tokens.len() > self.context {
             return Err(refused(format!(
-                "the cache is full: it has room for {} tokens, and the text has {}; give it more with --dim context=N",
+                "the cache is full: it has room for {} tokens, and the text has {}; \
+                 give it more with --dim context=N",
                 self.context,
                 tokens.len()
             )));

@@ -13,7 +13,8 @@ pub enum Error {
     Invalid(String),
     /// The data decides a size, and nothing limits it.
     #[error(
-        "the data decides the dimension `{name}`, and it has no bound; give one with --dim {name}=0..MAX"
+        "the data decides the dimension `{name}`, and it has no bound; \
+         give one with --dim {name}=0..MAX"
     )]
     Unbounded { name: String },
     /// Evaluation stopped where compiled code would return a status.

@@ -2,7 +2,10 @@
 
 /// Declares an enum whose variants have names in the text form.
 macro_rules! named_enum {
-    ($(#[$meta:meta])* $enum:ident { $($(#[$variant_meta:meta])* $variant:ident $name:literal,)+ }) => {
+    (
+        $(#[$meta:meta])*
+        $enum:ident { $($(#[$variant_meta:meta])* $variant:ident $name:literal,)+ }
+    ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $enum {

@@ -133,7 +133,8 @@ macro_rules! elements {
             }
 
             fn from_scalar(scalar: Scalar) -> Self {
-                $from_bits(if scalar.dtype == Self::DTYPE { scalar.bits } else { scalar.cast(Self::DTYPE).bits })
+                let is_own = scalar.dtype == Self::DTYPE;
+                $from_bits(if is_own { scalar.bits } else { scalar.cast(Self::DTYPE).bits })
             }
         }
     )+};

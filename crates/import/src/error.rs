@@ -31,7 +31,8 @@ pub enum Error {
     /// The data decides the dimension `name`, and nothing bounds it. A bound in `Options::dims`
     /// mends that.
     #[error(
-        "the data decides the dimension `{name}`, and it has no bound; give one with --dim {name}=0..MAX"
+        "the data decides the dimension `{name}`, and it has no bound; \
+         give one with --dim {name}=0..MAX"
     )]
     Unbounded { name: String },
     /// Something must be known at compile time, but depends on these inputs' values.

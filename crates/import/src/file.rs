@@ -168,7 +168,8 @@ impl Files {
             .collect::<Result<Vec<_>>>()?;
         if !folders.iter().any(|folder| target.starts_with(folder)) {
             return Err(Error::Options(format!(
-                "`{name}` leads to {}, which is outside the model's folder; if you trust it, use --allow-folder {}",
+                "`{name}` leads to {}, which is outside the model's folder; if you trust it, \
+                 use --allow-folder {}",
                 target.display(),
                 target.parent().unwrap_or(&target).display()
             )));

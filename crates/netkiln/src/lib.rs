@@ -28,9 +28,8 @@ mod cargo;
 mod library;
 mod model;
 #[doc(hidden)]
-#[deprecated(
-    note = "it never carried a promise, and gets nothing new; Netkiln's own tools use `netkiln-driver`"
-)]
+#[deprecated(note = "it never carried a promise, and gets nothing new; \
+        Netkiln's own tools use `netkiln-driver`")]
 #[allow(deprecated, reason = "its items name each other")]
 pub mod unstable;
 

@@ -55,7 +55,8 @@ impl Model {
     /// # std::env::set_current_dir("../../examples/digits").unwrap();
     /// let model = Model::load("digits.onnx", &ModelOptions::new().dim("batch", 1..=16))?;
     /// let library = model.compile(&BuildOptions::new())?;
-    /// let sessions = [library.session(1)?, library.session(1)?]; // they share the code and the weights
+    /// // They share the code and the weights.
+    /// let sessions = [library.session(1)?, library.session(1)?];
     /// # Ok::<(), netkiln::Error>(())
     /// ```
     pub fn compile(&self, options: &BuildOptions) -> Result<Library> {

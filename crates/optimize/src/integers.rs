@@ -141,12 +141,12 @@ impl<'b> Scaled<'b> {
             _ => return None,
         };
         let (least, greatest) = self.sums.range();
-        let most = terms.into_iter().fold(greatest.max(-least), i64::saturating_mul);
+        let bound = terms.into_iter().fold(greatest.max(-least), i64::saturating_mul);
         let is_linear = self.zero.is_none()
             && self.limits == (f64::NEG_INFINITY, f64::INFINITY)
             && number(self.offset) == Some(0.0);
         let wide = Scaled { sums: self.sums.cast(DType::I32), ..self };
-        Some(wide).filter(|_| is_linear && most < 1 << 30)?.moved(op)
+        Some(wide).filter(|_| is_linear && bound < 1 << 30)?.moved(op)
     }
 
     fn then(self, kind: Binary, constant: Expr<'b>) -> Option<Scaled<'b>> {
@@ -185,9 +185,9 @@ impl<'b> Scaled<'b> {
         let low = self.limits.0.max(least as f64 - zero);
         let high = self.limits.1.min(greatest as f64 - zero);
         let bias = (self.offset / self.scale).round();
-        let within = |x: Expr, most: f64| {
+        let within = |x: Expr, limit: f64| {
             x.as_constant()
-                .is_some_and(|values| values.scalars().all(|value| value.as_f64().abs() <= most))
+                .is_some_and(|values| values.scalars().all(|value| value.as_f64().abs() <= limit))
         };
         let fits = (f64::from(i16::MIN)..=0.0).contains(&low)
             && (0.0..=f64::from(i16::MAX)).contains(&high)

@@ -165,7 +165,8 @@ impl Constant {
         self.elements * self.dtype().size()
     }
 
-    /// [`Constant::pack`], in runs if it may be too large to hold twice. An empty constant has none.
+    /// [`Constant::pack`], in runs if it may be too large to hold twice. An empty constant has
+    /// none.
     pub(crate) fn runs(&self) -> Box<dyn Iterator<Item = Cow<'_, [u8]>> + '_> {
         match &self.source {
             Source::Strips(strips) => Box::new(strips.pack().map(Cow::from)),

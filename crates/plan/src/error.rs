@@ -1,7 +1,10 @@
 //! Why a graph has no plan.
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot compile {what}{}", if node.is_empty() { String::new() } else { format!(", at {node}") })]
+#[error(
+    "cannot compile {what}{}",
+    if node.is_empty() { String::new() } else { format!(", at {node}") }
+)]
 pub struct Error {
     node: String,
     what: String,

@@ -122,7 +122,8 @@ fn report(footprint: &Footprint) -> io::Result<()> {
     writeln!(
         io::stdout(),
         "flash    {flash} bytes of constants, and the code\n\
-         RAM      {ram} bytes (context {context}, inputs {inputs}, outputs {outputs}), and the stack\n\
+         RAM      {ram} bytes (context {context}, inputs {inputs}, outputs {outputs}), \
+         and the stack\n\
          floats   {}\n\
          doubles  {}",
         users(float_layers),

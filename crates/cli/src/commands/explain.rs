@@ -218,9 +218,13 @@ impl<'a> Account<'a> {
                 Decision::Choice { subject, ways, chosen, why, .. } => {
                     let cycles: Value =
                         ways.iter().map(|way| (&way.name, way.cycles.round())).collect();
-                    choices.push(
-                        json!({ "nodes": nodes, "subject": subject, "chosen": chosen, "why": why, "cycles": cycles }),
-                    );
+                    choices.push(json!({
+                        "nodes": nodes,
+                        "subject": subject,
+                        "chosen": chosen,
+                        "why": why,
+                        "cycles": cycles,
+                    }));
                 }
             }
         }

@@ -86,7 +86,8 @@ impl Generate {
     fn converse(&self, model: &mut LanguageModel, mut messages: Vec<Message>) -> Result<()> {
         anyhow::ensure!(
             model.tokenizer.has_template(),
-            "the model has no chat template, so it cannot hold a conversation; give it a text to continue with --prompt"
+            "the model has no chat template, so it cannot hold a conversation; \
+             give it a text to continue with --prompt"
         );
         let invite = || {
             if std::io::stdin().is_terminal() {
@@ -131,8 +132,14 @@ impl Generate {
         };
         let rate = |timing: Timing| timing.tokens as f64 / timing.time.as_secs_f64().max(1e-9);
         if self.json {
-            let speed = |timing: Timing| json!({ "tokens": timing.tokens, "tokens_per_second": rate(timing) });
-            let report = json!({ "text": text, "prompt": speed(reply.prompt), "generation": speed(reply.generation) });
+            let speed = |timing: Timing| {
+                json!({
+                    "tokens": timing.tokens, "tokens_per_second": rate(timing),
+                })
+            };
+            let report = json!({
+                "text": text, "prompt": speed(reply.prompt), "generation": speed(reply.generation),
+            });
             table::print_json(&report)?;
         } else if reply.prompt.tokens > 0 {
             writeln!(out)?;

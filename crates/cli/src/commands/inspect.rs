@@ -24,9 +24,9 @@ const OPEN_BOUND: i64 = 4093;
 /// Show a model's inputs, outputs, operators, parameters and arithmetic, or a built library's
 /// signature
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  netkiln inspect model.onnx --draw model.svg\n  netkiln inspect libmodel.so"
-)]
+#[command(after_help = "Examples:
+  netkiln inspect model.onnx --draw model.svg
+  netkiln inspect libmodel.so")]
 pub struct Inspect {
     /// Print JSON
     #[arg(long)]

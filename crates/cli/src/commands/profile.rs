@@ -279,7 +279,8 @@ impl Measured {
             "total_ms": self.total_ms,
             "layers": layers,
             "by_layer": by_layer.iter().map(totals::Layer::as_json).collect::<Value>(),
-            "by_operator": totals::by_operator(&by_layer).iter().map(totals::Operator::as_json).collect::<Value>(),
+            "by_operator": totals::by_operator(&by_layer)
+                .iter().map(totals::Operator::as_json).collect::<Value>(),
             "roofline": self.roofline.as_json(),
         })
     }
@@ -302,6 +303,9 @@ impl Measured {
                 "args": { "nodes": node_names(&step.origin), "kernel": step.description },
             }))
         };
-        json!({ "traceEvents": self.spans.iter().filter_map(event).collect::<Value>(), "displayTimeUnit": "ns" })
+        json!({
+            "traceEvents": self.spans.iter().filter_map(event).collect::<Value>(),
+            "displayTimeUnit": "ns",
+        })
     }
 }

@@ -49,7 +49,8 @@ impl Quantize {
         if is_language_model(&self.model.model) {
             ensure!(
                 self.calibration.is_none() && self.skip.is_empty(),
-                "a language model is quantized whole and without samples; choose its width with --weights"
+                "a language model is quantized whole and without samples; \
+                 choose its width with --weights"
             );
             return language::quantize(
                 &self.model.model,

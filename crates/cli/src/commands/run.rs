@@ -58,7 +58,12 @@ fn as_json(&(name, tensor): &(&str, &Tensor)) -> serde_json::Value {
     // JSON has no infinity or NaN, so those stay text.
     let number = |text: String| text.parse().unwrap_or(serde_json::Value::String(text));
     let values: Vec<_> = tensor.view().scalars().map(|value| number(value.to_string())).collect();
-    json!({ "name": name, "dtype": tensor.dtype().numpy_name(), "shape": tensor.shape(), "values": values })
+    json!({
+        "name": name,
+        "dtype": tensor.dtype().numpy_name(),
+        "shape": tensor.shape(),
+        "values": values,
+    })
 }
 
 fn as_row(&(name, tensor): &(&str, &Tensor)) -> Vec<String> {

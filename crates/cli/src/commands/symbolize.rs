@@ -144,7 +144,11 @@ fn demangled(symbol: &str) -> String {
 
 impl Found {
     fn as_json(&self) -> Value {
-        let node = |(layer, operator): &(String, Option<String>)| json!({ "layer": layer, "operator": operator });
+        let node = |(layer, operator): &(String, Option<String>)| {
+            json!({
+                "layer": layer, "operator": operator,
+            })
+        };
         let ((function, offset), (file, line)) =
             (self.function.clone().unzip(), self.line.clone().unzip());
         let (layer, operator) = self.layers.first().cloned().unzip();

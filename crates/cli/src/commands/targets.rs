@@ -29,7 +29,12 @@ impl Targets {
             let entry = |(target, cpus): (&Target, _)| {
                 let extensions = Vec::from_iter(target.extensions());
                 let profiles = Vec::from_iter(target.profiles());
-                json!({ "target": target.triple(), "cpus": cpus, "extensions": extensions, "profiles": profiles })
+                json!({
+                    "target": target.triple(),
+                    "cpus": cpus,
+                    "extensions": extensions,
+                    "profiles": profiles,
+                })
             };
             return Ok(table::print_json(&levels.map(entry).collect())?);
         }

@@ -149,7 +149,8 @@ impl Verify {
         let outputs = theirs.outputs.iter().map(|port| &port.name);
         ensure!(
             graph.outputs.iter().map(|port| &port.name).eq(outputs.clone()),
-            "the library and the model have different outputs; give the model options that it was built with"
+            "the library and the model have different outputs; \
+             give the model options that it was built with"
         );
         // An input whose values decide a shape has become a constant of the model.
         let is_kept =

@@ -72,7 +72,8 @@ fn a_full_disk_leaves_the_old_library() {
     folder.write("libm.so", "the old library");
     let netkiln = env!("CARGO_BIN_EXE_netkiln");
     let script = format!(
-        "trap '' XFSZ; ulimit -f 8; {netkiln} build digits.onnx --dim batch=1 -o libm.so 2>&1 || echo status $?"
+        "trap '' XFSZ; ulimit -f 8; {netkiln} build digits.onnx --dim batch=1 -o libm.so 2>&1 || \
+         echo status $?"
     );
     assert_mentions(&folder.shell(&script), &["libm.so", "status 1"]);
     assert_eq!(folder.read("libm.so"), b"the old library");

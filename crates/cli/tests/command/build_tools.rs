@@ -75,7 +75,10 @@ fn make_and_ninja_build_again_when_any_file_of_a_model_changes() {
 #[test]
 fn a_depfile_has_a_saved_models_variables_or_refuses_a_name() {
     let folder = examples("");
-    folder.shell("cp -R repository/tests/formats/cases/tensorflow-saved-model/model saved; cp digits.onnx 'a;b.onnx'");
+    folder.shell(
+        "cp -R repository/tests/formats/cases/tensorflow-saved-model/model saved; \
+        cp digits.onnx 'a;b.onnx'",
+    );
     folder.netkiln("build saved -o out.o --depfile out.d");
     let files = [
         "saved/saved_model.pb",
@@ -145,6 +148,7 @@ fn the_cpp_class_owns_its_context_and_throws() {
 
 #[test]
 fn the_go_example_reads_a_seven() {
-    let script = "cd go; export GOCACHE=\"$PWD/cache\" GOPROXY=off; go generate; go run . < ../digits/sample.txt";
+    let script = "cd go; export GOCACHE=\"$PWD/cache\" GOPROXY=off; go generate; \
+        go run . < ../digits/sample.txt";
     assert_eq!(with_command(&examples("go"), script), "7\n");
 }

@@ -64,7 +64,8 @@ fn progress_is_shown_on_a_terminal_only() {
         format!("{} build digits.onnx --const image=pipe -o a.o", env!("CARGO_BIN_EXE_netkiln"));
     let seen = "for try in $(seq 600); do grep -qs reading log && break; sleep 0.1; done";
     folder.shell(&format!(
-        "mkfifo pipe; ({seen}; cat sample.npy > pipe) & TERM=xterm script -qefc '{build}' log < /dev/null"
+        "mkfifo pipe; ({seen}; cat sample.npy > pipe) & \
+         TERM=xterm script -qefc '{build}' log < /dev/null"
     ));
     assert_mentions(&folder.shell("cat log"), &["reading the model"]);
     assert_eq!(folder.shell(&format!("(sleep 1; cat sample.npy > pipe) & {build} 2>&1")), "");

@@ -81,7 +81,10 @@ fn external_data_stays_inside_the_folder() {
 #[test]
 fn a_model_and_its_data_may_both_be_links_into_a_cache() {
     let folder = Folder::new();
-    folder.shell("mkdir blobs snapshot; ln -s ../blobs/1 snapshot/model.onnx; ln -s ../blobs/2 snapshot/data");
+    folder.shell(
+        "mkdir blobs snapshot; ln -s ../blobs/1 snapshot/model.onnx; \
+        ln -s ../blobs/2 snapshot/data",
+    );
     folder.write("blobs/1", onnx_with(&[1], onnx::external("data")));
     folder.write("blobs/2", 2.5f32.to_le_bytes());
     assert_mentions(&folder.netkiln("opt snapshot/model.onnx"), &["2.5"]);

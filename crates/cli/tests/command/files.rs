@@ -8,7 +8,10 @@ fn no_command_writes_over_one_of_its_inputs() {
     let folder = Folder::new();
     write_npz(&folder, "in.npz", "image", &folder.read("sample.npy"));
     folder.netkiln("build digits.onnx --dim batch=1 -o m.kiln");
-    folder.shell("ln -s digits.onnx link.onnx; mkdir sub; for name in m.svg m.h m.weights; do cp m.kiln $name; done");
+    folder.shell(
+        "ln -s digits.onnx link.onnx; mkdir sub; for name in m.svg m.h m.weights; \
+        do cp m.kiln $name; done",
+    );
     for (arguments, input) in [
         ("profile digits.onnx --dim batch=1 --seconds 0 --html digits.onnx", "digits.onnx"),
         ("profile link.onnx --dim batch=1 --seconds 0 --trace sub/../digits.onnx", "digits.onnx"),

@@ -159,7 +159,8 @@ fn what_has_no_gradient_is_refused_with_the_path_to_it() {
 #[test]
 fn a_loop_that_no_counter_limits_needs_a_bound() {
     let folder = Folder::new();
-    let model = "kiln 1\ninput %x \"x\": f32[]\n%limit = constant f32[] 100\n%first = lt %x, %limit\n\
+    let model = "kiln 1\ninput %x \"x\": f32[]\n%limit = constant f32[] 100\n\
+        %first = lt %x, %limit\n\
         %y = while %first, %x : f32[] with %now {\n%next = mul %now, %x\n\
         %more = lt %next, %limit\nyield %more, %next\n}\n\
         output \"y\" = %y";
@@ -183,7 +184,8 @@ fn the_example_learns_to_read_mirrored_digits() {
     let example = crate::support::repository().join("examples/finetune");
     let bin = std::path::Path::new(env!("CARGO_BIN_EXE_netkiln")).parent().unwrap().display();
     let said = folder.shell(&format!(
-        "mkdir digits finetune; mv digits.onnx digits; cd finetune; cp {}/* .; PATH={bin}:$PATH make -s run",
+        "mkdir digits finetune; mv digits.onnx digits; cd finetune; cp {}/* .; \
+         PATH={bin}:$PATH make -s run",
         example.display()
     ));
     let accuracy = |label: &str| -> f32 {

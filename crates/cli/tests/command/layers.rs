@@ -70,7 +70,8 @@ fn no_crate_has_a_circle_among_its_modules() {
 fn circles_with(code: &str) -> Vec<Vec<String>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("high")).unwrap();
-    let high = "mod inner; pub use inner::Thing; pub struct Own(crate::low::Part); #[macro_export] macro_rules! m {}";
+    let high = "mod inner; pub use inner::Thing; pub struct Own(crate::low::Part); \
+        #[macro_export] macro_rules! m {}";
     for (file, text) in [
         ("lib.rs", "mod high; mod low; pub use high::Thing as Renamed; pub struct Error;"),
         ("high/mod.rs", high),

@@ -70,7 +70,10 @@ fn awkward_names_give_a_header_that_c_and_cpp_accept() {
     "#;
     folder.write("model.kiln", model);
     folder.netkiln("build model.kiln -o libmobile-net.v2.so");
-    folder.write("use.c", "#include \"mobile_net_v2.h\"\n#include \"mobile_net_v2.h\"\nint main(void) { return 0; }\n");
+    folder.write(
+        "use.c",
+        "#include \"mobile_net_v2.h\"\n".repeat(2) + "int main(void) { return 0; }\n",
+    );
     let flags = "-Wall -Wextra -pedantic -Werror -fsyntax-only";
     folder.shell(&format!("cc -std=c99 {flags} use.c; c++ -std=c++17 {flags} -x c++ use.c"));
     folder

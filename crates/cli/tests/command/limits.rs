@@ -345,7 +345,8 @@ fn strides_and_dilations_are_limited() {
     let (folder, x) = (Folder::new(), "input %x \"x\": f32[1,8,1]\n%w = constant f32[1,1,1] 2");
     let model = |op: &str, stride: i64, dilation: i64| {
         kiln(&format!(
-            "{x}\n%y = {op} %x, %w strides=[{stride}] dilations=[{dilation}] before=[0] after=[0] groups=1"
+            "{x}\n%y = {op} %x, %w strides=[{stride}] dilations=[{dilation}] before=[0] after=[0] \
+             groups=1"
         ))
     };
     folder.assert_builds(model("conv", 1 << 24, 1 << 24), "");

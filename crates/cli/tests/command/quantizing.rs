@@ -114,8 +114,10 @@ fn the_report_shows_a_small_channel_and_the_layer_that_spoils_it() {
 #[test]
 fn a_table_of_embeddings_is_quantized_too() {
     let model = format!(
-        "kiln 1\ninput %i \"i\": i64[1]\n%table = constant f32[4096,16] {}\n%w = constant f32[16,16] {}\n\
-         %e = gather %table, %i axis=0 from \"embed\" \"Gather\"\n%y = matmul %e, %w\noutput \"y\" = %y\n",
+        "kiln 1\ninput %i \"i\": i64[1]\n%table = constant f32[4096,16] {}\n\
+         %w = constant f32[16,16] {}\n\
+         %e = gather %table, %i axis=0 from \"embed\" \"Gather\"\n%y = matmul %e, %w\n\
+         output \"y\" = %y\n",
         scattered(4096 * 16),
         scattered(256)
     );

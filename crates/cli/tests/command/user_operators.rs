@@ -39,9 +39,10 @@ const CALLER: &str = r#"
 
 int32_t netkiln_extern_Scaled(const netkiln_extern_call *call) {
   const netkiln_tensor *x = call->inputs, *y = call->outputs;
-  printf("%s %s %zu %zu %s %zu %d %d\n", call->node, call->attributes, call->input_count, call->output_count, x->dtype,
-         y->rank, (int)y->shape[0], (int)y->shape[2]);
-  for (int i = 0; i < y->shape[0] * y->shape[2]; i++) ((float *)y->data)[i] = ((const float *)x->data)[i] - 10;
+  printf("%s %s %zu %zu %s %zu %d %d\n", call->node, call->attributes, call->input_count,
+         call->output_count, x->dtype, y->rank, (int)y->shape[0], (int)y->shape[2]);
+  for (int i = 0; i < y->shape[0] * y->shape[2]; i++)
+      ((float *)y->data)[i] = ((const float *)x->data)[i] - 10;
   return (*(int *)call->user)++;
 }
 
@@ -138,7 +139,8 @@ fn an_external_operator_is_the_users_c_function() {
     ] {
         folder.netkiln(&format!("build {model} --name m -o {library}"));
         let script = format!(
-            "cc -std=c99 -Wall -Wextra -pedantic -Werror caller.c ./{library} -pthread -Wl,-rpath,. && ./a.out"
+            "cc -std=c99 -Wall -Wextra -pedantic -Werror caller.c ./{library} -pthread \
+             -Wl,-rpath,. && ./a.out"
         );
         assert_eq!(
             folder.shell(&script),

@@ -275,7 +275,8 @@ fn perf_names_the_layers_that_bench_loads() {
     let folder = Folder::new();
     folder.write("net.kiln", stack(3, 600));
     folder.shell(&format!(
-        "TMPDIR=$PWD perf record -o samples -q -N -e cpu-clock:u {NETKILN} bench net.kiln --seconds 0.5"
+        "TMPDIR=$PWD perf record -o samples -q -N -e cpu-clock:u {NETKILN} bench net.kiln \
+         --seconds 0.5"
     ));
     let report = folder.shell("perf report -i samples --stdio --sort symbol");
     assert_mentions(
@@ -288,7 +289,8 @@ fn perf_names_the_layers_that_bench_loads() {
 #[ignore = "it needs other targets' linkers, which `scripts/test --all` installs"]
 fn dwarf_survives_the_linkers_of_other_targets() {
     let folder = Folder::new();
-    let apple = "ld64.lld-19 -arch arm64 -platform_version macos 11 11 -dylib d.o -o d; dsymutil-19 --flat d -o linked";
+    let apple = "ld64.lld-19 -arch arm64 -platform_version macos 11 11 -dylib d.o -o d; \
+        dsymutil-19 --flat d -o linked";
     let arm = "aarch64-linux-gnu-gcc -shared d.o -o linked";
     for (triple, link) in [("aarch64-apple-darwin", apple), ("aarch64-unknown-linux-gnu", arm)] {
         folder.netkiln(&format!(

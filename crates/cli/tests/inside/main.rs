@@ -35,6 +35,7 @@ fn stack(count: usize, rows: usize) -> String {
     };
     let layers: String = (0..count).map(layer).collect();
     format!(
-        "kiln 1\ninput %x0 \"x\": f32[{rows},64]\n%w = constant f32[64,64] 0.01\n{layers}output \"y\" = %x{count}\n"
+        "kiln 1\ninput %x0 \"x\": f32[{rows},64]\n%w = constant f32[64,64] 0.01\n\
+         {layers}output \"y\" = %x{count}\n"
     )
 }

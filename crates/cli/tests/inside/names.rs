@@ -57,7 +57,8 @@ fn in_pictures_and_pages() {
         assert_inert(&text_of(&folder, file));
     }
     // An XML parser finds the name as text, in our SVG and in what Graphviz makes of our DOT.
-    let read = "python3 -c 'import sys, xml.etree.ElementTree as t; print(*t.parse(sys.stdin).getroot().itertext())'";
+    let read = "python3 -c 'import sys, xml.etree.ElementTree as t; \
+        print(*t.parse(sys.stdin).getroot().itertext())'";
     for source in ["cat g.svg", "dot -Tsvg g.dot"] {
         assert_mentions(
             &folder.shell(&format!("{source} | {read}")),

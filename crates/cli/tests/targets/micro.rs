@@ -243,9 +243,11 @@ fn a_float_and_an_int8_model_run_on_cortex_m() {
         let run = || {
             folder.shell(&format!(
                 "arm-none-eabi-gcc {cpu} -O2 {STRICT} -c model.c
-                 arm-none-eabi-gcc {cpu} -O2 micro_caller.c model.o {board}/board.c -T {board}/board.ld \
+                 arm-none-eabi-gcc {cpu} -O2 micro_caller.c model.o {board}/board.c \
+                 -T {board}/board.ld \
                    -nostartfiles --specs=nano.specs -lm -o model.elf
-                 timeout 60 qemu-system-arm -M {machine} -display none -semihosting -kernel model.elf
+                 timeout 60 qemu-system-arm -M {machine} -display none -semihosting \
+                 -kernel model.elf
                  arm-none-eabi-objdump -m armv8.1-m.main -dr model.o"
             ))
         };

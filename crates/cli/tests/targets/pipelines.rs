@@ -63,7 +63,8 @@ fn arm_inner_loops_keep_the_multipliers_busy() {
             );
             let (count, all, percent) = (multiplies.len(), body.len(), 100.0 * share);
             let line = format!(
-                "{count} {instruction} of {all} on {core}: {rate:.1} multiply-adds a cycle, {percent:.0}%"
+                "{count} {instruction} of {all} on {core}: {rate:.1} multiply-adds a cycle, \
+                 {percent:.0}%"
             );
             slow.extend((share < least).then_some(line));
         }

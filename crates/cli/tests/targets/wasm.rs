@@ -78,16 +78,19 @@ fn files_that_are_not_the_models_are_named() {
     folder.netkiln(&format!("{command} -o 100%#1?.wasm"));
     let script = "import { readFileSync } from 'node:fs';
         import { load } from './digits.js';
-        const [code, weights] = ['100%#1?.wasm', 'digits.weights'].map((name) => readFileSync(name));
+        const [code, weights] =
+            ['100%#1?.wasm', 'digits.weights'].map((name) => readFileSync(name));
         const attempt = (...given) => load(...given).then(() => 'loaded', (error) => error.message);
         console.log(await attempt());
         console.log(await attempt(new Response(code), { weights: new Response(weights) }));
         console.log(await attempt(code.subarray(0, 999)));
         console.log(await attempt(code, { weights: weights.subarray(0, 99) }));
-        console.log(await attempt(code, { weights: weights.map((byte, at) => byte + (at === 99)) }));
+        console.log(await attempt(code,
+            { weights: weights.map((byte, at) => byte + (at === 99)) }));
         console.log(await attempt(code, { threads: 0 }));
         console.log(await attempt('tally.wasm'));
-        const dropped = new ReadableStream({ pull: (stream) => stream.error(new Error('dropped')) });
+        const dropped =
+            new ReadableStream({ pull: (stream) => stream.error(new Error('dropped')) });
         console.log(await attempt(code, { weights: new Response(dropped) }));";
     folder.write("main.js", script);
     let printed = folder.shell("node main.js");
@@ -167,7 +170,8 @@ fn every_pixel_of_a_long_line_is_computed() {
         %y = pool %x kind=max size=[400] strides=[1] dilations=[1] before=[0] after=[0]
         output "y" = %y"#;
     let script = "const x = new Float32Array(1500399 * 4).map((_, at) => at);
-        console.log(`${model.run({ x }).y.data.filter((value, at) => value === at + 399 * 4).length}`);";
+        console.log(`${model.run({ x }).y.data
+            .filter((value, at) => value === at + 399 * 4).length}`);";
     assert_eq!(printed(statements, script), "6000000\n");
 }
 
@@ -175,7 +179,8 @@ fn every_pixel_of_a_long_line_is_computed() {
 fn a_model_may_have_more_ports_than_a_function_may_have_parameters() {
     for count in [998, 999] {
         let outputs: String = (0..count).map(|at| format!("output \"y{at}\" = %x\n")).collect();
-        let script = "console.log(Object.values(model.run({ x: Int32Array.of(7) })).map((y) => y.data).join(''));";
+        let script = "const outputs = model.run({ x: Int32Array.of(7) });
+            console.log(Object.values(outputs).map((y) => y.data).join(''));";
         assert_eq!(
             printed(&format!("input %x \"x\": i32[1]\n{outputs}"), script),
             "7".repeat(count) + "\n"

@@ -87,7 +87,8 @@ fn control_flow_guard_lists_the_functions_that_the_system_or_a_host_calls() {
     folder.shell(&format!("{GCC} -c configuration.s"));
     for file in ["tally.obj", "tally.lib"] {
         folder.netkiln(&format!("build tally.kiln --target x86_64-pc-windows-msvc -o {file}"));
-        let flags = "/dll /noentry /machine:x64 /guard:cf /debug:symtab /export:tally_init_with /out:guarded.dll";
+        let flags = "/dll /noentry /machine:x64 /guard:cf /debug:symtab /export:tally_init_with \
+            /out:guarded.dll";
         folder.shell(&format!(
             "lld-link-19 {flags} {file} configuration.o $({GCC} -print-file-name=libkernel32.a)"
         ));

@@ -51,7 +51,8 @@ impl Bochs {
         fs::write(path("configuration"), CONFIGURATION.replace("MODEL", cpu_model)).unwrap();
         let disk = File::create_new(path("disk")).unwrap();
         disk.set_len(DISK_BYTES).unwrap();
-        let script = "exec 2> messages; as firmware.s -o firmware.o; objcopy -O binary -j .text firmware.o firmware
+        let script = "exec 2> messages; as firmware.s -o firmware.o; \
+            objcopy -O binary -j .text firmware.o firmware
                       TERM=vt100 exec bochs -q -f configuration";
         let mut command = Command::new("sh");
         command

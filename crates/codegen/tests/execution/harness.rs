@@ -173,8 +173,9 @@ unsafe fn call_as_windows(function: extern "win64" fn(*mut u8), memory: *mut u8)
     unsafe {
         std::arch::asm!(
             "sub rsp, 32", "call rax", "add rsp, 32", in("rax") function, in("rcx") memory,
-            inout("rsi") r[0], inout("rdi") r[1], inout("xmm6") r[2], inout("xmm7") r[3], inout("xmm8") r[4],
-            inout("xmm9") r[5], inout("xmm10") r[6], inout("xmm11") r[7], inout("xmm12") r[8], inout("xmm13") r[9],
+            inout("rsi") r[0], inout("rdi") r[1], inout("xmm6") r[2], inout("xmm7") r[3],
+            inout("xmm8") r[4], inout("xmm9") r[5], inout("xmm10") r[6], inout("xmm11") r[7],
+            inout("xmm12") r[8], inout("xmm13") r[9],
             inout("xmm14") r[10], inout("xmm15") r[11], clobber_abi("win64"),
         );
     }

@@ -41,7 +41,8 @@ fn block_products() {
     });
 }
 
-/// Each row has the least or the greatest code throughout, and meets inputs that are all 127 levels.
+/// Each row has the least or the greatest code throughout, and meets inputs that are all 127
+/// levels.
 #[test]
 fn the_greatest_sums_do_not_saturate() {
     use BlockFormat::*;

@@ -50,7 +50,10 @@ pub fn as_json(metadata: &Metadata) -> Result<(String, bool)> {
             let merges = metadata.texts(keys::MERGES)?.ok_or_else(|| lacking(keys::MERGES))?;
             let described = json!({
                 "pre_tokenizer": splitting.pre_tokenizer(),
-                "decoder": { "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true },
+                "decoder": {
+                    "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true,
+                    "use_regex": true,
+                },
                 "model": { "type": "BPE", "ignore_merges": splitting.prefers_whole },
             });
             (
@@ -93,7 +96,9 @@ fn sentence_piece(adds_space: bool, unknown: Option<&String>) -> Value {
             "type": "Sequence",
             "normalizers": Vec::from_iter(prepend.into_iter().chain([replace(" ", SPACE)])),
         },
-        "decoder": { "type": "Sequence", "decoders": Vec::from_iter(decoders.into_iter().chain(strip)) },
+        "decoder": {
+            "type": "Sequence", "decoders": Vec::from_iter(decoders.into_iter().chain(strip)),
+        },
         "model": { "type": "BPE", "byte_fallback": true, "fuse_unk": true, "unk_token": unknown },
     })
 }

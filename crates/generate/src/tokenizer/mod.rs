@@ -104,7 +104,10 @@ impl Tokenizer {
     /// one stays text.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
         let template = self.template.as_deref().ok_or_else(|| {
-            refused("the model has no chat template, so it can only continue a text that is given as a prompt")
+            refused(
+                "the model has no chat template, so it can only continue a text that is given \
+                as a prompt",
+            )
         })?;
         let escape = |message: &Message| {
             let (mut rest, mut content) = (message.content.as_str(), String::new());

@@ -75,12 +75,21 @@ impl Splitting {
         let digits =
             self.isolates_digits.then(|| json!({ "type": "Digits", "individual_digits": true }));
         let split = self.pattern.map(|pattern| {
-            json!({ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false })
+            json!({
+                "type": "Split",
+                "pattern": { "Regex": pattern },
+                "behavior": "Isolated",
+                "invert": false,
+            })
         });
         let bytes = json!({
-            "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": self.pattern.is_none(),
+            "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true,
+            "use_regex": self.pattern.is_none(),
         });
-        json!({ "type": "Sequence", "pretokenizers": Vec::from_iter(digits.into_iter().chain(split).chain([bytes])) })
+        json!({
+            "type": "Sequence",
+            "pretokenizers": Vec::from_iter(digits.into_iter().chain(split).chain([bytes])),
+        })
     }
 
     /// The one that a `tokenizer.json` describes, if it has a name.

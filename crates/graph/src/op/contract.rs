@@ -39,7 +39,8 @@ pub(super) fn infer_conv(
         && groups > 0;
     ensure!(
         fits,
-        "{channels} channels in {groups} groups do not fit weights from {group_channels} to {outputs}"
+        "{channels} channels in {groups} groups do not fit weights from {group_channels} to \
+         {outputs}"
     );
     Ok(Type {
         dtype: result_dtype(x, w)?,

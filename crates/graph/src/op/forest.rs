@@ -193,7 +193,8 @@ mod tests {
             "roots=i64[2] {roots} splits=i64[2,4] {splits} leaves=f32[3,1] [1.0, 10.0, 100.0]"
         );
         format!(
-            "kiln 2\ninput %0 \"k\": i32[3,2]\n%1 = forest %0 kind=sum {tables} : f32[3,1]\noutput \"y\" = %1\n"
+            "kiln 2\ninput %0 \"k\": i32[3,2]\n%1 = forest %0 kind=sum {tables} : f32[3,1]\n\
+             output \"y\" = %1\n"
         )
     }
 

@@ -18,14 +18,18 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     assert_eq!(model.run(&[1], 2), Err(Error::Length { input: "ids", expected: 2, given: 1 }));
     assert!(matches!(model.run(&[0; 301], 301), Err(Error::Status { status: 3, .. })));
-    assert!(matches!(model.run(&[4], 1), Err(Error::Status { status: 4, node: Some("lookup"), .. })));
+    assert!(matches!(
+        model.run(&[4], 1),
+        Err(Error::Status { status: 4, node: Some("lookup"), .. })
+    ));
     assert!(matches!(model.restore(&saved[1..]), Err(Error::Status { status: 8, .. })));
     assert!(matches!(tally::Model::new(usize::MAX), Err(Error::Status { status: 1, .. })));
 
     model.reset();
     assert_eq!(model.run(&[], 0)?.total.data[0], 100.0);
     model.restore(&saved)?;
-    assert_eq!(std::thread::spawn(move || model.run(&[3], 1).unwrap().total.data[0]).join().unwrap(), 160.0);
+    let thread = std::thread::spawn(move || model.run(&[3], 1).unwrap().total.data[0]);
+    assert_eq!(thread.join().unwrap(), 160.0);
 
     let mut model = tally::Model::with_max_dims(1, [1])?;
     model.run(&[1], 1)?;

@@ -154,7 +154,10 @@ fn wanted<'m>(model: &'m Model, derivation: &Derivation) -> Result<Vec<Wanted<'m
             )
         })?;
         let param = position(&params, tensor).ok_or_else(|| {
-            invalid!("--wrt names `{tensor}`, which is no input, weight or tensor that the outputs are computed from")
+            invalid!(
+                "--wrt names `{tensor}`, which is no input, \
+                weight or tensor that the outputs are computed from"
+            )
         })?;
         let value = model.graph.params[param];
         for (name, value) in

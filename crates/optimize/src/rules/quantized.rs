@@ -35,7 +35,8 @@ fn dequantized(x: Expr) -> Option<(Expr, f64)> {
 
 pub(super) const HOLD_AS_STEPS: Rule = Rule {
     name: "hold-as-steps",
-    summary: "a zero point that is added and then subtracted goes, and so does a pair that restores a value",
+    summary: "a zero point that is added and then subtracted goes, \
+        and so does a pair that restores a value",
     apply: hold_as_steps,
 };
 

@@ -92,7 +92,11 @@ impl Report {
 
     pub fn as_json(&self) -> Value {
         let (multiply_adds, formula) = self.arithmetic();
-        let entry = |entry: &import::UnsupportedOperator| json!({ "operator": entry.operator, "nodes": entry.nodes });
+        let entry = |entry: &import::UnsupportedOperator| {
+            json!({
+                "operator": entry.operator, "nodes": entry.nodes,
+            })
+        };
         json!({
             "signature": self.signature,
             "operators": self.operators,

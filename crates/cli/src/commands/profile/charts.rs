@@ -148,7 +148,8 @@ impl Measured {
             let [left, top, width, height] =
                 [x(start), HEIGHT - tall(offset + bytes), x(stop - start), tall(bytes)];
             let mark = format!(
-                "<rect x='{left:.2}' y='{top:.2}' width='{width:.2}' height='{height:.2}' fill='{fill}'/>"
+                "<rect x='{left:.2}' y='{top:.2}' width='{width:.2}' height='{height:.2}' \
+                 fill='{fill}'/>"
             );
             marks += &self.link(first, &format!("{bytes} bytes at {offset}"), &mark);
         }
@@ -189,7 +190,8 @@ fn across_tick(x: f64, label: &str) -> String {
 
 fn up_tick(y: f64, label: &str) -> String {
     format!(
-        "<path class='grid' d='M0 {y:.1}H{WIDTH}'/><text class='up' x='-5' y='{:.1}'>{label}</text>\n",
+        "<path class='grid' d='M0 {y:.1}H{WIDTH}'/><text class='up' x='-5' \
+         y='{:.1}'>{label}</text>\n",
         y + 4.0
     )
 }

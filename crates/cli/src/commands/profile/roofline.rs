@@ -70,7 +70,8 @@ fn peak([left, right]: [&str; 2], options: &BuildOptions, threads: usize) -> Res
 fn bandwidth(bytes: usize, options: &BuildOptions, threads: usize) -> Result<f64> {
     let (floats, row) = (bytes / 4, 4096);
     let read = format!(
-        "input %x \"x\": f32[{floats}]\n%a = reshape %x shape=[{}, {row}]\n%y = reduce %a kind=sum axes=[1]",
+        "input %x \"x\": f32[{floats}]\n%a = reshape %x shape=[{}, {row}]\n\
+         %y = reduce %a kind=sum axes=[1]",
         floats / row
     );
     let copy = format!("input %x \"x\": f32[{}]\n%y = neg %x", floats / 2);

@@ -60,8 +60,9 @@ impl<'b> Expr<'b> {
     }
 
     unary_methods! {
-        abs Abs, floor Floor, ceil Ceil, round Round, trunc Trunc, sqrt Sqrt, exp Exp, exp_m1 Expm1, ln Log,
-        ln_1p Log1p, tanh Tanh, erf Erf, sigmoid Sigmoid, sin Sin, cos Cos, atan Atan,
+        abs Abs, floor Floor, ceil Ceil, round Round, trunc Trunc, sqrt Sqrt, exp Exp,
+        exp_m1 Expm1, ln Log, ln_1p Log1p, tanh Tanh, erf Erf, sigmoid Sigmoid, sin Sin, cos Cos,
+        atan Atan,
     }
 
     /// A rank-0 constant of this expression's element type.

@@ -1,5 +1,5 @@
-//! Weights in GGUF's formats. Those that have 32 elements in a block, and begin each with its scale,
-//! may be computed. The others are constants.
+//! Weights in GGUF's formats. Those that have 32 elements in a block, and begin each with its
+//! scale, may be computed. The others are constants.
 
 use netkiln_graph::{BlockFormat, Blocks, DType, Dim, Expr, compose, ensure};
 

@@ -28,8 +28,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// These do to each part of their inputs what they would do to real numbers.
-const LINEAR: &str = "Add AddN AddV2 ConcatV2 ExpandDims GatherV2 Mean Neg Pack Pad Reshape ReverseV2 Slice Split \
-                      SplitV Squeeze StridedSlice Sub Sum Tile Transpose Unpack";
+const LINEAR: &str = "Add AddN AddV2 ConcatV2 ExpandDims GatherV2 Mean Neg Pack Pad Reshape \
+    ReverseV2 Slice Split SplitV Squeeze StridedSlice Sub Sum Tile Transpose Unpack";
 
 fn parts<'b>(n: &Call<'_, 'b>, index: usize) -> Result<[Expr<'b>; 2]> {
     match n.item(index)? {

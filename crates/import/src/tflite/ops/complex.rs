@@ -14,8 +14,8 @@ pub(super) const OPERATORS: &[Row] = &[
 ];
 
 /// These do to each part of their inputs what they would do to real numbers.
-const LINEAR: &str = "ADD CONCATENATION EXPAND_DIMS GATHER NEG PACK PAD RESHAPE REVERSE_V2 SLICE SPLIT SPLIT_V SQUEEZE \
-                      STRIDED_SLICE SUB SUM TILE TRANSPOSE UNPACK";
+const LINEAR: &str = "ADD CONCATENATION EXPAND_DIMS GATHER NEG PACK PAD RESHAPE REVERSE_V2 SLICE \
+    SPLIT SPLIT_V SQUEEZE STRIDED_SLICE SUB SUM TILE TRANSPOSE UNPACK";
 
 fn parts<'b>(n: &Call<'_, 'b>, input: usize) -> Result<[Expr<'b>; 2]> {
     match n.item(input)? {

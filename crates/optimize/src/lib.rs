@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod bytes;
+mod crop;
 mod demand;
 pub mod gradient;
 mod integers;
@@ -75,6 +76,7 @@ pub fn rules() -> Vec<(&'static str, &'static str)> {
             listed.push((rule.name, rule.summary));
         }
     }
+    listed.push(crop::CROP_TO_USE);
     listed
 }
 
@@ -92,5 +94,6 @@ pub fn optimize(mut model: Model, options: &Options) -> Result<(Model, Report)> 
     for pass in rules::PASSES {
         model = rewriter::rebuild(&model, pass, &ledger)?;
     }
+    let model = crop::crop(model, &ledger)?;
     Ok((model, ledger.into_report()))
 }

@@ -9,8 +9,12 @@ const SMALL_BYTES: usize = 1 << 20;
 /// than its operands.
 const WIDENED_BYTES: usize = Encoded::MAX_DECODED_BYTES;
 
-/// The most elements that a reduction reads, or products that a contraction sums, in order to fold.
+/// The most elements that a reduction reads, or products that a convolution sums, in order to fold.
 const MAX_WORK: usize = 1 << 24;
+
+/// A matrix product sums about this many in the time that another op takes for one element. A
+/// model may project a whole table, such as one of relative positions, in each layer.
+const PRODUCTS_PER_ELEMENT: usize = 32;
 
 /// A fold that costs no more than this is shape arithmetic, which a model may need however much
 /// else has folded.
@@ -53,7 +57,13 @@ fn cost(op: &Op, operands: &[&Tensor], ty: &Type, shape: &[usize]) -> Option<usi
         _ => all,
     };
     let work = match op {
-        Op::MatMul | Op::Conv { .. } | Op::ConvTranspose { .. } => {
+        Op::MatMul => {
+            // Both operands are read out in full for each batch.
+            let [.., rows, columns] = *shape else { return None };
+            let products = all.saturating_mul(operands[1].shape()[shape.len() - 2]);
+            products / rows.min(columns).min(PRODUCTS_PER_ELEMENT)
+        }
+        Op::Conv { .. } | Op::ConvTranspose { .. } => {
             let weights = operands[1].len() / shape[shape.len() - 1];
             all.saturating_mul(weights).max(operands[0].len())
         }

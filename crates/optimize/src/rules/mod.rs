@@ -41,6 +41,7 @@ pub(crate) const PASSES: &[&[Rule]] = &[
         movement::FOLD_PAD_INTO_CONV,
         movement::FLATTEN_CONCAT,
         movement::MERGE_SLICES,
+        movement::NARROW_GATHERED,
         encoded::DECODE_IN_CALL,
     ],
 ];

@@ -1,6 +1,6 @@
 //! Pads, slices and concatenations that need not be copies of their own.
 
-use netkiln_graph::{Expr, Op};
+use netkiln_graph::{DType, Expr, Op, Scalar, Tensor};
 
 use crate::site::{Outcome, Rule, Site, Skip, number, producer, require};
 
@@ -84,4 +84,42 @@ fn joined<'b>(first: Expr<'b>, second: Expr<'b>, axis: usize) -> Option<Expr<'b>
     producer(second).filter(|(op, inputs)| *op == continuation && *inputs == source)?;
     size[axis] = &size[axis] + second.dim(axis);
     Some(source[0].apply(Op::Slice { start, step, size }))
+}
+
+pub(super) const NARROW_GATHERED: Rule = Rule {
+    name: "narrow-gathered",
+    summary: "constant indices into a flattened product read only the columns that they reach",
+    apply: narrow_gathered,
+};
+
+/// Attention with relative positions scores a whole table of them, and then picks a few.
+fn narrow_gathered<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
+    let (Op::Gather { axis: 0 }, &[flat, indices]) = (site.op, site.inputs) else {
+        return Err(Skip::NoMatch);
+    };
+    let (Some((Op::Reshape { .. }, from)), 1) = (producer(flat), flat.rank()) else {
+        return Err(Skip::NoMatch);
+    };
+    let (product, Some((Op::MatMul, _))) = (from[0], producer(from[0])) else {
+        return Err(Skip::NoMatch);
+    };
+    let last = product.rank() - 1;
+    let (Some(table), Some(width), Some(count)) =
+        (indices.as_constant(), product.dim(last).as_const(), flat.dim(0).as_const())
+    else {
+        return Err(Skip::NoMatch);
+    };
+    site.require_sole_reader(flat)?;
+    site.require_sole_reader(product)?;
+    let stored = table.without_broadcast();
+    let places = Vec::from_iter(stored.scalars().map(|index| index.as_i64()));
+    require(places.iter().all(|place| (0..count).contains(place)), "an index is out of range")?;
+    let columns = || places.iter().map(|place| place % width);
+    let (first, end) = columns().min().zip(columns().max().map(|x| x + 1)).ok_or(Skip::NoMatch)?;
+    require(end - first < width, "the indices reach the first column and the last")?;
+    let moved = |place: &i64| place / width * (end - first) + place % width - first;
+    let moved = places.iter().map(|place| Scalar::from_i64(DType::I64, moved(place)));
+    let moved = Tensor::from_scalars(DType::I64, stored.shape(), moved).broadcast(table.shape());
+    let narrowed = product.narrow(last, first, end - first).flatten();
+    Ok(narrowed.gather(0, site.pass.builder.constant(moved)))
 }

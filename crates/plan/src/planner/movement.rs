@@ -1,6 +1,6 @@
 //! Ops that move data. Most only change how formulas are indexed.
 
-use netkiln_graph::{Binary, Compare, DType, Dim, Fault, Model, Node, Value};
+use netkiln_graph::{Binary, Compare, DType, Dim, Fault, Model, Node, Tensor, Value};
 
 use super::elementwise::size_formula;
 use super::{Lazy, Planner, unfused};
@@ -46,6 +46,30 @@ fn border(whole: &View, shape: &[Dim], before: &[Dim], inner: &[Dim]) -> Vec<(Ve
         (start[axis], size[axis]) = (before[axis].clone(), inner[axis].clone());
     }
     boxes
+}
+
+/// Constant `indices` as a function of their coordinates, if they are a linear one within
+/// `0..limit`. Frames of a signal and relative positions are, and need no table.
+fn as_linear(indices: &Tensor, limit: i64) -> Option<Affine> {
+    let indices = Some(indices.without_broadcast()).filter(|indices| !indices.is_empty())?;
+    let (shape, mut at) = (indices.shape(), vec![0; indices.shape().len()]);
+    let index = |at: &[usize]| Some(indices.get(at).as_i64()).filter(|x| (0..limit).contains(x));
+    let first = index(&at)?;
+    let stride = |axis: usize| {
+        let next = (0..shape.len()).map(|other| usize::from(other == axis && shape[axis] > 1));
+        Some(index(&Vec::from_iter(next))? - first)
+    };
+    let strides: Vec<i64> = (0..shape.len()).map(stride).collect::<Option<_>>()?;
+    loop {
+        let steps = at.iter().zip(&strides).map(|(&at, &stride)| at as i128 * i128::from(stride));
+        if i128::from(index(&at)? - first) != steps.sum() {
+            return None;
+        }
+        let Some(axis) = (0..at.len()).rfind(|&axis| at[axis] + 1 < shape[axis]) else { break };
+        at[axis] += 1;
+        at[axis + 1..].fill(0);
+    }
+    Some(Affine { offset: dim(first), strides: strides.into_iter().map(dim).collect() })
 }
 
 impl Planner<'_> {
@@ -157,6 +181,19 @@ impl Planner<'_> {
                 || data.anchor.is_some()
                 || data.formula.terms.len() > super::elementwise::MAX_TERMS
         })?;
+        let limit = data.shape[axis].lower_bound();
+        if let Some(index) = self.tensors.get(&node.inputs[1]).and_then(|x| as_linear(x, limit)) {
+            let mut coordinates = Affine::axes(&shape);
+            let index = index.compose(&coordinates[axis..axis + index_rank], shape.len());
+            coordinates.splice(axis..axis + index_rank, [index]);
+            let formula = data.formula.moved(|at| at.compose(&coordinates, shape.len()));
+            return Ok(Lazy {
+                shape,
+                formula,
+                anchor: None,
+                origin: data.origin.merged(&node.origin),
+            });
+        }
         let counts_along =
             data.formula.has(|term| matches!(term, Term::Position(at) if at.varies(axis)));
         let data = if counts_along {

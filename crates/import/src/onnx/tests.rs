@@ -485,8 +485,9 @@ fn a_fourier_transform_is_limited() {
     let file = |points| {
         file(vec![input("x", FLOAT, &format!("1 {points} 1"))], vec![node("y", "DFT", "x", vec![])])
     };
-    assert!(load(&file(8192), |_| ()).is_ok());
-    assert!(refusal(&file(8193), |_| ()).contains("8193 points is above 8192"));
+    assert!(load(&file(1 << 20), |_| ()).is_ok());
+    assert!(load(&file(65537), |_| ()).is_ok());
+    assert!(refusal(&file(1048577), |_| ()).contains("1048577 points is above 1048576"));
 }
 
 /// The elements differ in length, so the loop has to be written out.

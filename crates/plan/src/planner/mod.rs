@@ -404,6 +404,9 @@ impl Planner<'_> {
                 self.define(value, destination);
             }
             _ => {
+                if self.placement.suits_any_order(value) {
+                    self.store_as_loaded(value, 1)?;
+                }
                 let shared = self.placement.is_shared(value);
                 self.stored_if(value, unfused::SHARED, |_| shared)?;
             }

@@ -8,9 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::Planner;
 use super::movement::concat_parts;
-use crate::affine::{Affine, inverse, is};
+use crate::affine::{Affine, inverse, is, upper};
 use crate::buffer::View;
 use crate::error::Result;
+
+/// With this much depth, a strided row takes few enough cache lines.
+const SHORT_DEPTH: usize = 64;
 
 /// The kernels that read a value.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +30,8 @@ pub struct Placement {
     destinations: FxHashMap<Value, View>,
     readers: Vec<Readers>,
     use_counts: Vec<u32>,
+    /// How many of those uses take the value with any strides at full speed.
+    easy_uses: Vec<u32>,
     /// The padded input of each window, by the window's result.
     pub padded: FxHashMap<Value, View>,
 }
@@ -38,6 +43,7 @@ impl Placement {
             destinations: FxHashMap::default(),
             readers,
             use_counts: model.use_counts(),
+            easy_uses: vec![0; model.value_count()],
             padded: FxHashMap::default(),
         }
     }
@@ -52,6 +58,11 @@ impl Placement {
 
     pub fn is_shared(&self, value: Value) -> bool {
         matches!(self.readers[value.index()], Readers::Several | Readers::Memory)
+    }
+
+    pub fn suits_any_order(&self, value: Value) -> bool {
+        let easy = self.easy_uses[value.index()];
+        easy > 0 && easy == self.use_counts[value.index()]
     }
 
     pub fn is_read_once(&self, value: Value) -> bool {
@@ -69,6 +80,13 @@ impl Placement {
 
     /// Notes which kernels read the inputs of `node`, all of whose users have been seen.
     fn read_inputs(&mut self, node: &Node, model: &Model, producers: &FxHashMap<Value, &Node>) {
+        // A product reads floats of its left operand one by one, from wherever they are.
+        if node.op == Op::MatMul {
+            let left = model.type_of(node.inputs[0]);
+            let is_easy =
+                left.dtype.is_float() && upper(&left.shape[left.rank() - 1]) <= SHORT_DEPTH;
+            self.easy_uses[node.inputs[0].index()] += u32::from(is_easy);
+        }
         // Each reader widens bytes for itself, which costs less than storing them wide.
         if let [output] = node.outputs[..]
             && self.readers[output.index()] == Readers::Several

@@ -67,6 +67,21 @@ fn transform<'b>(n: &Call<'_, 'b>, axis: i64) -> Result<Expr<'b>> {
     Ok(if is_inverse { y / &length } else { y }.move_axis(last, axis).cast(x.dtype()))
 }
 
+/// `[batch, count, length, part]`, from `[batch, samples, part]`. They are gathered in the longest
+/// runs of samples that the frames have in common.
+fn frames<'b>(signal: Expr<'b>, count: &Dim, step: i64, length: &Dim) -> Expr<'b> {
+    let (mut run, mut rest) = (step, length.as_const().filter(|&known| known > 0).unwrap_or(1));
+    while rest > 0 {
+        (run, rest) = (rest, run % rest);
+    }
+    let (b, [batch, parts]) = (signal.builder(), [0, 2].map(|axis| signal.dim(axis)));
+    let [all, each] = [&signal.dim(1), length].map(|samples| samples.floor_div(&run.into()));
+    let shape = [batch.clone(), all.clone(), run.into(), parts.clone()];
+    let runs = signal.narrow(1, 0, all * run).reshape(&shape);
+    let places = (b.iota(count) * (step / run)).unsqueeze(&[1]) + b.iota(each);
+    runs.gather(1, places).reshape(&[batch, count.clone(), length.clone(), parts])
+}
+
 fn short_time_transform<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
     let (b, x, window) = (n.builder, n.input(0)?, n.optional(2)?);
     let step = n.known_int(1, "frame_step")?.filter(|step| (1..=i32::MAX.into()).contains(step));
@@ -76,9 +91,10 @@ fn short_time_transform<'b>(n: &Call<'_, 'b>) -> Result<Expr<'b>> {
         (window, None) => window.map_or(x.dim(1), |window| window.dim(0)),
     };
     b.require_at_most(&length, &x.dim(1), || "the signal is shorter than a frame".to_owned());
-    let starts = b.iota((x.dim(1) - &length).floor_div(&step.into()) + 1) * step;
+    ensure!(x.rank() <= 3, "its signal must have the axes [batch, samples, part]");
+    let count = (x.dim(1) - &length).floor_div(&step.into()) + 1;
     let signal = if x.rank() == 2 { x.unsqueeze(&[2]) } else { x };
-    let frames = signal.widen().gather(1, starts.unsqueeze(&[1]) + b.iota(&length));
+    let frames = frames(signal.widen(), &count, step, &length);
     let (real, imaginary) =
         parts(window.map_or(frames, |window| frames * window.widen().unsqueeze(&[1])))?;
     let sums = fourier_sums(

@@ -26,3 +26,24 @@ func @copy_row(%0: index, %1: index) {
 ";
     assert_eq!(program.to_string(), expected);
 }
+
+/// The second strand shares the first one's `add`, and so waits for it.
+#[test]
+fn strands_take_turns() {
+    let b = Builder::new(8);
+    let base = b.param(Type::Index);
+    let common = b.load(Element::F32, base);
+    b.interleaved(2, |strand| {
+        let address = base + 4 * (strand + 1);
+        let x = b.load(Element::F32, address);
+        b.store(Element::F32, address, x * x * (common + common));
+    });
+    let program = Program { functions: vec![b.finish("scale", None)], ..Program::new(8) };
+    let text = program.to_string();
+    let ops = text.split_whitespace().filter(|word| word.starts_with(['l', 'm', 'a', 's']));
+    assert_eq!(
+        ops.skip(2).collect::<Vec<_>>().join(" "),
+        "load.f32 load.f32 mul mul add mul mul store.f32 store.f32",
+        "{text}"
+    );
+}

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use indexmap::IndexSet;
 use netkiln_graph::{Dim, Origin};
-use netkiln_kernel::{Builder, Element, Global, Machine, Type, Val};
+use netkiln_kernel::{Architecture, Builder, Element, Global, Machine, Type, Val};
 use netkiln_plan::affine::dim;
 use netkiln_plan::{Affine, BufferId, SiteId, View};
 use netkiln_runtime::size;
@@ -21,6 +21,12 @@ pub enum Argument {
     Context,
     /// The text that names a place of failure.
     Site(SiteId),
+}
+
+/// How many vectors go through a long formula together. Each holds about four registers. On Zen 3,
+/// four take a SiLU from 8.9 cycles to 6.7. Where another compiler follows, the order is its own.
+pub fn strands(machine: &Machine) -> usize {
+    if matches!(machine.architecture, Architecture::X86 | Architecture::Arm64) { 4 } else { 1 }
 }
 
 pub struct Frame<'b> {
@@ -52,6 +58,13 @@ impl ArgumentBlock {
 impl<'b> Frame<'b> {
     pub fn lanes(&self) -> usize {
         self.machine.lanes
+    }
+
+    /// Calls `each` on `items`, which are independent, and interleaves their code a few at a time.
+    pub fn in_strands<T, R>(&self, items: &[T], each: impl Fn(&T) -> R) -> Vec<R> {
+        let size = items.len().div_ceil(items.len().div_ceil(strands(self.machine)).max(1)).max(1);
+        let group = |items: &[T]| self.b.interleaved(items.len(), |index| each(&items[index]));
+        items.chunks(size).flat_map(group).collect()
     }
 
     /// Marks the instructions from here on as computing `origin`, and gives the mark from before.

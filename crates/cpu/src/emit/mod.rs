@@ -10,4 +10,4 @@ mod range;
 pub use arithmetic::fits_lane;
 pub use body::{Body, Lanes, Point, varying};
 pub use finite::Finiteness;
-pub use frame::{Argument, ArgumentBlock, Frame};
+pub use frame::{Argument, ArgumentBlock, Frame, strands};

@@ -9,7 +9,7 @@ use netkiln_plan::{AxisReduction, AxisReductionKind, Formula};
 use super::loops::{Grid, LoopBody, Span, Walk, fold_nest, nest};
 use super::{MIN_LANES, Schedule, Scheduled, sort};
 use crate::emit::arithmetic::{constant, element, held_as, reduce};
-use crate::emit::{Body, Frame, Point, fits_lane};
+use crate::emit::{Body, Frame, Point, fits_lane, strands};
 use crate::kernel::{Kernel, Work};
 
 /// Partial results that are kept apart along a pass, so that each addition need not wait for the
@@ -18,6 +18,8 @@ const CHAINS: usize = 4;
 /// A formula that costs this much keeps the units busy by itself, and gains nothing from being
 /// unrolled.
 const LONG_FORMULA: usize = 16;
+/// Rows of so many scores make a tensor that is likely to outgrow the caches.
+const LONG_ROW: usize = 512;
 /// What the passes after the first cost for each element, beside the store.
 const LATER_PASSES: usize = 16;
 
@@ -63,12 +65,12 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let cycles_each =
         (length.saturating_mul(axis_reduction.input.cost() + 1 + passes) / (2 * width)).max(1);
     let across = vectors == Vectors::Across;
-    let together =
-        if across && passes == 0 && axis_reduction.input.cost() + store.cost() < LONG_FORMULA {
-            8
-        } else {
-            1
-        };
+    let is_short = axis_reduction.input.cost() + store.cost() < LONG_FORMULA;
+    let together = match axis_reduction.kind {
+        AxisReductionKind::Reduce(_) if across && is_short => 8,
+        AxisReductionKind::Normalize { .. } if across && !machine.is_micro() => 8,
+        _ => 1,
+    };
     let grid = Grid::filled(
         &shape[..kept],
         machine.tuning.task_cycles / cycles_each,
@@ -146,7 +148,7 @@ impl Schedule for AxisReductions {
                 AxisReductionKind::Cumulative(kind) => pass.accumulate(&rows[0], kind),
                 AxisReductionKind::Softmax => pass.softmax(&rows[0]),
                 AxisReductionKind::Normalize { epsilon, subtract_mean } => {
-                    pass.normalize(&rows[0], epsilon, subtract_mean)
+                    pass.normalize(rows, epsilon, subtract_mean)
                 }
                 AxisReductionKind::ArgSort { descending } => {
                     let (dtype, length) =
@@ -233,10 +235,12 @@ impl<'b> Pass<'_, 'b> {
             chains.min(typical(&self.schedule.shape[self.schedule.shape.len() - 1]).div_ceil(16));
         let partials =
             self.visit(row, chains, &vec![self.identity(kind); chains], &|points, mut partials| {
-                for (point, partial) in points.iter().zip(&mut partials) {
+                let next = self.frame.in_strands(&Vec::from_iter(0..points.len()), |&chain| {
+                    let (point, partial) = (&points[chain], partials[chain]);
                     let count = if self.along() { point.count() } else { None };
-                    *partial = self.frame.first_lanes(count, step(point, *partial), *partial);
-                }
+                    self.frame.first_lanes(count, step(point, partial), partial)
+                });
+                partials[..next.len()].copy_from_slice(&next);
                 partials
             });
         let combine = |x, y| reduce(kind, self.dtype(), x, y);
@@ -248,27 +252,35 @@ impl<'b> Pass<'_, 'b> {
         let step = |point: &Point<'b>, partial| {
             reduce(kind, self.dtype(), partial, self.input.value(point))
         };
-        if let [row] = rows {
-            let total = self.total(
-                row,
-                kind,
-                if self.schedule.axis_reduction.input.cost() < LONG_FORMULA { CHAINS } else { 1 },
-                &step,
-            );
-            return self
-                .store
-                .store(row, Some(if self.along() { total.first_lane() } else { total }));
+        let chains =
+            if self.schedule.axis_reduction.input.cost() < LONG_FORMULA { CHAINS } else { 1 };
+        let totals = self.totals(rows, kind, chains, &|_, point, partial| step(point, partial));
+        for (row, total) in rows.iter().zip(totals) {
+            self.store.store(row, Some(if self.along() { total.first_lane() } else { total }));
         }
+    }
+
+    /// The point of `row` that has the reduced coordinates of `point`.
+    fn beside(&self, row: &Point<'b>, point: &Point<'b>) -> Point<'b> {
         let kept = self.schedule.kept;
-        let totals =
-            self.visit(&rows[0], 1, &vec![self.identity(kind); rows.len()], &|points, partials| {
-                let point = |row: &Point<'b>| Point {
-                    at: [&row.at[..kept], &points[0].at[kept..]].concat(),
-                    ..*row
-                };
-                rows.iter().zip(partials).map(|(row, partial)| step(&point(row), partial)).collect()
-            });
-        rows.iter().zip(totals).for_each(|(row, total)| self.store.store(row, Some(total)));
+        Point { at: [&row.at[..kept], &point.at[kept..]].concat(), ..*row }
+    }
+
+    /// As [`Pass::total`] for each of `rows`, in one pass. `step` is also told the row's number.
+    fn totals(
+        &self,
+        rows: &[Point<'b>],
+        kind: Reduction,
+        chains: usize,
+        step: &dyn Fn(usize, &Point<'b>, Val<'b>) -> Val<'b>,
+    ) -> Vec<Val<'b>> {
+        if let [row] = rows {
+            return vec![self.total(row, kind, chains, &|point, partial| step(0, point, partial))];
+        }
+        self.visit(&rows[0], 1, &vec![self.identity(kind); rows.len()], &|points, partials| {
+            let next = |row: usize| step(row, &self.beside(&rows[row], &points[0]), partials[row]);
+            (0..rows.len()).map(next).collect()
+        })
     }
 
     fn accumulate(&self, row: &Point<'b>, kind: Reduction) {
@@ -285,15 +297,25 @@ impl<'b> Pass<'_, 'b> {
         let pitch = held.size()
             * if self.schedule.vectors == Vectors::Across { self.frame.lanes() } else { 1 };
         let slot = |point: &Point<'b>| self.scratch + point.at[self.schedule.kept] * pitch;
+        let is_long = self.along() && typical(&self.schedule.shape[self.schedule.kept]) >= LONG_ROW;
         // A NaN may be missed here, but its exponential spoils the sum all the same.
         let greatest = self.total(row, Reduction::Max, CHAINS, &|point, partial| {
             partial.max(self.input.value(point))
         });
-        let sum = self.total(row, Reduction::Sum, 2, &|point, partial| {
-            let power = math::exp_nonpositive(self.input.value(point) - greatest);
-            b.store(element(held), slot(point), power);
-            partial + power
-        });
+        let sum = self.total(
+            row,
+            Reduction::Sum,
+            strands(self.frame.machine).max(2),
+            &|point, partial| {
+                let power = math::exp_nonpositive(self.input.value(point) - greatest);
+                b.store(element(held), slot(point), power);
+                // The results' lines arrive while the exponentials keep the units busy.
+                if is_long {
+                    b.prefetch(self.frame.address(self.schedule.store.target(), &point.at));
+                }
+                partial + power
+            },
+        );
         let scale = sum.like(1.0) / sum;
         self.each(row, &|point| {
             let power = match point.lanes {
@@ -305,21 +327,33 @@ impl<'b> Pass<'_, 'b> {
     }
 
     /// Two passes find the variance, which stays accurate when the mean is large.
-    fn normalize(&self, row: &Point<'b>, epsilon: f32, subtract_mean: bool) {
+    fn normalize(&self, rows: &[Point<'b>], epsilon: f32, subtract_mean: bool) {
         let length = self
             .frame
             .size(&count(&self.schedule.shape[self.schedule.kept..]))
             .to(held_as(self.dtype()));
         let length = if self.schedule.vectors == Vectors::None { length } else { length.splat() };
-        let average = |step: Step<'_, 'b>| self.total(row, Reduction::Sum, CHAINS, step) / length;
-        let mean = subtract_mean.then(|| average(&|point, sum| sum + self.input.value(point)));
-        let centred =
-            |point: &Point<'b>| mean.iter().fold(self.input.value(point), |x, &mean| x - mean);
-        let variance = average(&|point, sum| {
-            let x = centred(point);
+        let averages = |step: &dyn Fn(usize, &Point<'b>, Val<'b>) -> Val<'b>| {
+            let sums = self.totals(rows, Reduction::Sum, CHAINS, step);
+            Vec::from_iter(sums.into_iter().map(|sum| sum / length))
+        };
+        let means = subtract_mean.then(|| averages(&|_, point, sum| sum + self.input.value(point)));
+        let centred = |row: usize, point: &Point<'b>| {
+            means.iter().fold(self.input.value(point), |x, means| x - means[row])
+        };
+        let variances = averages(&|row, point, sum| {
+            let x = centred(row, point);
             x.mul_add(x, sum)
         });
-        let scale = variance.like(1.0) / (variance + f64::from(epsilon)).unary(Unary::Sqrt);
-        self.each(row, &|point| self.store.store(point, Some(centred(point) * scale)));
+        let scale = |variance: Val<'b>| {
+            variance.like(1.0) / (variance + f64::from(epsilon)).unary(Unary::Sqrt)
+        };
+        let scales = Vec::from_iter(variances.into_iter().map(scale));
+        self.each(&rows[0], &|first| {
+            self.frame.in_strands(&Vec::from_iter(0..rows.len()), |&row| {
+                let point = if row == 0 { first.clone() } else { self.beside(&rows[row], first) };
+                self.store.store(&point, Some(centred(row, &point) * scales[row]));
+            });
+        });
     }
 }

@@ -9,7 +9,7 @@ use netkiln_plan::affine::{is, typical_count, upper};
 
 use super::loops::{Grid, Walk, nest};
 use super::{MIN_LANES, Schedule, Scheduled};
-use crate::emit::{Body, Frame, Point, fits_lane, varying};
+use crate::emit::{Body, Frame, Point, fits_lane, strands, varying};
 use crate::kernel::{Kernel, Work};
 
 /// A transposing block is this long on each side, so that the lines of both sides stay in the first
@@ -19,6 +19,8 @@ const TRANSPOSE_BLOCK: usize = 64;
 const FAR_STRIDE: i64 = 16;
 /// A formula that costs at most this is so short that its loop is unrolled.
 const SHORT_FORMULA: usize = 4;
+/// A formula of such a cost is likely one function, whose steps each wait for the one before.
+const CHAINED_FORMULA: std::ops::Range<usize> = 16..40;
 const UNROLL: usize = 4;
 /// With this many terms, vectors pay even though the 64-bit ones among them go lane by lane.
 const MANY_TERMS: usize = 12;
@@ -28,6 +30,7 @@ pub struct Map {
     grid: Grid,
     vectors: bool,
     unroll: usize,
+    has_strands: bool,
 }
 
 pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
@@ -45,7 +48,12 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let vectors = suits_vectors(&kernel, last);
     let width = if vectors { machine.lanes } else { 1 };
     let cost = kernel.store.cost();
-    let unroll = if vectors && cost <= SHORT_FORMULA { UNROLL } else { 1 };
+    let has_strands = vectors && !ordered && CHAINED_FORMULA.contains(&cost);
+    let unroll = match vectors && cost <= SHORT_FORMULA {
+        true => UNROLL,
+        false if has_strands => strands(machine),
+        false => 1,
+    };
     let mut grid =
         Grid::filled(&kernel.shape, machine.tuning.task_cycles * 2 * width / cost, width * unroll);
     if ordered {
@@ -55,7 +63,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
         grid.blocks[across] = grid.blocks[across].max(TRANSPOSE_BLOCK);
     }
     let cycles = typical_count(&kernel.shape).div_ceil(width).saturating_mul(cost) / 2;
-    Scheduled::new(grid.tasks(), cycles, Map { kernel, grid, vectors, unroll })
+    Scheduled::new(grid.tasks(), cycles, Map { kernel, grid, vectors, unroll, has_strands })
 }
 
 /// Whether vectors along `axis` beat scalars: they do unless the lanes would be taken one by one
@@ -100,7 +108,9 @@ impl Schedule for Map {
             let from = Point::scalar([outer, &[block[axis].start]].concat());
             let body = Body::new(frame, &self.kernel.store).hoist(&from.at, axis);
             walk.each(frame, (&from, block[axis]), &|points| {
-                points.iter().for_each(|point| body.store(point, None))
+                for together in points.chunks(if self.has_strands { points.len() } else { 1 }) {
+                    frame.in_strands(together, |point| body.store(point, None));
+                }
             });
         });
     }

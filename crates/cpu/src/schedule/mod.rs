@@ -18,7 +18,7 @@ use netkiln_plan::affine::typical;
 use netkiln_plan::{BlockStrips, View, Whole};
 
 pub use self::loops::unravel;
-use crate::emit::{Frame, Point};
+use crate::emit::{Frame, Point, strands};
 use crate::kernel::{Kernel, Work};
 
 /// Along a shorter axis, scalars beat a vector that is mostly empty.
@@ -115,34 +115,37 @@ fn in_strips<'b>(
     frame.address(packed, &point.with(axis, column - within).at) + within * group_bytes
 }
 
-/// Takes a tile of results through a kernel's formula, given the way to do so for one row of them.
+/// Takes a tile of results through a kernel's formula, given the way to do so for the one at a row
+/// and a column.
 ///
 /// A long formula would spill the tile anyway, so then the tile goes to the stack, and the formula
-/// is emitted for one row, in a loop.
+/// is emitted for a few rows, in a loop.
 fn finish_tile<'b>(
     frame: &Frame<'b>,
     cost: usize,
     tile: &[Val<'b>],
     width: usize,
-    row: &dyn Fn(Val<'b>, &[Val<'b>]),
+    finish: &dyn Fn(Val<'b>, usize, Val<'b>),
 ) {
     const LONG_FORMULA: usize = 12;
-    let (b, bytes) = (frame.b, frame.machine.vector_bytes());
-    if cost < LONG_FORMULA || tile.len() == width {
-        return tile
-            .chunks(width)
-            .enumerate()
-            .for_each(|(index, results)| row(b.index(index), results));
+    let (b, bytes, height) = (frame.b, frame.machine.vector_bytes(), tile.len() / width);
+    if cost < LONG_FORMULA || height == 1 {
+        let each = |(at, &result)| finish(b.index(at / width), at % width, result);
+        return tile.iter().enumerate().for_each(each);
     }
     let element = if tile[0].ty().is_float() { Element::F32 } else { Element::I32 };
     let saved = b.stack(tile.len() * bytes);
     tile.iter()
         .enumerate()
         .for_each(|(index, &result)| b.store(element, saved + index * bytes, result));
-    b.each((0, tile.len() / width, 1), |index| {
-        let result = |column: usize| {
-            b.load_vector(element, saved + index * (width * bytes) + column * bytes, None)
-        };
-        row(index, &(0..width).map(result).collect::<Vec<_>>());
-    });
+    let rows = |first: Val<'b>, count: usize| {
+        frame.in_strands(&Vec::from_iter(0..count * width), |&at| {
+            let result = b.load_vector(element, saved + first * (width * bytes) + at * bytes, None);
+            finish(first + at / width, at % width, result)
+        });
+    };
+    let together = (strands(frame.machine) / width).max(1);
+    let whole = height - height % together;
+    b.each((0, whole, together), |first| rows(first, together));
+    rows(b.index(whole), height - whole);
 }

@@ -158,8 +158,8 @@ impl Windows {
             }),
         };
         let body = Body::new(frame, &self.store);
-        finish_tile(frame, self.store.cost(), &results, 1, &|pixel, result| {
-            body.store(&point.with(point.at.len() - 2, tile.row(pixel)), Some(result[0]));
+        finish_tile(frame, self.store.cost(), &results, 1, &|pixel, _, result| {
+            body.store(&point.with(point.at.len() - 2, tile.row(pixel)), Some(result));
         });
     }
 

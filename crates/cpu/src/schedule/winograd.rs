@@ -98,7 +98,9 @@ impl Transform {
                 };
                 let (body, columns) = (Body::new(frame, store), left(1));
                 b.each((0, left(0), 1), |index| {
-                    for (column, value) in transform_output(&row(index)).into_iter().enumerate() {
+                    let values =
+                        Vec::from_iter(transform_output(&row(index)).into_iter().enumerate());
+                    frame.in_strands(&values, |&(column, value)| {
                         let pixel = Point {
                             at: [&point.at[..], &[index, b.index(column)]].concat(),
                             ..*point
@@ -106,7 +108,7 @@ impl Transform {
                         let exists =
                             if column == 0 { b.index(1).gt(0) } else { columns.gt(column) };
                         b.when(exists, || body.store(&pixel, Some(unscale(value, *tile))));
-                    }
+                    });
                 });
             }
             _ => unreachable!("chosen by its work"),

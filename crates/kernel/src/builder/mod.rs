@@ -2,6 +2,7 @@
 //! arithmetic.
 
 mod fold;
+mod interleave;
 mod val;
 
 use std::cell::RefCell;

@@ -4,6 +4,7 @@ use netkiln_graph::{DType, Dim};
 use netkiln_kernel::Machine;
 use netkiln_plan::affine::{typical, upper};
 
+use crate::bilinear::Scheme;
 use crate::micro_kernel::{Form, MicroKernel};
 
 pub const CACHE_LINE: usize = 64;
@@ -172,8 +173,34 @@ impl Tiles<'_> {
     }
 }
 
-/// A dense 3×3 convolution with stride one.
+/// With fewer channels on either side, a convolution's transforms cost more than its products.
+pub const MIN_CHANNELS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filter {
+    /// 3×3, with stride one.
+    Square,
+    Line(Line),
+}
+
+/// A filter along the width alone. It has a stride or a dilation, and not both.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Line {
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+}
+
+impl Line {
+    /// And its number of groups. With a stride, it is for the taps that are a stride apart.
+    pub fn scheme(self, tile: usize) -> Option<(Scheme, usize)> {
+        Scheme::for_filter(tile, self.taps.div_ceil(self.stride))
+    }
+}
+
+/// A dense convolution that Winograd's algorithm can take. The sizes are of its result.
 pub struct Convolution {
+    pub filter: Filter,
     pub images: usize,
     pub height: usize,
     pub width: usize,
@@ -184,11 +211,50 @@ pub struct Convolution {
     pub right: DType,
 }
 
+/// For each point, `lines` products of `rows` by `depth` by `columns`.
+struct Products {
+    rows: usize,
+    lines: usize,
+    points: usize,
+    depth: usize,
+    columns: usize,
+    /// What is transformed for each row and point.
+    inputs: usize,
+}
+
 impl Convolution {
+    /// Whether it has a single tap, so that its tile is for Strassen's algorithm.
+    pub fn is_plain_product(&self) -> bool {
+        matches!(self.filter, Filter::Line(Line { taps: 1, .. }))
+    }
+
     /// Of the weights, taken directly (`None`) or transformed for a Winograd tile.
     pub fn weight_bytes(&self, tile: Option<usize>) -> usize {
         let (direct, transformed) = if self.right.is_float() { (4, 4) } else { (1, 2) };
-        tile.map_or(9 * direct, |tile| (tile + 2).pow(2) * transformed) * self.inputs * self.outputs
+        let Products { points, depth, columns, .. } = self.products(tile);
+        points * depth * columns * if tile.is_some() { transformed } else { direct }
+    }
+
+    fn products(&self, tile: Option<usize>) -> Products {
+        let Convolution { images, height, width, inputs, outputs, .. } = *self;
+        let ((rows, lines), points, depth, parts, phases) = match (self.filter, tile) {
+            (Filter::Square, None) => ((width, height), 1, 9, 1, 1),
+            (Filter::Line(line), None) => ((width, height), 1, line.taps, 1, 1),
+            (Filter::Square, Some(tile)) => {
+                ((width.div_ceil(tile), height.div_ceil(tile)), (tile + 2).pow(2), 1, 1, 1)
+            }
+            (Filter::Line(line), Some(tile)) => {
+                let (scheme, groups) = line.scheme(tile).expect("only such tiles are tried");
+                let rows = width.div_ceil(tile * line.dilation) * line.dilation;
+                ((rows, height), scheme.points(), groups * line.stride, scheme.parts(), line.stride)
+            }
+        };
+        let lines = lines.saturating_mul(images);
+        // Transformed tiles lie evenly, so all of them are one run of rows.
+        let (rows, lines) =
+            if tile.is_some() { (rows.saturating_mul(lines), 1) } else { (rows, lines) };
+        let (inputs, columns) = (inputs / parts, outputs / parts);
+        Products { rows, lines, points, depth: depth * inputs, columns, inputs: inputs * phases }
     }
 
     pub fn cycles(&self, tile: Option<usize>, machine: &Machine) -> f64 {
@@ -196,28 +262,26 @@ impl Convolution {
             Some(_) if self.right.is_integer() => (DType::I16, DType::I16),
             _ => (self.left, self.right),
         };
-        let product = |rows: usize, depth: usize, times: usize| {
-            let ways = MicroKernel::matching(machine, left, right).flat_map(|micro_kernel| {
-                let tiles = Tiles { machine, micro_kernel };
-                let widths = tiles.widths(&self.outputs.into(), None).into_iter();
-                widths.map(move |vectors| tiles.cycles([rows, self.outputs, depth], vectors))
-            });
-            // With no micro-kernel, a reduction takes about a cycle for each product.
-            let arithmetic =
-                ways.fold(rows as f64 * (self.outputs * depth) as f64, f64::min) * times as f64;
-            let memory = self.weight_bytes(tile) as f64 / machine.tuning.memory_bytes;
-            // Prefetching hides most of the lesser behind the greater.
-            arithmetic.max(memory) + 0.3 * arithmetic.min(memory)
+        let Products { rows, lines, points, depth, columns, inputs } = self.products(tile);
+        let ways = MicroKernel::matching(machine, left, right).flat_map(|micro_kernel| {
+            let tiles = Tiles { machine, micro_kernel };
+            let widths = tiles.widths(&columns.into(), None).into_iter();
+            widths.map(move |vectors| tiles.cycles([rows, columns, depth], vectors))
+        });
+        // With no micro-kernel, a reduction takes about a cycle for each product.
+        let each = ways.fold(rows as f64 * (columns * depth) as f64, f64::min);
+        let arithmetic = each * lines as f64 * points as f64;
+        let memory = self.weight_bytes(tile) as f64 / machine.tuning.memory_bytes;
+        // Each point of each vector is transformed along each axis, stored, and loaded again.
+        let vector_cycles = match self.filter {
+            _ if tile.is_none() => 0.0,
+            Filter::Square => 4.5,
+            Filter::Line(_) => 3.0,
         };
-        let Some(tile) = tile else {
-            return product(self.width, 9 * self.inputs, self.images.saturating_mul(self.height));
-        };
-        let count =
-            self.images.saturating_mul(self.height.div_ceil(tile) * self.width.div_ceil(tile));
-        let points = (tile + 2).pow(2);
-        let vectors = self.inputs.div_ceil(machine.lanes) + self.outputs.div_ceil(machine.lanes);
-        // Each point of each vector is transformed along two axes, stored, and loaded again.
-        product(count, self.inputs, points) + count as f64 * (points * vectors) as f64 * 4.5
+        let vectors = inputs.div_ceil(machine.lanes) + columns.div_ceil(machine.lanes);
+        let transforms = rows as f64 * (points * vectors) as f64 * vector_cycles;
+        // Prefetching hides most of the lesser behind the greater.
+        arithmetic.max(memory) + 0.3 * arithmetic.min(memory) + transforms
     }
 }
 

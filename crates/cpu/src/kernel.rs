@@ -8,6 +8,7 @@ use netkiln_plan::{
     Task, Term, View, Whole,
 };
 
+use crate::bilinear::Scheme;
 use crate::micro_kernel::MicroKernel;
 
 #[derive(Clone, Debug)]
@@ -50,6 +51,11 @@ pub enum Work {
     /// The way back. Its formula has two more axes than its shape, at the end: the row and column
     /// within the tile.
     WinogradOutput(TileTransform),
+    /// From its input, at each tile's first pixel, to the tile's points.
+    LineInput(LineTransform),
+    /// The way back. Its formula has two more axes than its shape, at the end: the pixel within the
+    /// tile, and the part of the channels.
+    LineOutput(LineTransform),
 }
 
 /// A product in register tiles. The kernel's last axis holds the columns.
@@ -112,6 +118,23 @@ pub struct TileTransform {
     pub pixel_pitch: [Dim; 2],
     /// The rows and columns of the convolution's result. The last tiles may pass them.
     pub size: [Dim; 2],
+}
+
+/// One side of a [`Scheme`] for tiles along one axis. The kernel's last axis is one part of the
+/// channels.
+#[derive(Clone, Debug)]
+pub struct LineTransform {
+    pub input: View,
+    pub scheme: Scheme,
+    /// From one of a tile's points to the next, in elements.
+    pub point_pitch: Dim,
+    /// From one pixel to the next, in the product's input.
+    pub pixel_pitch: usize,
+    /// The pixels from one of a tile's to its next.
+    pub step: usize,
+    /// The pixels from a tile's first to the last that exists, unless every tile is whole. It may
+    /// be negative.
+    pub room: Option<Affine>,
 }
 
 impl Job {
@@ -206,6 +229,8 @@ impl Task for Kernel {
                 add(Role::Right, &filters.view);
             }
             Work::Window(Window { input, .. })
+            | Work::LineInput(LineTransform { input, .. })
+            | Work::LineOutput(LineTransform { input, .. })
             | Work::WinogradInput(TileTransform { input, .. })
             | Work::WinogradOutput(TileTransform { input, .. }) => add(Role::Input, input),
         }
@@ -232,7 +257,8 @@ impl Task for Kernel {
             _ => true,
         };
         let misfit = !fits || !self.operands().iter().all(is_over_shape);
-        let store_rank = if matches!(self.work, Work::WinogradOutput(_)) { rank + 2 } else { rank };
+        let stores_tiles = matches!(self.work, Work::WinogradOutput(_) | Work::LineOutput(_));
+        let store_rank = if stores_tiles { rank + 2 } else { rank };
         let fault = misfit.then(|| format!("the operands of a {} do not fit it", self.kind()));
         fault.or_else(|| {
             self.store.store_fault(store_rank, !matches!(self.work, Work::Map | Work::Scatter))
@@ -252,6 +278,8 @@ impl Work {
                 vec![input, &mut filters.view]
             }
             Work::Window(Window { input, .. })
+            | Work::LineInput(LineTransform { input, .. })
+            | Work::LineOutput(LineTransform { input, .. })
             | Work::WinogradInput(TileTransform { input, .. })
             | Work::WinogradOutput(TileTransform { input, .. }) => vec![input],
         }
@@ -274,6 +302,8 @@ impl Kernel {
             Work::Whole(whole, _) => whole.name().to_owned(),
             Work::WinogradInput(transform) => format!("winograd{}-input", transform.tile),
             Work::WinogradOutput(transform) => format!("winograd{}-output", transform.tile),
+            Work::LineInput(transform) => format!("{}-input", transform.scheme.name()),
+            Work::LineOutput(transform) => format!("{}-output", transform.scheme.name()),
         }
     }
 
@@ -289,6 +319,9 @@ impl Kernel {
     pub fn affines_mut(&mut self) -> Vec<&mut Affine> {
         let of_work: Vec<&mut Affine> = match &mut self.work {
             Work::AxisReduction(axis_reduction) => axis_reduction.input.affines_mut().collect(),
+            Work::LineInput(transform) | Work::LineOutput(transform) => {
+                transform.room.iter_mut().chain([&mut transform.input.at]).collect()
+            }
             work => work.views_mut().into_iter().map(|view| &mut view.at).collect(),
         };
         self.store.affines_mut().chain(of_work).collect()
@@ -322,7 +355,12 @@ impl Kernel {
             | (Work::WinogradOutput(transform), Role::Input) => {
                 axes.push(((transform.tile + 2).pow(2).into(), transform.point_pitch.clone()));
             }
+            (Work::LineInput(transform), Role::Target)
+            | (Work::LineOutput(transform), Role::Input) => {
+                axes.push((transform.scheme.points().into(), transform.point_pitch.clone()));
+            }
             (Work::WinogradInput(_) | Work::WinogradOutput(_) | Work::Scatter, _)
+            | (Work::LineInput(_) | Work::LineOutput(_), _)
             | (_, Role::Input | Role::Right) => {
                 return None;
             }

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bilinear;
 mod chain;
 mod cost;
 mod emit;

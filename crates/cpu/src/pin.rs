@@ -9,8 +9,10 @@ pub struct PinError(String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
-    /// For a 3×3 convolution: Winograd's algorithm with this tile, or the direct one.
+    /// For a convolution: Winograd's algorithm with this tile, or the direct one.
     Algorithm(Option<usize>),
+    /// For a product by weights: one level of Strassen's algorithm.
+    Strassen,
     /// For a product or a convolution: this many vectors across a panel.
     Panel(usize),
     /// The kernel runs whole, and not block by block with its neighbours.
@@ -19,10 +21,12 @@ pub enum Choice {
     OnGpu(bool),
 }
 
-const CHOICES: [(&str, Choice); 10] = [
+const CHOICES: [(&str, Choice); 12] = [
     ("direct", Choice::Algorithm(None)),
     ("winograd2", Choice::Algorithm(Some(2))),
     ("winograd4", Choice::Algorithm(Some(4))),
+    ("winograd6", Choice::Algorithm(Some(6))),
+    ("strassen", Choice::Strassen),
     ("panel1", Choice::Panel(1)),
     ("panel2", Choice::Panel(2)),
     ("panel3", Choice::Panel(3)),

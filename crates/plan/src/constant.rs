@@ -19,6 +19,8 @@ pub enum Source {
     Encoded(Box<Encoded>),
     /// A dense `[points, points, rest]`.
     Transformed(Box<FilterTransform>),
+    /// Dense planes of `f32`.
+    Combined(Box<Combination>),
     /// Words of `i32`.
     Nodes(Box<NodeTable>),
     /// Bytes.
@@ -37,11 +39,49 @@ pub struct FilterTransform {
     pub divisor: u8,
 }
 
+/// Linear combinations of the equal planes that a constant of `f32` is cut into.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Combination {
+    planes: Constant,
+    /// For each combination, the bits of an `f64` for each plane.
+    factors: Vec<Vec<u64>>,
+}
+
+impl Combination {
+    pub fn new(planes: Constant, factors: &[Vec<f64>]) -> Combination {
+        let bits = |row: &Vec<f64>| row.iter().map(|factor| factor.to_bits()).collect();
+        Combination { planes, factors: factors.iter().map(bits).collect() }
+    }
+
+    fn plane_elements(&self) -> usize {
+        self.planes.elements / self.factors[0].len()
+    }
+
+    /// Each element is rounded once.
+    fn apply(&self) -> Vec<u8> {
+        let (planes, length) = (self.planes.pack(), self.plane_elements());
+        let mut bytes = Vec::with_capacity(self.factors.len() * length * size_of::<f32>());
+        for row in &self.factors {
+            let mut sums = vec![0.0; length];
+            for (&bits, plane) in row.iter().zip(planes.as_chunks().0.chunks(length)) {
+                let factor = f64::from_bits(bits);
+                if factor != 0.0 {
+                    for (sum, &x) in sums.iter_mut().zip(plane) {
+                        *sum += factor * f64::from(f32::from_le_bytes(x));
+                    }
+                }
+            }
+            sums.iter().for_each(|&sum| bytes.extend((sum as f32).to_le_bytes()));
+        }
+        bytes
+    }
+}
+
 impl Source {
     pub fn dtype(&self) -> DType {
         match self {
             Source::Tensor(tensor) => tensor.dtype(),
-            Source::Encoded(_) => DType::F32,
+            Source::Encoded(_) | Source::Combined(_) => DType::F32,
             Source::Transformed(transform) if transform.filters.dtype().is_float() => DType::F32,
             Source::Transformed(_) => DType::I16,
             Source::Nodes(_) => DType::I32,
@@ -56,6 +96,7 @@ impl Source {
             Source::Encoded(weights) => weights.stored_bytes(),
             Source::Strips(strips) => strips.blocks.bytes().len(),
             Source::Transformed(transform) => transform.filters.source.stored_bytes(),
+            Source::Combined(combination) => combination.planes.source.stored_bytes(),
         }
     }
 
@@ -67,6 +108,7 @@ impl Source {
             Source::Transformed(transform) => {
                 transform.filters.elements / 9 * transform.matrix.len().pow(2)
             }
+            Source::Combined(all) => all.factors.len() * all.plane_elements(),
             Source::Nodes(table) => table.words(),
             Source::Strips(strips) => strips.bytes(),
         })
@@ -77,6 +119,7 @@ impl Source {
             Source::Tensor(tensor) => tensor.raw().into(),
             Source::Encoded(weights) => Vec::from(weights.decode().into_raw()).into(),
             Source::Transformed(transform) => transform.apply().into(),
+            Source::Combined(combination) => combination.apply().into(),
             Source::Nodes(table) => table.pack().into(),
             Source::Strips(strips) => strips.pack().flatten().collect(),
         }
@@ -93,6 +136,7 @@ impl Hash for Source {
             Source::Tensor(tensor) => tensor.fingerprint(state),
             Source::Encoded(weights) => weights.hash(state),
             Source::Transformed(transform) => transform.hash(state),
+            Source::Combined(combination) => combination.hash(state),
             Source::Nodes(table) => table.hash(state),
             Source::Strips(strips) => strips.hash(state),
         }

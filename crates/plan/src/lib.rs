@@ -31,7 +31,7 @@ mod whole;
 
 pub use affine::{Affine, own_symbol};
 pub use buffer::{Buffer, BufferId, Buffers, View};
-pub use constant::{Constant, FilterTransform, Piece, Source};
+pub use constant::{Combination, Constant, FilterTransform, Piece, Source};
 pub use decision::{CHEAPEST, Decision, PINNED, Way};
 pub use error::{Error, Result};
 pub use forest::Forest;

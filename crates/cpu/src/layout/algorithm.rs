@@ -2,16 +2,14 @@
 //! for the model.
 
 use indexmap::IndexMap;
-use netkiln_graph::{DType, Dim, Origin};
+use netkiln_graph::Origin;
 use netkiln_kernel::Machine;
-use netkiln_plan::affine::{is, typical, typical_count};
-use netkiln_plan::{
-    Affine, Buffer, Buffers, CHEAPEST, Constant, Decision, Kernel, PINNED, Piece, Way, Work,
-};
+use netkiln_plan::{Buffer, Buffers, CHEAPEST, Constant, Decision, PINNED, Way};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Level;
-use crate::cost::Convolution;
+use super::convolution::DenseConvolution;
+use crate::cost::{Convolution, Filter};
 use crate::options::Options;
 use crate::pin::{self, Choice};
 use crate::winograd::{MAX_INTEGER_INPUT, TILES, integer_limit};
@@ -23,71 +21,15 @@ const GROWTH: f64 = 0.95;
 /// How much more the time of the baseline level counts than that of another.
 const BASELINE_WEIGHT: f64 = 1.5;
 
-/// With fewer channels on either side, the transforms cost more than the products.
-const MIN_CHANNELS: usize = 8;
+/// The cycles that a call must save for each byte that a layer adds. A first touch of the file
+/// costs about this much, 0.1 ms for each MB, so even a single call pays for it.
+const PRICE_OF_BYTE: f64 = 0.3;
 
-/// A product that is a dense 3×3 convolution of stride one, over
-/// `[image, row, column, 1, channel]`.
-pub struct Convolution3x3 {
-    /// As a dense `[3, 3, inputs, outputs]`.
-    pub filters: Constant,
-    pub sizes: Convolution,
-    input_magnitude: u64,
-}
+/// For a filter along one axis.
+const LINE_TILES: [usize; 3] = [2, 4, 6];
 
-impl Convolution3x3 {
-    pub fn of(kernel: &Kernel, buffers: &Buffers) -> Option<Convolution3x3> {
-        let (Work::Product(product), [images, height, width, groups, outputs]) =
-            (&kernel.work, &kernel.shape[..])
-        else {
-            return None;
-        };
-        let (left, right) = (&product.left, &product.right);
-        let filter_shape = [&product.depth[..], std::slice::from_ref(outputs)].concat();
-        let &[3, 3, inputs @ (MIN_CHANNELS..), outputs @ (MIN_CHANNELS..)] =
-            &filter_shape.iter().map(Dim::as_usize).collect::<Option<Vec<_>>>()?[..]
-        else {
-            return None;
-        };
-        let slides = |axis: usize| {
-            is(&kernel.shape[axis], 1) || left.at.strides[axis] == left.at.strides[axis + 4]
-        };
-        let types_suit = matches!(
-            (left.dtype, right.dtype),
-            (DType::F32, DType::F32) | (DType::I16 | DType::I8 | DType::U8, DType::I8)
-        );
-        let is_dense = is(groups, 1)
-            && is(&left.at.strides[7], 1)
-            && (0..4).all(|axis| !right.at.varies(axis));
-        let source = buffers
-            .weights(right)
-            .filter(|_| types_suit && is_dense && slides(1) && slides(2))?
-            .clone();
-        let piece = Piece {
-            from: right.at.permute(&[5, 6, 7, 4]),
-            to: Affine::dense(&filter_shape),
-            shape: filter_shape,
-        };
-        let [images, height, width] = [images, height, width].map(typical);
-        Some(Convolution3x3 {
-            filters: Constant {
-                source,
-                elements: typical_count(&piece.shape),
-                pieces: Some(vec![piece]),
-            },
-            sizes: Convolution {
-                images,
-                height,
-                width,
-                inputs,
-                outputs,
-                left: left.dtype,
-                right: right.dtype,
-            },
-            input_magnitude: product.left_magnitude,
-        })
-    }
-}
+/// So few added bytes need save only something.
+const FREE_BYTES: usize = 256 << 10;
 
 /// Filters that are transformed for a tile.
 #[derive(Clone, Copy)]
@@ -110,7 +52,7 @@ struct Use<'a> {
     level: usize,
     machine: &'a Machine,
     origin: &'a Origin,
-    convolution: Convolution3x3,
+    convolution: DenseConvolution,
 }
 
 /// All the uses of some filters, which take one algorithm.
@@ -125,11 +67,8 @@ struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     fn new(uses: Vec<Use<'a>>, options: &Options) -> Candidate<'a> {
         let tiles = exact_tiles(&uses);
-        let as_algorithm =
-            |choice| if let Choice::Algorithm(tile) = choice { Some(tile) } else { None };
-        let pinned = uses
-            .iter()
-            .find_map(|one| pin::choices(&options.pins, one.origin).find_map(as_algorithm));
+        let pinned =
+            uses.iter().find_map(|one| pinned_tile(&one.convolution.sizes, one.origin, options));
         Candidate {
             chosen: pinned.flatten().filter(|tile| tiles.contains(tile)),
             uses,
@@ -160,9 +99,22 @@ impl<'a> Candidate<'a> {
         self.uses.iter().map(|one| cycles(one) / totals[one.level]).sum()
     }
 
+    /// The bytes that a step up to a larger tile adds, if the time that it saves is worth them.
+    fn worthy_bytes(&self, from: Option<usize>, to: Option<usize>, levels: usize) -> Option<usize> {
+        let added = self.weight_bytes(to).saturating_sub(self.weight_bytes(from));
+        let saved_by = |one: &Use| {
+            let cycles = |tile| one.convolution.sizes.cycles(self.taken(one, tile), one.machine);
+            cycles(from) - cycles(to)
+        };
+        let saved = self.uses.iter().map(saved_by).sum::<f64>() / levels as f64;
+        (added <= FREE_BYTES || saved >= PRICE_OF_BYTE * added as f64).then_some(added)
+    }
+
     fn decision(&self, one: &Use, totals: &[f64], options: &Options) -> Decision {
-        let name = |tile: Option<usize>| {
-            tile.map_or("direct".to_owned(), |tile| format!("winograd{tile}"))
+        let name = |tile: Option<usize>| match tile {
+            None => "direct".to_owned(),
+            Some(_) if one.convolution.sizes.is_plain_product() => "strassen".to_owned(),
+            Some(tile) => format!("winograd{tile}"),
         };
         let way = |tile| Way {
             name: name(tile),
@@ -171,13 +123,18 @@ impl<'a> Candidate<'a> {
         let all = || [None].into_iter().chain(self.tiles.iter().copied().map(Some));
         let (ways, chosen): (Vec<Way>, _) =
             (all().map(way).collect(), way(self.taken(one, self.chosen)));
-        let why = match all().any(|tile| self.share(tile, totals) < self.share(self.chosen, totals))
-        {
+        let faster =
+            || all().filter(|&tile| self.share(tile, totals) < self.share(self.chosen, totals));
+        let is_worthy = |tile| self.worthy_bytes(self.chosen, tile, totals.len()).is_some();
+        let why = match faster().next().is_some() {
             _ if self.pinned.is_some() => PINNED,
             _ if ways.iter().all(|other| other.cycles >= chosen.cycles) => CHEAPEST,
             false => "it costs least over all the levels of CPU, which share the weights",
             true if options.small_weights => {
                 "the faster ones have larger weights, which --optimize size rules out"
+            }
+            true if !faster().any(is_worthy) => {
+                "the faster ones have larger weights, and save too little time for those bytes"
             }
             true => {
                 "the faster ones have larger weights, and the model's budget for those gains more elsewhere"
@@ -193,8 +150,27 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// The tile, or the lack of one, that the last pin which applies asks for.
+fn pinned_tile(sizes: &Convolution, origin: &Origin, options: &Options) -> Option<Option<usize>> {
+    pin::choices(&options.pins, origin).find_map(|choice| {
+        match (choice, sizes.is_plain_product()) {
+            (Choice::Strassen, true) => Some(Some(2)),
+            (Choice::Algorithm(tile @ None), _) | (Choice::Algorithm(tile), false) => Some(tile),
+            _ => None,
+        }
+    })
+}
+
 fn exact_tiles(uses: &[Use]) -> Vec<usize> {
-    let Convolution3x3 { filters, sizes, .. } = &uses[0].convolution;
+    let DenseConvolution { filters, sizes, .. } = &uses[0].convolution;
+    if let Filter::Line(_) = sizes.filter {
+        let suits = |&tile: &usize| {
+            let has_scheme =
+                |filter| matches!(filter, Filter::Line(line) if line.scheme(tile).is_some());
+            uses.iter().all(|one| has_scheme(one.convolution.sizes.filter))
+        };
+        return LINE_TILES.into_iter().filter(suits).collect();
+    }
     let magnitude = uses.iter().map(|one| one.convolution.input_magnitude).max().unwrap_or(0);
     if filters.dtype().is_float() {
         return TILES.to_vec();
@@ -236,7 +212,13 @@ pub fn choose(
     let (mut uses, mut totals) = (IndexMap::<Constant, Vec<Use>>::new(), vec![1.0; levels.len()]);
     for (level, Level { plan, machine }) in levels.iter().enumerate() {
         for (kernel, origin) in plan.tasks() {
-            let Some(convolution) = Convolution3x3::of(kernel, &plan.buffers) else { continue };
+            let Some(convolution) = DenseConvolution::of(kernel, &plan.buffers) else { continue };
+            // Strassen's algorithm mixes rows that may have nothing to do with each other, so only
+            // a pin chooses it.
+            let is_pinned = || pinned_tile(&convolution.sizes, origin, options).flatten().is_some();
+            if convolution.sizes.is_plain_product() && !is_pinned() {
+                continue;
+            }
             totals[level] += convolution.sizes.cycles(None, machine);
             uses.entry(convolution.filters.clone()).or_default().push(Use {
                 level,
@@ -260,12 +242,9 @@ pub fn choose(
         let mut from = None;
         for &tile in &candidate.tiles {
             let saved = candidate.share(from, &totals) - candidate.share(Some(tile), &totals);
-            if saved > 0.0 {
-                let added = candidate
-                    .weight_bytes(Some(tile))
-                    .saturating_sub(candidate.weight_bytes(from))
-                    .max(1);
-                steps.push((saved / added as f64, index, tile));
+            let added = candidate.worthy_bytes(from, Some(tile), levels.len());
+            if let Some(added) = added.filter(|_| saved > 0.0) {
+                steps.push((saved / added.max(1) as f64, index, tile));
                 from = Some(tile);
             }
         }

@@ -5,14 +5,17 @@
 //! product has.
 
 mod algorithm;
+mod convolution;
+mod line;
 
 use netkiln_graph::DType;
 use netkiln_kernel::Machine;
 use netkiln_plan::{Constant, Decision, Plan, Source, Work};
 use rustc_hash::FxHashMap;
 
-pub use self::algorithm::Convolution3x3;
 use self::algorithm::Winograd;
+pub use self::convolution::DenseConvolution;
+pub use self::line::Sliding;
 use crate::cost::Tiles;
 use crate::micro_kernel::{Form, MicroKernel};
 use crate::options::Options;
@@ -110,7 +113,11 @@ impl Layouts {
         self.groups.get(weights).copied()
     }
 
-    pub fn winograd_tile(&self, convolution: &Convolution3x3, machine: &Machine) -> Option<usize> {
+    pub fn winograd_tile(
+        &self,
+        convolution: &DenseConvolution,
+        machine: &Machine,
+    ) -> Option<usize> {
         self.tiles.get(&convolution.filters)?.tile_for(&convolution.sizes, machine)
     }
 }

@@ -1,8 +1,8 @@
 //! The loops that all schedules share: tasks over blocks, and strips of vectors along an axis.
 
 use netkiln_graph::Dim;
-use netkiln_kernel::Val;
-use netkiln_plan::affine::{dim, typical, upper};
+use netkiln_kernel::{Machine, Val};
+use netkiln_plan::affine::{dim, typical, typical_count, upper};
 
 use crate::cost::even_runs;
 use crate::emit::{Frame, Lanes, Point};
@@ -43,6 +43,14 @@ impl Grid {
             room = (room / typical(extent)).max(1);
         }
         Grid { extents: extents.to_vec(), blocks }
+    }
+
+    /// Tasks that do not cut the last axis, each of whose vectors takes `vector_cycles`. Also gives
+    /// the cycles of them all.
+    pub fn of_whole_rows(shape: &[Dim], vector_cycles: usize, machine: &Machine) -> (Grid, usize) {
+        let wanted = machine.tuning.task_cycles / vector_cycles * machine.lanes;
+        let grid = Grid::filled(shape, wanted.max(typical(&shape[shape.len() - 1])), machine.lanes);
+        (grid, typical_count(shape).div_ceil(machine.lanes).saturating_mul(vector_cycles))
     }
 
     fn counts(&self) -> impl DoubleEndedIterator<Item = Dim> {

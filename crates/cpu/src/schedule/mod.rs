@@ -6,6 +6,7 @@ mod axis_reduction;
 mod blocks;
 mod contract;
 mod forest;
+mod line;
 mod loops;
 mod map;
 mod sort;
@@ -64,6 +65,7 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
         Work::Forest(_) => forest::choose,
         Work::Whole(..) => choose_whole,
         Work::WinogradInput(_) | Work::WinogradOutput(_) => winograd::choose,
+        Work::LineInput(_) | Work::LineOutput(_) => line::choose,
     };
     choose(kernel.clone(), machine)
 }

@@ -4,7 +4,6 @@
 use netkiln_graph::Dim;
 use netkiln_kernel::{Element, Machine, Val};
 use netkiln_plan::View;
-use netkiln_plan::affine::{typical, typical_count};
 
 use super::loops::{Grid, Walk, nest};
 use super::{Schedule, Scheduled, outgrows_cache};
@@ -20,13 +19,7 @@ struct Transform {
 
 pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
     const VECTOR_CYCLES: usize = 120;
-    let channels = typical(&kernel.shape[kernel.shape.len() - 1]);
-    let grid = Grid::filled(
-        &kernel.shape,
-        (machine.tuning.task_cycles / VECTOR_CYCLES * machine.lanes).max(channels),
-        machine.lanes,
-    );
-    let cycles = typical_count(&kernel.shape).div_ceil(machine.lanes).saturating_mul(VECTOR_CYCLES);
+    let (grid, cycles) = Grid::of_whole_rows(&kernel.shape, VECTOR_CYCLES, machine);
     Scheduled::new(grid.tasks(), cycles, Transform { kernel, grid })
 }
 

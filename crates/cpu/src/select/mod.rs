@@ -1,6 +1,7 @@
 //! Replaces each kernel of a plan by those that a CPU runs: picks its algorithm and its
 //! micro-kernel, and packs its operands.
 
+mod line;
 mod pack;
 mod product;
 mod window;
@@ -13,8 +14,9 @@ use netkiln_plan::{
     Whole,
 };
 
+use crate::cost::Filter;
 use crate::kernel::{Job, Kernel, Work};
-use crate::layout::{Convolution3x3, Layouts, Level};
+use crate::layout::{DenseConvolution, Layouts, Level};
 use crate::options::Options;
 use product::Product;
 
@@ -51,7 +53,7 @@ pub fn select(
 
 impl Selector<'_> {
     fn kernel(&mut self, kernel: plan::Kernel) -> Result<()> {
-        let convolution = Convolution3x3::of(&kernel, self.buffers);
+        let convolution = DenseConvolution::of(&kernel, self.buffers);
         let winograd = convolution.and_then(|convolution| {
             Some((self.layouts.winograd_tile(&convolution, self.machine)?, convolution))
         });
@@ -65,6 +67,13 @@ impl Selector<'_> {
             plan::Work::Window(window) => Work::Window(self.window(&shape, window)?),
             plan::Work::Product(plan::Product { depth, left, right, .. }) => {
                 return match winograd {
+                    Some((
+                        tile,
+                        DenseConvolution { filters, sizes, sliding: Some(sliding), .. },
+                    )) => {
+                        let Filter::Line(line) = sizes.filter else { unreachable!("it slides") };
+                        self.line((sliding, line), (filters, &sizes), tile, (&shape, &store))
+                    }
                     Some((tile, convolution)) => {
                         self.winograd(convolution, tile, (&shape, &left), &store)
                     }

@@ -8,7 +8,7 @@ use super::Selector;
 use super::product::Product;
 use crate::cost::CACHE_LINE;
 use crate::kernel::{Kernel, TileTransform, Work};
-use crate::layout::Convolution3x3;
+use crate::layout::DenseConvolution;
 use crate::winograd::filter_transform;
 
 impl Selector<'_> {
@@ -16,7 +16,7 @@ impl Selector<'_> {
     /// transform. `input` is the left operand of a product whose result has `shape`.
     pub(super) fn winograd(
         &mut self,
-        Convolution3x3 { filters, sizes, .. }: Convolution3x3,
+        DenseConvolution { filters, sizes, .. }: DenseConvolution,
         tile: usize,
         (shape, input): (&[Dim], &View),
         store: &Formula,
@@ -84,7 +84,7 @@ impl Selector<'_> {
     /// Room for `[tiles.., point, channel]`, and the distance between points. Each has whole
     /// vectors, and an odd number of cache lines, so that a tile's points fall in different sets of
     /// the cache.
-    fn allocate_points(
+    pub(super) fn allocate_points(
         &mut self,
         dtype: DType,
         tiles: &[Dim],

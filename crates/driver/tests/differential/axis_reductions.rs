@@ -61,3 +61,17 @@ fn sorting_is_stable() {
         vec![tensor(p, p.pick(&TYPES), 0).apply(Op::ArgSort { descending: p.one_in(2) })]
     });
 }
+
+#[test]
+fn softmax_of_long_rows() {
+    trials(4, |p| vec![p.input(DType::F32, &[p.size(1..=5), p.size(512..=700)]).softmax(1)]);
+}
+
+/// Several vectors of channels share each pass.
+#[test]
+fn norms_over_time() {
+    trials(10, |p| {
+        let x = p.input(DType::F32, &[p.size(1..=2), p.size(1..=30), p.size(30..=300)]);
+        vec![x.normalize(&[1], 1e-2, p.one_in(2)) * x]
+    });
+}

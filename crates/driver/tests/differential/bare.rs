@@ -9,7 +9,7 @@ use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use netkiln_driver::{BuildOptions, Model, Target, Tensor};
+use netkiln_driver::{Model, Target, Tensor};
 use netkiln_graph as graph;
 
 use bochs::PAGE;
@@ -71,7 +71,7 @@ pub fn library(model: &Model, target: Target) -> Result<Vec<u8>, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("libmodel.so");
     model
-        .build(&path, &BuildOptions::new().target(target).threads(false))
+        .build(&path, &crate::guarded::build_options(target).threads(false))
         .map_err(|error| error.to_string())?;
     Ok(fs::read(path).unwrap())
 }

@@ -162,6 +162,78 @@ fn winograd_convolutions() {
     });
 }
 
+/// Some are images of one row or one column, as converters spell a convolution over time.
+#[test]
+fn winograd_along_one_axis() {
+    trials(120, |p| {
+        p.pin(p.pick(&["winograd2", "winograd4", "winograd4", "winograd6"]));
+        let (taps, inputs, outputs) =
+            (p.number(2..=p.pick(&[3, 5, 14])), p.number(8..=20), p.number(8..=20));
+        let (mut window, mut kernel) = (window(p, 1), vec![taps]);
+        window.dilations[0] = p.pick(&[1, 1, 2, 5]);
+        let reach = (taps - 1) * window.dilations[0];
+        let mut shape =
+            vec![p.size(1..=2), p.size(reach + 1..=reach + p.pick(&[8, 60, 600])), inputs.into()];
+        if p.one_in(4) {
+            let axis = p.number(0..=1);
+            for steps in [&mut window.strides, &mut window.dilations, &mut kernel] {
+                steps.insert(axis, 1);
+            }
+            window.before.insert(axis, Dim::ZERO);
+            window.after.insert(axis, Dim::ZERO);
+            shape.insert(1 + axis, p.size(1..=3));
+        }
+        let x = source(p, DType::F32, &shape);
+        let w = p.constant(DType::F32, &[&kernel[..], &[inputs, outputs]].concat());
+        let is_transposed = reach > 4 && p.one_in(4);
+        let y = if is_transposed { x.conv_transpose(w, window, 1) } else { x.conv(w, window, 1) };
+        vec![epilogue(p, y)]
+    });
+}
+
+/// Here the cost model chooses, and each layer reads the padded result of the one before.
+#[test]
+fn the_residual_blocks_of_a_vocoder() {
+    trials(6, |p| {
+        let channels = p.pick(&[16, 24, 32]);
+        let mut x = p.input(DType::F32, &[1.into(), p.size(300..=900), channels.into()]);
+        for dilation in [1, 3] {
+            let taps = p.pick(&[3, 7, 11]);
+            let ends = vec![Dim::from(taps / 2 * dilation)];
+            let (before, after) = (ends.clone(), ends);
+            let window = Window { dilations: vec![dilation], before, after, ..Window::unit(1) };
+            let w = p.constant(DType::F32, &[taps, channels, channels]) * 0.1;
+            x = x + x.max(x * 0.1).conv(w, window, 1);
+        }
+        vec![x, p.constant(DType::F32, &[50_000])]
+    });
+}
+
+#[test]
+fn strassen_products() {
+    trials(40, |p| {
+        p.pin("strassen");
+        let [inputs, outputs] = [(); 2].map(|()| 2 * p.number(4..=30));
+        let x =
+            source(p, DType::F32, &[p.size(1..=3), p.size(1..=p.pick(&[5, 90])), inputs.into()]);
+        let w = p.constant(DType::F32, &[1, inputs, outputs]);
+        vec![epilogue(p, if p.one_in(3) { x.conv(w, window(p, 1), 1) } else { x.matmul(w) })]
+    });
+}
+
+/// Such operands are computed in the order that their inputs lie in.
+#[test]
+fn a_product_by_rotated_keys() {
+    trials(12, |p| {
+        let shape = [p.size(1..=3), p.size(1..=30), p.size(1..=20)];
+        let input = || p.input(DType::F32, &shape);
+        let order = p.order(3);
+        let rotated = || (input() * input() + input()).transpose(&order);
+        let left = if p.one_in(2) { rotated() } else { input().transpose(&order) };
+        vec![left.matmul(rotated().transpose(&[0, 2, 1]))]
+    });
+}
+
 #[test]
 fn transposed_convolutions() {
     trials(60, |p| {

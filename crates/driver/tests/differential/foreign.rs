@@ -11,13 +11,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use netkiln_driver::{
-    BuildOptions, BuildOptionsExt, Model, SignatureExt, Target, Tensor, TensorExt,
-};
+use netkiln_driver::{BuildOptionsExt, Model, SignatureExt, Target, Tensor, TensorExt};
 use netkiln_graph as graph;
 use netkiln_runtime::STATUS_TEXTS;
 
-use crate::guarded::SEED;
+use crate::guarded::{SEED, build_options};
 use crate::problem::compare;
 use bare::Bochs;
 
@@ -85,7 +83,7 @@ impl Call<'_> {
             self.inputs.iter().map(Tensor::as_bytes).collect::<Vec<_>>().concat(),
         )
         .unwrap();
-        let options = BuildOptions::new().target(self.target.clone());
+        let options = build_options(self.target.clone());
         let options = if SEED.get().is_multiple_of(2) { options.in_least_ram() } else { options };
         self.model.build(folder.join(file), &options).map_err(|error| error.to_string())
     }

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::ops::{Range, RangeInclusive};
 
-use netkiln_driver::{BuildOptions, Target, TargetExt, TensorExt};
+use netkiln_driver::{Target, TargetExt, TensorExt};
 use netkiln_graph::{self as graph, Builder, DType, Dim, Expr, Port, Scalar, Symbol, Tensor, Type};
 use netkiln_optimize as optimize;
 
-use crate::guarded::{Guarded, SEED, Touching};
+use crate::guarded::{Guarded, PINNED, SEED, Touching, build_options};
 
 /// An extent as the graph has it, and as the call has it.
 #[derive(Clone)]
@@ -43,6 +43,11 @@ impl Problem {
 
     pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
         choices[self.number(0..=choices.len() - 1)].clone()
+    }
+
+    /// Overrides the CPU's cost model, wherever `choice` applies.
+    pub fn pin(&self, choice: &'static str) {
+        PINNED.set(Some(choice));
     }
 
     pub fn order(&self, rank: usize) -> Vec<usize> {
@@ -132,6 +137,7 @@ pub fn trials_judged_by(judge: Judge, count: u64, build: impl Fn(&Problem) -> Ve
     let mut failures = Vec::new();
     for seed in seeds(count) {
         SEED.set(seed);
+        PINNED.set(None);
         let problem = Problem {
             b: Builder::new(),
             random: fastrand::Rng::with_seed(seed).into(),
@@ -199,7 +205,7 @@ pub fn judge(model: &graph::Model, inputs: &[Tensor]) -> Result<(), String> {
                 .map_err(|why| format!("{form}: {why}"))?;
             continue;
         }
-        let library = Guarded::build(&model, &BuildOptions::new().target(target))
+        let library = Guarded::build(&model, &build_options(target))
             .map_err(|error| format!("{form}: {error}"))?;
         let actual = library.run(&inputs, 1, Touching::End);
         agrees(&actual, &expected).map_err(|why| format!("{form}: {why}"))?;

@@ -9,8 +9,8 @@ use netkiln_driver::{
     BuildOptions, Device, Extent, Model, ModelOptions, Precision, Target, Tensor, Weights,
 };
 
-use crate::arrays;
 use crate::gradient_arguments::GradientArguments;
+use crate::{arrays, pins};
 
 /// What is proposed for a size that only the user can bound.
 const SUGGESTED_BOUND: i64 = 1024;
@@ -170,10 +170,13 @@ pub struct CodeArguments {
     /// What to favour where the two pull apart
     #[arg(long, value_name = "GOAL", default_value = "speed")]
     optimize: Goal,
-    /// Override the cost model for matching nodes: direct, winograd2, winograd4, panel1 to panel4,
-    /// unchained, cpu or gpu
+    /// Override the cost model for matching nodes: direct, winograd2, winograd4, winograd6,
+    /// strassen, panel1 to panel4, unchained, cpu or gpu
     #[arg(long, value_name = "PATTERN=CHOICE", value_parser = pinned)]
     pin: Vec<(String, String)>,
+    /// Read such pins from a file, which `netkiln tune` writes. Those of --pin come after them
+    #[arg(long, value_name = "FILE")]
+    pins: Vec<PathBuf>,
     #[command(flatten)]
     pub on: DeviceArguments,
 }
@@ -181,12 +184,15 @@ pub struct CodeArguments {
 impl CodeArguments {
     pub fn are_given(&self) -> bool {
         let is_default = (self.on.device, self.on.precision) == Default::default();
-        self.optimize != Goal::Speed || !self.pin.is_empty() || !is_default
+        self.optimize != Goal::Speed || !self.pin.is_empty() || !self.pins.is_empty() || !is_default
     }
 
-    pub fn options(&self) -> BuildOptions {
+    pub fn options(&self) -> netkiln_driver::Result<BuildOptions> {
         let options = self.on.options().optimize_for_size(self.optimize == Goal::Size);
-        self.pin.iter().fold(options, |options, (pattern, choice)| options.pin(pattern, choice))
+        let read: Vec<_> =
+            self.pins.iter().map(|file| pins::read(file)).collect::<Result<_, _>>()?;
+        let all = read.iter().flatten().chain(&self.pin);
+        Ok(all.fold(options, |options, (pattern, choice)| options.pin(pattern, choice)))
     }
 }
 

@@ -70,7 +70,7 @@ impl RunArguments {
     }
 
     pub fn build_options(&self) -> netkiln_driver::Result<BuildOptions> {
-        Ok(self.code.options().target(self.target()?).gpu(self.gpu.number()))
+        Ok(self.code.options()?.target(self.target()?).gpu(self.gpu.number()))
     }
 
     /// Calls `attempt` with the library that is given in place of a model, or else with the model

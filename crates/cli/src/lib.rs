@@ -12,6 +12,7 @@ mod draw;
 mod ending;
 mod gradient_arguments;
 mod inputs;
+mod pins;
 mod progress;
 mod steps;
 mod table;
@@ -32,6 +33,7 @@ enum Command {
     Generate(commands::generate::Generate),
     Bench(commands::bench::Bench),
     Profile(commands::profile::Profile),
+    Tune(commands::tune::Tune),
     Inspect(commands::inspect::Inspect),
     Explain(commands::explain::Explain),
     Verify(commands::verify::Verify),
@@ -67,6 +69,7 @@ impl Command {
             Command::Generate(command) => command.run(compiler),
             Command::Bench(command) => command.run(),
             Command::Profile(command) => command.run(),
+            Command::Tune(command) => command.run(),
             Command::Inspect(command) => command.run(),
             Command::Explain(command) => command.run(),
             Command::Verify(command) => command.run(),

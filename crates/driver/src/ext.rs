@@ -51,6 +51,9 @@ pub trait BuildOptionsExt {
     /// needs.
     fn traced(self) -> Self;
 
+    /// Whether a pin can name this choice.
+    fn can_pin(choice: &str) -> bool;
+
     /// Without what is about one model's nodes.
     fn without_pins(self) -> Self;
 
@@ -64,6 +67,10 @@ pub trait BuildOptionsExt {
 impl BuildOptionsExt for BuildOptions {
     fn traced(self) -> BuildOptions {
         BuildOptions { trace: true, ..self }
+    }
+
+    fn can_pin(choice: &str) -> bool {
+        netkiln_cpu::Pin::new("", choice).is_ok()
     }
 
     fn without_pins(self) -> BuildOptions {

@@ -56,7 +56,7 @@ pub use model::Model;
 pub use model_options::{Extent, Loss, ModelOptions, Optimizer, Weights};
 pub use netkiln_cpu::{StepInfo, Storage};
 pub use netkiln_graph::{DType, Element};
-pub use netkiln_plan::{Decision, Way};
+pub use netkiln_plan::{CHEAPEST, Decision, PINNED, Way};
 pub use output::{replace_file, write_file};
 pub use printable::{is_disruptive, printable};
 pub use shared_weights::SharedWeights;

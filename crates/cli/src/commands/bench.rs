@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
+use netkiln_driver::{Session, Tensor};
 use serde_json::json;
 
 use crate::inputs::{Missing, RunArguments};
@@ -29,11 +30,29 @@ pub struct Timing {
     pub json: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 impl Timing {
+    pub fn lasting(seconds: Duration) -> Timing {
+        Timing { seconds, json: false }
+    }
+
+    /// As [`Timing::repeat`], for calls of a model.
+    pub fn calls(
+        &self,
+        session: &mut Session,
+        inputs: &[Tensor],
+    ) -> netkiln_driver::Result<Vec<f64>> {
+        let lengths = session.state_dims()?;
+        if lengths.is_empty() {
+            return self.repeat(session.prepare(inputs)?);
+        }
+        // A cache would grow with each call, and in the end be full.
+        self.repeat(|| session.rewind(&lengths).and_then(|()| session.prepare(inputs)?()))
+    }
+
     /// The milliseconds of each call after the first, in rising order.
     pub fn repeat(
         &self,
@@ -55,13 +74,7 @@ impl Bench {
     pub fn run(self) -> Result<()> {
         let (device, times) = self.run.with_library(Missing::Invent, |library, inputs| {
             let mut session = library.session(self.run.threads.into())?;
-            let (device, lengths) = (session.device(), session.state_dims()?);
-            if lengths.is_empty() {
-                return Ok((device, self.timing.repeat(session.prepare(inputs)?)?));
-            }
-            // A cache would grow with each call, and in the end be full.
-            let call = || session.rewind(&lengths).and_then(|()| session.prepare(inputs)?());
-            Ok((device, self.timing.repeat(call)?))
+            Ok((session.device(), self.timing.calls(&mut session, inputs)?))
         })?;
         let [least, median, slow] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
         let (calls, threads) = (times.len(), self.run.threads);

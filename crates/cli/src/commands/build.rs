@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use netkiln_driver::{BuildOptions, Footprint, printable, replace_file};
+use netkiln_driver::{BuildOptions, Footprint, Target, printable, replace_file};
 use netkiln_import::{FileRead, track_reads};
 
 use crate::arguments::{CodeArguments, ModelArguments, TargetArguments};
@@ -61,27 +61,33 @@ pub struct Build {
 
 impl Build {
     pub fn run(self) -> Result<()> {
+        let target = self.target.target()?;
+        if self.watch {
+            watch::watch(&self.output, || self.build(&target))
+        }
+        self.build(&target).0
+    }
+
+    fn options(&self, target: &Target) -> Result<BuildOptions> {
         let options = self
             .code
-            .options()
-            .target(self.target.target()?)
+            .options()?
+            .target(target.clone())
             .threads(!self.no_threads)
             .shared_memory(self.shared_memory)
             .debug_info(self.debug_info);
         let options = self.name.iter().fold(options, |options, name| options.name(name));
         let options = self.weights_file.iter().cloned().fold(options, BuildOptions::weights_file);
-        let options = self.max_ram.into_iter().fold(options, BuildOptions::max_ram);
-        if self.watch {
-            watch::watch(&self.output, || self.build(&options))
-        }
-        self.build(&options).0
+        Ok(self.max_ram.into_iter().fold(options, BuildOptions::max_ram))
     }
 
-    fn build(&self, options: &BuildOptions) -> (Result<()>, Vec<FileRead>) {
-        let (model, files) =
-            progress::during("reading the model", || track_reads(|| self.model.load()));
+    fn build(&self, target: &Target) -> (Result<()>, Vec<FileRead>) {
+        let ((model, options), files) = progress::during("reading the model", || {
+            track_reads(|| (self.model.load(), self.options(target)))
+        });
         let write = || {
-            let (model, paths) = (model?, files.iter().map(|file| file.path.as_path()));
+            let (model, options) = (model?, &options?);
+            let paths = files.iter().map(|file| file.path.as_path());
             // The rule goes first: a build tool must never find a new library with an old list.
             if let Some(path) = &self.depfile {
                 replace_file(path, depfile::rule(&self.output, paths)?.as_bytes())?;

@@ -83,7 +83,7 @@ impl Explain {
             .optimize(imported, &optimize::Options { remarks: true, ..Default::default() })?;
         let model = netkiln_driver::Model::from_graph(graph);
         let Explanation { steps, mut decisions } =
-            model.explain(self.target.target()?, &self.code.options())?;
+            model.explain(self.target.target()?, &self.code.options()?)?;
         decisions.dedup();
         let mut seen: std::collections::BTreeSet<&str> =
             steps.iter().flat_map(|step| node_names(&step.origin)).collect();

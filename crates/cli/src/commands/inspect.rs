@@ -105,7 +105,7 @@ impl Inspect {
                 .unwrap_or_else(|| Diagram::of_nodes(model, signature)));
         }
         let Explanation { steps, .. } =
-            self.model.load()?.explain(self.target.target()?, &self.code.options())?;
+            self.model.load()?.explain(self.target.target()?, &self.code.options()?)?;
         Ok(Diagram::of_steps(&steps, signature))
     }
 

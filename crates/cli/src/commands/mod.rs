@@ -14,4 +14,5 @@ pub mod quantize;
 pub mod run;
 pub mod symbolize;
 pub mod targets;
+pub mod tune;
 pub mod verify;

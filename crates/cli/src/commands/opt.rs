@@ -68,7 +68,7 @@ impl Opt {
         let text = netkiln_driver::Model::from_graph(graph).dump(
             stage,
             self.target.target()?,
-            &self.code.options(),
+            &self.code.options()?,
         )?;
         Ok(write!(std::io::stdout().lock(), "{text}")?)
     }

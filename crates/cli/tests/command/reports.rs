@@ -69,6 +69,62 @@ fn a_pin_overrides_the_cost_model() {
 }
 
 #[test]
+fn strassen_is_taken_where_it_is_pinned() {
+    let folder = Folder::new();
+    let model = r#"kiln 1
+        input %x "x": f32[64,32]
+        %w = constant f32[32,32] 0.1
+        %y = matmul %x, %w from "dense" "MatMul"
+        output "y" = %y
+    "#;
+    folder.write("net.kiln", model);
+    assert!(!folder.netkiln("explain net.kiln --pin *=winograd2").contains("strassen"));
+    assert_mentions(
+        &folder.netkiln("explain net.kiln --pin *=strassen"),
+        &["strassen-input", "algorithm of dense: strassen"],
+    );
+}
+
+#[test]
+fn a_larger_packing_must_be_worth_its_bytes() {
+    let folder = Folder::new();
+    let explained = |side: usize| {
+        let model = format!(
+            r#"kiln 1
+            input %x "x": f32[1,{side},{side},256]
+            %w = constant f32[3,3,256,256] 0.1
+            %y = conv %x, %w strides=[1, 1] dilations=[1, 1] before=[1, 1] after=[1, 1] groups=1
+            output "y" = %y"#
+        );
+        folder.write("net.kiln", model);
+        folder.netkiln("explain net.kiln --json --target x86_64-unknown-linux-gnu --cpu x86-64-v3")
+    };
+    let reason = "save too little time for those bytes";
+    assert_mentions(&explained(6), &[reason]);
+    assert!(!explained(28).contains(reason));
+}
+
+#[test]
+fn tune_writes_pins_that_other_commands_read() {
+    let folder = Folder::new();
+    let report = folder.netkiln("tune digits.onnx --dim batch=8 -o digits.pins --seconds 1 --json");
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    assert!(report["tried"].as_u64().unwrap() + report["untried"].as_u64().unwrap() > 0);
+    assert!(folder.read("digits.pins").starts_with(b"# netkiln tune"));
+    folder.netkiln("build digits.onnx --dim batch=8 --pins digits.pins -o d.so --depfile d.d");
+    assert_mentions(&String::from_utf8(folder.read("d.d")).unwrap(), &["digits.pins"]);
+
+    let explain = "explain digits.onnx conv --dim batch=1 --pins own.pins";
+    assert_mentions(&folder.refusal(explain), &["--pins own.pins"]);
+    folder.write("own.pins", "# by hand\n\nco*=panel1\n");
+    assert_mentions(&folder.netkiln(explain), &["panels of 1 vectors"]);
+    let overridden = folder.netkiln(&format!("{explain} --pin conv=panel2"));
+    assert_mentions(&overridden, &["panels of 2 vectors"]);
+    folder.write("own.pins", "conv=panel1\npanel2\n");
+    assert_mentions(&folder.refusal(explain), &["line 2"]);
+}
+
+#[test]
 fn the_manual_lists_the_importers_own_operators() {
     let page = std::fs::read_to_string(repository().join("docs/operators.md")).unwrap();
     assert!(

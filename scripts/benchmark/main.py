@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import json
+import platform
 import statistics
 import subprocess
 import tempfile
@@ -19,14 +20,6 @@ HERE = Path(__file__).parent
 NETKILN = HERE.parents[1] / "target" / "release" / "netkiln"
 PEERS = ["ONNX Runtime", "LiteRT", "OpenVINO"]
 ROUNDS = 5
-
-# A product whose operands stay in the cache, as a measure of what this CPU can do.
-PEAK_MODEL = """kiln 1
-input %x "x": f32[96,256]
-%w = constant f32[256,192] 0.5
-%y = matmul %x, %w
-output "y" = %y
-"""
 
 
 @dataclass
@@ -48,8 +41,10 @@ def netkiln(*arguments: str | Path) -> str:
 
 
 def peak_operations(scratch: Path) -> float:
-    (scratch / "peak.kiln").write_text(PEAK_MODEL)
-    return 2 * 96 * 256 * 192 / float(json.loads(netkiln("bench", scratch / "peak.kiln", "--json"))["min_ms"]) * 1e3
+    """Of one core, from a loop of multiply-adds that owes nothing to Netkiln."""
+    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+    subprocess.run(["cc", "-O2", native, "-ffp-contract=fast", HERE / "peak.c", "-o", scratch / "peak"], check=True)
+    return float(subprocess.check_output([scratch / "peak"]))
 
 
 def race(calls: dict[str, runtimes.Call]) -> dict[str, float]:

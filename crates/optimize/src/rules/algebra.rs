@@ -4,7 +4,8 @@ use netkiln_graph::{Binary, Expr, Op};
 
 use super::weights::constant_product;
 use crate::site::{
-    Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, require, with_constant,
+    Outcome, Rule, Site, Skip, all_elements, constant_last, is_wide_float, number, producer,
+    require, with_constant,
 };
 
 pub(super) const REMOVE_IDENTITY: Rule = Rule {
@@ -116,4 +117,45 @@ fn combined<'b>(
         "a constant is out of range",
     )?;
     Ok(both)
+}
+
+pub(super) const SCALE_PRODUCT: Rule = Rule {
+    name: "scale-product",
+    summary: "the scales of a product's sliced operands, such as attention's, move to its result",
+    apply: scale_product,
+};
+
+/// The kernel that writes a whole tensor cannot scale a slice of it, so each scale would be a pass.
+fn scale_product<'b>(site: &Site<'_, 'b>) -> Outcome<'b> {
+    let (Op::MatMul, &[left, right]) = (site.op, site.inputs) else { return Err(Skip::NoMatch) };
+    let [(left, first), (right, second)] = [scaled_slice(site, left)?, scaled_slice(site, right)?];
+    let is_moderate = |scale: Expr| all_elements(scale, |x| (1e-3..=1e3).contains(&x.abs()));
+    require(is_moderate(first) && is_moderate(second), "the product could be out of range")?;
+    let builder = site.pass.builder;
+    let [left, right] =
+        [left, right].map(|(x, transpose)| transpose.map_or(x, |op| builder.emit(op, &[x])));
+    let scale = first.reshape(&[]) * second.reshape(&[]);
+    Ok(builder.emit(Op::MatMul, &[left, right]) * scale)
+}
+
+/// A slice, the transpose that follows its scale if one does, and that scale.
+type ScaledSlice<'b> = ((Expr<'b>, Option<Op>), Expr<'b>);
+
+fn scaled_slice<'b>(site: &Site<'_, 'b>, operand: Expr<'b>) -> Result<ScaledSlice<'b>, Skip> {
+    let (scaled, transpose) = match producer(operand) {
+        Some((op @ Op::Transpose { .. }, inputs)) => (inputs[0], Some(op)),
+        _ => (operand, None),
+    };
+    let (x, scale) = with_constant(scaled, Binary::Mul).ok_or(Skip::NoMatch)?;
+    let mut source = producer(x);
+    while let Some((Op::Reshape { .. } | Op::Transpose { .. }, inputs)) = source {
+        source = producer(inputs[0]);
+    }
+    let is_slice = matches!(source, Some((Op::Slice { .. }, _)));
+    if !is_slice || !is_wide_float(x) || number(scale).is_none() || x.ty() != scaled.ty() {
+        return Err(Skip::NoMatch);
+    }
+    site.require_sole_reader(operand)?;
+    site.require_sole_reader(scaled)?;
+    Ok(((x, transpose), scale))
 }

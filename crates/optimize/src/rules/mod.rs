@@ -36,6 +36,7 @@ pub(crate) const PASSES: &[&[Rule]] = &[
         transpose::TRANSPOSE_AS_RESHAPE,
         algebra::REMOVE_IDENTITY,
         algebra::COMBINE_CONSTANTS,
+        algebra::SCALE_PRODUCT,
         weights::FOLD_OUTPUT_SCALE,
         weights::FOLD_INPUT_AFFINE,
         movement::FOLD_PAD_INTO_CONV,

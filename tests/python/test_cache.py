@@ -126,7 +126,15 @@ def test_where_it_is_and_when_there_is_none(tmp_path, monkeypatch):
         assert len(list(folder.glob("*.so"))) == builds
 
 
-def test_an_interrupt_does_not_wait_for_the_compiler(tmp_path):
+@pytest.fixture
+def interruptible():
+    """A shell has its background jobs ignore Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_does_not_wait_for_the_compiler(tmp_path, interruptible):
     session, released, ended = netkiln.load(save(tmp_path / "model.onnx", 2)), threading.Event(), threading.Event()
 
     def compile_for_long(*arguments):
@@ -145,7 +153,7 @@ def test_an_interrupt_does_not_wait_for_the_compiler(tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["reading", "building"])
-def test_an_interrupt_stops_the_compiler(tmp_path, stage):
+def test_an_interrupt_stops_the_compiler(tmp_path, interruptible, stage):
     path, read, raised, ended = (
         save(tmp_path / "model.onnx", 2),
         netkiln._native.Model,

@@ -125,7 +125,9 @@ pub fn class(name: &str, signature: &Signature) -> String {
 /// Lines for a block comment, in which no text can end it, open another or join two lines.
 fn comment_lines(lines: impl IntoIterator<Item = String>) -> String {
     let safe = |line: String| {
-        let escape = |c: char| if c == '"' { c.to_string() } else { c.escape_debug().to_string() };
+        let escape = |c: char| {
+            if matches!(c, '"' | '\'') { c.to_string() } else { c.escape_debug().to_string() }
+        };
         line.chars()
             .map(escape)
             .collect::<String>()

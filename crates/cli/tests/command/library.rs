@@ -80,6 +80,6 @@ fn awkward_names_give_a_header_that_c_and_cpp_accept() {
         .shell(&format!("echo '#include \"mobile_net_v2.hpp\"' | c++ -std=c++17 {flags} -x c++ -"));
     assert_mentions(
         &String::from_utf8(folder.read("mobile_net_v2.h")).unwrap(),
-        &["const float *class_arg", "int64_t my_dim"],
+        &["const float *class_arg", "int64_t my_dim", "not this model's"],
     );
 }

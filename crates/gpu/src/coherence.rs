@@ -2,7 +2,7 @@
 //! each side's copy of a buffer current.
 //!
 //! A job of the host's goes ahead of the batch that is being gathered, unless it depends on it. A
-//! buffer that a branch, a loop or a call writes has a *home*, where it is whenever that ends.
+//! buffer that a branch, a loop or a call writes has a *location*, where it is whenever that ends.
 
 use indexmap::IndexSet;
 use netkiln_graph::{Compare, DType, Dim, Fault, Origin, Scalar, Symbol, Type};
@@ -105,10 +105,10 @@ impl<'a, 'j> Gatherer<'a, 'j> {
         Gatherer { setting, submissions, holders, bound, uses, batch, steps, depth: 0 }
     }
 
-    /// The steps of a call, after which each of `homes` is on its side.
-    pub fn call(mut self, jobs: &'j [Job], homes: &[(BufferId, Side)]) -> Steps {
+    /// The steps of a call, after which each of `locations` is on its side.
+    pub fn call(mut self, jobs: &'j [Job], locations: &[(BufferId, Side)]) -> Steps {
         all_uses(jobs).into_iter().for_each(|used| *self.uses.entry(used.0).or_default() += 1);
-        self.sequence(jobs, homes);
+        self.sequence(jobs, locations);
         self.steps
     }
 
@@ -126,7 +126,7 @@ impl<'a, 'j> Gatherer<'a, 'j> {
         self.steps
     }
 
-    fn sequence(&mut self, jobs: &'j [Job], homes: &[(BufferId, Side)]) {
+    fn sequence(&mut self, jobs: &'j [Job], locations: &[(BufferId, Side)]) {
         for (index, job) in jobs.iter().enumerate() {
             match job {
                 Job { is_on_gpu: true, .. } => self.device_job(job),
@@ -134,7 +134,7 @@ impl<'a, 'j> Gatherer<'a, 'j> {
                 _ => self.control(job, &jobs[index..]),
             }
         }
-        homes.iter().for_each(|&(buffer, side)| self.need(buffer, side));
+        locations.iter().for_each(|&(buffer, side)| self.need(buffer, side));
         self.submit(&[]);
     }
 
@@ -230,20 +230,20 @@ impl<'a, 'j> Gatherer<'a, 'j> {
                 || carried.iter().any(|view| view.buffer == buffer);
             buffer != self.setting.fault && (outlasts || counts[&buffer] < self.uses[&buffer])
         });
-        let mut homes: indexmap::IndexMap<BufferId, Side> = Default::default();
+        let mut locations: indexmap::IndexMap<BufferId, Side> = Default::default();
         for &(buffer, side, _) in inside.iter().filter(|used| used.2) {
-            let home = homes.entry(buffer).or_insert(Side::Host);
+            let location = locations.entry(buffer).or_insert(Side::Host);
             if side == Side::Device && !matches!(buffers[buffer], Buffer::Output(_)) {
-                *home = side;
+                *location = side;
             }
         }
         let tested = Vec::from_iter(job.uses().into_iter().map(|used| (used.0, Side::Host)));
-        let mut ending = Vec::from_iter(homes.iter().map(|(&buffer, &side)| (buffer, side)));
+        let mut ending = Vec::from_iter(locations.iter().map(|(&buffer, &side)| (buffer, side)));
         if is_loop {
             // What no iteration changes is moved once, before them all.
             let read = inside
                 .iter()
-                .filter(|used| !homes.contains_key(&used.0))
+                .filter(|used| !locations.contains_key(&used.0))
                 .map(|used| (used.0, used.1));
             read.chain(ending.iter().copied()).for_each(|(buffer, side)| self.need(buffer, side));
             ending.extend(&tested);
@@ -251,9 +251,9 @@ impl<'a, 'j> Gatherer<'a, 'j> {
         tested.iter().for_each(|&(buffer, side)| self.need(buffer, side));
         self.submit(rest);
 
-        let at_home = homes.iter().map(|(&buffer, &side)| (buffer, Some(side)));
+        let located = locations.iter().map(|(&buffer, &side)| (buffer, Some(side)));
         if is_loop {
-            self.holders.extend(at_home.clone());
+            self.holders.extend(located.clone());
         }
         let (holders, bound, outer) =
             (self.holders.clone(), self.bound.clone(), std::mem::take(&mut self.steps));
@@ -268,7 +268,7 @@ impl<'a, 'j> Gatherer<'a, 'j> {
             all_bound.extend(std::mem::replace(&mut self.bound, bound.clone()));
         }
         (self.steps, self.bound, self.depth) = (outer, all_bound, self.depth - 1);
-        self.holders.extend(at_home);
+        self.holders.extend(located);
 
         if let Action::While { carried: on_host, .. } = &mut step.action {
             let without = |side| {

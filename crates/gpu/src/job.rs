@@ -9,6 +9,7 @@ use netkiln_plan::{
 
 use crate::fusion::attention_ending_at;
 use crate::kernels::{Dispatch, Refusal, Scheduler, admit};
+use crate::waves::fill_borders_first;
 
 pub struct Job {
     /// One step, or the three of attention. That of a branch or a loop has no steps inside.
@@ -183,7 +184,8 @@ fn nature(kernel: &Kernel) -> (String, Vec<Dim>, usize) {
 }
 
 /// Schedules each of `steps` for a GPU, where it can be. `uses` counts the views of each buffer.
-pub fn jobs(steps: Vec<Step>, scheduler: &mut Scheduler, uses: &[usize]) -> Vec<Job> {
+pub fn jobs(mut steps: Vec<Step>, scheduler: &mut Scheduler, uses: &[usize]) -> Vec<Job> {
+    fill_borders_first(&mut steps, scheduler.buffers);
     let mut fused = Vec::new();
     for last in 0..steps.len() {
         let found = attention_ending_at(&steps, last, scheduler.buffers, uses)

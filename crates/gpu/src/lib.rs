@@ -16,6 +16,7 @@ mod placement;
 mod shader;
 mod split;
 mod submissions;
+mod waves;
 
 pub use options::{Interface, Options};
 pub use split::split;

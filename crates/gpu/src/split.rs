@@ -31,7 +31,7 @@ pub fn split(mut plan: Plan, model: &Model, options: &Options) -> Result<(Plan, 
     // On the device, ports are buffers like any other, and so is a variable that lives on the host.
     let mut resident = written_on_device(&call);
     resident.retain(|&buffer| matches!(plan.buffers[buffer], Buffer::Variable(_)));
-    let (mut device, mut types, mut homes, mut held) =
+    let (mut device, mut types, mut locations, mut held) =
         (Plan::new(plan.dims.clone()), FxHashMap::default(), Vec::new(), Vec::new());
     for (id, buffer) in (0..).map(BufferId).zip(plan.buffers.all()) {
         // The ports of the steps between calls are the saved form of the variables.
@@ -42,14 +42,18 @@ pub fn split(mut plan: Plan, model: &Model, options: &Options) -> Result<(Plan, 
             Buffer::Workspace(ty) | Buffer::Variable(ty) => Some(ty),
             _ => None,
         };
-        let home = if resident.contains(&id) { Side::Device } else { Side::Host };
-        held.extend(matches!(buffer, Buffer::Input(_) | Buffer::Variable(_)).then_some((id, home)));
-        homes.extend(
-            matches!(buffer, Buffer::Output(_) | Buffer::Variable(_)).then_some((id, home)),
+        let location = if resident.contains(&id) { Side::Device } else { Side::Host };
+        held.extend(
+            matches!(buffer, Buffer::Input(_) | Buffer::Variable(_)).then_some((id, location)),
+        );
+        locations.extend(
+            matches!(buffer, Buffer::Output(_) | Buffer::Variable(_)).then_some((id, location)),
         );
         types.extend(ty.map(|ty| (id, ty.clone())));
         device.buffers.add(
-            ty.filter(|_| home == Side::Host).cloned().map_or(buffer.clone(), Buffer::Workspace),
+            ty.filter(|_| location == Side::Host)
+                .cloned()
+                .map_or(buffer.clone(), Buffer::Workspace),
         );
     }
 
@@ -60,7 +64,7 @@ pub fn split(mut plan: Plan, model: &Model, options: &Options) -> Result<(Plan, 
     let mut submissions = Submissions::new(options.interface);
     let mut all = vec![
         Gatherer::new(&setting, &mut submissions, held.iter().copied(), bound.clone())
-            .call(&call, &homes),
+            .call(&call, &locations),
     ];
     let state = &mut plan.state;
     for (steps, reads_variables) in

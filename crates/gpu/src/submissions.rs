@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use crate::kernels::Dispatch;
 use crate::options::Interface;
 use crate::shader::translate;
+use crate::waves;
 
 /// No device asks more of a binding's offset.
 const ALIGNMENT: usize = 256;
@@ -153,11 +154,15 @@ impl Submissions {
             Vec::from_iter(dispatch.shader.bindings.iter().map(|binding| binding.buffer))
         };
         let copied = |copies: &[Copy]| Vec::from_iter(copies.iter().map(|copy| copy.device));
-        let used = [copied(&uploads)]
-            .into_iter()
-            .chain(dispatches.iter().map(|(dispatch, _)| bound(dispatch)));
+        let beginnings = waves::beginnings(dispatches.iter().map(|(dispatch, _)| *dispatch));
+        // The tensors of a wave are in use together, and so share no memory.
+        let mut used = vec![copied(&uploads)];
+        for ((dispatch, _), &begins_wave) in dispatches.iter().zip(&beginnings) {
+            used.extend(begins_wave.then(Vec::new));
+            used.last_mut().expect("it began with one").extend(bound(dispatch));
+        }
         let mut touches = Vec::new();
-        for used in used.chain([copied(&downloads)]) {
+        for used in used.into_iter().chain([copied(&downloads)]) {
             let in_first_heap =
                 used.into_iter().filter(|&buffer| self.region(buffer, buffers).heap == 0);
             let views =
@@ -176,7 +181,7 @@ impl Submissions {
             })
         };
         let mut batch = Batch::default();
-        for (dispatch, _) in &dispatches {
+        for ((dispatch, _), begins_wave) in dispatches.iter().zip(beginnings) {
             let (shader, regions) = (
                 self.shader(dispatch),
                 bound(dispatch).iter().map(|buffer| self.regions[buffer]).collect(),
@@ -192,6 +197,7 @@ impl Submissions {
                 regions,
                 words,
                 groups: size(self, &dispatch.shader.groups),
+                begins_wave,
             });
         }
         let mut transfers = Vec::new();

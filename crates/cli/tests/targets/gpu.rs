@@ -138,6 +138,29 @@ fn a_call_is_one_submission_and_is_recorded_once() {
 }
 
 #[test]
+fn only_a_kernel_that_needs_anothers_result_waits_at_a_barrier() {
+    let Some(folder) = with_failing_loader() else { return };
+    let barriers = |statements: &str| {
+        let inputs = "input %x \"x\": f32[8,8]\ninput %w \"w\": f32[8,8]";
+        let outputs = "output \"a\" = %a\noutput \"b\" = %b";
+        let text = format!("kiln 1\n{inputs}\n%a = matmul %x, %w\n{statements}\n{outputs}\n");
+        folder.write("two.kiln", text);
+        let (mock, netkiln) =
+            (failing("vkCmdPipelineBarrier", 99, 0), env!("CARGO_BIN_EXE_netkiln"));
+        folder
+            .shell(&format!("{mock} '{netkiln}' bench two.kiln --device gpu {PINNED} --seconds 0"));
+        folder.shell("cat calls").parse::<usize>().unwrap()
+    };
+    let apart = barriers("%b = softmax %x axis=1");
+    assert_eq!(barriers("%b = softmax %a axis=1"), apart + 1);
+    // The border of `%d` is filled beside the first product.
+    let padded = "%c = matmul %a, %w\n%zero = constant f32[] 0\n\
+                  %d = pad %c, %zero before=[1, 1] after=[1, 1]\n\
+                  %b = softmax %d axis=1";
+    assert_eq!(barriers(padded), apart + 2);
+}
+
+#[test]
 fn the_tools_name_the_device_and_time_its_kernels() {
     let Some(folder) = on_lavapipe() else { return };
     let model = "digits.onnx --dim batch=5 --device gpu";
@@ -267,6 +290,35 @@ fn modules_run_through_webgpu() {
     );
 }
 
+fn write_product(folder: &Folder, [rows, depth, columns]: [usize; 3]) {
+    let statements = format!(
+        "kiln 1\ninput %x \"x\": f32[{rows},{depth}]\ninput %w \"w\": f32[{depth},{columns}]\n\
+         %product = matmul %x, %w\n%y = abs %product\noutput \"y\" = %y\n"
+    );
+    folder.write("product.kiln", statements);
+}
+
+/// Random problems are too small for most tiles.
+#[test]
+fn every_tile_multiplies_with_ragged_edges() {
+    let Some(folder) = on_lavapipe() else { return };
+    for (sizes, schedule) in [
+        ([15, 150, 13], "tiles of 16×16"),
+        ([33, 70, 2200], "tiles of 16×32"),
+        ([7999, 70, 13], "tiles of 32×16"),
+        ([3999, 70, 30], "tiles of 32×32"),
+        ([7999, 37, 30], "tiles of 64×32"),
+        ([7999, 37, 45], "tiles of 64×64"),
+        ([15999, 22, 45], "tiles of 128×64"),
+        ([33, 5000, 20], "parts"),
+    ] {
+        write_product(&folder, sizes);
+        let model = format!("product.kiln --device gpu {PINNED}");
+        assert_mentions(&folder.netkiln(&format!("explain {model}")), &[schedule]);
+        assert_mentions(&folder.netkiln(&format!("verify {model}")), &["ok"]);
+    }
+}
+
 #[test]
 #[ignore = "it needs a newer Mesa; `scripts/test --all` installs it"]
 fn cooperative_matrices_multiply_halves() {
@@ -276,12 +328,8 @@ fn cooperative_matrices_multiply_halves() {
     environment.push(("VK_LAYER_PATH", shared.join("explicit_layer.d")));
     environment.push(("LD_LIBRARY_PATH", installed("mesa/lib").into()));
     let folder = Folder::new().with(environment);
-    for [rows, depth, columns] in [[70, 100, 45], [512, 64, 512], [33, 2048, 64]] {
-        let statements = format!(
-            "kiln 1\ninput %x \"x\": f32[{rows},{depth}]\ninput %w \"w\": f32[{depth},{columns}]\n\
-             %product = matmul %x, %w\n%y = abs %product\noutput \"y\" = %y\n"
-        );
-        folder.write("product.kiln", statements);
+    for sizes in [[70, 300, 45], [33, 70, 2200], [70, 37, 2200], [33, 5000, 64]] {
+        write_product(&folder, sizes);
         let report = folder.netkiln("verify product.kiln --device gpu --precision f16 --json");
         let report: Value = serde_json::from_str(&report).unwrap();
         // Neither operand is a constant, so only cooperative matrices round anything.

@@ -48,7 +48,6 @@ pub enum Declined {
     FitsCache,
     FewBlocks,
     LargeBlocks,
-    FreeItems,
     /// In cycles.
     Costs {
         saved: f64,
@@ -70,9 +69,6 @@ impl std::fmt::Display for Declined {
                 f.write_str("there would be too few blocks to keep threads busy")
             }
             Declined::LargeBlocks => f.write_str("one block would be larger than a tensor may be"),
-            Declined::FreeItems => {
-                f.write_str("they share only the batch, whose items may outgrow the cache")
-            }
             Declined::Costs { saved, added } => {
                 write!(
                     f,
@@ -153,13 +149,6 @@ impl Cut {
             return Err(Declined::FewBlocks);
         } else if held_bytes > MAX_TENSOR_BYTES {
             return Err(Declined::LargeBlocks);
-        }
-        // Such a chain gains little at the bounds, reads the weights for each small item, and may
-        // take links from a finer chain.
-        let is_free =
-            |member: &Member| member.kernel.store.target().at.strides[0].as_const().is_none();
-        if axis == 0 && held_bytes > machine.tuning.l2_bytes && private().any(is_free) {
-            return Err(Declined::FreeItems);
         }
 
         let added_by = |member: &Member| {

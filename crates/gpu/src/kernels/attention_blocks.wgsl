@@ -21,17 +21,26 @@ fn work(group: i32, local: i32) {
     var peaks: array<f32, OWN>;
     var totals: array<f32, OWN>;
     var sums: array<vec4<f32>, OWN * CHUNKS>;
+    // The keys or the values that shared memory gets next, which load while it is in use.
+    var next: array<vec4<f32>, OWN>;
     unroll i in OWN {
         peaks[i] = -infinity();
+        let at = keys_start(first_query) + y + i * DOWN;
+        if at < end { next[i] = key(head, at, 4 * x); }
     }
     for (var first = keys_start(first_query); first < end; first += 32) {
         var scores: array<vec4<f32>, OWN>;
-        for (var feature = 0; feature < DEPTH; feature += 32) {
+        for (var feature = 0; feature < max(DEPTH, 1); feature += 32) {
             workgroupBarrier();
             unroll i in OWN {
                 let row = y + i * DOWN;
                 lefts[row * 9 + x] = query(head, min(first_query + row, last_query), feature + 4 * x);
-                rights[row * 9 + x] = key(head, min(first + row, end - 1), feature + 4 * x);
+                rights[row * 9 + x] = next[i];
+                if feature + 32 < DEPTH {
+                    next[i] = key(head, min(first + row, end - 1), feature + 32 + 4 * x);
+                } else {
+                    next[i] = value(head, min(first + row, end - 1), 4 * x);
+                }
             }
             workgroupBarrier();
             for (var quad = 0; quad < 8; quad++) {
@@ -68,7 +77,12 @@ fn work(group: i32, local: i32) {
             workgroupBarrier();
             unroll i in OWN {
                 let row = y + i * DOWN;
-                rights[row * 9 + x] = value(head, min(first + row, end - 1), 32 * chunk + 4 * x);
+                rights[row * 9 + x] = next[i];
+                if chunk + 1 < CHUNKS {
+                    next[i] = value(head, min(first + row, end - 1), 32 * (chunk + 1) + 4 * x);
+                } else {
+                    next[i] = key(head, min(first + 32 + row, end - 1), 4 * x);
+                }
             }
             workgroupBarrier();
             for (var quad = 0; quad < 8; quad++) {

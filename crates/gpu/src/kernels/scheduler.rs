@@ -34,11 +34,11 @@ pub struct Dispatch {
 
 impl Dispatch {
     /// The same, but skipped unless `size` is from `least` to `most`.
-    pub fn only_if(mut self, size: &Dim, (least, most): (i64, i64)) -> Dispatch {
+    pub fn only_if(mut self, size: &Dim, (least, greatest): (i64, i64)) -> Dispatch {
         let at_least = |least: i64| (size - (least - 1)).maximum(&Dim::ZERO).minimum(&Dim::ONE);
-        let above = if most == i64::MAX { Dim::ZERO } else { at_least(most + 1) };
+        let above = if greatest == i64::MAX { Dim::ZERO } else { at_least(greatest + 1) };
         self.shader.groups = self.shader.groups * (at_least(least) - above);
-        if !(least..=most).contains(&size.typical()) {
+        if !(least..=greatest).contains(&size.typical()) {
             self.share = 0.0;
         }
         self

@@ -30,7 +30,8 @@ impl Scheduler<'_> {
         );
         let count = writer.size(&quads);
         let body = format!(
-            "let row = quotient(index, {count});\nlet first = 4 * (index - row * {count});\n{body}\n{stored}"
+            "let row = quotient(index, {count});\n\
+             let first = 4 * (index - row * {count});\n{body}\n{stored}"
         );
         self.for_each(writer, (&(&kernel.shape[0] * quads), 1), &body, schedule)
     }

@@ -55,6 +55,7 @@ impl Scheduler<'_> {
             }
         };
         body += &format!("var sums = vec4<{}>({start});\n", held_as(dtype));
+        body += "let inside = true;\n";
         for (axis, own) in taps.iter().enumerate() {
             let output = point[channel - taps.len() + axis].as_deref().unwrap_or("0");
             let (start, extent) = (writer.size(&own.start), writer.size(&own.extent));
@@ -62,11 +63,16 @@ impl Scheduler<'_> {
             body += &format!(
                 "for (var tap{axis} = 0; tap{axis} < {size}; tap{axis}++) {{\n\
                  let input = {start} + {output} * {stride} + tap{axis} * {dilation};\n\
-                 if u32(input) < u32({extent}) {{\n"
+                 let inside = inside & (u32(input) < u32({extent}));\n"
             );
         }
-        body += &format!("let quad = inputs({steps}, first);\nsums = {update};\n");
-        body += &"}\n}\n".repeat(taps.len());
+        // A branch around the sum would make each tap's load wait for the tap before it.
+        let end = writer.size(&(&quads * 4));
+        body += &format!(
+            "let quad = inputs({steps}, select({end}, first, inside));\n\
+             sums = select(sums, {update}, inside);\n"
+        );
+        body += &"}\n".repeat(taps.len());
         point[channel] = Some("first".to_owned());
         let results = [0, 1, 2, 3].map(|lane| format!("sums[{lane}]"));
         body += &writer.store_run(

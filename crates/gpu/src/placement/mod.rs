@@ -50,8 +50,8 @@ pub fn place(jobs: &mut [Job], buffers: &Buffers, options: &Options) -> Vec<Deci
         users.iter().filter(|(_, users)| !users.writers.is_empty())
     {
         let bytes = buffers[*buffer].context_bytes().unwrap_or(0);
-        let most = |users: &[(usize, f64)]| users.iter().map(|user| user.1).fold(1.0, f64::max);
-        let runs = most(writers).min(most(all));
+        let max_runs = |users: &[(usize, f64)]| users.iter().map(|user| user.1).fold(1.0, f64::max);
+        let runs = max_runs(writers).min(max_runs(all));
         // Each is paid once, if any of the first is on the GPU and any of the second is not.
         for (on_gpu, on_cpu, cost) in
             [(writers, all, cost::download(bytes)), (all, writers, cost::upload(bytes))]

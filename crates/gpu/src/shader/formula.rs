@@ -102,6 +102,20 @@ impl Writer {
             point
         };
         let (target, mut text) = (formula.target(), String::new());
+        if let Term::Store(_, value) = *formula.root_term()
+            && (target.dtype.size(), results.len()) == (4, 4)
+            && is_aligned(formula, point, (axis, extent), 4)
+        {
+            // With one store at the end, no lane's loads wait for the lane before it.
+            for (index, result) in results.iter().enumerate() {
+                let terms = self.terms(formula, value, &lane(index), result);
+                let bits = encode(target.dtype, &format!("term{value}"));
+                text += &format!("{{\n{terms}words[{index}] = {bits};\n}}\n");
+            }
+            let position = self.position(&target.at, &lane(0));
+            let stored = self.store_quad(target.buffer, &position, "words");
+            return format!("{{\nvar words: vec4<u32>;\n{text}{stored}}}\n");
+        }
         let each = in_word(formula, point, (axis, extent));
         if let Term::Store(_, value) = *formula.root_term()
             && each > 1
@@ -132,13 +146,26 @@ impl Writer {
     }
 }
 
-/// How many neighbours along an axis a formula stores in each word, if they fill whole words, and
-/// otherwise one.
-pub fn in_word(formula: &Formula, point: &Point, (axis, extent): (usize, &Dim)) -> usize {
-    let Term::Store(Place { view, indirect }, _) = formula.root_term() else { return 1 };
-    let each = (4 / view.dtype.size()).max(1);
+/// Whether a formula stores each `count` neighbours along an axis side by side, from a position
+/// that is a multiple of that.
+fn is_aligned(
+    formula: &Formula,
+    point: &Point,
+    (axis, extent): (usize, &Dim),
+    count: usize,
+) -> bool {
+    let Term::Store(Place { view, indirect }, _) = formula.root_term() else { return false };
     let others = (0..point.len()).filter(|&other| other != axis && point[other].is_some());
     let mut sizes = others.map(|other| &view.at.strides[other]).chain([extent, &view.at.offset]);
-    let is_whole = view.at.strides[axis].is_one() && sizes.all(|size| is_multiple(size, each));
-    if is_whole && indirect.is_empty() { each } else { 1 }
+    indirect.is_empty()
+        && view.at.strides[axis].is_one()
+        && sizes.all(|size| is_multiple(size, count))
+}
+
+/// How many neighbours along an axis a formula stores in each word, if they fill whole words, and
+/// otherwise one.
+pub fn in_word(formula: &Formula, point: &Point, along: (usize, &Dim)) -> usize {
+    let Term::Store(Place { view, .. }, _) = formula.root_term() else { return 1 };
+    let each = (4 / view.dtype.size()).max(1);
+    if is_aligned(formula, point, along, each) { each } else { 1 }
 }

@@ -8,7 +8,7 @@ use netkiln_plan::affine::{is, permuted};
 use netkiln_plan::{Affine, View};
 
 use super::arithmetic::held_as;
-use super::writer::Writer;
+use super::writer::{Quad, Writer};
 
 /// An expression for each axis, or `None` for zero.
 pub type Point = Vec<Option<String>>;
@@ -90,6 +90,9 @@ impl Writer {
     /// Declares `fn name(steps: i32, flat: i32) -> vec4`, which gives four neighbours along `axes`
     /// as `dtype` holds them, with zeros past the end. `flat` is a multiple of four, and `steps`
     /// are those along the view's other axes.
+    ///
+    /// Its halves are `name_fetch`, which gives a `name_bits`, and `name_decode`. A GPU waits for a
+    /// load only at its first use, so work between the two hides the wait.
     pub fn loader(
         &mut self,
         name: &str,
@@ -110,19 +113,22 @@ impl Writer {
                 others.map(|axis| &view.at.strides[axis]).chain([extent, &view.at.offset]);
             view.at.strides[*inner].is_one() && sizes.all(|size| is_multiple(size, 4))
         });
-        let body: String = if is_aligned {
-            let quad = self.load_quad(view.buffer, view.dtype, &at("flat"));
-            format!("if flat < {end} {{ quad = vec4<{ty}>({quad}); }}\n")
+        let (body, bits, decoder) = if is_aligned {
+            let Quad { bits, ty, decoder } = self.fetch_quad(view.buffer, view.dtype, &at("flat"));
+            (format!("if flat < {end} {{ quad = {bits}; }}\n"), ty, decoder)
         } else {
             let lane = |lane: usize| {
                 let value = self.load(view.buffer, view.dtype, &at(&format!("flat + {lane}")));
                 format!("if flat + {lane} < {end} {{ quad[{lane}] = {ty}({value}); }}\n")
             };
-            (0..4).map(lane).collect()
+            ((0..4).map(lane).collect(), format!("vec4<{ty}>"), "")
         };
         self.declare(&format!(
-            "fn {name}(steps: i32, flat: i32) -> vec4<{ty}> {{
-var quad = vec4<{ty}>();\n{body}return quad;\n}}"
+            "alias {name}_bits = {bits};
+fn {name}_fetch(steps: i32, flat: i32) -> {bits} {{\nvar quad = {bits}();\n{body}return quad;\n}}
+fn {name}_decode(quad: {bits}) -> vec4<{ty}> {{ return vec4<{ty}>({decoder}(quad)); }}
+fn {name}(steps: i32, flat: i32) -> vec4<{ty}> {{
+    return {name}_decode({name}_fetch(steps, flat));\n}}"
         ));
     }
 }

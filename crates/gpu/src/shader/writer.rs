@@ -16,8 +16,18 @@ struct Access {
     is_written: bool,
     /// Invocations may write different parts of one word.
     is_atomic: bool,
-    /// Four words are read at once.
+    /// Four words are read or written at once.
     is_vector: bool,
+    /// Fewer are written at once, which a part of a vector cannot safely be.
+    has_narrow_stores: bool,
+}
+
+/// Four neighbours as memory holds them. Bits of zero stand for zeros.
+pub(super) struct Quad {
+    pub bits: String,
+    pub ty: String,
+    /// The function that makes numbers of them.
+    pub decoder: &'static str,
 }
 
 /// One half of a size.
@@ -111,22 +121,36 @@ impl Writer {
 
     /// Four elements of at most 32 bits, from a position that is a multiple of four.
     pub fn load_quad(&mut self, buffer: BufferId, dtype: DType, position: &str) -> String {
+        let Quad { bits, decoder, .. } = self.fetch_quad(buffer, dtype, position);
+        format!("{decoder}({bits})")
+    }
+
+    pub(super) fn fetch_quad(&mut self, buffer: BufferId, dtype: DType, position: &str) -> Quad {
         let number = self.bind(buffer, |access| access.is_vector |= dtype.size() == 4);
-        let (function, bits) = match dtype {
-            DType::I8 => ("signed_bytes", 32),
-            DType::U8 => ("unsigned_bytes", 32),
-            DType::I16 => ("signed_shorts", 64),
-            DType::F16 => ("halves", 64),
-            DType::BF16 => ("bfloats", 64),
-            DType::F32 => ("bitcast<vec4<f32>>", 128),
-            DType::I32 | DType::U32 => ("vec4<i32>", 128),
+        let (decoder, width, ty) = match dtype {
+            DType::I8 => ("signed_bytes", 32, "u32"),
+            DType::U8 => ("unsigned_bytes", 32, "u32"),
+            DType::I16 => ("signed_shorts", 64, "vec2<u32>"),
+            DType::F16 => ("halves", 64, "vec2<u32>"),
+            DType::BF16 => ("bfloats", 64, "vec2<u32>"),
+            DType::F32 => ("bitcast<vec4<f32>>", 128, "vec4<u32>"),
+            DType::I32 | DType::U32 => ("vec4<i32>", 128, "vec4<u32>"),
             _ => {
                 let lanes = [0, 1, 2, 3]
                     .map(|lane| self.load(buffer, dtype, &format!("{position} + {lane}")));
-                return format!("vec4<{}>({})", held_as(dtype), lanes.join(", "));
+                let ty = format!("vec4<{}>", held_as(dtype));
+                return Quad { bits: format!("{ty}({})", lanes.join(", ")), ty, decoder: "" };
             }
         };
-        format!("{function}(load{bits}_{number}(({position}) >> 2u))")
+        let bits = format!("load{width}_{number}(({position}) >> 2u)");
+        Quad { bits, ty: ty.to_owned(), decoder }
+    }
+
+    /// The statement that stores four `words` at a position that is a multiple of four.
+    pub(super) fn store_quad(&mut self, buffer: BufferId, position: &str, words: &str) -> String {
+        let number =
+            self.bind(buffer, |access| (access.is_written, access.is_vector) = (true, true));
+        format!("store128_{number}(({position}) >> 2u, {words});\n")
     }
 
     /// The statement that stores `value` at `position`.
@@ -138,7 +162,7 @@ impl Writer {
         value: &str,
     ) -> String {
         let number = self.bind(buffer, |access| {
-            access.is_written = true;
+            (access.is_written, access.has_narrow_stores) = (true, true);
             access.is_atomic |= dtype.size() < 4;
         });
         let bits = if is_wide(dtype) { 64 } else { 8 * dtype.size() };
@@ -200,7 +224,7 @@ pub fn constants_text(constants: &[(&str, usize)]) -> String {
 
 /// `loadBITS_N` and `storeBITS_N`, whose positions count units of that many bits.
 fn accessors(number: usize, access: Access, is_writable: bool) -> String {
-    let is_vector = access.is_vector && !access.is_written;
+    let is_vector = access.is_vector && !access.has_narrow_stores;
     let (element, load, store) = match access {
         Access { is_atomic: true, .. } => {
             ("atomic<u32>", "atomicLoad(&buffer#[at])", "atomicStore(&buffer#[at], bits);")
@@ -221,12 +245,18 @@ fn load16_#(at: i32) -> u32 {{ return load32_#(at >> 1u) >> (u32(at & 1) * 16u);
 fn load64_#(at: i32) -> vec2<u32> {{ return vec2(load32_#(2 * at), load32_#(2 * at + 1)); }}
 fn load128_#(at: i32) -> vec4<u32> {{ return {quad}; }}\n"
     );
-    if access.is_written {
+    if access.is_written && is_vector {
+        text += "fn store128_#(at: i32, bits: vec4<u32>) { buffer#[at] = bits; }\n";
+    } else if access.is_written {
         text += &format!(
             "fn store32_#(at: i32, bits: u32) {{ {store} }}
 fn store64_#(at: i32, bits: vec2<u32>) {{
     store32_#(2 * at, bits.x);
     store32_#(2 * at + 1, bits.y);
+}}
+fn store128_#(at: i32, bits: vec4<u32>) {{
+    store64_#(2 * at, bits.xy);
+    store64_#(2 * at + 1, bits.zw);
 }}\n"
         );
     }

@@ -95,6 +95,8 @@ pub struct Dispatch {
     pub words: Vec<usize>,
     /// With none, it is skipped.
     pub groups: Slot,
+    /// Whether it waits for those before it. Otherwise it may overlap them, back to one that does.
+    pub begins_wave: bool,
 }
 
 /// One submission: its uploads, then its dispatches in order, then its downloads.

@@ -3,6 +3,7 @@
 
 mod operands;
 mod strips;
+mod tile;
 mod tiling;
 
 use std::ops::Range;

@@ -82,14 +82,24 @@ impl Matrices {
                 writer.offset("right_depth", &view.at, (space, &depths));
                 writer.loader("columns", view, (space, &[self.column]), self.dtype);
                 writer.declare(
-                    "fn right(steps: i32, at: i32, column: i32) -> vec4<Sum> {
-    if at >= depth() { return vec4<Sum>(); }
-    return columns(steps + right_depth(at), column);
+                    "alias right_bits = columns_bits;
+fn right_fetch(steps: i32, at: i32, column: i32) -> right_bits {
+    if at >= depth() { return right_bits(); }
+    return columns_fetch(steps + right_depth(at), column);
+}
+fn right_decode(quad: right_bits) -> vec4<Sum> { return columns_decode(quad); }
+fn right(steps: i32, at: i32, column: i32) -> vec4<Sum> {
+    return right_decode(right_fetch(steps, at, column));
 }",
                 );
             }
             Right::Blocks(strips) => {
-                writer.declare("fn right_batch(batch: i32) -> i32 { return 0; }");
+                writer.declare(
+                    "alias right_bits = vec4<f32>;
+fn right_batch(batch: i32) -> i32 { return 0; }
+fn right_fetch(steps: i32, at: i32, column: i32) -> right_bits { return right(steps, at, column); }
+fn right_decode(quad: right_bits) -> vec4<f32> { return quad; }",
+                );
                 strips.declare(writer);
             }
         }

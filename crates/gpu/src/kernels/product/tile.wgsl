@@ -8,7 +8,7 @@ fn tile_of(group: i32) -> Tile {
     let line = quotient(group, across);
     let matrix = quotient(line, down);
     let part = matrix % PARTS;
-    let each = (depth() + 32 * PARTS - 1) / (32 * PARTS) * 32;
+    let each = (depth() + GRAIN * PARTS - 1) / (GRAIN * PARTS) * GRAIN;
     let row = (line - matrix * down) * TILE_ROWS;
     let column = (group - line * across) * TILE_COLUMNS;
     return Tile(matrix / PARTS, row, column, part, part * each, min(depth(), (part + 1) * each));

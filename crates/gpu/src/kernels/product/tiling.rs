@@ -6,41 +6,18 @@ use netkiln_plan::affine::typical;
 use netkiln_runtime::gpu::{MAX_INVOCATIONS, Need};
 
 use super::operands::Matrices;
+use super::tile::Problem;
 use crate::kernels::scheduler::{Dispatch, ENOUGH_GROUPS, Refusal, Scheduler, expected};
 use crate::shader::constants_text;
 
 /// Up to this many rows each read the weights for themselves.
 const FEW_ROWS: i64 = 4;
 
-/// A workgroup's rows and columns, and an invocation's rows.
-const TILES: [[usize; 3]; 7] =
-    [[128, 64, 8], [64, 64, 8], [32, 64, 4], [64, 32, 4], [32, 32, 4], [64, 16, 4], [16, 64, 4]];
-
-/// The multiply-adds that take as long as bringing one element into shared memory.
-const LOAD_COST: usize = 24;
-
-/// No part of a depth is shorter.
-const LEAST_PART: usize = 256;
-
 impl Matrices {
     fn groups(&self, rows: usize, columns: usize) -> Dim {
         self.count(&self.batches)
             * self.count(&self.rows).ceil_div(&rows.into())
             * self.count(&[self.column]).ceil_div(&columns.into())
-    }
-
-    fn expected_groups(&self, rows: usize, columns: usize) -> usize {
-        let [batches, all_rows, all_columns] =
-            [&self.batches[..], &self.rows, &[self.column]].map(|axes| expected(&self.count(axes)));
-        batches
-            .saturating_mul(all_rows.div_ceil(rows))
-            .saturating_mul(all_columns.div_ceil(columns))
-    }
-
-    /// Too few tiles to fill a GPU share out the depth as well.
-    fn parts(&self, rows: usize, columns: usize) -> usize {
-        let wanted = 2 * ENOUGH_GROUPS / self.expected_groups(rows, columns);
-        wanted.min(typical(&self.depth()) / LEAST_PART).max(1)
     }
 }
 
@@ -72,7 +49,12 @@ impl Scheduler<'_> {
         let columns = columns.max(4 * 32 / slices);
         let mut writer = self.writer();
         matrices.declare(&mut writer, store);
-        writer.constants(&[("TILE_ROWS", 1), ("TILE_COLUMNS", columns), ("PARTS", 1)]);
+        writer.constants(&[
+            ("TILE_ROWS", 1),
+            ("TILE_COLUMNS", columns),
+            ("PARTS", 1),
+            ("GRAIN", 1),
+        ]);
         writer.constants(&[("SLICES", slices), ("SPAN", depths)]);
         writer.declare(&span);
         let body = concat!(include_str!("tile.wgsl"), include_str!("row.wgsl")).to_owned();
@@ -88,58 +70,35 @@ impl Scheduler<'_> {
 
     fn by_tiles(&mut self, matrices: &Matrices, store: &Formula) -> Result<Vec<Dispatch>, Refusal> {
         let is_cooperative = self.options.multiplies_halves && matrices.dtype == DType::F32;
-        let time = |&[rows, columns, _]: &[usize; 3]| {
-            let parts = matrices.parts(rows, columns);
-            let groups =
-                matrices.expected_groups(rows, columns).saturating_mul(parts).max(ENOUGH_GROUPS);
-            // Each part's results are also written and read again.
-            let depth =
-                expected(&matrices.depth()) / parts + if parts > 1 { 2 * LOAD_COST } else { 0 };
-            (groups as u128) * (depth * (rows * columns + LOAD_COST * (rows + columns))) as u128
-        };
-        let suits = |tile: &[usize; 3]| {
-            !is_cooperative || tile[..2].iter().all(|side| [32, 64].contains(side))
-        };
-        let [rows, columns, own_rows] =
-            TILES.into_iter().filter(suits).min_by_key(time).unwrap_or(TILES[1]);
-        let (parts, mut writer) = (matrices.parts(rows, columns), self.writer());
+        let [batches, rows, columns] = [&matrices.batches[..], &matrices.rows, &[matrices.column]]
+            .map(|axes| expected(&matrices.count(axes)));
+        let depth = typical(&matrices.depth());
+        let (tile, parts) = Problem { batches, rows, columns, depth, is_cooperative }.schedule();
+        let (rows, columns, mut writer) = (tile.rows, tile.columns, self.writer());
         let whole = (&matrices.space[..=matrices.column], store);
         let split = (parts > 1)
             .then(|| self.in_parts(whole, parts, (Reduction::Sum, matrices.dtype)))
             .transpose()?;
         matrices.declare(&mut writer, split.as_ref().map_or(store, |split| &split.0));
-        writer.constants(&[("TILE_ROWS", rows), ("TILE_COLUMNS", columns), ("PARTS", parts)]);
+        let grain = tile.step.max(tile.matrix_step.filter(|_| is_cooperative).unwrap_or(0));
+        writer.constants(&[("TILE_ROWS", rows), ("TILE_COLUMNS", columns)]);
+        writer.constants(&[("PARTS", parts), ("GRAIN", grain)]);
         writer.declare(include_str!("tile.wgsl"));
 
         let cooperative = |(need, side): (Need, usize)| {
-            let counts = [
-                ("SIDE", side),
-                ("MATRICES_DOWN", rows / 2 / side),
-                ("MATRICES_ACROSS", columns / 2 / side),
-            ];
+            let constants =
+                constants_text(&tile.matrix_constants(side).filter(|_| is_cooperative)?);
             let types = [("Lefts", "f16, A"), ("Rights", "f16, B"), ("Sums", "f32, C")]
                 .map(|(name, of)| format!("alias {name} = coop_mat{side}x{side}<{of}>;\n"));
-            (need, constants_text(&counts) + &types.concat() + include_str!("matrices.wgsl"))
+            Some((need, constants + &types.concat() + include_str!("matrices.wgsl")))
         };
-        let sides =
-            [(Need::Matrices16, 16), (Need::Matrices8, 8)].into_iter().filter(|_| is_cooperative);
-        let invocations = rows / own_rows * columns / 4;
-        let loads = [
-            ("OWN_ROWS", own_rows),
-            ("LEFT_LOADS", 4 * rows / invocations),
-            ("RIGHT_LOADS", 4 * columns / invocations),
-        ];
-        let plain = (Need::Nothing, constants_text(&loads) + include_str!("registers.wgsl"));
+        let sides = [(Need::Matrices16, 16), (Need::Matrices8, 8)].into_iter();
+        let plain = constants_text(&tile.constants()) + include_str!("registers.wgsl");
+        let bodies = sides.filter_map(cooperative).chain([(Need::Nothing, plain)]).collect();
         let by = if is_cooperative { ", by cooperative matrices where there are any" } else { "" };
         let schedule = format!("tiles of {rows}×{columns}{}{by}", matrices.coding());
-        let extent =
-            (matrices.groups(rows, columns) * parts, typical(&matrices.depth()) / parts / 4);
-        let tiled = self.dispatch(
-            writer,
-            sides.map(cooperative).chain([plain]).collect(),
-            extent,
-            schedule,
-        )?;
+        let extent = (matrices.groups(rows, columns) * parts, depth / parts / 4);
+        let tiled = self.dispatch(writer, bodies, extent, schedule)?;
         Ok([tiled].into_iter().chain(split.map(|split| split.1)).collect())
     }
 }

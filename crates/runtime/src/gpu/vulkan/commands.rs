@@ -41,7 +41,7 @@ fn record_copy<'b>(
 
 fn record<'b>(f: &Frame<'b>, commands: Val<'b>, body: impl FnOnce()) {
     f.attempt("BeginCommandBuffer", &[commands, structure!(f, api::BEGINNING)]);
-    f.if_well(|| {
+    f.if_ok(|| {
         barrier(f, commands, BOTH, BOTH);
         body();
     });
@@ -132,7 +132,7 @@ impl Host<'_> {
             f.attempt("MapMemory", values![f; device, memory, 0, room[0], 0, mapped]);
             f.keep(mapped, Entry::Staging, 0);
             self.bind_regions(f);
-            f.if_well(|| self.upload_constants(f, copy));
+            f.if_ok(|| self.upload_constants(f, copy));
             None
         })
     }
@@ -153,7 +153,7 @@ impl Host<'_> {
                     |constant| {
                         let [own, offset] = constant.device;
                         let (from, to) = (offset.max(start), end.min(offset + constant.bytes));
-                        b.when(own.eq(buffer) & from.lt(to) & f.is_well(), || {
+                        b.when(own.eq(buffer) & from.lt(to) & f.is_ok(), || {
                             let staged = f.get(Entry::Staging) + from - start;
                             b.call(copy, &[staged, constant.host + from - offset, to - from], None);
                         });
@@ -192,11 +192,20 @@ impl Host<'_> {
                     );
                     stamp(f.b.index(0));
                 }
-                f.b.each((first, last, 1), |dispatch| {
-                    self.record_dispatch(f, commands, dispatch);
+                // A skipped dispatch leaves its barrier to the next. Timed ones never overlap.
+                let never = f.b.int(Type::Bool, 0);
+                f.b.fold((first, last, 1), &[never], |dispatch, is_owed| {
+                    let [_, groups, .., begins_wave] = self.tables.dispatches.row(dispatch);
+                    let waits = (begins_wave | i64::from(self.trace)).ne(0) & dispatch.gt(first);
+                    let (is_owed, runs) = (is_owed[0] | waits, f.value(groups).gt(0));
+                    f.b.when(runs, || {
+                        f.b.when(is_owed, || barrier(f, commands, SHADERS, SHADERS));
+                        self.record_dispatch(f, commands, dispatch);
+                    });
                     if self.trace {
                         stamp(dispatch - first + 1);
                     }
+                    vec![is_owed & !runs]
                 });
                 barrier(f, commands, SHADERS, COPIES);
                 self.transfers(f, (downloads, end), start, |download| {
@@ -214,28 +223,26 @@ impl Host<'_> {
     }
 
     fn record_dispatch<'b>(&self, f: &Frame<'b>, commands: Val<'b>, dispatch: Val<'b>) {
-        let (b, [shader, groups, _, _, first, end]) = (f.b, self.tables.dispatches.row(dispatch));
+        let (b, [shader, groups, _, _, first, end, _]) =
+            (f.b, self.tables.dispatches.row(dispatch));
         let (groups, layout) = (f.value(groups), f.at(Entry::PipelineLayouts, shader));
-        b.when(groups.gt(0), || {
-            let (words, set) = (b.stack(4 * MAX_WORDS), f.address(Entry::Sets, dispatch));
-            self.tables.words.each(b, (first, end), |index, [word]| {
-                let value = b.load(Element::I32, f.address(Entry::Values, 0) + word * 4);
-                b.store(Element::I32, words + (index - first) * 4, value);
-            });
-            let point = api::COMPUTE_POINT;
-            f.call("CmdBindPipeline", values![f; commands, point, f.at(Entry::Pipelines, shader)]);
-            f.call("CmdBindDescriptorSets", values![f; commands, point, layout, 0, 1, set, 0, 0]);
-            b.when(end.gt(first), || {
-                let bytes = (end - first) * 4;
-                f.call(
-                    "CmdPushConstants",
-                    values![f; commands, layout, api::COMPUTE_SHADER, 0, bytes, words],
-                );
-            });
-            let (across, down) = (groups.min(GROUPS_IN_ROW), groups.div_ceil(GROUPS_IN_ROW));
-            f.call("CmdDispatch", values![f; commands, across, down, 1]);
-            barrier(f, commands, SHADERS, SHADERS);
+        let (words, set) = (b.stack(4 * MAX_WORDS), f.address(Entry::Sets, dispatch));
+        self.tables.words.each(b, (first, end), |index, [word]| {
+            let value = b.load(Element::I32, f.address(Entry::Values, 0) + word * 4);
+            b.store(Element::I32, words + (index - first) * 4, value);
         });
+        let point = api::COMPUTE_POINT;
+        f.call("CmdBindPipeline", values![f; commands, point, f.at(Entry::Pipelines, shader)]);
+        f.call("CmdBindDescriptorSets", values![f; commands, point, layout, 0, 1, set, 0, 0]);
+        b.when(end.gt(first), || {
+            let bytes = (end - first) * 4;
+            f.call(
+                "CmdPushConstants",
+                values![f; commands, layout, api::COMPUTE_SHADER, 0, bytes, words],
+            );
+        });
+        let (across, down) = (groups.min(GROUPS_IN_ROW), groups.div_ceil(GROUPS_IN_ROW));
+        f.call("CmdDispatch", values![f; commands, across, down, 1]);
     }
 
     /// `(context, batch, step)`
@@ -256,7 +263,7 @@ impl Host<'_> {
                 b.call(copy, &[upload.offset, upload.host, upload.bytes], None);
             });
             submit_and_wait(f, f.at(Entry::Commands, batch));
-            f.if_well(|| {
+            f.if_ok(|| {
                 self.transfers(f, (downloads, end), start, |download| {
                     b.call(copy, &[download.host, download.offset, download.bytes], None);
                 });

@@ -57,7 +57,7 @@ impl Host<'_> {
         let find =
             |instance, name| b.query(Op::CallIndirect, Type::Index, &[loader, instance, name]);
         f.require(loader.ne(0), "this system has no Vulkan loader");
-        f.if_well(|| {
+        f.if_ok(|| {
             let create = find(b.index(0), f.text("vkCreateInstance"));
             let application = structure!(f, api::APPLICATION, api_version: api::version(3));
             let info = structure!(f, api::INSTANCE, p_application_info: application);
@@ -71,7 +71,7 @@ impl Host<'_> {
         let names = self.program.borrow_mut().add_data("gpu_functions", names);
         let offsets = Vec::from_iter(offsets.into_iter().map(|offset| [offset]));
         let offsets = Table::new(&mut self.program.borrow_mut(), "function_names", &offsets);
-        f.if_well(|| {
+        f.if_ok(|| {
             offsets.each(b, (0, FUNCTIONS.len()), |index, [offset]| {
                 let function = find(f.get(Entry::Instance), b.address(names) + offset);
                 f.set(Entry::Functions, index, function);
@@ -123,7 +123,7 @@ impl Host<'_> {
         f.attempt_at(enumerate, &[f.get(Entry::Instance), count, list], none);
         f.require(f.word(count).ne(0), none);
         f.require(choice.le(f.word(count)), "there is no device of that number");
-        f.if_well(|| {
+        f.if_ok(|| {
             let best = b.fold((0, f.word(count), 1), values![f; 0, 0], |index, best| {
                 let (physical, is_chosen) =
                     (b.load(Element::Index, list + index * 8), choice.eq(index + 1));
@@ -192,7 +192,7 @@ impl Host<'_> {
         let handle = f.cell(0);
         f.attempt("CreateDevice", values![f; physical, info, 0, handle]);
         f.keep(handle, Entry::Device, 0);
-        f.if_well(|| {
+        f.if_ok(|| {
             f.call(
                 "GetDeviceQueue",
                 values![f; f.get(Entry::Device), family, 0, f.address(Entry::Queue, 0)],

@@ -229,16 +229,16 @@ impl<'b> Frame<'b> {
         self.at(Entry::Functions, position.expect("the table has each function in use"))
     }
 
-    pub fn is_well(&self) -> Val<'b> {
+    pub fn is_ok(&self) -> Val<'b> {
         self.get(Entry::Failure).eq(0)
     }
 
-    pub fn if_well(&self, body: impl FnOnce()) {
-        self.b.when(self.is_well(), body);
+    pub fn if_ok(&self, body: impl FnOnce()) {
+        self.b.when(self.is_ok(), body);
     }
 
     pub fn require(&self, holds: Val<'b>, reason: &str) {
-        self.b.when(!holds & self.is_well(), || self.set(Entry::Failure, 0, self.text(reason)));
+        self.b.when(!holds & self.is_ok(), || self.set(Entry::Failure, 0, self.text(reason)));
     }
 
     /// Calls a function that cannot fail, whatever came before.
@@ -252,7 +252,7 @@ impl<'b> Frame<'b> {
     }
 
     pub fn attempt_at(&self, function: Val<'b>, arguments: &[Val<'b>], reason: &str) {
-        self.if_well(|| {
+        self.if_ok(|| {
             let arguments = [&[function], arguments].concat();
             let result = self.b.query(Op::CallIndirect, Type::I32, &arguments);
             let is_exhausted =
@@ -273,11 +273,11 @@ impl<'b> Frame<'b> {
     }
 
     pub fn keep(&self, handle: Val<'b>, entry: Entry, index: impl Operand<'b>) {
-        self.if_well(|| self.set(entry, index, self.b.load(Element::Index, handle)));
+        self.if_ok(|| self.set(entry, index, self.b.load(Element::Index, handle)));
     }
 
     /// Leaves the failure, if there was one, in the context.
     pub fn report(&self) {
-        self.b.when(!self.is_well(), || state::fail(self.context, self.get(Entry::Failure)));
+        self.b.when(!self.is_ok(), || state::fail(self.context, self.get(Entry::Failure)));
     }
 }

@@ -20,7 +20,7 @@ pub fn add(program: &mut Program, machine: &Machine, manifest: &Manifest, trace:
         state::initialize(&mut host.program.borrow_mut(), manifest, f.state, host.bytes());
         host.open_instance(f);
         host.choose(f, choice);
-        f.if_well(|| host.open_device(f));
+        f.if_ok(|| host.open_device(f));
         host.create_pipelines(f);
         host.create_commands(f);
         f.report();
@@ -30,7 +30,7 @@ pub fn add(program: &mut Program, machine: &Machine, manifest: &Manifest, trace:
     let (load, submit) = (host.add_load(copy), host.add_submit(copy));
     let run = host.define("run", |f, [command, step]| {
         let b = f.b;
-        f.if_well(|| {
+        f.if_ok(|| {
             let is_new = f.get(Entry::Staging).eq(0);
             b.when(command.eq(LOAD) & is_new, || _ = b.call(load, &[f.context], None));
             b.when(command.ne(LOAD), || {

@@ -9,10 +9,10 @@ use crate::gpu::manifest::MAX_WORDS;
 impl Host<'_> {
     pub fn create_pipelines(&self, f: &Frame) {
         let (b, tables) = (f.b, &self.tables);
-        let most =
+        let max_bindings =
             self.manifest.shaders.iter().map(|shader| shader.bindings.len()).max().unwrap_or(1);
-        let bindings = b.stack(most * api::BINDING.bytes);
-        b.each((0, most, 1), |index| {
+        let bindings = b.stack(max_bindings * api::BINDING.bytes);
+        b.each((0, max_bindings, 1), |index| {
             let fields = [
                 ("binding", index),
                 ("descriptor_type", b.index(api::STORAGE_DESCRIPTOR)),
@@ -48,7 +48,7 @@ impl Host<'_> {
             code_size: bytes, p_code: b.address(self.tables.code) + offset);
         let (module, pipeline) = (f.cell(0), f.cell(0));
         f.attempt("CreateShaderModule", values![f; device, info, 0, module]);
-        f.if_well(|| {
+        f.if_ok(|| {
             let module = b.load(Element::Index, module);
             let info = structure!(f, api::PIPELINE, layout: f.at(Entry::PipelineLayouts, shader));
             let stage = [
@@ -94,7 +94,7 @@ impl Host<'_> {
                 Entry::Buffers,
                 index,
             );
-            f.if_well(|| {
+            f.if_ok(|| {
                 let (buffer, wants) =
                     (f.at(Entry::Buffers, index), structure!(f, api::REQUIREMENTS));
                 let memories = b.stack(api::MEMORIES.bytes);
@@ -160,7 +160,7 @@ impl Host<'_> {
                     p_buffer_info: structure!(f, api::BOUND_RANGE,
                         buffer: buffer, offset: offset, range: bytes),
                 );
-                f.if_well(|| f.call("UpdateDescriptorSets", values![f; device, 1, write, 0, 0]));
+                f.if_ok(|| f.call("UpdateDescriptorSets", values![f; device, 1, write, 0, 0]));
             });
         });
     }

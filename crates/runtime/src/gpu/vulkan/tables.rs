@@ -45,8 +45,8 @@ pub struct Tables {
     /// `[heap, offset, bytes]`
     pub regions: Table<3>,
     pub words: Table<1>,
-    /// `[shader, groups, first region, end, first word, end]`
-    pub dispatches: Table<6>,
+    /// `[shader, groups, first region, end, first word, end, whether it begins a wave]`
+    pub dispatches: Table<7>,
     /// `[address, bytes, region]`. The constants come first.
     pub transfers: Table<3>,
     /// `[first upload, first download, end, first dispatch, end, first size, end]`
@@ -84,7 +84,8 @@ impl Tables {
                 regions.extend(dispatch.regions.iter().map(cells));
                 words.extend(dispatch.words.iter().map(|&word| [word]));
                 let (shader, groups) = (dispatch.shader, dispatch.groups);
-                dispatches.push([shader, groups, region, regions.len(), word, words.len()]);
+                let begins = usize::from(dispatch.begins_wave);
+                dispatches.push([shader, groups, region, regions.len(), word, words.len(), begins]);
             }
             let sizes = &batch.sizes;
             batches.push([

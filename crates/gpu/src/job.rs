@@ -89,6 +89,15 @@ impl Job {
         indices.chain(self.host.iter().filter_map(own)).collect()
     }
 
+    /// The rounded rows that it writes or reads. Each side keeps those in a form of its own.
+    pub fn rounded_rows(&self) -> Option<BufferId> {
+        self.kernels().find_map(|kernel| match &kernel.work {
+            Work::Whole(Whole::Round { .. }) => Some(kernel.store.target().buffer),
+            Work::Whole(Whole::Product { left, rounds: true, .. }) => Some(left.buffer),
+            _ => None,
+        })
+    }
+
     /// Whether its results have 64 bits, which a shader computes in two words.
     pub fn is_wide(&self) -> bool {
         self.kernels().any(|kernel| kernel.store.dtype().size() == 8)

@@ -222,6 +222,25 @@ fn explain_gives_each_placement_with_its_reason_and_a_pin_changes_it() {
     assert!(report["gpu_share"].as_f64().unwrap() < 0.05);
 }
 
+/// Each side keeps rounded rows in a form of its own.
+#[test]
+fn products_that_share_a_rounded_operand_stay_on_one_side() {
+    let Some(folder) = on_lavapipe() else { return };
+    let model = r#"kiln 3
+        input %x "x": f32[6,32]
+        %a = block_product %x format=q8_0 bytes=u8[64,34] 33 rounds=true from "first" "MatMul"
+        %b = block_product %x format=q8_0 bytes=u8[32,34] 34 rounds=true from "second" "MatMul"
+        output "a" = %a
+        output "b" = %b
+    "#;
+    folder.write("both.kiln", model);
+    for pins in ["--pin first=gpu --pin second=cpu", "--pin first=cpu --pin second=gpu"] {
+        let model = format!("both.kiln --device gpu {pins}");
+        assert_mentions(&folder.netkiln(&format!("explain {model}")), &["its rounded operand"]);
+        assert_mentions(&folder.netkiln(&format!("verify {model}")), &["ok"]);
+    }
+}
+
 #[test]
 fn what_can_have_no_gpu_is_refused() {
     let folder = Folder::new();

@@ -31,6 +31,8 @@ struct Problem<'a> {
     /// For each job that could run on either side, in order.
     nodes: Vec<usize>,
     users: FxHashMap<BufferId, Users>,
+    /// The one node of all the jobs that share some rounded rows, which cannot change sides.
+    tied: FxHashMap<BufferId, usize>,
 }
 
 fn suits_gpu(job: &Job) -> bool {
@@ -43,7 +45,9 @@ pub fn place(jobs: &mut [Job], buffers: &Buffers, options: &Options) -> Vec<Deci
         network: Network::new(),
         nodes: Vec::new(),
         users: FxHashMap::default(),
+        tied: FxHashMap::default(),
     };
+    jobs.iter().for_each(|job| job.walk(&mut |job| problem.tie(job)));
     problem.add(jobs, None, 1.0);
     let Problem { mut network, nodes, users, .. } = problem;
     for (buffer, Users { writers, all }) in
@@ -78,6 +82,20 @@ fn weight(cycles: f64) -> u128 {
 }
 
 impl Problem<'_> {
+    /// The side that a job is bound to, if any.
+    fn bound_side(&self, job: &Job) -> Option<usize> {
+        let Some(Ok(_)) = job.device else { return Some(SINK) };
+        (self.options.pinned)(&job.origin()).map(|is_on_gpu| if is_on_gpu { SOURCE } else { SINK })
+    }
+
+    /// Where tied jobs disagree, the CPU gets them.
+    fn tie(&mut self, job: &Job) {
+        let Some(rows) = job.rounded_rows() else { return };
+        let bound = self.bound_side(job);
+        let node = self.tied.entry(rows).or_insert_with(|| self.network.node());
+        *node = bound.filter(|_| *node != SINK).unwrap_or(*node);
+    }
+
     /// `region` is the node of the branch or the loop that they are in, and they run `runs` times.
     fn add(&mut self, jobs: &[Job], region: Option<usize>, runs: f64) {
         for job in jobs {
@@ -102,17 +120,14 @@ impl Problem<'_> {
     }
 
     fn add_job(&mut self, job: &Job, runs: f64) -> usize {
-        let node = match (self.options.pinned)(&job.origin()) {
-            Some(true) => SOURCE,
-            Some(false) => SINK,
-            None => {
-                let ([cpu, gpu], node) = (cost::of(job), self.network.node());
-                let gain = cpu - if suits_gpu(job) { gpu.min(PREFERENCE * cpu) } else { gpu };
-                let (from, to) = if gain >= 0.0 { (SOURCE, node) } else { (node, SINK) };
-                self.network.edge(from, to, weight(gain.abs() * runs));
-                node
-            }
-        };
+        let tied = job.rounded_rows().map(|rows| self.tied[&rows]);
+        let node = tied.or_else(|| self.bound_side(job)).unwrap_or_else(|| self.network.node());
+        if ![SOURCE, SINK].contains(&node) {
+            let [cpu, gpu] = cost::of(job);
+            let gain = cpu - if suits_gpu(job) { gpu.min(PREFERENCE * cpu) } else { gpu };
+            let (from, to) = if gain >= 0.0 { (SOURCE, node) } else { (node, SINK) };
+            self.network.edge(from, to, weight(gain.abs() * runs));
+        }
         self.nodes.push(node);
         node
     }
@@ -140,7 +155,10 @@ fn decision(job: &Job, options: &Options) -> Option<Decision> {
         (None, _) if job.inner.is_empty() => ("it calls a function of the user's", false),
         (None, _) => ("the data decides what runs next", false),
         (Some(Err(refusal)), _) => (*refusal, false),
-        _ if (options.pinned)(&origin).is_some() => (PINNED, true),
+        _ if (options.pinned)(&origin) == Some(job.is_on_gpu) => (PINNED, true),
+        (_, false) if job.rounded_rows().is_some() => {
+            ("it goes with the kernels that share its rounded operand", true)
+        }
         (_, true) if gpu <= cpu => (CHEAPEST, true),
         (_, true) if suits_gpu(job) => {
             ("its kind suits a GPU, and moving it would save no transfer", true)

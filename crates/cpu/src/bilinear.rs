@@ -30,13 +30,13 @@ impl Scheme {
         if taps == 1 {
             return (tile == 2).then_some((Scheme::Strassen, 1));
         }
-        let most = (MAX_POINTS + 1 - tile).min(tile + 1);
-        if taps <= most {
+        let max_taps = (MAX_POINTS + 1 - tile).min(tile + 1);
+        if taps <= max_taps {
             return Some((Scheme::Winograd { tile, taps }, 1));
         }
-        let groups = (taps - most).div_ceil(tile) + 1;
+        let groups = (taps - max_taps).div_ceil(tile) + 1;
         let taps = taps.saturating_sub((groups - 1) * tile).max(tile);
-        (tile <= most).then_some((Scheme::Winograd { tile, taps }, groups))
+        (tile <= max_taps).then_some((Scheme::Winograd { tile, taps }, groups))
     }
 
     pub fn name(self) -> String {

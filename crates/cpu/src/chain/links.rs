@@ -98,8 +98,8 @@ pub fn banded(
     };
     let (mut links, mut kernels, mut filled) =
         (vec![Link { index: start, reads: SAME_ROW, axes: 0 }], vec![first], 0);
-    let (most, mut has_margin) = (if is_frugal { MAX_FRUGAL_LINKS } else { MAX_LINKS }, false);
-    for (index, step) in steps.iter().enumerate().skip(start + 1).take(most) {
+    let (max_links, mut has_margin) = (if is_frugal { MAX_FRUGAL_LINKS } else { MAX_LINKS }, false);
+    for (index, step) in steps.iter().enumerate().skip(start + 1).take(max_links) {
         let writer = kernels[kernels.len() - 1];
         let target = writer.store.target();
         let beside = |(shape, view): &(Vec<Dim>, View)| {

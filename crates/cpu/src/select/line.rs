@@ -24,8 +24,8 @@ fn block_length(tiles: &Dim, further: usize, dilation: usize) -> usize {
     if further == 0 {
         return 1;
     }
-    let most = (BLOCK_ROWS / dilation.min(2)).max(4 * further);
-    tiles.as_usize().filter(|&all| all > 0).map_or(most, |all| all.div_ceil(all.div_ceil(most)))
+    let limit = (BLOCK_ROWS / dilation.min(2)).max(4 * further);
+    tiles.as_usize().filter(|&all| all > 0).map_or(limit, |all| all.div_ceil(all.div_ceil(limit)))
 }
 
 /// `filters`, which are `[taps, inputs, outputs]`, transformed to

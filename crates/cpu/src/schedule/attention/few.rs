@@ -133,7 +133,7 @@ impl<'b> Block<'_, 'b> {
             (task.vector(own + layout.greatest), (0, self.count, task.frame.lanes()));
         let scores = |first: Val<'b>| own + layout.scores + first * 4;
         let greatest =
-            b.fold(range, &[before], |first, most| vec![task.vector(scores(first)).max(most[0])]);
+            b.fold(range, &[before], |first, peak| vec![task.vector(scores(first)).max(peak[0])]);
         let greatest = greatest[0].across_lanes(Val::max);
         let correction = math::exp_nonpositive(before - greatest);
         let total =

@@ -5,6 +5,7 @@ mod algebra;
 mod encoded;
 mod movement;
 mod norm;
+mod prune;
 mod quantized;
 mod transpose;
 mod weights;
@@ -40,6 +41,7 @@ pub(crate) const PASSES: &[&[Rule]] = &[
         weights::FOLD_OUTPUT_SCALE,
         weights::FOLD_INPUT_AFFINE,
         movement::FOLD_PAD_INTO_CONV,
+        prune::DROP_UNREAD_CHANNELS,
         movement::FLATTEN_CONCAT,
         movement::MERGE_SLICES,
         movement::NARROW_GATHERED,

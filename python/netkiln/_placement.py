@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from ._native import Error
 
 Device = Literal["cpu", "gpu", "gpu,cpu"]
-Precision = Literal["f32", "f16"]
+Precision = Literal["f32", "f16", "bf16"]
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,7 @@ pub struct CodeArguments {
     #[arg(long, value_name = "GOAL", default_value = "speed")]
     optimize: Goal,
     /// Override the cost model for matching nodes: direct, winograd2, winograd4, winograd6,
-    /// strassen, panel1 to panel4, unchained, cpu or gpu
+    /// sparse, strassen, plain, panel1 to panel4, unchained, cpu or gpu
     #[arg(long, value_name = "PATTERN=CHOICE", value_parser = pinned)]
     pin: Vec<(String, String)>,
     /// Read such pins from a file, which `netkiln tune` writes. Those of --pin come after them
@@ -201,7 +201,7 @@ pub struct DeviceArguments {
     /// What to compute on: cpu, gpu, or gpu,cpu to fall back where there is no GPU
     #[arg(long, value_name = "DEVICE", default_value = "cpu")]
     pub device: Device,
-    /// The floats that a GPU multiplies: f32, or f16 with sums in f32
+    /// The floats that products may multiply: f32, or f16 or bf16 with sums in f32
     #[arg(long, value_name = "TYPE", default_value = "f32")]
     precision: Precision,
 }

@@ -14,12 +14,11 @@ const MAGNITUDES: [f64; 3] = [1.0, 2.0, 0.5];
 /// Those, zero and infinity.
 const MAX_POINTS: usize = 2 * MAGNITUDES.len() + 2;
 
+/// Winograd's F(tile, taps), from the Toom-Cook product of polynomials.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scheme {
-    /// Winograd's F(tile, taps), from the Toom-Cook product of polynomials.
-    Winograd { tile: usize, taps: usize },
-    /// Two rows by the two halves of the depth and of the columns, in seven products.
-    Strassen,
+pub struct Scheme {
+    tile: usize,
+    taps: usize,
 }
 
 impl Scheme {
@@ -27,50 +26,25 @@ impl Scheme {
     /// group reads the points of a later tile, and inputs are transformed only once. Also gives the
     /// number of groups.
     pub fn for_filter(tile: usize, taps: usize) -> Option<(Scheme, usize)> {
-        if taps == 1 {
-            return (tile == 2).then_some((Scheme::Strassen, 1));
-        }
         let max_taps = (MAX_POINTS + 1 - tile).min(tile + 1);
         if taps <= max_taps {
-            return Some((Scheme::Winograd { tile, taps }, 1));
+            return Some((Scheme { tile, taps }, 1));
         }
         let groups = (taps - max_taps).div_ceil(tile) + 1;
         let taps = taps.saturating_sub((groups - 1) * tile).max(tile);
-        (tile <= max_taps).then_some((Scheme::Winograd { tile, taps }, groups))
+        (tile <= max_taps).then_some((Scheme { tile, taps }, groups))
     }
 
     pub fn name(self) -> String {
-        match self {
-            Scheme::Winograd { tile, taps } => format!("winograd{tile}x{taps}"),
-            Scheme::Strassen => "strassen".to_owned(),
-        }
+        format!("winograd{}x{}", self.tile, self.taps)
     }
 
     pub fn points(self) -> usize {
-        match self {
-            Scheme::Winograd { tile, taps } => tile + taps - 1,
-            Scheme::Strassen => 7,
-        }
+        self.tile + self.taps - 1
     }
 
-    /// What the channels are cut into, on both sides.
-    pub fn parts(self) -> usize {
-        if self == Scheme::Strassen { 2 } else { 1 }
-    }
-
-    /// From the inputs, as `[pixel, part]`, to the points.
+    /// From the pixels of the input to the points.
     pub fn inputs(self) -> Matrix {
-        if self == Scheme::Strassen {
-            return whole(&[
-                [1, 0, 0, 1],
-                [0, 0, 1, 1],
-                [1, 0, 0, 0],
-                [0, 0, 0, 1],
-                [1, 1, 0, 0],
-                [-1, 0, 1, 0],
-                [0, 1, 0, -1],
-            ]);
-        }
         // The polynomial that is zero at every other finite point.
         let row = |point: usize| {
             let mut polynomial = vec![0.0; self.points()];
@@ -85,40 +59,21 @@ impl Scheme {
         (0..self.points()).map(row).collect()
     }
 
-    /// From the weights, as `[tap, part of the inputs, part of the outputs]`, to the points.
+    /// From the taps to the points.
     pub fn weights(self) -> Matrix {
-        let Scheme::Winograd { taps, .. } = self else {
-            return whole(&[
-                [1, 0, 0, 1],
-                [1, 0, 0, 0],
-                [0, 1, 0, -1],
-                [-1, 0, 1, 0],
-                [0, 0, 0, 1],
-                [1, 1, 0, 0],
-                [0, 0, 1, 1],
-            ]);
-        };
         let row = |point: usize| {
             let divisor = self
                 .finite_points()
                 .get(point)
                 .map_or(1.0, |&own| self.other_points(point).map(|other| own - other).product());
-            self.powers(point, taps).into_iter().map(|power| power / divisor).collect()
+            self.powers(point, self.taps).into_iter().map(|power| power / divisor).collect()
         };
         (0..self.points()).map(row).collect()
     }
 
-    /// From the points' products to the results, as `[pixel, part]`.
+    /// From the points' products to the pixels of the result.
     pub fn results(self) -> Matrix {
-        let Scheme::Winograd { tile, .. } = self else {
-            return whole(&[
-                [1, 0, 0, 1, -1, 0, 1],
-                [0, 0, 1, 0, 1, 0, 0],
-                [0, 1, 0, 1, 0, 0, 0],
-                [1, -1, 1, 0, 0, 1, 0],
-            ]);
-        };
-        transposed(&Vec::from_iter((0..self.points()).map(|point| self.powers(point, tile))))
+        transposed(&Vec::from_iter((0..self.points()).map(|point| self.powers(point, self.tile))))
     }
 
     /// All but the last, which is infinity. Opposite ones are neighbours.
@@ -142,10 +97,6 @@ impl Scheme {
             None => (1..=count).map(|place| f64::from(place == count)).collect(),
         }
     }
-}
-
-fn whole<const N: usize>(rows: &[[i8; N]]) -> Matrix {
-    rows.iter().map(|row| row.map(f64::from).to_vec()).collect()
 }
 
 fn transposed(matrix: &[Vec<f64>]) -> Matrix {
@@ -206,8 +157,7 @@ mod tests {
     fn every_scheme_computes_the_correlation() {
         let numbers = Vec::from_iter((1..20).map(|n| f64::from(n * n).sin()));
         for (tile, length) in [2, 4, 6].into_iter().flat_map(|a| (2..14).map(move |b| (a, b))) {
-            let Some((scheme @ Scheme::Winograd { taps, .. }, groups)) =
-                Scheme::for_filter(tile, length)
+            let Some((scheme @ Scheme { taps, .. }, groups)) = Scheme::for_filter(tile, length)
             else {
                 assert!(tile == 6 && length > 3);
                 continue;

@@ -43,6 +43,20 @@ pub struct Tiles<'a> {
 }
 
 impl Tiles<'_> {
+    pub fn of_floats(machine: &Machine) -> Tiles<'_> {
+        let mut rows = MicroKernel::matching(machine, DType::F32, DType::F32);
+        Tiles { machine, micro_kernel: rows.next().expect("all have floats") }
+    }
+
+    /// With a right operand as wide as the left one, and a result in each lane.
+    pub fn widened(self) -> Option<Self> {
+        let left = self.micro_kernel.left;
+        let rows =
+            MicroKernel::matching(self.machine, left, left).filter(|row| row.form == Form::Lanes);
+        let micro_kernel = rows.min_by(|a, b| a.slots.total_cmp(&b.slots))?;
+        Some(Tiles { micro_kernel, ..self })
+    }
+
     /// The rows that fit beside `vectors` of columns: the accumulators, the shorter side's
     /// operands, and one operand of the longer side.
     pub fn max_rows(self, vectors: usize) -> usize {
@@ -97,9 +111,11 @@ impl Tiles<'_> {
         let (row, machine) = (self.micro_kernel, self.machine);
         let (left, right) = row.operands(rows, vectors);
         let shuffles = match row.form {
-            Form::Matrices => left + right,
-            _ if row.right.size() < row.left.size() && row.form != Form::Widened => right / 2,
-            _ => 0,
+            Form::Matrices => (left + right) as f64,
+            _ if row.right.size() < row.left.size() && row.form != Form::Widened => {
+                (right / 2) as f64
+            }
+            _ => 0.0,
         };
         let latency = if row.is_fused {
             machine.tuning.accumulators_in_flight / self.chains(rows, vectors)
@@ -107,7 +123,7 @@ impl Tiles<'_> {
             1
         };
         let loads = (rows + right) as f64 * machine.multiply_units() / machine.load_units();
-        let updates = ((left * right + shuffles).max(latency) as f64).max(loads);
+        let updates = ((left * right) as f64 + shuffles).max(latency as f64).max(loads);
         // Loads are not free even when they hide, and the panel's come from further away than the
         // rows'.
         (updates + 0.03 * rows as f64 + 0.12 * right as f64) * row.slots / machine.multiply_units()
@@ -133,6 +149,12 @@ impl Tiles<'_> {
         };
         let rearranging = finish * rows as f64 * needed as f64 / self.machine.multiply_units();
         step * depth.div_ceil(self.micro_kernel.depth()) as f64 + rearranging
+    }
+
+    /// The same, with the best of the widths.
+    pub fn fewest_cycles(self, sizes @ [_, columns, _]: [usize; 3]) -> f64 {
+        let widths = self.widths(&columns.into(), None).into_iter();
+        widths.map(|vectors| self.cycles(sizes, vectors)).fold(f64::INFINITY, f64::min)
     }
 
     /// How much slower a panel is for being a part of a strip that ends inside a cache line. It
@@ -183,12 +205,21 @@ pub enum Filter {
     Line(Line),
 }
 
-/// A filter along the width alone. It has a stride or a dilation, and not both.
+/// A filter that is transformed along the width alone, where it has a stride or a dilation, and not
+/// both.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Line {
     pub taps: usize,
     pub stride: usize,
     pub dilation: usize,
+    pub rows: Rows,
+}
+
+/// The rows of a filter, which are further depth for each point.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Rows {
+    pub taps: usize,
+    pub stride: usize,
 }
 
 impl Line {
@@ -209,6 +240,8 @@ pub struct Convolution {
     /// The types of its input and of its filters.
     pub left: DType,
     pub right: DType,
+    /// The share of its time that the direct algorithm takes, if it skips its input's zeros.
+    pub sparse_share: Option<f64>,
 }
 
 /// For each point, `lines` products of `rows` by `depth` by `columns`.
@@ -223,11 +256,6 @@ struct Products {
 }
 
 impl Convolution {
-    /// Whether it has a single tap, so that its tile is for Strassen's algorithm.
-    pub fn is_plain_product(&self) -> bool {
-        matches!(self.filter, Filter::Line(Line { taps: 1, .. }))
-    }
-
     /// Of the weights, taken directly (`None`) or transformed for a Winograd tile.
     pub fn weight_bytes(&self, tile: Option<usize>) -> usize {
         let (direct, transformed) = if self.right.is_float() { (4, 4) } else { (1, 2) };
@@ -237,24 +265,35 @@ impl Convolution {
 
     fn products(&self, tile: Option<usize>) -> Products {
         let Convolution { images, height, width, inputs, outputs, .. } = *self;
-        let ((rows, lines), points, depth, parts, phases) = match (self.filter, tile) {
-            (Filter::Square, None) => ((width, height), 1, 9, 1, 1),
-            (Filter::Line(line), None) => ((width, height), 1, line.taps, 1, 1),
+        let ((rows, lines), points, depth, phases) = match (self.filter, tile) {
+            (Filter::Square, None) => ((width, height), 1, 9, 1),
+            (Filter::Line(line), None) => ((width, height), 1, line.taps * line.rows.taps, 1),
             (Filter::Square, Some(tile)) => {
-                ((width.div_ceil(tile), height.div_ceil(tile)), (tile + 2).pow(2), 1, 1, 1)
+                ((width.div_ceil(tile), height.div_ceil(tile)), (tile + 2).pow(2), 1, 1)
             }
             (Filter::Line(line), Some(tile)) => {
                 let (scheme, groups) = line.scheme(tile).expect("only such tiles are tried");
                 let rows = width.div_ceil(tile * line.dilation) * line.dilation;
-                ((rows, height), scheme.points(), groups * line.stride, scheme.parts(), line.stride)
+                (
+                    (rows, height),
+                    scheme.points(),
+                    groups * line.stride * line.rows.taps,
+                    line.stride * line.rows.stride,
+                )
             }
         };
         let lines = lines.saturating_mul(images);
         // Transformed tiles lie evenly, so all of them are one run of rows.
         let (rows, lines) =
             if tile.is_some() { (rows.saturating_mul(lines), 1) } else { (rows, lines) };
-        let (inputs, columns) = (inputs / parts, outputs / parts);
-        Products { rows, lines, points, depth: depth * inputs, columns, inputs: inputs * phases }
+        Products {
+            rows,
+            lines,
+            points,
+            depth: depth * inputs,
+            columns: outputs,
+            inputs: inputs * phases,
+        }
     }
 
     pub fn cycles(&self, tile: Option<usize>, machine: &Machine) -> f64 {
@@ -263,19 +302,22 @@ impl Convolution {
             _ => (self.left, self.right),
         };
         let Products { rows, lines, points, depth, columns, inputs } = self.products(tile);
-        let ways = MicroKernel::matching(machine, left, right).flat_map(|micro_kernel| {
-            let tiles = Tiles { machine, micro_kernel };
-            let widths = tiles.widths(&columns.into(), None).into_iter();
-            widths.map(move |vectors| tiles.cycles([rows, columns, depth], vectors))
+        let ways = MicroKernel::matching(machine, left, right).map(|micro_kernel| {
+            Tiles { machine, micro_kernel }.fewest_cycles([rows, columns, depth])
         });
         // With no micro-kernel, a reduction takes about a cycle for each product.
         let each = ways.fold(rows as f64 * (columns * depth) as f64, f64::min);
-        let arithmetic = each * lines as f64 * points as f64;
+        let arithmetic = each
+            * lines as f64
+            * points as f64
+            * self.sparse_share.filter(|_| tile.is_none()).unwrap_or(1.0);
         let memory = self.weight_bytes(tile) as f64 / machine.tuning.memory_bytes;
         // Each point of each vector is transformed along each axis, stored, and loaded again.
         let vector_cycles = match self.filter {
             _ if tile.is_none() => 0.0,
             Filter::Square => 4.5,
+            // Rows that several results read cannot be transformed block by block, in the cache.
+            Filter::Line(line) if line.rows.taps > 1 => 8.0,
             Filter::Line(_) => 3.0,
         };
         let vectors = inputs.div_ceil(machine.lanes) + columns.div_ceil(machine.lanes);

@@ -10,6 +10,7 @@ use netkiln_plan::{
 
 use crate::bilinear::Scheme;
 use crate::micro_kernel::MicroKernel;
+use crate::shortcut::Shortcut;
 
 #[derive(Clone, Debug)]
 pub enum Job {
@@ -43,6 +44,7 @@ pub enum Work {
     Contraction(Contraction),
     Window(Window),
     Forest(Forest),
+    Attention(Attention),
     /// Its blocks, if it has any, are packed in strips of this width.
     Whole(Whole, usize),
     /// From its input, at each tile's corner, to the transformed tile. The axes are
@@ -53,8 +55,8 @@ pub enum Work {
     WinogradOutput(TileTransform),
     /// From its input, at each tile's first pixel, to the tile's points.
     LineInput(LineTransform),
-    /// The way back. Its formula has two more axes than its shape, at the end: the pixel within the
-    /// tile, and the part of the channels.
+    /// The way back. Its formula has one more axis than its shape, at the end: the pixel within the
+    /// tile.
     LineOutput(LineTransform),
 }
 
@@ -70,6 +72,19 @@ pub struct Contraction {
     pub micro_kernel: &'static MicroKernel,
     /// Vectors of columns across a whole tile.
     pub vectors: usize,
+    pub shortcut: Option<Shortcut>,
+}
+
+/// As [`netkiln_plan::ScoredAttention`] describes it, over `[heads.., query, feature]`.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    pub key_count: Dim,
+    pub depth: usize,
+    pub queries: View,
+    pub keys: View,
+    pub values: View,
+    pub score: Formula,
+    pub clears_nan: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -120,8 +135,7 @@ pub struct TileTransform {
     pub size: [Dim; 2],
 }
 
-/// One side of a [`Scheme`] for tiles along one axis. The kernel's last axis is one part of the
-/// channels.
+/// One side of a [`Scheme`] for tiles along one axis. The kernel's last axis is the channels.
 #[derive(Clone, Debug)]
 pub struct LineTransform {
     pub input: View,
@@ -184,6 +198,10 @@ impl Describe for Job {
                     Work::AxisReduction(axis_reduction) => {
                         format!(" of {{{}}}", names.formula(&axis_reduction.input))
                     }
+                    Work::Attention(attention) => {
+                        let operands = names.operands(&kernel.operands());
+                        format!("{operands} scoring {{{}}}", names.formula(&attention.score))
+                    }
                     _ => names.operands(&kernel.operands()),
                 };
                 let by = kernel
@@ -219,6 +237,10 @@ impl Task for Kernel {
             }
             Work::Whole(whole, _) => {
                 whole.operands().into_iter().for_each(|(role, view)| add(role, view))
+            }
+            Work::Attention(Attention { queries, keys, values, score, .. }) => {
+                [queries, keys, values].into_iter().for_each(|view| add(Role::Input, view));
+                score.views().for_each(|view| add(Role::Load, view))
             }
             Work::Contraction(product) => {
                 add(Role::Left, &product.left);
@@ -257,8 +279,11 @@ impl Task for Kernel {
             _ => true,
         };
         let misfit = !fits || !self.operands().iter().all(is_over_shape);
-        let stores_tiles = matches!(self.work, Work::WinogradOutput(_) | Work::LineOutput(_));
-        let store_rank = if stores_tiles { rank + 2 } else { rank };
+        let store_rank = match self.work {
+            Work::WinogradOutput(_) => rank + 2,
+            Work::LineOutput(_) => rank + 1,
+            _ => rank,
+        };
         let fault = misfit.then(|| format!("the operands of a {} do not fit it", self.kind()));
         fault.or_else(|| {
             self.store.store_fault(store_rank, !matches!(self.work, Work::Map | Work::Scatter))
@@ -273,6 +298,9 @@ impl Work {
             Work::AxisReduction(axis_reduction) => axis_reduction.input.views_mut().collect(),
             Work::Forest(forest) => forest.views_mut().into(),
             Work::Whole(whole, _) => whole.views_mut(),
+            Work::Attention(Attention { queries, keys, values, score, .. }) => {
+                [queries, keys, values].into_iter().chain(score.views_mut()).collect()
+            }
             Work::Contraction(product) => vec![&mut product.left, &mut product.right],
             Work::Window(Window { input, combine: Combine::Weighted(filters), .. }) => {
                 vec![input, &mut filters.view]
@@ -299,6 +327,7 @@ impl Kernel {
             Work::Contraction(_) => "product".to_owned(),
             Work::Window(_) => "window".to_owned(),
             Work::Forest(_) => "forest".to_owned(),
+            Work::Attention(_) => "attention".to_owned(),
             Work::Whole(whole, _) => whole.name().to_owned(),
             Work::WinogradInput(transform) => format!("winograd{}-input", transform.tile),
             Work::WinogradOutput(transform) => format!("winograd{}-output", transform.tile),
@@ -329,8 +358,12 @@ impl Kernel {
 
     /// Whether one of its formulas has such a term.
     fn has(&self, wanted: impl Fn(&Term) -> bool) -> bool {
-        self.store.has(&wanted)
-            || matches!(&self.work, Work::AxisReduction(axis_reduction) if axis_reduction.input.has(&wanted))
+        let own = match &self.work {
+            Work::AxisReduction(axis_reduction) => Some(&axis_reduction.input),
+            Work::Attention(attention) => Some(&attention.score),
+            _ => None,
+        };
+        own.into_iter().chain([&self.store]).any(|formula| formula.has(&wanted))
     }
 
     pub fn may_fault(&self) -> bool {

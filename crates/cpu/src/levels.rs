@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use netkiln_graph::DType;
 use netkiln_kernel::{Features, Machine};
 use netkiln_plan::{Decision, Memory, Plan, Result, Role, Task, WeightStore, Whole, Work};
 
@@ -28,7 +29,7 @@ pub fn schedule(
 ) -> Result<Vec<Scheduled>> {
     let machines: Vec<Machine> = levels.iter().map(|level| level.machine.clone()).collect();
     let levels: Vec<Level> =
-        levels.into_iter().filter(|level| is_worth_having(level, &machines)).collect();
+        levels.into_iter().filter(|level| is_worth_having(level, &machines, options)).collect();
     let (layouts, decisions) = Layouts::choose(&levels, options);
     let schedule = |(mut level, decisions): (Level, Vec<Decision>)| {
         let machine = level.machine.clone();
@@ -48,11 +49,14 @@ pub fn schedule(
 
 /// A level is not worth having where a lesser one has vectors as wide, and every micro-kernel that
 /// its plan could use.
-fn is_worth_having(Level { plan, machine }: &Level, all: &[Machine]) -> bool {
+fn is_worth_having(Level { plan, machine }: &Level, all: &[Machine], options: &Options) -> bool {
     let mut wanted = Features::empty();
     for (kernel, _) in plan.tasks() {
         if matches!(kernel.work, Work::Whole(Whole::Round { .. })) {
             wanted |= Multiplier::features() & machine.features;
+        }
+        if matches!(kernel.work, Work::Product(_)) && options.narrowest == Some(DType::BF16) {
+            wanted |= Features::BF16 & machine.features;
         }
         let operands = kernel.operands();
         let of = |roles: &[Role]| {

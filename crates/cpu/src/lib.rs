@@ -23,6 +23,7 @@ mod ram;
 mod report;
 mod schedule;
 mod select;
+mod shortcut;
 mod winograd;
 
 pub use layout::Level;

@@ -3,10 +3,10 @@
 
 use std::cell::OnceCell;
 
-use netkiln_graph::DType::{self, F16, F32, I8, I16, U8};
+use netkiln_graph::DType::{self, BF16, F16, F32, I8, I16, U8};
 use netkiln_kernel::{Binary, Dot, Element, Features, Machine, Type, Val};
 
-use crate::emit::arithmetic::element;
+use crate::emit::arithmetic::{decode, element};
 
 /// One step of a product: an operand from some rows meets an operand from some columns in one
 /// accumulator.
@@ -78,8 +78,18 @@ const FUSED_PAIRS: MicroKernel =
 
 const QUADS: MicroKernel = MicroKernel { left: I8, right: I8, group: 4, ..FLOATS };
 
-static TABLE: [MicroKernel; 15] = [
+static TABLE: [MicroKernel; 17] = [
     FLOATS,
+    MicroKernel {
+        name: "bfloat pairs",
+        left: BF16,
+        right: BF16,
+        group: 2,
+        features: Features::BF16,
+        update: |x, w, sums| x.builder.dot(Dot::Bfloats, x, w, sums),
+        ..FLOATS
+    },
+    MicroKernel { right: BF16, ..FLOATS },
     MicroKernel { right: F16, ..FLOATS },
     MicroKernel { right: I8, ..FLOATS },
     PAIRS,
@@ -207,7 +217,7 @@ impl MicroKernel {
             b.load_repeated(self.operand_type(), self.depth() * self.left.size(), rows[row])
         };
         match self.form {
-            _ if self.left.is_float() => b.load_splat(Element::F32, rows[index]),
+            _ if self.left == F32 => b.load_splat(Element::F32, rows[index]),
             Form::Lanes | Form::Widened | Form::Halves => repeated(index),
             Form::Across => b.load_lanes(Type::VI8, Element::I8, rows[index]),
             Form::Matrices => b.interleave(
@@ -230,8 +240,8 @@ impl MicroKernel {
         let (b, groups) = (address.builder, OnceCell::new());
         let load = move |address| b.load_lanes(self.operand_type(), element(self.right), address);
         (0..self.operands(1, 1).1).map(move |part| match self.form {
-            _ if self.left.is_float() => {
-                b.load_vector(element(self.right), address, count).to(Type::F32)
+            _ if self.left == F32 => {
+                decode(self.right, b.load_vector(element(self.right), address, count)).to(Type::F32)
             }
             Form::Lanes | Form::Halves => {
                 load(address + part * (b.lanes() / 2 * self.group_bytes()))
@@ -268,9 +278,14 @@ impl MicroKernel {
     }
 }
 
-/// A vector of groups of four bytes, as the pairs of their first two and of their last two.
-pub fn widen_group(address: Val) -> [Val; 2] {
+/// A vector of groups of two or four bytes, as a vector of pairs for each two.
+pub fn widen_group(address: Val, group: usize) -> Vec<Val> {
+    if group == 2 {
+        return vec![
+            address.builder.load_lanes(Type::VI16, Element::I8, address).reinterpret(Type::VI32),
+        ];
+    }
     let bytes = address.builder.load_lanes(Type::VI16, Element::I16, address);
     let [even, odd] = [(bytes << 8) >> 8, bytes >> 8].map(|half| half.reinterpret(Type::VI32));
-    [(even & 0xffff) | (odd << 16), even.binary(Binary::ShrU, 16) | (odd & !0xffff)]
+    vec![(even & 0xffff) | (odd << 16), even.binary(Binary::ShrU, 16) | (odd & !0xffff)]
 }

@@ -1,5 +1,7 @@
 //! What the user may say about the way that a CPU computes a plan.
 
+use netkiln_graph::DType;
+
 use crate::pin::Pin;
 
 #[derive(Clone, Debug, Default)]
@@ -12,6 +14,8 @@ pub struct Options {
     /// Chains layers until a microcontroller's tensors take at most this many bytes, or as few as
     /// they can.
     pub max_tensor_bytes: Option<usize>,
+    /// The 16-bit float that the operands of products may be rounded to.
+    pub narrowest: Option<DType>,
     pub pins: Vec<Pin>,
     /// Records each choice and its reason.
     pub explain: bool,

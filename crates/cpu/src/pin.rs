@@ -3,6 +3,8 @@
 use globset::GlobMatcher;
 use netkiln_graph::{Model, Origin, did_you_mean};
 
+use crate::shortcut::Shortcut;
+
 #[derive(Debug, thiserror::Error)]
 #[error("in --pin, {0}")]
 pub struct PinError(String);
@@ -11,8 +13,8 @@ pub struct PinError(String);
 pub enum Choice {
     /// For a convolution: Winograd's algorithm with this tile, or the direct one.
     Algorithm(Option<usize>),
-    /// For a product by weights: one level of Strassen's algorithm.
-    Strassen,
+    /// For a product by weights: this shortcut, or none.
+    Shortcut(Option<Shortcut>),
     /// For a product or a convolution: this many vectors across a panel.
     Panel(usize),
     /// The kernel runs whole, and not block by block with its neighbours.
@@ -21,12 +23,14 @@ pub enum Choice {
     OnGpu(bool),
 }
 
-const CHOICES: [(&str, Choice); 12] = [
+const CHOICES: [(&str, Choice); 14] = [
     ("direct", Choice::Algorithm(None)),
     ("winograd2", Choice::Algorithm(Some(2))),
     ("winograd4", Choice::Algorithm(Some(4))),
     ("winograd6", Choice::Algorithm(Some(6))),
-    ("strassen", Choice::Strassen),
+    ("plain", Choice::Shortcut(None)),
+    ("sparse", Choice::Shortcut(Some(Shortcut::Sparse))),
+    ("strassen", Choice::Shortcut(Some(Shortcut::Strassen { is_pinned: true }))),
     ("panel1", Choice::Panel(1)),
     ("panel2", Choice::Panel(2)),
     ("panel3", Choice::Panel(3)),

@@ -169,6 +169,7 @@ fn symbols(step: &Step<Job>) -> Vec<Symbol> {
                     product.depth.iter().map(|(extent, _)| extent.clone()).collect()
                 }
                 Work::Whole(whole, _) => vec![whole.depth()],
+                Work::Attention(attention) => vec![attention.key_count.clone()],
                 _ => Vec::new(),
             };
             kernel.shape.iter().chain(&depth).flat_map(Dim::symbols).collect()
@@ -208,6 +209,10 @@ fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
 
 fn operations(kernel: &Kernel) -> usize {
     let each = match &kernel.work {
+        Work::Attention(attention) => {
+            let width = typical(&kernel.shape[kernel.shape.len() - 1]);
+            typical(&attention.key_count).saturating_mul(2 * (attention.depth + width)) / width
+        }
         Work::Contraction(product) => product
             .depth
             .iter()

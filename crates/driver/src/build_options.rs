@@ -52,7 +52,7 @@ impl BuildOptions {
         self
     }
 
-    /// How narrow the floats may be that a GPU multiplies.
+    /// How narrow the floats may be that products multiply.
     pub fn precision(mut self, precision: Precision) -> BuildOptions {
         self.precision = precision;
         self

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use netkiln_codegen::wasm::{self, WasmFile};
 use netkiln_cpu::{Emitted, FunctionInfo, Level, Linkage, Pin, Scheduled, StepInfo};
-use netkiln_graph::{Model, Value, checkpoint};
+use netkiln_graph::{DType, Model, Value, checkpoint};
 use netkiln_kernel::{Architecture, Features, Machine, Program};
 use netkiln_module::{Blob, Module};
 use netkiln_plan::{Plan, WeightStore, Weights};
@@ -14,7 +14,7 @@ use netkiln_runtime::gpu::Manifest;
 use netkiln_runtime::pool::Services;
 use netkiln_runtime::{Checksum, ENTRY_POINTS, Interface, WeightsPlace};
 
-use crate::{BuildOptions, Device, Error, Result, Signature, Target, gpu};
+use crate::{BuildOptions, Device, Error, Precision, Result, Signature, Target, gpu};
 
 /// Code reaches the weights by a 32-bit distance, and so must a program's other code reach past
 /// them.
@@ -104,6 +104,11 @@ fn schedule(
         small_weights: options.small_weights || target.is_micro(),
         shares_weights: options.weights_in_parts,
         max_tensor_bytes: options.max_tensor_bytes,
+        narrowest: match options.precision {
+            Precision::F32 => None,
+            Precision::F16 => Some(DType::F16),
+            Precision::BF16 => Some(DType::BF16),
+        },
         pins,
         explain: options.explain,
     };

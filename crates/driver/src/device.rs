@@ -25,8 +25,10 @@ pub enum Precision {
     /// Single precision.
     #[default]
     F32,
-    /// Half precision, on a GPU.
+    /// Half precision.
     F16,
+    /// The upper 16 bits of single precision, on a CPU.
+    BF16,
 }
 
 /// As `--device` spells it.
@@ -53,7 +55,10 @@ impl FromStr for Precision {
         match text {
             "f32" => Ok(Precision::F32),
             "f16" => Ok(Precision::F16),
-            _ => Err(Error::Refused(format!("the precision can be `f32` or `f16`, not `{text}`"))),
+            "bf16" => Ok(Precision::BF16),
+            _ => Err(Error::Refused(format!(
+                "the precision can be `f32`, `f16` or `bf16`, not `{text}`"
+            ))),
         }
     }
 }

@@ -16,12 +16,14 @@ pub const LEVEL: &str = "gpu";
 /// Refuses options that ask for a GPU where there can be none.
 pub fn check(target: &Target, options: &BuildOptions) -> Result<()> {
     let why = match options.device {
-        Device::Cpu if options.precision != Precision::F32 => "--precision f16 needs --device gpu",
         Device::Cpu if options.gpu != 0 => "--gpu needs --device gpu",
         Device::Cpu if options.pins.iter().any(|pin| pin.1 == LEVEL) => {
             "a pin to the GPU needs --device gpu"
         }
         Device::Cpu => return Ok(()),
+        _ if options.precision == Precision::BF16 => {
+            "--precision bf16 is for a CPU; a GPU takes --precision f16"
+        }
         _ if options.is_source || target.is_micro() => {
             "C source runs on the CPU only; build a library for a GPU"
         }

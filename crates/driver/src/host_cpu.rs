@@ -56,6 +56,7 @@ fn detect() -> Cpu {
         has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl"),
     );
     features.set(Features::AVX512_VNNI, has!("avx512vnni"));
+    features.set(Features::BF16, has!("avx512bf16"));
     let has_baseline = has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2");
     let has_sse = has!("ssse3") && has!("sse4.1") && has!("sse4.2") && has!("popcnt");
 
@@ -90,6 +91,7 @@ fn detect() -> Cpu {
     let mut features = Features::empty();
     features.set(Features::DOTPROD, has!("dotprod"));
     features.set(Features::I8MM, has!("i8mm"));
+    features.set(Features::BF16, has!("bf16"));
     let level = Some((Architecture::Arm64, features));
     if cfg!(target_vendor = "apple") {
         return Cpu { level, profile: Some("apple"), ..Cpu::default() };

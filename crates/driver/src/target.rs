@@ -37,15 +37,19 @@ const X86_LEVELS: &[Level] = &[
     ("x86-64-v3+vnni", Features::AVX_VNNI),
     ("x86-64-v4", Features::AVX512),
     ("x86-64-v4+vnni", Features::AVX512.union(Features::AVX512_VNNI)),
+    ("x86-64-v4+bf16", Features::AVX512.union(Features::AVX512_VNNI).union(Features::BF16)),
 ];
 const ARM_LEVELS: &[Level] = &[
     ("armv8-a", Features::empty()),
     ("armv8.2-a+dotprod", Features::DOTPROD),
     ("armv8.2-a+i8mm", Features::DOTPROD.union(Features::I8MM)),
+    ("armv8.2-a+bf16", Features::DOTPROD.union(Features::I8MM).union(Features::BF16)),
 ];
 
 const X86: Levels = (Architecture::X86, X86_LEVELS);
 const ARM: Levels = (Architecture::Arm64, ARM_LEVELS);
+/// The check of an Apple CPU does not ask for bfloat16.
+const MAC: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(3).0);
 /// Some iPhones lack the dot product, which the check of an Apple CPU takes for granted.
 const IPHONE: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(1).0);
 const SIMD: Levels = (
@@ -84,7 +88,7 @@ const ROWS: &[Row] = &[
     Row { triple: "aarch64-unknown-linux-musl", system: System::Linux, levels: ARM, files: LINUX },
     Row { triple: "aarch64-linux-android", system: System::Linux, levels: ARM, files: ANDROID },
     Row { triple: "x86_64-apple-darwin", system: System::Apple, levels: X86, files: MACOS },
-    Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: ARM, files: MACOS },
+    Row { triple: "aarch64-apple-darwin", system: System::Apple, levels: MAC, files: MACOS },
     Row { triple: "aarch64-apple-ios", system: System::Apple, levels: IPHONE, files: IOS },
     Row {
         triple: "aarch64-apple-ios-sim",

@@ -4,10 +4,9 @@ use netkiln_graph::{Dim, Fault, Origin, Symbol};
 use netkiln_plan::affine::{typical, typical_count};
 use netkiln_plan::{
     Action, AxisReductionKind, BufferId, Formula, Kernel, Launch, Role, SiteId, Step, Task, Term,
-    Whole, Work,
+    Whole, Work, attention_ending_at,
 };
 
-use crate::fusion::attention_ending_at;
 use crate::kernels::{Dispatch, Refusal, Scheduler, admit};
 use crate::waves::fill_borders_first;
 

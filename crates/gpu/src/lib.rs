@@ -8,7 +8,6 @@
 #![forbid(unsafe_code)]
 
 mod coherence;
-mod fusion;
 mod job;
 mod kernels;
 mod options;

@@ -21,8 +21,7 @@ pub fn split(mut plan: Plan, model: &Model, options: &Options) -> Result<(Plan, 
         elements: 1,
     };
     let no_fault = start_of(plan.buffers.constant(no_fault), DType::U32);
-    let mut uses = vec![0; plan.buffers.all().len()];
-    plan.steps.iter().flat_map(Step::buffers).for_each(|buffer| uses[buffer.0] += 1);
+    let uses = plan.use_counts();
     let (buffers, origin) = (&mut plan.buffers, Origin::default());
     let mut scheduler = Scheduler { options, buffers, fault, origin, halved: FxHashMap::default() };
     let mut call = jobs(std::mem::take(&mut plan.steps), &mut scheduler, &uses);

@@ -221,19 +221,27 @@ pub enum Dot {
     BytePairs,
     /// In each 128 bits, the first sum gains the products of all sixteen signed bytes.
     Across,
+    /// As `Pairs`, but the lanes are bfloat16 and the sums floats. How they round is the CPU's own.
+    Bfloats,
 }
 
 impl Dot {
-    pub const ALL: [Dot; 6] =
-        [Dot::Pairs, Dot::SignedQuads, Dot::MixedQuads, Dot::Matrices, Dot::BytePairs, Dot::Across];
+    pub const ALL: [Dot; 7] = {
+        use Dot::*;
+        [Pairs, SignedQuads, MixedQuads, Matrices, BytePairs, Across, Bfloats]
+    };
 
     pub fn sums(self) -> Type {
-        if self == Dot::BytePairs { Type::VI16 } else { Type::VI32 }
+        match self {
+            Dot::BytePairs => Type::VI16,
+            Dot::Bfloats => Type::VF32,
+            _ => Type::VI32,
+        }
     }
 
     /// The type of both factors.
     pub fn factors(self) -> Type {
-        if self == Dot::Pairs { Type::VI16 } else { Type::VI8 }
+        if matches!(self, Dot::Pairs | Dot::Bfloats) { Type::VI16 } else { Type::VI8 }
     }
 }
 
@@ -300,6 +308,11 @@ pub enum Op {
     FirstLane,
     /// Lane `i` takes lane `i ^ distance`, a power of two.
     SwapLanes(u8),
+    /// A `Mask` as an `I32`, with a bit for each lane. Only a machine that
+    /// [scans masks](crate::Machine::scans_masks) has this and the next.
+    MaskBits,
+    /// The position of the lowest bit that is set in an `Index`, which is not zero.
+    LowestBit,
     /// `(address)`, or `(address, count)` to read only a vector's first `count` lanes (1 to all)
     /// and zero the rest. A narrow vector takes no count.
     Load(Access),
@@ -332,6 +345,8 @@ pub enum Op {
     Atomic(Atomic),
     /// A hint that this thread is spinning.
     Pause,
+    /// An `Index` that counts one to a few ticks in each nanosecond. Only machine code has it.
+    Clock,
     /// Whether this CPU can run the program. A function that has only this and integer
     /// operations uses nothing but its instruction set's baseline.
     CpuSupported,
@@ -377,6 +392,8 @@ impl Op {
                 | Op::Splat
                 | Op::FirstLane
                 | Op::SwapLanes(_)
+                | Op::MaskBits
+                | Op::LowestBit
                 | Op::Address(_)
         )
     }

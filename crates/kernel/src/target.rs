@@ -55,6 +55,8 @@ bitflags::bitflags! {
         const DSP = 1 << 7;
         /// Products of sixteen bytes, likewise with Helium's `vmladava`.
         const HELIUM = 1 << 8;
+        /// Products of pairs of bfloat16: `vdpbf16ps`, which comes with `AVX512`, or ARM's `bfdot`.
+        const BF16 = 1 << 9;
     }
 }
 
@@ -119,7 +121,13 @@ impl Machine {
             Dot::BytePairs => self.architecture == Architecture::X86 && self.system != System::Bare,
             Dot::Matrices => self.has(Features::I8MM),
             Dot::Across => self.has(Features::HELIUM),
+            Dot::Bfloats => self.has(Features::BF16),
         }
+    }
+
+    /// Whether it can visit the lanes that a mask has set, one by one, at almost no cost.
+    pub fn scans_masks(&self) -> bool {
+        self.architecture == Architecture::X86 && self.always_fuses()
     }
 
     /// Whether a multiply-add is one instruction, which needs no register for the product.

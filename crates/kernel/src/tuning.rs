@@ -47,7 +47,7 @@ const fn core(
         name,
         l1_bytes: caches[0] << 10,
         l2_bytes: caches[1] << 10,
-        task_cycles: 8_000,
+        task_cycles: 2_000,
         multiply_units: units[0],
         wide_multiply_units: units[1],
         load_units: units[2],

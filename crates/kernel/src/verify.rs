@@ -250,6 +250,8 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         }
         (Op::Splat, &[lane]) => ty.is_vector() && ty.lane() == lane,
         (Op::FirstLane, &[vector]) => vector.is_vector() && vector.lane() == ty,
+        (Op::MaskBits, [Mask]) => ty == I32,
+        (Op::LowestBit, [Index]) => ty == Index,
         (Op::SwapLanes(_), _) => all_alike(1) && ty.is_vector(),
         (Op::Load(Access { element, .. }), [Index]) if !ty.is_vector() => element.loaded() == ty,
         (Op::LoadSplat(Access { element: Element::I64, .. }), [Index]) => ty == VI32,
@@ -257,7 +259,7 @@ fn value_fits(op: Op, args: &[Type], ty: Type) -> bool {
         | (Op::Load(access) | Op::LoadStrided(access), [Index, Index]) => {
             access.element.loaded().vector() == Some(ty)
         }
-        (Op::Stack(_) | Op::Address(_), []) => ty == Index,
+        (Op::Stack(_) | Op::Address(_) | Op::Clock, []) => ty == Index,
         (Op::Atomic(Atomic::Load), [Index])
         | (Op::Atomic(Atomic::Add), [Index, I32])
         | (Op::Atomic(Atomic::CompareSwap), [Index, I32, I32]) => ty == I32,

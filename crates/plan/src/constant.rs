@@ -21,6 +21,8 @@ pub enum Source {
     Transformed(Box<FilterTransform>),
     /// Dense planes of `f32`.
     Combined(Box<Combination>),
+    /// Another's `f32`, rounded to `f16` or `bf16`.
+    Narrowed(Box<Source>, DType),
     /// Words of `i32`.
     Nodes(Box<NodeTable>),
     /// Bytes.
@@ -84,6 +86,7 @@ impl Source {
             Source::Encoded(_) | Source::Combined(_) => DType::F32,
             Source::Transformed(transform) if transform.filters.dtype().is_float() => DType::F32,
             Source::Transformed(_) => DType::I16,
+            Source::Narrowed(_, dtype) => *dtype,
             Source::Nodes(_) => DType::I32,
             Source::Strips(_) => DType::U8,
         }
@@ -94,6 +97,7 @@ impl Source {
         match self {
             Source::Tensor(_) | Source::Nodes(_) => self.decoded_bytes(),
             Source::Encoded(weights) => weights.stored_bytes(),
+            Source::Narrowed(wide, _) => wide.stored_bytes(),
             Source::Strips(strips) => strips.blocks.bytes().len(),
             Source::Transformed(transform) => transform.filters.source.stored_bytes(),
             Source::Combined(combination) => combination.planes.source.stored_bytes(),
@@ -109,13 +113,15 @@ impl Source {
                 transform.filters.elements / 9 * transform.matrix.len().pow(2)
             }
             Source::Combined(all) => all.factors.len() * all.plane_elements(),
+            Source::Narrowed(wide, _) => wide.decoded_bytes() / size_of::<f32>(),
             Source::Nodes(table) => table.words(),
             Source::Strips(strips) => strips.bytes(),
         })
     }
 
-    fn bytes(&self) -> Cow<'_, [u8]> {
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
         match self {
+            Source::Narrowed(wide, dtype) => narrowed(&wide.bytes(), *dtype).into(),
             Source::Tensor(tensor) => tensor.raw().into(),
             Source::Encoded(weights) => Vec::from(weights.decode().into_raw()).into(),
             Source::Transformed(transform) => transform.apply().into(),
@@ -128,6 +134,15 @@ impl Source {
 
 impl Eq for Source {}
 
+fn narrowed(singles: &[u8], dtype: DType) -> Vec<u8> {
+    let values = singles.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+    let halves: Vec<[u8; 2]> = match dtype {
+        DType::F16 => values.map(|x| half::f16::from_f32(x).to_le_bytes()).collect(),
+        _ => values.map(|x| half::bf16::from_f32(x).to_le_bytes()).collect(),
+    };
+    halves.into_flattened()
+}
+
 /// Large constants are shared only where they are the same view, so that none is read to be
 /// compared.
 impl Hash for Source {
@@ -137,6 +152,7 @@ impl Hash for Source {
             Source::Encoded(weights) => weights.hash(state),
             Source::Transformed(transform) => transform.hash(state),
             Source::Combined(combination) => combination.hash(state),
+            Source::Narrowed(wide, dtype) => (wide, dtype).hash(state),
             Source::Nodes(table) => table.hash(state),
             Source::Strips(strips) => strips.hash(state),
         }

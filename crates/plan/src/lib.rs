@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod affine;
+mod attention;
 mod buffer;
 mod constant;
 mod decision;
@@ -30,6 +31,7 @@ mod weights;
 mod whole;
 
 pub use affine::{Affine, own_symbol};
+pub use attention::{ScoredAttention, attention_ending_at};
 pub use buffer::{Buffer, BufferId, Buffers, View};
 pub use constant::{Combination, Constant, FilterTransform, Piece, Source};
 pub use decision::{CHEAPEST, Decision, PINNED, Way};

@@ -205,6 +205,15 @@ impl<T> Step<T> {
     }
 }
 
+impl<T: Task> Plan<T> {
+    /// For each buffer, how many views of it the steps of a call have.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.buffers.all().len()];
+        self.steps.iter().flat_map(Step::buffers).for_each(|buffer| uses[buffer.0] += 1);
+        uses
+    }
+}
+
 impl<T: Task> Step<T> {
     /// What this step itself reads or writes, leaving out the steps inside it.
     pub fn operands(&self) -> Vec<Operand<'_>> {

@@ -96,7 +96,17 @@ impl Exports<'_> {
             all(&mut lists.iter().filter(|(_, length)| *length > 0).map(|(list, _)| list.ne(0)));
         let run = |context: Val<'b>| {
             let mode = b.query(Op::EnterFloatMode, Type::I64, &[]);
+            let (pace, pool) = (self.body.pool.pace, Field::Pool.read(context));
+            if let Some([begin, _]) = pace {
+                let mix = |mixed: Val<'b>, dim: &Symbol| {
+                    mixed * 1_000_003 + self.size(context, &dim.clone().into())
+                };
+                b.call(begin, &[pool, model.dims.iter().fold(b.index(0), mix)], None);
+            }
             let status = self.drive(self.body.call, [context, inputs, outputs]);
+            if let Some([_, end]) = pace {
+                b.call(end, &[pool], None);
+            }
             b.effect(Op::RestoreFloatMode, &[mode]);
             status
         };

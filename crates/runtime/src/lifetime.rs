@@ -103,9 +103,10 @@ impl Exports<'_> {
         };
         let scratch = pool + aligned(pool_bytes).to(Type::I64);
         let needs = self.body.scratch_bytes.iter().map(|bytes| sizing.checked(list, bytes));
-        let (limit, fits) = needs.fold((pool.like(0), b.int(Type::Bool, 1)), |all, one| {
-            (all.0.max(one.0), all.1 & one.1)
-        });
+        // The pool writes the first byte of a thread's scratch.
+        let least = pool.like(i64::from(!self.machine.is_micro()));
+        let (limit, fits) =
+            needs.fold((least, b.int(Type::Bool, 1)), |all, one| (all.0.max(one.0), all.1 & one.1));
         let end = scratch + aligned(limit) * threads.to(Type::I64) + ALIGNMENT;
         let block_bytes = (fits & end.le(self.machine.greatest_index())).select(end, 0);
         Parts { pool, scratch, scratch_stride: aligned(limit), block_bytes }

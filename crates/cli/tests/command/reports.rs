@@ -69,20 +69,31 @@ fn a_pin_overrides_the_cost_model() {
 }
 
 #[test]
-fn strassen_is_taken_where_it_is_pinned() {
+fn a_shortcut_is_taken_where_it_pays_or_is_pinned() {
     let folder = Folder::new();
-    let model = r#"kiln 1
-        input %x "x": f32[64,32]
-        %w = constant f32[32,32] 0.1
-        %y = matmul %x, %w from "dense" "MatMul"
-        output "y" = %y
-    "#;
-    folder.write("net.kiln", model);
-    assert!(!folder.netkiln("explain net.kiln --pin *=winograd2").contains("strassen"));
-    assert_mentions(
-        &folder.netkiln("explain net.kiln --pin *=strassen"),
-        &["strassen-input", "algorithm of dense: strassen"],
-    );
+    let explained = |size: usize, activation: &str, options: &str| {
+        let model = format!(
+            r#"kiln 1
+            input %x "x": f32[{size},{size}]
+            %zero = constant f32[1,1] 0
+            %active = {activation} %x, %zero
+            %w = constant f32[{size},{size}] 0.1
+            %y = matmul %active, %w from "dense" "MatMul"
+            output "y" = %y"#
+        );
+        folder.write("net.kiln", model);
+        let target = "--target x86_64-unknown-linux-gnu --cpu x86-64-v3";
+        folder.netkiln(&format!("explain net.kiln {target} {options}"))
+    };
+    let [strassen, sparse] = ["strassen", "sparse"].map(|way| format!("shortcut of dense: {way}"));
+    assert_mentions(&explained(512, "min", ""), &[&strassen]);
+    assert_mentions(&explained(32, "min", "--pin *=strassen"), &[&strassen]);
+    assert_mentions(&explained(128, "max", ""), &[&sparse, "skipping zeros"]);
+    assert_mentions(&explained(128, "min", "--pin *=sparse"), &[&sparse]);
+    let plain = [(32, "min", ""), (512, "min", "--pin *=direct"), (128, "max", "--pin *=plain")];
+    for (size, activation, options) in plain {
+        assert!(!explained(size, activation, options).contains("shortcut of"));
+    }
 }
 
 #[test]

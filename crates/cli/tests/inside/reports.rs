@@ -485,13 +485,14 @@ fn a_profile_is_of_the_level_that_is_asked_for() {
     );
 }
 
-/// Attention, which runs as a chain, and a reshape, which is no kernel.
+/// Two products around a softmax, which run as a chain, and a reshape, which is no kernel.
 const MIXED: &str = r#"kiln 1
     input %q "q": f32[8,1000,64]
     input %k "k": f32[8,64,1000]
     input %v "v": f32[8,1000,64]
     %s = matmul %q, %k from "scores" "MatMul"
-    %p = softmax %s axis=2 from "weights" "Softmax"
+    %e = softmax %s axis=2 from "weights" "Softmax"
+    %p = mul %e, %e from "weights" "Softmax"
     %m = matmul %p, %v from "mixed" "MatMul"
     %t = tanh %m from "fused" "Tanh"
     %y = reshape %t shape=[8000, 64] from "flat" "Reshape"

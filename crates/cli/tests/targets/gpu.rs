@@ -248,7 +248,7 @@ fn what_can_have_no_gpu_is_refused() {
         ("-o model.c --device gpu", "C source"),
         ("-o model --device gpu", "executable"),
         ("-o libm.a --device gpu --target aarch64-apple-darwin", "no Vulkan"),
-        ("-o libm.so --precision f16", "--device gpu"),
+        ("-o libm.so --precision bf16 --device gpu", "--precision f16"),
         ("-o libm.so --pin conv=gpu", "--device gpu"),
     ] {
         assert_mentions(&folder.refusal(&format!("build digits.onnx {options}")), &[words]);

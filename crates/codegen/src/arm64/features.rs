@@ -18,11 +18,17 @@ const AT_HWCAP: i64 = 16;
 const AT_HWCAP2: i64 = 26;
 
 /// Each feature's entry in Linux's auxiliary vector, and its bit there.
-const CAPABILITIES: [(Features, i64, u32); 2] =
-    [(Features::DOTPROD, AT_HWCAP, 20), (Features::I8MM, AT_HWCAP2, 13)];
+const CAPABILITIES: [(Features, i64, u32); 3] = [
+    (Features::DOTPROD, AT_HWCAP, 20),
+    (Features::I8MM, AT_HWCAP2, 13),
+    (Features::BF16, AT_HWCAP2, 14),
+];
 /// The instruction that reads each feature's identification register, and its bit there.
-const REGISTERS: [(Features, u32, u32); 2] =
-    [(Features::DOTPROD, MRS_ISAR0, 44), (Features::I8MM, MRS_ISAR1, 52)];
+const REGISTERS: [(Features, u32, u32); 3] = [
+    (Features::DOTPROD, MRS_ISAR0, 44),
+    (Features::I8MM, MRS_ISAR1, 52),
+    (Features::BF16, MRS_ISAR1, 44),
+];
 
 const APPLE_I8MM: &[u8] = b"hw.optional.arm.FEAT_I8MM\0";
 
@@ -57,7 +63,7 @@ impl Selector<'_> {
     /// row.
     fn has_all<K>(
         &mut self,
-        rows: [(Features, K, u32); 2],
+        rows: [(Features, K, u32); 3],
         read: impl Fn(&mut Self, K) -> Reg,
     ) -> Reg {
         let (mut all, wanted) = (self.integer(1, 4), self.machine.features);

@@ -6,7 +6,7 @@ use netkiln_module::{Function, Module, RelocationKind};
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Instruction, Operand};
 
-use super::opcode::lanes::SMMLA;
+use super::opcode::lanes::{BFDOT, BFDOT_BY_FIRST, SMMLA};
 use super::opcode::{RD, RM, RN};
 use crate::native::assemble::place_name;
 
@@ -14,14 +14,17 @@ pub fn disassemble(module: &Module) -> String {
     module.functions.iter().map(|function| listing(module, function)).collect::<Vec<_>>().join("\n")
 }
 
-/// The decoder does not know `smmla`.
+/// The decoder knows neither `smmla` nor `bfdot`.
 fn undecoded(code: &[u8]) -> String {
     let word = code.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
-    if word & !(31 * (RD | RN | RM)) != SMMLA {
-        return "(unknown)".to_owned();
-    }
+    let (name, [left, right]) = match word & !(31 * (RD | RN | RM)) {
+        SMMLA => ("smmla", ["16b", "16b"]),
+        BFDOT => ("bfdot", ["8h", "8h"]),
+        BFDOT_BY_FIRST => ("bfdot", ["8h", "2h[0]"]),
+        _ => return "(unknown)".to_owned(),
+    };
     let [sums, rows, columns] = [RD, RN, RM].map(|field| word / field % 32);
-    format!("smmla v{sums}.4s, v{rows}.16b, v{columns}.16b")
+    format!("{name} v{sums}.4s, v{rows}.{left}, v{columns}.{right}")
 }
 
 fn listing(module: &Module, function: &Function) -> String {

@@ -159,6 +159,7 @@ impl Selector<'_> {
                 self.produce(Instruction::Symbol(Symbol::Global(global)), 8, &[])
             }
             Op::CpuSupported => self.cpu_supported(),
+            Op::Clock => self.clock(),
             Op::EnterFloatMode => self.enter_float_mode(),
             other => unreachable!("{other:?} does not give an integer"),
         }

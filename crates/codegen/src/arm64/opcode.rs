@@ -156,6 +156,8 @@ pub mod lanes {
     pub const FCVTNS: u32 = 0x4e21_a800;
     pub const SDOT: u32 = 0x4e80_9400;
     pub const SDOT_BY_FIRST: u32 = 0x4f80_e000;
+    pub const BFDOT: u32 = 0x6e40_fc00;
+    pub const BFDOT_BY_FIRST: u32 = 0x4f40_f000;
     pub const SMMLA: u32 = 0x4e80_a400;
     pub const TBL: u32 = 0x4e00_0000;
     pub const ADDP: u32 = 0x4ea0_bc00;
@@ -222,6 +224,8 @@ pub mod control {
     pub const SVC: u32 = 0xd400_0001;
     pub const MRS_ISAR0: u32 = 0xd538_0600;
     pub const MRS_ISAR1: u32 = 0xd538_0620;
+    pub const MRS_CNTFRQ: u32 = 0xd53b_e000;
+    pub const MRS_CNTVCT: u32 = 0xd53b_e040;
     pub const MRS_FPCR: u32 = 0xd53b_4400;
     pub const MSR_FPCR: u32 = 0xd51b_4400;
 

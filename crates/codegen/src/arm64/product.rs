@@ -88,7 +88,8 @@ impl Selector<'_> {
     pub(super) fn dot(&mut self, kind: Dot, a: Value, b: Value, sums: Value) -> Reg {
         match kind {
             Dot::Pairs => self.dot_pairs(a, b, sums),
-            Dot::SignedQuads => self.dot_quads(a, b, sums),
+            Dot::SignedQuads => self.dot_words([SDOT, SDOT_BY_FIRST], a, b, sums),
+            Dot::Bfloats => self.dot_words([BFDOT, BFDOT_BY_FIRST], a, b, sums),
             Dot::Matrices => {
                 let (a, b, sums) = (self.reg(a), self.reg(b), self.reg(sums));
                 self.update(SMMLA, sums, &[read(a), read(b)])
@@ -99,9 +100,10 @@ impl Selector<'_> {
         }
     }
 
-    fn dot_quads(&mut self, a: Value, b: Value, sum: Value) -> Reg {
+    /// By one instruction, which has a form for whole vectors and one for a first lane.
+    fn dot_words(&mut self, opcodes: [u32; 2], a: Value, b: Value, sum: Value) -> Reg {
         let (a, b) = self.element_last(a, b);
-        let opcode = if self.form(b) == Form::FirstLane { SDOT_BY_FIRST } else { SDOT };
+        let opcode = opcodes[usize::from(self.form(b) == Form::FirstLane)];
         let (a, b, sum) = (self.all_lanes(a), self.reg(b), self.reg(sum));
         self.update(opcode, sum, &[read(a), read(b)])
     }

@@ -1,12 +1,12 @@
-//! Calls, atomics and the floating-point mode.
+//! Calls, atomics, the clock and the floating-point mode.
 
 use netkiln_kernel::{Atomic, Global, Inst, Op, Value};
 use regalloc2::Operand;
 
 use super::Selector;
 use super::inst::{Condition, Instruction, Word, read};
-use super::opcode::control::{B_IF, CBNZ, MRS_FPCR, MSR_FPCR, ahead};
-use super::opcode::integer::{ADD, CMP};
+use super::opcode::control::{B_IF, CBNZ, MRS_CNTFRQ, MRS_CNTVCT, MRS_FPCR, MSR_FPCR, ahead};
+use super::opcode::integer::{ADD, CMP, MUL, UDIV, WIDE};
 use super::opcode::memory::{LDAR, LDAXR, STLR, STLXR};
 use super::opcode::{LR, RD, RM, RN, SCRATCH};
 use crate::native::assemble::Symbol;
@@ -76,6 +76,15 @@ impl Selector<'_> {
         operands.extend(inputs.into_iter().map(read));
         self.push(Instruction::Sequence(sequence), &operands);
         Some(result)
+    }
+
+    /// The counter's rate is the system's own, from a few MHz up, so it is scaled. A division by
+    /// zero, where firmware has not set that rate, gives zero.
+    pub(super) fn clock(&mut self) -> Reg {
+        let (rate, wanted) = (self.define(MRS_CNTFRQ, 8, &[]), self.integer(1 << 31, 8));
+        let (factor, count) =
+            (self.define(UDIV | WIDE, 8, &[wanted, rate]), self.define(MRS_CNTVCT, 8, &[]));
+        self.define(MUL | WIDE, 8, &[count, factor])
     }
 
     pub(super) fn enter_float_mode(&mut self) -> Reg {

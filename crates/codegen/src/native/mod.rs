@@ -20,7 +20,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use netkiln_kernel::{Compare, Dot, Function, Inst, Machine, Op, Program, Region, Value};
+use netkiln_kernel::{Compare, Function, Inst, Machine, Op, Program, Region, Value};
 use netkiln_module::{Architecture, Module};
 use rustc_hash::FxHashMap;
 
@@ -122,11 +122,12 @@ pub fn compile<T: Target>(program: &Program, machine: &Machine) -> Result<Module
     assemble::module::<T>(program, encoded.collect::<Result<_, _>>()?)
 }
 
-/// The first dot product that the machine has no instruction for.
-fn missing_dot(region: &Region, machine: &Machine) -> Option<Dot> {
+/// The first operation that the machine has no instruction for.
+fn missing_op(region: &Region, machine: &Machine) -> Option<Op> {
     region.insts.iter().find_map(|inst| match inst.op {
-        Op::Dot(kind) if !machine.has_dot(kind) => Some(kind),
-        _ => inst.regions.iter().find_map(|inner| missing_dot(inner, machine)),
+        Op::Dot(kind) if !machine.has_dot(kind) => Some(inst.op),
+        Op::MaskBits | Op::LowestBit if !machine.scans_masks() => Some(inst.op),
+        _ => inst.regions.iter().find_map(|inner| missing_op(inner, machine)),
     })
 }
 
@@ -135,8 +136,8 @@ fn compile_function<T: Target>(
     machine: &Machine,
     has_libc: bool,
 ) -> Result<Encoded, String> {
-    if let Some(kind) = missing_dot(&function.body, machine) {
-        return Err(format!("this level of {:?} has no {:?}", machine.architecture, Op::Dot(kind)));
+    if let Some(op) = missing_op(&function.body, machine) {
+        return Err(format!("this level of {:?} has no {op:?}", machine.architecture));
     }
     let convention = T::convention(machine);
     let (blocks, needs) = Selector::<T>::run(function, machine, has_libc);

@@ -8,7 +8,7 @@ mod role {
     /// An operand of an `Index` sum, which an addressing mode can scale.
     pub const TERM: u16 = 2;
     pub const CONDITION: u16 = 4;
-    /// The first or second operand of a `MulAdd` or of `Dot::SignedQuads`.
+    /// The first or second operand of a `MulAdd`, `Dot::SignedQuads` or `Dot::Bfloats`.
     pub const FACTOR: u16 = 8;
     pub const ADDEND: u16 = 16;
     pub const MUL_ADD: u16 = FACTOR | ADDEND;
@@ -283,7 +283,8 @@ impl<'f> Usage<'f> {
                 role::TERM
             }
             (Op::MulAdd | Op::FusedMulAdd, 2) => role::ADDEND,
-            (Op::MulAdd | Op::FusedMulAdd, _) | (Op::Dot(Dot::SignedQuads), 0 | 1) => role::FACTOR,
+            (Op::MulAdd | Op::FusedMulAdd, _)
+            | (Op::Dot(Dot::SignedQuads | Dot::Bfloats), 0 | 1) => role::FACTOR,
             (Op::Dot(Dot::Pairs), 0 | 1) => role::PAIRS,
             (
                 Op::Binary(_)

@@ -201,6 +201,17 @@ impl Selector<'_> {
             Op::Convert(kind) => self.convert(kind, args[0], ty),
             Op::Splat => self.splat(args[0]),
             Op::FirstLane => self.first_lane(args[0]),
+            Op::MaskBits => {
+                let mask = self.reg(args[0]).into();
+                let mnemonic =
+                    if self.has_avx512() { Mnemonic::Kmovw } else { Mnemonic::Vmovmskps };
+                self.define(mnemonic, 4, &[mask])
+            }
+            // Without BMI1 this runs as `bsf`, which gives the same for all but zero.
+            Op::LowestBit => {
+                let bits = self.reg(args[0]).into();
+                self.define(Mnemonic::Tzcnt, 8, &[bits])
+            }
             Op::SwapLanes(distance) => self.swap_lanes(args[0], distance),
             Op::Load(access) if ty.is_narrow() => self.load_narrow(args[0], access, ty),
             Op::Load(access) if ty.is_vector() => self.load_vector(inst, access),
@@ -216,6 +227,7 @@ impl Selector<'_> {
             }
             Op::Address(global) => self.address_of(global),
             Op::CpuSupported => self.cpu_supported(),
+            Op::Clock => self.clock(),
             Op::EnterFloatMode => self.enter_float_mode(),
             other => unreachable!("{other:?} does not give one value"),
         }

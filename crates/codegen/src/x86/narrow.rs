@@ -71,6 +71,10 @@ impl Selector<'_> {
             let sums = self.narrow_operand(sums);
             return self.define(Vpaddw, a.bytes, &[products.into(), sums]);
         }
+        if kind == Dot::Bfloats {
+            let (sums, a, b) = (self.reg(sums), self.reg(a), self.operand(b));
+            return self.update(Vdpbf16ps, sums, &[a.into(), b]);
+        }
         // Only the signed factor of `vpdpbusd` can be in memory.
         let (a, b) = if kind == Dot::Pairs { self.memory_last(a, b) } else { (a, b) };
         // VNNI brings both instructions.

@@ -1,4 +1,4 @@
-//! Calls, atomics, the floating-point mode and the CPU check.
+//! Calls, atomics, the clock, the floating-point mode and the CPU check.
 
 use iced_x86::Mnemonic::*;
 use netkiln_kernel::{Atomic, Features, Global, Inst, Op, System, Value};
@@ -31,6 +31,7 @@ const AVX512_VNNI: i64 = 1 << 11;
 const AVX512_STATE: i64 = 0b1110_0000;
 /// CPUID leaf 7, subleaf 1, EAX. A subleaf of 7 that the CPU lacks reads as zeros.
 const AVX_VNNI: i64 = 1 << 4;
+const AVX512_BF16: i64 = 1 << 5;
 
 fn global_address(global: Global) -> Address {
     Address::at(Base::Symbol(Symbol::Global(global)))
@@ -80,6 +81,13 @@ impl Selector<'_> {
         (kind != Atomic::Store).then_some(result)
     }
 
+    pub(super) fn clock(&mut self) -> Reg {
+        let (low, high) = (self.blocks.register(8), self.blocks.register(8));
+        self.emit(Rdtsc, &[Arg::writes(low, RAX), Arg::writes(high, RDX)]);
+        let high = self.update(Shl, high, &[Arg::Immediate(32)]);
+        self.update(Or, high, &[low.into()])
+    }
+
     pub(super) fn enter_float_mode(&mut self) -> Reg {
         let slot = Address::local(self.needs.local(4)).sized(4);
         self.emit(Stmxcsr, &[slot]);
@@ -108,7 +116,7 @@ impl Selector<'_> {
         let extended = [
             (0, EBX, EXTENDED_FEATURES | wanted(Features::AVX512, AVX512_FEATURES)),
             (0, ECX, wanted(Features::AVX512_VNNI, AVX512_VNNI)),
-            (1, EAX, wanted(Features::AVX_VNNI, AVX_VNNI)),
+            (1, EAX, wanted(Features::AVX_VNNI, AVX_VNNI) | wanted(Features::BF16, AVX512_BF16)),
         ];
         let extended: Vec<_> = extended.into_iter().filter(|&(.., bits)| bits != 0).collect();
         let highest_leaf = self.cpuid(0, 0)[EAX];

@@ -39,6 +39,9 @@ const SOURCES: [Source; 9] = [
 ];
 
 fn filling(ty: Type) -> Element {
+    if ty.is_float() {
+        return Element::F32;
+    }
     [I8, I16, I32][ty.lane_bytes().ilog2() as usize]
 }
 
@@ -153,7 +156,9 @@ fn arithmetic() {
 #[test]
 fn dot_products() {
     check(|program, machine| {
-        for kind in Dot::ALL.into_iter().filter(|&kind| machine.has_dot(kind)) {
+        // Random bits would round as each CPU likes, so random problems test the floats' product.
+        let is_exact = |kind: Dot| !kind.sums().is_float();
+        for kind in Dot::ALL.into_iter().filter(|&kind| machine.has_dot(kind) && is_exact(kind)) {
             add_pairs(program, format!("{kind:?}"), kind.factors(), |[a, b, sums]| {
                 let a = if kind == Dot::BytePairs { a & 127 } else { a };
                 a.builder.dot(kind, a, b, operand(Source::Memory, kind.sums(), sums))
@@ -193,6 +198,21 @@ fn a_dot_product_that_a_level_lacks_is_an_error() {
             );
         }
     }
+}
+
+#[test]
+fn a_mask_gives_its_bits_and_the_lowest_of_them() {
+    check(|program, machine| {
+        if machine.scans_masks() {
+            add(program, "scan".into(), |at| {
+                let b = at.builder;
+                let bits = b.pure(Op::MaskBits, Type::I32, &[b.load_vector(I32, at, None).lt(0)]);
+                let word = (bits.to(Type::Index) << 30) | (1_i64 << 60);
+                let lowest = b.pure(Op::LowestBit, Type::Index, &[word]).to(Type::I32);
+                (bits | (lowest << 16)).splat()
+            });
+        }
+    });
 }
 
 #[test]

@@ -63,7 +63,8 @@ fn program(threaded: bool) -> Program {
     let pool =
         pool::add(&mut program, &machine(), Services { threads: threaded, system_calls: false });
     for (index, function) in (0..).zip(&mut program.functions) {
-        function.exported = [pool.start, pool.stop, pool.run].contains(&Global::Function(index));
+        function.exported = [pool.start, pool.stop, pool.run].contains(&Global::Function(index))
+            || function.name == "pool_judge";
     }
     program
 }
@@ -120,6 +121,31 @@ fn every_task_runs_once() {
         [32_767, 32_768, 65_535, 1_000_003].into_iter().for_each(|tasks| pool.run(tasks, false));
         pool.stop();
     }
+}
+
+/// The times are made up, so that nothing here depends on the machine.
+#[test]
+fn calls_go_the_way_that_has_been_faster() {
+    extern "C" fn note_split(is_split: &AtomicBool, first: usize, _end: usize, _scratch: usize) {
+        is_split.fetch_or(first > 0, SeqCst);
+    }
+    let share_of_alone = |[shared, alone]: [usize; 2]| {
+        let (pool, _) = Running::start(&program(true), 2, None);
+        let is_alone = |_: &usize| {
+            let (is_split, state) = (AtomicBool::new(false), pool.state as usize);
+            let args = [state, note_split as *const () as usize, &raw const is_split as usize, 2];
+            // SAFETY: the pool was started, and the kernel takes this flag.
+            unsafe { pool.library.call("pool_run", &args) };
+            let ticks = if is_split.load(SeqCst) { shared } else { alone };
+            // SAFETY: the same.
+            unsafe { pool.library.call("pool_judge", &[state, ticks]) };
+            !is_split.load(SeqCst)
+        };
+        (0..1000).filter(is_alone).count()
+    };
+    assert!((1..10).contains(&share_of_alone([100_000, 170_000])));
+    assert!((990..999).contains(&share_of_alone([170_000, 100_000])));
+    assert_eq!(share_of_alone([90_000_000, 50_000_000]), 0);
 }
 
 #[test]

@@ -3,11 +3,12 @@
 use netkiln_graph::{Dim, MAX_TENSOR_BYTES};
 use netkiln_kernel::Machine;
 use netkiln_plan::BufferId;
-use netkiln_plan::affine::{typical, typical_count};
+use netkiln_plan::affine::{typical, typical_count, upper};
 
 use super::links::Link;
 use crate::kernel::{Kernel, Work};
 use crate::schedule;
+use crate::shortcut::Shortcut;
 
 /// Fewer blocks than this would leave threads idle.
 const MIN_BLOCKS: usize = 4;
@@ -18,6 +19,9 @@ const PASSED_BYTES: f64 = 8.0;
 /// The bytes of weights that cost one cycle to read again. They are prefetched, so most of that
 /// hides.
 const REREAD_BYTES: f64 = 48.0;
+
+/// A product of fewer rows waits for its weights.
+const FEW_ROWS: i64 = 16;
 
 /// The cycles that it takes to start a link on a block.
 const START_CYCLES: f64 = 100.0;
@@ -48,6 +52,7 @@ pub enum Declined {
     FitsCache,
     FewBlocks,
     LargeBlocks,
+    SmallBlocks,
     /// In cycles.
     Costs {
         saved: f64,
@@ -69,10 +74,14 @@ impl std::fmt::Display for Declined {
                 f.write_str("there would be too few blocks to keep threads busy")
             }
             Declined::LargeBlocks => f.write_str("one block would be larger than a tensor may be"),
+            Declined::SmallBlocks => {
+                f.write_str("in a small call, each block would read all the weights for few rows")
+            }
             Declined::Costs { saved, added } => {
                 write!(
                     f,
-                    "the cache would save {saved:.0} cycles, but repeated rows and weights would cost {added:.0}"
+                    "the cache would save {saved:.0} cycles, \
+                     but repeated rows and weights would cost {added:.0}"
                 )
             }
         }
@@ -116,6 +125,20 @@ impl Member<'_> {
         slice * target.dtype.size() * self.share(axis, block)
     }
 
+    /// The cycles that a shortcut saves on the whole kernel, and not on its `blocks`.
+    fn forgone_cycles(&self, axis: usize, block: usize, blocks: usize, machine: &Machine) -> f64 {
+        let Work::Contraction(product) = &self.kernel.work else { return 0.0 };
+        if !matches!(product.shortcut, Some(Shortcut::Strassen { .. })) {
+            return 0.0;
+        }
+        let mut part = self.kernel.clone();
+        part.shape[..axis].fill(Dim::ONE);
+        part.shape[axis] = self.share(axis, block).into();
+        let [whole, each] = [self.kernel, &part]
+            .map(|kernel| schedule::choose(kernel, machine).saved.unwrap_or(0.0));
+        (whole - each * blocks as f64).max(0.0)
+    }
+
     /// The cycles for the rows that two of the `blocks` along `axis` both compute.
     fn repeated_cycles(&self, axis: usize, block: usize, blocks: usize, machine: &Machine) -> f64 {
         if self.share(axis, 1) == 1 {
@@ -150,11 +173,24 @@ impl Cut {
         } else if held_bytes > MAX_TENSOR_BYTES {
             return Err(Declined::LargeBlocks);
         }
+        // Items of a batch go one at a time, though a call may bring only a few rows for each.
+        let weights = members.iter().map(|member| weight_bytes(member.kernel, axis));
+        let may_be_few = |(at, extent): (usize, &Dim)| {
+            let rows = Dim::product(&shape[at + 1..shape.len() - 1]);
+            upper(extent) > 1 && rows.as_const().is_none() && rows.lower_bound() < FEW_ROWS
+        };
+        if weights.fold(0, usize::saturating_add) > machine.tuning.l2_bytes
+            && shape[..=axis].iter().enumerate().any(may_be_few)
+        {
+            return Err(Declined::SmallBlocks);
+        }
 
         let added_by = |member: &Member| {
             let reread =
                 (all_blocks - 1) as f64 * weight_bytes(member.kernel, axis) as f64 / REREAD_BYTES;
-            member.repeated_cycles(axis, block, blocks, machine) + reread
+            member.repeated_cycles(axis, block, blocks, machine)
+                + reread
+                + member.forgone_cycles(axis, block, all_blocks, machine)
         };
         let in_cache = if held_bytes > machine.tuning.l2_bytes { 0.5 } else { 1.0 };
         let (saved, added) =

@@ -245,7 +245,7 @@ fn padded_rows_read(reader: &Kernel, operand: Operand, writer: &Kernel) -> Optio
 /// How many leading axes the kernels can be cut along together.
 fn shared_axes(kernels: &[&Kernel]) -> usize {
     let independent = |kernel: &&Kernel| match &kernel.work {
-        Work::Scatter | Work::Forest(_) | Work::Whole(..) => 0,
+        Work::Scatter | Work::Forest(_) | Work::Whole(..) | Work::Attention(_) => 0,
         Work::Window(_) => 1,
         Work::AxisReduction(axis_reduction) => kernel.shape.len() - axis_reduction.axes,
         _ => kernel.shape.len().saturating_sub(1),

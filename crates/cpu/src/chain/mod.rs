@@ -43,9 +43,8 @@ impl<'a> Former<'a> {
         machine: &'a Machine,
         options: &'a Options,
     ) -> (Former<'a>, &'a mut Vec<Step>) {
+        let uses = plan.use_counts();
         let Plan { buffers, decisions, steps, .. } = plan;
-        let mut uses = vec![0; buffers.all().len()];
-        steps.iter().flat_map(Step::buffers).for_each(|buffer| uses[buffer.0] += 1);
         (Former { buffers, decisions, uses, machine, options }, steps)
     }
 

@@ -74,6 +74,11 @@ impl<'a, 'b> Body<'a, 'b> {
         Evaluation::new(self, point, None).root()
     }
 
+    /// The value of a formula of some `result`.
+    pub fn result(&self, point: &Point<'b>, result: Val<'b>) -> Val<'b> {
+        Evaluation::new(self, point, Some(result)).root()
+    }
+
     /// Runs a formula that ends in a store, given what its kernel's work came to.
     pub fn store(&self, point: &Point<'b>, result: Option<Val<'b>>) {
         Evaluation::new(self, point, result).root();

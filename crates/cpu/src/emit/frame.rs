@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use indexmap::IndexSet;
 use netkiln_graph::{Dim, Origin};
-use netkiln_kernel::{Architecture, Builder, Element, Global, Machine, Type, Val};
+use netkiln_kernel::{Builder, Element, Global, Machine, Op, System, Type, Val};
 use netkiln_plan::affine::dim;
 use netkiln_plan::{Affine, BufferId, SiteId, View};
 use netkiln_runtime::size;
@@ -26,7 +26,7 @@ pub enum Argument {
 /// How many vectors go through a long formula together. Each holds about four registers. On Zen 3,
 /// four take a SiLU from 8.9 cycles to 6.7. Where another compiler follows, the order is its own.
 pub fn strands(machine: &Machine) -> usize {
-    if matches!(machine.architecture, Architecture::X86 | Architecture::Arm64) { 4 } else { 1 }
+    if machine.system == System::Bare { 1 } else { 4 }
 }
 
 pub struct Frame<'b> {
@@ -124,6 +124,36 @@ impl<'b> Frame<'b> {
     pub fn first_lanes(&self, count: Option<Val<'b>>, value: Val<'b>, rest: Val<'b>) -> Val<'b> {
         let Some(count) = count else { return value };
         self.lane_numbers().lt(count.to(Type::I32).splat()).select(value, rest)
+    }
+
+    /// Vectors whose lane `i` combines all the lanes of the vectors that `of_lane(i)` gives.
+    pub fn totals(
+        &self,
+        of_lane: &dyn Fn(usize) -> Vec<Val<'b>>,
+        combine: &dyn Fn(Val<'b>, Val<'b>) -> Val<'b>,
+    ) -> Vec<Val<'b>> {
+        self.partial_totals((0, 1), of_lane, combine)
+    }
+
+    /// For `lane`, `lane + distance` and so on, each spread over the `distance` lanes around it.
+    fn partial_totals(
+        &self,
+        (lane, distance): (usize, usize),
+        of_lane: &dyn Fn(usize) -> Vec<Val<'b>>,
+        combine: &dyn Fn(Val<'b>, Val<'b>) -> Val<'b>,
+    ) -> Vec<Val<'b>> {
+        if distance == self.lanes() {
+            return of_lane(lane);
+        }
+        let [low, high] = [lane, lane + distance]
+            .map(|lane| self.partial_totals((lane, 2 * distance), of_lane, combine));
+        let is_high = (self.lane_numbers() & distance).eq(distance);
+        let merge = |(low, high): (Val<'b>, Val<'b>)| {
+            let others = is_high.select(low, high);
+            let crossed = self.b.pure(Op::SwapLanes(distance as u8), others.ty(), &[others]);
+            combine(is_high.select(high, low), crossed)
+        };
+        low.into_iter().zip(high).map(merge).collect()
     }
 
     pub fn lane_numbers(&self) -> Val<'b> {

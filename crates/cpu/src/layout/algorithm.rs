@@ -4,14 +4,15 @@
 use indexmap::IndexMap;
 use netkiln_graph::Origin;
 use netkiln_kernel::Machine;
-use netkiln_plan::{Buffer, Buffers, CHEAPEST, Constant, Decision, PINNED, Way};
+use netkiln_plan::{Buffer, Buffers, CHEAPEST, Constant, Decision, PINNED, Way, Work};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Level;
 use super::convolution::DenseConvolution;
-use crate::cost::{Convolution, Filter};
+use super::{Level, zeros};
+use crate::cost::{Convolution, Filter, Tiles};
 use crate::options::Options;
 use crate::pin::{self, Choice};
+use crate::shortcut::{RECTIFIED_DENSITY, sparse_cycles, widest_sparse_strip};
 use crate::winograd::{MAX_INTEGER_INPUT, TILES, integer_limit};
 
 /// Transformed weights may add this share of the model's size, so that a library stays under twice
@@ -67,8 +68,7 @@ struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     fn new(uses: Vec<Use<'a>>, options: &Options) -> Candidate<'a> {
         let tiles = exact_tiles(&uses);
-        let pinned =
-            uses.iter().find_map(|one| pinned_tile(&one.convolution.sizes, one.origin, options));
+        let pinned = uses.iter().find_map(|one| pinned_tile(one.origin, options));
         Candidate {
             chosen: pinned.flatten().filter(|tile| tiles.contains(tile)),
             uses,
@@ -113,7 +113,6 @@ impl<'a> Candidate<'a> {
     fn decision(&self, one: &Use, totals: &[f64], options: &Options) -> Decision {
         let name = |tile: Option<usize>| match tile {
             None => "direct".to_owned(),
-            Some(_) if one.convolution.sizes.is_plain_product() => "strassen".to_owned(),
             Some(tile) => format!("winograd{tile}"),
         };
         let way = |tile| Way {
@@ -137,7 +136,8 @@ impl<'a> Candidate<'a> {
                 "the faster ones have larger weights, and save too little time for those bytes"
             }
             true => {
-                "the faster ones have larger weights, and the model's budget for those gains more elsewhere"
+                "the faster ones have larger weights, \
+                 and the model's budget for those gains more elsewhere"
             }
         };
         Decision::Choice {
@@ -151,14 +151,19 @@ impl<'a> Candidate<'a> {
 }
 
 /// The tile, or the lack of one, that the last pin which applies asks for.
-fn pinned_tile(sizes: &Convolution, origin: &Origin, options: &Options) -> Option<Option<usize>> {
-    pin::choices(&options.pins, origin).find_map(|choice| {
-        match (choice, sizes.is_plain_product()) {
-            (Choice::Strassen, true) => Some(Some(2)),
-            (Choice::Algorithm(tile @ None), _) | (Choice::Algorithm(tile), false) => Some(tile),
-            _ => None,
-        }
-    })
+fn pinned_tile(origin: &Origin, options: &Options) -> Option<Option<usize>> {
+    pin::choices(&options.pins, origin)
+        .find_map(|choice| if let Choice::Algorithm(tile) = choice { Some(tile) } else { None })
+}
+
+/// The share of its time that a convolution of floats is expected to take after a ReLU, if skipping
+/// the zeros saves any.
+fn sparse_share(sizes: &Convolution, machine: &Machine) -> Option<f64> {
+    let (columns, rows) = (sizes.outputs, sizes.width * sizes.height);
+    let strip = widest_sparse_strip(machine).min(columns.next_multiple_of(machine.lanes));
+    let sparse = sparse_cycles(machine, [columns, strip, sizes.inputs], RECTIFIED_DENSITY);
+    let share = sparse * rows as f64 / Tiles::of_floats(machine).fewest_cycles([rows, columns, 1]);
+    Some(share).filter(|&share| share < 1.0 && machine.scans_masks() && sizes.left.is_float())
 }
 
 fn exact_tiles(uses: &[Use]) -> Vec<usize> {
@@ -211,13 +216,13 @@ pub fn choose(
 ) -> (FxHashMap<Constant, Winograd>, Vec<Vec<Decision>>) {
     let (mut uses, mut totals) = (IndexMap::<Constant, Vec<Use>>::new(), vec![1.0; levels.len()]);
     for (level, Level { plan, machine }) in levels.iter().enumerate() {
+        let rectified = zeros::rectified(plan);
         for (kernel, origin) in plan.tasks() {
-            let Some(convolution) = DenseConvolution::of(kernel, &plan.buffers) else { continue };
-            // Strassen's algorithm mixes rows that may have nothing to do with each other, so only
-            // a pin chooses it.
-            let is_pinned = || pinned_tile(&convolution.sizes, origin, options).flatten().is_some();
-            if convolution.sizes.is_plain_product() && !is_pinned() {
+            let Some(mut convolution) = DenseConvolution::of(kernel, &plan.buffers) else {
                 continue;
+            };
+            if matches!(&kernel.work, Work::Product(x) if rectified.contains(&x.left.buffer)) {
+                convolution.sizes.sparse_share = sparse_share(&convolution.sizes, machine);
             }
             totals[level] += convolution.sizes.cycles(None, machine);
             uses.entry(convolution.filters.clone()).or_default().push(Use {

@@ -73,6 +73,7 @@ impl DenseConvolution {
                 outputs,
                 left: left.dtype,
                 right: right.dtype,
+                sparse_share: None,
             },
             input_magnitude: product.left_magnitude,
             sliding: None,

@@ -7,8 +7,11 @@
 mod algorithm;
 mod convolution;
 mod line;
+mod survey;
+mod zeros;
 
-use netkiln_graph::DType;
+use std::cell::RefCell;
+
 use netkiln_kernel::Machine;
 use netkiln_plan::{Constant, Decision, Plan, Source, Work};
 use rustc_hash::FxHashMap;
@@ -16,9 +19,13 @@ use rustc_hash::FxHashMap;
 use self::algorithm::Winograd;
 pub use self::convolution::DenseConvolution;
 pub use self::line::Sliding;
+pub use self::survey::Matrix;
+use self::survey::Survey;
+pub use self::zeros::rectified;
 use crate::cost::Tiles;
 use crate::micro_kernel::{Form, MicroKernel};
 use crate::options::Options;
+use crate::shortcut::{RECTIFIED_DENSITY, sparse_cycles, widest_sparse_strip};
 
 /// Where the rows are not to be known, strips are chosen for this many, which every tile covers
 /// evenly.
@@ -46,6 +53,7 @@ pub struct Layouts {
     groups: FxHashMap<Source, usize>,
     /// For each convolution that takes Winograd's algorithm, by its filters.
     tiles: FxHashMap<Constant, Winograd>,
+    surveys: RefCell<FxHashMap<Matrix, Survey>>,
 }
 
 impl Layouts {
@@ -59,6 +67,7 @@ impl Layouts {
                 machines: levels.iter().map(|level| level.machine.clone()).collect(),
                 groups: choose_groups(levels),
                 tiles,
+                surveys: RefCell::default(),
             },
             decisions,
         )
@@ -71,29 +80,20 @@ impl Layouts {
     /// groups of `group`.
     pub fn strip(&self, columns: usize, rows: Option<usize>, group: usize) -> usize {
         let rows = rows.unwrap_or(LARGE).max(1);
-        let cycles = |machine: &Machine, strip: usize| {
-            let tiles = float_tiles(machine);
-            let with = |vectors| {
-                tiles.cycles([rows, columns, LARGE], vectors)
-                    * tiles.slowdown(vectors, columns, strip)
-            };
-            tiles
-                .widths(&columns.into(), Some(strip))
-                .into_iter()
-                .map(with)
-                .fold(f64::INFINITY, f64::min)
-        };
         let cost = |strip: usize| {
             let padding = columns.next_multiple_of(strip) as f64 / columns as f64;
-            let slowdown: f64 =
-                self.machines.iter().map(|machine| cycles(machine, strip).log2()).sum();
+            let slowdown: f64 = self
+                .machines
+                .iter()
+                .map(|machine| plain_cycles(machine, [rows, columns, strip]).log2())
+                .sum();
             // With few rows, the time is that of reading the weights.
             let price = PRICE_OF_PADDING + 1.0 / (rows * rows) as f64;
             (slowdown / self.machines.len() as f64 + price * padding.log2(), strip)
         };
         // A few rows are fastest if every level reads the weights once, from start to end.
         let in_one_pass = |machine: &Machine| {
-            let tiles = float_tiles(machine);
+            let tiles = Tiles::of_floats(machine);
             let widths = tiles
                 .widths(&LARGE.into(), None)
                 .into_iter()
@@ -106,6 +106,30 @@ impl Layouts {
         let strips =
             (1..=widest.min(columns.div_ceil(self.lanes))).map(|vectors| vectors * self.lanes);
         strips.map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.lanes, |(_, strip)| strip)
+    }
+
+    /// The same for a product that skips zeros, whose depths lie side by side in runs of `run`.
+    /// Also gives the least of the levels that can do so, if any can.
+    pub fn sparse_strip(&self, [rows, columns, run]: [usize; 3]) -> Option<(usize, &Machine)> {
+        /// How much the plain way counts, which a block without enough zeros takes.
+        const PLAIN_WEIGHT: f64 = 0.3;
+        let scanning = || self.machines.iter().filter(|machine| machine.scans_masks());
+        let widest = scanning().map(widest_sparse_strip).min()?;
+        let cost = |strip: usize| {
+            let level = |machine| {
+                sparse_cycles(machine, [columns, strip, run], RECTIFIED_DENSITY).log2()
+                    + PLAIN_WEIGHT * plain_cycles(machine, [rows, columns, strip]).log2()
+            };
+            let padding = columns.next_multiple_of(strip) as f64 / columns as f64;
+            scanning().map(level).sum::<f64>() + PRICE_OF_PADDING * padding.log2()
+        };
+        let strips = (self.lanes..=widest.min(columns + self.lanes - 1)).step_by(self.lanes);
+        strips.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).zip(scanning().next_back())
+    }
+
+    /// The levels share one reading of the weights.
+    pub fn survey(&self, matrix: &Matrix) -> Survey {
+        *self.surveys.borrow_mut().entry(matrix.clone()).or_insert_with(|| matrix.survey())
     }
 
     /// The depths that `weights` are packed in groups of, if the levels had to agree on that.
@@ -122,10 +146,13 @@ impl Layouts {
     }
 }
 
-fn float_tiles(machine: &Machine) -> Tiles<'_> {
-    let micro_kernel =
-        MicroKernel::matching(machine, DType::F32, DType::F32).next().expect("all have floats");
-    Tiles { machine, micro_kernel }
+/// Of a deep product of floats, with the best tile that keeps within a strip.
+fn plain_cycles(machine: &Machine, [rows, columns, strip]: [usize; 3]) -> f64 {
+    let tiles = Tiles::of_floats(machine);
+    let with = |vectors| {
+        tiles.cycles([rows, columns, LARGE], vectors) * tiles.slowdown(vectors, columns, strip)
+    };
+    tiles.widths(&columns.into(), Some(strip)).into_iter().map(with).fold(f64::INFINITY, f64::min)
 }
 
 /// For integer weights, the group that costs the levels least in all.

@@ -20,6 +20,8 @@ const CHAINS: usize = 4;
 const LONG_FORMULA: usize = 16;
 /// Rows of so many scores make a tensor that is likely to outgrow the caches.
 const LONG_ROW: usize = 512;
+/// The most vectors in a row that is short.
+const SHORT_ROW: usize = 8;
 /// What the passes after the first cost for each element, beside the store.
 const LATER_PASSES: usize = 16;
 
@@ -30,6 +32,9 @@ enum Vectors {
     Along,
     /// Along the last kept axis; each lane is a pass of its own.
     Across,
+    /// As `Along`, but the rows are short. So a vector's worth of them have their lanes combined
+    /// together, and are stored together.
+    Rows,
 }
 
 struct AxisReductions {
@@ -54,6 +59,15 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let Kernel { shape, work: Work::AxisReduction(axis_reduction), store } = kernel else {
         unreachable!("chosen by its work")
     };
+    let has_short_rows = matches!(axis_reduction.kind, AxisReductionKind::Reduce(_))
+        && axis_reduction.input.dtype() == DType::F32
+        && axis_reduction.input.cost() <= SHORT_ROW
+        && fits_lane(store.dtype())
+        && axes == 1
+        && shape[kept].as_usize().is_some_and(|row| row <= SHORT_ROW * machine.lanes)
+        && typical(&shape[kept - 1]) >= 2 * machine.lanes
+        && !machine.is_micro();
+    let vectors = if vectors == Vectors::Along && has_short_rows { Vectors::Rows } else { vectors };
 
     let length = typical_count(&shape[kept..]);
     let passes = if matches!(axis_reduction.kind, AxisReductionKind::Reduce(_)) {
@@ -74,7 +88,7 @@ pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
     let grid = Grid::filled(
         &shape[..kept],
         machine.tuning.task_cycles / cycles_each,
-        if across { width * together } else { 1 },
+        if across || vectors == Vectors::Rows { width * together } else { 1 },
     );
     let reduced = count(&shape[kept..]);
     let scratch_bytes = match axis_reduction.kind {
@@ -131,7 +145,7 @@ impl Schedule for AxisReductions {
 
     fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, scratch: Val<'b>) {
         let axis = self.kept - 1;
-        let vectors = self.vectors == Vectors::Across;
+        let vectors = matches!(self.vectors, Vectors::Across | Vectors::Rows);
         let walk = Walk { axis, extent: &self.shape[axis], vectors, unroll: self.together };
         let block = self.grid.block(frame, task);
         let (input, store) =
@@ -144,6 +158,9 @@ impl Schedule for AxisReductions {
                 .axis_reduction
                 .kind
             {
+                AxisReductionKind::Reduce(kind) if self.vectors == Vectors::Rows => {
+                    pass.reduce_rows(&rows[0], kind)
+                }
                 AxisReductionKind::Reduce(kind) => pass.reduce(rows, kind),
                 AxisReductionKind::Cumulative(kind) => pass.accumulate(&rows[0], kind),
                 AxisReductionKind::Softmax => pass.softmax(&rows[0]),
@@ -176,7 +193,7 @@ type Step<'a, 'b> = &'a dyn Fn(&Point<'b>, Val<'b>) -> Val<'b>;
 
 impl<'b> Pass<'_, 'b> {
     fn along(&self) -> bool {
-        self.schedule.vectors == Vectors::Along
+        matches!(self.schedule.vectors, Vectors::Along | Vectors::Rows)
     }
 
     fn dtype(&self) -> DType {
@@ -260,6 +277,24 @@ impl<'b> Pass<'_, 'b> {
         }
     }
 
+    /// For the row in each lane of `rows`.
+    fn reduce_rows(&self, rows: &Point<'b>, kind: Reduction) {
+        let (frame, axis) = (self.frame, self.schedule.kept - 1);
+        let combine = |x, y| reduce(kind, self.dtype(), x, y);
+        let partial = |lane: usize| {
+            let lane = rows.count().map_or(frame.b.index(lane), |count| (count - 1).min(lane));
+            let row = Point::scalar(rows.with(axis, rows.at[axis] + lane).at);
+            let identity = self.identity(kind);
+            self.visit(&row, SHORT_ROW, &[identity], &|points, _| {
+                let value = |point: &Point<'b>| {
+                    frame.first_lanes(point.count(), self.input.value(point), identity)
+                };
+                Vec::from_iter(points.iter().map(value).reduce(combine))
+            })
+        };
+        self.store.store(rows, Some(frame.totals(&partial, &combine)[0]));
+    }
+
     /// The point of `row` that has the reduced coordinates of `point`.
     fn beside(&self, row: &Point<'b>, point: &Point<'b>) -> Point<'b> {
         let kept = self.schedule.kept;
@@ -277,10 +312,21 @@ impl<'b> Pass<'_, 'b> {
         if let [row] = rows {
             return vec![self.total(row, kind, chains, &|point, partial| step(0, point, partial))];
         }
-        self.visit(&rows[0], 1, &vec![self.identity(kind); rows.len()], &|points, partials| {
-            let next = |row: usize| step(row, &self.beside(&rows[row], &points[0]), partials[row]);
-            (0..rows.len()).map(next).collect()
-        })
+        let chains = chains.min(2 * CHAINS / rows.len()).max(1);
+        let start = vec![self.identity(kind); chains * rows.len()];
+        let partials = self.visit(&rows[0], chains, &start, &|points, mut partials| {
+            for (point, partials) in points.iter().zip(partials.chunks_mut(rows.len())) {
+                for (row, partial) in partials.iter_mut().enumerate() {
+                    *partial = step(row, &self.beside(&rows[row], point), *partial);
+                }
+            }
+            partials
+        });
+        let total = |row: usize| {
+            let own = partials[row..].iter().step_by(rows.len()).copied();
+            own.reduce(|x, y| reduce(kind, self.dtype(), x, y))
+        };
+        (0..rows.len()).filter_map(total).collect()
     }
 
     fn accumulate(&self, row: &Point<'b>, kind: Reduction) {

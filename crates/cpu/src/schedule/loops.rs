@@ -53,7 +53,7 @@ impl Grid {
         (grid, typical_count(shape).div_ceil(machine.lanes).saturating_mul(vector_cycles))
     }
 
-    fn counts(&self) -> impl DoubleEndedIterator<Item = Dim> {
+    pub fn counts(&self) -> impl DoubleEndedIterator<Item = Dim> {
         let count = |(extent, &block): (&Dim, &usize)| match block >= upper(extent) {
             true => extent.minimum(&dim(1)),
             false => extent.ceil_div(&dim(block as i64)),
@@ -242,10 +242,8 @@ impl Rows {
                 body(Tile { start, height, last }, carried)
             })
         };
-        let (Some(extent), Some(blocks)) = (self.extent.as_usize(), self.blocks().as_usize())
-        else {
-            let start = block * self.block;
-            let end = (start + self.block).min(frame.size(&self.extent));
+        let Span { start, end } = self.span(frame, block, height);
+        let Some(extent) = self.extent.as_usize() else {
             let whole = end - (end - start).div_rem(height).1;
             let carried = tiles(start, whole, height, None, carried);
             // A call with one or two rows in all, such as a decoder's, would spend most of a small
@@ -255,27 +253,34 @@ impl Rows {
             let carried = tiles(whole, alone, small, (small > 1).then(|| end - 1), &carried);
             return tiles(alone, end, 1, None, &carried);
         };
-        let [(tall, tall_count), (short, short_count)] = even_runs(extent, height);
+        let [(tall, tall_count), (short, _)] = even_runs(extent, height);
+        if tall_count == 0 {
+            return tiles(start, end, short, None, carried);
+        }
+        let carried = tiles(start, end.min(tall_count * tall), tall, None, carried);
+        tiles(start.max(tall_count * tall), end, short, None, &carried)
+    }
+
+    /// The rows of one block, whose tiles have at most `height`.
+    pub fn span<'b>(&self, frame: &Frame<'b>, block: Val<'b>, height: usize) -> Span<'b> {
+        let (Some(extent), Some(blocks)) = (self.extent.as_usize(), self.blocks().as_usize())
+        else {
+            let start = block * self.block;
+            return Span { start, end: (start + self.block).min(frame.size(&self.extent)) };
+        };
+        let [(_, tall_count), (short, short_count)] = even_runs(extent, height);
         let tile_count = tall_count + short_count;
         // Blocks are as even as can be, unless the product that finds their first tile would
         // overflow.
-        let tile_at = |block: Val<'b>| match blocks.saturating_mul(tile_count)
-            <= frame.machine.greatest_index() as usize
-        {
-            true => (block * tile_count).div_rem(blocks).0,
-            false => (block * tile_count.div_ceil(blocks)).min(tile_count),
+        let first_row = |block: Val<'b>| {
+            let tile = match blocks.saturating_mul(tile_count)
+                <= frame.machine.greatest_index() as usize
+            {
+                true => (block * tile_count).div_rem(blocks.max(1)).0,
+                false => (block * tile_count.div_ceil(blocks)).min(tile_count),
+            };
+            if tall_count == 0 { tile * short } else { tile * short + tile.min(tall_count) }
         };
-        let (first, end) = (tile_at(block), tile_at(block + 1));
-        if tall_count == 0 {
-            return tiles(first * short, end * short, short, None, carried);
-        }
-        let carried = tiles(first * tall, end.min(tall_count) * tall, tall, None, carried);
-        tiles(
-            first.max(tall_count) * short + tall_count,
-            end * short + tall_count,
-            short,
-            None,
-            &carried,
-        )
+        Span { start: first_row(block), end: first_row(block + 1) }
     }
 }

@@ -9,12 +9,15 @@ mod forest;
 mod line;
 mod loops;
 mod map;
+mod scored;
 mod sort;
+mod tile;
+mod transform;
 mod window;
 mod winograd;
 
 use netkiln_graph::Dim;
-use netkiln_kernel::{Element, Machine, Val};
+use netkiln_kernel::{Element, Machine, Type, Val};
 use netkiln_plan::affine::typical;
 use netkiln_plan::{BlockStrips, View, Whole};
 
@@ -40,12 +43,20 @@ pub struct Scheduled {
     pub cycles: usize,
     /// What each thread needs for itself.
     pub scratch_bytes: Dim,
+    /// The cycles that its shortcut is expected to save of those, if it takes one.
+    pub saved: Option<f64>,
     pub schedule: Box<dyn Schedule>,
 }
 
 impl Scheduled {
     fn new(tasks: Dim, cycles: usize, schedule: impl Schedule + 'static) -> Scheduled {
-        Scheduled { tasks, cycles, scratch_bytes: Dim::ZERO, schedule: Box::new(schedule) }
+        Scheduled {
+            tasks,
+            cycles,
+            scratch_bytes: Dim::ZERO,
+            saved: None,
+            schedule: Box::new(schedule),
+        }
     }
 
     /// With fewer tasks than this, waking other threads would cost more than they save.
@@ -62,6 +73,7 @@ pub fn choose(kernel: &Kernel, machine: &Machine) -> Scheduled {
         Work::AxisReduction(_) => axis_reduction::choose,
         Work::Contraction(_) => contract::choose,
         Work::Window(_) => window::choose,
+        Work::Attention(_) => scored::choose,
         Work::Forest(_) => forest::choose,
         Work::Whole(..) => choose_whole,
         Work::WinogradInput(_) | Work::WinogradOutput(_) => winograd::choose,
@@ -90,6 +102,27 @@ fn choose_whole(kernel: Kernel, machine: &Machine) -> Scheduled {
         ),
         Whole::Attention(work) => attention::choose((shape, store), work, machine),
     }
+}
+
+/// What [`prepared`] takes at the start of scratch memory.
+const PREPARED_BYTES: usize = 64;
+
+/// Runs `prepare`, unless this thread's last task ran it for the same `key`, and gives the `Bool`
+/// that it gave. The pool clears the first byte when a thread comes to a job.
+fn prepared<'b>(
+    (task, key): (Val<'b>, Val<'b>),
+    scratch: Val<'b>,
+    prepare: impl FnOnce() -> Val<'b>,
+) -> Val<'b> {
+    let (b, [is_used, result, last_key]) = (task.builder, [0, 1, 8].map(|at| scratch + at));
+    let is_stale =
+        task.eq(0) | b.load(Element::U8, is_used).eq(0) | b.load(Element::Index, last_key).ne(key);
+    b.when(is_stale, || {
+        b.store(Element::U8, result, prepare().to(Type::I32));
+        b.store(Element::U8, is_used, b.int(Type::I32, 1));
+        b.store(Element::Index, last_key, key);
+    });
+    b.load(Element::U8, result).ne(0)
 }
 
 /// Whether `view` spans so much that it is likely to come from main memory. Prefetching anything

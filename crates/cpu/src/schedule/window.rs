@@ -10,6 +10,7 @@ use netkiln_plan::{Formula, Taps, Term};
 
 use super::loops::{Grid, Rows, Span, Tile, Walk, fold_nest, nest};
 use super::{Schedule, Scheduled, finish_tile, in_strips, outgrows_cache};
+use crate::cost::CACHE_LINE;
 use crate::emit::arithmetic::{constant, decode, element, reduce};
 use crate::emit::{Body, Frame, Point};
 use crate::kernel::{Combine, Filters, Kernel, Window, Work};
@@ -19,6 +20,9 @@ use crate::micro_kernel::{Form, MicroKernel};
 const HELD_TAPS: usize = 7;
 /// In a tile, however many registers there are.
 const MAX_PIXELS: usize = 10;
+
+/// The lines that share their inputs in the first cache, where a tile goes down them.
+const SHARING_LINES: usize = 8;
 
 /// The axes are `[image.., outer spatial.., pixel, channel]`.
 struct Windows {
@@ -32,6 +36,8 @@ struct Windows {
     run: usize,
     /// Over the axes, with the pixel axis counted in blocks of `pixels`.
     grid: Grid,
+    /// Whether a tile goes down all of a task's lines for a few channels, before the next ones.
+    goes_down: bool,
 }
 
 fn held_taps(width: usize) -> usize {
@@ -60,12 +66,33 @@ pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
     extents[pixel_axis] = pixels.blocks();
     let lines =
         machine.tuning.task_cycles / pixel_cycles.saturating_mul(typical(&shape[pixel_axis]));
-    let blocks =
-        [Grid::filled(&shape[..pixel_axis], lines, 1).blocks, vec![1, upper(&shape[channel_axis])]]
-            .concat();
+    // Neighbouring lines read the same rows, but with many channels those have left the cache.
+    let (down, channel_bytes) =
+        (&window.taps[0], typical(&shape[channel_axis]) * window.input.dtype.size());
+    let touched = (taps / across).saturating_mul(run.min(typical(&shape[pixel_axis])) + 2 * across);
+    let goes_down = window.taps.len() == 2
+        && down.size > down.stride * down.dilation
+        && shape[channel_axis].as_const().is_some()
+        && touched.saturating_mul(channel_bytes) > machine.tuning.l1_bytes / 2;
+    let (lines, channels) = match goes_down {
+        true => {
+            let pixels = typical(&shape[pixel_axis]).min(pixels.block)
+                * typical(&shape[pixel_axis - 1]).min(SHARING_LINES);
+            // Tasks are long, since each reads only a part of every pixel.
+            let vectors =
+                (8 * machine.tuning.task_cycles).div_ceil(pixels.saturating_mul(vector_cycles));
+            (lines.max(SHARING_LINES), (vectors * machine.lanes).next_multiple_of(CACHE_LINE))
+        }
+        false => (lines, upper(&shape[channel_axis])),
+    };
+    let blocks = [Grid::filled(&shape[..pixel_axis], lines, 1).blocks, vec![1, channels]].concat();
     let grid = Grid { extents, blocks };
     let cycles = typical_count(&shape[..channel_axis]).saturating_mul(pixel_cycles);
-    Scheduled::new(grid.tasks(), cycles, Windows { shape, window, bias, store, pixels, run, grid })
+    Scheduled::new(
+        grid.tasks(),
+        cycles,
+        Windows { shape, window, bias, store, pixels, run, grid, goes_down },
+    )
 }
 
 impl Schedule for Windows {
@@ -82,22 +109,33 @@ impl Schedule for Windows {
         let block = self.grid.block(frame, task);
         let channels = Walk { axis, extent: &self.shape[axis], vectors: true, unroll: 1 };
         let outer_taps = &self.window.taps[..self.window.taps.len() - 1];
-        nest(&block[..pixel_axis], &|line| {
+        let spans = |line: &[Val<'b>]| -> Vec<Span> {
             let spatial = &line[pixel_axis - outer_taps.len()..];
-            let spans: Vec<Span> =
-                outer_taps.iter().zip(spatial).map(|(taps, &at)| inside(frame, taps, at)).collect();
-            self.pixels.fold(
-                frame,
-                (block[pixel_axis].start, self.run, 1),
-                &[],
-                &|tile, carried| {
-                    let from = Point::scalar([line, &[tile.start, tile.start]].concat());
-                    channels.each(frame, (&from, block[axis]), &|points| {
-                        self.tile(frame, &points[0], tile, &spans)
-                    });
-                    carried
-                },
-            );
+            outer_taps.iter().zip(spatial).map(|(taps, &at)| inside(frame, taps, at)).collect()
+        };
+        let each_tile = |body: &dyn Fn(Tile<'b>)| {
+            self.pixels.fold(frame, (block[pixel_axis].start, self.run, 1), &[], &|tile, none| {
+                body(tile);
+                none
+            });
+        };
+        let along = |line: &[Val<'b>], spans: &[Span<'b>], tile: Tile<'b>, some: Span<'b>| {
+            let from = Point::scalar([line, &[tile.start, tile.start]].concat());
+            channels
+                .each(frame, (&from, some), &|points| self.tile(frame, &points[0], tile, spans));
+        };
+        if !self.goes_down {
+            return nest(&block[..pixel_axis], &|line| {
+                let spans = spans(line);
+                each_tile(&|tile| along(line, &spans, tile, block[axis]));
+            });
+        }
+        let together = (CACHE_LINE / self.window.input.dtype.size()).max(frame.lanes());
+        each_tile(&|tile| {
+            frame.b.each((block[axis].start, block[axis].end, together), |start| {
+                let some = Span { start, end: (start + together).min(block[axis].end) };
+                nest(&block[..pixel_axis], &|line| along(line, &spans(line), tile, some));
+            });
         });
     }
 }
@@ -131,7 +169,9 @@ impl Windows {
             _ => b.int(if input.dtype.is_float() { Type::VF32 } else { Type::VI32 }, 0),
         };
         let corner = frame.address(input, &point.at);
-        if let ([down, _], true) = (&taps[..], outgrows_cache(frame, &self.shape, input)) {
+        if let ([down, _], true) =
+            (&taps[..], outgrows_cache(frame, &self.shape, input) && !self.goes_down)
+        {
             // The hardware does not foresee this walk, so ask for the pixels that the next line of
             // outputs adds.
             let below =

@@ -5,107 +5,69 @@ use netkiln_graph::Dim;
 use netkiln_kernel::{Element, Machine, Val};
 use netkiln_plan::View;
 
-use super::loops::{Grid, Walk, nest};
-use super::{Schedule, Scheduled, outgrows_cache};
+use super::{Scheduled, outgrows_cache, transform};
 use crate::emit::arithmetic::element;
 use crate::emit::{Body, Frame, Point};
 use crate::kernel::{Kernel, TileTransform, Work};
 use crate::winograd::{transform_input, transform_output, unscale};
 
-struct Transform {
-    kernel: Kernel,
-    grid: Grid,
-}
-
 pub fn choose(kernel: Kernel, machine: &Machine) -> Scheduled {
     const VECTOR_CYCLES: usize = 120;
-    let (grid, cycles) = Grid::of_whole_rows(&kernel.shape, VECTOR_CYCLES, machine);
-    Scheduled::new(grid.tasks(), cycles, Transform { kernel, grid })
+    transform::choose(kernel, machine, VECTOR_CYCLES, |kernel, frame, _, channels| {
+        channels(&|point| tile(kernel, frame, point))
+    })
 }
 
-impl Schedule for Transform {
-    fn describe(&self) -> String {
-        format!("transform in blocks of {:?}", self.grid.blocks)
-    }
-
-    fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, _scratch: Val<'b>) {
-        let axis = self.kernel.shape.len() - 1;
-        let block = self.grid.block(frame, task);
-        let channels = Walk { axis, extent: &self.kernel.shape[axis], vectors: true, unroll: 1 };
-        nest(&block[..axis], &|tile| {
-            let from = Point::scalar([tile, &[block[axis].start]].concat());
-            channels.each(frame, (&from, block[axis]), &|points| self.tile(frame, &points[0]));
-        });
-    }
-}
-
-impl Transform {
-    fn tile<'b>(&self, frame: &Frame<'b>, point: &Point<'b>) {
-        let (b, store) = (frame.b, &self.kernel.store);
-        match &self.kernel.work {
-            Work::WinogradInput(transform @ TileTransform { input, .. }) => {
-                let side = transform.tile + 2;
-                // A last tile may pass the input. Only results that are dropped depend on what it
-                // reads there, so it repeats the last row or column.
-                let offset = |axis: usize, index: Val<'b>| {
-                    let needed = index.as_int().is_some_and(|index| index < 3);
-                    let within = pixels_left(frame, transform, point, axis).filter(|_| !needed);
-                    within.map_or(index, |left| index.min(left + 1))
-                        * frame.bytes(input, &transform.pixel_pitch[axis])
-                };
-                let row = down_columns(
-                    frame,
-                    (input, &self.kernel.shape, point),
-                    &offset,
-                    side,
-                    transform_input,
-                );
-                let (target, first) = (store.target(), frame.address(store.target(), &point.at));
-                let pitch = frame.bytes(target, &transform.point_pitch);
-                b.each((0, side, 1), |index| {
-                    // Each point has room for whole vectors.
-                    for (column, value) in transform_input(&row(index)).into_iter().enumerate() {
-                        b.store(
-                            element(target.dtype),
-                            first + index * (pitch * side) + pitch * column,
-                            value,
-                        );
-                    }
-                });
-            }
-            Work::WinogradOutput(transform @ TileTransform { input, tile, .. }) => {
-                let (side, pitch) = (tile + 2, frame.bytes(input, &transform.point_pitch));
-                let offset = |axis: usize, index: Val<'b>| {
-                    index * if axis == 0 { pitch * side } else { pitch }
-                };
-                let row = down_columns(
-                    frame,
-                    (input, &self.kernel.shape, point),
-                    &offset,
-                    side,
-                    transform_output,
-                );
-                let left = |axis| {
-                    pixels_left(frame, transform, point, axis)
-                        .map_or(b.index(*tile), |left| left.min(*tile))
-                };
-                let (body, columns) = (Body::new(frame, store), left(1));
-                b.each((0, left(0), 1), |index| {
-                    let values =
-                        Vec::from_iter(transform_output(&row(index)).into_iter().enumerate());
-                    frame.in_strands(&values, |&(column, value)| {
-                        let pixel = Point {
-                            at: [&point.at[..], &[index, b.index(column)]].concat(),
-                            ..*point
-                        };
-                        let exists =
-                            if column == 0 { b.index(1).gt(0) } else { columns.gt(column) };
-                        b.when(exists, || body.store(&pixel, Some(unscale(value, *tile))));
-                    });
-                });
-            }
-            _ => unreachable!("chosen by its work"),
+fn tile<'b>(kernel: &Kernel, frame: &Frame<'b>, point: &Point<'b>) {
+    let (b, store) = (frame.b, &kernel.store);
+    match &kernel.work {
+        Work::WinogradInput(transform @ TileTransform { input, .. }) => {
+            let side = transform.tile + 2;
+            // A last tile may pass the input. Only results that are dropped depend on what it
+            // reads there, so it repeats the last row or column.
+            let offset = |axis: usize, index: Val<'b>| {
+                let needed = index.as_int().is_some_and(|index| index < 3);
+                let within = pixels_left(frame, transform, point, axis).filter(|_| !needed);
+                within.map_or(index, |left| index.min(left + 1))
+                    * frame.bytes(input, &transform.pixel_pitch[axis])
+            };
+            let row =
+                down_columns(frame, (input, &kernel.shape, point), &offset, side, transform_input);
+            let (target, first) = (store.target(), frame.address(store.target(), &point.at));
+            let pitch = frame.bytes(target, &transform.point_pitch);
+            b.each((0, side, 1), |index| {
+                // Each point has room for whole vectors.
+                for (column, value) in transform_input(&row(index)).into_iter().enumerate() {
+                    b.store(
+                        element(target.dtype),
+                        first + index * (pitch * side) + pitch * column,
+                        value,
+                    );
+                }
+            });
         }
+        Work::WinogradOutput(transform @ TileTransform { input, tile, .. }) => {
+            let (side, pitch) = (tile + 2, frame.bytes(input, &transform.point_pitch));
+            let offset =
+                |axis: usize, index: Val<'b>| index * if axis == 0 { pitch * side } else { pitch };
+            let row =
+                down_columns(frame, (input, &kernel.shape, point), &offset, side, transform_output);
+            let left = |axis| {
+                pixels_left(frame, transform, point, axis)
+                    .map_or(b.index(*tile), |left| left.min(*tile))
+            };
+            let (body, columns) = (Body::new(frame, store), left(1));
+            b.each((0, left(0), 1), |index| {
+                let values = Vec::from_iter(transform_output(&row(index)).into_iter().enumerate());
+                frame.in_strands(&values, |&(column, value)| {
+                    let pixel =
+                        Point { at: [&point.at[..], &[index, b.index(column)]].concat(), ..*point };
+                    let exists = if column == 0 { b.index(1).gt(0) } else { columns.gt(column) };
+                    b.when(exists, || body.store(&pixel, Some(unscale(value, *tile))));
+                });
+            });
+        }
+        _ => unreachable!("chosen by its work"),
     }
 }
 

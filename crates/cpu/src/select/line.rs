@@ -28,36 +28,37 @@ fn block_length(tiles: &Dim, further: usize, dilation: usize) -> usize {
     tiles.as_usize().filter(|&all| all > 0).map_or(limit, |all| all.div_ceil(all.div_ceil(limit)))
 }
 
-/// `filters`, which are `[taps, inputs, outputs]`, transformed to
-/// `[point, group, phase, inputs of a part, outputs of a part]`.
+/// `filters`, which are `[rows, taps, inputs, outputs]`, transformed to
+/// `[point, row, group, phase, inputs, outputs]`.
 fn transformed_filters(
     filters: Constant,
     (line, sizes): (Line, &Convolution),
     (scheme, groups, tile): (Scheme, usize, usize),
 ) -> Source {
-    let (matrix, parts) = (scheme.weights(), scheme.parts());
-    let [inputs, outputs] = [sizes.inputs / parts, sizes.outputs / parts];
-    let plane = groups * line.stride * inputs * outputs;
+    let (matrix, &Convolution { inputs, outputs, .. }) = (scheme.weights(), sizes);
+    let row = groups * line.stride * inputs * outputs;
+    let plane = line.rows.taps * row;
     let [whole] = &filters.pieces.expect("filters are packed")[..] else {
         unreachable!("filters are one piece")
     };
-    let shape = vec![dim(1), inputs.into(), outputs.into()];
-    let piece = |number: usize| {
-        let (tap, part) = (number / (parts * parts), number % (parts * parts));
+    let shape = [line.rows.taps, 1, inputs, outputs].map(Dim::from).to_vec();
+    let mut to = Affine::dense(&shape);
+    to.strides[0] = row.into();
+    let piece = |tap: usize| {
         let (place, phase) = (tap / line.stride, tap % line.stride);
         let group = (place / tile).min(groups - 1);
-        let start = [tap, part / parts * inputs, part % parts * outputs].map(Dim::from);
-        let offset = (place - group * tile + part) * plane
-            + (group * line.stride + phase) * inputs * outputs;
+        let start = [0, tap, 0, 0].map(Dim::from);
+        let offset =
+            (place - group * tile) * plane + (group * line.stride + phase) * inputs * outputs;
         Piece {
             from: whole.from.window(&start, &shape),
-            to: Affine::dense(&shape).shifted(&offset.into()),
+            to: to.clone().shifted(&offset.into()),
             shape: shape.clone(),
         }
     };
     let planes = Constant {
         source: filters.source,
-        pieces: Some((0..line.taps * parts * parts).map(piece).collect()),
+        pieces: Some((0..line.taps).map(piece).collect()),
         elements: matrix[0].len() * plane,
     };
     Source::Combined(Box::new(Combination::new(planes, &matrix)))
@@ -77,19 +78,23 @@ impl Selector<'_> {
         (shape, store): (&[Dim], &Formula),
     ) -> Result<()> {
         let (scheme, groups) = line.scheme(tile).expect("only tiles that have one are chosen");
-        let Line { taps, stride, dilation } = line;
+        let Line { taps, stride, dilation, rows } = line;
         let Sliding { axis, input, pitch } = sliding;
-        let (length, parts, points) = (&shape[axis], scheme.parts(), Dim::from(scheme.points()));
-        let [inputs, outputs] = [sizes.inputs / parts, sizes.outputs / parts].map(Dim::from);
+        let (length, points) = (&shape[axis], Dim::from(scheme.points()));
+        let [inputs, outputs] = [sizes.inputs, sizes.outputs].map(Dim::from);
         let tiles = length.ceil_div(&(tile * dilation).into());
         let block = block_length(&tiles, groups - 1, dilation);
         let over = |within: usize, phases: usize| {
             [&shape[..axis], &[tiles.ceil_div(&block.into()), within.into(), phases.into()]]
                 .concat()
         };
-        let (spread, collected) =
+        let (mut spread, collected) =
             (over(block + groups - 1, stride * dilation), over(block, dilation));
-        let rank = spread.len();
+        let (rank, down) = (spread.len(), axis.checked_sub(1).filter(|_| rows.taps > 1));
+        if let Some(down) = down {
+            spread[down] =
+                ((&shape[down] - 1) * rows.stride + rows.taps) * shape[down].minimum(&dim(1));
+        }
         let (transformed, in_pitch) =
             self.allocate_points(DType::F32, &spread, &points, &inputs)?;
         let (products, out_pitch) =
@@ -121,15 +126,18 @@ impl Selector<'_> {
         let to = result.stored(without_points(&transformed));
         self.run(Kernel { shape: own, work: Work::LineInput(transform.clone()), store: to });
 
-        let depth = [groups.into(), stride.into(), inputs];
+        let depth = [rows.taps.into(), groups.into(), stride.into(), inputs];
         let space = [&collected[..], &[points.clone(), outputs.clone()], &depth].concat();
         let axes = Affine::axes(&space);
-        let (point, column, group, phase, channel) = (rank, rank + 1, rank + 2, rank + 3, rank + 4);
+        let [point, column, row, group, phase, channel] = std::array::from_fn(|at| rank + at);
         let mut read = permuted(&axes, &Vec::from_iter((0..=point).chain([channel])));
         read[axis + 1] = read[axis + 1].plus(&axes[group]);
         read[axis + 2] = read[axis + 2].plus(&axes[phase]);
+        if let Some(down) = down {
+            read[down] = read[down].times(&rows.stride.into()).plus(&axes[row]);
+        }
         let left = transformed.with(transformed.at.compose(&read, space.len()));
-        let order = [point, group, phase, channel, column];
+        let order = [point, row, group, phase, channel, column];
         let at = Affine::dense(&permuted(&space, &order));
         let source = transformed_filters(filters, (line, sizes), (scheme, groups, tile));
         let right = View {
@@ -143,12 +151,12 @@ impl Selector<'_> {
         )?;
 
         let own = [&collected[..], std::slice::from_ref(&outputs)].concat();
-        let axes = Affine::axes(&[&own[..], &[tile.into(), parts.into()]].concat());
+        let axes = Affine::axes(&[&own[..], &[tile.into()]].concat());
         let mut coordinates = vec![Affine::constant(dim(0), axes.len()); shape.len()];
         coordinates[..axis].clone_from_slice(&axes[..axis]);
         coordinates[axis] =
             first_pixel(&axes, dilation).plus(&axes[rank + 1].times(&dilation.into()));
-        coordinates[shape.len() - 1] = axes[rank + 2].times(&outputs).plus(&axes[rank]);
+        coordinates[shape.len() - 1] = axes[rank].clone();
         let transform = LineTransform {
             input: without_points(&products),
             point_pitch: out_pitch,

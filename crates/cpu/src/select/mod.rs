@@ -1,22 +1,27 @@
 //! Replaces each kernel of a plan by those that a CPU runs: picks its algorithm and its
 //! micro-kernel, and packs its operands.
 
+mod attention;
+mod gate;
 mod line;
+mod narrow;
 mod pack;
 mod product;
+mod shortcut;
 mod window;
 mod winograd;
 
 use netkiln_graph::{DType, Dim, Origin};
 use netkiln_kernel::Machine;
 use netkiln_plan::{
-    self as plan, BlockStrips, Buffer, Buffers, Constant, Decision, Plan, Result, Source, View,
-    Whole,
+    self as plan, BlockStrips, Buffer, BufferId, Buffers, Constant, Decision, Plan, Result,
+    ScoredAttention, Source, View, Whole,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cost::Filter;
-use crate::kernel::{Job, Kernel, Work};
-use crate::layout::{DenseConvolution, Layouts, Level};
+use crate::kernel::{Attention, Job, Kernel, Work};
+use crate::layout::{DenseConvolution, Layouts, Level, Matrix, rectified};
 use crate::options::Options;
 use product::Product;
 
@@ -28,15 +33,38 @@ struct Selector<'a> {
     origin: &'a Origin,
     buffers: &'a mut Buffers,
     decisions: &'a mut Vec<Decision>,
+    rectified: &'a FxHashSet<BufferId>,
+    /// The kernel's weights as the model has them, if it multiplies by floats.
+    matrix: Option<Matrix>,
+    /// If it is a product, no element of its left operand is further from zero.
+    left_magnitude: u64,
     jobs: Vec<Job>,
 }
 
 pub fn select(
-    Level { plan, machine }: Level,
+    Level { mut plan, machine }: Level,
     layouts: &Layouts,
     options: &Options,
 ) -> Result<Plan<Job>> {
+    let mut attentions = FxHashMap::default();
+    // A microcontroller has no memory to spare for packing what a call computes.
+    if !machine.is_micro() {
+        attentions = attention::take_from(&mut plan, &options.pins);
+    }
+    if !machine.is_micro() && !options.shares_weights {
+        gate::move_to_weights(&mut plan)?;
+    }
+    let rectified = &rectified(&plan);
     plan.replace_tasks(|kernel, origin, buffers, decisions| {
+        let (mut matrix, mut left_magnitude) = (None, u64::MAX);
+        if let plan::Work::Product(product) = &kernel.work {
+            if let Some(attention) = attentions.remove(&product.left.buffer) {
+                return Ok(vec![attending(attention).into()]);
+            }
+            let space = [&kernel.shape[..], &product.depth].concat();
+            matrix = Matrix::of(&product.right, &space, kernel.shape.len(), buffers);
+            left_magnitude = product.left_magnitude;
+        }
         let mut selector = Selector {
             machine: &machine,
             options,
@@ -44,11 +72,22 @@ pub fn select(
             origin,
             buffers,
             decisions,
+            rectified,
+            matrix,
+            left_magnitude,
             jobs: Vec::new(),
         };
         selector.kernel(kernel)?;
         Ok(selector.jobs)
     })
+}
+
+fn attending(attention: ScoredAttention) -> Kernel {
+    let ScoredAttention { key_count, depth, queries, keys, values, score, clears_nan, .. } =
+        attention;
+    let work = Attention { key_count, depth, queries, keys, values, score, clears_nan };
+    let shape = [attention.shape, vec![attention.width.into()]].concat();
+    Kernel { shape, work: Work::Attention(work), store: attention.store }
 }
 
 impl Selector<'_> {

@@ -22,6 +22,9 @@ const MIN_COLUMNS: usize = 4;
 /// With at most this many rows, packing a computed operand would cost more than it saves.
 const FEW_ROWS: usize = 8;
 
+/// The rows that skipping zeros is judged for, where builds for other shapes share the weights.
+const SHARED_ROWS: usize = 96;
+
 /// Both operands are over `space`: the result's axes, of which the last holds the columns, and then
 /// the depth.
 pub(super) struct Product {
@@ -55,6 +58,18 @@ impl Product {
         let mut depth: Vec<usize> =
             (self.rank..self.space.len()).filter(|&axis| !is(&self.space[axis], 1)).collect();
         depth.sort_by_key(|&axis| Reverse(self.left.at.strides[axis].typical()));
+        // Axes that both operands walk evenly become one, so that a group may lie across them.
+        depth.reverse();
+        depth.dedup_by(|&mut outer, &mut inner| {
+            let extent = &self.space[inner];
+            let joins =
+                [&self.left, &self.right].iter().all(|x| x.at.runs_on(outer, inner, extent));
+            if joins {
+                self.space[inner] = extent * &self.space[outer];
+            }
+            joins
+        });
+        depth.reverse();
         let depth = if depth.is_empty() { vec![self.rank] } else { depth };
         let order: Vec<usize> = (0..self.rank).chain(depth).collect();
         self.space = permuted(&self.space, &order);
@@ -100,6 +115,7 @@ impl Product {
             layout,
             micro_kernel,
             vectors,
+            shortcut: None,
         };
         Kernel {
             shape: self.space[..self.rank].to_vec(),
@@ -118,6 +134,12 @@ impl Selector<'_> {
             (0..column).partition(|&axis| product.right.at.varies(axis));
         let (rows, columns) =
             (typical_count(&permuted(&product.space, &rows)), upper(&product.space[column]));
+        let all_rows = (0..column).filter(|axis| !batches.contains(axis));
+        let planned =
+            all_rows.map(|axis| planned_rows(&product.space[axis])).fold(1, usize::saturating_mul);
+        if columns >= MIN_COLUMNS {
+            self.narrow([&mut product.left, &mut product.right], &product.space, planned)?;
+        }
         let is_weights = self.buffers.weights(&product.right).is_some();
         let dense_along = [column, last].map(|axis| is(&product.right.at.strides[axis], 1));
         let micro_kernels = self.micro_kernels(&product);
@@ -147,9 +169,15 @@ impl Selector<'_> {
         let run = Some(planned_rows(&arranged.shape[arranged.shape.len() - 2]))
             .filter(|_| !self.options.shares_weights);
         let layouts = self.layouts;
+        let sparse_strip = match &arranged.work {
+            Work::Contraction(contraction) if is_weights && pinned.is_none() => {
+                self.sparse_strip(contraction, [run.map_or(SHARED_ROWS, |_| planned), columns])
+            }
+            _ => None,
+        };
         let strip = is_weights.then(|| {
             pinned.map_or_else(
-                || layouts.strip(columns, run, group),
+                || sparse_strip.unwrap_or_else(|| layouts.strip(columns, run, group)),
                 |vectors| vectors * layouts.lanes,
             )
         });
@@ -169,6 +197,7 @@ impl Selector<'_> {
                 product.of_result(&self.pack_strips(&product.right, &product.space, &layout)?);
             contraction.layout = RightLayout::Strips(width);
         }
+        self.allow_shortcut(&mut kernel, sparse_strip.is_some());
         self.run(kernel);
         Ok(())
     }
@@ -184,6 +213,8 @@ impl Selector<'_> {
                     && (weights.is_some() || product.has_whole_groups(row.group))
             }
             Form::Across => product.has_whole_groups(row.group),
+            // What a run of floats reads past its end may be NaN.
+            _ if row.left.is_float() && row.group > 1 => product.has_whole_groups(row.group),
             // Only a constant's last group is filled up with zeros.
             _ => weights.is_some() || product.has_whole_groups(row.group),
         };

@@ -75,3 +75,13 @@ fn norms_over_time() {
         vec![x.normalize(&[1], 1e-2, p.one_in(2)) * x]
     });
 }
+
+/// A vector's worth of rows are finished together.
+#[test]
+fn reductions_of_short_rows() {
+    trials(16, |p| {
+        let x = p.input(DType::F32, &[p.size(1..=2), p.size(32..=70), p.number(4..=40).into()]);
+        let y = x.reduce(p.pick(Reduction::ALL), &[2]).sigmoid();
+        vec![if p.one_in(2) { y.transpose(&[1, 0, 2]) } else { y }]
+    });
+}

@@ -21,7 +21,7 @@ fn operand_types(p: &Problem) -> (DType, DType) {
 }
 
 /// A bias, an activation, and perhaps another layout.
-fn epilogue<'p>(p: &'p Problem, mut y: Expr<'p>) -> Expr<'p> {
+pub fn epilogue<'p>(p: &'p Problem, mut y: Expr<'p>) -> Expr<'p> {
     if let Some(columns) = y.dim(y.rank() - 1).as_usize().filter(|_| p.one_in(2)) {
         y = y + p.constant(y.dtype(), &[columns]);
     }
@@ -34,7 +34,7 @@ fn epilogue<'p>(p: &'p Problem, mut y: Expr<'p>) -> Expr<'p> {
 }
 
 /// An input of `shape` that sometimes lies in memory in another order, and sometimes is computed.
-fn source<'p>(p: &'p Problem, dtype: DType, shape: &[Size]) -> Expr<'p> {
+pub fn source<'p>(p: &'p Problem, dtype: DType, shape: &[Size]) -> Expr<'p> {
     match p.number(0..=3) {
         0 => {
             let order = p.order(shape.len());
@@ -46,7 +46,7 @@ fn source<'p>(p: &'p Problem, dtype: DType, shape: &[Size]) -> Expr<'p> {
     }
 }
 
-fn window(p: &Problem, spatial: usize) -> Window {
+pub fn window(p: &Problem, spatial: usize) -> Window {
     let steps = |limit: usize| {
         (0..spatial).map(|_| if p.one_in(2) { 1 } else { p.number(1..=limit) }).collect()
     };
@@ -191,6 +191,38 @@ fn winograd_along_one_axis() {
     });
 }
 
+/// Each row of a window takes the algorithm along the width.
+#[test]
+fn winograd_along_the_rows_of_a_window() {
+    trials(40, |p| {
+        p.pin(p.pick(&["winograd2", "winograd4", "winograd6"]));
+        let (kernel, window) = ([p.number(2..=5), p.number(2..=7)], window(p, 2));
+        let (inputs, outputs) = (p.number(8..=12), p.number(8..=20));
+        let x = source(p, DType::F32, &image_shape(p, &window, &kernel, inputs));
+        let w = p.constant(DType::F32, &[kernel[0], kernel[1], inputs, outputs]);
+        vec![epilogue(
+            p,
+            if p.one_in(6) {
+                x.conv_transpose(w, Window { strides: vec![2; 2], ..Window::unit(2) }, 1)
+            } else {
+                x.conv(w, window, 1)
+            },
+        )]
+    });
+}
+
+/// A tile goes down the lines for a few channels at a time.
+#[test]
+fn windows_over_many_channels() {
+    trials(10, |p| {
+        let (channels, size) = (p.number(150..=300), p.pick(&[3, 5]));
+        let (window, (left, right)) =
+            (window(p, 2), p.pick(&[(DType::F32, DType::F32), (DType::I16, DType::I8)]));
+        let x = p.input(left, &[p.size(1..=2), p.size(9..=19), p.size(9..=14), channels.into()]);
+        vec![epilogue(p, x.conv(p.constant(right, &[size, size, 1, channels]), window, channels))]
+    });
+}
+
 /// Here the cost model chooses, and each layer reads the padded result of the one before.
 #[test]
 fn the_residual_blocks_of_a_vocoder() {
@@ -206,18 +238,6 @@ fn the_residual_blocks_of_a_vocoder() {
             x = x + x.max(x * 0.1).conv(w, window, 1);
         }
         vec![x, p.constant(DType::F32, &[50_000])]
-    });
-}
-
-#[test]
-fn strassen_products() {
-    trials(40, |p| {
-        p.pin("strassen");
-        let [inputs, outputs] = [(); 2].map(|()| 2 * p.number(4..=30));
-        let x =
-            source(p, DType::F32, &[p.size(1..=3), p.size(1..=p.pick(&[5, 90])), inputs.into()]);
-        let w = p.constant(DType::F32, &[1, inputs, outputs]);
-        vec![epilogue(p, if p.one_in(3) { x.conv(w, window(p, 1), 1) } else { x.matmul(w) })]
     });
 }
 

@@ -93,7 +93,7 @@ impl Call<'_> {
         self.write(folder.path(), "model")?;
         // Each has no more than its level, so that an instruction from beyond it faults.
         let cpu = match self.target.cpu().rsplit('+').next() {
-            Some("i8mm") => "max",
+            Some("i8mm" | "bf16") => "max",
             Some("dotprod") => "cortex-a76",
             _ => "cortex-a53",
         };

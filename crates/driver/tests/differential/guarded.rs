@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use netkiln_driver::{BuildOptions, Model, Signature, SignatureExt, Target};
+use netkiln_driver::{BuildOptions, Model, Precision, Signature, SignatureExt, Target};
 use netkiln_graph::Tensor;
 
 const PAGE: usize = 1 << 16;
@@ -65,10 +65,12 @@ thread_local! {
     pub static SEED: Cell<u64> = const { Cell::new(0) };
     /// A choice that the problem pins for all its nodes.
     pub static PINNED: Cell<Option<&'static str>> = const { Cell::new(None) };
+    pub static PRECISION: Cell<Precision> = const { Cell::new(Precision::F32) };
 }
 
 pub fn build_options(target: Target) -> BuildOptions {
-    PINNED.get().into_iter().fold(BuildOptions::new().target(target), |all, way| all.pin("*", way))
+    let options = BuildOptions::new().target(target).precision(PRECISION.get());
+    PINNED.get().into_iter().fold(options, |all, way| all.pin("*", way))
 }
 
 /// A touch of a guard ends the process, so its last words are the seed.

@@ -3,6 +3,7 @@
 //! `NETKILN_TRIALS=100` runs a hundred times as many, and `NETKILN_SEED=N` runs only the one that
 //! failed, or with `A..B` those from A up to B. `NETKILN_DEVICE=gpu` runs them through Vulkan.
 
+mod attention;
 mod axis_reductions;
 mod chains;
 mod contractions;
@@ -18,5 +19,6 @@ mod guarded;
 mod language;
 mod problem;
 mod quantized;
+mod shortcuts;
 mod spectra;
 mod typed_graphs;

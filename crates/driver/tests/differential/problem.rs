@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::ops::{Range, RangeInclusive};
 
-use netkiln_driver::{Target, TargetExt, TensorExt};
+use netkiln_driver::{Precision, Target, TargetExt, TensorExt};
 use netkiln_graph::{self as graph, Builder, DType, Dim, Expr, Port, Scalar, Symbol, Tensor, Type};
 use netkiln_optimize as optimize;
 
-use crate::guarded::{Guarded, PINNED, SEED, Touching, build_options};
+use crate::guarded::{Guarded, PINNED, PRECISION, SEED, Touching, build_options};
 
 /// An extent as the graph has it, and as the call has it.
 #[derive(Clone)]
@@ -48,6 +48,11 @@ impl Problem {
     /// Overrides the CPU's cost model, wherever `choice` applies.
     pub fn pin(&self, choice: &'static str) {
         PINNED.set(Some(choice));
+    }
+
+    /// Lets a CPU multiply narrower floats.
+    pub fn allow(&self, precision: Precision) {
+        PRECISION.set(precision);
     }
 
     pub fn order(&self, rank: usize) -> Vec<usize> {
@@ -138,6 +143,7 @@ pub fn trials_judged_by(judge: Judge, count: u64, build: impl Fn(&Problem) -> Ve
     for seed in seeds(count) {
         SEED.set(seed);
         PINNED.set(None);
+        PRECISION.set(Precision::F32);
         let problem = Problem {
             b: Builder::new(),
             random: fastrand::Rng::with_seed(seed).into(),

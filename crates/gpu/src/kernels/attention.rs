@@ -1,8 +1,8 @@
 //! Attention by blocks, with a softmax that is kept up as the keys pass.
 
-use netkiln_graph::{DType, Dim};
+use netkiln_graph::DType;
 use netkiln_plan::affine::{permuted, typical};
-use netkiln_plan::{Formula, View};
+use netkiln_plan::{Formula, ScoredAttention};
 use netkiln_runtime::gpu::{MAX_INVOCATIONS, Need};
 
 use super::scheduler::{Dispatch, ENOUGH_GROUPS, Refusal, Scheduler, expected};
@@ -36,94 +36,66 @@ fn averaged(sums: vec4<f32>, total: f32) -> vec4<f32> {
     return select(sums / total, vec4(undefined), (total == 0.0) | is_nan(total));
 }";
 
-/// The weighted means of values, by the softmax of a formula of each query's product with each key.
-#[derive(Clone, Debug)]
-pub struct Attention {
-    /// The heads' axes, and then the queries'.
-    pub shape: Vec<Dim>,
-    pub key_count: Dim,
-    /// The features of a query or a key, and those of a value.
-    pub depth: usize,
-    pub width: usize,
-    /// Over the shape and then the depth.
-    pub queries: View,
-    /// Over the heads' axes, the key and the depth.
-    pub keys: View,
-    /// Over the heads' axes, the key and the width.
-    pub values: View,
-    /// Over the shape and then the key. Its result is the product.
-    pub score: Formula,
-    /// If so, the queries stand at the last keys, and each sees at most this many up to its own.
-    pub causal: Option<usize>,
-    /// Whether a softmax that would be NaN is zero instead.
-    pub clears_nan: bool,
-    /// Over the shape and then the width.
-    pub store: Formula,
-}
-
-impl Attention {
-    fn declare(&self, writer: &mut Writer) {
-        let (query, heads) = (self.shape.len() - 1, Vec::from_iter(0..self.shape.len() - 1));
-        let (queries, keys) = (&self.shape[query], &self.key_count);
-        for (name, view, rows, features) in [
-            ("query", &self.queries, queries, self.depth),
-            ("key", &self.keys, keys, self.depth),
-            ("value", &self.values, keys, self.width),
-        ] {
-            let space = [&self.shape[..query], &[rows.clone(), features.into()]].concat();
-            writer.offset(&format!("{name}_head"), &view.at, (&space, &heads));
-            writer.loader(&format!("{name}_features"), view, (&space, &[query + 1]), DType::F32);
-            let pitch = writer.size(&view.at.strides[query]);
-            writer.declare(&format!(
-                "fn {name}(head: i32, row: i32, first: i32) -> vec4<f32> {{
+fn declare(work: &ScoredAttention, writer: &mut Writer) {
+    let (query, heads) = (work.shape.len() - 1, Vec::from_iter(0..work.shape.len() - 1));
+    let (queries, keys) = (&work.shape[query], &work.key_count);
+    for (name, view, rows, features) in [
+        ("query", &work.queries, queries, work.depth),
+        ("key", &work.keys, keys, work.depth),
+        ("value", &work.values, keys, work.width),
+    ] {
+        let space = [&work.shape[..query], &[rows.clone(), features.into()]].concat();
+        writer.offset(&format!("{name}_head"), &view.at, (&space, &heads));
+        writer.loader(&format!("{name}_features"), view, (&space, &[query + 1]), DType::F32);
+        let pitch = writer.size(&view.at.strides[query]);
+        writer.declare(&format!(
+            "fn {name}(head: i32, row: i32, first: i32) -> vec4<f32> {{
     return {name}_features({name}_head(head) + row * {pitch}, first);\n}}"
-            ));
-        }
-        writer.extent("query_count", queries);
-        writer.extent("key_count", keys);
-        let (start, end) = match self.causal {
-            Some(window) => (
-                format!("max(keys_end(own) - {window}, 0)"),
-                "key_count() - query_count() + own + 1",
-            ),
-            None => ("0".to_owned(), "key_count()"),
-        };
-        writer.declare(&format!("fn keys_start(own: i32) -> i32 {{ return {start}; }}"));
-        writer.declare(&format!("fn keys_end(own: i32) -> i32 {{ return {end}; }}"));
-
-        let locate = |writer: &mut Writer, formula: &Formula| {
-            let (located, mut point) =
-                writer.locate(&self.shape, &[("head", &heads)], &Vec::from_iter(formula.affines()));
-            point[query] = Some("own".to_owned());
-            point.push(Some("last".to_owned()));
-            (located, point)
-        };
-        let (located, point) = locate(writer, &self.score);
-        let (statements, value) = writer.formula(&self.score, &point, "product");
-        writer.declare(&format!(
-            "fn score(head: i32, own: i32, last: i32, product: f32) -> f32 {{
-{located}{statements}return {value};\n}}"
         ));
-        let (located, point) = locate(writer, &self.store);
-        let (results, width) = ([0, 1, 2, 3].map(|lane| format!("means[{lane}]")), self.width);
-        let stored = writer.store_run(
-            &self.store,
-            &point,
-            Run { axis: query + 1, extent: &width.into(), results: &results },
-        );
-        writer.declare(&format!(
-            "fn finish(head: i32, own: i32, last: i32, means: vec4<f32>) {{
-if last >= {width} {{ return; }}\n{located}{stored}}}"
-        ));
-        writer.constants(&[("DEPTH", self.depth), ("CLEARS_NAN", self.clears_nan.into())]);
-        writer.declare(SOFTMAX);
     }
+    writer.extent("query_count", queries);
+    writer.extent("key_count", keys);
+    let (start, end) = match work.causal {
+        Some(window) => {
+            (format!("max(keys_end(own) - {window}, 0)"), "key_count() - query_count() + own + 1")
+        }
+        None => ("0".to_owned(), "key_count()"),
+    };
+    writer.declare(&format!("fn keys_start(own: i32) -> i32 {{ return {start}; }}"));
+    writer.declare(&format!("fn keys_end(own: i32) -> i32 {{ return {end}; }}"));
+
+    let locate = |writer: &mut Writer, formula: &Formula| {
+        let (located, mut point) =
+            writer.locate(&work.shape, &[("head", &heads)], &Vec::from_iter(formula.affines()));
+        point[query] = Some("own".to_owned());
+        point.push(Some("last".to_owned()));
+        (located, point)
+    };
+    let (located, point) = locate(writer, &work.score);
+    let (statements, value) = writer.formula(&work.score, &point, "product");
+    writer.declare(&format!(
+        "fn score(head: i32, own: i32, last: i32, product: f32) -> f32 {{
+{located}{statements}return {value};\n}}"
+    ));
+    let (located, point) = locate(writer, &work.store);
+    let (results, width) = ([0, 1, 2, 3].map(|lane| format!("means[{lane}]")), work.width);
+    let stored = writer.store_run(
+        &work.store,
+        &point,
+        Run { axis: query + 1, extent: &width.into(), results: &results },
+    );
+    writer.declare(&format!(
+        "fn finish(head: i32, own: i32, last: i32, means: vec4<f32>) {{
+if last >= {width} {{ return; }}\n{located}{stored}}}"
+    ));
+    writer.constants(&[("DEPTH", work.depth), ("CLEARS_NAN", work.clears_nan.into())]);
+    writer.declare(SOFTMAX);
 }
 
 impl Scheduler<'_> {
     /// Where the number of queries varies, each call runs the schedule that suits it.
-    pub fn attention(&self, attention: &Attention) -> Result<Vec<Dispatch>, Refusal> {
-        let Attention { shape, key_count, depth, width, .. } = attention;
+    pub fn attention(&self, attention: &ScoredAttention) -> Result<Vec<Dispatch>, Refusal> {
+        let ScoredAttention { shape, key_count, depth, width, .. } = attention;
         if *width > 4 * MAX_INVOCATIONS {
             return Err("its heads are too wide");
         }
@@ -132,7 +104,7 @@ impl Scheduler<'_> {
         let few = if *width > MAX_WIDTH { i64::MAX } else { FEW_QUERIES };
         let make = |constants: &[(&str, usize)], body: &str, extent, schedule: &str| {
             let mut writer = self.writer();
-            attention.declare(&mut writer);
+            declare(attention, &mut writer);
             writer.constants(constants);
             self.dispatch(
                 writer,

@@ -12,7 +12,6 @@ use netkiln_graph::DType;
 use netkiln_plan::affine::typical_count;
 use netkiln_plan::{Formula, Kernel, Task, Whole, Work};
 
-pub use attention::Attention;
 pub use scheduler::{Dispatch, Refusal, Scheduler};
 
 /// Refuses a formula that no shader can compute.

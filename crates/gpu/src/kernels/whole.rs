@@ -3,7 +3,6 @@
 use netkiln_graph::{Binary, BlockProduct, Blocks, DType, Dim, Scalar};
 use netkiln_plan::{self as plan, Affine, Formula, Kernel, Term, View};
 
-use super::attention::Attention;
 use super::product::Strips;
 use super::scheduler::{Dispatch, Refusal, Scheduler};
 use crate::shader::{Run, Writer};
@@ -93,7 +92,7 @@ for (var lane = 0; lane < 4; lane++) {{
         let of_query = [axis(2), axis(0).times(&members).plus(&axis(1)), axis(3)];
         let of_key = |view: &View| view.with(view.at.compose(&[axis(0), axis(2), axis(3)], 4));
         let scale = Formula::constant(Scalar::from_f64(DType::F32, work.op.scale.into()));
-        self.attention(&Attention {
+        self.attention(&plan::ScoredAttention {
             shape: vec![groups.clone(), members.clone(), count.clone()],
             key_count: work.total.clone(),
             depth: size,

@@ -19,6 +19,12 @@ pub fn from_bytes(ty: Type, bytes: &[u8]) -> Vec<u64> {
 pub fn dot(kind: Dot, a: &[u64], b: &[u64], sums: &[u64]) -> Vec<u64> {
     let sum = |lane: usize| {
         let (a_start, b_start, depth) = match kind {
+            Dot::Bfloats => {
+                let float = |bits: u64| f32::from_bits(bits as u32);
+                let product = |at: usize| float(a[at] << 16) * float(b[at] << 16);
+                let sum = float(sums[lane]) + product(2 * lane + 1) + product(2 * lane);
+                return sum.to_bits().into();
+            }
             Dot::Pairs | Dot::BytePairs => (2 * lane, 2 * lane, 2),
             Dot::SignedQuads | Dot::MixedQuads => (4 * lane, 4 * lane, 4),
             Dot::Matrices => (lane / 2 * 8, lane / 4 * 16 + lane % 2 * 8, 8),

@@ -185,6 +185,7 @@ impl<'p> Interpreter<'p> {
     fn value(&mut self, op: Op, from: Type, ty: Type, args: &[Lanes]) -> Result<Lanes, Fault> {
         Ok(match op {
             Op::Dot(kind) => across::dot(kind, &args[0], &args[1], &args[2]).into(),
+            Op::MaskBits => smallvec![args[0].iter().rfold(0, |high, &lane| high << 1 | lane)],
             Op::Lookup => across::lookup(&args[0], &args[1]).into(),
             Op::AddNeighbours => across::add_neighbours(&args[0], &args[1]).into(),
             Op::Interleave { bytes, high } => {
@@ -222,6 +223,8 @@ impl<'p> Interpreter<'p> {
             Op::Compare(kind) => lane::compare(kind, from, arg(0), arg(1)).into(),
             Op::Select => arg(if arg(0) != 0 { 1 } else { 2 }),
             Op::Convert(kind) => lane::convert(kind, from, ty, arg(0)),
+            Op::LowestBit if arg(0) == 0 => return Err(Fault::Operand(op)),
+            Op::LowestBit => arg(0).trailing_zeros().into(),
             Op::Splat | Op::FirstLane => arg(0),
             Op::SwapLanes(distance) => args[0][lane ^ usize::from(distance)],
             Op::Load(_)
@@ -252,7 +255,7 @@ impl<'p> Interpreter<'p> {
             Op::Address(Global::Data(index)) => self.data[index as usize],
             Op::Address(Global::Weights) => self.weights,
             Op::CpuSupported => 1,
-            Op::EnterFloatMode => 0,
+            Op::EnterFloatMode | Op::Clock => 0,
             _ => unreachable!("{op:?} does not work lane by lane"),
         })
     }

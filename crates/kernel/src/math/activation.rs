@@ -55,8 +55,9 @@ pub fn gelu(x: Val) -> Val {
     }
     // The polynomial is least at this bound, where the tail is 2^-51.
     let magnitude = x.abs().min(9.0);
-    let (mantissa, scale) = short_exp2(polynomial(magnitude, NORMAL_TAIL).mul_add(magnitude, -1.0));
-    (-mantissa).mul_add(scale * magnitude, x.max(0.0))
+    let exponent = polynomial(magnitude, NORMAL_TAIL).mul_add(magnitude, -1.0);
+    let (mantissa, scale) = short_exp2(exponent, magnitude);
+    (-mantissa).mul_add(scale, x.max(0.0))
 }
 
 /// The usual approximation of [`gelu`] by `tanh`, with the same kind of error below zero.

@@ -77,12 +77,14 @@ pub(super) fn short_exp(x: Val, sign: f64) -> (Val, Val) {
     (polynomial(r, SHORT_EXP).mul_add(r, 1.0), power_of_two(bits(shifted)))
 }
 
-/// Two factors of `2^x` in `F32`, for `x` in the range of normal exponents.
-pub(super) fn short_exp2(x: Val) -> (Val, Val) {
+/// Two factors of `factor * 2^x` in `F32`, for `x` in the range of normal exponents.
+pub(super) fn short_exp2<'b>(x: Val<'b>, factor: Val<'b>) -> (Val<'b>, Val<'b>) {
     let rounder = rounder(x) + f64::from(exponent_bias(x));
     let shifted = x + rounder;
     let r = x - (shifted - rounder);
-    (polynomial(r, SHORT_EXP2).mul_add(r, 1.0), power_of_two(bits(shifted)))
+    // This comes first, so that one register less is held through the polynomial.
+    let scale = power_of_two(bits(shifted)) * factor;
+    (polynomial(r, SHORT_EXP2).mul_add(r, 1.0), scale)
 }
 
 pub fn expm1(x: Val) -> Val {

@@ -71,13 +71,15 @@ fn ops() -> Vec<Op> {
         Op::Splat,
         Op::FirstLane,
         Op::SwapLanes(0),
+        Op::MaskBits,
+        Op::LowestBit,
         Op::Stack(0),
     ];
     ops.extend(Dot::ALL.map(Op::Dot));
     ops.extend([false, true].map(|high| Op::Interleave { bytes: 0, high }));
     ops.extend([Op::Prefetch { offset: 0 }, For, While, If]);
     ops.extend([Address(Global::Weights), Call(Global::Weights), CallIndirect]);
-    ops.extend([Pause, CpuSupported, EnterFloatMode, RestoreFloatMode]);
+    ops.extend([Pause, Op::Clock, CpuSupported, EnterFloatMode, RestoreFloatMode]);
     ops.extend([Neg, Abs, Not, Sqrt, Floor, Ceil, Round, Trunc].map(Op::Unary));
     ops.extend(
         [Add, Sub, Mul, Div, DivU, Rem, RemU, Min, Max, MinU, MaxU, And, Or, Xor, Shl, Shr, ShrU]

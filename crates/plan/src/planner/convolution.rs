@@ -31,6 +31,11 @@ impl Planner<'_> {
                     depthwise
                         && matches!(input.dtype, DType::F32 | DType::I16 | DType::I8 | DType::U8)
                 }
+                // A window over a whole image has no neighbours to keep the units busy.
+                Op::Pool { ref window, .. } if input.dtype == DType::F32 && !window.is_padded() => {
+                    let shape = &self.model.type_of(node.outputs[0]).shape;
+                    shape[1..shape.len() - 1].iter().any(|extent| !extent.is_one())
+                }
                 Op::Pool { .. } => input.dtype.size() <= 4 && input.dtype != DType::Bool,
                 _ => false,
             }

@@ -1,7 +1,7 @@
 //! The thread pool of a built library. It is kernel IR, so that it reaches every target.
 //!
 //! `jobs.kir` shares out tasks, `workers.kir` or `no_workers.kir` supplies the threads, and a small
-//! file for each system wraps its calls.
+//! file for each system wraps its calls. `pace.kir` finds out whether threads pay.
 
 use netkiln_kernel::{Architecture, Builder, Global, Machine, Program, System, Val, parse_into};
 
@@ -26,7 +26,13 @@ pub struct Pool {
     /// `(pool, kernel, args, tasks)`: calls `kernel(args, first, end, scratch)` over disjoint
     /// ranges that cover `0..tasks`, and returns when all are done. Calls that overlap in time get
     /// different scratch. The caller's own thread keeps its floating-point mode.
+    ///
+    /// Before a call that is not for task 0, the first byte of its scratch is cleared, unless an
+    /// earlier call of this job had that scratch. So a kernel can tell whether it left work there.
     pub run: Global,
+    /// `(pool, sizes)` before a call of the model, and `(pool)` after it, where the pool times
+    /// them. Calls with the same `sizes` take about as long.
+    pub pace: Option<[Global; 2]>,
 }
 
 /// The size of the pool's state, for one thread or more.
@@ -62,7 +68,9 @@ pub fn add(
         _ => (String::new(), false),
     };
     let pauses = if is_wasm { WASM_SPINS_PER_ROUND } else { PAUSES_PER_ROUND };
-    add_on(program, &system, threaded, pauses)
+    let has_clock = machine.system != System::Bare;
+    let pace = if has_clock { include_str!("pace.kir") } else { include_str!("no_clock.kir") };
+    add_on(program, &(system + pace), threaded, pauses)
 }
 
 fn linux(architecture: Architecture) -> String {
@@ -80,7 +88,7 @@ fn linux(architecture: Architecture) -> String {
     numbers.concat() + include_str!("linux.kir")
 }
 
-/// `system` is the text that defines the `os_` functions.
+/// `system` is the text that defines the `os_` functions, and those that time calls.
 fn add_on(program: &mut Program, system: &str, threaded: bool, pauses: usize) -> Pool {
     let sizes = [
         ("SHARED_BYTES", SHARED_BYTES),
@@ -97,5 +105,7 @@ fn parsed(program: &mut Program, text: &str) -> Pool {
     parse_into(program, text).expect("the pool's text is valid");
     let [start, stop, run] = ["pool_start", "pool_stop", "pool_run"]
         .map(|name| program.function_named(name).expect("the text defines it"));
-    Pool { start, stop, run }
+    let [begin, end] =
+        ["pool_begin_call", "pool_end_call"].map(|name| program.function_named(name));
+    Pool { start, stop, run, pace: begin.zip(end).map(Into::into) }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use netkiln_kernel::{Element, Machine, Op, Type, Val, math};
+use netkiln_kernel::{Element, Machine, Type, Val, math};
 
 use super::task::{Features, LOWEST, Shape, Task};
 use crate::cost::CACHE_LINE;
@@ -83,7 +83,12 @@ impl<'b> Block<'_, 'b> {
         let (task, b) = (self.task, self.task.frame.b);
         b.each((0, self.count, task.frame.lanes()), |first| {
             let left = (self.count - first).min(task.frame.lanes());
-            for (head, scores) in self.products(first, 0, 1).into_iter().enumerate() {
+            for (head, scores) in task
+                .frame
+                .totals(&|lane| self.products(first + lane), &|x, y| x + y)
+                .into_iter()
+                .enumerate()
+            {
                 let seen =
                     task.frame.first_lanes(Some(left), scores, scores.like(f64::NEG_INFINITY));
                 task.keep(self.own(head) + self.layout.scores + first * 4, seen);
@@ -91,22 +96,10 @@ impl<'b> Block<'_, 'b> {
         });
     }
 
-    /// For each head, its products with the keys `first + lane`, `first + lane + distance` and so
-    /// on across a vector. Each product is the sum of the `distance` lanes around its own.
-    fn products(&self, first: Val<'b>, lane: usize, distance: usize) -> Vec<Val<'b>> {
-        let (task, b, keys) = (self.task, self.task.frame.b, &self.task.work.keys);
-        if distance < task.frame.lanes() {
-            let [low, high] =
-                [lane, lane + distance].map(|lane| self.products(first, lane, 2 * distance));
-            let is_high = (task.frame.lane_numbers() & distance).eq(distance);
-            let merge = |(low, high): (Val<'b>, Val<'b>)| {
-                let others = is_high.select(low, high);
-                is_high.select(high, low)
-                    + b.pure(Op::SwapLanes(distance as u8), Type::VF32, &[others])
-            };
-            return low.into_iter().zip(high).map(merge).collect();
-        }
-        let row = task.row(keys, self.start + (first + lane).min(self.count - 1));
+    /// For each head, a vector whose lanes add up to its product with one key.
+    fn products(&self, key: Val<'b>) -> Vec<Val<'b>> {
+        let (task, keys) = (self.task, &self.task.work.keys);
+        let row = task.row(keys, self.start + key.min(self.count - 1));
         self.prefetch(keys, row);
         let mut sums: Vec<Option<Val>> = vec![None; task.shape.heads];
         for features in task.features() {

@@ -94,7 +94,8 @@ impl Schedule for Product {
     fn describe(&self) -> String {
         let (blocks, (rows, vectors)) = (&self.weights.strips.blocks, self.tile);
         format!(
-            "by [{}] of {} with {} in {STREAMS} streams, or in tiles of {rows} rows by {vectors} vectors",
+            "by [{}] of {} with {} in {STREAMS} streams, \
+             or in tiles of {rows} rows by {vectors} vectors",
             blocks.depth(),
             blocks.format(),
             self.weights.multiplier.name(),

@@ -1,7 +1,8 @@
 //! Reads [`BlockStrips`] as the operands of a multiplier, a vector of columns at a time.
 //!
 //! The depth is taken in *turns* of a loop. A turn has *spans*, each of which has one scale, and a
-//! span has *steps*. A quantized turn is 32 deep and a step is a quad; a step of floats is one deep.
+//! span has *steps*. A quantized turn is 32 deep and a step is a quad; a step of floats is one
+//! deep.
 
 use netkiln_graph::{Coding, DType};
 use netkiln_kernel::{Binary, Dot, Element, Op, Type, Val};

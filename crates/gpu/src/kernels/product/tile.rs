@@ -13,7 +13,6 @@ pub struct Tile {
     pub step: usize,
     /// The same for cooperative matrices, which hold halves and may count on more memory.
     pub matrix_step: Option<usize>,
-    pub invocations: usize,
 }
 
 const fn tile(
@@ -23,7 +22,7 @@ const fn tile(
     step: usize,
     matrix_step: Option<usize>,
 ) -> Tile {
-    Tile { rows, columns, own, step, matrix_step, invocations: MAX_INVOCATIONS }
+    Tile { rows, columns, own, step, matrix_step }
 }
 
 /// Each fits the 16 KiB of shared memory that every device has.
@@ -82,7 +81,7 @@ impl Problem {
             true => (1.0 / MATRIX_MULTIPLY_ADDS, results),
             false => (
                 1.0 / MULTIPLY_ADDS + (1.0 / own_rows + 1.0 / own_columns) / SHARED_ELEMENTS,
-                tile.invocations as f64 * own_rows * own_columns,
+                MAX_INVOCATIONS as f64 * own_rows * own_columns,
             ),
         };
         let loading = ((tile.rows + tile.columns) * step) as f64 / MEMORY_ELEMENTS;
@@ -97,9 +96,9 @@ impl Problem {
 impl Tile {
     /// For `registers.wgsl`.
     pub fn constants(self) -> Vec<(&'static str, usize)> {
-        let Tile { rows, columns, own: [own_rows, own_quads], step, invocations, .. } = self;
+        let Tile { rows, columns, own: [own_rows, own_quads], step, .. } = self;
         let (quads, room) = (rows * columns / 4, (rows + columns) * step / 4);
-        let sums = invocations * own_rows * own_quads;
+        let sums = MAX_INVOCATIONS * own_rows * own_quads;
         let rounds = sums.div_ceil(room).next_power_of_two();
         let own = [
             ("OWN_ROWS", own_rows),
@@ -108,8 +107,8 @@ impl Tile {
             ("ROOM", room),
             ("ROUNDS", rounds),
             ("ROUND_ROWS", own_rows / rounds),
-            ("RESULTS", quads.div_ceil(invocations)),
-            ("ROUND_RESULTS", (quads / rounds).div_ceil(invocations)),
+            ("RESULTS", quads.div_ceil(MAX_INVOCATIONS)),
+            ("ROUND_RESULTS", (quads / rounds).div_ceil(MAX_INVOCATIONS)),
         ];
         [&self.loads(step)[..], &own].concat()
     }
@@ -125,7 +124,7 @@ impl Tile {
     }
 
     fn loads(self, step: usize) -> [(&'static str, usize); 3] {
-        let each = |side: usize| side * step / 4 / self.invocations;
+        let each = |side: usize| side * step / 4 / MAX_INVOCATIONS;
         [("STEP", step), ("LEFT_LOADS", each(self.rows)), ("RIGHT_LOADS", each(self.columns))]
     }
 }

@@ -1,152 +1,28 @@
-//! Matrix products and convolutions: a tile of accumulators, a few rows by a few vectors, runs down
-//! a panel.
-//!
-//! The left operand is never packed, since its elements are broadcast from wherever they are. A
-//! task takes a block of rows that stays in the cache through its panels, and while one panel is in
-//! use the next is prefetched.
+//! The plain way: tiles of a few rows by a few vectors run down one panel of the right operand.
 
 use std::cell::Cell;
 
 use netkiln_graph::Dim;
-use netkiln_kernel::{Element, Machine, Val};
-use netkiln_plan::Formula;
-use netkiln_plan::affine::{typical, typical_count};
+use netkiln_kernel::Val;
+use netkiln_plan::affine::typical;
 
-use super::loops::{Grid, Rows, Span, Tile, Walk, fold_nest, nest};
-use super::{Schedule, Scheduled, finish_tile, in_strips};
-use crate::cost::{CACHE_LINE, Tiles, WIDENED_ROWS, planned_rows};
+use super::{Contract, widen};
+use crate::cost::{CACHE_LINE, Tiles};
 use crate::emit::{Body, Frame, Point};
-use crate::kernel::{Contraction, Kernel, RightLayout, Work};
-use crate::micro_kernel::{Form, widen_group};
-
-/// Steps of depth in one turn of the inner loop.
-const UNROLL: usize = 4;
-
-/// A right operand that outgrows the cache is read again for each block, so blocks have at least
-/// this many rows, even if those outgrow the cache too. Deep products gain 3% on Zen 3.
-const STREAMED_ROWS: usize = 128;
+use crate::kernel::{Contraction, RightLayout};
+use crate::micro_kernel::Form;
+use crate::schedule::loops::{Span, Tile, fold_nest};
+use crate::schedule::tile::{Cursor, UNROLL, update};
+use crate::schedule::{finish_tile, in_strips};
 
 /// A run of depth up to this long is written out, with no loop.
 const SHORT_RUN: usize = 9;
+/// In bytes. The hardware's own prefetching stops at each page, and this gains 5% on Zen 3.
+const STREAM_AHEAD: usize = 1024;
 /// A tile's share of the prefetching is counted in these fractions of a byte.
 const BYTE_FRACTIONS: usize = 16;
 
-/// The axes are `[batches.., lines.., row, column]`.
-struct Contract {
-    shape: Vec<Dim>,
-    product: Contraction,
-    /// What the sums start from.
-    bias: Option<Formula>,
-    store: Formula,
-    batches: usize,
-    rows: Rows,
-    /// Over the axes, with the row axis counted in blocks of `rows`.
-    grid: Grid,
-    /// The fewest tiles that pass over each panel in a task, if they are to prefetch the next.
-    prefetch_tiles: Option<usize>,
-}
-
-pub fn choose(mut kernel: Kernel, machine: &Machine) -> Scheduled {
-    let batches = kernel.arrange_contraction();
-    let Kernel { shape, work: Work::Contraction(product), mut store } = kernel else {
-        unreachable!("chosen by its work")
-    };
-    let (row_axis, column_axis) = (shape.len() - 2, shape.len() - 1);
-    let tiles = Tiles { machine, micro_kernel: product.micro_kernel };
-    let bias = product.micro_kernel.sums_are_results().then(|| store.take_bias(row_axis)).flatten();
-    let (height, width) = (tiles.max_rows(product.vectors), product.vectors * machine.lanes);
-    let depth = product
-        .depth
-        .iter()
-        .fold(1, |depth: usize, (extent, _)| depth.saturating_mul(typical(extent)));
-    let right_bytes =
-        depth.saturating_mul(typical(&shape[column_axis]) * product.right.dtype.size());
-
-    // Neighbouring rows of a convolution share their inputs, so a row adds less than its depth to
-    // the block.
-    let row_elements = typical(&product.left.at.strides[row_axis]).min(depth);
-    let row_bytes = row_elements * product.left.dtype.size() + store.views().count() * width;
-    let budget = if right_bytes <= machine.tuning.l2_bytes / 2 {
-        machine.tuning.l1_bytes / 2
-    } else {
-        machine.tuning.l2_bytes / 3
-    };
-    let is_widened = product.micro_kernel.form == Form::Widened;
-    let fewest =
-        if is_widened { WIDENED_ROWS.min(machine.tuning.l2_bytes / 2 / row_bytes) } else { 0 };
-    let streamed = if right_bytes > machine.tuning.l2_bytes { STREAMED_ROWS } else { 0 };
-    let wanted = (budget / row_bytes).max(2 * height).max(fewest).max(streamed);
-    let row_count = planned_rows(&shape[row_axis]);
-    let block = row_count.div_ceil(row_count.div_ceil(wanted)).next_multiple_of(height);
-    let rows = Rows { extent: shape[row_axis].clone(), block };
-    let lines = Grid::filled(&shape[batches..row_axis], wanted / row_count, 1).blocks;
-
-    let line_count: usize = lines.iter().product();
-    let steps = depth.div_ceil(product.micro_kernel.depth());
-    let block_rows = block.min(row_count);
-    let finish = block_rows * product.vectors * store.cost() / 2;
-    let panel_cycles =
-        ((tiles.panel(block_rows, product.vectors) * steps as f64) as usize + finish) * line_count;
-    let panel_count = typical(&shape[column_axis]).div_ceil(width);
-    let panels = (machine.tuning.task_cycles / panel_cycles.max(1)).max(1);
-    let batch_blocks = Grid::filled(&shape[..batches], panels / panel_count, 1).blocks;
-    let mut extents = shape.clone();
-    extents[row_axis] = rows.blocks();
-    let grid = Grid { extents, blocks: [batch_blocks, lines, vec![1, panels * width]].concat() };
-
-    let passes = line_count * block_rows.div_ceil(height);
-    let all_right_bytes = right_bytes.saturating_mul(typical_count(&shape[..batches]));
-    let fixed_rows = shape[batches..column_axis].iter().all(|extent| extent.as_const().is_some());
-    let prefetches = matches!(product.layout, RightLayout::Strips(_))
-        && all_right_bytes > machine.tuning.l1_bytes
-        && passes > 1;
-    let prefetch_tiles = prefetches.then_some(if fixed_rows { passes } else { 2 });
-    let cycles = (typical_count(&shape) / machine.lanes).saturating_mul(steps + store.cost()) / 2;
-    let cycles = cycles.max(all_right_bytes / machine.tuning.streamed_bytes);
-    let scratch_bytes =
-        groups(&product) * if is_widened { 2 * width * product.micro_kernel.group } else { 0 };
-    let (tasks, contract) = (
-        grid.tasks(),
-        Contract { shape, product, bias, store, batches, rows, grid, prefetch_tiles },
-    );
-    Scheduled { scratch_bytes, ..Scheduled::new(tasks, cycles, contract) }
-}
-
-/// Of one column of a packed right operand.
-fn groups(product: &Contraction) -> Dim {
-    let (run, outer) = product.depth.split_last().expect("there is at least one axis of depth");
-    outer.iter().fold(run.0.ceil_div(&product.micro_kernel.group.into()), |groups, (extent, _)| {
-        groups * extent
-    })
-}
-
-impl Schedule for Contract {
-    fn describe(&self) -> String {
-        let depth: Vec<Dim> = self.product.depth.iter().map(|(extent, _)| extent.clone()).collect();
-        let Contract { shape, product, rows, grid, .. } = self;
-        format!(
-            "{shape:?} by {depth:?} with {} in panels of {} vectors, {} rows and {:?}",
-            product.micro_kernel.name, product.vectors, rows.block, grid.blocks
-        )
-    }
-
-    fn emit<'b>(&self, frame: &Frame<'b>, task: Val<'b>, scratch: Val<'b>) {
-        let (row_axis, axis) = (self.shape.len() - 2, self.shape.len() - 1);
-        let block = self.grid.block(frame, task);
-        let columns =
-            Walk { axis, extent: &self.shape[axis], vectors: true, unroll: self.product.vectors };
-        nest(&block[..self.batches], &|batch| {
-            let mut at = batch.to_vec();
-            at.resize(self.shape.len(), frame.b.index(0));
-            columns.each(frame, (&Point::scalar(at), block[axis]), &|columns| {
-                Panel::new(self, frame, columns, scratch)
-                    .emit(&block[self.batches..row_axis], block[row_axis].start);
-            });
-        });
-    }
-}
-
-struct Panel<'a, 'b> {
+pub struct Panel<'a, 'b> {
     schedule: &'a Contract,
     frame: &'a Frame<'b>,
     /// A point for each vector across the panel.
@@ -162,7 +38,7 @@ struct Panel<'a, 'b> {
 }
 
 impl<'a, 'b> Panel<'a, 'b> {
-    fn new(
+    pub fn new(
         schedule: &'a Contract,
         frame: &'a Frame<'b>,
         columns: &'a [Point<'b>],
@@ -185,18 +61,9 @@ impl<'a, 'b> Panel<'a, 'b> {
             }
         };
         if micro_kernel.form == Form::Widened {
-            let (vector, step) =
-                (frame.machine.vector_bytes(), columns.len() * frame.machine.vector_bytes());
-            b.fold((0, frame.size(&groups(&schedule.product)), 1), &[first, scratch], |_, at| {
-                for offset in (0..step).step_by(vector) {
-                    let pairs = widen_group(at[0] + offset).into_iter().enumerate();
-                    pairs.for_each(|(pair, weights)| {
-                        b.store(Element::I32, at[1] + (pair * step + offset), weights)
-                    });
-                }
-                vec![at[0] + pitch, at[1] + 2 * step]
-            });
-            (first, pitch) = (scratch, b.index(step));
+            let from = Cursor { at: first, step: pitch };
+            let widened = widen(frame, &schedule.product, (from, columns.len()), scratch);
+            (first, pitch) = (widened.at, widened.step);
         }
         let tiles = Tiles { machine: frame.machine, micro_kernel };
         Panel { schedule, frame, columns, tiles, first, pitch, share: Cell::new(None) }
@@ -217,11 +84,10 @@ impl<'a, 'b> Panel<'a, 'b> {
         self.frame.address(&product.right, &point.with(axis, point.at[axis] + strip).at)
     }
 
-    fn emit(&self, lines: &[Span<'b>], row_block: Val<'b>) {
+    pub fn emit(&self, lines: &[Span<'b>], row_block: Val<'b>) {
         let Contract { product, rows, batches, shape, .. } = self.schedule;
-        let vectors =
-            if rows.extent.as_const().is_some() { self.columns.len() } else { product.vectors };
-        let (height, small) = (self.tiles.max_rows(vectors), self.tiles.busy_rows(vectors));
+        let height = self.schedule.height(self.frame, self.columns.len());
+        let small = self.tiles.busy_rows(product.vectors);
         let in_line = (self.frame.size(&rows.extent) - row_block * rows.block)
             .min(rows.block)
             .div_ceil(height);
@@ -326,6 +192,12 @@ impl<'a, 'b> Panel<'a, 'b> {
             for step in 0..length {
                 let chain = &mut carried[step * lefts * rights % count..][..lefts * rights];
                 self.multiply(left + left_step * step, rows, right + right_step * step, chain);
+                let ahead = step + STREAM_AHEAD.div_ceil(self.step_bytes());
+                for offset in
+                    (0..self.step_bytes()).step_by(CACHE_LINE).filter(|_| self.schedule.streams)
+                {
+                    b.prefetch(right + right_step * ahead + offset);
+                }
             }
             (carried[count], carried[last]) =
                 (right + right_step * length, left + left_step * length);
@@ -361,13 +233,12 @@ impl<'a, 'b> Panel<'a, 'b> {
         carried
     }
 
-    /// One step of depth. The operands of the shorter side are held in registers, and the others
-    /// pass through one.
+    /// One step of depth.
     fn multiply(&self, left: Val<'b>, rows: &[Val<'b>], right: Val<'b>, sums: &mut [Val<'b>]) {
         let (micro_kernel, layout) = (self.tiles.micro_kernel, &self.schedule.product.layout);
-        let (lefts, rights) = micro_kernel.operands(rows.len(), self.columns.len());
+        let lefts = micro_kernel.operands(rows.len(), self.columns.len()).0;
         let rows: Vec<Val> = rows.iter().map(|&row| left + row).collect();
-        let mut left_operands = (0..lefts).map(|index| micro_kernel.load_left(&rows, index));
+        let left_operands = (0..lefts).map(|index| micro_kernel.load_left(&rows, index));
         let right_operands = self.columns.iter().enumerate().flat_map(|(vector, column)| {
             let count = column.count().filter(|_| matches!(layout, RightLayout::Rows(_)));
             micro_kernel.load_right(
@@ -376,25 +247,6 @@ impl<'a, 'b> Panel<'a, 'b> {
                 count,
             )
         });
-        let mut update = |row: usize, x: Val<'b>, column: usize, w: Val<'b>| {
-            let sum = &mut sums[row * rights + column];
-            *sum = (micro_kernel.update)(x, w, *sum);
-        };
-        if rights <= lefts {
-            let held: Vec<Val> = right_operands.collect();
-            let mut loaded: Vec<Val> =
-                left_operands.by_ref().take(self.tiles.loads_ahead(lefts, rights)).collect();
-            for row in 0..lefts {
-                loaded.extend(left_operands.next());
-                held.iter()
-                    .enumerate()
-                    .for_each(|(column, &w)| update(row, loaded[row], column, w));
-            }
-        } else {
-            let held: Vec<Val> = left_operands.collect();
-            for (column, w) in right_operands.enumerate() {
-                held.iter().enumerate().for_each(|(row, &x)| update(row, x, column, w));
-            }
-        }
+        update(self.tiles, left_operands, right_operands, sums);
     }
 }

@@ -1,12 +1,38 @@
 //! Finds attention in a plan: a product, the softmax of its rows, and a product by that.
 
 use netkiln_graph::{Compare, DType, Dim};
-use netkiln_plan::{
-    Affine, AxisReductionKind, Buffer, BufferId, Buffers, Formula, Kernel, Product, Role, Step,
-    Term, View, Work,
-};
 
-use crate::kernels::Attention;
+use crate::affine::Affine;
+use crate::buffer::{Buffer, BufferId, Buffers, View};
+use crate::formula::{Formula, Term};
+use crate::kernel::{AxisReductionKind, Kernel, Product, Work};
+use crate::step::Step;
+use crate::task::Role;
+
+/// The weighted means of values, by the softmax of a formula of each query's product with each key.
+#[derive(Clone, Debug)]
+pub struct ScoredAttention {
+    /// The heads' axes, and then the queries'.
+    pub shape: Vec<Dim>,
+    pub key_count: Dim,
+    /// The features of a query or a key, and those of a value.
+    pub depth: usize,
+    pub width: usize,
+    /// Over the shape and then the depth.
+    pub queries: View,
+    /// Over the heads' axes, the key and the depth.
+    pub keys: View,
+    /// Over the heads' axes, the key and the width.
+    pub values: View,
+    /// Over the shape and then the key. Its result is the product.
+    pub score: Formula,
+    /// If so, the queries stand at the last keys, and each sees at most this many up to its own.
+    pub causal: Option<usize>,
+    /// Whether a softmax that would be NaN is zero instead.
+    pub clears_nan: bool,
+    /// Over the shape and then the width.
+    pub store: Formula,
+}
 
 /// How far apart the three kernels may be. The values are often computed between them.
 const MAX_DISTANCE: usize = 64;
@@ -39,7 +65,7 @@ pub fn attention_ending_at(
     last: usize,
     buffers: &Buffers,
     uses: &[usize],
-) -> Option<(Attention, [usize; 2])> {
+) -> Option<(ScoredAttention, [usize; 2])> {
     let (mixing, mixed) = product(&steps[last])?;
     let (rank, key_count) = (mixing.shape.len(), &mixed.depth[0]);
     let (shape, query) = (&mixing.shape[..rank - 1], rank.checked_sub(2)?);
@@ -103,7 +129,7 @@ pub fn attention_ending_at(
     let mut score: Formula = scoring.store.reshape(&scoring.shape, &scores)?;
     let Some((Term::Store(_, value), _)) = score.terms.pop() else { return None };
     score.root = value;
-    let attention = Attention {
+    let attention = ScoredAttention {
         shape: shape.to_vec(),
         key_count: key_count.clone(),
         depth: depth[0].as_usize()?,

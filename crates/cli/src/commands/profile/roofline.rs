@@ -63,7 +63,8 @@ fn peak([left, right]: [&str; 2], options: &BuildOptions, threads: usize) -> Res
          %w = constant {right}[{depth},{columns}] 3\n%y = matmul %a, %w",
         rows * depth
     );
-    Ok((2 * rows * depth * columns) as f64 / quickest(&lines, options, threads)?)
+    let without_shortcuts = options.clone().pin("*", "plain");
+    Ok((2 * rows * depth * columns) as f64 / quickest(&lines, &without_shortcuts, threads)?)
 }
 
 /// The better of reading alone and of reading and writing.

@@ -131,20 +131,22 @@ fn calls_go_the_way_that_has_been_faster() {
     }
     let share_of_alone = |[shared, alone]: [usize; 2]| {
         let (pool, _) = Running::start(&program(true), 2, None);
-        let is_alone = |_: &usize| {
+        let is_alone = |&trial: &usize| {
             let (is_split, state) = (AtomicBool::new(false), pool.state as usize);
             let args = [state, note_split as *const () as usize, &raw const is_split as usize, 2];
             // SAFETY: the pool was started, and the kernel takes this flag.
             unsafe { pool.library.call("pool_run", &args) };
             let ticks = if is_split.load(SeqCst) { shared } else { alone };
+            // Now and then something else takes the core.
+            let ticks = if trial % 400 == 100 { 5 * ticks } else { ticks };
             // SAFETY: the same.
             unsafe { pool.library.call("pool_judge", &[state, ticks]) };
             !is_split.load(SeqCst)
         };
         (0..1000).filter(is_alone).count()
     };
-    assert!((1..10).contains(&share_of_alone([100_000, 170_000])));
-    assert!((990..999).contains(&share_of_alone([170_000, 100_000])));
+    assert!((1..15).contains(&share_of_alone([100_000, 170_000])));
+    assert!((985..999).contains(&share_of_alone([170_000, 100_000])));
     assert_eq!(share_of_alone([90_000_000, 50_000_000]), 0);
 }
 

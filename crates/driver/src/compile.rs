@@ -63,9 +63,13 @@ pub fn plan(graph: &Model, explain: bool) -> Result<Plan> {
 /// The plan for each level of `target`. Levels that hold quantized activations in the same type
 /// have the same one.
 fn plans(graph: &Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
-    let in_integers = target.is_micro().then(|| netkiln_optimize::spare_floats(graph));
-    let in_integers = in_integers.transpose().map_err(Error::refused)?;
-    let graph = in_integers.as_ref().unwrap_or(graph);
+    // Products that are moved out of a loop take memory, which a microcontroller lacks.
+    let rewritten = match target.is_micro() {
+        true => netkiln_optimize::spare_floats(graph).map(Some),
+        false => netkiln_optimize::multiply_before_loops(graph),
+    };
+    let rewritten = rewritten.map_err(Error::refused)?;
+    let graph = rewritten.as_ref().unwrap_or(graph);
     let (mut graphs, mut plans, mut levels) = (HashMap::new(), HashMap::new(), Vec::new());
     for (_, machine) in &target.machines {
         let byte = netkiln_cpu::byte_operand(machine);

@@ -10,6 +10,7 @@ mod bytes;
 mod crop;
 mod demand;
 pub mod gradient;
+mod hoist;
 mod integers;
 mod narrow;
 pub mod quantize;
@@ -21,6 +22,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub use bytes::hold_as_bytes;
+pub use hoist::multiply_before_loops;
 pub use integers::spare_floats;
 pub use narrow::{Narrow, narrow_tables, narrow_weights};
 use netkiln_graph::{Model, Origin, Result, ensure};

@@ -46,6 +46,29 @@ fn loops_swap_update_and_nest() {
 }
 
 #[test]
+fn a_recurrent_layer_multiplies_the_steps_of_its_sequence() {
+    trials(20, |p| {
+        let (steps, depth, width) = (p.number(1..=9), p.number(1..=40), p.number(1..=20));
+        let (axis, batch) = (p.number(0..=1), p.size(1..=4));
+        let mut shape = vec![batch.clone(), depth.into()];
+        shape.insert(axis, steps.into());
+        let sequence = p.input(DType::F32, &shape);
+        let first = p.input(DType::F32, &[batch, width.into()]);
+        let (start, turns, is_reversed) = (p.b.dim(0), count(p, steps), p.one_in(2));
+        let body = |carried: &[_]| -> Result<Vec<Expr>, Error> {
+            let &[turn, state]: &[Expr; 2] = carried.try_into().unwrap();
+            let step =
+                sequence.gather(axis, if is_reversed { p.b.dim(steps - 1) - turn } else { turn });
+            let joined = Expr::concat(&[step, state], 1);
+            let gate = joined.matmul(p.constant(DType::F32, &[depth + width, width]));
+            let next = step.matmul(p.constant(DType::F32, &[depth, width])) + gate * 0.1;
+            Ok(vec![(turn + 1.0).less(turns), turn + 1.0, next.unary(Unary::Sigmoid)])
+        };
+        p.b.while_loop(start.less(turns), &[start, first], body).unwrap()
+    });
+}
+
+#[test]
 fn a_loop_grows_a_tensor_up_to_its_bound() {
     trials(20, |p| {
         let (x, turns) = (p.input(DType::F32, &[2.into(), 1.into(), p.size(1..=20)]), count(p, 9));

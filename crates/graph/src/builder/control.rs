@@ -48,6 +48,15 @@ impl Builder {
         Ok(Graph { params: values(&params), nodes, results: values(&results?) })
     }
 
+    /// Builds in the region around the one at hand, ahead of the node that will hold that one.
+    /// `build` may read only values from outside it.
+    pub fn before_region<T>(&self, build: impl FnOnce() -> T) -> T {
+        let inner = self.state.borrow_mut().scopes.pop();
+        let built = build();
+        self.state.borrow_mut().scopes.extend(inner);
+        built
+    }
+
     /// Builds a region only to learn about its results, which must not be used in any node.
     pub fn probe<'b, E: From<Error>>(
         &'b self,

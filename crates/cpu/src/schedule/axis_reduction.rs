@@ -8,6 +8,7 @@ use netkiln_plan::{AxisReduction, AxisReductionKind, Formula};
 
 use super::loops::{Grid, LoopBody, Span, Walk, fold_nest, nest};
 use super::{MIN_LANES, Schedule, Scheduled, sort};
+use crate::cost::CACHE_LINE;
 use crate::emit::arithmetic::{constant, element, held_as, reduce};
 use crate::emit::{Body, Frame, Point, fits_lane, strands};
 use crate::kernel::{Kernel, Work};
@@ -22,6 +23,8 @@ const LONG_FORMULA: usize = 16;
 const LONG_ROW: usize = 512;
 /// The most vectors in a row that is short.
 const SHORT_ROW: usize = 8;
+/// How many bytes ahead short rows are prefetched.
+const STREAM_AHEAD: usize = 4096;
 /// What the passes after the first cost for each element, beside the store.
 const LATER_PASSES: usize = 16;
 
@@ -284,6 +287,7 @@ impl<'b> Pass<'_, 'b> {
         let partial = |lane: usize| {
             let lane = rows.count().map_or(frame.b.index(lane), |count| (count - 1).min(lane));
             let row = Point::scalar(rows.with(axis, rows.at[axis] + lane).at);
+            self.prefetch_after(&row);
             let identity = self.identity(kind);
             self.visit(&row, SHORT_ROW, &[identity], &|points, _| {
                 let value = |point: &Point<'b>| {
@@ -293,6 +297,25 @@ impl<'b> Pass<'_, 'b> {
             })
         };
         self.store.store(rows, Some(frame.totals(&partial, &combine)[0]));
+    }
+
+    /// Asks for a later short row, of each tensor that outgrows the second cache.
+    fn prefetch_after(&self, row: &Point<'b>) {
+        let (frame, AxisReductions { shape, kept, axis_reduction, .. }) =
+            (self.frame, self.schedule);
+        for view in axis_reduction.input.views() {
+            let bytes = typical(&shape[*kept]) * view.dtype.size();
+            let is_streamed = is(&view.at.strides[*kept], 1)
+                && view.at.varies(kept - 1)
+                && typical_count(&shape[..*kept]).saturating_mul(bytes)
+                    > frame.machine.tuning.l2_bytes;
+            if is_streamed {
+                let rows = STREAM_AHEAD.div_ceil(bytes);
+                let later = frame.address(view, &row.at)
+                    + frame.bytes(view, &(&view.at.strides[kept - 1] * rows));
+                (0..bytes).step_by(CACHE_LINE).for_each(|offset| frame.b.prefetch(later + offset));
+            }
+        }
     }
 
     /// The point of `row` that has the reduced coordinates of `point`.

@@ -225,7 +225,8 @@ impl Target {
         let (name, least) = self.machines.pop().expect("there is a level");
         let kept = Features::AVX512 | Features::NO_AVX | Features::DSP | Features::HELIUM;
         let features = least.features & kept;
-        let machine = Machine { features, system: System::Bare, address_bytes: 8, ..least };
+        let machine =
+            Machine { features, system: System::Bare, is_source: true, address_bytes: 8, ..least };
         Target { cpu: name.to_owned(), machines: vec![(name, machine)], ..self }
     }
 

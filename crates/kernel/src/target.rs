@@ -75,6 +75,8 @@ pub struct Machine {
     pub architecture: Architecture,
     pub features: Features,
     pub system: System,
+    /// Whether the code is C source, which lacks shuffles and most operations on narrow lanes.
+    pub is_source: bool,
     pub address_bytes: usize,
     /// 32-bit lanes in a vector.
     pub lanes: usize,
@@ -99,7 +101,16 @@ impl Machine {
             Architecture::Wasm => (4, 4, 15, "generic"),
         };
         let tuning = architecture.profile(profile).expect("the table has each default");
-        Machine { architecture, features, system, address_bytes, lanes, vector_registers, tuning }
+        Machine {
+            architecture,
+            features,
+            system,
+            is_source: false,
+            address_bytes,
+            lanes,
+            vector_registers,
+            tuning,
+        }
     }
 
     pub fn has(&self, features: Features) -> bool {
@@ -117,8 +128,7 @@ impl Machine {
             Dot::MixedQuads if self.has(Features::AVX512) => self.has(Features::AVX512_VNNI),
             Dot::MixedQuads => self.has(Features::AVX_VNNI),
             Dot::BytePairs if self.has(Features::RELAXED_SIMD) => true,
-            // An x86 with no system is one that C source stands for.
-            Dot::BytePairs => self.architecture == Architecture::X86 && self.system != System::Bare,
+            Dot::BytePairs => self.architecture == Architecture::X86 && !self.is_source,
             Dot::Matrices => self.has(Features::I8MM),
             Dot::Across => self.has(Features::HELIUM),
             Dot::Bfloats => self.has(Features::BF16),

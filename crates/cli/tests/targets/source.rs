@@ -44,6 +44,31 @@ fn source_runs_as_plain_c() {
     check_models("--target aarch64-unknown-linux-gnu", "cc -O1 -DNETKILN_PLAIN_C", "");
 }
 
+/// Machine code would shuffle the keys, and add the weights in lanes of 16 bits.
+#[test]
+fn source_takes_attention_and_large_products_of_integers() {
+    let folder = Folder::new();
+    let model = r#"kiln 1
+        input %q "q": f32[1,40,16]
+        input %k "k": f32[1,40,16]
+        %turned = transpose %k order=[0, 2, 1]
+        %scores = matmul %q, %turned
+        %shares = softmax %scores axis=2
+        %mixed = matmul %shares, %k
+        input %x "x": i8[280,384]
+        %wide = cast %x to=i16
+        %w = constant i8[384,512] 3
+        %sums = matmul %wide, %w
+        output "mixed" = %mixed
+        output "sums" = %sums
+    "#;
+    folder.write("net.kiln", model);
+    for target in ["x86_64-unknown-linux-gnu", "aarch64-apple-darwin", "wasm32-unknown-unknown"] {
+        folder.netkiln(&format!("build net.kiln --target {target} --pin *=strassen -o net.c"));
+        assert_eq!(folder.shell(&format!("cc {STRICT} -fsyntax-only net.c && printf ok")), "ok");
+    }
+}
+
 #[test]
 #[ignore = "it needs more cross compilers; `scripts/test --all` runs it"]
 fn source_runs_on_other_processors() {

@@ -52,7 +52,8 @@ impl Selector<'_> {
             == Some(Choice::Algorithm(None));
         // Sums of sixteen such integers still fit 16 bits.
         let is_exact = (product.left.dtype, product.right.dtype) == (DType::I16, DType::I8)
-            && self.left_magnitude <= i16::MAX as u64 / 16;
+            && self.left_magnitude <= i16::MAX as u64 / 16
+            && !self.machine.is_source;
         let matrix = self.matrix.as_ref().filter(|_| is_of_floats(product));
         let (shortcut, name) = match pinned {
             _ if self.machine.is_micro() || !(is_exact || matrix.is_some()) => return,

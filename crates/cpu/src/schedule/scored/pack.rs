@@ -26,7 +26,8 @@ pub fn keys_and_values<'b>(task: &Task<'_, 'b>) -> Val<'b> {
         task.keys(key - within) + within * 4 + depth * (plan.panel * 4)
     };
     let zero = [b.int(Type::VF32, 0)];
-    let of_keys = if is(&work.keys.at.strides[axis + 1], 1) && work.depth.is_multiple_of(lanes) {
+    let has_squares = is(&work.keys.at.strides[axis + 1], 1) && work.depth.is_multiple_of(lanes);
+    let of_keys = if has_squares && !frame.machine.is_source {
         b.fold((0, all, lanes), &zero, |key, carried| {
             let row = |lane: usize| {
                 frame.address(&work.keys, &task.point((key + lane).min(all - 1), b.index(0)).at)

@@ -201,7 +201,7 @@ pub struct DeviceArguments {
     /// What to compute on: cpu, gpu, or gpu,cpu to fall back where there is no GPU
     #[arg(long, value_name = "DEVICE", default_value = "cpu")]
     pub device: Device,
-    /// The floats that products may multiply: f32, or f16 or bf16 with sums in f32
+    /// The floats that products may multiply: f32, or f16 or bf16
     #[arg(long, value_name = "TYPE", default_value = "f32")]
     precision: Precision,
 }

@@ -5,6 +5,7 @@ use netkiln_kernel::Machine;
 use netkiln_plan::affine::{typical, upper};
 
 use crate::bilinear::Scheme;
+use crate::byte_pairs;
 use crate::micro_kernel::{Form, MicroKernel};
 
 pub const CACHE_LINE: usize = 64;
@@ -48,6 +49,13 @@ impl Tiles<'_> {
         Tiles { machine, micro_kernel: rows.next().expect("all have floats") }
     }
 
+    /// Those of [listed](byte_pairs) steps, if `machine` has them.
+    pub fn listed(machine: &Machine) -> Option<Tiles<'_>> {
+        let mut rows = MicroKernel::matching(machine, DType::U8, DType::I8);
+        rows.find(|row| row.form == Form::Listed)
+            .map(|micro_kernel| Tiles { machine, micro_kernel })
+    }
+
     /// With a right operand as wide as the left one, and a result in each lane.
     pub fn widened(self) -> Option<Self> {
         let left = self.micro_kernel.left;
@@ -62,7 +70,9 @@ impl Tiles<'_> {
     pub fn max_rows(self, vectors: usize) -> usize {
         let fits = |&rows: &usize| {
             let (left, right) = self.micro_kernel.operands(rows, vectors);
-            left * right + left.min(right) <= self.registers()
+            // Listed steps hold a row's sums of 16 bits, and no operands.
+            let held = if self.micro_kernel.form == Form::Listed { right } else { left.min(right) };
+            left * right + held <= self.registers()
         };
         (1..=MAX_ROWS).rev().find(fits).unwrap_or(1)
     }
@@ -103,7 +113,12 @@ impl Tiles<'_> {
         let wanted =
             self.machine.tuning.accumulators_in_flight.min(self.registers() - left.min(right))
                 / (left * right);
-        if self.micro_kernel.is_fused { 1 << wanted.clamp(1, MAX_CHAINS).ilog2() } else { 1 }
+        // Narrow sums cannot be added to each other.
+        if self.micro_kernel.is_fused && self.micro_kernel.form != Form::Narrow {
+            1 << wanted.clamp(1, MAX_CHAINS).ilog2()
+        } else {
+            1
+        }
     }
 
     /// One step of depth in one tile.
@@ -112,6 +127,8 @@ impl Tiles<'_> {
         let (left, right) = row.operands(rows, vectors);
         let shuffles = match row.form {
             Form::Matrices => (left + right) as f64,
+            // Measured on Zen 3, where each row's operand holds the step up by this much.
+            Form::Listed => 0.6 * left as f64,
             _ if row.right.size() < row.left.size() && row.form != Form::Widened => {
                 (right / 2) as f64
             }
@@ -143,9 +160,10 @@ impl Tiles<'_> {
         let step = self.panel(rows, vectors) * whole as f64
             + if rest > 0 { self.panel(rows, rest) } else { 0.0 };
         let finish = match self.micro_kernel.form {
-            Form::Lanes | Form::Widened => 0.0,
+            Form::Lanes | Form::Listed | Form::Widened => 0.0,
             Form::Matrices => 2.0,
             Form::Halves | Form::Across => 4.0,
+            Form::Narrow => 8.0,
         };
         let rearranging = finish * rows as f64 * needed as f64 / self.machine.multiply_units();
         step * depth.div_ceil(self.micro_kernel.depth()) as f64 + rearranging
@@ -187,6 +205,8 @@ impl Tiles<'_> {
         } else {
             2
         };
+        let is_listed = self.micro_kernel.form == Form::Listed;
+        let widest = if is_listed { widest.min(byte_pairs::MAX_VECTORS) } else { widest };
         let suits = |width: usize, strip: usize| {
             strip.is_multiple_of(width) || (upper(columns)..strip).contains(&width)
         };

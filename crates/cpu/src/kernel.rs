@@ -73,6 +73,9 @@ pub struct Contraction {
     /// Vectors of columns across a whole tile.
     pub vectors: usize,
     pub shortcut: Option<Shortcut>,
+    /// If the micro-kernel takes its steps from [lists](crate::byte_pairs): for a column that
+    /// begins a panel, the first entry of the first.
+    pub lists: Option<View>,
 }
 
 /// As [`netkiln_plan::ScoredAttention`] describes it, over `[heads.., query, feature]`.
@@ -245,6 +248,7 @@ impl Task for Kernel {
             Work::Contraction(product) => {
                 add(Role::Left, &product.left);
                 add(Role::Right, &product.right);
+                product.lists.iter().for_each(|lists| add(Role::Input, lists));
             }
             Work::Window(Window { input, combine: Combine::Weighted(filters), .. }) => {
                 add(Role::Input, input);
@@ -301,7 +305,9 @@ impl Work {
             Work::Attention(Attention { queries, keys, values, score, .. }) => {
                 [queries, keys, values].into_iter().chain(score.views_mut()).collect()
             }
-            Work::Contraction(product) => vec![&mut product.left, &mut product.right],
+            Work::Contraction(Contraction { left, right, lists, .. }) => {
+                [left, right].into_iter().chain(lists).collect()
+            }
             Work::Window(Window { input, combine: Combine::Weighted(filters), .. }) => {
                 vec![input, &mut filters.view]
             }

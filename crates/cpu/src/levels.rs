@@ -55,8 +55,10 @@ fn is_worth_having(Level { plan, machine }: &Level, all: &[Machine], options: &O
         if matches!(kernel.work, Work::Whole(Whole::Round { .. })) {
             wanted |= Multiplier::features() & machine.features;
         }
-        if matches!(kernel.work, Work::Product(_)) && options.narrowest == Some(DType::BF16) {
-            wanted |= Features::BF16 & machine.features;
+        match (&kernel.work, options.narrowest) {
+            (Work::Product(_), Some(DType::BF16)) => wanted |= Features::BF16 & machine.features,
+            (Work::Product(_), Some(DType::F16)) => wanted |= Features::FP16 & machine.features,
+            _ => {}
         }
         let operands = kernel.operands();
         let of = |roles: &[Role]| {

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod bilinear;
+mod byte_pairs;
 mod chain;
 mod cost;
 mod emit;
@@ -26,9 +27,10 @@ mod select;
 mod shortcut;
 mod winograd;
 
+pub use byte_pairs::suits as suits_byte_pairs;
 pub use layout::Level;
 pub use levels::{Scheduled, schedule};
-pub use micro_kernel::byte_operand;
+pub use micro_kernel::{byte_operand, has_byte_pairs};
 pub use options::Options;
 pub use pin::{Pin, PinError};
 pub use program::{Emitted, FunctionInfo, Linkage, Part, layer_path, mangle};

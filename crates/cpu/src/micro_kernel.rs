@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 
 use netkiln_graph::DType::{self, BF16, F16, F32, I8, I16, U8};
-use netkiln_kernel::{Binary, Dot, Element, Features, Machine, Type, Val};
+use netkiln_kernel::{Architecture, Binary, Dot, Element, Features, Machine, Type, Val};
 
 use crate::emit::arithmetic::{decode, element};
 
@@ -40,6 +40,12 @@ pub enum Form {
     /// As `Lanes`, but each panel is first widened to pairs in scratch memory. That pays where many
     /// rows pass over it.
     Widened,
+    /// As `Lanes`, but the steps come in the order of a [list](crate::byte_pairs), and only those
+    /// that are split take the update.
+    Listed,
+    /// One row, with two sums of half precision for each column: those of the even and of the odd
+    /// depths. From time to time they are added to a sum of single precision.
+    Narrow,
     /// Two rows by two columns. A step takes two groups.
     Matrices,
     /// One row by one column, in the first lane.
@@ -78,7 +84,7 @@ const FUSED_PAIRS: MicroKernel =
 
 const QUADS: MicroKernel = MicroKernel { left: I8, right: I8, group: 4, ..FLOATS };
 
-static TABLE: [MicroKernel; 17] = [
+static TABLE: [MicroKernel; 19] = [
     FLOATS,
     MicroKernel {
         name: "bfloat pairs",
@@ -87,6 +93,16 @@ static TABLE: [MicroKernel; 17] = [
         group: 2,
         features: Features::BF16,
         update: |x, w, sums| x.builder.dot(Dot::Bfloats, x, w, sums),
+        ..FLOATS
+    },
+    MicroKernel {
+        name: "half precision",
+        left: F16,
+        right: F16,
+        group: 2,
+        features: Features::FP16,
+        form: Form::Narrow,
+        update: |x, w, sums| x.builder.dot(Dot::Halves, x, w, sums),
         ..FLOATS
     },
     MicroKernel { right: BF16, ..FLOATS },
@@ -104,6 +120,21 @@ static TABLE: [MicroKernel; 17] = [
         left: U8,
         features: VNNI,
         update: |x, w, sums| x.builder.dot(Dot::MixedQuads, x, w, sums),
+        ..QUADS
+    },
+    MicroKernel {
+        name: "vpmaddubsw",
+        left: U8,
+        form: Form::Listed,
+        slots: 1.44,
+        is_fused: false,
+        update: |x, w, sums| {
+            let (b, pairs) = (x.builder, x.reinterpret(Type::VI16));
+            [pairs & 0xff, pairs & !0xff].into_iter().fold(sums, |sums, half| {
+                let products = b.dot(Dot::BytePairs, half.reinterpret(Type::VI8), w, pairs.like(0));
+                b.dot(Dot::Pairs, products, pairs.like(1), sums)
+            })
+        },
         ..QUADS
     },
     MicroKernel {
@@ -137,13 +168,25 @@ static TABLE: [MicroKernel; 17] = [
 ];
 
 fn available(machine: &Machine) -> impl Iterator<Item = &'static MicroKernel> + use<> {
-    let features = machine.features;
-    TABLE.iter().filter(move |row| row.features.is_empty() || features.intersects(row.features))
+    let (features, has_lists) = (machine.features, has_byte_pairs(machine));
+    TABLE.iter().filter(move |row| match row.form {
+        Form::Listed => has_lists,
+        _ => row.features.is_empty() || features.intersects(row.features),
+    })
 }
 
-/// The kind of byte that `machine` multiplies by bytes, if there is one.
+/// The kind of byte that `machine` multiplies by any bytes, if there is one.
 pub fn byte_operand(machine: &Machine) -> Option<DType> {
-    available(machine).map(|row| row.left).find(|left| left.size() == 1)
+    let rows = available(machine).filter(|row| row.form != Form::Listed);
+    rows.map(|row| row.left).find(|left| left.size() == 1)
+}
+
+/// Whether `machine` multiplies unsigned bytes by weights that [suit](crate::suits_byte_pairs), and
+/// by no others.
+pub fn has_byte_pairs(machine: &Machine) -> bool {
+    machine.architecture == Architecture::X86
+        && machine.has_dot(Dot::BytePairs)
+        && !machine.has_dot(Dot::MixedQuads)
 }
 
 impl MicroKernel {
@@ -159,7 +202,7 @@ impl MicroKernel {
     /// The depths that one step takes in.
     pub fn depth(&self) -> usize {
         match self.form {
-            Form::Lanes | Form::Halves | Form::Across => self.group,
+            Form::Lanes | Form::Listed | Form::Narrow | Form::Halves | Form::Across => self.group,
             Form::Widened => self.group / 2,
             Form::Matrices => self.group * 2,
         }
@@ -178,7 +221,7 @@ impl MicroKernel {
     /// How many left and right operands a step has, in a tile of `rows` by `vectors` of results.
     pub fn operands(&self, rows: usize, vectors: usize) -> (usize, usize) {
         match self.form {
-            Form::Lanes | Form::Widened => (rows, vectors),
+            Form::Lanes | Form::Listed | Form::Narrow | Form::Widened => (rows, vectors),
             Form::Halves => (rows, 2 * vectors),
             Form::Across => (rows, 4 * vectors),
             Form::Matrices => (rows.div_ceil(2), 2 * vectors),
@@ -188,17 +231,25 @@ impl MicroKernel {
     /// Whether each accumulator holds a vector of results as they are, and so can start from a
     /// bias.
     pub fn sums_are_results(&self) -> bool {
-        matches!(self.form, Form::Lanes | Form::Widened)
+        matches!(self.form, Form::Lanes | Form::Listed | Form::Widened)
     }
 
     /// Registers that a step needs beside its operands and sums.
     pub fn temporaries(&self) -> usize {
-        if self.form == Form::Matrices { 2 } else { usize::from(!self.is_fused) }
+        if matches!(self.form, Form::Matrices | Form::Listed) {
+            2
+        } else {
+            usize::from(!self.is_fused)
+        }
     }
 
     /// The type of the accumulators.
     pub fn sums(&self) -> Type {
-        if self.left.is_float() { Type::VF32 } else { Type::VI32 }
+        match self.form {
+            Form::Narrow => Type::VI16,
+            _ if self.left.is_float() => Type::VF32,
+            _ => Type::VI32,
+        }
     }
 
     /// The type of both operands in their registers.
@@ -218,7 +269,9 @@ impl MicroKernel {
         };
         match self.form {
             _ if self.left == F32 => b.load_splat(Element::F32, rows[index]),
-            Form::Lanes | Form::Widened | Form::Halves => repeated(index),
+            Form::Lanes | Form::Listed | Form::Narrow | Form::Widened | Form::Halves => {
+                repeated(index)
+            }
             Form::Across => b.load_lanes(Type::VI8, Element::I8, rows[index]),
             Form::Matrices => b.interleave(
                 repeated(2 * index),
@@ -243,11 +296,11 @@ impl MicroKernel {
             _ if self.left == F32 => {
                 decode(self.right, b.load_vector(element(self.right), address, count)).to(Type::F32)
             }
-            Form::Lanes | Form::Halves => {
+            Form::Lanes | Form::Listed | Form::Halves => {
                 load(address + part * (b.lanes() / 2 * self.group_bytes()))
             }
             Form::Across => load(address + part * self.group_bytes()),
-            Form::Widened => b.load_lanes(Type::VI16, Element::I16, address),
+            Form::Narrow | Form::Widened => b.load_lanes(Type::VI16, Element::I16, address),
             Form::Matrices => {
                 let &(first, second) =
                     groups.get_or_init(|| (load(address), load(address + next_group)));
@@ -260,7 +313,8 @@ impl MicroKernel {
     pub fn results<'b>(&self, sums: &[Val<'b>], rows: usize) -> Vec<Val<'b>> {
         let b = sums[0].builder;
         match self.form {
-            Form::Lanes | Form::Widened => sums.to_vec(),
+            Form::Lanes | Form::Listed | Form::Widened => sums.to_vec(),
+            Form::Narrow => sums.iter().map(|&pairs| add_halves(pairs)).collect(),
             Form::Halves => sums.chunks(2).map(|pair| b.add_neighbours(pair[0], pair[1])).collect(),
             Form::Across => {
                 let half = |pair: &[Val<'b>]| b.add_neighbours(pair[0], pair[1]);
@@ -276,6 +330,18 @@ impl MicroKernel {
             }
         }
     }
+}
+
+/// The sum of each pair of half-precision floats, in single precision.
+fn add_halves(pairs: Val) -> Val {
+    let (b, words) = (pairs.builder, pairs.reinterpret(Type::VI32));
+    // Only a load widens a half.
+    let slot = b.stack(2 * b.lanes());
+    let [even, odd] = [words, words >> 16].map(|half| {
+        b.store(Element::I16, slot, half);
+        b.load_vector(Element::F16, slot, None)
+    });
+    even + odd
 }
 
 /// A vector of groups of two or four bytes, as a vector of pairs for each two.

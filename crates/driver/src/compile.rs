@@ -60,6 +60,32 @@ pub fn plan(graph: &Model, explain: bool) -> Result<Plan> {
     Ok(plan)
 }
 
+/// Which quantized activations a level of CPU holds as bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Bytes {
+    All(DType),
+    /// Those that meet weights which are small enough.
+    Some,
+}
+
+impl Bytes {
+    fn of(machine: &Machine) -> Option<Bytes> {
+        let some = netkiln_cpu::has_byte_pairs(machine).then_some(Bytes::Some);
+        netkiln_cpu::byte_operand(machine).map(Bytes::All).or(some)
+    }
+
+    /// `None` if the graph has no such activations.
+    fn rewrite(self, graph: &Model) -> Result<Option<Model>> {
+        let rewritten = match self {
+            Bytes::All(byte) => netkiln_optimize::hold_as_bytes(graph, byte),
+            Bytes::Some => {
+                netkiln_optimize::multiply_some_as_bytes(graph, netkiln_cpu::suits_byte_pairs)
+            }
+        };
+        rewritten.map_err(Error::refused)
+    }
+}
+
 /// The plan for each level of `target`. Levels that hold quantized activations in the same type
 /// have the same one.
 fn plans(graph: &Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
@@ -72,15 +98,12 @@ fn plans(graph: &Model, target: &Target, explain: bool) -> Result<Vec<Level>> {
     let graph = rewritten.as_ref().unwrap_or(graph);
     let (mut graphs, mut plans, mut levels) = (HashMap::new(), HashMap::new(), Vec::new());
     for (_, machine) in &target.machines {
-        let byte = netkiln_cpu::byte_operand(machine);
-        if let Some(byte) = byte.filter(|byte| !graphs.contains_key(byte)) {
-            graphs.insert(
-                byte,
-                netkiln_optimize::hold_as_bytes(graph, byte).map_err(Error::refused)?,
-            );
+        let bytes = Bytes::of(machine);
+        if let Some(bytes) = bytes.filter(|bytes| !graphs.contains_key(bytes)) {
+            graphs.insert(bytes, bytes.rewrite(graph)?);
         }
-        let in_bytes = byte.and_then(|byte| graphs[&byte].as_ref());
-        let plan = match plans.entry(in_bytes.and(byte)) {
+        let in_bytes = bytes.and_then(|bytes| graphs[&bytes].as_ref());
+        let plan = match plans.entry(in_bytes.and(bytes)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => slot.insert(plan(in_bytes.unwrap_or(graph), explain)?),
         };

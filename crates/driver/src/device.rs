@@ -18,14 +18,14 @@ pub enum Device {
     GpuOrCpu,
 }
 
-/// The narrowest floats that products may multiply. Their sums are kept in single precision.
+/// The narrowest floats that products may multiply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
     /// Single precision.
     #[default]
     F32,
-    /// Half precision.
+    /// Half precision. A CPU that multiplies in it also adds up to 128 products in it.
     F16,
     /// The upper 16 bits of single precision, on a CPU.
     BF16,

@@ -57,6 +57,7 @@ fn detect() -> Cpu {
     );
     features.set(Features::AVX512_VNNI, has!("avx512vnni"));
     features.set(Features::BF16, has!("avx512bf16"));
+    features.set(Features::FP16, has!("avx512fp16"));
     let has_baseline = has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2");
     let has_sse = has!("ssse3") && has!("sse4.1") && has!("sse4.2") && has!("popcnt");
 
@@ -90,6 +91,7 @@ fn detect() -> Cpu {
 
     let mut features = Features::empty();
     features.set(Features::DOTPROD, has!("dotprod"));
+    features.set(Features::FP16, has!("fp16"));
     features.set(Features::I8MM, has!("i8mm"));
     features.set(Features::BF16, has!("bf16"));
     let level = Some((Architecture::Arm64, features));

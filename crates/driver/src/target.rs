@@ -31,25 +31,29 @@ type Level = (&'static str, Features);
 /// An architecture and its levels, from the baseline to the best.
 type Levels = (Architecture, &'static [Level]);
 
+const V4_VNNI: Features = Features::AVX512.union(Features::AVX512_VNNI);
 const X86_LEVELS: &[Level] = &[
     ("x86-64-v2", Features::NO_AVX),
     ("x86-64-v3", Features::empty()),
     ("x86-64-v3+vnni", Features::AVX_VNNI),
     ("x86-64-v4", Features::AVX512),
-    ("x86-64-v4+vnni", Features::AVX512.union(Features::AVX512_VNNI)),
-    ("x86-64-v4+bf16", Features::AVX512.union(Features::AVX512_VNNI).union(Features::BF16)),
+    ("x86-64-v4+vnni", V4_VNNI),
+    ("x86-64-v4+bf16", V4_VNNI.union(Features::BF16)),
+    ("x86-64-v4+fp16", V4_VNNI.union(Features::BF16).union(Features::FP16)),
 ];
+const ARM_FP16: Features = Features::DOTPROD.union(Features::FP16);
 const ARM_LEVELS: &[Level] = &[
     ("armv8-a", Features::empty()),
     ("armv8.2-a+dotprod", Features::DOTPROD),
-    ("armv8.2-a+i8mm", Features::DOTPROD.union(Features::I8MM)),
-    ("armv8.2-a+bf16", Features::DOTPROD.union(Features::I8MM).union(Features::BF16)),
+    ("armv8.2-a+fp16", ARM_FP16),
+    ("armv8.2-a+i8mm", ARM_FP16.union(Features::I8MM)),
+    ("armv8.2-a+bf16", ARM_FP16.union(Features::I8MM).union(Features::BF16)),
 ];
 
 const X86: Levels = (Architecture::X86, X86_LEVELS);
 const ARM: Levels = (Architecture::Arm64, ARM_LEVELS);
 /// The check of an Apple CPU does not ask for bfloat16.
-const MAC: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(3).0);
+const MAC: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(4).0);
 /// Some iPhones lack the dot product, which the check of an Apple CPU takes for granted.
 const IPHONE: Levels = (Architecture::Arm64, ARM_LEVELS.split_at(1).0);
 const SIMD: Levels = (

@@ -203,7 +203,7 @@ pub enum Convert {
     Bits,
 }
 
-/// Sums of products of narrow lanes, which are added to wider ones. Nothing saturates.
+/// Products of narrow lanes, which are added to sums. Nothing saturates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dot {
     /// Each sum gains the products of the two signed 16-bit lanes in its place.
@@ -217,23 +217,26 @@ pub enum Dot {
     /// second row.
     Matrices,
     /// Each sum has 16 bits, and gains the products of the two bytes in its place. The first
-    /// factor's bytes are from 0 to 127, and the second's are signed.
+    /// factor's bytes are unsigned, and the second's signed. The two products together must fit 16
+    /// bits, and in WebAssembly the first factor's bytes must be below 128.
     BytePairs,
     /// In each 128 bits, the first sum gains the products of all sixteen signed bytes.
     Across,
     /// As `Pairs`, but the lanes are bfloat16 and the sums floats. How they round is the CPU's own.
     Bfloats,
+    /// Each lane is a half-precision float, and each sum gains the one product in its place.
+    Halves,
 }
 
 impl Dot {
-    pub const ALL: [Dot; 7] = {
+    pub const ALL: [Dot; 8] = {
         use Dot::*;
-        [Pairs, SignedQuads, MixedQuads, Matrices, BytePairs, Across, Bfloats]
+        [Pairs, SignedQuads, MixedQuads, Matrices, BytePairs, Across, Bfloats, Halves]
     };
 
     pub fn sums(self) -> Type {
         match self {
-            Dot::BytePairs => Type::VI16,
+            Dot::BytePairs | Dot::Halves => Type::VI16,
             Dot::Bfloats => Type::VF32,
             _ => Type::VI32,
         }
@@ -241,7 +244,7 @@ impl Dot {
 
     /// The type of both factors.
     pub fn factors(self) -> Type {
-        if matches!(self, Dot::Pairs | Dot::Bfloats) { Type::VI16 } else { Type::VI8 }
+        if matches!(self, Dot::Pairs | Dot::Bfloats | Dot::Halves) { Type::VI16 } else { Type::VI8 }
     }
 }
 

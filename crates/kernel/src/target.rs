@@ -57,6 +57,8 @@ bitflags::bitflags! {
         const HELIUM = 1 << 8;
         /// Products of pairs of bfloat16: `vdpbf16ps`, which comes with `AVX512`, or ARM's `bfdot`.
         const BF16 = 1 << 9;
+        /// Multiply-adds in half precision: `vfmadd231ph`, which comes with `AVX512`, or ARM's `fmla`.
+        const FP16 = 1 << 10;
     }
 }
 
@@ -132,6 +134,7 @@ impl Machine {
             Dot::Matrices => self.has(Features::I8MM),
             Dot::Across => self.has(Features::HELIUM),
             Dot::Bfloats => self.has(Features::BF16),
+            Dot::Halves => self.has(Features::FP16),
         }
     }
 

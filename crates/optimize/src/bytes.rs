@@ -4,14 +4,50 @@
 //! that byte, and widened only where other arithmetic reads them. The centre's share of a sum is
 //! the centre times a sum of weights, so every result is exact.
 
+use std::cell::Cell;
+
 use netkiln_graph::{Binary, DType, Dim, Expr, Model, Node, Op, Reduction, Result, Tensor, Window};
 
 use crate::rewriter::replace;
 use crate::site::{number, operands, with_constant};
 
+/// Tells whether a dense matrix of weights is to be multiplied by bytes, given the length of a run
+/// of its rows and the number of its columns.
+pub type Suits = fn(&[i8], [usize; 2]) -> bool;
+
 /// The model with its steps held as `byte`, which is `u8` or `i8`. `None` if it multiplies no steps
 /// by bytes.
 pub fn hold_as_bytes(model: &Model, byte: DType) -> Result<Option<Model>> {
+    multiplies_steps(model)
+        .then(|| replace(model, &|node, inputs| Bytes(byte).rewrite(node, inputs), None))
+        .transpose()
+}
+
+/// The same for a CPU that gains only in some dense products. Their operands alone become `u8`.
+pub fn multiply_some_as_bytes(model: &Model, suits: Suits) -> Result<Option<Model>> {
+    if !multiplies_steps(model) {
+        return Ok(None);
+    }
+    let is_changed = Cell::new(false);
+    let rewritten = replace(
+        model,
+        &|node, inputs| match (&node.op, inputs.first()?.dtype()) {
+            (op @ (Op::MatMul | Op::Conv { groups: 1, .. }), DType::I16)
+                if !has_transform(op, inputs[1]) =>
+            {
+                let product = Bytes(DType::U8).multiply(op, inputs[0], inputs[1], suits)?;
+                is_changed.set(true);
+                Some(product)
+            }
+            (Op::Binary(Binary::Add), DType::I32) => join_constants(inputs[0], inputs[1]),
+            _ => None,
+        },
+        None,
+    )?;
+    Ok(is_changed.get().then_some(rewritten))
+}
+
+fn multiplies_steps(model: &Model) -> bool {
     let mut multiplies = false;
     model.graph.walk(&mut |node| {
         let dtype = |input: usize| model.type_of(node.inputs[input]).dtype;
@@ -19,8 +55,13 @@ pub fn hold_as_bytes(model: &Model, byte: DType) -> Result<Option<Model>> {
             && (dtype(0), dtype(1)) == (DType::I16, DType::I8);
     });
     multiplies
-        .then(|| replace(model, &|node, inputs| Bytes(byte).rewrite(node, inputs), None))
-        .transpose()
+}
+
+/// Whether Winograd's algorithm can take the op. It needs 16 bits, and saves more than bytes do.
+fn has_transform(op: &Op, filters: Expr) -> bool {
+    let Op::Conv { window, .. } = op else { return false };
+    filters.shape()[..filters.rank() - 2] == [3.into(), 3.into()]
+        && window.strides.iter().chain(&window.dilations).all(|&step| step == 1)
 }
 
 /// The type that steps are held in.
@@ -46,7 +87,9 @@ impl Bytes {
                 self.centre(steps, steps.range())
                     .map(|centre| widen(self.narrow(steps, centre), centre))
             }
-            (Op::MatMul | Op::Conv { .. }, DType::I16) => self.multiply(op, x, inputs[1]),
+            (Op::MatMul | Op::Conv { .. }, DType::I16) => {
+                self.multiply(op, x, inputs[1], |_, _| true)
+            }
             (Op::Binary(Binary::Add), DType::I32) => join_constants(x, inputs[1]),
             (
                 Op::Reshape { .. }
@@ -134,11 +177,15 @@ impl Bytes {
         })
     }
 
-    fn multiply<'b>(self, op: &Op, x: Expr<'b>, w: Expr<'b>) -> Option<Expr<'b>> {
+    fn multiply<'b>(self, op: &Op, x: Expr<'b>, w: Expr<'b>, suits: Suits) -> Option<Expr<'b>> {
         let is_usable = |weights: &Tensor| {
             weights.dtype() == DType::I8 && !weights.is_empty() && !weights.is_inflated(0)
         };
         let (b, weights) = (x.builder(), w.as_constant().filter(is_usable)?);
+        let (&sizes, weights) = (weights.shape().last_chunk()?, weights.to_vec::<i8>());
+        if !suits(&weights, sizes) {
+            return None;
+        }
         let (bytes, centre) =
             self.split(x, matches!(op, Op::Conv { window, .. } if window.is_padded()))?;
         let sums = match op {
@@ -164,8 +211,8 @@ impl Bytes {
             }
             _ => return None,
         };
-        let mut totals = vec![0i32; *weights.shape().last()?];
-        for row in weights.to_vec::<i8>().chunks(totals.len()) {
+        let mut totals = vec![0i32; sizes[1]];
+        for row in weights.chunks(totals.len()) {
             totals
                 .iter_mut()
                 .zip(row)

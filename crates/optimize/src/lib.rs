@@ -21,7 +21,7 @@ mod site;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use bytes::hold_as_bytes;
+pub use bytes::{hold_as_bytes, multiply_some_as_bytes};
 pub use hoist::multiply_before_loops;
 pub use integers::spare_floats;
 pub use narrow::{Narrow, narrow_tables, narrow_weights};

@@ -219,6 +219,10 @@ fn each_arm_level_is_used_only_where_the_cpu_has_it() {
     };
     assert_eq!(runs(&every_level("aarch64-unknown-linux-gnu")), [true; 3]);
     assert_eq!(runs("aarch64-unknown-linux-gnu --cpu armv8.2-a+dotprod"), [false, true, true]);
+    for threads in ["", "--no-threads"] {
+        let target = format!("aarch64-unknown-linux-gnu --cpu armv8.2-a+fp16 {threads}");
+        assert_eq!(runs(&target), [false, true, true]);
+    }
     assert_eq!(runs("aarch64-unknown-linux-gnu --cpu armv8.2-a+i8mm"), [false, false, true]);
 }
 

@@ -7,7 +7,7 @@ use regalloc2::Operand;
 use super::Selector;
 use super::inst::{Address, Base, Condition, Instruction, Word};
 use super::opcode::Transfer;
-use super::opcode::control::{MRS_ISAR0, MRS_ISAR1, SVC};
+use super::opcode::control::{MRS_ISAR0, MRS_ISAR1, MRS_PFR0, SVC};
 use super::opcode::integer::{AND, ORR, UBFM};
 use crate::native::assemble::Symbol;
 use crate::native::blocks::{Action, Reg};
@@ -18,14 +18,16 @@ const AT_HWCAP: i64 = 16;
 const AT_HWCAP2: i64 = 26;
 
 /// Each feature's entry in Linux's auxiliary vector, and its bit there.
-const CAPABILITIES: [(Features, i64, u32); 3] = [
+const CAPABILITIES: [(Features, i64, u32); 4] = [
     (Features::DOTPROD, AT_HWCAP, 20),
+    (Features::FP16, AT_HWCAP, 10),
     (Features::I8MM, AT_HWCAP2, 13),
     (Features::BF16, AT_HWCAP2, 14),
 ];
 /// The instruction that reads each feature's identification register, and its bit there.
-const REGISTERS: [(Features, u32, u32); 3] = [
+const REGISTERS: [(Features, u32, u32); 4] = [
     (Features::DOTPROD, MRS_ISAR0, 44),
+    (Features::FP16, MRS_PFR0, 20),
     (Features::I8MM, MRS_ISAR1, 52),
     (Features::BF16, MRS_ISAR1, 44),
 ];
@@ -40,7 +42,7 @@ impl Selector<'_> {
     pub(super) fn cpu_supported(&mut self) -> Reg {
         match self.machine.system {
             _ if self.machine.features.is_empty() => self.integer(1, 4),
-            // Every Mac has the dot product.
+            // Every Mac has the dot product and half precision.
             System::Apple if !self.machine.has(Features::I8MM) => self.integer(1, 4),
             System::Apple if self.has_libc => self.sysctl_flag(APPLE_I8MM),
             // Apple documents no other way to ask.
@@ -63,7 +65,7 @@ impl Selector<'_> {
     /// row.
     fn has_all<K>(
         &mut self,
-        rows: [(Features, K, u32); 3],
+        rows: [(Features, K, u32); 4],
         read: impl Fn(&mut Self, K) -> Reg,
     ) -> Reg {
         let (mut all, wanted) = (self.integer(1, 4), self.machine.features);

@@ -156,6 +156,7 @@ pub mod lanes {
     pub const FCVTNS: u32 = 0x4e21_a800;
     pub const SDOT: u32 = 0x4e80_9400;
     pub const SDOT_BY_FIRST: u32 = 0x4f80_e000;
+    pub const FMLA_HALVES: u32 = 0x4e40_0c00;
     pub const BFDOT: u32 = 0x6e40_fc00;
     pub const BFDOT_BY_FIRST: u32 = 0x4f40_f000;
     pub const SMMLA: u32 = 0x4e80_a400;
@@ -222,6 +223,7 @@ pub mod control {
     pub const NOP: u32 = 0xd503_201f;
     pub const ISB: u32 = 0xd503_3fdf;
     pub const SVC: u32 = 0xd400_0001;
+    pub const MRS_PFR0: u32 = 0xd538_0400;
     pub const MRS_ISAR0: u32 = 0xd538_0600;
     pub const MRS_ISAR1: u32 = 0xd538_0620;
     pub const MRS_CNTFRQ: u32 = 0xd53b_e000;

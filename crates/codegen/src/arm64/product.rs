@@ -90,9 +90,13 @@ impl Selector<'_> {
             Dot::Pairs => self.dot_pairs(a, b, sums),
             Dot::SignedQuads => self.dot_words([SDOT, SDOT_BY_FIRST], a, b, sums),
             Dot::Bfloats => self.dot_words([BFDOT, BFDOT_BY_FIRST], a, b, sums),
-            Dot::Matrices => {
+            Dot::Matrices | Dot::Halves => {
                 let (a, b, sums) = (self.reg(a), self.reg(b), self.reg(sums));
-                self.update(SMMLA, sums, &[read(a), read(b)])
+                self.update(
+                    if kind == Dot::Halves { FMLA_HALVES } else { SMMLA },
+                    sums,
+                    &[read(a), read(b)],
+                )
             }
             Dot::MixedQuads | Dot::BytePairs | Dot::Across => {
                 unreachable!("no level of ARM has {kind:?}")

@@ -68,12 +68,16 @@ impl Selector<'_> {
         if kind == Dot::BytePairs {
             let (a, b) = (self.reg(a), self.narrow_operand(b));
             let products = self.define(Vpmaddubsw, a.bytes, &[a.into(), b]);
+            if self.usage.constant(sums) == Some(0) {
+                return products;
+            }
             let sums = self.narrow_operand(sums);
             return self.define(Vpaddw, a.bytes, &[products.into(), sums]);
         }
-        if kind == Dot::Bfloats {
-            let (sums, a, b) = (self.reg(sums), self.reg(a), self.operand(b));
-            return self.update(Vdpbf16ps, sums, &[a.into(), b]);
+        if matches!(kind, Dot::Bfloats | Dot::Halves) {
+            let (sums, a, b) = (self.reg(sums), self.reg(a), self.narrow_operand(b));
+            let mnemonic = if kind == Dot::Halves { Vfmadd231ph } else { Vdpbf16ps };
+            return self.update(mnemonic, sums, &[a.into(), b]);
         }
         // Only the signed factor of `vpdpbusd` can be in memory.
         let (a, b) = if kind == Dot::Pairs { self.memory_last(a, b) } else { (a, b) };

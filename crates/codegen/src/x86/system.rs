@@ -15,6 +15,7 @@ const FLOAT_MODE: u32 = 0x9fc0;
 const EAX: usize = 0;
 const EBX: usize = 1;
 const ECX: usize = 2;
+const EDX: usize = 3;
 
 /// CPUID leaf 1, ECX: SSE3, SSSE3, SSE 4.1, SSE 4.2 and POPCNT.
 const SSE_FEATURES: i64 = 1 | 1 << 9 | 1 << 19 | 1 << 20 | 1 << 23;
@@ -24,10 +25,11 @@ const BASIC_FEATURES: i64 = 1 << 12 | 1 << 27 | 1 << 28 | 1 << 29;
 const EXTENDED_FEATURES: i64 = 1 << 5 | 1 << 8;
 /// XCR0: the system saves both halves of the vector registers.
 const SAVED_STATE: i64 = 0b110;
-/// For AVX-512, leaf 7 has F, DQ, BW and VL in EBX and VNNI in ECX, and XCR0 has the masks and the
-/// wide registers.
+/// For AVX-512, leaf 7 has F, DQ, BW and VL in EBX, VNNI in ECX and FP16 in EDX, and XCR0 has the
+/// masks and the wide registers.
 const AVX512_FEATURES: i64 = 1 << 16 | 1 << 17 | 1 << 30 | -1 << 31;
 const AVX512_VNNI: i64 = 1 << 11;
+const AVX512_FP16: i64 = 1 << 23;
 const AVX512_STATE: i64 = 0b1110_0000;
 /// CPUID leaf 7, subleaf 1, EAX. A subleaf of 7 that the CPU lacks reads as zeros.
 const AVX_VNNI: i64 = 1 << 4;
@@ -116,6 +118,7 @@ impl Selector<'_> {
         let extended = [
             (0, EBX, EXTENDED_FEATURES | wanted(Features::AVX512, AVX512_FEATURES)),
             (0, ECX, wanted(Features::AVX512_VNNI, AVX512_VNNI)),
+            (0, EDX, wanted(Features::FP16, AVX512_FP16)),
             (1, EAX, wanted(Features::AVX_VNNI, AVX_VNNI) | wanted(Features::BF16, AVX512_BF16)),
         ];
         let extended: Vec<_> = extended.into_iter().filter(|&(.., bits)| bits != 0).collect();

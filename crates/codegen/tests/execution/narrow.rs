@@ -157,7 +157,7 @@ fn arithmetic() {
 fn dot_products() {
     check(|program, machine| {
         // Random bits would round as each CPU likes, so random problems test the floats' product.
-        let is_exact = |kind: Dot| !kind.sums().is_float();
+        let is_exact = |kind: Dot| !matches!(kind, Dot::Bfloats | Dot::Halves);
         for kind in Dot::ALL.into_iter().filter(|&kind| machine.has_dot(kind) && is_exact(kind)) {
             add_pairs(program, format!("{kind:?}"), kind.factors(), |[a, b, sums]| {
                 let a = if kind == Dot::BytePairs { a & 127 } else { a };

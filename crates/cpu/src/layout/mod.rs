@@ -12,9 +12,10 @@ mod zeros;
 
 use std::cell::RefCell;
 
+use netkiln_graph::DType;
 use netkiln_kernel::Machine;
 use netkiln_plan::{Constant, Decision, Plan, Source, Work};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::algorithm::Winograd;
 pub use self::convolution::DenseConvolution;
@@ -23,7 +24,7 @@ pub use self::survey::Matrix;
 use self::survey::Survey;
 pub use self::zeros::rectified;
 use crate::cost::Tiles;
-use crate::micro_kernel::{Form, MicroKernel};
+use crate::micro_kernel::{Form, MicroKernel, has_byte_pairs};
 use crate::options::Options;
 use crate::shortcut::{RECTIFIED_DENSITY, sparse_cycles, widest_sparse_strip};
 
@@ -51,6 +52,8 @@ pub struct Layouts {
     pub lanes: usize,
     machines: Vec<Machine>,
     groups: FxHashMap<Source, usize>,
+    /// The weights that some level takes in [listed](crate::byte_pairs) steps.
+    listed: FxHashSet<Source>,
     /// For each convolution that takes Winograd's algorithm, by its filters.
     tiles: FxHashMap<Constant, Winograd>,
     surveys: RefCell<FxHashMap<Matrix, Survey>>,
@@ -66,6 +69,7 @@ impl Layouts {
                 lanes,
                 machines: levels.iter().map(|level| level.machine.clone()).collect(),
                 groups: choose_groups(levels),
+                listed: listed_weights(levels),
                 tiles,
                 surveys: RefCell::default(),
             },
@@ -78,14 +82,25 @@ impl Layouts {
     ///
     /// `rows` pass over them at a time, if that may be taken into account. Their depths come in
     /// groups of `group`.
-    pub fn strip(&self, columns: usize, rows: Option<usize>, group: usize) -> usize {
+    pub fn strip(
+        &self,
+        weights: &Source,
+        columns: usize,
+        rows: Option<usize>,
+        group: usize,
+    ) -> usize {
         let rows = rows.unwrap_or(LARGE).max(1);
+        let is_listed = self.listed.contains(weights);
+        let tiles = |machine| {
+            let listed = Tiles::listed(machine).filter(|_| is_listed);
+            listed.unwrap_or_else(|| Tiles::of_floats(machine))
+        };
         let cost = |strip: usize| {
             let padding = columns.next_multiple_of(strip) as f64 / columns as f64;
             let slowdown: f64 = self
                 .machines
                 .iter()
-                .map(|machine| plain_cycles(machine, [rows, columns, strip]).log2())
+                .map(|machine| plain_cycles(tiles(machine), [rows, columns, strip]).log2())
                 .sum();
             // With few rows, the time is that of reading the weights.
             let price = PRICE_OF_PADDING + 1.0 / (rows * rows) as f64;
@@ -118,7 +133,8 @@ impl Layouts {
         let cost = |strip: usize| {
             let level = |machine| {
                 sparse_cycles(machine, [columns, strip, run], RECTIFIED_DENSITY).log2()
-                    + PLAIN_WEIGHT * plain_cycles(machine, [rows, columns, strip]).log2()
+                    + PLAIN_WEIGHT
+                        * plain_cycles(Tiles::of_floats(machine), [rows, columns, strip]).log2()
             };
             let padding = columns.next_multiple_of(strip) as f64 / columns as f64;
             scanning().map(level).sum::<f64>() + PRICE_OF_PADDING * padding.log2()
@@ -146,13 +162,26 @@ impl Layouts {
     }
 }
 
-/// Of a deep product of floats, with the best tile that keeps within a strip.
-fn plain_cycles(machine: &Machine, [rows, columns, strip]: [usize; 3]) -> f64 {
-    let tiles = Tiles::of_floats(machine);
+/// Of a deep product, with the best tile that keeps within a strip.
+fn plain_cycles(tiles: Tiles, [rows, columns, strip]: [usize; 3]) -> f64 {
     let with = |vectors| {
         tiles.cycles([rows, columns, LARGE], vectors) * tiles.slowdown(vectors, columns, strip)
     };
     tiles.widths(&columns.into(), Some(strip)).into_iter().map(with).fold(f64::INFINITY, f64::min)
+}
+
+fn listed_weights(levels: &[Level]) -> FxHashSet<Source> {
+    let mut listed = FxHashSet::default();
+    for Level { plan, .. } in levels.iter().filter(|level| has_byte_pairs(&level.machine)) {
+        for (kernel, _) in plan.tasks() {
+            if let Work::Product(product) = &kernel.work
+                && product.left.dtype == DType::U8
+            {
+                listed.extend(plan.buffers.weights(&product.right).cloned());
+            }
+        }
+    }
+    listed
 }
 
 /// For integer weights, the group that costs the levels least in all.

@@ -4,6 +4,7 @@
 mod attention;
 mod gate;
 mod line;
+mod listed;
 mod narrow;
 mod pack;
 mod product;

@@ -27,11 +27,16 @@ impl Selector<'_> {
         };
         let Some(matrix) = self.matrix.as_ref().filter(is_own) else { return Ok(()) };
         let (machine, allowed) = (self.machine, self.options.narrowest);
-        let is_streamed = rows <= FEW_ROWS
-            && !self.options.shares_weights
-            && matrix.source.decoded_bytes() > 2 * machine.tuning.l1_bytes;
+        let has_few_rows = rows <= FEW_ROWS && !self.options.shares_weights;
+        let is_streamed =
+            has_few_rows && matrix.source.decoded_bytes() > 2 * machine.tuning.l1_bytes;
         let has_pairs = space[space.len() - 1].exact_div(&dim(2)).is_some();
-        let multiplies = allowed == Some(DType::BF16) && machine.has_dot(Dot::Bfloats) && has_pairs;
+        let multiplies = has_pairs
+            && match allowed {
+                Some(DType::BF16) => machine.has_dot(Dot::Bfloats),
+                Some(DType::F16) => machine.has_dot(Dot::Halves) && !has_few_rows,
+                _ => false,
+            };
         // Elsewhere it takes several instructions to widen a half.
         let widens_halves = machine.always_fuses()
             && matches!(machine.architecture, Architecture::X86 | Architecture::Arm64);
@@ -39,7 +44,7 @@ impl Selector<'_> {
             dtype == DType::BF16 || (widens_halves && self.layouts.survey(matrix).fits_halves)
         };
         let dtype = match is_streamed {
-            _ if multiplies => allowed,
+            _ if multiplies => allowed.filter(suits),
             true => matrix.exact_type().or(allowed).filter(suits),
             false => None,
         };
@@ -47,14 +52,14 @@ impl Selector<'_> {
         let source = Source::Narrowed(matrix.source.clone().into(), dtype);
         (right.buffer, right.dtype) = (self.buffers.add(Buffer::Weights(source)), dtype);
         if multiplies {
-            *left = self.rounded(left, space)?;
+            *left = self.rounded(left, space, dtype)?;
         }
         Ok(())
     }
 
-    /// A copy of `operand` as bfloat16, with dense runs of depth. Axes whose steps overlap, as a
+    /// A copy of `operand` as `dtype`, with dense runs of depth. Axes whose steps overlap, as a
     /// convolution's pixels and taps do, still overlap in the copy.
-    fn rounded(&mut self, operand: &View, space: &[Dim]) -> Result<View> {
+    fn rounded(&mut self, operand: &View, space: &[Dim], dtype: DType) -> Result<View> {
         let (last, strides) = (space.len() - 1, &operand.at.strides);
         let walked = Vec::from_iter((0..=last).filter(|&axis| operand.at.varies(axis)));
         let reach = |&axis: &usize| (&space[axis] - 1) * &strides[axis];
@@ -76,8 +81,8 @@ impl Selector<'_> {
                 .for_each(|(&axis, own)| at.strides[axis] = own);
             (shape, operand.at.permute(&order))
         };
-        let copy = self.allocate(DType::BF16, &shape)?;
-        let store = Formula::load(operand.with(from)).cast(DType::BF16).stored(copy.clone());
+        let copy = self.allocate(dtype, &shape)?;
+        let store = Formula::load(operand.with(from)).cast(dtype).stored(copy.clone());
         self.run(Kernel::map(shape, store));
         Ok(copy.with(at))
     }

@@ -11,6 +11,7 @@ use netkiln_plan::{
 
 use super::Selector;
 use super::pack::Strips;
+use crate::byte_pairs;
 use crate::cost::{Tiles, planned_rows};
 use crate::kernel::{Contraction, Kernel, RightLayout, Work};
 use crate::micro_kernel::{Form, MicroKernel};
@@ -116,6 +117,7 @@ impl Product {
             micro_kernel,
             vectors,
             shortcut: None,
+            lists: None,
         };
         Kernel {
             shape: self.space[..self.rank].to_vec(),
@@ -175,9 +177,9 @@ impl Selector<'_> {
             }
             _ => None,
         };
-        let strip = is_weights.then(|| {
+        let strip = self.buffers.weights(&product.right).map(|weights| {
             pinned.map_or_else(
-                || sparse_strip.unwrap_or_else(|| layouts.strip(columns, run, group)),
+                || sparse_strip.unwrap_or_else(|| layouts.strip(weights, columns, run, group)),
                 |vectors| vectors * layouts.lanes,
             )
         });
@@ -196,6 +198,8 @@ impl Selector<'_> {
             contraction.right =
                 product.of_result(&self.pack_strips(&product.right, &product.space, &layout)?);
             contraction.layout = RightLayout::Strips(width);
+            contraction.lists =
+                (micro_kernel.form == Form::Listed).then(|| self.lists(contraction));
         }
         self.allow_shortcut(&mut kernel, sparse_strip.is_some());
         self.run(kernel);
@@ -211,6 +215,12 @@ impl Selector<'_> {
                     product.runs(row.group).pop().map(|run| run.0.ceil_div(&row.group.into()));
                 run.is_some_and(|groups| groups.exact_div(&2.into()).is_some())
                     && (weights.is_some() || product.has_whole_groups(row.group))
+            }
+            Form::Listed => {
+                let is_fixed = |extent: &Dim| extent.as_usize().is_some_and(|extent| extent > 0);
+                weights.is_some()
+                    && product.space[product.rank - 1..].iter().all(is_fixed)
+                    && typical_count(product.depth()) <= byte_pairs::MAX_DEPTH
             }
             Form::Across => product.has_whole_groups(row.group),
             // What a run of floats reads past its end may be NaN.

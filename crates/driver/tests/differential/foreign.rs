@@ -94,7 +94,7 @@ impl Call<'_> {
         // Each has no more than its level, so that an instruction from beyond it faults.
         let cpu = match self.target.cpu().rsplit('+').next() {
             Some("i8mm" | "bf16") => "max",
-            Some("dotprod") => "cortex-a76",
+            Some("dotprod" | "fp16") => "cortex-a76",
             _ => "cortex-a53",
         };
         let mut command = Command::new("qemu-aarch64");
@@ -165,6 +165,7 @@ impl Call<'_> {
         let cpu_model = match self.target.cpu() {
             "x86-64-v3" => "corei7_haswell_4770",
             "x86-64-v4" => "corei7_skylake_x",
+            "x86-64-v4+bf16" | "x86-64-v4+fp16" => "sapphire_rapids",
             _ => bare::WITH_AVX512,
         };
         let dims: Vec<i64> = self.dims.iter().map(|dim| dim.1).collect();

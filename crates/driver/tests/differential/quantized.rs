@@ -1,7 +1,7 @@
 //! Requantization, and the rewrites that turn quantize and dequantize pairs into integer
 //! arithmetic.
 
-use netkiln_graph::{DType, Dim, Expr, Tensor, Unary, Window, compose};
+use netkiln_graph::{DType, Dim, Expr, Scalar, Tensor, Unary, Window, compose};
 
 use crate::problem::{Problem, fixed, trials};
 
@@ -101,5 +101,42 @@ fn a_scale_that_is_not_a_number_rounds_to_zero() {
                 .unary(Unary::Round)
                 .cast(DType::I8),
         ]
+    });
+}
+
+/// Neighbouring weights add up to about what 16 bits hold beside the greatest byte, and a few to
+/// more. Bytes are mostly the greatest, so a sum that could saturate does.
+#[test]
+fn products_of_bytes_by_small_weights_never_saturate() {
+    trials(40, |p| {
+        let (inputs, outputs) = (p.number(64..=150), p.number(24..=p.pick(&[40, 130])));
+        let weights = |shape: &[usize]| {
+            let (usual, rare) = (p.pick(&[20, 32, 33, 64]), p.pick(&[65, 127, 128]));
+            let sign = p.pick(&[1, -1]);
+            let odds = p.pick(&[3000, 10_000]);
+            p.b.constant(Tensor::from_fn(DType::I8, shape, |_| {
+                let size =
+                    if p.one_in(odds) { rare } else { usual - p.number(0..=9).pow(2) as i64 / 20 };
+                Scalar::from_i64(DType::I8, if p.one_in(8) { -sign } else { sign } * size)
+            }))
+        };
+        let shape = [p.size(1..=2), p.size(2..=4), p.size(2..=p.pick(&[2, 20])), inputs.into()];
+        let bytes = Tensor::from_fn(DType::U8, &shape.clone().map(|size| size.value), |_| {
+            Scalar::from_i64(DType::U8, if p.one_in(8) { p.number(0..=255) as i64 } else { 255 })
+        });
+        let zero = if p.one_in(2) { p.input(DType::U8, &[]) } else { p.constant(DType::U8, &[]) };
+        let steps = p.given(&shape, bytes).cast(DType::I16) - zero.cast(DType::I16);
+        if p.one_in(4) {
+            p.pin(p.pick(&["panel1", "panel2", "panel3", "panel4"]));
+        }
+        vec![match p.number(0..=3) {
+            0 => {
+                let before = vec![Dim::from(p.number(0..=1)); 2];
+                let window = Window { before, ..Window::unit(2) };
+                steps.conv(weights(&[2, p.number(1..=2), inputs, outputs]), window, 1)
+            }
+            1 => steps.transpose(&[0, 2, 1, 3]).matmul(weights(&[1, 1, inputs, outputs])),
+            _ => steps.matmul(weights(&[1, 1, inputs, outputs])),
+        }]
     });
 }

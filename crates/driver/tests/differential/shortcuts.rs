@@ -142,10 +142,24 @@ fn weights_that_are_exact_in_16_bits_give_the_same_results() {
 #[test]
 fn narrower_products_of_small_numbers_are_exact() {
     trials(30, |p| {
-        p.allow(p.pick(&[Precision::BF16, Precision::BF16, Precision::F16]));
+        p.allow(p.pick(&[Precision::BF16, Precision::F16]));
         let shape = image(p, p.number(1..=p.pick(&[20, 140])));
         let x = p.given(&shape, small_numbers(p, &shape.clone().map(|size| size.value)));
         vec![epilogue(p, product(p, x, |shape| p.b.constant(small_numbers(p, shape))))]
+    });
+}
+
+/// Half precision cannot count past 2048.
+#[test]
+fn long_sums_of_narrower_products_keep_growing() {
+    trials(4, |p| {
+        p.allow(Precision::F16);
+        let (rows, depth) = (p.number(5..=9), 2 * p.number(2100..=2600));
+        let ones = |shape: &[usize]| {
+            Tensor::from_fn(DType::F32, shape, |_| Scalar::from_f64(DType::F32, 1.0))
+        };
+        let x = p.given(&[rows.into(), depth.into()], ones(&[rows, depth]));
+        vec![x.matmul(p.b.constant(ones(&[depth, 8])))]
     });
 }
 

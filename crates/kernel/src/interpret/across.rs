@@ -1,5 +1,7 @@
 //! The operations in which a lane of the result depends on other lanes of the operands.
 
+use half::f16;
+
 use super::lane::wrap;
 use crate::ir::{Dot, Type};
 
@@ -25,13 +27,20 @@ pub fn dot(kind: Dot, a: &[u64], b: &[u64], sums: &[u64]) -> Vec<u64> {
                 let sum = float(sums[lane]) + product(2 * lane + 1) + product(2 * lane);
                 return sum.to_bits().into();
             }
+            Dot::Halves => {
+                let [a, b, sum] = [a, b, sums].map(|x| f16::from_bits(x[lane] as u16).to_f64());
+                return wrap(
+                    super::lane::type_of(Type::VI16),
+                    f16::from_f64(a * b + sum).to_bits().into(),
+                );
+            }
             Dot::Pairs | Dot::BytePairs => (2 * lane, 2 * lane, 2),
             Dot::SignedQuads | Dot::MixedQuads => (4 * lane, 4 * lane, 4),
             Dot::Matrices => (lane / 2 * 8, lane / 4 * 16 + lane % 2 * 8, 8),
             Dot::Across => (4 * lane, 4 * lane, if lane.is_multiple_of(4) { 16 } else { 0 }),
         };
-        let first =
-            |k: usize| if kind == Dot::MixedQuads { a[a_start + k] & 0xff } else { a[a_start + k] };
+        let is_unsigned = matches!(kind, Dot::MixedQuads | Dot::BytePairs);
+        let first = |k: usize| if is_unsigned { a[a_start + k] & 0xff } else { a[a_start + k] };
         let products = (0..depth).map(|k| first(k) as i64 * b[b_start + k] as i64);
         wrap(super::lane::type_of(kind.sums()), (sums[lane] as i64 + products.sum::<i64>()) as u64)
     };

@@ -7,6 +7,7 @@
 //! that shortcut if it suits its elements.
 
 mod block;
+mod listed;
 mod panel;
 mod route;
 mod sparse;

@@ -3,16 +3,17 @@
 use std::cell::Cell;
 
 use netkiln_graph::Dim;
-use netkiln_kernel::Val;
-use netkiln_plan::affine::typical;
+use netkiln_kernel::{Type, Val};
+use netkiln_plan::affine::{typical, upper};
 
+use super::listed::{ListedRun, list_bytes};
 use super::{Contract, widen};
 use crate::cost::{CACHE_LINE, Tiles};
 use crate::emit::{Body, Frame, Point};
 use crate::kernel::{Contraction, RightLayout};
 use crate::micro_kernel::Form;
 use crate::schedule::loops::{Span, Tile, fold_nest};
-use crate::schedule::tile::{Cursor, UNROLL, update};
+use crate::schedule::tile::{Cursor, UNROLL, keep, update, vector, vectors};
 use crate::schedule::{finish_tile, in_strips};
 
 /// A run of depth up to this long is written out, with no loop.
@@ -21,6 +22,8 @@ const SHORT_RUN: usize = 9;
 const STREAM_AHEAD: usize = 1024;
 /// A tile's share of the prefetching is counted in these fractions of a byte.
 const BYTE_FRACTIONS: usize = 16;
+/// The most depths that are summed in half precision. Longer sums lose their small terms.
+const NARROW_DEPTH: usize = 256;
 
 pub struct Panel<'a, 'b> {
     schedule: &'a Contract,
@@ -146,12 +149,24 @@ impl<'a, 'b> Panel<'a, 'b> {
             chains * lefts * rights,
             [first.repeat(lefts), further, vec![self.first], ahead].concat(),
         );
+        let totals = (micro_kernel.form == Form::Narrow).then(|| {
+            let totals = b.stack(count * frame.machine.vector_bytes());
+            keep(totals, &vec![b.int(Type::VF32, 0); count]);
+            totals
+        });
         let (run, outer) = depth.split_last().expect("there is at least one axis of depth");
         let spans: Vec<Span> = outer.iter().map(|(extent, _)| Span::whole(frame, extent)).collect();
         let mut end = fold_nest(&spans, &start, &|taps, carried| {
             let offsets =
                 taps.iter().zip(outer).map(|(&tap, (_, stride))| tap * frame.bytes(left, stride));
-            self.run(offsets.fold(corner, |sum, offset| sum + offset), &rows, run, (carried, count))
+            let left = offsets.fold(corner, |sum, offset| sum + offset);
+            match self.list(taps) {
+                Some(list) => self.listed_run((left, &rows), list, (carried, count)),
+                None => match totals {
+                    Some(totals) => self.narrow_run((left, &rows), run, totals, (carried, count)),
+                    None => self.run(left, &rows, run, (carried, count)),
+                },
+            }
         });
 
         let body = Body::new(frame, store);
@@ -162,8 +177,11 @@ impl<'a, 'b> Panel<'a, 'b> {
                 .copied()
                 .reduce(|total, chain| total + chain)
         };
-        let results = micro_kernel
-            .results(&Vec::from_iter((0..lefts * rights).filter_map(total)), tile.height);
+        let results = match totals {
+            Some(totals) => vectors(totals, count).collect(),
+            None => micro_kernel
+                .results(&Vec::from_iter((0..lefts * rights).filter_map(total)), tile.height),
+        };
         finish_tile(frame, store.cost(), &results, self.columns.len(), &|row, column, result| {
             body.store(&point(&self.columns[column]).with(row_axis, tile.row(row)), Some(result));
         });
@@ -192,22 +210,11 @@ impl<'a, 'b> Panel<'a, 'b> {
             for step in 0..length {
                 let chain = &mut carried[step * lefts * rights % count..][..lefts * rights];
                 self.multiply(left + left_step * step, rows, right + right_step * step, chain);
-                let ahead = step + STREAM_AHEAD.div_ceil(self.step_bytes());
-                for offset in
-                    (0..self.step_bytes()).step_by(CACHE_LINE).filter(|_| self.schedule.streams)
-                {
-                    b.prefetch(right + right_step * ahead + offset);
-                }
+                self.prefetch_stream(right + right_step * step, right_step);
             }
             (carried[count], carried[last]) =
                 (right + right_step * length, left + left_step * length);
-            if let (Some(fewest), Some(share)) = (self.schedule.prefetch_tiles, self.share.get()) {
-                let max_bytes = (self.step_bytes() * length).div_ceil(fewest);
-                (0..max_bytes)
-                    .step_by(CACHE_LINE)
-                    .for_each(|offset| b.prefetch(carried[count + 1] + offset));
-                carried[count + 1] = carried[count + 1] + (share * length).div_ceil(BYTE_FRACTIONS);
-            }
+            self.prefetch_next(length, &mut carried[count + 1..last]);
             carried
         };
         let repeat = |times: Val<'b>, length: usize, carried: Vec<Val<'b>>| {
@@ -231,6 +238,102 @@ impl<'a, 'b> Panel<'a, 'b> {
                 carried[count] + frame.size(&(steps.ceil_div(&2.into()) * 2 - steps)) * right_step;
         }
         carried
+    }
+
+    /// As [`Panel::run`], in parts, after each of which the narrow sums move to the floats at
+    /// `totals`.
+    fn narrow_run(
+        &self,
+        (left, rows): (Val<'b>, &[Val<'b>]),
+        (extent, stride): &(Dim, Dim),
+        totals: Val<'b>,
+        (carried, count): (Vec<Val<'b>>, usize),
+    ) -> Vec<Val<'b>> {
+        let (frame, b) = (self.frame, self.frame.b);
+        let part = |start: Val<'b>, length: Dim, places: Vec<Val<'b>>| {
+            let left = left + start * frame.bytes(&self.schedule.product.left, stride);
+            let carried = [vec![b.int(Type::VI16, 0); count], places].concat();
+            let mut sums = self.run(left, rows, &(length, stride.clone()), (carried, count));
+            let places = sums.split_off(count);
+            for (index, &sum) in sums.iter().enumerate() {
+                let total = totals + index * frame.machine.vector_bytes();
+                keep(total, &[vector(total) + self.tiles.micro_kernel.results(&[sum], 1)[0]]);
+            }
+            places
+        };
+        let whole = extent.floor_div(&NARROW_DEPTH.into()) * NARROW_DEPTH;
+        let (end, rest) = (frame.size(&whole), extent - &whole);
+        let places = b.fold((0, end, NARROW_DEPTH), &carried[count..], |start, places| {
+            part(start, NARROW_DEPTH.into(), places)
+        });
+        let places = if rest.is_zero() { places } else { part(end, rest, places) };
+        [&carried[..count], &places].concat()
+    }
+
+    /// The list for the run at `taps`, if the steps are listed.
+    fn list(&self, taps: &[Val<'b>]) -> Option<Val<'b>> {
+        let (frame, Contraction { lists, depth, .. }) = (self.frame, &self.schedule.product);
+        let first = frame.address(lists.as_ref()?, &self.columns[0].at);
+        let count = |before: Val<'b>, (&tap, (extent, _)): (_, &(Dim, Dim))| {
+            before * frame.size(extent) + tap
+        };
+        Some(
+            first
+                + taps.iter().zip(depth).fold(frame.b.index(0), count)
+                    * list_bytes(self.listed_steps()),
+        )
+    }
+
+    fn listed_steps(&self) -> usize {
+        let depth = &self.schedule.product.depth;
+        upper(&depth[depth.len() - 1].0).div_ceil(self.tiles.micro_kernel.group)
+    }
+
+    /// As [`Panel::run`], in the order of `list`.
+    fn listed_run(
+        &self,
+        (left, rows): (Val<'b>, &[Val<'b>]),
+        list: Val<'b>,
+        (mut carried, count): (Vec<Val<'b>>, usize),
+    ) -> Vec<Val<'b>> {
+        let (micro_kernel, right, steps) =
+            (self.tiles.micro_kernel, carried.remove(count), self.listed_steps());
+        let run = ListedRun {
+            micro_kernel,
+            rows: rows.iter().map(|&row| left + row).collect(),
+            right,
+            pitch: self.pitch.div_rem(micro_kernel.group).0,
+            vectors: self.columns.len(),
+            list,
+            steps,
+            prefetch: &|length, weights, ahead| {
+                (0..length)
+                    .for_each(|step| self.prefetch_stream(weights + self.pitch * step, self.pitch));
+                self.prefetch_next(length, ahead);
+            },
+        };
+        let mut carried = run.emit(&carried);
+        carried.insert(count, right + self.pitch * steps);
+        carried
+    }
+
+    /// If the panel streams, asks for the weights of a later step than that at `right`.
+    fn prefetch_stream(&self, right: Val<'b>, right_step: Val<'b>) {
+        let later = right + right_step * STREAM_AHEAD.div_ceil(self.step_bytes());
+        for offset in (0..self.step_bytes()).step_by(CACHE_LINE).filter(|_| self.schedule.streams) {
+            self.frame.b.prefetch(later + offset);
+        }
+    }
+
+    /// Asks for the share of the next panel that `length` steps have, and moves `ahead` on.
+    fn prefetch_next(&self, length: usize, ahead: &mut [Val<'b>]) {
+        if let (Some(fewest), Some(share)) = (self.schedule.prefetch_tiles, self.share.get()) {
+            let max_bytes = (self.step_bytes() * length).div_ceil(fewest);
+            (0..max_bytes)
+                .step_by(CACHE_LINE)
+                .for_each(|offset| self.frame.b.prefetch(ahead[0] + offset));
+            ahead[0] = ahead[0] + (share * length).div_ceil(BYTE_FRACTIONS);
+        }
     }
 
     /// One step of depth.

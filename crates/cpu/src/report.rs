@@ -8,7 +8,7 @@ use netkiln_plan::{
     Step, Task, Whole,
 };
 
-use crate::kernel::{Contraction, Job, Kernel, Work};
+use crate::kernel::{Chain, Contraction, Job, Kernel, Work};
 use crate::schedule;
 
 #[derive(Clone, Debug, Default)]
@@ -116,8 +116,8 @@ impl StepInfo {
             is_on_gpu: false,
         };
         if let Action::Run(Job::Chain(chain)) = &step.action {
-            let kernels =
-                || chain.links.iter().filter_map(|link| Some((link, link.task()?.kernel()?)));
+            let links = middle_block(chain);
+            let kernels = || links.iter().filter_map(|link| Some((link, link.task()?.kernel()?)));
             let cycles: Vec<f64> = kernels()
                 .map(|(_, kernel)| schedule::choose(kernel, machine).cycles.max(1) as f64)
                 .collect();
@@ -186,6 +186,25 @@ fn symbols(step: &Step<Job>) -> Vec<Symbol> {
     }
 }
 
+/// The links with the extents that they have in a block in the middle. The bounds of extents that
+/// depend on the block may be as large as the whole.
+fn middle_block(chain: &Chain) -> Vec<Step<Job>> {
+    let middle = |symbol: &Symbol| {
+        let (_, count) = chain.blocks.iter().find(|(number, _)| number == symbol)?;
+        Some(((typical(count) - 1) / 2).into())
+    };
+    let settle = |shape: &mut Vec<Dim>| shape.iter_mut().for_each(|x| *x = x.substitute(&middle));
+    let mut links = chain.links.clone();
+    for link in &mut links {
+        match &mut link.action {
+            Action::Run(Job::Kernel(kernel)) => settle(&mut kernel.shape),
+            Action::Fill { boxes, .. } => boxes.iter_mut().for_each(|(shape, _)| settle(shape)),
+            _ => {}
+        }
+    }
+    links
+}
+
 fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
     match &step.action {
         Action::Run(Job::Kernel(kernel)) => (operations(kernel), bytes(kernel, buffers)),
@@ -194,7 +213,7 @@ fn work(step: &Step<Job>, buffers: &Buffers) -> (usize, usize) {
                 .blocks
                 .iter()
                 .fold(1, |blocks: usize, (_, count)| blocks.saturating_mul(typical(count)));
-            let links = chain.links.iter().map(|link| work(link, buffers));
+            let links = middle_block(chain).into_iter().map(|link| work(&link, buffers));
             let (operations, bytes) = links.fold((0, 0), |sum, link| {
                 (link.0.saturating_add(sum.0), link.1.saturating_add(sum.1))
             });

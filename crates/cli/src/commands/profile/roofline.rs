@@ -56,10 +56,11 @@ fn quickest(lines: &str, options: &BuildOptions, threads: usize) -> Result<f64> 
     Ok(times.into_iter().fold(f64::INFINITY, f64::min))
 }
 
-fn peak([left, right]: [&str; 2], options: &BuildOptions, threads: usize) -> Result<f64> {
+fn peak([input, left, right]: [&str; 3], options: &BuildOptions, threads: usize) -> Result<f64> {
     let [rows, depth, columns] = [PRODUCT[0] * threads, PRODUCT[1], PRODUCT[2]];
     let lines = format!(
-        "input %x \"x\": {left}[{}]\n%a = reshape %x shape=[{rows}, {depth}]\n\
+        "input %x \"x\": {input}[{}]\n%wide = cast %x to={left}\n\
+         %a = reshape %wide shape=[{rows}, {depth}]\n\
          %w = constant {right}[{depth},{columns}] 3\n%y = matmul %a, %w",
         rows * depth
     );
@@ -95,9 +96,10 @@ impl Roofline {
         let has_integers = steps.iter().any(|step| step.multiplies_integers);
         Ok(Roofline {
             weight_bytes,
-            float_peak: peak(["f32", "f32"], options, threads)?,
+            float_peak: peak(["f32"; 3], options, threads)?,
+            // Steps that fit a byte, by small weights, take every CPU's fastest way.
             integer_peak: has_integers
-                .then(|| peak(["i16", "i8"], options, threads))
+                .then(|| peak(["u8", "i16", "i8"], options, threads))
                 .transpose()?,
             bandwidths: needed
                 .map(|&size| Ok((size, bandwidth(size, options, threads)?)))

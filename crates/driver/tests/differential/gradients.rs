@@ -218,6 +218,23 @@ fn windows_of_every_geometry() {
 }
 
 #[test]
+fn filters_over_an_image_with_no_bound_on_either_side() {
+    check(2, |p, dtype| {
+        let side = |name: &str| {
+            let mut side = p.free(5..=9);
+            // Only this machine's runner names the sizes of a context.
+            if std::env::var_os("NETKILN_TARGET").is_none() {
+                side.dim = graph::Symbol::open(name, 5, 8).into();
+            }
+            side
+        };
+        let x = p.input(dtype, &[1.into(), side("height"), side("width"), 3.into()]);
+        let window = Window { strides: vec![1, 3], ..Window::unit(2) };
+        vec![x.conv(p.input(dtype, &fixed(&[2, 2, 3, 4])), window, 1)]
+    });
+}
+
+#[test]
 fn branches_and_loops() {
     check(12, |p, dtype| {
         // The gradient of a loop needs a bound on its turns.

@@ -56,10 +56,11 @@ impl Window {
             kernel.iter().all(|extent| extent.upper_bound() > 0),
             "the kernel {kernel:?} is empty"
         );
-        let spans =
-            kernel.iter().enumerate().map(|(axis, taps)| self.span(axis, taps).upper_bound());
+        // A filter's gradient slides a whole image, whose sides may each have no bound.
+        let spans = || kernel.iter().enumerate().map(|(axis, taps)| self.span(axis, taps));
         ensure!(
-            spans.fold(1, i64::saturating_mul) <= MAX_REACH,
+            spans().all(|span| span.upper_bound() <= MAX_REACH)
+                && spans().map(|span| span.typical()).fold(1, i64::saturating_mul) <= MAX_REACH,
             "the window spans more than 2^44 elements"
         );
         let is_near =
